@@ -1,0 +1,1 @@
+rrun_folder(base PACKAGES libcrypto libevent_core libelf)

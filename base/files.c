@@ -1,0 +1,181 @@
+#include "base/files.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    LINE_MAX_BYTES = 1024 * 1024,
+    NS_PER_S = 1000000000
+};
+
+int file_read(int dir_fd, const char *path, size_t max_bytes, struct buffer *out)
+{
+    auto_close int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    return fd < 0 ? -1 : fd_read_all(fd, max_bytes, out);
+}
+
+char *file_read_line(int dir_fd, const char *path)
+{
+    auto_buffer struct buffer content = { 0 };
+    if (file_read(dir_fd, path, LINE_MAX_BYTES, &content) < 0)
+        return NULL;
+    return xstrdup(string_trim(content.data));
+}
+
+int file_write_setting(int dir_fd, const char *path, const char *text)
+{
+    auto_close int fd = openat(dir_fd, path, O_WRONLY | O_CLOEXEC);
+    return fd < 0 ? -1 : fd_write_all(fd, text, strlen(text));
+}
+
+int file_replace(const char *path, const void *data, size_t size, mode_t mode)
+{
+    auto_free char *temporary = xformat("%s.XXXXXX", path);
+    auto_close int fd = mkostemp(temporary, O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    if (fd_write_all(fd, data, size) == 0 && fchmod(fd, mode) == 0 && rename(temporary, path) == 0)
+        return 0;
+    int cause = errno;
+    unlink(temporary);
+    errno = cause;
+    return -1;
+}
+
+char *file_read_link(int dir_fd, const char *path)
+{
+    char target[PATH_MAX];
+    ssize_t size = readlinkat(dir_fd, path, target, sizeof target);
+    return size < 0 ? NULL : xstrndup(target, (size_t)size);
+}
+
+/* One component at a time, since containers' filters and older kernels lack openat2(). */
+int file_open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
+{
+    auto_close int parent_fd = -1;
+    for (const char *slash; (slash = strchr(path, '/')); path = slash + 1) {
+        auto_free char *name = xstrndup(path, (size_t)(slash - path));
+        dir_fd = openat(dir_fd, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        fd_close(&parent_fd);
+        if (dir_fd < 0)
+            return -1;
+        parent_fd = dir_fd;
+    }
+    return openat(dir_fd, *path ? path : ".", flags | O_NOFOLLOW | O_CLOEXEC, mode);
+}
+
+int64_t file_time_ns(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec);
+}
+
+struct timespec file_time_from_ns(int64_t ns)
+{
+    int64_t rest = ns % NS_PER_S;
+    return (struct timespec){ ns / NS_PER_S - (rest < 0), rest < 0 ? rest + NS_PER_S : rest };
+}
+
+int folder_make(int dir_fd, const char *path, mode_t mode)
+{
+    if (mkdirat(dir_fd, path, mode) == 0 || errno == EEXIST)
+        return 0;
+    auto_free char *parent = path_parent(path);
+    if (errno != ENOENT || strlen(parent) >= strlen(path) || folder_make(dir_fd, parent, mode) < 0)
+        return -1;
+    return mkdirat(dir_fd, path, mode) == 0 || errno == EEXIST ? 0 : -1;
+}
+
+int folder_open(int dir_fd, const char *path)
+{
+    return openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+int folder_list(int dir_fd, const char *path, struct strings *names)
+{
+    auto_close int fd = folder_open(dir_fd, path);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    if (!folder)
+        return -1;
+    fd_take(&fd);
+    for (const struct dirent *entry; (errno = 0, entry = readdir(folder));)
+        if (path_is_name(entry->d_name))
+            strings_add(names, entry->d_name);
+    int cause = errno;
+    closedir(folder);
+    strings_sort(names);
+    errno = cause;
+    return cause ? -1 : 0;
+}
+
+int folder_remove(int dir_fd, const char *path)
+{
+    if (unlinkat(dir_fd, path, 0) == 0 || errno == ENOENT)
+        return 0;
+    if (errno != EISDIR)
+        return -1;
+    auto_close int fd = openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 && errno == EACCES && fchmodat(dir_fd, path, 0700, 0) == 0)
+        fd = openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    (void)fchmod(fd, 0700);
+    auto_strings struct strings names = { 0 };
+    if (folder_list(fd, ".", &names) < 0)
+        return -1;
+    array_each(name, &names)
+        if (folder_remove(fd, *name) < 0)
+            return -1;
+    return unlinkat(dir_fd, path, AT_REMOVEDIR);
+}
+
+int folder_walk(int dir_fd, const char *path, folder_visitor *visit, void *context)
+{
+    auto_strings struct strings names = { 0 };
+    if (folder_list(dir_fd, path, &names) < 0)
+        return -1;
+    array_each(name, &names) {
+        auto_free char *child = path_join(string_is(path, ".") ? "" : path, *name);
+        struct stat info;
+        if (fstatat(dir_fd, child, &info, AT_SYMLINK_NOFOLLOW) < 0) {
+            if (errno == ENOENT)
+                continue;
+            return -1;
+        }
+        int next = visit(context, child, &info);
+        if (next < 0)
+            return -1;
+        if (next == FOLDER_ENTER && S_ISDIR(info.st_mode) &&
+            folder_walk(dir_fd, child, visit, context) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+char *folder_xdg(const char *variable, const char *fallback, const char *name)
+{
+    const char *base = getenv(variable), *home = getenv("HOME");
+    if (base && base[0] == '/')
+        return path_join(base, name);
+    return home && home[0] == '/' ? xformat("%s/%s/%s", home, fallback, name) : NULL;
+}
+
+char *folder_private(const char *parent, const char *prefix)
+{
+    auto_free char *path = xformat("%s/%s-%u", parent, prefix, (unsigned)geteuid());
+    struct stat info;
+    if ((mkdir(path, 0700) < 0 && errno != EEXIST) || lstat(path, &info) < 0)
+        return NULL;
+    if (!S_ISDIR(info.st_mode) || info.st_uid != geteuid() || (info.st_mode & 077)) {
+        errno = EPERM;
+        return NULL;
+    }
+    return xstrdup(path);
+}

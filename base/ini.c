@@ -1,0 +1,70 @@
+#include "base/ini.h"
+
+#include "base/strings.h"
+#include "base/text.h"
+
+#include <stdlib.h>
+
+struct reader {
+    const struct ini_section *sections, *current;
+    char *title;
+    void *context;
+};
+
+static int open_section(struct reader *reader, char *line, struct error *err)
+{
+    char *end = strchr(line, ']');
+    if (!end || !strchr("#;", *string_trim(end + 1)))
+        return error_set(err, 0, "a section's line must end with ]");
+    *end = 0;
+    char *title = string_trim(line + 1);
+    const char *name = strsep(&title, " \t");
+    free(reader->title);
+    reader->title = xstrdup(title ? string_trim(title) : "");
+
+    struct suggestion suggestion = { .typed = name };
+    for (const struct ini_section *known = reader->sections; known->name; known++) {
+        suggestion_offer(&suggestion, known->name);
+        if (strcasecmp(name, known->name) != 0)
+            continue;
+        if (known->titled != (reader->title[0] != 0))
+            return error_set(err, 0, "write this section as [%s%s]", known->name,
+                             known->titled ? " NAME" : "");
+        reader->current = known;
+        return 0;
+    }
+    return error_set(err, 0, "unknown section [%s]; did you mean [%s]?", name, suggestion.best);
+}
+
+static int read_line(void *context, char *text, unsigned number, struct error *err)
+{
+    struct reader *reader = context;
+    struct ini_line line = { .number = number };
+    if (text[0] == '#' || text[0] == ';')
+        return 0;
+    if (text[0] == '[') {
+        if (open_section(reader, text, err) < 0)
+            return -1;
+    } else {
+        char *equals = strchr(text, '=');
+        if (!equals || equals == text)
+            return error_set(err, 0, "expected NAME = VALUE or [section], not '%s'", text);
+        *equals = 0;
+        line.key = string_trim(text);
+        line.value = string_trim(equals + 1);
+        if (!reader->current)
+            return error_set(err, 0, "%s stands before any section; put [%s] above it", line.key,
+                             reader->sections[0].name);
+    }
+    line.section = reader->current->name;
+    line.title = reader->title;
+    return reader->current->handle(reader->context, &line, err);
+}
+
+int ini_read(const char *path, const struct ini_section *sections, void *context, struct error *err)
+{
+    struct reader reader = { .sections = sections, .context = context };
+    int result = text_each_line(path, read_line, &reader, err);
+    free(reader.title);
+    return result;
+}

@@ -1,0 +1,141 @@
+#include "base/loader.h"
+
+#include "base/arch.h"
+#include "base/fd.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <uthash.h>
+
+#define CACHE_MAGIC "glibc-ld.so.cache1.1"
+
+struct loader_file {
+    char *path;
+    struct elf_file *elf;
+    UT_hash_handle hh;
+};
+
+/* The layout of ld.so.cache. Offsets of names count from the start of this header. */
+struct cache_header {
+    char magic[sizeof CACHE_MAGIC - 1];
+    uint32_t count, rest[6];
+};
+
+struct cache_entry {
+    uint32_t flags, name, path, unused;
+    uint64_t hardware;
+};
+
+static const char *const default_folders[] = {
+    "/lib/" ARCH_TRIPLET, "/usr/lib/" ARCH_TRIPLET, "/lib64", "/usr/lib64", "/lib", "/usr/lib", NULL
+};
+
+const struct elf_file *loader_read(struct loader *loader, const char *path)
+{
+    struct loader_file *file;
+    HASH_FIND_STR(loader->files, path, file);
+    if (!file) {
+        file = xalloc(sizeof *file);
+        file->path = xstrdup(path);
+        file->elf = elf_file_read(path);
+        HASH_ADD_STR(loader->files, path, file);
+    }
+    return file->elf;
+}
+
+static bool is_native(struct loader *loader, const char *path)
+{
+    const struct elf_file *elf = loader_read(loader, path);
+    return elf && elf->native;
+}
+
+char *loader_search(struct loader *loader, const char *name, const char *const *folders)
+{
+    for (; *folders; folders++) {
+        char *path = path_join(*folders, name);
+        if (is_native(loader, path))
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
+static void map_cache(struct loader *loader)
+{
+    loader->cache_tried = true;
+    auto_close int fd = open("/etc/ld.so.cache", O_RDONLY | O_CLOEXEC);
+    struct stat info;
+    if (fd < 0 || fstat(fd, &info) < 0)
+        return;
+    const char *mapped = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (mapped != MAP_FAILED) {
+        loader->cache = mapped;
+        loader->cache_size = (size_t)info.st_size;
+    }
+}
+
+static char *search_cache(struct loader *loader, const char *name)
+{
+    if (!loader->cache_tried)
+        map_cache(loader);
+    /* Before glibc 2.32, a table in an older format comes first. */
+    const char *start =
+        loader->cache ? memmem(loader->cache, loader->cache_size, CACHE_MAGIC, strlen(CACHE_MAGIC))
+                      : NULL;
+    size_t size = start ? loader->cache_size - (size_t)(start - loader->cache) : 0;
+    struct cache_header header;
+    struct cache_entry entry;
+    if (size < sizeof header)
+        return NULL;
+    memcpy(&header, start, sizeof header);
+    size_t count = SMALLER(header.count, (size - sizeof header) / sizeof entry),
+           name_size = strlen(name) + 1;
+    for (size_t i = 0; i < count; i++) {
+        memcpy(&entry, start + sizeof header + i * sizeof entry, sizeof entry);
+        /* Builds for particular processors are passed over: the runner's may be another. */
+        if (entry.flags != ARCH_LD_CACHE_FLAGS || entry.hardware || entry.path >= size ||
+            entry.name + name_size > size || memcmp(start + entry.name, name, name_size) != 0)
+            continue;
+        char *path = xstrndup(start + entry.path, size - entry.path);
+        if (is_native(loader, path))
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
+char *loader_search_system(struct loader *loader, const char *name)
+{
+    char *path = search_cache(loader, name);
+    return path ? path : loader_search(loader, name, default_folders);
+}
+
+/* Distributions differ in their default folders, but libc always lies in one. */
+bool loader_is_default_folder(struct loader *loader, const char *folder)
+{
+    auto_free char *libc = loader_search_system(loader, "libc.so.6");
+    if (!libc)
+        return false;
+    auto_free char *home = path_parent(libc);
+    const char *a = string_after(home, "/usr"), *b = string_after(folder, "/usr");
+    return string_is(a ? a : home, b ? b : folder);
+}
+
+void loader_clear(struct loader *loader)
+{
+    struct loader_file *file = loader->files;
+    HASH_CLEAR(hh, loader->files);
+    while (file) {
+        struct loader_file *next = file->hh.next;
+        elf_file_free(file->elf);
+        free(file->path);
+        free(file);
+        file = next;
+    }
+    if (loader->cache)
+        munmap((void *)loader->cache, loader->cache_size);
+    *loader = (struct loader){ 0 };
+}

@@ -1,0 +1,22 @@
+/* Where this machine's dynamic loader finds a library. */
+#pragma once
+
+#include "base/elf_file.h"
+
+/* Remembers the files that it has read. A zeroed loader is ready for use. */
+struct loader {
+    struct loader_file *files;
+    const char *cache; /* /etc/ld.so.cache */
+    size_t cache_size;
+    bool cache_tried;
+};
+
+/* NULL if the path is no ELF file. The loader owns the result. */
+const struct elf_file *loader_read(struct loader *loader, const char *path);
+/* The path of the first native library of that name in `folders`, or NULL. */
+char *loader_search(struct loader *loader, const char *name, const char *const *folders);
+/* The same, in ld.so.cache and then the default folders. */
+char *loader_search_system(struct loader *loader, const char *name);
+/* Whether the loader looks in `folder` without being told. */
+bool loader_is_default_folder(struct loader *loader, const char *folder);
+void loader_clear(struct loader *loader);

@@ -1,0 +1,21 @@
+/* Numbers, times and sizes as people write them, and the clock. */
+#pragma once
+
+#include "base/error.h"
+
+struct quantity {
+    char text[32];
+};
+
+int units_parse_integer(const char *text, int64_t least, int64_t most, int64_t *ret,
+                        struct error *err);
+int units_parse_time(const char *text, uint64_t *ret_ms, struct error *err);
+int units_parse_size(const char *text, uint64_t *ret_bytes, struct error *err);
+int units_parse_switch(const char *text, bool *ret, struct error *err);
+
+struct quantity units_show_time(uint64_t ms);
+struct quantity units_show_size(uint64_t bytes);
+
+/* Monotonic. */
+uint64_t clock_us(void);
+uint64_t clock_ms(void);

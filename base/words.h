@@ -1,0 +1,12 @@
+/* Command lines, quoted and commented as in a POSIX shell. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/strings.h"
+
+/* Nothing is expanded, so an unquoted pipe, redirection or `$` is an error. `ret_size` is the
+ * length of the line without its comment. */
+int words_split(const char *line, struct strings *words, size_t *ret_size, struct error *err);
+/* Adds one word, quoted if a shell would need that. */
+void words_quote(struct buffer *out, const char *word);

@@ -1,0 +1,61 @@
+# How a source folder becomes a target, and how targets become programs.
+
+find_package(PkgConfig REQUIRED)
+
+add_library(rrun_warnings INTERFACE)
+target_compile_definitions(rrun_warnings INTERFACE _GNU_SOURCE)
+target_compile_options(rrun_warnings INTERFACE
+    -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings
+    -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers
+    $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> $<$<BOOL:${RRUN_WERROR}>:-Werror>)
+
+add_library(rrun_flags INTERFACE)
+target_link_libraries(rrun_flags INTERFACE rrun_warnings)
+target_compile_definitions(rrun_flags INTERFACE RRUN_VERSION="${PROJECT_VERSION}")
+target_compile_options(rrun_flags INTERFACE
+    -fstack-protector-strong -ffunction-sections -fdata-sections)
+target_link_options(rrun_flags INTERFACE LINKER:--gc-sections,--as-needed,-z,relro,-z,now)
+if(RRUN_SANITIZE)
+    set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    target_compile_options(rrun_flags INTERFACE ${sanitizers})
+    target_link_options(rrun_flags INTERFACE ${sanitizers})
+elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+    target_compile_options(rrun_flags INTERFACE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+endif()
+
+# Makes the library rrun_NAME from the C files in and below the current folder, main.c aside.
+# Its headers are reached through a link in a folder of its own, so that a folder can include only
+# the headers of the folders that it USES.
+function(rrun_folder name)
+    cmake_parse_arguments(PARSE_ARGV 1 folder "" "" "USES;PACKAGES")
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+    list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    add_library(rrun_${name} STATIC ${sources})
+
+    set(headers ${PROJECT_BINARY_DIR}/include/${name})
+    file(MAKE_DIRECTORY ${headers})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${headers}/${name} SYMBOLIC)
+    list(TRANSFORM folder_USES PREPEND rrun_)
+    if(folder_PACKAGES)
+        pkg_check_modules(${name}_packages REQUIRED ${folder_PACKAGES})
+    endif()
+    target_include_directories(rrun_${name} PUBLIC ${headers})
+    target_include_directories(rrun_${name} SYSTEM PUBLIC ${${name}_packages_INCLUDE_DIRS})
+    target_link_directories(rrun_${name} PUBLIC ${${name}_packages_LIBRARY_DIRS})
+    target_link_libraries(rrun_${name}
+        PUBLIC rrun_flags ${folder_USES} ${${name}_packages_LIBRARIES})
+    set(${name}_static_libraries ${${name}_packages_STATIC_LIBRARIES} CACHE INTERNAL "")
+endfunction()
+
+# Makes and installs a program from the current folder's main.c.
+function(rrun_program program folder static)
+    add_executable(${program} main.c)
+    target_link_libraries(${program} PRIVATE rrun_${folder})
+    if(static AND NOT RRUN_SANITIZE)
+        target_link_options(${program} PRIVATE -static-pie)
+        # Static libraries do not bring their own dependencies along, and they must come last.
+        target_link_libraries(${program} PRIVATE rrun_base
+            ${${folder}_static_libraries} ${base_static_libraries})
+    endif()
+    install(TARGETS ${program})
+endfunction()
