@@ -1,0 +1,37 @@
+/* The layers of a test's environment, and pins. The controller settles its rows with these rules,
+ * and the agent then adds the runner's. Nothing here has a side effect. */
+#pragma once
+
+#include "proto/message.h"
+
+/* Borrows its variables. */
+struct environment {
+    ARRAY(Rrun__Variable *) variables;
+};
+
+/* A NULL `value` unsets the name. The variable and copies of its strings live in `arena`. */
+Rrun__Variable *variable_new(struct arena *arena, const char *name, const char *value,
+                             Rrun__Variable__Layer layer, const char *origin);
+bool variable_name_is_valid(const char *name);
+bool variable_is_search_path(const char *name);
+/* Whether `asked` wants something other than `pin` holds, by its name or by one that overrides it.
+ */
+bool variable_conflicts(const Rrun__Variable *asked, const Rrun__Variable *pin);
+int variable_describe_conflict(const Rrun__Variable *asked, const Rrun__Variable *pin,
+                               struct error *err);
+
+/* Leaves one variable for each name, sorted by name. Unset ones stay, so that they still count
+ * when further layers are added. Fails only for a pin conflict that `policy` does not settle. */
+int environment_resolve(struct environment *environment, Rrun__OnPinConflict policy,
+                        struct arena *arena, struct error *err);
+
+/* These two are for a resolved environment. The value is NULL if the name is not set. */
+const char *environment_get(const struct environment *environment, const char *name);
+/* Names settings that will not do what they seem to. */
+void environment_find_traps(const struct environment *environment, struct strings *warnings);
+bool environment_has_driver_keys(const struct environment *environment);
+
+/* Intel's debug keys, such as UseBindlessMode, are the only CamelCase variables in common use. */
+bool variable_is_driver_key(const char *name);
+void environment_clear(struct environment *environment);
+#define auto_environment __attribute__((cleanup(environment_clear)))

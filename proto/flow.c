@@ -1,0 +1,294 @@
+#include "proto/flow.h"
+
+#include "base/loop.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+#include <uthash.h>
+
+enum {
+    CREDIT_STEP_BYTES = FLOW_WINDOW_BYTES / 4
+};
+
+struct sender {
+    struct flow_key key;
+    struct flows *flows;
+    struct flow_end source;
+    struct watch readable, kick;
+    uint64_t credit;
+    bool queued, draining, ended;
+    TAILQ_ENTRY(sender) in_ready;
+    UT_hash_handle hh;
+};
+
+struct receiver {
+    struct flow_key key;
+    struct flows *flows; /* NULL once nothing more will arrive */
+    struct flow_end sink;
+    struct watch writable;
+    struct buffer pending;
+    size_t uncredited;
+    UT_hash_handle hh;
+};
+
+void flows_init(struct flows *flows, struct link *link)
+{
+    *flows = (struct flows){ .link = link };
+    TAILQ_INIT(&flows->ready);
+}
+
+static void sender_rest(struct sender *sender)
+{
+    if (sender->queued)
+        TAILQ_REMOVE(&sender->flows->ready, sender, in_ready);
+    sender->queued = false;
+}
+
+static void sender_enqueue(struct sender *sender)
+{
+    if (sender->queued || sender->ended || !sender->credit)
+        return;
+    sender->queued = true;
+    TAILQ_INSERT_TAIL(&sender->flows->ready, sender, in_ready);
+}
+
+static void sender_end(struct sender *sender, int error)
+{
+    sender_rest(sender);
+    watch_clear(&sender->readable);
+    sender->ended = true;
+    struct flow_key key = sender->key;
+    link_send_frame(
+        sender->flows->link,
+        &(struct frame){ .type = (uint8_t)key.type, .session = key.session, .id = key.id });
+    sender->source.done(sender->source.context, error);
+}
+
+static void on_source_readable(void *context)
+{
+    struct sender *sender = context;
+    sender_enqueue(sender);
+    if (!sender->credit || !link_has_room(sender->flows->link))
+        watch_stop(&sender->readable);
+    flows_on_room(sender->flows);
+}
+
+static void sender_step(struct sender *sender)
+{
+    struct link *link = sender->flows->link;
+    struct flow_end *source = &sender->source;
+    size_t most = SMALLER(sender->credit, FRAME_DATA_MAX_BYTES);
+    void *room = link_reserve(link);
+    ssize_t got =
+        source->read ? source->read(source->context, room, most) : read(source->fd, room, most);
+    if (got > 0) {
+        struct flow_key key = sender->key;
+        link_commit(link,
+                    &(struct frame){ (uint8_t)key.type, key.session, key.id, NULL, (size_t)got });
+        sender->credit -= (size_t)got;
+        sender_enqueue(sender);
+    } else if (got == 0 || (errno == EAGAIN && sender->draining)) {
+        sender_end(sender, 0);
+    } else if (errno == EINTR) {
+        sender_enqueue(sender);
+    } else if (errno != EAGAIN) {
+        sender_end(sender, errno);
+    } else if (source->fd >= 0) {
+        if (!sender->readable.event)
+            watch_init_read(&sender->readable, source->fd, on_source_readable, sender);
+        watch_start(&sender->readable);
+    }
+}
+
+void flows_on_room(struct flows *flows)
+{
+    while (!TAILQ_EMPTY(&flows->ready) && link_has_room(flows->link)) {
+        struct sender *sender = TAILQ_FIRST(&flows->ready);
+        TAILQ_REMOVE(&flows->ready, sender, in_ready);
+        sender->queued = false;
+        sender_step(sender);
+    }
+}
+
+static void on_kick(void *context)
+{
+    flows_on_room(((struct sender *)context)->flows);
+}
+
+void sender_wake(struct sender *sender)
+{
+    sender_enqueue(sender);
+    watch_soon(&sender->kick);
+}
+
+void sender_drain(struct sender *sender)
+{
+    sender->draining = true;
+    sender_wake(sender);
+}
+
+struct sender *sender_new(struct flows *flows, struct flow_key key, const struct flow_end *source)
+{
+    struct sender *sender = xalloc(sizeof *sender);
+    *sender = (struct sender){
+        .key = key, .flows = flows, .source = *source, .credit = FLOW_WINDOW_BYTES
+    };
+    HASH_ADD(hh, flows->senders, key, sizeof key, sender);
+    watch_init_timer(&sender->kick, on_kick, sender);
+    sender_wake(sender);
+    return sender;
+}
+
+void sender_free(struct sender *sender)
+{
+    if (!sender)
+        return;
+    sender_rest(sender);
+    HASH_DEL(sender->flows->senders, sender);
+    watch_clear(&sender->readable);
+    watch_clear(&sender->kick);
+    free(sender);
+}
+
+static int on_credit(struct flows *flows, const struct frame *frame, struct error *err)
+{
+    auto_arena struct arena arena = { 0 };
+    const Rrun__Credit *credit = frame_unpack(frame, &arena, err);
+    if (!credit)
+        return -1;
+    struct flow_key key = { frame->session, frame->id, credit->stream };
+    struct sender *sender;
+    HASH_FIND(hh, flows->senders, &key, sizeof key, sender);
+    if (!sender || sender->ended)
+        return 0;
+    sender->credit = SMALLER(sender->credit + credit->bytes, FLOW_WINDOW_BYTES);
+    if (credit->closed)
+        sender_end(sender, EPIPE);
+    else
+        sender_enqueue(sender);
+    return 0;
+}
+
+static void send_credit(struct receiver *receiver, bool closed)
+{
+    Rrun__Credit credit = RRUN__CREDIT__INIT;
+    credit.stream = receiver->key.type;
+    credit.bytes = (uint32_t)receiver->uncredited;
+    credit.closed = closed;
+    receiver->uncredited = 0;
+    if (receiver->flows)
+        link_send(receiver->flows->link, receiver->key.session, receiver->key.id, &credit);
+}
+
+bool receiver_finish(struct receiver *receiver)
+{
+    if (receiver->flows)
+        HASH_DEL(receiver->flows->receivers, receiver);
+    receiver->flows = NULL;
+    return !receiver->pending.size;
+}
+
+static void receiver_end(struct receiver *receiver, int error)
+{
+    if (error)
+        send_credit(receiver, true);
+    receiver_finish(receiver);
+    buffer_clear(&receiver->pending);
+    watch_clear(&receiver->writable);
+    receiver->sink.done(receiver->sink.context, error);
+}
+
+/* Gives how much the sink took, or -1 if it failed and the receiver has ended. */
+static ssize_t receiver_offer(struct receiver *receiver, const char *data, size_t size)
+{
+    struct flow_end *sink = &receiver->sink;
+    size_t taken = 0;
+    while (taken < size) {
+        ssize_t written = sink->write ? sink->write(sink->context, data + taken, size - taken)
+                                      : write(sink->fd, data + taken, size - taken);
+        if (written >= 0) {
+            taken += (size_t)written;
+        } else if (errno == EAGAIN) {
+            break;
+        } else if (errno != EINTR) {
+            receiver_end(receiver, errno);
+            return -1;
+        }
+    }
+    receiver->uncredited += taken;
+    if (receiver->uncredited >= CREDIT_STEP_BYTES)
+        send_credit(receiver, false);
+    return (ssize_t)taken;
+}
+
+static void on_sink_writable(void *context)
+{
+    struct receiver *receiver = context;
+    ssize_t taken = receiver_offer(receiver, receiver->pending.data, receiver->pending.size);
+    if (taken < 0)
+        return;
+    buffer_consume(&receiver->pending, (size_t)taken);
+    if (receiver->pending.size)
+        return;
+    watch_stop(&receiver->writable);
+    if (!receiver->flows)
+        receiver_end(receiver, 0);
+}
+
+static int on_data(struct flows *flows, const struct frame *frame, struct error *err)
+{
+    struct flow_key key = { frame->session, frame->id, frame->type };
+    struct receiver *receiver;
+    HASH_FIND(hh, flows->receivers, &key, sizeof key, receiver);
+    if (!receiver) {
+        if (frame->size)
+            send_credit(&(struct receiver){ .key = key, .flows = flows }, true);
+        return 0;
+    }
+    if (!frame->size) {
+        if (receiver_finish(receiver))
+            receiver_end(receiver, 0);
+        return 0;
+    }
+    if (receiver->pending.size + receiver->uncredited + frame->size > FLOW_WINDOW_BYTES)
+        return error_set(err, 0, "a stream was sent past its credit");
+    ssize_t taken =
+        receiver->pending.size ? 0 : receiver_offer(receiver, frame->payload, frame->size);
+    if (taken < 0 || (size_t)taken == frame->size)
+        return 0;
+    buffer_add(&receiver->pending, (const char *)frame->payload + taken,
+               frame->size - (size_t)taken);
+    if (!receiver->writable.event)
+        watch_init_write(&receiver->writable, receiver->sink.fd, on_sink_writable, receiver);
+    watch_start(&receiver->writable);
+    return 0;
+}
+
+bool flows_want(const struct frame *frame)
+{
+    return frame->type == RRUN__FRAME__CREDIT || frame->type >= FRAME_FIRST_STREAM;
+}
+
+int flows_on_frame(struct flows *flows, const struct frame *frame, struct error *err)
+{
+    return frame->type == RRUN__FRAME__CREDIT ? on_credit(flows, frame, err)
+                                              : on_data(flows, frame, err);
+}
+
+struct receiver *receiver_new(struct flows *flows, struct flow_key key, const struct flow_end *sink)
+{
+    struct receiver *receiver = xalloc(sizeof *receiver);
+    *receiver = (struct receiver){ .key = key, .flows = flows, .sink = *sink };
+    HASH_ADD(hh, flows->receivers, key, sizeof key, receiver);
+    return receiver;
+}
+
+void receiver_free(struct receiver *receiver)
+{
+    if (!receiver)
+        return;
+    receiver_finish(receiver);
+    watch_clear(&receiver->writable);
+    buffer_clear(&receiver->pending);
+    free(receiver);
+}
