@@ -1,0 +1,1 @@
+rrun_folder(sandbox USES base PACKAGES libseccomp)

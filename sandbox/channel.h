@@ -1,0 +1,59 @@
+/* What the agent, a spawner and an init say to each other. All three are the same program, so
+ * structs travel as they are, and nothing here needs a version. */
+#pragma once
+
+#include "base/buffer.h"
+#include "sandbox/sandbox.h"
+
+/* The descriptors of one request to a spawner. */
+enum {
+    SPAWN_CHANNEL,
+    SPAWN_SPEC,
+    SPAWN_STDIN,
+    SPAWN_STDOUT,
+    SPAWN_STDERR,
+    SPAWN_NETWORK,
+    SPAWN_CGROUP,
+    SPAWN_FDS
+};
+
+enum report_kind {
+    REPORT_READY,  /* from a spawner, once it is set up */
+    REPORT_CLONED, /* from a spawner, with a pidfd of the init */
+    REPORT_BROKE,
+    REPORT_EXEC_FAILED, /* `value` is the errno */
+    REPORT_STARTED,
+    REPORT_NOTE,
+    REPORT_OUT_OF_MEMORY,
+    REPORT_EXITED, /* `value` is the wait status */
+    REPORT_GONE,   /* with the network namespace, if another test may use it */
+};
+
+struct report {
+    enum report_kind kind;
+    int value;
+    uint64_t duration_us;
+    char text[sizeof(struct error)];
+};
+
+void report_send(int channel_fd, const struct report *report, int fd);
+void report_error(int channel_fd, const struct error *err);
+void report_note(int channel_fd, const char *format, ...) PRINTF(2, 3);
+/* As recv(). `ret_fd` is -1 if none came. */
+ssize_t report_receive(int channel_fd, struct report *report, int *ret_fd);
+
+/* From the agent to an init. */
+struct order {
+    int signal_number;
+    enum {
+        ORDER_TEST,
+        ORDER_GROUP,
+        ORDER_ALL
+    } target;
+};
+
+/* Each writer gives a descriptor. What a reader gives lives as long as the process. */
+int config_write(const struct sandbox_config *config, enum sandbox_level level);
+int config_read(int fd, struct sandbox_config *config, enum sandbox_level *ret_level);
+int spec_write(const struct sandbox_spec *spec);
+int spec_read(int fd, struct sandbox_spec *spec);

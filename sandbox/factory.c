@@ -1,0 +1,181 @@
+#include "sandbox/factory.h"
+
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/process.h"
+#include "sandbox/cgroup.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    NOBODY = 65534,
+    SPAWNER_READY_MS = 15000
+};
+
+/* Looks an id up in /proc/self/uid_map or gid_map. Gives the id outside, or -1. */
+static int64_t outer_id(const char *map_path, uint64_t id)
+{
+    auto_free char *map = file_read_line(AT_FDCWD, map_path);
+    if (!map)
+        return (int64_t)id; /* a kernel without user namespaces */
+    for (char *at = map; *at;) {
+        uint64_t inside = strtoull(at, &at, 10), outside = strtoull(at, &at, 10),
+                 count = strtoull(at, &at, 10);
+        if (id >= inside && id - inside < count)
+            return (int64_t)(outside + id - inside);
+    }
+    return -1;
+}
+
+int sandbox_choose_user(struct sandbox_config *config, struct error *err)
+{
+    config->uid = geteuid();
+    config->gid = getegid();
+    if (config->uid != 0)
+        return 0;
+    if (outer_id("/proc/self/uid_map", NOBODY) > 0 && outer_id("/proc/self/gid_map", NOBODY) > 0) {
+        config->uid = NOBODY;
+        config->gid = NOBODY;
+    } else if (outer_id("/proc/self/uid_map", 0) == 0) {
+        return error_set(err, 0,
+                         "tests would run as root, since this user namespace has no other user\n"
+                         "map uid and gid %d into it, or start the agent as an ordinary user",
+                         NOBODY);
+    }
+    return 0;
+}
+
+static bool setting_is(const char *path, const char *value)
+{
+    auto_free char *text = file_read_line(AT_FDCWD, path);
+    return string_is(text, value);
+}
+
+static int add_remedy(struct error *err)
+{
+    error_prepend(err, "the full sandbox cannot be had here");
+    if (setting_is("/proc/sys/user/max_user_namespaces", "0"))
+        error_append(
+            err,
+            "user namespaces are switched off; as root: sysctl user.max_user_namespaces=15000");
+    else if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0"))
+        error_append(err, "user namespaces are for root only; as root: sysctl "
+                          "kernel.unprivileged_userns_clone=1");
+    else if (setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1"))
+        error_append(err, "AppArmor restricts user namespaces; give rrun-agent a profile with "
+                          "'userns,', or as root: "
+                          "sysctl kernel.apparmor_restrict_unprivileged_userns=0");
+    else if (err->code == EPERM || err->code == EACCES)
+        error_append(err, "namespaces are denied; in Docker, add --security-opt seccomp=unconfined "
+                          "--security-opt "
+                          "apparmor=unconfined --security-opt systempaths=unconfined, and run as "
+                          "an ordinary user");
+    else
+        error_append(err, "it needs Linux 5.14 or later with namespaces and overlayfs");
+    return error_hint(err, "to run with less isolation, ask for it with --sandbox no-namespaces");
+}
+
+static void spawner_stop(struct spawner *spawner)
+{
+    fd_close(&spawner->socket_fd);
+    array_each(fd, &spawner->spare_networks)
+        fd_close(fd);
+    free(spawner->spare_networks.items);
+    *spawner = (struct spawner){ .socket_fd = -1 };
+}
+
+/* A new program rather than a fork, so that neither it nor any init has the agent's memory. */
+static int spawner_start(struct sandbox_factory *factory, enum sandbox_level level,
+                         struct error *err)
+{
+    int ends[2];
+    auto_close int config_fd = config_write(factory->config, level);
+    if (config_fd < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_set(err, errno, "cannot start the sandbox's spawner");
+    auto_close int socket_fd = ends[0];
+    pid_t pid = process_fork((int[]){ ends[1], -1, -1 });
+    if (pid == 0) {
+        execle("/proc/self/exe", "rrun-agent", SANDBOX_SPAWNER_COMMAND, (char *)NULL,
+               (char *[]){ NULL });
+        _exit(127);
+    }
+    fd_close(&ends[1]);
+    if (pid < 0 || fd_send(socket_fd, "", 1, &config_fd, 1) < 0)
+        return error_set(err, errno, "cannot start the sandbox's spawner");
+
+    struct report report;
+    auto_close int unused_fd = -1;
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){ socket_fd, POLLIN, 0 }, 1, SPAWNER_READY_MS)) <=
+            0 ||
+        report_receive(socket_fd, &report, &unused_fd) <= 0)
+        return error_set(err, 0, "the sandbox's spawner did not start; is /proc mounted?");
+    if (report.kind != REPORT_READY) {
+        error_format(err, 0, "%s", report.text);
+        err->code = report.value;
+        return level == SANDBOX_FULL ? add_remedy(err) : -1;
+    }
+    factory->spawners[level].socket_fd = fd_take(&socket_fd);
+    factory->spawners[level].scratch_on_disk = report.value;
+    return 0;
+}
+
+int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, struct error *err)
+{
+    return factory->spawners[level].socket_fd >= 0 ? 0 : spawner_start(factory, level, err);
+}
+
+int factory_spawn(struct sandbox_factory *factory, enum sandbox_level level,
+                  const int fds[SPAWN_FDS], struct error *err)
+{
+    struct spawner *spawner = &factory->spawners[level];
+    if (fd_send(spawner->socket_fd, "", 1, fds, SPAWN_FDS) == 0)
+        return 0;
+    spawner_stop(spawner);
+    if (spawner_start(factory, level, err) < 0)
+        return -1;
+    if (fd_send(spawner->socket_fd, "", 1, fds, SPAWN_FDS) < 0)
+        return error_set(err, errno, "cannot reach the sandbox's spawner");
+    return 0;
+}
+
+int factory_cgroups(struct sandbox_factory *factory)
+{
+    if (!factory->cgroups_tried)
+        factory->cgroups_fd = cgroup_claim();
+    factory->cgroups_tried = true;
+    return factory->cgroups_fd;
+}
+
+char *sandbox_scratch_new(struct sandbox_factory *factory)
+{
+    /* Root's state folder is closed to the tests' user, and without mounts there is no way round.
+     */
+    if (factory->config->uid != geteuid())
+        return xformat("/var/tmp/rrun-%s", random_hex(16).text);
+    return xformat("%s/scratch/%s", factory->config->work_dir, random_hex(16).text);
+}
+
+struct sandbox_factory *sandbox_factory_new(const struct sandbox_config *config)
+{
+    struct sandbox_factory *factory = xalloc(sizeof *factory);
+    factory->config = config;
+    factory->cgroups_fd = -1;
+    for (int level = 0; level < SANDBOX_LEVELS; level++)
+        factory->spawners[level].socket_fd = -1;
+    return factory;
+}
+
+void sandbox_factory_free(struct sandbox_factory *factory)
+{
+    if (!factory)
+        return;
+    for (int level = 0; level < SANDBOX_LEVELS; level++)
+        spawner_stop(&factory->spawners[level]);
+    fd_close(&factory->cgroups_fd);
+    free(factory);
+}

@@ -1,0 +1,22 @@
+/* What sandboxes share on the agent's side: the spawners, spare network namespaces and cgroups. */
+#pragma once
+
+#include "sandbox/channel.h"
+
+struct spawner {
+    int socket_fd;
+    bool scratch_on_disk;
+    ARRAY(int) spare_networks;
+};
+
+struct sandbox_factory {
+    const struct sandbox_config *config;
+    struct spawner spawners[SANDBOX_LEVELS];
+    int cgroups_fd;
+    bool cgroups_tried;
+};
+
+int factory_spawn(struct sandbox_factory *factory, enum sandbox_level level,
+                  const int fds[SPAWN_FDS], struct error *err);
+/* The folder for tests' cgroups, or -1. */
+int factory_cgroups(struct sandbox_factory *factory);

@@ -1,0 +1,215 @@
+#include "sandbox/filter.h"
+
+#include "base/fd.h"
+#include "base/strings.h"
+
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    PROGRAM_MAX_BYTES = BPF_MAXINSNS * sizeof(struct sock_filter),
+    FAMILIES_END = 64
+};
+
+static const char allowed[] =
+    /* files */
+    "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
+    "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl "
+    "fdatasync fgetxattr flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync ftruncate "
+    "futimesat getcwd getdents getdents64 getxattr ioctl lchown lgetxattr link linkat listxattr "
+    "llistxattr lremovexattr lseek lsetxattr lstat mkdir mkdirat mknod mknodat name_to_handle_at "
+    "newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 "
+    "read readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir sendfile "
+    "setxattr splice stat statfs statx symlink symlinkat sync sync_file_range syncfs tee truncate "
+    "umask unlink unlinkat utime utimensat utimes vmsplice write writev cachestat "
+    /* waiting */
+    "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 "
+    "futex futex_requeue futex_wait futex_waitv futex_wake inotify_add_watch inotify_init "
+    "inotify_init1 inotify_rm_watch io_cancel io_destroy io_getevents io_pgetevents io_setup "
+    "io_submit poll ppoll pselect6 select "
+    /* memory; GPU runtimes use the NUMA calls and memfd_create */
+    "brk get_mempolicy madvise map_shadow_stack mbind membarrier memfd_create migrate_pages "
+    "mincore "
+    "mlock mlock2 mlockall mmap move_pages mprotect mremap msync munlock munlockall munmap "
+    "pkey_alloc pkey_free pkey_mprotect remap_file_pages set_mempolicy set_mempolicy_home_node "
+    /* processes; sanitizers and debuggers use ptrace, and Intel's driver pidfd_getfd */
+    "arch_prctl capget capset clone clone3 execve execveat exit exit_group fork get_robust_list "
+    "getcpu getegid geteuid getgid getgroups getpgid getpgrp getpid getppid getpriority getresgid "
+    "getresuid getrlimit getrusage getsid gettid getuid ioprio_get ioprio_set kcmp "
+    "landlock_add_rule landlock_create_ruleset landlock_restrict_self personality pidfd_getfd "
+    "pidfd_open prctl prlimit64 process_vm_readv process_vm_writev ptrace rseq "
+    "sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam "
+    "sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam "
+    "sched_setscheduler sched_yield seccomp set_robust_list set_tid_address setfsgid setfsuid "
+    "setgid setgroups setpgid setpriority setregid setresgid setresuid setreuid setrlimit setsid "
+    "setuid unshare vfork wait4 waitid "
+    /* signals and time */
+    "alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday kill nanosleep pause "
+    "pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo "
+    "rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo setitimer sigaltstack signalfd "
+    "signalfd4 tgkill time timer_create timer_delete timer_getoverrun timer_gettime timer_settime "
+    "timerfd_create timerfd_gettime timerfd_settime times tkill "
+    /* sockets and other IPC */
+    "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg "
+    "recvmsg sendmmsg sendmsg sendto setsockopt shutdown socketpair mq_getsetattr mq_notify "
+    "mq_open "
+    "mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop "
+    "semtimedop shmat shmctl shmdt shmget "
+    /* the machine */
+    "getrandom sysinfo uname";
+
+/* These pass the allow-list, since a spawner needs some, and the second filter then names them. */
+static const char denied[] =
+    "mount umount2 pivot_root chroot setns open_tree move_mount fsopen fsconfig fsmount fspick "
+    "mount_setattr open_by_handle_at init_module finit_module delete_module kexec_load "
+    "kexec_file_load reboot swapon swapoff acct quotactl quotactl_fd syslog vhangup bpf "
+    "perf_event_open userfaultfd io_uring_setup io_uring_enter io_uring_register add_key keyctl "
+    "request_key fanotify_init fanotify_mark settimeofday clock_settime clock_adjtime adjtimex "
+    "sethostname setdomainname iopl ioperm";
+
+static const uint64_t namespace_flags[] = { CLONE_NEWNS,  CLONE_NEWCGROUP, CLONE_NEWUTS,
+                                            CLONE_NEWIPC, CLONE_NEWUSER,   CLONE_NEWPID,
+                                            CLONE_NEWNET };
+
+/* Other families reach past a network namespace (vsock does), or load kernel modules. */
+static bool family_is_allowed(unsigned family)
+{
+    return family == AF_UNIX || family == AF_INET || family == AF_INET6 || family == AF_NETLINK;
+}
+
+static int add_names(scmp_filter_ctx filter, uint32_t action, const char *names)
+{
+    auto_strings struct strings list = { 0 };
+    strings_split(&list, names, " ");
+    array_each(name, &list) {
+        /* A name that this libseccomp or this architecture lacks stays at ENOSYS. */
+        int number = seccomp_syscall_resolve_name(*name);
+        int result = number < 0 ? 0 : seccomp_rule_add(filter, action, number, 0);
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+static int add_allowed(scmp_filter_ctx filter)
+{
+    int result = add_names(filter, SCMP_ACT_ALLOW, allowed);
+    result = result ? result : add_names(filter, SCMP_ACT_ALLOW, denied);
+    /* The kernel reads only the low half of this argument. Anything but a small number stops here,
+     * so that the denials can compare whole values. */
+    return result ? result
+                  : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
+                                     SCMP_A0(SCMP_CMP_MASKED_EQ, ~(uint64_t)(FAMILIES_END - 1), 0));
+}
+
+static int add_denied(scmp_filter_ctx filter)
+{
+    int result = add_names(filter, SCMP_ACT_NOTIFY, denied);
+    /* Its flags lie in memory, where no filter can look. After ENOSYS, glibc uses clone. */
+    result = result ? result : add_names(filter, SCMP_ACT_ERRNO(ENOSYS), "clone3");
+    for (size_t i = 0; i < COUNT_OF(namespace_flags) && !result; i++) {
+        struct scmp_arg_cmp has_flag =
+            SCMP_A0(SCMP_CMP_MASKED_EQ, namespace_flags[i], namespace_flags[i]);
+        result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(clone), 1, has_flag);
+        result = result ? result
+                        : seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(unshare), 1, has_flag);
+    }
+    for (unsigned family = 0; family < FAMILIES_END && !result; family++)
+        if (!family_is_allowed(family))
+            result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(socket), 1,
+                                      SCMP_A0(SCMP_CMP_EQ, family));
+    return result;
+}
+
+struct recipe {
+    uint32_t otherwise, other_architecture;
+    int (*add_rules)(scmp_filter_ctx filter);
+};
+
+static int compile(const struct recipe *recipe, struct buffer *program, struct error *err)
+{
+    /* libseccomp 2.5 exports only to a descriptor. */
+    auto_close int fd = fd_from_memory("filter", "", 0);
+    scmp_filter_ctx filter = seccomp_init(recipe->otherwise);
+    int result = filter && fd >= 0 ? 0 : -ENOMEM;
+    result = result ? result
+                    : seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, recipe->other_architecture);
+    result = result ? result : seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
+    result = result ? result : recipe->add_rules(filter);
+    result = result ? result : seccomp_export_bpf(filter, fd);
+    seccomp_release(filter);
+    if (!result && (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, PROGRAM_MAX_BYTES, program) < 0))
+        result = -errno;
+    if (!result)
+        return 0;
+    error_format(err, -result, "cannot build the seccomp filter");
+    return error_hint(
+        err,
+        "it needs Linux 5.0 or later with CONFIG_SECCOMP_FILTER; --sandbox off runs without it");
+}
+
+static struct sock_fprog as_program(const struct buffer *code)
+{
+    return (struct sock_fprog){ (unsigned short)(code->size / sizeof(struct sock_filter)),
+                                (void *)code->data };
+}
+
+static int load(const struct sock_fprog *program, unsigned long flags, struct error *err)
+{
+    /* Without SPEC_ALLOW, kernels before 5.16 slow a filtered process down with mitigations. */
+    long result = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (result == 0)
+        result = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                         flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW, program);
+    return result < 0 ? error_set(err, errno, "cannot load the seccomp filter") : (int)result;
+}
+
+int filter_load_allow_list(struct error *err)
+{
+    /* Calls of another architecture, such as a 32-bit program's, are left for the denials to name.
+     */
+    static const struct recipe recipe = { SCMP_ACT_ERRNO(ENOSYS), SCMP_ACT_ALLOW, add_allowed };
+    auto_buffer struct buffer code = { 0 };
+    if (compile(&recipe, &code, err) < 0)
+        return -1;
+    struct sock_fprog program = as_program(&code);
+    return load(&program, 0, err);
+}
+
+int filter_compile_denials(struct sock_fprog *ret, struct error *err)
+{
+    static const struct recipe recipe = { SCMP_ACT_ALLOW, SCMP_ACT_NOTIFY, add_denied };
+    struct buffer code = { 0 };
+    int result = compile(&recipe, &code, err);
+    *ret = as_program(&code);
+    return result;
+}
+
+int filter_load_denials(const struct sock_fprog *program, struct error *err)
+{
+    return load(program, SECCOMP_FILTER_FLAG_NEW_LISTENER, err);
+}
+
+char *filter_refuse_next(int listener_fd)
+{
+    struct seccomp_notif call = { 0 };
+    if (ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
+        return NULL;
+    struct seccomp_notif_resp answer = { .id = call.id, .error = -EPERM };
+    (void)ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+
+    auto_free char *name = seccomp_syscall_resolve_num_arch(call.data.arch, call.data.nr);
+    if (call.data.arch != seccomp_arch_native() || !name)
+        return xstrdup("of another architecture, such as a 32-bit program's");
+    if (string_is(name, "socket"))
+        return xformat("socket (address family %d)", (int)call.data.args[0]);
+    return xformat("%s%s", name,
+                   string_is(name, "clone") || string_is(name, "unshare") ? " (new namespaces)"
+                                                                          : "");
+}

@@ -1,0 +1,17 @@
+/* The parent of one test. In the full sandbox it is pid 1 of the test's namespace. */
+#pragma once
+
+#include "sandbox/channel.h"
+#include "sandbox/filter.h"
+#include "sandbox/template.h"
+
+/* What a spawner has made ready for all of its inits. */
+struct init_kit {
+    enum sandbox_level level;
+    struct template template;
+    struct sock_fprog denials;
+};
+
+_Noreturn void init_main(const struct init_kit *kit, int fds[SPAWN_FDS]);
+/* Goes through a whole set-up with no test in it, and exits with 0 if that works. */
+_Noreturn void init_rehearse(const struct init_kit *kit, int channel_fd);

@@ -1,0 +1,115 @@
+#include "sandbox/mounts.h"
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+int mount_new(const char *type, const char *target, unsigned long flags, const char *options,
+              struct error *err)
+{
+    if (mount(type, target, type, flags | MS_NOSUID, options) < 0)
+        return error_set(err, errno, "cannot mount %s on %s", type, target);
+    return 0;
+}
+
+static int make_mount_point(const char *path, mode_t kind)
+{
+    if (S_ISDIR(kind))
+        return folder_make(AT_FDCWD, path, 0755);
+    auto_free char *parent = path_parent(path);
+    if (folder_make(AT_FDCWD, parent, 0755) < 0 && errno != EROFS)
+        return -1;
+    return mknod(path, S_IFREG | 0644, 0) == 0 || errno == EEXIST ? 0 : -1;
+}
+
+static int attach(const char *source, const char *target, unsigned long flags, mode_t kind,
+                  struct error *err)
+{
+    struct stat info;
+    /* mount() would follow a link, and a caller's tree may hold one anywhere. */
+    if (lstat(target, &info) == 0 ? S_ISLNK(info.st_mode) && (errno = ELOOP)
+                                  : make_mount_point(target, kind) < 0)
+        return error_set(err, errno, "cannot make the mount point %s", target);
+    if (mount(source, target, NULL, flags, NULL) < 0)
+        return error_set(err, errno, "cannot mount %s on %s", source, target);
+    return 0;
+}
+
+int mount_bind(const char *source, const char *target, struct error *err)
+{
+    struct stat info;
+    if (stat(source, &info) < 0)
+        return error_set(err, errno, "cannot mount %s", source);
+    return attach(source, target, MS_BIND | MS_REC, info.st_mode, err);
+}
+
+int mount_move(const char *source, const char *target, struct error *err)
+{
+    struct stat info;
+    if (lstat(source, &info) < 0)
+        return errno == ENOENT ? 0 : error_set(err, errno, "cannot mount %s", source);
+    if (!S_ISLNK(info.st_mode))
+        return attach(source, target, MS_MOVE, info.st_mode, err);
+    auto_free char *link = file_read_link(AT_FDCWD, source);
+    if (!link || (symlink(link, target) < 0 && errno != EEXIST))
+        return error_set(err, errno, "cannot make the link %s", target);
+    return 0;
+}
+
+int mount_make_read_only(const char *target, struct error *err)
+{
+    struct mount_attr change = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID };
+    if (mount_setattr(AT_FDCWD, target, AT_RECURSIVE, &change, sizeof change) < 0)
+        return error_set(err, errno, "cannot make %s read-only", target);
+    return 0;
+}
+
+int namespace_enter_user(int more_flags, struct error *err)
+{
+    auto_free char *uid_map = xformat("%u %u 1", geteuid(), geteuid());
+    auto_free char *gid_map = xformat("%u %u 1", getegid(), getegid());
+    if (unshare(CLONE_NEWUSER | more_flags) < 0)
+        return error_set(err, errno, "cannot make a user namespace");
+    /* After a change of uid, the files in /proc/self are root's until the process is dumpable. */
+    if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
+        file_write_setting(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
+        file_write_setting(AT_FDCWD, "/proc/self/uid_map", uid_map) < 0 ||
+        file_write_setting(AT_FDCWD, "/proc/self/gid_map", gid_map) < 0)
+        return error_set(err, errno, "cannot map ids in a user namespace");
+    return 0;
+}
+
+int namespace_enter_new_network(struct error *err)
+{
+    if (unshare(CLONE_NEWNET) < 0)
+        return error_set(err, errno, "cannot make a network namespace");
+    auto_close int socket_fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
+    if (socket_fd < 0 || ioctl(socket_fd, SIOCSIFFLAGS, &request) < 0)
+        return error_set(err, errno, "cannot bring loopback up");
+    int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? error_set(err, errno, "cannot open the network namespace") : fd;
+}
+
+static bool counter_is_zero(const char *path, const char *label)
+{
+    auto_free char *text = file_read_line(AT_FDCWD, path);
+    const char *found = text ? strstr(text, label) : NULL;
+    return found && strtoull(found + strlen(label), NULL, 10) == 0;
+}
+
+bool namespace_network_is_unused(void)
+{
+    /* A packet may have left a TIME_WAIT entry. A socket may outlive its process inside another. */
+    return counter_is_zero("/proc/self/net/dev", " lo:") &&
+           counter_is_zero("/proc/self/net/sockstat", "sockets: used");
+}

@@ -1,0 +1,21 @@
+/* Small steps on mounts and namespaces, each with an error that says what failed. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/mount.h>
+#include <sys/types.h>
+
+int mount_new(const char *type, const char *target, unsigned long flags, const char *options,
+              struct error *err);
+/* Binds `source` with everything below it. A missing `target` is made, as a folder or a file. */
+int mount_bind(const char *source, const char *target, struct error *err);
+int mount_make_read_only(const char *target, struct error *err);
+/* Moves a mount or, for a link, makes one with the same target. A missing `target` is made. */
+int mount_move(const char *source, const char *target, struct error *err);
+/* Leaves for a new user namespace in which this process keeps its ids. */
+int namespace_enter_user(int more_flags, struct error *err);
+/* Gives a descriptor of a new network namespace, which is now this process's, with loopback up. */
+int namespace_enter_new_network(struct error *err);
+/* Whether this process's network namespace has never carried a packet, and so holds no state. */
+bool namespace_network_is_unused(void);

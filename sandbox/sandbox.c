@@ -1,0 +1,286 @@
+/* The agent's side of one sandbox: its reports, its timeout and its end. Nothing here waits for a
+ * process, because one that is stuck in a GPU driver survives SIGKILL. */
+#include "sandbox/sandbox.h"
+
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/loop.h"
+#include "base/units.h"
+#include "sandbox/cgroup.h"
+#include "sandbox/factory.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    TERM_GRACE_MS = 2000,
+    KILL_GRACE_MS = 5000
+};
+
+struct sandbox {
+    struct sandbox_factory *factory;
+    enum sandbox_level level;
+    const struct sandbox_handlers *handlers;
+    void *context;
+    int channel_fd, pidfd, cgroup_fd;
+    char *cgroup_name, *scratch;
+    struct watch reports, init_exit, timer;
+    enum {
+        AWAIT_TIMEOUT,
+        AWAIT_TERM,
+        AWAIT_KILL
+    } awaited;
+    uint64_t timeout_ms, started_us;
+    bool started, exited, decided, ended;
+    struct sandbox_result result;
+};
+
+static void order(struct sandbox *sandbox, struct order order)
+{
+    (void)fd_send(sandbox->channel_fd, &order, sizeof order, NULL, 0);
+}
+
+/* The first cause is the one that counts. */
+static bool decide(struct sandbox *sandbox, enum sandbox_outcome outcome)
+{
+    if (sandbox->decided)
+        return false;
+    sandbox->decided = true;
+    sandbox->result.outcome = outcome;
+    return true;
+}
+
+static void announce_end(struct sandbox *sandbox)
+{
+    struct sandbox_result *result = &sandbox->result;
+    if (sandbox->ended)
+        return;
+    sandbox->ended = true;
+    watch_stop(&sandbox->timer);
+    bool failed = !sandbox->exited || result->wait_status != 0;
+    if (failed && sandbox->cgroup_fd >= 0 && cgroup_ran_out_of_memory(sandbox->cgroup_fd))
+        decide(sandbox, SANDBOX_OUT_OF_MEMORY);
+    if (!sandbox->exited) {
+        result->wait_status = SIGKILL;
+        result->duration_us = sandbox->started ? clock_us() - sandbox->started_us : 0;
+        if (decide(sandbox, SANDBOX_BROKE))
+            error_format(&result->error, 0, "the sandbox was killed before the test ended");
+    }
+    sandbox->handlers->on_ended(sandbox->context, result);
+}
+
+static void announce_gone(void *context)
+{
+    struct sandbox *sandbox = context;
+    watch_clear(&sandbox->reports);
+    watch_clear(&sandbox->init_exit);
+    announce_end(sandbox);
+    sandbox->handlers->on_gone(sandbox->context);
+}
+
+static void await_kill(struct sandbox *sandbox)
+{
+    if (sandbox->awaited == AWAIT_KILL || sandbox->ended)
+        return;
+    sandbox->awaited = AWAIT_KILL;
+    watch_after(&sandbox->timer, KILL_GRACE_MS);
+}
+
+static void kill_init(struct sandbox *sandbox)
+{
+    /* Without a pid namespace, the init's death would set the test free instead of ending it. */
+    if (sandbox->level == SANDBOX_FULL && sandbox->pidfd >= 0)
+        syscall(SYS_pidfd_send_signal, sandbox->pidfd, SIGKILL, NULL, 0);
+}
+
+void sandbox_kill(struct sandbox *sandbox)
+{
+    order(sandbox, (struct order){ SIGKILL, ORDER_ALL });
+    if (!sandbox->started)
+        kill_init(sandbox);
+    await_kill(sandbox);
+}
+
+void sandbox_signal(struct sandbox *sandbox, int signal_number, bool to_group)
+{
+    order(sandbox, (struct order){ signal_number, to_group ? ORDER_GROUP : ORDER_TEST });
+}
+
+static void on_timer(void *context)
+{
+    struct sandbox *sandbox = context;
+    if (sandbox->awaited == AWAIT_TIMEOUT) {
+        decide(sandbox, SANDBOX_TIMED_OUT);
+        order(sandbox, (struct order){ SIGTERM, ORDER_ALL });
+        sandbox->awaited = AWAIT_TERM;
+        watch_after(&sandbox->timer, TERM_GRACE_MS);
+    } else if (sandbox->awaited == AWAIT_TERM) {
+        sandbox_kill(sandbox);
+    } else {
+        kill_init(sandbox);
+        strings_add(&sandbox->result.notes,
+                    "a process survived SIGKILL; its share stays taken until it is gone");
+        announce_end(sandbox);
+    }
+}
+
+static void on_started(struct sandbox *sandbox)
+{
+    sandbox->started = true;
+    sandbox->started_us = clock_us();
+    if (sandbox->timeout_ms && sandbox->awaited == AWAIT_TIMEOUT)
+        watch_after(&sandbox->timer, sandbox->timeout_ms);
+    sandbox->handlers->on_started(sandbox->context);
+}
+
+/* Gives false once the sandbox must no longer be touched. */
+static bool take_report(struct sandbox *sandbox, const struct report *report, int *fd)
+{
+    struct sandbox_result *result = &sandbox->result;
+    switch (report->kind) {
+    case REPORT_CLONED:
+        sandbox->pidfd = fd_take(fd);
+        break;
+    case REPORT_BROKE:
+    case REPORT_EXEC_FAILED:
+        if (decide(sandbox, report->kind == REPORT_BROKE ? SANDBOX_BROKE : SANDBOX_EXEC_FAILED)) {
+            error_format(&result->error, 0, "%s", report->text);
+            result->error.code = report->value;
+        }
+        break;
+    case REPORT_STARTED:
+        on_started(sandbox);
+        break;
+    case REPORT_NOTE:
+        strings_add(&result->notes, report->text);
+        break;
+    case REPORT_OUT_OF_MEMORY:
+        decide(sandbox, SANDBOX_OUT_OF_MEMORY);
+        break;
+    case REPORT_EXITED:
+        sandbox->exited = true;
+        result->wait_status = report->value;
+        result->duration_us = report->duration_us;
+        await_kill(sandbox);
+        break;
+    case REPORT_GONE:
+        if (*fd >= 0)
+            array_push(&sandbox->factory->spawners[sandbox->level].spare_networks, fd_take(fd));
+        announce_gone(sandbox);
+        return false;
+    case REPORT_READY:
+        break;
+    }
+    return true;
+}
+
+static void on_reports(void *context)
+{
+    struct sandbox *sandbox = context;
+    for (;;) {
+        struct report report;
+        auto_close int fd = -1;
+        ssize_t got = report_receive(sandbox->channel_fd, &report, &fd);
+        if (got < 0 && errno == EAGAIN)
+            return;
+        if (got <= 0)
+            break;
+        if (!take_report(sandbox, &report, &fd))
+            return;
+    }
+    /* The init is dying. Its pidfd turns readable only after the rest of its namespace has died. */
+    watch_stop(&sandbox->reports);
+    if (sandbox->pidfd < 0) {
+        announce_gone(sandbox);
+        return;
+    }
+    kill_init(sandbox);
+    watch_init_read(&sandbox->init_exit, sandbox->pidfd, announce_gone, sandbox);
+    watch_start(&sandbox->init_exit);
+    await_kill(sandbox);
+}
+
+static void limit_memory(struct sandbox *sandbox, uint64_t memory_bytes)
+{
+    int cgroups_fd = factory_cgroups(sandbox->factory);
+    if (cgroups_fd >= 0) {
+        sandbox->cgroup_name = xformat("rrun-%s", random_hex(16).text);
+        sandbox->cgroup_fd = cgroup_make(cgroups_fd, sandbox->cgroup_name, memory_bytes);
+    }
+    sandbox->result.memory_limit_by = sandbox->cgroup_fd >= 0 ? "cgroup" : "sampling";
+}
+
+static int request_spawn(struct sandbox *sandbox, struct sandbox_spec spec, const int stdio[3],
+                         struct error *err)
+{
+    struct spawner *spawner = &sandbox->factory->spawners[spec.level];
+    if (spec.level != SANDBOX_FULL)
+        sandbox->scratch = xstrdup(spec.scratch);
+    else if (spawner->scratch_on_disk)
+        spec.scratch = sandbox->scratch =
+            xformat("%s/scratch/%s", sandbox->factory->config->work_dir, random_hex(16).text);
+    if (spec.limits.memory_bytes)
+        limit_memory(sandbox, spec.limits.memory_bytes);
+
+    int ends[2];
+    auto_close int spec_fd = spec_write(&spec);
+    if (spec_fd < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_set(err, errno, "cannot start a sandbox");
+    sandbox->channel_fd = ends[0];
+    (void)fd_set_nonblocking(sandbox->channel_fd);
+    auto_close int init_fd = ends[1], network_fd = -1;
+    if (!spec.net && spawner->spare_networks.count)
+        network_fd = spawner->spare_networks.items[--spawner->spare_networks.count];
+    int fds[SPAWN_FDS] = { init_fd,  spec_fd,    stdio[0],          stdio[1],
+                           stdio[2], network_fd, sandbox->cgroup_fd };
+    return factory_spawn(sandbox->factory, spec.level, fds, err);
+}
+
+struct sandbox *sandbox_start(struct sandbox_factory *factory, const struct sandbox_spec *spec,
+                              const int stdio[3], const struct sandbox_handlers *handlers,
+                              void *context, struct error *err)
+{
+    struct sandbox *sandbox = xalloc(sizeof *sandbox);
+    *sandbox = (struct sandbox){ .factory = factory,
+                                 .level = spec->level,
+                                 .handlers = handlers,
+                                 .context = context,
+                                 .channel_fd = -1,
+                                 .pidfd = -1,
+                                 .cgroup_fd = -1,
+                                 .timeout_ms = spec->limits.timeout_ms };
+    if (sandbox_prepare(factory, spec->level, err) < 0 ||
+        request_spawn(sandbox, *spec, stdio, err) < 0) {
+        sandbox_free(sandbox);
+        return NULL;
+    }
+    watch_init_timer(&sandbox->timer, on_timer, sandbox);
+    watch_init_read(&sandbox->reports, sandbox->channel_fd, on_reports, sandbox);
+    watch_start(&sandbox->reports);
+    return sandbox;
+}
+
+void sandbox_free(struct sandbox *sandbox)
+{
+    if (!sandbox)
+        return;
+    watch_clear(&sandbox->reports);
+    watch_clear(&sandbox->init_exit);
+    watch_clear(&sandbox->timer);
+    if (sandbox->cgroup_fd >= 0)
+        unlinkat(sandbox->factory->cgroups_fd, sandbox->cgroup_name, AT_REMOVEDIR);
+    if (sandbox->scratch)
+        (void)folder_remove(AT_FDCWD, sandbox->scratch);
+    fd_close(&sandbox->channel_fd);
+    fd_close(&sandbox->pidfd);
+    fd_close(&sandbox->cgroup_fd);
+    strings_clear(&sandbox->result.notes);
+    free(sandbox->cgroup_name);
+    free(sandbox->scratch);
+    free(sandbox);
+}

@@ -1,0 +1,108 @@
+/* The spawner process: sets one level up, then clones an init for each request. Its standard input
+ * is the socket to the agent, and it ends when that does. */
+#include "base/fd.h"
+#include "base/files.h"
+#include "sandbox/init.h"
+
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    AGENT_FD = STDIN_FILENO
+};
+
+/* Works as fork() does. Joining a cgroup at birth avoids a lock that takes milliseconds. */
+static pid_t clone_init(enum sandbox_level level, int cgroup_fd, int *ret_pidfd)
+{
+    uint64_t flags = CLONE_PIDFD;
+    if (level == SANDBOX_FULL)
+        flags |= CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
+    if (cgroup_fd < 0)
+        return (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, ret_pidfd, NULL, NULL);
+    flags |= (uint64_t)CLONE_INTO_CGROUP;
+    struct clone_args args = { .flags = flags,
+                               .pidfd = (unsigned long long)ret_pidfd,
+                               .exit_signal = SIGCHLD,
+                               .cgroup = (unsigned)cgroup_fd };
+    return (pid_t)syscall(SYS_clone3, &args, sizeof args);
+}
+
+/* Some systems allow the namespaces and then deny a later step, so every step is tried. */
+static int rehearse(const struct init_kit *kit, struct error *err)
+{
+    auto_close int pidfd = -1;
+    if (folder_make(AT_FDCWD, TEMPLATE_WORK "/trees/empty", 0755) < 0 ||
+        folder_remove(AT_FDCWD, TEMPLATE_WORK "/scratch/rehearsal") < 0)
+        return error_set(err, errno, "cannot write to the state folder");
+    pid_t pid = clone_init(kit->level, -1, &pidfd);
+    if (pid == 0)
+        init_rehearse(kit, AGENT_FD);
+    int status = -1;
+    if (pid < 0 || waitpid(pid, &status, 0) < 0)
+        return error_set(err, errno, "cannot make pid, ipc and uts namespaces");
+    return status == 0 ? 0 : error_set(err, 0, "a trial sandbox failed");
+}
+
+static int set_up(struct init_kit *kit, struct sandbox_config *config, struct error *err)
+{
+    char nothing;
+    auto_close int config_fd = -1;
+    if (fd_receive(AGENT_FD, &nothing, 1, &config_fd, 1) <= 0 ||
+        config_read(config_fd, config, &kit->level) < 0)
+        return error_set(err, 0, "this command is for rrun-agent's own use");
+    kit->template.config = config;
+    umask(0);
+    if (kit->level == SANDBOX_FULL && template_enter(&kit->template, err) < 0)
+        return -1;
+    if (kit->level != SANDBOX_OFF &&
+        (filter_compile_denials(&kit->denials, err) < 0 || filter_load_allow_list(err) < 0))
+        return -1;
+    return kit->level == SANDBOX_FULL ? rehearse(kit, err) : 0;
+}
+
+static void spawn(const struct init_kit *kit, int fds[SPAWN_FDS])
+{
+    auto_close int pidfd = -1;
+    pid_t pid = clone_init(kit->level, fds[SPAWN_CGROUP], &pidfd);
+    if (pid == 0) {
+        dup2(STDOUT_FILENO, AGENT_FD); /* /dev/null */
+        init_main(kit, fds);
+    }
+    if (pid > 0) {
+        report_send(fds[SPAWN_CHANNEL], &(struct report){ .kind = REPORT_CLONED }, pidfd);
+        return;
+    }
+    struct error err;
+    error_format(&err, errno, "cannot start a sandbox");
+    report_error(fds[SPAWN_CHANNEL], &err);
+}
+
+void sandbox_spawner_main(void)
+{
+    struct init_kit kit = { 0 };
+    struct sandbox_config config;
+    struct error err;
+    prctl(PR_SET_NAME, "rrun-sandbox");
+    if (set_up(&kit, &config, &err) < 0) {
+        report_error(AGENT_FD, &err);
+        _exit(1);
+    }
+    signal(SIGCHLD, SIG_IGN); /* the kernel reaps the inits */
+    report_send(AGENT_FD,
+                &(struct report){ .kind = REPORT_READY, .value = kit.template.scratch_on_disk },
+                -1);
+    for (;;) {
+        char nothing;
+        int fds[SPAWN_FDS];
+        if (fd_receive(AGENT_FD, &nothing, 1, fds, SPAWN_FDS) <= 0)
+            _exit(0);
+        spawn(&kit, fds);
+        for (int i = 0; i < SPAWN_FDS; i++)
+            fd_close(&fds[i]);
+    }
+}

@@ -1,0 +1,153 @@
+#include "sandbox/template.h"
+
+#include "base/files.h"
+#include "base/path.h"
+#include "sandbox/mounts.h"
+
+#include <fcntl.h>
+#include <mntent.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+/* While it is built, the new root is the working folder, so "usr" is its /usr. */
+#define HERE(path) (&(path)[1])
+
+void sandbox_add_default_system_paths(struct sandbox_config *config)
+{
+    strings_split(&config->system_paths,
+                  "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys", " ");
+    /* With --net, names must resolve, and this file is often a link into /run. */
+    auto_free char *resolver = realpath("/etc/resolv.conf", NULL);
+    if (resolver && !path_below_any(resolver, strings_list(&config->system_paths)))
+        strings_add(&config->system_paths, resolver);
+}
+
+static int add_system_path(const char *path, struct error *err)
+{
+    struct stat info;
+    if (lstat(path, &info) < 0)
+        return 0;
+    /* A link such as /bin to usr/bin stays a link. One that leads elsewhere becomes its folder. */
+    auto_free char *target = realpath(path, NULL);
+    if (!target)
+        return 0;
+    if (S_ISLNK(info.st_mode) && path_below(target, "/usr"))
+        return mount_move(path, HERE(path), err);
+    return mount_bind(path, HERE(path), err) < 0 ? -1 : mount_make_read_only(HERE(path), err);
+}
+
+static int mask(const char *path, struct error *err)
+{
+    struct stat info;
+    if (stat(path, &info) < 0)
+        return 0;
+    if (S_ISDIR(info.st_mode))
+        return mount_new("tmpfs", path, MS_RDONLY, "mode=0755,size=4k", err);
+    return mount_bind("/dev/null", path, err);
+}
+
+static int mask_hidden_paths(const struct sandbox_config *config, struct error *err)
+{
+    array_each(system, &config->system_paths) {
+        auto_free char *real_system = realpath(*system, NULL);
+        array_each(hidden, &config->hidden_paths) {
+            auto_free char *real_hidden = realpath(*hidden, NULL);
+            const char *rest =
+                real_system && real_hidden ? path_below(real_hidden, real_system) : NULL;
+            auto_free char *seen_at = rest ? path_join(HERE(*system), rest) : NULL;
+            if (seen_at && mask(seen_at, err) < 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
+static int make_dev(const char *folder, struct error *err)
+{
+    static const char *const nodes[] = { "null", "zero", "full", "random", "urandom", "tty" };
+    static const char *const links[][2] = { { "fd", "/proc/self/fd" },
+                                            { "stdin", "/proc/self/fd/0" },
+                                            { "stdout", "/proc/self/fd/1" },
+                                            { "stderr", "/proc/self/fd/2" },
+                                            { "ptmx", "pts/ptmx" } };
+    static const char *const folders[] = { "pts", "shm" };
+    if (folder_make(AT_FDCWD, folder, 0755) < 0 ||
+        mount_new("tmpfs", folder, MS_NOEXEC, "mode=0755,size=64k", err) < 0)
+        return error_set(err, errno, "cannot make /dev");
+    for (size_t i = 0; i < COUNT_OF(nodes); i++) {
+        auto_free char *source = path_join("/dev", nodes[i]), *target = path_join(folder, nodes[i]);
+        if (mount_bind(source, target, err) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < COUNT_OF(links); i++) {
+        auto_free char *path = path_join(folder, links[i][0]);
+        if (symlink(links[i][1], path) < 0)
+            return error_set(err, errno, "cannot make %s", path);
+    }
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        auto_free char *path = path_join(folder, folders[i]);
+        if (mkdir(path, 0755) < 0)
+            return error_set(err, errno, "cannot make %s", path);
+    }
+    return 0;
+}
+
+static int add_device_nodes(const struct sandbox_config *config, struct error *err)
+{
+    array_each(node, &config->device_nodes) {
+        auto_free char *target = xformat("%s%s", HERE(TEMPLATE_NODES), *node);
+        if (access(*node, F_OK) == 0 && mount_bind(*node, target, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int list_mount_points(struct strings *list, struct error *err)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return error_set(err, errno, "cannot list the mounts");
+    for (const struct mntent *entry; (entry = getmntent(table));)
+        strings_add(list, entry->mnt_dir);
+    endmntent(table);
+    return 0;
+}
+
+int template_enter(struct template *template, struct error *err)
+{
+    const struct sandbox_config *config = template->config;
+    /* Root stays itself until each test starts, so that it can set that test's groups. */
+    if (config->uid == geteuid() && namespace_enter_user(CLONE_NEWNS, err) < 0)
+        return -1;
+    if (config->uid != geteuid() && unshare(CLONE_NEWNS) < 0)
+        return error_set(err, errno, "cannot make a mount namespace");
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return error_set(err, errno, "cannot make the mounts private");
+
+    auto_free char *root = path_join(config->work_dir, "root");
+    if (folder_make(AT_FDCWD, root, 0755) < 0)
+        return error_set(err, errno, "cannot make %s", root);
+    if (mount_new("tmpfs", root, 0, "mode=0755", err) < 0)
+        return -1;
+    /* Unbindable, or binding the work folder would bring the new root along into itself. */
+    if (mount(NULL, root, NULL, MS_UNBINDABLE, NULL) < 0 || chdir(root) < 0 ||
+        folder_make(AT_FDCWD, HERE(TEMPLATE_STAGE), 0755) < 0)
+        return error_set(err, errno, "cannot set up %s", root);
+    template->scratch_on_disk = setxattr(HERE(TEMPLATE_STAGE), "user.probe", "", 0, 0) < 0;
+
+    array_each(path, &config->system_paths)
+        if (add_system_path(*path, err) < 0)
+            return -1;
+    if (mask_hidden_paths(config, err) < 0 || add_device_nodes(config, err) < 0 ||
+        make_dev(HERE(TEMPLATE_DEV), err) < 0 || mount_bind("/proc", "proc", err) < 0 ||
+        mount_bind(config->work_dir, HERE(TEMPLATE_WORK), err) < 0)
+        return -1;
+    if (mount(NULL, ".", NULL, MS_PRIVATE, NULL) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
+        umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+        return error_set(err, errno, "cannot change the root folder");
+    return list_mount_points(&template->mount_points, err);
+}

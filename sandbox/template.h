@@ -1,0 +1,19 @@
+/* The mount namespace that a spawner lives in, and from which each test's view is cut. It holds
+ * only what tests may see, and the agent's work folder. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+#define TEMPLATE_WORK "/.rrun/work"
+#define TEMPLATE_NODES "/.rrun/nodes" /* each device node, below here at its own path */
+#define TEMPLATE_DEV "/.rrun/dev"     /* a /dev with no GPU */
+#define TEMPLATE_STAGE "/.rrun/stage" /* an empty folder */
+
+struct template
+{
+    const struct sandbox_config *config;
+    struct strings mount_points;
+    bool scratch_on_disk; /* tmpfs lacks the user xattrs that an overlay needs before Linux 6.6 */
+};
+
+int template_enter(struct template *template, struct error *err);

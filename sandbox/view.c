@@ -1,0 +1,227 @@
+#include "sandbox/view.h"
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/path.h"
+#include "sandbox/mounts.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The stage is the working folder while the view is built, and "root" becomes the test's root. */
+
+struct builder {
+    const struct template *template;
+    const struct sandbox_spec *spec;
+    struct arena arena;
+    struct error *err;
+    const char *tree;
+    struct strings extended; /* system folders that have been given the tree's names */
+};
+
+static const char *in_root(struct builder *builder, const char *path)
+{
+    return arena_format(&builder->arena, "root%s", path);
+}
+
+static const char *fd_path(struct builder *builder, int fd, const char *below)
+{
+    return arena_format(&builder->arena, "/proc/self/fd/%d/%s", fd, below);
+}
+
+static int make_own_folder(struct builder *builder, const char *path, mode_t mode)
+{
+    const struct sandbox_config *config = builder->template->config;
+    if (mkdir(path, mode) < 0 || chown(path, config->uid, config->gid) < 0)
+        return error_set(builder->err, errno, "cannot make %s in the scratch space", path);
+    return 0;
+}
+
+static int enter_stage(struct builder *builder)
+{
+    const struct sandbox_spec *spec = builder->spec;
+    const char *stage = TEMPLATE_STAGE;
+    if (builder->template->scratch_on_disk) {
+        stage =
+            arena_format(&builder->arena, TEMPLATE_WORK "/scratch/%s", path_name(spec->scratch));
+        if (mkdir(stage, 0700) < 0)
+            return error_set(builder->err, errno, "cannot make the scratch space");
+    } else {
+        const char *options =
+            arena_format(&builder->arena, "mode=0755,size=%" PRIu64, spec->limits.scratch_bytes);
+        if (mount_new("tmpfs", stage, MS_NODEV, options, builder->err) < 0)
+            return -1;
+    }
+    return chdir(stage) < 0 ? error_set(builder->err, errno, "cannot enter the scratch space") : 0;
+}
+
+static int mount_overlay(struct builder *builder)
+{
+    static const struct {
+        const char *path;
+        mode_t mode;
+    } folders[] = {
+        { "root", 0755 },           { "work", 0700 },       { "shm", 01777 },
+        { "upper", 0755 },          { "upper/tmp", 01777 }, { "upper/var", 0755 },
+        { "upper/var/tmp", 01777 }, { "upper/rrun", 0755 }, { "upper" SANDBOX_HOME, 0700 },
+        { "upper/proc", 0755 },     { "upper/dev", 0755 }
+    };
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (make_own_folder(builder, folders[i].path, folders[i].mode) < 0)
+            return -1;
+    /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder. */
+    const char *options =
+        arena_format(&builder->arena, "lowerdir=%s,upperdir=upper,workdir=work,userxattr,volatile",
+                     builder->tree);
+    if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0)
+        return -1;
+    /* Grafts need a way to the overlay that later mounts do not cover. */
+    return builder->spec->grafts.count ? mount_bind("root", "overlay", builder->err) : 0;
+}
+
+static bool has_mounts_below(const struct template *template, const char *folder)
+{
+    array_each(point, &template->mount_points)
+        if (path_below(*point, folder) && !string_is(*point, folder))
+            return true;
+    return false;
+}
+
+static int copy_entry(struct builder *builder, const char *source, const char *target)
+{
+    struct stat info;
+    if (lstat(target, &info) == 0 || lstat(source, &info) < 0)
+        return 0;
+    return S_ISLNK(info.st_mode) ? mount_move(source, target, builder->err)
+                                 : mount_bind(source, target, builder->err);
+}
+
+static int copy_entries(struct builder *builder, const char *source, const char *target)
+{
+    auto_strings struct strings names = { 0 };
+    if (folder_list(AT_FDCWD, source, &names) < 0)
+        return error_set(builder->err, errno, "cannot list %s", target);
+    array_each(name, &names) {
+        auto_free char *from = path_join(source, *name), *to = path_join(target, *name);
+        if (copy_entry(builder, from, to) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int copy_grafts(struct builder *builder, const char *folder, const char *target)
+{
+    array_each(path, &builder->spec->grafts) {
+        const char *name = path_below(*path, folder);
+        if (!name || !path_is_name(name))
+            continue;
+        auto_free char *from = xformat("%s%s", builder->tree, *path), *to = path_join(target, name);
+        if (copy_entry(builder, from, to) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Adds the tree's names to one of the runner's read-only folders. An overlay is quick, but it
+ * would drop the mounts below the folder, and those may be masks or a container's GPU driver. */
+static int extend_folder(struct builder *builder, const char *folder)
+{
+    if (strings_contain(&builder->extended, folder))
+        return 0;
+    strings_add(&builder->extended, folder);
+    const char *target = in_root(builder, folder),
+               *ours = arena_format(&builder->arena, "%s%s", builder->tree, folder);
+    auto_close int runner_fd = open(target, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_close int tree_fd = open(ours, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const char *runner = fd_path(builder, runner_fd, ""), *tree = fd_path(builder, tree_fd, "");
+    const char *options = arena_format(&builder->arena, "lowerdir=%s:%s,userxattr", tree, runner);
+    if (!has_mounts_below(builder->template, folder) &&
+        mount_new("overlay", target, MS_RDONLY, options, builder->err) == 0)
+        return 0;
+
+    const char *shadow = arena_format(&builder->arena, "shadow%zu", builder->extended.count);
+    if (make_own_folder(builder, shadow, 0755) < 0 ||
+        mount_new("tmpfs", shadow, 0, "mode=0755", builder->err) < 0 ||
+        copy_grafts(builder, folder, shadow) < 0 || copy_entries(builder, runner, shadow) < 0 ||
+        mount_make_read_only(shadow, builder->err) < 0)
+        return -1;
+    return mount_move(shadow, target, builder->err);
+}
+
+/* Parents come first, and each level is extended before anything is mounted inside it. */
+static int add_grafts(struct builder *builder)
+{
+    struct stat info;
+    array_each(path, &builder->spec->grafts) {
+        auto_free char *parent = path_parent(*path);
+        struct stat ours;
+        bool can_mount_on_it =
+            lstat(in_root(builder, *path), &info) == 0 && !S_ISLNK(info.st_mode) &&
+            lstat(arena_format(&builder->arena, "overlay%s", *path), &ours) == 0 &&
+            (info.st_mode & S_IFMT) == (ours.st_mode & S_IFMT);
+        if (!can_mount_on_it && extend_folder(builder, parent) < 0)
+            return -1;
+    }
+    array_each(path, &builder->spec->grafts) {
+        const char *source = arena_format(&builder->arena, "overlay%s", *path);
+        if (lstat(source, &info) == 0 && !S_ISLNK(info.st_mode) &&
+            mount_bind(source, in_root(builder, *path), builder->err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int add_dev(struct builder *builder)
+{
+    const struct sandbox_spec *spec = builder->spec;
+    if (!spec->nodes.count) {
+        if (mount_move(TEMPLATE_DEV, "root/dev", builder->err) < 0)
+            return -1;
+    } else if (mount_new("tmpfs", "root/dev", MS_NOEXEC, "mode=0755,size=64k", builder->err) < 0 ||
+               copy_entries(builder, TEMPLATE_DEV, "root/dev") < 0) {
+        return -1;
+    }
+    array_each(node, &spec->nodes) {
+        const char *source = arena_format(&builder->arena, TEMPLATE_NODES "%s", *node);
+        if (mount_bind(source, in_root(builder, *node), builder->err) < 0)
+            return -1;
+    }
+    /* Tests without a device share one /dev, so none may write to it. */
+    if (mount(NULL, "root/dev", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC,
+              NULL) < 0)
+        return error_set(builder->err, errno, "cannot make /dev read-only");
+    if (mount_new("devpts", "root/dev/pts", MS_NOEXEC, "ptmxmode=0666,mode=0620", builder->err) < 0)
+        return -1;
+    return mount_bind("shm", "root/dev/shm", builder->err);
+}
+
+static int build(struct builder *builder)
+{
+    if (enter_stage(builder) < 0 || mount_overlay(builder) < 0 || add_dev(builder) < 0 ||
+        mount_new("proc", "root/proc", MS_NODEV | MS_NOEXEC, NULL, builder->err) < 0)
+        return -1;
+    array_each(path, &builder->template->config->system_paths)
+        if (mount_move(*path, in_root(builder, *path), builder->err) < 0)
+            return -1;
+    if (add_grafts(builder) < 0)
+        return -1;
+    auto_close int stage_fd = folder_open(AT_FDCWD, ".");
+    /* The template stays beneath the new root, out of reach of a process without capabilities.
+     * Unmounting it would cost each test an RCU grace period. */
+    if (stage_fd < 0 || chdir("root") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 ||
+        chroot(".") < 0 || chdir("/") < 0)
+        return error_set(builder->err, errno, "cannot change the root folder");
+    return fd_take(&stage_fd);
+}
+
+int view_enter(const struct template *template, const struct sandbox_spec *spec, struct error *err)
+{
+    struct builder builder = { .template = template, .spec = spec, .err = err };
+    builder.tree = arena_format(&builder.arena, TEMPLATE_WORK "/trees/%s", spec->tree);
+    int stage_fd = build(&builder);
+    strings_clear(&builder.extended);
+    arena_clear(&builder.arena);
+    return stage_fd;
+}
