@@ -1,0 +1,112 @@
+#include "agent/connection.h"
+
+#include "agent/session.h"
+
+enum {
+    GREETING_DEADLINE_MS = 30000,
+    SILENCE_LEAST_MS = 200,
+    SILENCE_MOST_MS = 3600 * 1000,
+    SESSIONS_MAX = 16384
+};
+
+static int on_greeting(struct connection *connection, const struct frame *frame, struct error *err)
+{
+    if (frame->type != RRUN__FRAME__GREETING)
+        return error_set(err, 0, "a controller must start with a Greeting");
+    auto_arena struct arena arena = { 0 };
+    const Rrun__Greeting *greeting = frame_unpack(frame, &arena, err);
+    if (!greeting)
+        return -1;
+    if (greeting->protocol < PROTOCOL_OLDEST_VERSION || greeting->protocol > PROTOCOL_VERSION)
+        return error_set(err, 0,
+                         "this agent speaks protocol %d to %d, not %u\nupgrade the older side",
+                         PROTOCOL_OLDEST_VERSION, PROTOCOL_VERSION, greeting->protocol);
+    uint64_t silence_ms = greeting->silence_ms ? greeting->silence_ms : LINK_DEFAULT_SILENCE_MS;
+    link_set_silence(connection->link,
+                     SMALLER(LARGER(silence_ms, SILENCE_LEAST_MS), SILENCE_MOST_MS));
+    watch_stop(&connection->greeting_deadline);
+    connection->greeted = true;
+    return 0;
+}
+
+static void end_session(struct connection *connection, struct session *session)
+{
+    HASH_DEL(connection->sessions, session);
+    session_free(session);
+}
+
+static int on_frame(void *context, const struct frame *frame, struct error *err)
+{
+    struct connection *connection = context;
+    if (!connection->greeted)
+        return on_greeting(connection, frame, err);
+    struct session *session;
+    HASH_FIND(hh, connection->sessions, &frame->session, sizeof frame->session, session);
+    if (frame->type == RRUN__FRAME__CLOSE) {
+        if (session)
+            end_session(connection, session);
+        return 0;
+    }
+    if (!session) {
+        if (HASH_COUNT(connection->sessions) >= SESSIONS_MAX)
+            return error_set(err, 0, "a connection may have at most %d sessions", SESSIONS_MAX);
+        session = xalloc(sizeof *session);
+        *session = (struct session){ .number = frame->session,
+                                     .agent = connection->agent,
+                                     .flows = &connection->flows };
+        HASH_ADD(hh, connection->sessions, number, sizeof session->number, session);
+    }
+    return session_on_frame(session, frame, err);
+}
+
+static void on_room(void *context)
+{
+    flows_on_room(&((struct connection *)context)->flows);
+}
+
+static void on_closed(void *context, const struct error *err)
+{
+    struct connection *connection = context;
+    if (connection->agent->is_daemon && err->code != EPIPE && err->code != ECONNRESET)
+        say("%s %s: %s", connection->greeted ? "dropped" : "refused", connection->peer, err->text);
+    connection_close(connection, NULL);
+}
+
+static void on_greeting_deadline(void *context)
+{
+    connection_close(context, "no Greeting came in time");
+}
+
+void connection_open(struct agent *agent, struct transport *transport, const char *peer)
+{
+    static const struct link_handlers handlers = { on_frame, on_room, on_closed };
+    struct connection *connection = xalloc(sizeof *connection);
+    connection->agent = agent;
+    connection->peer = xstrdup(peer);
+    connection->link = link_new(transport, LINK_AGENT, &handlers, connection);
+    flows_init(&connection->flows, connection->link);
+    watch_init_timer(&connection->greeting_deadline, on_greeting_deadline, connection);
+    watch_after(&connection->greeting_deadline, GREETING_DEADLINE_MS);
+    TAILQ_INSERT_TAIL(&agent->connections, connection, in_agent);
+
+    auto_arena struct arena arena = { 0 };
+    link_send(connection->link, 0, 0, agent_describe(agent, &arena));
+}
+
+void connection_close(struct connection *connection, const char *reason)
+{
+    struct agent *agent = connection->agent;
+    while (connection->sessions)
+        end_session(connection, connection->sessions);
+    Rrun__Goodbye goodbye = RRUN__GOODBYE__INIT;
+    goodbye.reason = bytes_of(reason);
+    if (reason)
+        link_send(connection->link, 0, 0, &goodbye);
+    link_free(connection->link);
+    watch_clear(&connection->greeting_deadline);
+    TAILQ_REMOVE(&agent->connections, connection, in_agent);
+    free(connection->peer);
+    free(connection);
+    if (!agent->is_daemon)
+        agent_stop(agent);
+}

@@ -1,0 +1,26 @@
+/* A runner's GPUs. */
+#pragma once
+
+#include "agent/config.h"
+
+#include <sys/types.h>
+
+struct device {
+    char *id, *model, *driver;
+    char *uuid;      /* NVIDIA's */
+    char *lock_path; /* what agents flock to exclude each other */
+    char *fault;     /* why it takes no tests, or NULL */
+    struct strings nodes, features;
+    unsigned shares;
+};
+
+struct devices {
+    ARRAY(struct device) list;
+};
+
+/* Finds NVIDIA, Intel and AMD GPUs in sys/ and proc/ below `root`, which is "" for this machine.
+ * A GPU whose driver does not work is listed too, with its fault. */
+void devices_discover(const char *root, struct devices *devices);
+/* The config's devices if it has any, else those found. `uid` is whom tests run as. */
+void devices_load(const struct agent_config *config, uid_t uid, struct devices *devices);
+void devices_clear(struct devices *devices);

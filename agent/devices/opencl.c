@@ -1,0 +1,109 @@
+#include "agent/devices/opencl.h"
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/loader.h"
+#include "base/path.h"
+#include "base/process.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    PROBE_TIMEOUT_MS = 10000
+};
+
+extern const char opencl_probe_start[], opencl_probe_end[];
+__asm__(".pushsection .rodata\n"
+        "opencl_probe_start: .incbin \"" OPENCL_PROBE_PATH "\"\n"
+        "opencl_probe_end:\n"
+        ".popsection");
+
+static void list_drivers(const struct environment *runner, struct strings *libraries)
+{
+    const char *named = environment_get(runner, "OCL_ICD_FILENAMES"),
+               *folder = environment_get(runner, "OCL_ICD_VENDORS");
+    strings_split(libraries, named ? named : "", ":");
+    folder = folder ? folder : "/etc/OpenCL/vendors";
+    auto_strings struct strings files = { 0 };
+    (void)folder_list(AT_FDCWD, folder, &files);
+    array_each(file, &files) {
+        auto_free char *path = path_join(folder, *file), *library = file_read_line(AT_FDCWD, path);
+        if (library)
+            strings_add(libraries, library);
+    }
+}
+
+static struct digest_hex stamp_drivers(const struct strings *libraries,
+                                       const struct environment *runner)
+{
+    struct loader loader = { 0 };
+    auto_strings struct strings folders = { 0 };
+    const char *search_path = environment_get(runner, "LD_LIBRARY_PATH");
+    strings_split(&folders, search_path ? search_path : "", ":");
+    struct hasher hasher;
+    hasher_start(&hasher);
+    array_each(name, libraries) {
+        auto_free char *path = (*name)[0] == '/'
+                                   ? xstrdup(*name)
+                                   : loader_search(&loader, *name, strings_list(&folders));
+        if (!path)
+            path = loader_search_system(&loader, *name);
+        struct stat info = { 0 };
+        if (path && stat(path, &info) == 0)
+            hasher_add_field(&hasher, path);
+        hasher_add(&hasher, &info.st_ctim, sizeof info.st_ctim);
+    }
+    loader_clear(&loader);
+    struct digest digest = hasher_finish(&hasher);
+    return digest_to_hex(&digest);
+}
+
+static int ask_driver(const char *state_dir, const struct environment *runner,
+                      struct buffer *answer)
+{
+    auto_close int probe_fd = fd_from_memory("opencl-probe", opencl_probe_start,
+                                             (size_t)(opencl_probe_end - opencl_probe_start));
+    auto_strings struct strings command = { 0 };
+    strings_split(&command, "/usr/bin/env -i", " ");
+    strings_format(&command, "HOME=%s", state_dir); /* PoCL needs a place for its cache */
+    array_each(variable, &runner->variables)
+        strings_format(&command, "%s=%s", text_of((*variable)->name), text_of((*variable)->value));
+    strings_format(&command, "/proc/%d/fd/%d", getpid(), probe_fd);
+    struct error ignored;
+    return process_capture(strings_list(&command), PROBE_TIMEOUT_MS, answer, &ignored);
+}
+
+void cpu_driver_find(const char *state_dir, const struct environment *runner,
+                     struct cpu_driver *ret)
+{
+    *ret = (struct cpu_driver){ 0 };
+    auto_strings struct strings libraries = { 0 }, lines = { 0 };
+    list_drivers(runner, &libraries);
+    if (!libraries.count)
+        return;
+
+    /* The file holds the stamp, the name and the version, one to a line. */
+    struct digest_hex stamp = stamp_drivers(&libraries, runner);
+    auto_free char *path = path_join(state_dir, "opencl-driver"),
+                   *kept = file_read_line(AT_FDCWD, path);
+    auto_buffer struct buffer answer = { 0 };
+    if (kept && string_after(kept, stamp.text)) {
+        buffer_add_text(&answer, kept);
+    } else {
+        buffer_format(&answer, "%s\n", stamp.text);
+        if (ask_driver(state_dir, runner, &answer) == 0)
+            (void)file_replace(path, answer.data, answer.size, 0600);
+    }
+    strings_split(&lines, answer.data, "\n");
+    if (lines.count == 3)
+        *ret = (struct cpu_driver){ xstrdup(lines.items[1]), xstrdup(lines.items[2]) };
+}
+
+void cpu_driver_clear(struct cpu_driver *driver)
+{
+    free(driver->name);
+    free(driver->version);
+    *driver = (struct cpu_driver){ 0 };
+}

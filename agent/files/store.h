@@ -1,0 +1,57 @@
+/* The file cache. Trees are hard links to its objects, and links share a mode and an mtime, so an
+ * object is named by those as well as by its SHA-256. */
+#pragma once
+
+#include "base/digest.h"
+#include "base/error.h"
+
+#include <sys/types.h>
+
+struct object {
+    struct digest digest;
+    uint64_t size;
+    int64_t mtime_ns;
+    uint32_t mode;
+};
+
+struct store {
+    int objects_fd, total_fd, work_fd;
+    uint64_t limit_bytes;
+    uid_t uid; /* tests must own their files, to write to them through an overlay */
+    gid_t gid;
+};
+
+/* A file on its way in. */
+struct incoming {
+    int fd;
+    struct digest_hex name;
+    struct hasher hasher;
+    uint64_t size;
+};
+
+enum {
+    STORE_MISSING = 1,
+    STORE_MISMATCH = 2
+};
+
+/* The caller sets the fields from `work_fd` on first. */
+int store_open(struct store *store, const char *state_dir, struct error *err);
+void store_close(struct store *store);
+
+/* Gives 0, STORE_MISSING or -1. An object that was damaged or evicted is simply missing. */
+int store_link(struct store *store, const struct object *object, int dir_fd, const char *name,
+               struct error *err);
+
+int store_begin(struct store *store, struct incoming *ret, struct error *err);
+int store_write(struct incoming *incoming, const void *data, size_t size, struct error *err);
+/* Gives 0, STORE_MISMATCH or -1. Either this or store_abandon() ends every incoming file. */
+int store_commit(struct store *store, struct incoming *incoming, const struct object *object,
+                 struct error *err);
+void store_abandon(struct store *store, struct incoming *incoming);
+
+bool store_is_over_limit(const struct store *store);
+/* Evicts objects that no tree uses, least recently used first, down to `target_bytes`. */
+void store_trim(struct store *store, uint64_t target_bytes);
+
+/* Whether a file still is as the store made it. Any write changes its mtime. */
+bool object_is_intact(const struct object *object, int dir_fd, const char *name);

@@ -1,0 +1,249 @@
+#include "agent/jobs/request.h"
+
+#include "agent/jobs/relocate.h"
+#include "base/path.h"
+#include "base/units.h"
+
+#include <inttypes.h>
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define DEFAULT_SCRATCH_BYTES (8ULL << 30)
+enum {
+    DEFAULT_PROCESSES = 8192
+};
+
+static int check_allowed(const struct agent *agent, const char *word, const char *flag,
+                         struct error *err)
+{
+    if (!agent->is_daemon || strings_contain(&agent->config.allow, word))
+        return 0;
+    return error_set(
+        err, 0,
+        "this runner does not allow %s\nits admin can add '%s' to 'allow' in the agent's config",
+        flag, word);
+}
+
+static int check_isolation(struct agent *agent, const Rrun__Start *start, struct error *err)
+{
+    switch (start->isolation) {
+    case RRUN__ISOLATION__FULL:
+        if (agent->isolation_fault)
+            return error_set(err, 0, "%s", agent->isolation_fault);
+        return start->net ? check_allowed(agent, "net", "--net", err) : 0;
+    case RRUN__ISOLATION__NO_NAMESPACES:
+        if (check_allowed(agent, "no-namespaces", "--sandbox no-namespaces", err) < 0)
+            return -1;
+        return sandbox_prepare(agent->factory, SANDBOX_NO_NAMESPACES, err);
+    case RRUN__ISOLATION__OFF:
+        return check_allowed(agent, "off", "--sandbox off", err);
+    default:
+        return error_set(err, 0,
+                         "this agent does not know the isolation that was asked for\nupgrade it");
+    }
+}
+
+static int check_shape(const Rrun__Start *start, struct error *err)
+{
+    for (size_t i = 0; i < start->n_needs; i++)
+        if (!string_among(text_of(start->needs[i]), agent_abilities))
+            return error_set(err, 0, "rrun-agent " RRUN_VERSION " cannot do '%s'\nupgrade it",
+                             text_of(start->needs[i]));
+    if (!start->program.len || !start->n_arguments || !path_is_clean(text_of(start->cwd)))
+        return error_set(err, 0,
+                         "a job needs a program, its arguments and an absolute working folder");
+    for (size_t i = 0; i < start->n_environment; i++) {
+        Rrun__Variable *variable = start->environment[i];
+        if (!variable_name_is_valid(text_of(variable->name)))
+            return error_set(err, 0, "'%s' cannot be a variable's name", text_of(variable->name));
+        if (variable->layer < RRUN__VARIABLE__LAYER__CALLER ||
+            variable->layer > RRUN__VARIABLE__LAYER__PIN)
+            variable->layer = RRUN__VARIABLE__LAYER__OPTION;
+    }
+    return 0;
+}
+
+/* A limit in the runner's config is both the default and the most that a job may ask for. */
+static int settle_limit(uint64_t *limit, uint64_t asked, uint64_t most, uint64_t usual,
+                        const char *name, struct error *err)
+{
+    if (most && asked > most)
+        return error_set(err, 0, "--%s is over this runner's limit of %" PRIu64 "%s", name, most,
+                         string_is(name, "processes") ? "" : " bytes");
+    *limit = asked ? asked : most ? most : usual;
+    return 0;
+}
+
+static int settle_limits(struct request *request, const struct agent_config *config,
+                         struct error *err)
+{
+    Rrun__Limits none = RRUN__LIMITS__INIT;
+    const Rrun__Limits *asked = request->start->limits ? request->start->limits : &none;
+    struct sandbox_limits *limits = &request->limits;
+    *limits = (struct sandbox_limits){ .timeout_ms = asked->timeout_ms,
+                                       .stack_bytes = asked->stack_bytes,
+                                       .open_files = asked->open_files };
+    if (settle_limit(&limits->memory_bytes, asked->memory_bytes, config->memory_bytes, 0, "memory",
+                     err) < 0 ||
+        settle_limit(&limits->scratch_bytes, asked->scratch_bytes, config->scratch_bytes,
+                     DEFAULT_SCRATCH_BYTES, "scratch", err) < 0)
+        return -1;
+    return settle_limit(&limits->processes, asked->processes, (uint64_t)config->processes,
+                        DEFAULT_PROCESSES, "processes", err);
+}
+
+static int settle_claim(struct request *request, const struct devices *devices, struct error *err)
+{
+    const Rrun__Placement *placement = request->start->placement;
+    struct claim *claim = &request->claim;
+    *claim = (struct claim){ .gpus = placement ? placement->gpus : devices->list.count > 0,
+                             .exclusive = placement && placement->exclusive };
+    for (size_t i = 0; i < devices->list.count; i++) {
+        const struct device *device = &devices->list.items[i];
+        if (!device->fault && (!placement || !placement->n_devices ||
+                               message_list_has(placement, devices, device->id)))
+            claim->allowed |= (device_set)1 << i;
+    }
+    return slots_can_ever_grant(claim)
+               ? 0
+               : error_set(err, 0, "this runner has fewer than %u working devices that fit",
+                           claim->gpus);
+}
+
+static void add_base(struct request *request, const char *name, const char *value)
+{
+    array_push(&request->environment.variables,
+               variable_new(&request->arena, name, value, RRUN__VARIABLE__LAYER__BASE, "rrun"));
+}
+
+static int settle_environment(struct request *request, const struct agent_config *config,
+                              struct error *err)
+{
+    const Rrun__Start *start = request->start;
+    add_base(request, "PATH", DEFAULT_PATH);
+    add_base(request, "HOME", SANDBOX_HOME);
+    add_base(request, "TMPDIR", "/tmp");
+    add_base(request, "LANG", "C.UTF-8");
+    add_base(request, "RRUN_HOST", text_of(start->host_name));
+    add_base(request, "RRUN_DEVICE", "");
+    array_each(variable, &config->environment.variables)
+        array_push(&request->environment.variables, *variable);
+    for (size_t i = 0; i < start->n_environment; i++)
+        array_push(&request->environment.variables, start->environment[i]);
+    return environment_resolve(&request->environment, start->on_pin_conflict, &request->arena, err);
+}
+
+int request_admit(struct request *request, struct agent *agent, Rrun__Exit__Outcome *ret_outcome,
+                  struct error *err)
+{
+    *ret_outcome = RRUN__EXIT__OUTCOME__REFUSED;
+    if (check_shape(request->start, err) < 0 || check_isolation(agent, request->start, err) < 0 ||
+        settle_limits(request, &agent->config, err) < 0 ||
+        settle_claim(request, &agent->devices, err) < 0)
+        return -1;
+    *ret_outcome = RRUN__EXIT__OUTCOME__PIN_CONFLICT;
+    return settle_environment(request, &agent->config, err);
+}
+
+static Rrun__Variable **find_variable(struct request *request, const char *name)
+{
+    array_each(variable, &request->environment.variables)
+        if (string_is(text_of((*variable)->name), name))
+            return variable;
+    return NULL;
+}
+
+/* Sets a variable of the fixed base, unless a later row has it. */
+static void set_base(struct request *request, const char *name, const char *value)
+{
+    Rrun__Variable **variable = find_variable(request, name);
+    if (!variable)
+        add_base(request, name, value);
+    else if ((*variable)->layer == RRUN__VARIABLE__LAYER__BASE)
+        (*variable)->value = bytes_copy(&request->arena, value);
+}
+
+/* The runner's ld.so.cache does not list the libraries that were sent. */
+static void add_library_folders(struct request *request, const struct strings *folders)
+{
+    if (!folders->count)
+        return;
+    auto_free char *joined = strings_join(folders, ":");
+    Rrun__Variable **slot = find_variable(request, "LD_LIBRARY_PATH");
+    if (!slot) {
+        add_base(request, "LD_LIBRARY_PATH", joined);
+    } else if ((*slot)->layer < RRUN__VARIABLE__LAYER__PIN) {
+        const Rrun__Variable *old = *slot;
+        auto_free char *value =
+            xformat("%s%s%s", text_of(old->value), old->value.len ? ":" : "", joined);
+        auto_free char *origin = xformat("%s, then rrun", text_of(old->origin));
+        *slot = variable_new(&request->arena, "LD_LIBRARY_PATH", value, old->layer, origin);
+    }
+}
+
+static void add_devices(struct request *request, const struct devices *devices, device_set held,
+                        struct sandbox_spec *spec)
+{
+    auto_strings struct strings ids = { 0 }, uuids = { 0 };
+    bool has_nvidia = false;
+    for (size_t i = 0; i < devices->list.count; i++) {
+        const struct device *device = &devices->list.items[i];
+        has_nvidia |= device->uuid != NULL;
+        if (!device_set_has(held, i))
+            continue;
+        strings_add(&ids, device->id);
+        if (device->uuid)
+            strings_add(&uuids, device->uuid);
+        array_each(node, &device->nodes)
+            strings_add_new(&spec->nodes, *node);
+    }
+    auto_free char *id_list = strings_join(&ids, ","), *uuid_list = strings_join(&uuids, ",");
+    set_base(request, "RRUN_DEVICE", id_list);
+    /* Without mounts no node can be hidden, but CUDA can at least be asked to keep to its own. */
+    if (has_nvidia && spec->level != SANDBOX_FULL)
+        set_base(request, "CUDA_VISIBLE_DEVICES", uuid_list);
+}
+
+int request_to_spec(struct request *request, const struct tree *tree, device_set held,
+                    struct sandbox_spec *ret, struct error *err)
+{
+    const Rrun__Start *start = request->start;
+    *ret = (struct sandbox_spec){ .level = (enum sandbox_level)start->isolation,
+                                  .net = start->net,
+                                  .umask = start->umask & 0777,
+                                  .limits = request->limits,
+                                  .tree = tree->layer->name,
+                                  .program = text_of(start->program),
+                                  .cwd = text_of(start->cwd) };
+    message_get_list(start, arguments, &ret->arguments);
+    strings_add_all(&ret->grafts, &tree->selection.grafts);
+    add_devices(request, &tree->agent->devices, held, ret);
+    add_library_folders(request, &tree->selection.library_folders);
+    if (ret->level != SANDBOX_FULL) {
+        auto_free char *scratch = sandbox_scratch_new(tree->agent->factory);
+        ret->scratch = arena_strdup(&request->arena, scratch);
+        set_base(request, "HOME", arena_format(&request->arena, "%s/home", scratch));
+        set_base(request, "TMPDIR", arena_format(&request->arena, "%s/tmp", scratch));
+        add_library_folders(request, &tree->parts.runpath_folders);
+        if (relocate(tree, ret, &request->environment, &request->arena, err) < 0)
+            return -1;
+    }
+    array_each(variable, &request->environment.variables)
+        if (!(*variable)->unset)
+            strings_format(&ret->environment, "%s=%s", text_of((*variable)->name),
+                           text_of((*variable)->value));
+    return 0;
+}
+
+void request_clear(struct request *request)
+{
+    environment_clear(&request->environment);
+    arena_clear(&request->arena);
+}
+
+void spec_clear(struct sandbox_spec *spec)
+{
+    strings_clear(&spec->arguments);
+    strings_clear(&spec->environment);
+    strings_clear(&spec->grafts);
+    strings_clear(&spec->nodes);
+}

@@ -1,0 +1,39 @@
+/* Who gets which slot and which shares. Pure arithmetic: no clock, no files, no processes. */
+#pragma once
+
+#include "base/memory.h"
+
+enum {
+    DEVICES_MAX = 64
+};
+
+/* One bit for each device. */
+typedef uint64_t device_set;
+
+struct slots {
+    unsigned total, used;
+    unsigned device_count, shares[DEVICES_MAX], shares_used[DEVICES_MAX];
+};
+
+struct claim {
+    unsigned gpus;
+    bool exclusive;
+    device_set allowed, held;
+};
+
+/* One walk through the queue, oldest claim first. A claim that must wait keeps later ones off what
+ * it waits for, so none starves. Nothing is held while waiting, so none deadlocks. */
+struct slots_pass {
+    device_set blocked; /* may start out with devices that cannot be had just now */
+    bool closed;        /* no later claim can be granted */
+};
+
+bool slots_can_ever_grant(const struct claim *claim);
+/* On success, the claim holds a slot and the devices in `held`. */
+bool slots_try_grant(struct slots *slots, struct claim *claim, struct slots_pass *pass);
+void slots_release(struct slots *slots, const struct claim *claim);
+
+static inline bool device_set_has(device_set set, size_t index)
+{
+    return set >> index & 1;
+}

@@ -1,0 +1,106 @@
+#include "agent/jobs/streams.h"
+
+#include "base/fd.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+void streams_init(struct job_streams *streams, struct session *session, uint32_t id,
+                  void (*on_drained)(void *context), void *context)
+{
+    *streams = (struct job_streams){ .session = session,
+                                     .id = id,
+                                     .input_fd = -1,
+                                     .on_drained = on_drained,
+                                     .context = context,
+                                     .outputs = { { streams, -1, NULL }, { streams, -1, NULL } } };
+}
+
+static int make_pipe(int *ours, int *theirs, bool test_reads, uid_t uid)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    *ours = ends[test_reads];
+    *theirs = ends[!test_reads];
+    /* A test can open /dev/stdout only if it owns the pipe. */
+    return fd_set_nonblocking(*ours) < 0 ? -1 : fchown(*ours, uid, (gid_t)-1);
+}
+
+int streams_open(struct job_streams *streams, const Rrun__Start *start, uid_t uid, int test_fds[3],
+                 struct error *err)
+{
+    if (start->has_input ? make_pipe(&streams->input_fd, &test_fds[0], true, uid) < 0
+                         : (test_fds[0] = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0)
+        return error_set(err, errno, "cannot make the test's input");
+    /* One pipe is the only way to keep the order between the two. */
+    if (make_pipe(&streams->outputs[0].fd, &test_fds[1], false, uid) < 0 ||
+        (start->merge_output ? (test_fds[2] = fcntl(test_fds[1], F_DUPFD_CLOEXEC, 3)) < 0
+                             : make_pipe(&streams->outputs[1].fd, &test_fds[2], false, uid) < 0))
+        return error_set(err, errno, "cannot make the test's output");
+    return 0;
+}
+
+static void close_input(void *context, int error)
+{
+    (void)error;
+    struct job_streams *streams = context;
+    receiver_free(streams->input);
+    streams->input = NULL;
+    fd_close(&streams->input_fd);
+}
+
+static void close_output(struct job_output *output)
+{
+    sender_free(output->sender);
+    output->sender = NULL;
+    fd_close(&output->fd);
+}
+
+static bool is_drained(const struct job_streams *streams)
+{
+    return !streams->outputs[0].sender && !streams->outputs[1].sender;
+}
+
+/* If the reader gave up, closing the pipe gives the test the SIGPIPE that it would get locally. */
+static void on_output_done(void *context, int error)
+{
+    (void)error;
+    struct job_streams *streams = ((struct job_output *)context)->streams;
+    close_output(context);
+    if (is_drained(streams))
+        streams->on_drained(streams->context);
+}
+
+void streams_start(struct job_streams *streams)
+{
+    struct session *session = streams->session;
+    if (streams->input_fd >= 0)
+        streams->input = receiver_new(
+            session->flows, session_key(session, streams->id, RRUN__FRAME__STDIN),
+            &(struct flow_end){ .fd = streams->input_fd, .done = close_input, .context = streams });
+    for (int i = 0; i < 2; i++) {
+        struct job_output *output = &streams->outputs[i];
+        if (output->fd >= 0)
+            output->sender = sender_new(
+                session->flows,
+                session_key(session, streams->id, i ? RRUN__FRAME__STDERR : RRUN__FRAME__STDOUT),
+                &(struct flow_end){ .fd = output->fd, .done = on_output_done, .context = output });
+    }
+}
+
+bool streams_drain(struct job_streams *streams)
+{
+    close_input(streams, 0);
+    for (int i = 0; i < 2; i++)
+        if (streams->outputs[i].sender)
+            sender_drain(streams->outputs[i].sender);
+    return is_drained(streams);
+}
+
+void streams_close(struct job_streams *streams)
+{
+    close_input(streams, 0);
+    close_output(&streams->outputs[0]);
+    close_output(&streams->outputs[1]);
+}

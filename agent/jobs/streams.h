@@ -1,0 +1,30 @@
+/* A job's stdin, stdout and stderr: pipes to the test on one side, streams on the other. */
+#pragma once
+
+#include "agent/session.h"
+
+struct job_output {
+    struct job_streams *streams;
+    int fd;
+    struct sender *sender;
+};
+
+struct job_streams {
+    struct session *session;
+    uint32_t id;
+    int input_fd;
+    struct receiver *input;
+    struct job_output outputs[2];
+    void (*on_drained)(void *context);
+    void *context;
+};
+
+void streams_init(struct job_streams *streams, struct session *session, uint32_t id,
+                  void (*on_drained)(void *context), void *context);
+/* Makes the pipes, and gives the test's ends of them, which the caller closes. */
+int streams_open(struct job_streams *streams, const Rrun__Start *start, uid_t uid, int test_fds[3],
+                 struct error *err);
+void streams_start(struct job_streams *streams);
+/* The test has ended. Gives true if no output is left; otherwise `on_drained` follows. */
+bool streams_drain(struct job_streams *streams);
+void streams_close(struct job_streams *streams);

@@ -1,0 +1,30 @@
+#include "agent/session.h"
+
+#include "agent/files/tree.h"
+#include "agent/jobs/job.h"
+
+static int (*const handlers[])(struct session *session, const struct frame *frame,
+                               struct error *err) = {
+    [RRUN__FRAME__TREE] = tree_on_part,    [RRUN__FRAME__FORGET] = tree_on_forget,
+    [RRUN__FRAME__START] = job_on_start,   [RRUN__FRAME__SIGNAL] = job_on_signal,
+    [RRUN__FRAME__CANCEL] = job_on_cancel,
+};
+
+int session_on_frame(struct session *session, const struct frame *frame, struct error *err)
+{
+    session->frames_received++;
+    if (flows_want(frame))
+        return flows_on_frame(session->flows, frame, err);
+    if (frame->type < COUNT_OF(handlers) && handlers[frame->type])
+        return handlers[frame->type](session, frame, err);
+    const ProtobufCMessageDescriptor *known = message_descriptor(frame->type);
+    return known ? error_set(err, 0, "a controller may not send %s here", known->short_name) : 0;
+}
+
+void session_free(struct session *session)
+{
+    jobs_abandon(session);
+    while (session->trees)
+        tree_forget(session->trees);
+    free(session);
+}

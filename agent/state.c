@@ -1,0 +1,109 @@
+#include "agent/state.h"
+
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#define STATE_FORMAT "1"
+enum {
+    ROOM_NEEDED_BYTES = 64 * 1024 * 1024
+};
+
+static int check_format(const char *path, struct error *err)
+{
+    auto_free char *file = path_join(path, "format"), *format = file_read_line(AT_FDCWD, file);
+    if (format && *format && !string_is(format, STATE_FORMAT))
+        return error_set(err, 0,
+                         "%s is of format %s, from a newer rrun-agent\nupgrade, or name another "
+                         "folder with --state",
+                         path, format);
+    if ((!format || !*format) &&
+        file_replace(file, STATE_FORMAT "\n", sizeof STATE_FORMAT, 0600) < 0)
+        return error_set(err, errno, "cannot write to the state folder %s", path);
+    return 0;
+}
+
+static void remove_dead_work(int parent_fd)
+{
+    auto_strings struct strings names = { 0 };
+    (void)folder_list(parent_fd, ".", &names);
+    array_each(name, &names) {
+        auto_close int fd = folder_open(parent_fd, *name);
+        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+            (void)folder_remove(parent_fd, *name);
+    }
+}
+
+static int make_work_folder(struct state *state, struct error *err)
+{
+    auto_free char *parent = path_join(state->path, "work");
+    auto_close int parent_fd =
+        folder_make(AT_FDCWD, parent, 0700) < 0 ? -1 : folder_open(AT_FDCWD, parent);
+    /* The parent's lock keeps a new folder from looking dead before it is locked itself. */
+    if (parent_fd < 0 || flock(parent_fd, LOCK_EX) < 0)
+        return error_set(err, errno, "cannot use %s", parent);
+    remove_dead_work(parent_fd);
+    struct digest_hex name = random_hex(8);
+    state->work_path = path_join(parent, name.text);
+    if (mkdirat(parent_fd, name.text, 0755) < 0 ||
+        (state->work_fd = folder_open(parent_fd, name.text)) < 0 ||
+        flock(state->work_fd, LOCK_EX) < 0 || mkdirat(state->work_fd, "trees", 0755) < 0 ||
+        mkdirat(state->work_fd, "scratch", 0755) < 0)
+        return error_set(err, errno, "cannot make %s", state->work_path);
+    return 0;
+}
+
+static int open_at(const char *path, struct state *state, struct error *err)
+{
+    *state = (struct state){ .work_fd = -1 };
+    if (folder_make(AT_FDCWD, path, 0700) < 0 || !(state->path = realpath(path, NULL)))
+        return error_set(err, errno, "cannot make the state folder %s", path);
+    if (check_format(state->path, err) == 0 && make_work_folder(state, err) == 0)
+        return 0;
+    state_close(state);
+    return -1;
+}
+
+static bool has_room(const char *path)
+{
+    struct statvfs space;
+    return folder_make(AT_FDCWD, path, 0700) == 0 && statvfs(path, &space) == 0 &&
+           space.f_bavail * space.f_frsize >= ROOM_NEEDED_BYTES;
+}
+
+int state_open(const char *path, struct state *ret, struct error *err)
+{
+    if (path)
+        return open_at(path, ret, err);
+    auto_free char *usual = folder_xdg("XDG_CACHE_HOME", ".cache", "rrun/agent");
+    if (usual && has_room(usual) && open_at(usual, ret, err) == 0)
+        return 0;
+    static const char *const temporary[] = { "/var/tmp", "/tmp" };
+    for (size_t i = 0; i < COUNT_OF(temporary); i++) {
+        auto_free char *own = folder_private(temporary[i], "rrun"),
+                       *folder = own ? path_join(own, "agent") : NULL;
+        if (folder && has_room(folder))
+            return open_at(folder, ret, err);
+    }
+    return error_set(err, 0,
+                     "there is no room for a cache in the home folder, /var/tmp or /tmp\nfree "
+                     "some, or name a folder with --state");
+}
+
+void state_close(struct state *state)
+{
+    if (state->work_path)
+        (void)folder_remove(AT_FDCWD, state->work_path);
+    if (state->path)
+        fd_close(&state->work_fd);
+    free(state->work_path);
+    free(state->path);
+    *state = (struct state){ .work_fd = -1 };
+}

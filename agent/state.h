@@ -1,0 +1,17 @@
+/* The state folder. Several agents of one user may share it.
+ *
+ *     format       the version of this layout
+ *     objects/     the file cache
+ *     work/NAME/   one running agent's trees and scratch space, locked while it lives */
+#pragma once
+
+#include "base/error.h"
+
+struct state {
+    char *path, *work_path;
+    int work_fd;
+};
+
+/* With no `path`, it takes the user's cache folder, or a temporary one if that has no room. */
+int state_open(const char *path, struct state *ret, struct error *err);
+void state_close(struct state *state);
