@@ -18,7 +18,12 @@ target_link_options(rrun_flags INTERFACE LINKER:--gc-sections,--as-needed,-z,rel
 if(RRUN_SANITIZE)
     set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
     target_compile_options(rrun_flags INTERFACE ${sanitizers})
-    target_link_options(rrun_flags INTERFACE ${sanitizers})
+    # As shared libraries, GCC's two runtimes cannot both write to a log file.
+    target_link_options(rrun_flags INTERFACE ${sanitizers}
+        "$<$<C_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
+    string(SHA1 build_id ${PROJECT_BINARY_DIR})
+    string(SUBSTRING ${build_id} 0 12 build_id)
+    set(sanitizer_folder /var/tmp/rrun-sanitizer-${build_id})
 elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
     target_compile_options(rrun_flags INTERFACE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 endif()
@@ -51,7 +56,10 @@ endfunction()
 function(rrun_program program folder static)
     add_executable(${program} main.c)
     target_link_libraries(${program} PRIVATE rrun_${folder})
-    if(static AND NOT RRUN_SANITIZE)
+    if(RRUN_SANITIZE)
+        target_sources(${program} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/sanitizer_options.c)
+        target_compile_definitions(${program} PRIVATE SANITIZER_FOLDER="${sanitizer_folder}")
+    elseif(static)
         target_link_options(${program} PRIVATE -static-pie)
         # Static libraries do not bring their own dependencies along, and they must come last.
         target_link_libraries(${program} PRIVATE rrun_base

@@ -1,0 +1,54 @@
+"""The build under test, which RRUN_BUILD names, and programs compiled for one scenario."""
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("RRUN_BUILD", SOURCE / "build")).resolve()
+RRUN = BUILD / "bin/rrun"
+AGENT = BUILD / "bin/rrun-agent"
+SANITIZER_FOLDER = (BUILD / "tests/sanitizer-folder").read_text().strip()
+SANITIZED = bool(SANITIZER_FOLDER)
+
+
+def program(name):
+    """The built tests/programs/NAME.c. A library's name ends in .so."""
+    path = BUILD / "tests/programs" / name
+    assert path.exists(), f"{path} has not been built"
+    return path
+
+
+def compile_c(source, output, flags=(), compiler="cc"):
+    """Compiles a snippet, or copies it from the cache if the same one was compiled before."""
+    flags = [str(flag) for flag in flags]
+    language = "c++" if compiler.endswith("++") else "c"
+    command = [compiler, "-g", "-D_GNU_SOURCE", "-x", language, "-", "-x", "none", *flags]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    key = hashlib.sha256(repr((command, source)).encode()).hexdigest()
+    cached = BUILD / "tests/compiled" / key
+    if cached.exists():
+        return Path(shutil.copy(cached, output))
+    done = subprocess.run([*command, "-o", output], input=source, text=True, capture_output=True,
+                          cwd=output.parent)
+    assert done.returncode == 0, done.stderr
+    # The key does not cover the contents of files that the flags name.
+    if all(flag.startswith("-") and not flag.startswith(("-L", "-I")) for flag in flags):
+        cached.parent.mkdir(exist_ok=True)
+        os.replace(shutil.copy(output, f"{cached}.{os.getpid()}"), cached)
+    return output
+
+
+def take_sanitizer_reports():
+    """The reports that any process of this build has written since the last call."""
+    reports = []
+    for path in Path(SANITIZER_FOLDER).glob("report.*") if SANITIZED else []:
+        try:
+            text = path.read_text(errors="replace")
+            path.unlink()
+        except (FileNotFoundError, PermissionError):
+            continue  # another pytest took it
+        if "ERROR" in text or "runtime error" in text:
+            reports.append(f"{path.name}:\n{text}")
+    return reports
