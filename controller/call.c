@@ -1,0 +1,218 @@
+#include "controller/call.h"
+
+#include "base/files.h"
+#include "base/path.h"
+#include "base/process.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define COMMAND(name) extern const struct command command_##name;
+#include "controller/command_list.h"
+#undef COMMAND
+
+#define COMMAND(name) &command_##name,
+const struct command *const commands[] = {
+#include "controller/command_list.h"
+    NULL
+};
+
+/* Where a setting's value came from. Lower is stronger; config file N is FROM_FILE + N. */
+enum {
+    FROM_FLAG = 1,
+    FROM_VARIABLE,
+    FROM_FILE,
+    SETTINGS_MAX = 64
+};
+
+struct settler {
+    struct call *call;
+    size_t sources[SETTINGS_MAX]; /* by place in the table; 0 until it is set */
+    size_t hosts_source;          /* --host and --pool are one choice */
+};
+
+static bool chooses_hosts(const struct setting *setting)
+{
+    return string_is(setting->name, "host") || string_is(setting->name, "pool");
+}
+
+/* Lists gather from every source. Anything else takes the strongest. */
+static bool claim(struct settler *settler, const struct setting *setting, size_t source)
+{
+    size_t *holder = chooses_hosts(setting) ? &settler->hosts_source
+                                            : &settler->sources[setting - shared_options];
+    bool gathers = (setting->kind == SETTING_LIST || setting->kind == SETTING_WORDS) &&
+                   !chooses_hosts(setting);
+    if (*holder && *holder < source && !gathers)
+        return false;
+    *holder = source;
+    return true;
+}
+
+static int apply(struct call *call, const struct setting *setting, const char *value,
+                 struct error *err)
+{
+    if (!string_is(setting->name, "host") || string_after(value, "exec:") ||
+        string_after(value, "slurm:"))
+        return setting_apply(setting, &call->options, value, err);
+    strings_split(&call->options.hosts, value, ", \t");
+    return 0;
+}
+
+static int apply_variables(struct settler *settler, struct error *err)
+{
+    for (const struct setting *setting = shared_options; setting->name; setting++) {
+        /* Every test has RRUN_HOST, and a test may itself call rrun. */
+        if ((!(setting->tags & IN_CONFIG) && !string_is(setting->name, "config")) ||
+            string_is(setting->name, "host"))
+            continue;
+        auto_free char *name = xformat("RRUN_%s", setting->name);
+        for (char *letter = name; *letter; letter++)
+            *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+        const char *value = getenv(name);
+        if (value && *value && claim(settler, setting, FROM_VARIABLE) &&
+            apply(settler->call, setting, value, err) < 0)
+            return error_context(err, "%s", name);
+    }
+    return 0;
+}
+
+static bool leaves_checkout(const struct config_default *entry)
+{
+    auto_free char *path = realpath(entry->value, NULL),
+                   *checkout = realpath(entry->file->folder, NULL);
+    if (!path)
+        return !path_below(entry->value, entry->file->folder) || strstr(entry->value, "/..");
+    return !checkout || !path_below(path, checkout);
+}
+
+static int check_consent(const struct config_default *entry, struct error *err)
+{
+    const char *name = entry->setting->name;
+    auto_free char *deed = NULL;
+    if (entry->setting->tags & NEEDS_TRUST)
+        deed = xformat("set '%s'", name);
+    else if ((string_is(name, "send") || string_is(name, "root")) && leaves_checkout(entry))
+        deed = xformat("send %s, which is outside it,", entry->value);
+    else if (string_is(name, "env") && !strchr(entry->value, '='))
+        deed = xformat("pass your variable %s", entry->value);
+    else if (string_is(name, "host") &&
+             (strstr(entry->value, "exec:") || strstr(entry->value, "slurm:")))
+        deed = xstrdup("run a local command");
+    return deed ? config_require_trust(entry->file, entry->line, deed, err) : 0;
+}
+
+static int apply_config(struct settler *settler, struct error *err)
+{
+    struct call *call = settler->call;
+    array_each(entry, &call->config.defaults) {
+        size_t source = FROM_FILE + (size_t)(entry->file - call->config.files);
+        if (!(entry->setting->tags & (call->command->groups | FOR_ANY)) ||
+            !claim(settler, entry->setting, source))
+            continue;
+        /* `rrun trust` must work in the very checkout that it is for. */
+        if (!entry->file->trusted && string_is(call->command->name, "trust"))
+            continue;
+        if (check_consent(entry, err) < 0 || apply(call, entry->setting, entry->value, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void make_absolute(const char *cwd, char **path)
+{
+    char *absolute = *path ? path_join(cwd, *path) : NULL;
+    free(*path);
+    *path = absolute;
+}
+
+static void make_paths_absolute(struct call *call)
+{
+    for (const struct setting *setting = shared_options; setting->name; setting++) {
+        void *field = (char *)&call->options + setting->offset;
+        if ((setting->tags & IS_PATH) && setting->kind == SETTING_TEXT)
+            make_absolute(call->cwd, field);
+        else if (setting->tags & IS_PATH)
+            array_each(path, (struct strings *)field)
+                make_absolute(call->cwd, path);
+    }
+}
+
+/* lit and CI containers often leave no HOME, or one that cannot be written to. */
+static char *own_folder(const struct call *call, const char *variable, const char *fallback)
+{
+    if (call->options.home)
+        return xstrdup(call->options.home);
+    const char *home = getenv("HOME");
+    bool unusable = !getenv(variable) && home && access(home, W_OK) < 0;
+    char *folder = unusable ? NULL : folder_xdg(variable, fallback, "rrun");
+    return folder ? folder : folder_private("/tmp", "rrun");
+}
+
+static int find_own_folders(struct call *call, struct error *err)
+{
+    make_paths_absolute(call);
+    free(call->state_dir);
+    free(call->cache_dir);
+    call->state_dir = own_folder(call, "XDG_STATE_HOME", ".local/state");
+    call->cache_dir = own_folder(call, "XDG_CACHE_HOME", ".cache");
+    if (!call->state_dir || !call->cache_dir)
+        return error_set(err, 0,
+                         "there is no home folder and no usable /tmp\nname a folder for rrun's "
+                         "files with --home");
+    return 0;
+}
+
+static int settle(struct call *call, struct error *err)
+{
+    struct settler settler = { .call = call };
+    for (const struct setting *setting = shared_options; setting->name; setting++)
+        if (strings_contain(&call->given, setting->name))
+            claim(&settler, setting, FROM_FLAG);
+    if (!(call->cwd = getcwd(NULL, 0)))
+        return error_set(err, errno, "cannot find the working folder");
+    /* Consent is looked up before a config file can move the folder that holds it. */
+    if (apply_variables(&settler, err) < 0 || find_own_folders(call, err) < 0 ||
+        config_load(&call->config, call->options.config, call->cwd, call->state_dir, err) < 0)
+        return -1;
+    call->consent_dir = xstrdup(call->state_dir);
+    return apply_config(&settler, err) < 0 ? -1 : find_own_folders(call, err);
+}
+
+int call_open(struct call *call, const struct command *command, char **words, bool *ret_wants_help,
+              struct error *err)
+{
+    call->command = command;
+    call->own = xalloc(command->settings_size + 1);
+    options_init(&call->options);
+    auto_free char *own_path = process_own_path(),
+                   *folder = path_parent(own_path ? own_path : "/usr/bin/rrun");
+    call->agent_path = path_join(folder, "rrun-agent");
+
+    struct command_line line = { .tags = command->groups | FOR_ANY,
+                                 .own_table = command->settings,
+                                 .own_target = call->own,
+                                 .stop_at_operand = command->takes_program };
+    int result = settings_parse(shared_options, &call->options, words, &line, err);
+    call->operands = line.operands;
+    call->given = line.given;
+    *ret_wants_help = line.wants_help;
+    return result < 0 || line.wants_help ? result : settle(call, err);
+}
+
+void call_close(struct call *call)
+{
+    settings_clear(shared_options, &call->options);
+    if (call->command->settings)
+        settings_clear(call->command->settings, call->own);
+    strings_clear(&call->operands);
+    strings_clear(&call->given);
+    config_clear(&call->config);
+    free(call->own);
+    free(call->cwd);
+    free(call->state_dir);
+    free(call->consent_dir);
+    free(call->cache_dir);
+    free(call->agent_path);
+}

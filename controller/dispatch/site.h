@@ -1,0 +1,26 @@
+/* Where a test can run: one device of a host, or a host itself if the test takes no device. */
+#pragma once
+
+#include "controller/dispatch/expression.h"
+#include "proto/message.h"
+
+/* A site lives as long as its dispatcher. */
+struct site {
+    const char *host;
+    const char *device; /* NULL for the host itself */
+    const char *model;  /* "" if unknown */
+    struct facts facts;
+    const char
+        *kind;       /* alike for sites of one model, features and driver; fit for people to read */
+    unsigned shares; /* how many tests it runs at once */
+    const char *fault; /* why its driver does not work, or NULL */
+    const Rrun__Hello *hello;
+};
+
+struct sites {
+    struct site *host;    /* the host itself */
+    struct site *devices; /* in the order of the Hello */
+    size_t device_count;
+};
+
+struct sites sites_from_hello(const char *host_name, const Rrun__Hello *hello, struct arena *arena);

@@ -1,0 +1,42 @@
+/* One connection to one agent, from dialling until it is lost. */
+#pragma once
+
+#include "controller/hosts/address.h"
+#include "proto/flow.h"
+
+/* None is called from within a host_ function. */
+struct host_handlers {
+    void (*on_ready)(void *context); /* `hello` is set from now on */
+    /* For all but streams and their credit, which go to `flows`. An error ends the connection. */
+    int (*on_frame)(void *context, const struct frame *frame, struct error *err);
+    /* The last call. The owner frees its streams, and then closes the host, in it or later. The
+     * error does not name the host. */
+    void (*on_lost)(void *context, const struct error *err);
+};
+
+struct host {
+    const struct address *address;
+    const Rrun__Hello *hello;
+    struct flows flows;
+
+    const struct call *call;
+    const struct host_handlers *handlers;
+    void *context;
+    struct dial *dial;
+    struct arena arena;
+};
+
+/* The call and the address must outlive the host. */
+struct host *host_open(const struct call *call, const struct address *address,
+                       const struct host_handlers *handlers, void *context);
+void host_close(struct host *host);
+
+static inline void host_send(const struct host *host, uint32_t id, void *message)
+{
+    link_send(host->flows.link, 0, id, message);
+}
+
+static inline struct flow_key host_key(uint32_t id, Rrun__Frame type)
+{
+    return (struct flow_key){ 0, id, type };
+}

@@ -1,0 +1,49 @@
+/* A test's files, as the controller sees them. This is the only header here that the planner and
+ * the dispatcher use. */
+#pragma once
+
+#include "controller/hosts/host.h"
+#include "proto/environment.h"
+
+/* All that one call knows about the caller's files. Checks --send, --root and --hide. */
+struct workspace *workspace_new(const struct call *call, struct error *err);
+/* Forgets what it has seen of files, after a runner found that one had changed. */
+void workspace_refresh(struct workspace *workspace);
+void workspace_free(struct workspace *workspace);
+
+/* Lists end with NULL. Relative paths start at `cwd`. */
+struct inputs_request {
+    const char *cwd; /* absolute */
+    /* The paths of the program and of those that wrappers such as `not` will run, outermost first.
+     * One that is missing or cannot be executed is an error. A name that only the runner can look
+     * up is not among them, so the list can be empty. */
+    const char *const *programs;
+    const char *const *arguments;          /* from argv[1] on; any may name a file */
+    const struct environment *environment; /* resolved */
+    const char *const *send;               /* besides --send */
+    const char *const *earlier; /* folders of files that earlier tests wrote, oldest first */
+};
+
+/* On failure `ret_outcome` is NOT_FOUND, NOT_EXECUTABLE, or FAULT if the test is not to blame. */
+struct inputs *inputs_find(struct workspace *workspace, const struct inputs_request *request,
+                           Rrun__Exit__Outcome *ret_outcome, struct error *err);
+void inputs_release(struct inputs *inputs);
+
+/* Serves files to one ready host. Its deliveries are freed before it, and it before the host. */
+struct supplier *supplier_new(struct workspace *workspace, struct host *host);
+/* For frames from TREE up to, but not including, START. */
+int supplier_on_frame(struct supplier *supplier, const struct frame *frame, struct error *err);
+void supplier_free(struct supplier *supplier);
+
+/* One job's use of its inputs, which outlive it. Sends the tree unless the host has it, and fills
+ * in start->tree and start->files. The caller then sends the Start. */
+struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, uint32_t job_id,
+                              Rrun__Start *start);
+/* The job runs. What it writes goes to `folder`, which is made only if it is needed, or with NULL
+ * to its place among the caller's files. */
+void delivery_on_running(struct delivery *delivery, const char *folder);
+/* The job's Exit came. Fails if written files could not be put in place, or if the test must not
+ * be blamed because a file could not be served. `notes` gets lines for the user. */
+int delivery_finish(struct delivery *delivery, const Rrun__Exit *exit, struct strings *notes,
+                    struct error *err);
+void delivery_free(struct delivery *delivery);

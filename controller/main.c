@@ -1,0 +1,63 @@
+/* rrun: runs test programs on other machines' GPUs. */
+#include "base/fd.h"
+#include "base/loop.h"
+#include "base/process.h"
+#include "controller/help.h"
+#include "controller/program/program.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+static const struct command *find_command(const char *word)
+{
+    for (const struct command *const *command = commands; *command; command++)
+        if (word ? string_is((*command)->name, word) : !(*command)->name)
+            return *command;
+    return NULL;
+}
+
+static int print_help(const struct command *command)
+{
+    auto_buffer struct buffer text = { 0 };
+    help_describe(command, &text);
+    return fputs(buffer_text(&text), stdout) < 0 ? EXIT_OWN_FAILURE : 0;
+}
+
+static int run(const struct command *command, char **argv, char **words)
+{
+    struct call call = { .argv = argv };
+    struct error err;
+    bool wants_help = false;
+    int status = call_open(&call, command, words, &wants_help, &err) < 0 ? COMMAND_MISUSED
+                 : wants_help                                            ? print_help(command)
+                              : command->run(&call, &err);
+    if (status < 0)
+        say("%s", err.text);
+    call_close(&call);
+    loop_free();
+    if (status == COMMAND_MISUSED && !command->ends_as_program)
+        return EXIT_USAGE;
+    return status < 0 ? EXIT_OWN_FAILURE : status;
+}
+
+int main(int argc, char **argv)
+{
+    say_as("rrun");
+    fd_fill_standard();
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    const char *first = argc > 1 ? argv[1] : "";
+    if (string_is(first, "--version"))
+        return puts("rrun " RRUN_VERSION) < 0;
+
+    /* Only the first word names a command, so that `rrun -H gpu test -f x` runs test(1). */
+    const struct command *named = find_command(first);
+    int status = run(named ? named : find_command(NULL), argv, argv + (named ? 2 : 1));
+    if (fflush(stdout) != 0 && status == 0) {
+        say("cannot write to stdout: %s", strerror(errno));
+        return EXIT_OWN_FAILURE;
+    }
+    if (status > PROGRAM_SIGNALLED)
+        process_die_by(status - PROGRAM_SIGNALLED);
+    return status;
+}

@@ -1,0 +1,48 @@
+/* From a command as somebody wrote it to what a runner needs: the program behind its wrappers, its
+ * variables and its files. */
+#pragma once
+
+#include "controller/inputs/inputs.h"
+
+/* Borrows everything. Lists end with NULL, and may be NULL. */
+struct plan_request {
+    const char *name; /* for people */
+    const char *const *words;
+    const char *cwd;         /* absolute; NULL for the caller's */
+    const char *const *env;  /* the test's own: "NAME=VALUE", or "NAME" to unset it */
+    const char *env_origin;  /* "tests.jsonl:3" */
+    const char *const *vary; /* "NAME=VALUE", or "NAME" to unset it */
+    const char *const *send, *const *earlier; /* see inputs_request */
+    uint64_t timeout_ms;                      /* 0 leaves it to --timeout */
+    bool has_input, merge_output;
+    const Rrun__Resize *terminal;
+
+    /* Instead of all the above: a job that is planned already. The dispatcher sets only its
+     * placement and host name, and its tree if there are `inputs`. Both must outlive the task. */
+    const Rrun__Start *start;
+    struct inputs *inputs;
+};
+
+struct plan {
+    struct arena arena;
+    Rrun__Start start;
+    struct inputs *inputs;
+    bool owns_inputs;
+};
+
+/* Reads the caller's variables, pins and profiles. An error is the user's misuse. Settings that
+ * will not do what they seem to are warned of, once each. */
+struct planner *planner_new(const struct call *call, bool in_suite, struct error *err);
+struct workspace *planner_workspace(const struct planner *planner);
+/* Rows 3 to 6 of the environment as the call itself gives them, not yet resolved. */
+const struct environment *planner_environment(const struct planner *planner);
+void planner_free(struct planner *planner);
+
+/* Fails for a pin conflict that --on-pin-conflict does not settle. It reads no file, so a whole
+ * suite can be checked before it runs. */
+int plan_check_pins(struct planner *planner, const struct plan_request *request, struct error *err);
+/* On failure `ret_outcome` is PIN_CONFLICT, NOT_FOUND, NOT_EXECUTABLE or FAULT. The caller clears
+ * the plan either way. */
+int plan_make(struct planner *planner, const struct plan_request *request, struct plan *ret,
+              Rrun__Exit__Outcome *ret_outcome, struct error *err);
+void plan_clear(struct plan *plan);
