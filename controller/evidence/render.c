@@ -1,0 +1,231 @@
+#include "controller/evidence/render.h"
+
+#include "base/path.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "base/words.h"
+#include "controller/evidence/facts.h"
+#include "controller/evidence/stacks.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+static const struct {
+    int signal, code; /* signal 0 is any */
+    const char *text;
+} causes[] = {
+    { SIGSEGV, SEGV_MAPERR, "nothing is mapped at" },
+    { SIGSEGV, SEGV_ACCERR, "no permission for" },
+    { SIGSEGV, SI_KERNEL, "general protection fault, as from a wild or misaligned pointer" },
+    { SIGBUS, BUS_ADRALN, "misaligned access to" },
+    { SIGBUS, BUS_ADRERR, "no file or memory behind" },
+    { SIGBUS, BUS_OBJERR, "hardware error at" },
+    { SIGBUS, BUS_MCEERR_AR, "memory hardware error at" },
+    { SIGFPE, FPE_INTDIV, "integer division by zero at" },
+    { SIGFPE, FPE_INTOVF, "integer overflow at" },
+    { SIGFPE, FPE_FLTDIV, "floating-point division by zero at" },
+    { SIGFPE, FPE_FLTOVF, "floating-point overflow at" },
+    { SIGFPE, FPE_FLTUND, "floating-point underflow at" },
+    { SIGFPE, FPE_FLTINV, "invalid floating-point operation at" },
+    { SIGILL, ILL_ILLOPC, "illegal instruction at" },
+    { SIGILL, ILL_ILLOPN, "illegal instruction at" },
+    { SIGILL, ILL_PRVOPC, "privileged instruction at" },
+    { SIGTRAP, SI_KERNEL, "breakpoint instruction" },
+    { SIGABRT, SI_TKILL, "abort() was called" },
+    { SIGPIPE, SI_USER, "write to a pipe that nobody reads" },
+    { 0, SI_TKILL, "sent by raise() or pthread_kill()" },
+    { 0, SI_USER, "sent by kill()" },
+    { 0, SI_KERNEL, "sent by the kernel" },
+};
+
+static void add_cause(const Rrun__Crash *crash, struct buffer *out)
+{
+    int signal = (int)crash->signal;
+    bool is_fault = signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL;
+    const char *cause = NULL;
+    for (size_t i = 0; !cause && i < COUNT_OF(causes); i++)
+        if ((!causes[i].signal || causes[i].signal == signal) && causes[i].code == crash->code)
+            cause = causes[i].text;
+    if (is_fault && crash->code > 0 && crash->code != SI_KERNEL)
+        buffer_format(out, ": %s address 0x%" PRIx64, cause ? cause : "fault at", crash->address);
+    else if (cause)
+        buffer_format(out, ": %s", cause);
+}
+
+static void add_recovered(const Rrun__Crash *crash, enum recovered_stdout recovered,
+                          struct buffer *out)
+{
+    const char *text = text_of(crash->unwritten_stdout);
+    if (!*text)
+        return;
+    if (recovered == RECOVERED_WITHHOLD) {
+        buffer_add_text(out, "stdout that was still in libc's buffer is in the job's record; "
+                             "'rrun repro' prints it with --show\n");
+        return;
+    }
+    buffer_add_text(out, "stdout that was still in libc's buffer, and never written:\n");
+    while (*text) {
+        size_t size = strcspn(text, "\n");
+        buffer_add_text(out, "  | ");
+        text_escape(out, text, size);
+        buffer_add_text(out, "\n");
+        text += size + (text[size] != 0);
+    }
+}
+
+static void add_crash(const Rrun__Crash *crash, enum recovered_stdout recovered, struct buffer *out)
+{
+    const Rrun__Stack *stack = crash->stack;
+    if (crash->is_child)
+        buffer_add_text(out, "child process ");
+    add_escaped(out, stack && stack->program.len ? path_name(text_of(stack->program)) : "the test");
+    buffer_format(out, " died by %s%s", signal_name_of((int)crash->signal).text,
+                  crash->while_exiting ? " while exiting" : "");
+    if (stack && stack->thread && stack->thread != stack->process) {
+        buffer_format(out, " in thread %u \"", stack->thread);
+        add_escaped(out, text_of(stack->thread_name));
+        buffer_add_text(out, "\"");
+    }
+    add_cause(crash, out);
+    buffer_add_text(out, "\n");
+    stack_render(stack, out);
+    add_recovered(crash, recovered, out);
+}
+
+static void add_fact(const Rrun__Fact *fact, const char *indent, struct buffer *out)
+{
+    auto_free char *label = fact_label(fact);
+    auto_free char *line =
+        xformat("%s%s: %s", indent, *indent ? text_of(fact->name) : label, text_of(fact->value));
+    add_escaped(out, line);
+    buffer_add_text(out, "\n");
+}
+
+/* A frame has the file's own name, and a fact may have its soname. */
+static bool is_in_a_crash(const Rrun__Evidence *evidence, const Rrun__Fact *library)
+{
+    const char *name = path_name(text_of(library->name));
+    for (size_t i = 0; i < evidence->n_crashes; i++) {
+        const Rrun__Stack *stack = evidence->crashes[i]->stack;
+        for (size_t j = 0; stack && j < stack->n_frames; j++)
+            if (string_after(path_name(text_of(stack->frames[j]->library)), name))
+                return true;
+    }
+    return false;
+}
+
+static void add_versions(const Rrun__Evidence *evidence, const char *devices, struct buffer *out)
+{
+    const Rrun__Fingerprint *runner = evidence->fingerprint;
+    for (size_t i = 0; runner && i < runner->n_facts; i++) {
+        const Rrun__Fact *fact = runner->facts[i];
+        if ((fact->kind == RRUN__FACT__KIND__DRIVER || fact->kind == RRUN__FACT__KIND__DEVICE) &&
+            fact_concerns(fact, devices))
+            add_fact(fact, "", out);
+    }
+    for (size_t i = 0; i < evidence->n_libraries; i++)
+        if (is_in_a_crash(evidence, evidence->libraries[i]))
+            add_fact(evidence->libraries[i], "", out);
+}
+
+void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered_stdout recovered,
+                     struct buffer *out)
+{
+    const Rrun__Evidence *evidence = exit ? exit->evidence : NULL;
+    if (!evidence || !(evidence->n_crashes || evidence->n_threads || evidence->n_kernel_log))
+        return;
+    for (size_t i = 0; i < evidence->n_crashes; i++)
+        add_crash(evidence->crashes[i], recovered, out);
+    stack_render_threads(evidence->threads, evidence->n_threads, out);
+    for (size_t i = 0; i < evidence->n_kernel_log; i++) {
+        buffer_add_text(out, "kernel log: ");
+        add_escaped(out, text_of(evidence->kernel_log[i]));
+        buffer_add_text(out, "\n");
+    }
+    add_versions(evidence, devices, out);
+}
+
+char *evidence_signature(const Rrun__Exit *exit)
+{
+    if (!exit || !exit->evidence || !exit->evidence->n_crashes)
+        return NULL;
+    /* A wrapper that dies by its child's signal comes later, and says nothing about the cause. */
+    const Rrun__Crash *crash = exit->evidence->crashes[exit->evidence->n_crashes - 1];
+    for (size_t i = exit->evidence->n_crashes - 1; i--;) {
+        bool was_passed_on = !crash->is_child && crash->code <= 0 && crash->signal != SIGABRT;
+        if (was_passed_on && exit->evidence->crashes[i]->signal == crash->signal)
+            crash = exit->evidence->crashes[i];
+    }
+    auto_buffer struct buffer line = { 0 };
+    buffer_format(&line, "%s%s", signal_name_of((int)crash->signal).text,
+                  crash->while_exiting ? " while exiting" : "");
+    stack_summarize(crash->stack, &line);
+    return xstrdup(buffer_text(&line));
+}
+
+static void add_variables(const Rrun__Exit *exit, struct buffer *out)
+{
+    if (exit->n_environment)
+        buffer_add_text(out, "variables:\n");
+    for (size_t i = 0; i < exit->n_environment; i++) {
+        const Rrun__Variable *variable = exit->environment[i];
+        auto_free char *line = xformat("  %s=%s  (%s)", text_of(variable->name),
+                                       variable_shown_value(variable), text_of(variable->origin));
+        add_escaped(out, line);
+        buffer_add_text(out, "\n");
+    }
+}
+
+static void add_paths(const char *title, const ProtobufCBinaryData *paths, size_t count,
+                      struct buffer *out)
+{
+    if (count)
+        buffer_format(out, "%s:\n", title);
+    for (size_t i = 0; i < count; i++) {
+        buffer_add_text(out, "  ");
+        add_escaped(out, text_of(paths[i]));
+        buffer_add_text(out, "\n");
+    }
+}
+
+void evidence_render_fingerprint(const Rrun__Fingerprint *runner, const Rrun__Exit *exit,
+                                 const char *devices, struct buffer *out)
+{
+    const Rrun__Evidence *evidence = exit ? exit->evidence : NULL;
+    if (evidence && evidence->fingerprint)
+        runner = evidence->fingerprint;
+    for (size_t i = 0; runner && i < runner->n_facts; i++) {
+        const Rrun__Fact *fact = runner->facts[i];
+        if (fact_concerns(fact, devices) && !(exit && fact->kind == RRUN__FACT__KIND__VARIABLE))
+            add_fact(fact, "", out);
+    }
+    if (!exit)
+        return;
+    if (evidence && evidence->isolation.len) {
+        buffer_add_text(out, "isolation: ");
+        add_escaped(out, text_of(evidence->isolation));
+        buffer_add_text(out, "\n");
+    }
+    if (evidence && evidence->n_libraries) {
+        buffer_add_text(out, "the runner's libraries that it had loaded:\n");
+        for (size_t i = 0; i < evidence->n_libraries; i++)
+            add_fact(evidence->libraries[i], "  ", out);
+    } else {
+        add_paths("the runner's files that it needed", exit->from_runner, exit->n_from_runner, out);
+    }
+    add_paths("sent because the runner lacks them", exit->sent_instead, exit->n_sent_instead, out);
+    add_variables(exit, out);
+}
+
+char *evidence_repro_line(const Rrun__Exit *exit, const char *address, const char *job)
+{
+    if (!exit || !exit->evidence || !exit->evidence->recorded || !job || !*job)
+        return NULL;
+    auto_buffer struct buffer words = { 0 }, line = { 0 };
+    buffer_add_text(&words, "rrun repro -H ");
+    words_quote(&words, address);
+    buffer_add_text(&words, " ");
+    words_quote(&words, job);
+    add_escaped(&line, buffer_text(&words));
+    return xstrdup(buffer_text(&line));
+}
