@@ -1,6 +1,7 @@
 /* One connection to one agent, from dialling until it is lost. */
 #pragma once
 
+#include "base/loop.h"
 #include "controller/hosts/address.h"
 #include "proto/flow.h"
 
@@ -23,6 +24,7 @@ struct host {
     const struct host_handlers *handlers;
     void *context;
     struct dial *dial;
+    struct watch deadline;
     struct arena arena;
 };
 
