@@ -105,6 +105,7 @@ int spec_write(const struct sandbox_spec *spec)
     auto_buffer struct buffer out = { 0 };
     buffer_add(&out, spec, sizeof *spec);
     buffer_add_field(&out, spec->tree);
+    buffer_add_field(&out, spec->fetched ? spec->fetched : "");
     buffer_add_field(&out, spec->program);
     buffer_add_field(&out, spec->cwd);
     buffer_add_field(&out, spec->scratch ? spec->scratch : "");
@@ -121,6 +122,7 @@ int spec_read(int fd, struct sandbox_spec *spec)
     if (!cursor)
         return -1;
     spec->tree = get_text(&cursor);
+    spec->fetched = get_text(&cursor);
     spec->program = get_text(&cursor);
     spec->cwd = get_text(&cursor);
     spec->scratch = get_text(&cursor);

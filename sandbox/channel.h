@@ -18,11 +18,12 @@ enum {
 };
 
 enum report_kind {
-    REPORT_READY,  /* from a spawner, once it is set up */
+    REPORT_READY,  /* from a spawner, with /dev/fuse or a `text` that says why not */
     REPORT_CLONED, /* from a spawner, with a pidfd of the init */
     REPORT_BROKE,
     REPORT_EXEC_FAILED, /* `value` is the errno */
-    REPORT_STARTED,
+    REPORT_TERMINAL,    /* with the master side */
+    REPORT_STARTED,     /* with the folder of written files */
     REPORT_NOTE,
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */

@@ -83,10 +83,12 @@ static int add_remedy(struct error *err)
 static void spawner_stop(struct spawner *spawner)
 {
     fd_close(&spawner->socket_fd);
+    fd_close(&spawner->fuse_fd);
+    free(spawner->fuse_fault);
     array_each(fd, &spawner->spare_networks)
         fd_close(fd);
     free(spawner->spare_networks.items);
-    *spawner = (struct spawner){ .socket_fd = -1 };
+    *spawner = (struct spawner){ .socket_fd = -1, .fuse_fd = -1 };
 }
 
 /* A new program rather than a fork, so that neither it nor any init has the agent's memory. */
@@ -109,38 +111,44 @@ static int spawner_start(struct sandbox_factory *factory, enum sandbox_level lev
         return error_set(err, errno, "cannot start the sandbox's spawner");
 
     struct report report;
-    auto_close int unused_fd = -1;
+    auto_close int fuse_fd = -1;
     if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){ socket_fd, POLLIN, 0 }, 1, SPAWNER_READY_MS)) <=
             0 ||
-        report_receive(socket_fd, &report, &unused_fd) <= 0)
+        report_receive(socket_fd, &report, &fuse_fd) <= 0)
         return error_set(err, 0, "the sandbox's spawner did not start; is /proc mounted?");
     if (report.kind != REPORT_READY) {
         error_format(err, 0, "%s", report.text);
         err->code = report.value;
         return level == SANDBOX_FULL ? add_remedy(err) : -1;
     }
-    factory->spawners[level].socket_fd = fd_take(&socket_fd);
-    factory->spawners[level].scratch_on_disk = report.value;
+    factory->spawners[level] =
+        (struct spawner){ .socket_fd = fd_take(&socket_fd),
+                          .scratch_on_disk = report.value,
+                          .fuse_fd = fd_take(&fuse_fd),
+                          .fuse_fault = *report.text ? xstrdup(report.text) : NULL };
     return 0;
 }
 
 int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, struct error *err)
 {
-    return factory->spawners[level].socket_fd >= 0 ? 0 : spawner_start(factory, level, err);
+    struct spawner *spawner = &factory->spawners[level];
+    /* A spawner says nothing once it is ready, so any event is its death. */
+    if (spawner->socket_fd >= 0 &&
+        poll(&(struct pollfd){ spawner->socket_fd, POLLIN, 0 }, 1, 0) > 0)
+        spawner_stop(spawner);
+    return spawner->socket_fd >= 0 ? 0 : spawner_start(factory, level, err);
 }
 
-int factory_spawn(struct sandbox_factory *factory, enum sandbox_level level,
-                  const int fds[SPAWN_FDS], struct error *err)
+int sandbox_take_fuse_fd(struct sandbox_factory *factory, struct error *why)
 {
-    struct spawner *spawner = &factory->spawners[level];
-    if (fd_send(spawner->socket_fd, "", 1, fds, SPAWN_FDS) == 0)
-        return 0;
-    spawner_stop(spawner);
-    if (spawner_start(factory, level, err) < 0)
+    struct spawner *spawner = &factory->spawners[SANDBOX_FULL];
+    if (sandbox_prepare(factory, SANDBOX_FULL, why) < 0)
         return -1;
-    if (fd_send(spawner->socket_fd, "", 1, fds, SPAWN_FDS) < 0)
-        return error_set(err, errno, "cannot reach the sandbox's spawner");
-    return 0;
+    if (spawner->fuse_fault)
+        return error_set(why, 0, "%s", spawner->fuse_fault);
+    if (spawner->fuse_fd < 0)
+        return error_set(why, EALREADY, "the FUSE mount is served already");
+    return fd_take(&spawner->fuse_fd);
 }
 
 int factory_cgroups(struct sandbox_factory *factory)
@@ -166,7 +174,7 @@ struct sandbox_factory *sandbox_factory_new(const struct sandbox_config *config)
     factory->config = config;
     factory->cgroups_fd = -1;
     for (int level = 0; level < SANDBOX_LEVELS; level++)
-        factory->spawners[level].socket_fd = -1;
+        factory->spawners[level] = (struct spawner){ .socket_fd = -1, .fuse_fd = -1 };
     return factory;
 }
 

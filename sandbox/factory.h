@@ -6,6 +6,8 @@
 struct spawner {
     int socket_fd;
     bool scratch_on_disk;
+    int fuse_fd;
+    char *fuse_fault;
     ARRAY(int) spare_networks;
 };
 
@@ -16,7 +18,5 @@ struct sandbox_factory {
     bool cgroups_tried;
 };
 
-int factory_spawn(struct sandbox_factory *factory, enum sandbox_level level,
-                  const int fds[SPAWN_FDS], struct error *err);
 /* The folder for tests' cgroups, or -1. */
 int factory_cgroups(struct sandbox_factory *factory);

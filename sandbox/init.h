@@ -3,7 +3,7 @@
 
 #include "sandbox/channel.h"
 #include "sandbox/filter.h"
-#include "sandbox/template.h"
+#include "sandbox/view/template.h"
 
 /* What a spawner has made ready for all of its inits. */
 struct init_kit {

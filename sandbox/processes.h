@@ -15,4 +15,5 @@ void processes_list(struct processes *ret);
 void processes_signal_all(int signal_number, bool as_pid_one);
 /* Memory that only ending the processes would free. Shared pages count once. */
 uint64_t processes_memory_bytes(const struct processes *processes, uint64_t limit_bytes);
+/* Mounts below the folder are left out. */
 uint64_t folder_usage_bytes(int dir_fd);

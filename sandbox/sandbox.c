@@ -27,7 +27,7 @@ struct sandbox {
     enum sandbox_level level;
     const struct sandbox_handlers *handlers;
     void *context;
-    int channel_fd, pidfd, cgroup_fd;
+    int channel_fd, pidfd, cgroup_fd, terminal_fd, written_fd;
     char *cgroup_name, *scratch;
     struct watch reports, init_exit, timer;
     enum {
@@ -36,7 +36,8 @@ struct sandbox {
         AWAIT_KILL
     } awaited;
     uint64_t timeout_ms, started_us;
-    bool started, exited, decided, ended;
+    uint64_t counted_ms, counting_since_ms; /* toward the timeout */
+    bool paused, started, exited, decided, ended;
     struct sandbox_result result;
 };
 
@@ -123,18 +124,55 @@ static void on_timer(void *context)
         sandbox_kill(sandbox);
     } else {
         kill_init(sandbox);
+        sandbox->result.survived_kill = true;
         strings_add(&sandbox->result.notes,
                     "a process survived SIGKILL; its share stays taken until it is gone");
         announce_end(sandbox);
     }
 }
 
+static bool awaits_timeout(const struct sandbox *sandbox)
+{
+    return sandbox->started && sandbox->timeout_ms && sandbox->awaited == AWAIT_TIMEOUT &&
+           !sandbox->ended;
+}
+
+static void run_clock(struct sandbox *sandbox)
+{
+    if (!awaits_timeout(sandbox) || sandbox->paused)
+        return;
+    sandbox->counting_since_ms = clock_ms();
+    watch_after(&sandbox->timer,
+                sandbox->timeout_ms - SMALLER(sandbox->counted_ms, sandbox->timeout_ms));
+}
+
+void sandbox_pause_clock(struct sandbox *sandbox, bool paused)
+{
+    if (paused == sandbox->paused)
+        return;
+    sandbox->paused = paused;
+    if (paused && awaits_timeout(sandbox)) {
+        sandbox->counted_ms += clock_ms() - sandbox->counting_since_ms;
+        watch_stop(&sandbox->timer);
+    }
+    run_clock(sandbox);
+}
+
+int sandbox_take_terminal_fd(struct sandbox *sandbox)
+{
+    return fd_take(&sandbox->terminal_fd);
+}
+
+int sandbox_written_fd(const struct sandbox *sandbox)
+{
+    return sandbox->written_fd;
+}
+
 static void on_started(struct sandbox *sandbox)
 {
     sandbox->started = true;
     sandbox->started_us = clock_us();
-    if (sandbox->timeout_ms && sandbox->awaited == AWAIT_TIMEOUT)
-        watch_after(&sandbox->timer, sandbox->timeout_ms);
+    run_clock(sandbox);
     sandbox->handlers->on_started(sandbox->context);
 }
 
@@ -153,7 +191,11 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
             result->error.code = report->value;
         }
         break;
+    case REPORT_TERMINAL:
+        sandbox->terminal_fd = fd_take(fd);
+        break;
     case REPORT_STARTED:
+        sandbox->written_fd = fd_take(fd);
         on_started(sandbox);
         break;
     case REPORT_NOTE:
@@ -238,7 +280,9 @@ static int request_spawn(struct sandbox *sandbox, struct sandbox_spec spec, cons
         network_fd = spawner->spare_networks.items[--spawner->spare_networks.count];
     int fds[SPAWN_FDS] = { init_fd,  spec_fd,    stdio[0],          stdio[1],
                            stdio[2], network_fd, sandbox->cgroup_fd };
-    return factory_spawn(sandbox->factory, spec.level, fds, err);
+    if (fd_send(spawner->socket_fd, "", 1, fds, SPAWN_FDS) < 0)
+        return error_set(err, errno, "cannot reach the sandbox's spawner");
+    return 0;
 }
 
 struct sandbox *sandbox_start(struct sandbox_factory *factory, const struct sandbox_spec *spec,
@@ -253,6 +297,8 @@ struct sandbox *sandbox_start(struct sandbox_factory *factory, const struct sand
                                  .channel_fd = -1,
                                  .pidfd = -1,
                                  .cgroup_fd = -1,
+                                 .terminal_fd = -1,
+                                 .written_fd = -1,
                                  .timeout_ms = spec->limits.timeout_ms };
     if (sandbox_prepare(factory, spec->level, err) < 0 ||
         request_spawn(sandbox, *spec, stdio, err) < 0) {
@@ -279,6 +325,8 @@ void sandbox_free(struct sandbox *sandbox)
     fd_close(&sandbox->channel_fd);
     fd_close(&sandbox->pidfd);
     fd_close(&sandbox->cgroup_fd);
+    fd_close(&sandbox->terminal_fd);
+    fd_close(&sandbox->written_fd);
     strings_clear(&sandbox->result.notes);
     free(sandbox->cgroup_name);
     free(sandbox->scratch);

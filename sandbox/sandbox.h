@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "sandbox/crash/report.h"
 
 #include <sys/types.h>
 
@@ -28,6 +29,8 @@ struct sandbox_config {
     struct strings device_nodes; /* every node that a test may be given */
     uid_t uid;                   /* whom tests run as; see sandbox_choose_user() */
     gid_t gid;
+    bool no_fuse;         /* do not offer files on demand */
+    bool scratch_on_disk; /* keep what tests write in the work folder, not in memory */
 };
 
 struct sandbox_limits {
@@ -38,9 +41,14 @@ struct sandbox_limits {
 struct sandbox_spec {
     enum sandbox_level level;
     bool net;
+    bool no_evidence; /* nothing watches the test, and its result's `crash` stays empty */
+    struct {
+        uint16_t rows, columns;
+    } terminal; /* with any rows, the test gets a controlling terminal */
     mode_t umask;
     struct sandbox_limits limits;
-    const char *tree; /* its name in trees/ */
+    const char *tree;    /* its name in trees/ */
+    const char *fetched; /* a folder in the FUSE mount that lies beneath the tree, or NULL */
     const char *program, *cwd;
     struct strings arguments, environment;
     struct strings grafts; /* paths of the tree that lie inside the runner's system folders */
@@ -63,6 +71,8 @@ struct sandbox_result {
     int wait_status;
     uint64_t duration_us;
     const char *memory_limit_by;
+    bool survived_kill; /* a process is stuck in the kernel, and on_gone waits for it */
+    struct crash_report crash;
     struct strings notes;
     struct error error;
 };
@@ -84,15 +94,27 @@ struct sandbox_factory *sandbox_factory_new(const struct sandbox_config *config)
 void sandbox_factory_free(struct sandbox_factory *factory);
 /* Makes sure that the level's spawner runs. If isolation cannot be had, says why and what to do. */
 int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, struct error *err);
+/* Gives the /dev/fuse descriptor of the mount that holds each `fetched` folder, once for each
+ * spawner, so ask again before every start. Otherwise -1, and `why` has the code EALREADY if the
+ * descriptor was taken before, or says why this runner has no FUSE. */
+int sandbox_take_fuse_fd(struct sandbox_factory *factory, struct error *why);
 /* A path for sandbox_spec.scratch. The sandbox makes the folder and removes it. */
 char *sandbox_scratch_new(struct sandbox_factory *factory);
 
-/* `stdio` stays the caller's. */
+/* `stdio` stays the caller's. With a terminal, each entry of -1 becomes that terminal. */
 struct sandbox *sandbox_start(struct sandbox_factory *factory, const struct sandbox_spec *spec,
                               const int stdio[3], const struct sandbox_handlers *handlers,
                               void *context, struct error *err);
 void sandbox_signal(struct sandbox *sandbox, int signal_number, bool to_group);
 void sandbox_kill(struct sandbox *sandbox);
+/* While it is paused, time does not count against the timeout. */
+void sandbox_pause_clock(struct sandbox *sandbox, bool paused);
+/* From on_started on, gives the terminal's master side once. It does not block, and it is the
+ * caller's to resize and close. A read gives EIO when no process has the terminal open. */
+int sandbox_take_terminal_fd(struct sandbox *sandbox);
+/* The folder of what the test wrote, which stays the sandbox's, or -1 if the test never started. It
+ * is the overlay's upper folder, and at the weaker levels the whole copy of the tree. */
+int sandbox_written_fd(const struct sandbox *sandbox);
 void sandbox_free(struct sandbox *sandbox);
 
 /* The program must call this when its first argument is SANDBOX_SPAWNER_COMMAND. */

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -57,6 +58,8 @@ static int set_up(struct init_kit *kit, struct sandbox_config *config, struct er
         return error_set(err, 0, "this command is for rrun-agent's own use");
     kit->template.config = config;
     umask(0);
+    /* When the machine runs out of memory, a test is to go before the agent does. */
+    (void)file_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500");
     if (kit->level == SANDBOX_FULL && template_enter(&kit->template, err) < 0)
         return -1;
     if (kit->level != SANDBOX_OFF &&
@@ -82,9 +85,18 @@ static void spawn(const struct init_kit *kit, int fds[SPAWN_FDS])
     report_error(fds[SPAWN_CHANNEL], &err);
 }
 
+/* No init may hold /dev/fuse, or a dead agent would leave its tests waiting for files. */
+static void report_ready(struct template *template)
+{
+    struct report report = { .kind = REPORT_READY, .value = template->scratch_on_disk };
+    snprintf(report.text, sizeof report.text, "%s", template->fuse_fault.text);
+    report_send(AGENT_FD, &report, template->fuse_fd);
+    fd_close(&template->fuse_fd);
+}
+
 void sandbox_spawner_main(void)
 {
-    struct init_kit kit = { 0 };
+    struct init_kit kit = { .template.fuse_fd = -1 };
     struct sandbox_config config;
     struct error err;
     prctl(PR_SET_NAME, "rrun-sandbox");
@@ -93,9 +105,7 @@ void sandbox_spawner_main(void)
         _exit(1);
     }
     signal(SIGCHLD, SIG_IGN); /* the kernel reaps the inits */
-    report_send(AGENT_FD,
-                &(struct report){ .kind = REPORT_READY, .value = kit.template.scratch_on_disk },
-                -1);
+    report_ready(&kit.template);
     for (;;) {
         char nothing;
         int fds[SPAWN_FDS];

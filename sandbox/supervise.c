@@ -5,8 +5,8 @@
 #include "base/units.h"
 #include "sandbox/channel.h"
 #include "sandbox/filter.h"
-#include "sandbox/mounts.h"
 #include "sandbox/processes.h"
+#include "sandbox/view/mounts.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -168,17 +168,16 @@ static uint64_t sample(struct supervisor *supervisor)
 
 void supervise(struct supervisor *supervisor)
 {
-    sigset_t children;
-    sigemptyset(&children);
-    sigaddset(&children, SIGCHLD);
-    auto_close int children_fd = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
-    report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_STARTED }, -1);
+    int children_fd = supervisor->children_fd;
+    auto_close int written_fd =
+        folder_open(supervisor->scratch_fd, has_namespaces(supervisor) ? "upper" : "root");
+    report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_STARTED }, written_fd);
 
     struct pollfd waits[] = { { supervisor->channel_fd, POLLIN, 0 },
                               { supervisor->denials_fd, POLLIN, 0 },
                               { children_fd, POLLIN, 0 } };
-    bool samples = samples_memory(supervisor) || samples_processes(supervisor) ||
-                   samples_scratch(supervisor) || children_fd < 0;
+    bool samples =
+        samples_memory(supervisor) || samples_processes(supervisor) || samples_scratch(supervisor);
     uint64_t next_sample_ms = clock_ms() + SAMPLE_MS;
     do {
         uint64_t now_ms = clock_ms();

@@ -6,6 +6,7 @@
 struct supervisor {
     const struct sandbox_spec *spec;
     int channel_fd, network_fd, denials_fd, scratch_fd;
+    int children_fd; /* a signalfd for SIGCHLD */
     bool in_cgroup, scratch_on_disk;
     pid_t test_pid;
     uint64_t started_us;

@@ -1,4 +1,4 @@
-#include "sandbox/mounts.h"
+#include "sandbox/view/mounts.h"
 
 #include "base/fd.h"
 #include "base/files.h"
@@ -21,24 +21,21 @@ int mount_new(const char *type, const char *target, unsigned long flags, const c
     return 0;
 }
 
-static int make_mount_point(const char *path, mode_t kind)
-{
-    if (S_ISDIR(kind))
-        return folder_make(AT_FDCWD, path, 0755);
-    auto_free char *parent = path_parent(path);
-    if (folder_make(AT_FDCWD, parent, 0755) < 0 && errno != EROFS)
-        return -1;
-    return mknod(path, S_IFREG | 0644, 0) == 0 || errno == EEXIST ? 0 : -1;
-}
-
-static int attach(const char *source, const char *target, unsigned long flags, mode_t kind,
-                  struct error *err)
+int mount_make_point(const char *path, mode_t kind, struct error *err)
 {
     struct stat info;
     /* mount() would follow a link, and a caller's tree may hold one anywhere. */
-    if (lstat(target, &info) == 0 ? S_ISLNK(info.st_mode) && (errno = ELOOP)
-                                  : make_mount_point(target, kind) < 0)
-        return error_set(err, errno, "cannot make the mount point %s", target);
+    if (lstat(path, &info) == 0)
+        return S_ISLNK(info.st_mode) ? error_set(err, ELOOP, "cannot mount on %s", path) : 0;
+    auto_free char *parent = path_parent(path);
+    if (folder_make(AT_FDCWD, parent, 0755) < 0 ||
+        (S_ISDIR(kind) ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0)) < 0)
+        return error_set(err, errno, "cannot make the mount point %s", path);
+    return 0;
+}
+
+int mount_attach(const char *source, const char *target, unsigned long flags, struct error *err)
+{
     if (mount(source, target, NULL, flags, NULL) < 0)
         return error_set(err, errno, "cannot mount %s on %s", source, target);
     return 0;
@@ -49,18 +46,16 @@ int mount_bind(const char *source, const char *target, struct error *err)
     struct stat info;
     if (stat(source, &info) < 0)
         return error_set(err, errno, "cannot mount %s", source);
-    return attach(source, target, MS_BIND | MS_REC, info.st_mode, err);
+    if (mount_make_point(target, info.st_mode, err) < 0)
+        return -1;
+    return mount_attach(source, target, MS_BIND | MS_REC, err);
 }
 
-int mount_move(const char *source, const char *target, struct error *err)
+int mount_copy_link(const char *source, const char *target, struct error *err)
 {
-    struct stat info;
-    if (lstat(source, &info) < 0)
-        return errno == ENOENT ? 0 : error_set(err, errno, "cannot mount %s", source);
-    if (!S_ISLNK(info.st_mode))
-        return attach(source, target, MS_MOVE, info.st_mode, err);
-    auto_free char *link = file_read_link(AT_FDCWD, source);
-    if (!link || (symlink(link, target) < 0 && errno != EEXIST))
+    auto_free char *link = file_read_link(AT_FDCWD, source), *parent = path_parent(target);
+    if (!link || folder_make(AT_FDCWD, parent, 0755) < 0 ||
+        (symlink(link, target) < 0 && errno != EEXIST))
         return error_set(err, errno, "cannot make the link %s", target);
     return 0;
 }

@@ -11,8 +11,11 @@ int mount_new(const char *type, const char *target, unsigned long flags, const c
 /* Binds `source` with everything below it. A missing `target` is made, as a folder or a file. */
 int mount_bind(const char *source, const char *target, struct error *err);
 int mount_make_read_only(const char *target, struct error *err);
-/* Moves a mount or, for a link, makes one with the same target. A missing `target` is made. */
-int mount_move(const char *source, const char *target, struct error *err);
+/* Makes a folder or a file, by `kind`, unless one is there. A link is refused. */
+int mount_make_point(const char *path, mode_t kind, struct error *err);
+/* Moves or binds, by `flags`, onto a `target` that is known to be there and to be no link. */
+int mount_attach(const char *source, const char *target, unsigned long flags, struct error *err);
+int mount_copy_link(const char *source, const char *target, struct error *err);
 /* Leaves for a new user namespace in which this process keeps its ids. */
 int namespace_enter_user(int more_flags, struct error *err);
 /* Gives a descriptor of a new network namespace, which is now this process's, with loopback up. */

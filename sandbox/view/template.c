@@ -1,8 +1,9 @@
-#include "sandbox/template.h"
+#include "sandbox/view/template.h"
 
+#include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
-#include "sandbox/mounts.h"
+#include "sandbox/view/mounts.h"
 
 #include <fcntl.h>
 #include <mntent.h>
@@ -26,18 +27,67 @@ void sandbox_add_default_system_paths(struct sandbox_config *config)
         strings_add(&config->system_paths, resolver);
 }
 
-static int add_system_path(const char *path, struct error *err)
+static int own_frame_entry(void *context, const char *path, const struct stat *info)
 {
-    struct stat info;
-    if (lstat(path, &info) < 0)
-        return 0;
-    /* A link such as /bin to usr/bin stays a link. One that leads elsewhere becomes its folder. */
+    const struct sandbox_config *config = context;
+    (void)info;
+    return lchown(path, config->uid, config->gid) < 0 ? -1 : FOLDER_ENTER;
+}
+
+/* As the top lower layer of every view, this costs a start nothing, keeps the upper layer to what
+ * the test wrote, and covers any link that a caller's tree has in the place of a mount point. */
+static int make_frame(struct error *err)
+{
+    static const struct {
+        const char *path;
+        mode_t mode;
+    } folders[] = { { "", 0755 },          { "/tmp", 01777 }, { "/var", 0755 },
+                    { "/var/tmp", 01777 }, { "/rrun", 0755 }, { SANDBOX_HOME, 0700 },
+                    { "/proc", 0755 },     { "/dev", 0755 } };
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        auto_free char *path = xformat("%s%s", HERE(TEMPLATE_FRAME), folders[i].path);
+        if (mkdir(path, folders[i].mode) < 0)
+            return error_set(err, errno, "cannot make %s", path);
+    }
+    return 0;
+}
+
+static int add_system_path(struct template *template, const char *path, struct error *err)
+{
+    struct stat info, real;
     auto_free char *target = realpath(path, NULL);
-    if (!target)
+    if (!target || lstat(path, &info) < 0 || stat(path, &real) < 0)
         return 0;
+    auto_free char *in_frame = xformat("%s%s", HERE(TEMPLATE_FRAME), path);
+    /* A link such as /bin to usr/bin stays a link. One that leads elsewhere becomes its folder. */
     if (S_ISLNK(info.st_mode) && path_below(target, "/usr"))
-        return mount_move(path, HERE(path), err);
-    return mount_bind(path, HERE(path), err) < 0 ? -1 : mount_make_read_only(HERE(path), err);
+        return mount_copy_link(path, in_frame, err);
+    strings_add(&template->system_mounts, path);
+    if (mount_make_point(in_frame, real.st_mode, err) < 0 || mount_bind(path, HERE(path), err) < 0)
+        return -1;
+    return mount_make_read_only(HERE(path), err);
+}
+
+/* The kernel takes the descriptor only from the user namespace in which it was opened. */
+static int mount_fuse(const struct sandbox_config *config, struct error *why)
+{
+    if (config->no_fuse)
+        return error_set(why, 0, "FUSE is switched off in the agent's config");
+    auto_close int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    if (fd < 0) {
+        error_format(why, errno, "cannot open /dev/fuse");
+        return error_hint(why,
+                          why->code == EACCES
+                              ? "as root: chmod 666 /dev/fuse, or run the agent as a root daemon"
+                              : "as root: modprobe fuse; in Docker, add --device /dev/fuse");
+    }
+    auto_free char *options =
+        xformat("fd=%d,rootmode=40000,user_id=%u,group_id=%u,allow_other,default_permissions", fd,
+                geteuid(), getegid());
+    if (mount_make_point(HERE(TEMPLATE_FUSE), S_IFDIR, why) < 0 ||
+        mount_new("fuse", HERE(TEMPLATE_FUSE), MS_NODEV | MS_RDONLY, options, why) < 0)
+        return -1;
+    return fd_take(&fd);
 }
 
 static int mask(const char *path, struct error *err)
@@ -137,11 +187,17 @@ int template_enter(struct template *template, struct error *err)
     if (mount(NULL, root, NULL, MS_UNBINDABLE, NULL) < 0 || chdir(root) < 0 ||
         folder_make(AT_FDCWD, HERE(TEMPLATE_STAGE), 0755) < 0)
         return error_set(err, errno, "cannot set up %s", root);
-    template->scratch_on_disk = setxattr(HERE(TEMPLATE_STAGE), "user.probe", "", 0, 0) < 0;
+    template->scratch_on_disk =
+        config->scratch_on_disk || setxattr(HERE(TEMPLATE_STAGE), "user.probe", "", 0, 0) < 0;
 
+    if (make_frame(err) < 0)
+        return -1;
     array_each(path, &config->system_paths)
-        if (add_system_path(*path, err) < 0)
+        if (add_system_path(template, *path, err) < 0)
             return -1;
+    if (folder_walk(AT_FDCWD, HERE(TEMPLATE_FRAME), own_frame_entry, (void *)config) < 0)
+        return error_set(err, errno, "cannot hand folders to user %u", config->uid);
+    template->fuse_fd = mount_fuse(config, &template->fuse_fault);
     if (mask_hidden_paths(config, err) < 0 || add_device_nodes(config, err) < 0 ||
         make_dev(HERE(TEMPLATE_DEV), err) < 0 || mount_bind("/proc", "proc", err) < 0 ||
         mount_bind(config->work_dir, HERE(TEMPLATE_WORK), err) < 0)

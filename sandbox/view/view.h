@@ -2,7 +2,7 @@
  * folders, /proc and /dev mounted on top. */
 #pragma once
 
-#include "sandbox/template.h"
+#include "sandbox/view/template.h"
 
 /* Builds the view in this process's own copy of the template, and makes it the root. Gives a
  * descriptor of the scratch space, whose upper/ is exactly what the test writes. */

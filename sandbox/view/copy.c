@@ -1,4 +1,4 @@
-#include "sandbox/copy.h"
+#include "sandbox/view/copy.h"
 
 #include "base/fd.h"
 #include "base/files.h"
@@ -39,6 +39,8 @@ static int copy_link(const struct copier *copier, const char *path)
 static int copy_entry(void *context, const char *path, const struct stat *info)
 {
     const struct copier *copier = context;
+    if (!S_ISDIR(info->st_mode) && !S_ISLNK(info->st_mode) && !S_ISREG(info->st_mode))
+        return FOLDER_SKIP; /* an overlay's mark for a deleted file */
     int result = S_ISDIR(info->st_mode)
                      ? mkdirat(copier->root_fd, path, (info->st_mode & 0777) | 0700)
                  : S_ISLNK(info->st_mode) ? copy_link(copier, path)

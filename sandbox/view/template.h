@@ -8,11 +8,16 @@
 #define TEMPLATE_NODES "/.rrun/nodes" /* each device node, below here at its own path */
 #define TEMPLATE_DEV "/.rrun/dev"     /* a /dev with no GPU */
 #define TEMPLATE_STAGE "/.rrun/stage" /* an empty folder */
+#define TEMPLATE_FRAME "/.rrun/frame" /* the folders and mount points that every view has */
+#define TEMPLATE_FUSE "/.rrun/fuse"   /* not to be touched until the agent serves it */
 
 struct template
 {
     const struct sandbox_config *config;
     struct strings mount_points;
+    struct strings system_mounts; /* the system paths that exist and are not links */
+    int fuse_fd;
+    struct error fuse_fault;
     bool scratch_on_disk; /* tmpfs lacks the user xattrs that an overlay needs before Linux 6.6 */
 };
 

@@ -1,9 +1,9 @@
-#include "sandbox/view.h"
+#include "sandbox/view/view.h"
 
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
-#include "sandbox/mounts.h"
+#include "sandbox/view/mounts.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -11,6 +11,12 @@
 #include <unistd.h>
 
 /* The stage is the working folder while the view is built, and "root" becomes the test's root. */
+
+/* An empty file takes memory too, so the scratch space's size also bounds their number. */
+enum {
+    BYTES_PER_FILE = 4096,
+    FILES_LEAST = 1024
+};
 
 struct builder {
     const struct template *template;
@@ -31,14 +37,6 @@ static const char *fd_path(struct builder *builder, int fd, const char *below)
     return arena_format(&builder->arena, "/proc/self/fd/%d/%s", fd, below);
 }
 
-static int make_own_folder(struct builder *builder, const char *path, mode_t mode)
-{
-    const struct sandbox_config *config = builder->template->config;
-    if (mkdir(path, mode) < 0 || chown(path, config->uid, config->gid) < 0)
-        return error_set(builder->err, errno, "cannot make %s in the scratch space", path);
-    return 0;
-}
-
 static int enter_stage(struct builder *builder)
 {
     const struct sandbox_spec *spec = builder->spec;
@@ -46,11 +44,13 @@ static int enter_stage(struct builder *builder)
     if (builder->template->scratch_on_disk) {
         stage =
             arena_format(&builder->arena, TEMPLATE_WORK "/scratch/%s", path_name(spec->scratch));
-        if (mkdir(stage, 0700) < 0)
+        if (mkdir(stage, 0755) < 0)
             return error_set(builder->err, errno, "cannot make the scratch space");
     } else {
+        uint64_t bytes = spec->limits.scratch_bytes;
         const char *options =
-            arena_format(&builder->arena, "mode=0755,size=%" PRIu64, spec->limits.scratch_bytes);
+            arena_format(&builder->arena, "mode=0755,size=%" PRIu64 ",nr_inodes=%" PRIu64, bytes,
+                         bytes ? FILES_LEAST + bytes / BYTES_PER_FILE : 0);
         if (mount_new("tmpfs", stage, MS_NODEV, options, builder->err) < 0)
             return -1;
     }
@@ -59,26 +59,20 @@ static int enter_stage(struct builder *builder)
 
 static int mount_overlay(struct builder *builder)
 {
-    static const struct {
-        const char *path;
-        mode_t mode;
-    } folders[] = {
-        { "root", 0755 },           { "work", 0700 },       { "shm", 01777 },
-        { "upper", 0755 },          { "upper/tmp", 01777 }, { "upper/var", 0755 },
-        { "upper/var/tmp", 01777 }, { "upper/rrun", 0755 }, { "upper" SANDBOX_HOME, 0700 },
-        { "upper/proc", 0755 },     { "upper/dev", 0755 }
-    };
-    for (size_t i = 0; i < COUNT_OF(folders); i++)
-        if (make_own_folder(builder, folders[i].path, folders[i].mode) < 0)
-            return -1;
+    const struct sandbox_config *config = builder->template->config;
+    const struct sandbox_spec *spec = builder->spec;
+    if (mkdir("root", 0755) < 0 || mkdir("work", 0700) < 0 || mkdir("shm", 01777) < 0 ||
+        mkdir("upper", 0755) < 0 || chown("upper", config->uid, config->gid) < 0)
+        return error_set(builder->err, errno, "cannot make folders in the scratch space");
     /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder. */
-    const char *options =
-        arena_format(&builder->arena, "lowerdir=%s,upperdir=upper,workdir=work,userxattr,volatile",
-                     builder->tree);
+    const char *options = arena_format(
+        &builder->arena,
+        "lowerdir=" TEMPLATE_FRAME ":%s%s%s,upperdir=upper,workdir=work,userxattr,volatile",
+        builder->tree, *spec->fetched ? ":" TEMPLATE_FUSE "/" : "", spec->fetched);
     if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0)
         return -1;
     /* Grafts need a way to the overlay that later mounts do not cover. */
-    return builder->spec->grafts.count ? mount_bind("root", "overlay", builder->err) : 0;
+    return spec->grafts.count ? mount_bind("root", "overlay", builder->err) : 0;
 }
 
 static bool has_mounts_below(const struct template *template, const char *folder)
@@ -94,7 +88,7 @@ static int copy_entry(struct builder *builder, const char *source, const char *t
     struct stat info;
     if (lstat(target, &info) == 0 || lstat(source, &info) < 0)
         return 0;
-    return S_ISLNK(info.st_mode) ? mount_move(source, target, builder->err)
+    return S_ISLNK(info.st_mode) ? mount_copy_link(source, target, builder->err)
                                  : mount_bind(source, target, builder->err);
 }
 
@@ -142,12 +136,12 @@ static int extend_folder(struct builder *builder, const char *folder)
         return 0;
 
     const char *shadow = arena_format(&builder->arena, "shadow%zu", builder->extended.count);
-    if (make_own_folder(builder, shadow, 0755) < 0 ||
+    if (mount_make_point(shadow, S_IFDIR, builder->err) < 0 ||
         mount_new("tmpfs", shadow, 0, "mode=0755", builder->err) < 0 ||
         copy_grafts(builder, folder, shadow) < 0 || copy_entries(builder, runner, shadow) < 0 ||
         mount_make_read_only(shadow, builder->err) < 0)
         return -1;
-    return mount_move(shadow, target, builder->err);
+    return mount_attach(shadow, target, MS_MOVE, builder->err);
 }
 
 /* Parents come first, and each level is extended before anything is mounted inside it. */
@@ -177,7 +171,7 @@ static int add_dev(struct builder *builder)
 {
     const struct sandbox_spec *spec = builder->spec;
     if (!spec->nodes.count) {
-        if (mount_move(TEMPLATE_DEV, "root/dev", builder->err) < 0)
+        if (mount_attach(TEMPLATE_DEV, "root/dev", MS_MOVE, builder->err) < 0)
             return -1;
     } else if (mount_new("tmpfs", "root/dev", MS_NOEXEC, "mode=0755,size=64k", builder->err) < 0 ||
                copy_entries(builder, TEMPLATE_DEV, "root/dev") < 0) {
@@ -194,7 +188,7 @@ static int add_dev(struct builder *builder)
         return error_set(builder->err, errno, "cannot make /dev read-only");
     if (mount_new("devpts", "root/dev/pts", MS_NOEXEC, "ptmxmode=0666,mode=0620", builder->err) < 0)
         return -1;
-    return mount_bind("shm", "root/dev/shm", builder->err);
+    return mount_attach("shm", "root/dev/shm", MS_BIND, builder->err);
 }
 
 static int build(struct builder *builder)
@@ -202,8 +196,8 @@ static int build(struct builder *builder)
     if (enter_stage(builder) < 0 || mount_overlay(builder) < 0 || add_dev(builder) < 0 ||
         mount_new("proc", "root/proc", MS_NODEV | MS_NOEXEC, NULL, builder->err) < 0)
         return -1;
-    array_each(path, &builder->template->config->system_paths)
-        if (mount_move(*path, in_root(builder, *path), builder->err) < 0)
+    array_each(path, &builder->template->system_mounts)
+        if (mount_attach(*path, in_root(builder, *path), MS_MOVE, builder->err) < 0)
             return -1;
     if (add_grafts(builder) < 0)
         return -1;

@@ -1,0 +1,166 @@
+/* The new process shares the init's memory until exec, which saves copying the page tables. So it
+ * makes only plain system calls, and the init does nothing but wait meanwhile. */
+#include "sandbox/launch.h"
+
+#include "base/fd.h"
+#include "base/units.h"
+#include "sandbox/channel.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define ON_BORROWED_STACK __attribute__((no_sanitize_address))
+
+enum {
+    STACK_BYTES = 256 * 1024,
+    SCRIPT_PEEK_BYTES = 128
+};
+
+struct launch {
+    const struct sandbox_spec *spec;
+    struct strings shell_arguments;
+    int stdio[3], terminal_fd, errors_fd;
+    atomic_int may_exec;
+};
+
+static ON_BORROWED_STACK void set_soft_limit(int resource, uint64_t value)
+{
+    struct rlimit limit;
+    if (value && getrlimit((__rlimit_resource_t)resource, &limit) == 0) {
+        limit.rlim_cur = SMALLER(value, limit.rlim_max);
+        (void)setrlimit((__rlimit_resource_t)resource, &limit);
+    }
+}
+
+static ON_BORROWED_STACK void set_limits(const struct sandbox_spec *spec)
+{
+    set_soft_limit(RLIMIT_STACK, spec->limits.stack_bytes);
+    set_soft_limit(RLIMIT_NOFILE, spec->limits.open_files);
+    /* A limit of exactly 1 also stops dumps to a core_pattern pipe, which 0 does not. */
+    set_soft_limit(RLIMIT_CORE, 1);
+    /* Processes are counted for each user namespace since Linux 5.14. The init is one of them. */
+    rlim_t processes = spec->limits.processes + 1;
+    if (spec->limits.processes && spec->level == SANDBOX_FULL)
+        (void)setrlimit(RLIMIT_NPROC, &(struct rlimit){ processes, processes });
+}
+
+/* As a shell decides it: a file with no #! line is a script unless its first line is binary. */
+static ON_BORROWED_STACK bool is_plain_script(const char *path)
+{
+    char start[SCRIPT_PEEK_BYTES];
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? -1 : read(fd, start, sizeof start);
+    errno = ENOEXEC;
+    for (ssize_t i = 0; i < size && start[i] != '\n'; i++)
+        if (start[i] == 0 || start[i] == 0x7f)
+            return false;
+    return size >= 0;
+}
+
+static ON_BORROWED_STACK int become_test(void *context)
+{
+    struct launch *launch = context;
+    const struct sandbox_spec *spec = launch->spec;
+    for (int i = 0; i < 3; i++)
+        dup2(launch->stdio[i], i);
+    if (launch->terminal_fd < 0)
+        setpgid(0, 0);
+    else if (setsid() >= 0)
+        ioctl(launch->terminal_fd, TIOCSCTTY, 0);
+    umask(spec->umask);
+    set_limits(spec);
+    while (!atomic_load(&launch->may_exec))
+        syscall(SYS_futex, &launch->may_exec, FUTEX_WAIT_PRIVATE, 0, NULL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+
+    char *const *environment = (char *const *)strings_list(&spec->environment);
+    execve(spec->program, spec->arguments.items, environment);
+    if (errno == ENOEXEC && is_plain_script(spec->program))
+        execve("/bin/sh", launch->shell_arguments.items, environment);
+    int cause = errno;
+    return write(launch->errors_fd, &cause, sizeof cause) < 0 ? 125 : 127;
+}
+
+/* Hands the master side to the agent, and gives the other. */
+static int open_terminal(const struct supervisor *supervisor, struct error *err)
+{
+    const struct sandbox_spec *spec = supervisor->spec;
+    struct winsize size = { .ws_row = spec->terminal.rows, .ws_col = spec->terminal.columns };
+    auto_close int master_fd = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    int fd = -1;
+    if (master_fd < 0 || ioctl(master_fd, TIOCSPTLCK, &(int){ 0 }) < 0 ||
+        ioctl(master_fd, TIOCSWINSZ, &size) < 0 ||
+        (fd = ioctl(master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
+        return error_set(err, errno, "cannot open a terminal");
+    report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_TERMINAL }, master_fd);
+    return fd;
+}
+
+static void describe(struct launch *launch, const struct sandbox_spec *spec, const int stdio[3])
+{
+    launch->spec = spec;
+    for (int i = 0; i < 3; i++)
+        launch->stdio[i] = stdio[i] < 0 ? launch->terminal_fd : stdio[i];
+    strings_add(&launch->shell_arguments, "/bin/sh");
+    strings_add(&launch->shell_arguments, spec->program);
+    for (size_t i = 1; i < spec->arguments.count; i++)
+        strings_add(&launch->shell_arguments, spec->arguments.items[i]);
+}
+
+/* Gives the exec's error, or 0. A signal may stop the process on its way; that counts as a start.
+ */
+static int await_exec(const struct supervisor *supervisor, int errors_fd)
+{
+    struct pollfd waits[] = { { errors_fd, POLLIN, 0 }, { supervisor->children_fd, POLLIN, 0 } };
+    int cause = 0;
+    (void)TEMP_FAILURE_RETRY(poll(waits, COUNT_OF(waits), -1));
+    return (waits[0].revents & POLLIN) && read(errors_fd, &cause, sizeof cause) > 0 ? cause : 0;
+}
+
+int launch_test(struct supervisor *supervisor, const int stdio[3], struct error *err)
+{
+    static _Alignas(16) char stack[STACK_BYTES];
+    static struct launch launch = { .terminal_fd = -1 };
+    const struct sandbox_spec *spec = supervisor->spec;
+    if (chdir(spec->cwd) < 0)
+        return error_set(err, errno, "cannot enter the working folder %s", spec->cwd);
+    auto_close int terminal_fd = -1;
+    if (spec->terminal.rows &&
+        (launch.terminal_fd = terminal_fd = open_terminal(supervisor, err)) < 0)
+        return -1;
+    describe(&launch, spec, stdio);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_set(err, errno, "cannot start a process");
+    auto_close int errors_fd = ends[0];
+    launch.errors_fd = ends[1];
+    supervisor->test_pid = clone(become_test, stack + sizeof stack, CLONE_VM | SIGCHLD, &launch);
+    fd_close(&ends[1]);
+    if (supervisor->test_pid < 0)
+        return error_set(err, errno, "cannot start a process");
+
+    /* The test has this process's uid, and must not trace it or open its descriptors. */
+    prctl(PR_SET_DUMPABLE, 0);
+    supervisor->started_us = clock_us();
+    atomic_store(&launch.may_exec, 1);
+    syscall(SYS_futex, &launch.may_exec, FUTEX_WAKE_PRIVATE, 1);
+    int cause = await_exec(supervisor, errors_fd);
+    if (cause) {
+        report_send(supervisor->channel_fd,
+                    &(struct report){ .kind = REPORT_EXEC_FAILED, .value = cause }, -1);
+        _exit(0);
+    }
+    return 0;
+}
