@@ -1,13 +1,28 @@
-/* Reaching an agent over SSH. This is the only header here that other folders use. */
+/* Running a command over SSH. This is the only header here that other folders use. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 enum ssh_client {
     SSH_CLIENT_AUTO,
     SSH_CLIENT_LIBSSH2,
     SSH_CLIENT_OPENSSH
+};
+
+enum {
+    SSH_EXIT_FAILED = 255,
+};
+
+/* Both clients say this when a server hangs up before its greeting, as sshd does while it has too
+ * many logins pending. Another try may succeed. */
+#define SSH_TURNED_AWAY "kex_exchange_identification"
+
+/* Who can be asked about a host key or for a passphrase. */
+struct ssh_asker {
+    const char *terminal; /* its path; NULL if nobody can be asked */
+    pid_t pid;            /* a question is withdrawn when this process ends */
 };
 
 struct ssh_settings {
@@ -16,17 +31,18 @@ struct ssh_settings {
     int port;                               /* -1 leaves it to the SSH config */
     const char *key, *known_hosts, *config; /* absolute paths, or NULL for the user's usual ones */
     enum ssh_client client;
-    const char *terminal;   /* the path of the caller's terminal, for questions; NULL without one */
-    const char *agent_path; /* the rrun-agent that is installed beside rrun */
+    struct ssh_asker asker;
     uint64_t connect_timeout_ms;
     bool verbose;
 };
 
-/* Runs in a child process of its own, in its own session, and may block. Logs in, uploads the
- * agent if the host lacks it, starts it, and carries its stream on stdin and stdout, which are one
- * socket. On failure it writes the cause and the next step to stderr, with no prefix, and exits.
- * SIGTERM, or the other end of the socket closing, ends it at any point. */
-_Noreturn void ssh_carry(const struct ssh_settings *settings);
+/* This process, if it is in the foreground of a terminal. The path is in static storage. */
+struct ssh_asker ssh_asker_here(void);
+
+/* For a child process in a session of its own. Logs in, has the login shell run `command` on this
+ * process's stdin, stdout and stderr, and exits as it does. If the login fails, it writes the cause
+ * and the next step to stderr, with no prefix, and exits with SSH_EXIT_FAILED. */
+_Noreturn void ssh_carry(const struct ssh_settings *settings, const char *command);
 
 /* The system's ssh asks its questions by starting rrun as SSH_ASKPASS. main() calls this first;
  * it gives false if this process is not such a call, and otherwise sets the exit status. */

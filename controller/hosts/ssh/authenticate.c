@@ -1,0 +1,284 @@
+/* Proving who the user is: ssh-agent's keys, then key files, and last whatever needs a question. */
+#include "controller/hosts/ssh/login.h"
+
+#include "controller/hosts/ssh/prompt.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    TRIES_MAX = 3
+};
+
+struct identity_file {
+    const char *path;
+    struct key_file key;
+    bool tried;
+};
+
+struct attempt {
+    struct login *login;
+    const struct ssh_config *config;
+    struct strings paths;
+    ARRAY(struct identity_file) files;
+    struct strings notes;  /* what became of each key */
+    bool has_foreign_keys; /* that only the system's ssh can use */
+};
+
+static bool can_use(struct attempt *attempt, const char *name, const char *type)
+{
+    if (!type || key_type_algorithms(type))
+        return true;
+    strings_format(&attempt->notes, "%s: libssh2 %s cannot use a key of type %s", name,
+                   libssh2_version(0), type);
+    attempt->has_foreign_keys = true;
+    return false;
+}
+
+static bool note_outcome(struct attempt *attempt, const char *name, int fault)
+{
+    if (fault)
+        strings_format(&attempt->notes, "%s: %s", name,
+                       fault == LIBSSH2_ERROR_AUTHENTICATION_FAILED
+                           ? "not accepted"
+                           : login_last_error(attempt->login));
+    return !fault;
+}
+
+static void read_files(struct attempt *attempt)
+{
+    ssh_config_identity_files(attempt->config, &attempt->paths);
+    attempt->has_foreign_keys = ssh_config_get(attempt->config, "certificatefile") ||
+                                ssh_config_get(attempt->config, "pkcs11provider");
+    array_each(path, &attempt->paths) {
+        struct identity_file file = { .path = *path };
+        struct error why;
+        if (key_file_read(*path, &file.key, &why) == 0)
+            array_push(&attempt->files, file);
+        else if (why.code != ENOENT)
+            strings_add(&attempt->notes, why.text);
+        auto_free char *certificate = xformat("%s-cert.pub", *path);
+        if (access(certificate, F_OK) == 0)
+            (void)can_use(attempt, certificate, "certificate");
+    }
+}
+
+static struct identity_file *file_with(const struct attempt *attempt, struct public_key key)
+{
+    array_each(file, &attempt->files)
+        if (key.size && file->key.public_key.size == key.size &&
+            memcmp(file->key.public_key.data, key.data, key.size) == 0)
+            return file;
+    return NULL;
+}
+
+static bool try_agent_keys(struct attempt *attempt, LIBSSH2_AGENT *agent, bool of_files)
+{
+    for (struct libssh2_agent_publickey *held = NULL;
+         libssh2_agent_get_identity(agent, &held, held) == 0;) {
+        struct public_key key = { held->blob, held->blob_len };
+        struct identity_file *file = file_with(attempt, key);
+        if ((file != NULL) != of_files)
+            continue;
+        auto_free char *type = public_key_type(key);
+        auto_free char *name = xformat("ssh-agent's key %s", held->comment);
+        if (!can_use(attempt, name, type))
+            continue;
+        int fault = libssh2_agent_userauth(agent, attempt->config->user, held);
+        if (note_outcome(attempt, name, fault))
+            return true;
+        if (file)
+            file->tried = fault == LIBSSH2_ERROR_AUTHENTICATION_FAILED;
+    }
+    return false;
+}
+
+static char *agent_path(const struct ssh_config *config)
+{
+    const char *named = ssh_config_get(config, "identityagent");
+    if (!named && ssh_config_has(config, "identityagent"))
+        return NULL;
+    if (!named || string_is(named, "SSH_AUTH_SOCK"))
+        named = "$SSH_AUTH_SOCK";
+    if (named[0] != '$' || named[1] == '{')
+        return ssh_config_expand(config, named);
+    const char *path = getenv(named + 1);
+    return path ? xstrdup(path) : NULL;
+}
+
+/* A server allows few tries, so the keys that the config names go first. */
+static bool try_agent(struct attempt *attempt)
+{
+    auto_free char *path = agent_path(attempt->config);
+    LIBSSH2_AGENT *agent = path ? libssh2_agent_init(attempt->login->session) : NULL;
+    if (!agent)
+        return false;
+    libssh2_agent_set_identity_path(agent, path);
+    bool done = libssh2_agent_connect(agent) == 0 && libssh2_agent_list_identities(agent) == 0 &&
+                (try_agent_keys(attempt, agent, true) ||
+                 (!ssh_config_is_on(attempt->config, "identitiesonly", false) &&
+                  try_agent_keys(attempt, agent, false)));
+    libssh2_agent_free(agent);
+    return done;
+}
+
+static int offer_file(const struct attempt *attempt, const char *path, const char *passphrase)
+{
+    const char *user = attempt->config->user;
+    return libssh2_userauth_publickey_fromfile_ex(attempt->login->session, user,
+                                                  (unsigned)strlen(user), NULL, path, passphrase);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): libssh2 sets the signature
+static LIBSSH2_USERAUTH_PUBLICKEY_SIGN_FUNC(decline_to_sign)
+{
+    (void)session, (void)sig, (void)sig_len, (void)data, (void)data_len, (void)abstract;
+    return -1;
+}
+
+/* A signature is called for only once the server has said that it would take the key. */
+static bool server_declines(struct attempt *attempt, const struct identity_file *file)
+{
+    const struct buffer *key = &file->key.public_key;
+    if (!key->size)
+        return false;
+    int fault = libssh2_userauth_publickey(attempt->login->session, attempt->config->user,
+                                           (const unsigned char *)key->data, key->size,
+                                           decline_to_sign, &(void *){ NULL });
+    return fault != LIBSSH2_ERROR_PUBLICKEY_UNVERIFIED && !note_outcome(attempt, file->path, fault);
+}
+
+static bool try_encrypted_file(struct attempt *attempt, const struct identity_file *file)
+{
+    if (!ssh_config_may_ask(attempt->config)) {
+        strings_format(&attempt->notes,
+                       "%s: there is no terminal to ask for its passphrase; add it to ssh-agent",
+                       file->path);
+        return false;
+    }
+    if (server_declines(attempt, file))
+        return false;
+    auto_free char *question = xformat("Enter passphrase for key '%s': ", file->path);
+    for (int round = 0; round < TRIES_MAX; round++) {
+        auto_forget char *answer = prompt_ask(&attempt->config->settings->asker, question, true);
+        if (!answer || !*answer)
+            break;
+        int fault = offer_file(attempt, file->path, answer);
+        if (fault != LIBSSH2_ERROR_FILE)
+            return note_outcome(attempt, file->path, fault);
+    }
+    /* The user has been asked enough. */
+    attempt->login->cannot_serve = false;
+    strings_format(&attempt->notes, "%s: the passphrase was wrong or not given", file->path);
+    return false;
+}
+
+static bool try_files(struct attempt *attempt, bool encrypted)
+{
+    array_each(file, &attempt->files) {
+        if (file->tried || !file->key.is_private || file->key.is_encrypted != encrypted ||
+            !can_use(attempt, file->path, file->key.type))
+            continue;
+        if (file->key.is_exposed)
+            strings_format(&attempt->notes, "%s: others may read it; chmod 600 makes it usable",
+                           file->path);
+        else if (encrypted ? try_encrypted_file(attempt, file)
+                           : note_outcome(attempt, file->path, offer_file(attempt, file->path, "")))
+            return true;
+    }
+    return false;
+}
+
+static LIBSSH2_USERAUTH_KBDINT_RESPONSE_FUNC(answer_challenge)
+{
+    (void)name, (void)name_len;
+    const struct login *login = *abstract;
+    for (int i = 0; i < num_prompts; i++) {
+        bool instructs = i == 0 && instruction_len > 0;
+        auto_free char *question = xformat("%.*s%s(%s@%s) %.*s", instructs ? instruction_len : 0,
+                                           instructs ? instruction : "", instructs ? "\n" : "",
+                                           login->config->user, login->config->host_name,
+                                           (int)prompts[i].length, (const char *)prompts[i].text);
+        auto_forget char *answer =
+            prompt_ask(&login->config->settings->asker, question, !prompts[i].echo);
+        responses[i].text = xstrdup(answer ? answer : "");
+        responses[i].length = (unsigned)strlen(responses[i].text);
+    }
+}
+
+static bool is_open(const struct attempt *attempt, const char *method, const char *keyword)
+{
+    const char *user = attempt->config->user;
+    const char *preferred = ssh_config_get(attempt->config, "preferredauthentications");
+    if (!ssh_config_is_on(attempt->config, keyword, true) ||
+        (preferred && !ssh_patterns_match(preferred, method)))
+        return false;
+    if (string_is(method, "publickey"))
+        return true; /* asking would cost a round trip */
+    const char *offered =
+        libssh2_userauth_list(attempt->login->session, user, (unsigned)strlen(user));
+    return offered && ssh_patterns_match(offered, method);
+}
+
+static bool try_passwords(struct attempt *attempt)
+{
+    const struct ssh_config *config = attempt->config;
+    LIBSSH2_SESSION *session = attempt->login->session;
+    unsigned user_size = (unsigned)strlen(config->user);
+    /* The timeout would count the time that the user takes to answer. */
+    libssh2_session_set_timeout(session, 0);
+    bool challenges = is_open(attempt, "keyboard-interactive", "kbdinteractiveauthentication");
+    for (int round = 0; challenges && round < TRIES_MAX; round++)
+        if (libssh2_userauth_keyboard_interactive_ex(session, config->user, user_size,
+                                                     answer_challenge) == 0)
+            return true;
+    if (!is_open(attempt, "password", "passwordauthentication"))
+        return libssh2_userauth_authenticated(session);
+    auto_free char *question = xformat("%s@%s's password: ", config->user, config->host_name);
+    for (int round = 0; round < TRIES_MAX; round++) {
+        auto_forget char *answer = prompt_ask(&config->settings->asker, question, true);
+        if (!answer)
+            break;
+        if (libssh2_userauth_password_ex(session, config->user, user_size, answer,
+                                         (unsigned)strlen(answer), NULL) == 0)
+            return true;
+    }
+    strings_add(&attempt->notes, "the password was wrong or not given");
+    return false;
+}
+
+static bool try_all(struct attempt *attempt)
+{
+    bool has_fallback = attempt->login->has_fallback;
+    if (is_open(attempt, "publickey", "pubkeyauthentication")) {
+        read_files(attempt);
+        if (try_agent(attempt) || try_files(attempt, false))
+            return true;
+        /* No passphrase is asked for while ssh might get in without one. */
+        if (!(has_fallback && attempt->has_foreign_keys) && try_files(attempt, true))
+            return true;
+    }
+    return !has_fallback && ssh_config_may_ask(attempt->config) && try_passwords(attempt);
+}
+
+int login_authenticate(struct login *login, struct error *err)
+{
+    struct attempt attempt = { .login = login, .config = login->config };
+    login->cannot_serve = true;
+    bool done = try_all(&attempt);
+    if (done || (!login->has_fallback && !attempt.has_foreign_keys))
+        login->cannot_serve = false;
+    if (!done) {
+        error_format(err, 0, "cannot log in as %s: permission denied", login->config->user);
+        array_each(note, &attempt.notes)
+            error_append(err, "%s", *note);
+        error_append(err,
+                     "name a key that the host accepts with --ssh-key, or add one to ssh-agent");
+    }
+    array_each(file, &attempt.files)
+        key_file_clear(&file->key);
+    free(attempt.files.items);
+    strings_clear(&attempt.paths);
+    strings_clear(&attempt.notes);
+    return done ? 0 : -1;
+}

@@ -1,0 +1,36 @@
+/* One login with libssh2. Everything here may block. */
+#pragma once
+
+#include "controller/hosts/ssh/config.h"
+#include "controller/hosts/ssh/known_hosts.h"
+
+#include <libssh2.h>
+
+struct login {
+    const struct ssh_config *config;
+    bool has_fallback; /* the system's ssh takes over where libssh2 cannot serve */
+    bool cannot_serve; /* the failure is one that the system's ssh might not have */
+    struct known_hosts known;
+    struct strings known_hosts_paths; /* the user's own; a new key goes into the first */
+    int socket_fd;
+    LIBSSH2_SESSION *session;
+
+    /* See tunnel.c. */
+    struct buffer unsent;
+    bool queues_sends, received;
+};
+
+/* Each needs the one before. */
+int login_prepare(struct login *login, struct error *err);
+int login_connect(struct login *login, struct error *err);
+int login_check_host_key(struct login *login, struct error *err);
+int login_authenticate(struct login *login, struct error *err);
+/* Carries the command's streams to their end, and gives its exit status, or -1. */
+int login_run(struct login *login, const char *command, struct error *err);
+void login_clear(struct login *login);
+
+/* For login_prepare(): reads known_hosts and sets the host key algorithms to match. */
+int login_prepare_host_key(struct login *login, struct error *err);
+/* For login_prepare(): takes the socket's reads and writes over from libssh2. */
+void login_prepare_tunnel(struct login *login);
+const char *login_last_error(const struct login *login);

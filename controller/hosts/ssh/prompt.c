@@ -1,0 +1,157 @@
+#include "controller/hosts/ssh/prompt.h"
+
+#include "base/fd.h"
+#include "base/process.h"
+#include "base/strings.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <termios.h>
+#include <unistd.h>
+
+#define ASKER_VARIABLE "RRUN_ASKPASS_FOR"
+
+enum {
+    ANSWER_MAX_BYTES = 4096,
+    ASKER_CHECK_MS = 50,
+};
+
+struct ssh_asker ssh_asker_here(void)
+{
+    static char path[256];
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (!isatty(fd) || ttyname_r(fd, path, sizeof path) != 0)
+            continue;
+        pid_t foreground = tcgetpgrp(fd);
+        if (foreground < 0 || foreground == getpgrp())
+            return (struct ssh_asker){ path, getpid() };
+    }
+    return (struct ssh_asker){ 0 };
+}
+
+static bool is_there(const struct ssh_asker *asker)
+{
+    return kill(asker->pid, 0) == 0;
+}
+
+/* The server writes parts of a question, and must not get to control the terminal. */
+static void show(int fd, const char *question)
+{
+    auto_buffer struct buffer text = { 0 };
+    buffer_add_text(&text, "\r\033[K"); /* over a progress line */
+    for (const char *line = question; *line; line += *line != 0) {
+        size_t size = strcspn(line, "\n");
+        text_escape(&text, line, size - (size && line[size - 1] == '\r'));
+        line += size;
+        buffer_add_text(&text, *line ? "\n" : "");
+    }
+    (void)fd_write_all(fd, text.data, text.size);
+}
+
+static char *read_answer(const struct ssh_asker *asker, int fd, int signal_fd)
+{
+    char *answer = xalloc(ANSWER_MAX_BYTES);
+    for (size_t size = 0; size < ANSWER_MAX_BYTES;) {
+        struct pollfd waits[] = { { fd, POLLIN, 0 }, { signal_fd, POLLIN, 0 } };
+        if (poll(waits, COUNT_OF(waits), ASKER_CHECK_MS) < 0 || waits[1].revents ||
+            !is_there(asker))
+            break;
+        ssize_t got = read(fd, answer + size, 1);
+        if (got == 0 || (got < 0 && errno != EAGAIN))
+            break;
+        if (got > 0 && answer[size++] == '\n') {
+            answer[size - 1] = 0;
+            return answer;
+        }
+    }
+    prompt_forget(&answer);
+    return NULL;
+}
+
+static char *ask_on(const struct ssh_asker *asker, int fd, int signal_fd, const char *question,
+                    bool is_secret)
+{
+    struct termios before, during, after;
+    if (tcgetattr(fd, &before) < 0)
+        return NULL;
+    during = before;
+    during.c_iflag |= ICRNL;
+    during.c_oflag |= OPOST;
+    during.c_lflag =
+        (during.c_lflag & ~(tcflag_t)ECHO) | ICANON | ISIG | (is_secret ? ECHONL : ECHO);
+    if (tcsetattr(fd, TCSAFLUSH, &during) < 0)
+        return NULL;
+    show(fd, question);
+    char *answer = read_answer(asker, fd, signal_fd);
+    /* If the asker has ended, its shell may have set the terminal up anew. */
+    if (tcgetattr(fd, &after) == 0 && after.c_lflag == during.c_lflag)
+        (void)tcsetattr(fd, TCSANOW, &before);
+    return answer;
+}
+
+char *prompt_ask(const struct ssh_asker *asker, const char *question, bool is_secret)
+{
+    if (!asker->terminal)
+        return NULL;
+    auto_close int fd = open(asker->terminal, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0 || flock(fd, LOCK_EX) < 0 || !is_there(asker))
+        return NULL;
+    /* SIGTERM waits until the terminal echoes again. */
+    sigset_t ending, usual;
+    sigemptyset(&ending);
+    sigaddset(&ending, SIGTERM);
+    sigprocmask(SIG_BLOCK, &ending, &usual);
+    auto_close int signal_fd = signalfd(-1, &ending, SFD_CLOEXEC);
+    char *answer = ask_on(asker, fd, signal_fd, question, is_secret);
+    sigprocmask(SIG_SETMASK, &usual, NULL);
+    return answer;
+}
+
+void prompt_forget(char **answer)
+{
+    if (*answer)
+        explicit_bzero(*answer, ANSWER_MAX_BYTES);
+    free(*answer);
+    *answer = NULL;
+}
+
+void prompt_set_askpass(const struct ssh_asker *asker)
+{
+    auto_free char *self = asker->terminal ? process_own_path() : NULL;
+    if (!self) {
+        /* A user who insists on an askpass program keeps it. */
+        if (!string_is(getenv("SSH_ASKPASS_REQUIRE"), "force"))
+            setenv("SSH_ASKPASS_REQUIRE", "never", 1);
+        return;
+    }
+    auto_free char *value = xformat("%d %s", (int)asker->pid, asker->terminal);
+    setenv(ASKER_VARIABLE, value, 1);
+    setenv("SSH_ASKPASS", self, 1);
+    setenv("SSH_ASKPASS_REQUIRE", "force", 1);
+    setenv("DISPLAY", "none", 0); /* before OpenSSH 8.4, askpass is used only if this is set */
+}
+
+bool ssh_askpass_main(int argc, char **argv, int *ret_status)
+{
+    const char *value = getenv(ASKER_VARIABLE), *blank = value ? strchr(value, ' ') : NULL;
+    if (!blank || argc != 2)
+        return false;
+    struct ssh_asker asker = { blank + 1, (pid_t)strtol(value, NULL, 10) };
+    const char *question = argv[1], *kind = getenv("SSH_ASKPASS_PROMPT");
+    bool confirms = string_is(kind, "confirm");
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    auto_forget char *answer = prompt_ask(
+        &asker, question, !confirms && !strstr(question, "yes/no") && !strstr(question, "'yes'"));
+    if (confirms)
+        *ret_status = !string_is(answer, "yes");
+    else
+        *ret_status = !answer || dprintf(STDOUT_FILENO, "%s\n", answer) < 0;
+    return true;
+}
