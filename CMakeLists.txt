@@ -22,6 +22,7 @@ add_subdirectory(proto)
 add_subdirectory(sandbox)
 add_subdirectory(agent)
 add_subdirectory(controller)
+add_subdirectory(deploy/packaging)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -28,6 +28,20 @@ elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
     target_compile_options(rrun_flags INTERFACE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 endif()
 
+# Compiles each page, style sheet and script in: page.js becomes `const char embedded_page_js[]`.
+function(rrun_embed_texts target)
+    file(GLOB_RECURSE texts CONFIGURE_DEPENDS *.html *.css *.js)
+    foreach(text IN LISTS texts)
+        cmake_path(GET text FILENAME file)
+        string(MAKE_C_IDENTIFIER embedded_${file} symbol)
+        file(READ ${text} bytes HEX)
+        string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${bytes}")
+        file(CONFIGURE OUTPUT ${symbol}.c CONTENT "const char ${symbol}[] = { ${bytes} 0 };\n")
+        target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
+        set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${text})
+    endforeach()
+endfunction()
+
 # Makes the library rrun_NAME from the C files in and below the current folder, main.c aside.
 # Its headers are reached through a link in a folder of its own, so that a folder can include only
 # the headers of the folders that it USES.
@@ -36,6 +50,7 @@ function(rrun_folder name)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
     list(FILTER sources EXCLUDE REGEX "/main\\.c$")
     add_library(rrun_${name} STATIC ${sources})
+    rrun_embed_texts(rrun_${name})
 
     set(headers ${PROJECT_BINARY_DIR}/include/${name})
     file(MAKE_DIRECTORY ${headers})
@@ -52,18 +67,32 @@ function(rrun_folder name)
     set(${name}_static_libraries ${${name}_packages_STATIC_LIBRARIES} CACHE INTERNAL "")
 endfunction()
 
-# Makes and installs a program from the current folder's main.c.
+# The link map tells the packaging whose licences to ship.
+function(rrun_link_statically program folder)
+    target_link_options(${program} PRIVATE
+        -static-pie LINKER:-Map=${PROJECT_BINARY_DIR}/${program}.map)
+    # Static libraries do not bring their own dependencies along, and they must come last.
+    target_link_libraries(${program} PRIVATE rrun_base
+        ${${folder}_static_libraries} ${base_static_libraries})
+endfunction()
+
+# Makes and installs a program from the current folder's main.c. The target PROGRAM-static, which
+# is built only on request, leaves a static one in static/.
 function(rrun_program program folder static)
     add_executable(${program} main.c)
     target_link_libraries(${program} PRIVATE rrun_${folder})
+    install(TARGETS ${program} COMPONENT ${program})
     if(RRUN_SANITIZE)
         target_sources(${program} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/sanitizer_options.c)
         target_compile_definitions(${program} PRIVATE SANITIZER_FOLDER="${sanitizer_folder}")
-    elseif(static)
-        target_link_options(${program} PRIVATE -static-pie)
-        # Static libraries do not bring their own dependencies along, and they must come last.
-        target_link_libraries(${program} PRIVATE rrun_base
-            ${${folder}_static_libraries} ${base_static_libraries})
+        return()
     endif()
-    install(TARGETS ${program})
+    if(static)
+        rrun_link_statically(${program} ${folder})
+    endif()
+    add_executable(${program}-static EXCLUDE_FROM_ALL main.c)
+    target_link_libraries(${program}-static PRIVATE rrun_${folder})
+    rrun_link_statically(${program}-static ${folder})
+    set_target_properties(${program}-static PROPERTIES
+        OUTPUT_NAME ${program} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/static)
 endfunction()
