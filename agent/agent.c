@@ -1,19 +1,13 @@
 #include "agent/agent.h"
 
-#include "agent/connection.h"
+#include "agent/lab/status.h"
 #include "base/arch.h"
 #include "base/loader.h"
 #include "base/path.h"
 
 #include <limits.h>
 #include <sched.h>
-#include <signal.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-enum {
-    STOP_DEADLINE_MS = 6000
-};
 
 const char *const agent_abilities[] = { "run", NULL };
 
@@ -56,20 +50,29 @@ static void add_system_paths(struct sandbox_config *sandbox, const struct string
             strings_add(&sandbox->system_paths, *path);
 }
 
+static void list_library_folders(const struct agent_config *config, struct strings *folders)
+{
+    const char *search_path = environment_get(&config->environment, "LD_LIBRARY_PATH");
+    strings_split(folders, search_path ? search_path : "", ":");
+}
+
 static void describe_sandbox(struct agent *agent)
 {
     struct sandbox_config *sandbox = &agent->sandbox;
     sandbox->work_dir = agent->state.work_path;
+    sandbox->no_fuse = !agent->config.fuse;
+    sandbox->scratch_on_disk = agent->config.scratch_on_disk;
     sandbox_add_default_system_paths(sandbox);
     add_system_paths(sandbox, &agent->config.system);
     auto_strings struct strings library_folders = { 0 };
-    const char *search_path = environment_get(&agent->config.environment, "LD_LIBRARY_PATH");
-    strings_split(&library_folders, search_path ? search_path : "", ":");
+    list_library_folders(&agent->config, &library_folders);
     add_system_paths(sandbox, &library_folders);
 
     strings_add_all(&sandbox->hidden_paths, &agent->config.hide);
     strings_add(&sandbox->hidden_paths, agent->state.path);
     strings_add(&sandbox->hidden_paths, "/etc/rrun");
+    if (agent->config.socket && path_is_clean(agent->config.socket))
+        strings_add(&sandbox->hidden_paths, agent->config.socket);
     auto_free char *identity =
         agent->config.identity ? realpath(agent->config.identity, NULL) : NULL;
     if (identity)
@@ -77,24 +80,6 @@ static void describe_sandbox(struct agent *agent)
     array_each(device, &agent->devices.list)
         array_each(node, &device->nodes)
             strings_add_new(&sandbox->device_nodes, *node);
-}
-
-static void on_stop_signal(void *context)
-{
-    agent_stop(context);
-}
-
-static void on_child_signal(void *context)
-{
-    (void)context;
-    while (waitpid(-1, NULL, WNOHANG) > 0)
-        continue;
-}
-
-static void on_stop_deadline(void *context)
-{
-    (void)context;
-    loop_quit();
 }
 
 int agent_open(struct agent *agent, struct error *err)
@@ -118,7 +103,8 @@ int agent_open(struct agent *agent, struct error *err)
     find_nvidia_libraries(agent);
     if (!agent->devices.list.count)
         cpu_driver_find(agent->state.path, &agent->config.environment, &agent->cpu_driver);
-    queue_init(&agent->queue, &agent->devices, choose_slots(agent));
+    queue_init(&agent->queue, &agent->devices, lab_queue_rules(&agent->lab));
+    queue_configure(&agent->queue, choose_slots(agent), agent->config.ageing_ms);
 
     describe_sandbox(agent);
     agent->factory = sandbox_factory_new(&agent->sandbox);
@@ -126,37 +112,61 @@ int agent_open(struct agent *agent, struct error *err)
     if (sandbox_prepare(agent->factory, SANDBOX_FULL, &fault) < 0)
         agent->isolation_fault = xstrdup(fault.text);
 
-    watch_signal(&agent->signals[0], SIGTERM, on_stop_signal, agent);
-    watch_signal(&agent->signals[1], SIGINT, on_stop_signal, agent);
-    watch_signal(&agent->signals[2], SIGHUP, on_stop_signal, agent);
-    watch_signal(&agent->signals[3], SIGCHLD, on_child_signal, agent);
-    watch_init_timer(&agent->stop_deadline, on_stop_deadline, agent);
-    return 0;
+    lifecycle_open(agent);
+    return lab_open(&agent->lab, agent, err);
 }
 
-void agent_stop(struct agent *agent)
+/* The sandbox was built for these very nodes, and jobs know a device by its place. */
+static bool are_same_devices(const struct devices *old, const struct devices *fresh)
 {
-    if (agent->stopping)
-        return;
-    agent->stopping = true;
-    while (!TAILQ_EMPTY(&agent->connections))
-        connection_close(TAILQ_FIRST(&agent->connections), "the agent is stopping");
-    watch_after(&agent->stop_deadline, STOP_DEADLINE_MS);
-    if (!agent->job_count)
-        loop_quit();
+    if (old->list.count != fresh->list.count)
+        return false;
+    for (size_t i = 0; i < old->list.count; i++) {
+        const struct device *a = &old->list.items[i], *b = &fresh->list.items[i];
+        auto_free char *a_nodes = strings_join(&a->nodes, " "),
+                       *b_nodes = strings_join(&b->nodes, " ");
+        if (!string_is(a->id, b->id) || !string_is(a_nodes, b_nodes))
+            return false;
+    }
+    return true;
 }
 
-void agent_on_job_gone(struct agent *agent)
+static bool can_tests_see(const struct agent *agent, const struct strings *folders)
 {
-    if (--agent->job_count == 0 && agent->stopping)
-        loop_quit();
+    array_each(path, folders)
+        if (path_is_clean(*path) &&
+            !path_below_any(*path, strings_list(&agent->sandbox.system_paths)))
+            return false;
+    return true;
+}
+
+void agent_take_config(struct agent *agent, struct strings *deferred)
+{
+    struct devices spare = { 0 };
+    devices_load(&agent->config, agent->sandbox.uid, &spare);
+    if (are_same_devices(&agent->devices, &spare)) {
+        struct devices fresh = spare;
+        spare = agent->devices;
+        agent->devices = fresh;
+    } else {
+        strings_add(deferred, "the devices");
+    }
+    devices_clear(&spare);
+    find_nvidia_libraries(agent);
+    auto_strings struct strings library_folders = { 0 };
+    list_library_folders(&agent->config, &library_folders);
+    if (!can_tests_see(agent, &library_folders))
+        strings_add(deferred, "which folders of LD_LIBRARY_PATH tests can see");
+    agent->store.limit_bytes = agent->config.cache_bytes;
+    queue_configure(&agent->queue, choose_slots(agent), agent->config.ageing_ms);
+    health_review(&agent->lab.health);
+    lab_on_holds_changed(&agent->lab);
 }
 
 void agent_close(struct agent *agent)
 {
-    for (size_t i = 0; i < COUNT_OF(agent->signals); i++)
-        watch_clear(&agent->signals[i]);
-    watch_clear(&agent->stop_deadline);
+    lifecycle_close(&agent->lifecycle);
+    lab_close(&agent->lab);
     sandbox_factory_free(agent->factory);
     queue_clear(&agent->queue);
     layers_clear(&agent->layers);
@@ -170,20 +180,7 @@ void agent_close(struct agent *agent)
     free(agent->isolation_fault);
 }
 
-static Rrun__Device *describe_device(const struct device *device, struct arena *arena)
-{
-    Rrun__Device *message = arena_new(arena, Rrun__Device, 1);
-    rrun__device__init(message);
-    message->id = bytes_of(device->id);
-    message->model = bytes_of(device->model);
-    message->driver = bytes_of(device->driver);
-    message->fault = bytes_of(device->fault);
-    message->shares = device->shares;
-    message_set_list(message, features, arena, &device->features);
-    return message;
-}
-
-Rrun__Hello *agent_describe(const struct agent *agent, struct arena *arena)
+Rrun__Hello *agent_describe(const struct agent *agent, const struct peer *peer, struct arena *arena)
 {
     Rrun__Hello *hello = arena_new(arena, Rrun__Hello, 1);
     rrun__hello__init(hello);
@@ -204,6 +201,7 @@ Rrun__Hello *agent_describe(const struct agent *agent, struct arena *arena)
         hello->abilities[hello->n_abilities++] = bytes_of(*ability);
     hello->devices = arena_new(arena, Rrun__Device *, agent->devices.list.count);
     array_each(device, &agent->devices.list)
-        hello->devices[hello->n_devices++] = describe_device(device, arena);
+        hello->devices[hello->n_devices++] = status_of_device(device, arena);
+    hello->availability = status_availability(&agent->lab, peer, arena);
     return hello;
 }

@@ -1,11 +1,14 @@
 /* Everything that one running agent owns. */
 #pragma once
 
+#include "agent/access/tls_gate.h"
 #include "agent/devices/opencl.h"
 #include "agent/files/layer.h"
 #include "agent/files/transfer.h"
-#include "agent/jobs/queue.h"
+#include "agent/lab/lab.h"
+#include "agent/lifecycle.h"
 #include "agent/state.h"
+#include "proto/tls.h"
 #include "sandbox/sandbox.h"
 
 struct agent {
@@ -18,23 +21,26 @@ struct agent {
     struct devices devices;
     struct cpu_driver cpu_driver;
     struct queue queue;
+    struct lab lab;
+    struct evidence *evidence;
     struct sandbox_config sandbox;
     struct sandbox_factory *factory;
     char *isolation_fault;
 
     TAILQ_HEAD(, connection) connections;
     size_t job_count;
-    bool stopping;
-    struct watch signals[4], stop_deadline;
+    struct lifecycle lifecycle;
+    struct tls_context *tls; /* these two are a daemon's */
+    struct tls_gate *tls_gate;
 };
 
 /* The caller has loaded the config. */
 int agent_open(struct agent *agent, struct error *err);
 void agent_close(struct agent *agent);
-/* Drops every connection, and ends the loop once their tests are gone. */
-void agent_stop(struct agent *agent);
-void agent_on_job_gone(struct agent *agent);
+/* After a reload. Adds what only a restart can change to `deferred`. */
+void agent_take_config(struct agent *agent, struct strings *deferred);
 
 /* What Start.needs may name. Ends with NULL. */
 extern const char *const agent_abilities[];
-Rrun__Hello *agent_describe(const struct agent *agent, struct arena *arena);
+Rrun__Hello *agent_describe(const struct agent *agent, const struct peer *peer,
+                            struct arena *arena);

@@ -1,12 +1,14 @@
 #include "agent/connection.h"
 
-#include "agent/session.h"
+#include "agent/lab/requests.h"
+#include "agent/lab/status.h"
 
 enum {
     GREETING_DEADLINE_MS = 30000,
     SILENCE_LEAST_MS = 200,
     SILENCE_MOST_MS = 3600 * 1000,
-    SESSIONS_MAX = 16384
+    SESSIONS_MAX = 16384,
+    CONNECTIONS_PER_USER_MAX = 4096
 };
 
 static int on_greeting(struct connection *connection, const struct frame *frame, struct error *err)
@@ -40,6 +42,8 @@ static int on_frame(void *context, const struct frame *frame, struct error *err)
     struct connection *connection = context;
     if (!connection->greeted)
         return on_greeting(connection, frame, err);
+    if (frame->type == RRUN__FRAME__LAB_REQUEST)
+        return requests_on_frame(connection, frame, err);
     struct session *session;
     HASH_FIND(hh, connection->sessions, &frame->session, sizeof frame->session, session);
     if (frame->type == RRUN__FRAME__CLOSE) {
@@ -67,8 +71,8 @@ static void on_room(void *context)
 static void on_closed(void *context, const struct error *err)
 {
     struct connection *connection = context;
-    if (connection->agent->is_daemon && err->code != EPIPE && err->code != ECONNRESET)
-        say("%s %s: %s", connection->greeted ? "dropped" : "refused", connection->peer, err->text);
+    if (err->code != EPIPE && err->code != ECONNRESET)
+        lab_log(&connection->agent->lab, "dropped %s: %s", connection->name, err->text);
     connection_close(connection, NULL);
 }
 
@@ -77,20 +81,50 @@ static void on_greeting_deadline(void *context)
     connection_close(context, "no Greeting came in time");
 }
 
-void connection_open(struct agent *agent, struct transport *transport, const char *peer)
+static struct digest digest_of_message(Rrun__Availability *message)
+{
+    auto_buffer struct buffer packed = { 0 };
+    message_pack(&message->base, &packed);
+    return digest_of(packed.data, packed.size);
+}
+
+void connection_announce(struct connection *connection)
+{
+    auto_arena struct arena arena = { 0 };
+    Rrun__Availability *availability =
+        status_availability(&connection->agent->lab, &connection->peer, &arena);
+    struct digest digest = digest_of_message(availability);
+    if (!digest_equal(&digest, &connection->announced))
+        link_send(connection->link, 0, 0, availability);
+    connection->announced = digest;
+}
+
+void connection_open(struct agent *agent, struct transport *transport, struct peer peer,
+                     const char *origin)
 {
     static const struct link_handlers handlers = { on_frame, on_room, on_closed };
     struct connection *connection = xalloc(sizeof *connection);
     connection->agent = agent;
-    connection->peer = xstrdup(peer);
+    connection->peer = peer;
+    connection->name = xformat("%s from %s", peer.account->user.name, origin);
     connection->link = link_new(transport, LINK_AGENT, &handlers, connection);
     flows_init(&connection->flows, connection->link);
     watch_init_timer(&connection->greeting_deadline, on_greeting_deadline, connection);
     watch_after(&connection->greeting_deadline, GREETING_DEADLINE_MS);
     TAILQ_INSERT_TAIL(&agent->connections, connection, in_agent);
 
-    auto_arena struct arena arena = { 0 };
-    link_send(connection->link, 0, 0, agent_describe(agent, &arena));
+    if (++peer.account->connection_count > CONNECTIONS_PER_USER_MAX) {
+        auto_free char *reason =
+            xformat("a user may have at most %d connections", CONNECTIONS_PER_USER_MAX);
+        connection_close(connection, reason);
+    } else if (agent->lifecycle.stopping) {
+        connection_close(connection, "the agent is stopping");
+    } else {
+        auto_arena struct arena arena = { 0 };
+        Rrun__Hello *hello = agent_describe(agent, &peer, &arena);
+        connection->announced = digest_of_message(hello->availability);
+        link_send(connection->link, 0, 0, hello);
+    }
 }
 
 void connection_close(struct connection *connection, const char *reason)
@@ -105,8 +139,10 @@ void connection_close(struct connection *connection, const char *reason)
     link_free(connection->link);
     watch_clear(&connection->greeting_deadline);
     TAILQ_REMOVE(&agent->connections, connection, in_agent);
-    free(connection->peer);
+    connection->peer.account->connection_count--;
+    free(connection->name);
     free(connection);
     if (!agent->is_daemon)
         agent_stop(agent);
+    agent_check_finished(agent);
 }

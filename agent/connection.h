@@ -8,13 +8,23 @@ struct connection {
     struct link *link;
     struct flows flows;
     struct session *sessions;
-    char *peer; /* for the log */
+    struct peer peer;
+    char *name;              /* for the log */
+    struct digest announced; /* of the last Availability that it was sent */
     bool greeted;
     struct watch greeting_deadline;
     TAILQ_ENTRY(connection) in_agent;
 };
 
-/* Takes the transport. The agent owns the connection. */
-void connection_open(struct agent *agent, struct transport *transport, const char *peer);
+/* Takes the transport, which owns the peer's certificate. The agent owns the connection. */
+void connection_open(struct agent *agent, struct transport *transport, struct peer peer,
+                     const char *origin);
 /* `reason`, if any, is told to the controller. */
 void connection_close(struct connection *connection, const char *reason);
+/* Sends Availability, if that has changed for this user. */
+void connection_announce(struct connection *connection);
+
+static inline struct connection *connection_of(const struct session *session)
+{
+    return (struct connection *)((char *)session->flows - offsetof(struct connection, flows));
+}

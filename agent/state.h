@@ -2,6 +2,9 @@
  *
  *     format       the version of this layout
  *     objects/     the file cache
+ *     records/     what is kept of past jobs
+ *     holds        a daemon's drains, reservations and quarantines
+ *     revoked.pem  the newest revocation list that a controller has brought
  *     work/NAME/   one running agent's trees and scratch space, locked while it lives */
 #pragma once
 

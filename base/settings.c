@@ -83,6 +83,30 @@ int setting_apply(const struct setting *setting, void *target, const char *value
     return 0;
 }
 
+bool setting_copy(const struct setting *setting, const void *from, void *to)
+{
+    const void *source = (const char *)from + setting->offset;
+    void *field = (char *)to + setting->offset;
+    if (setting->kind == SETTING_TEXT) {
+        const char *text = *(char *const *)source;
+        auto_free char *old = *(char **)field;
+        *(char **)field = text ? xstrdup(text) : NULL;
+        return (old || text) && !string_is(old, text);
+    }
+    if (setting->kind == SETTING_LIST || setting->kind == SETTING_WORDS) {
+        auto_free char *wanted = strings_join(source, "\n"), *old = strings_join(field, "\n");
+        strings_clear(field);
+        strings_add_all(field, source);
+        return !string_is(old, wanted);
+    }
+    size_t size = setting->kind == SETTING_SWITCH   ? sizeof(bool)
+                  : setting->kind == SETTING_CHOICE ? sizeof(int)
+                                                    : sizeof(uint64_t);
+    bool differs = memcmp(field, source, size) != 0;
+    memcpy(field, source, size);
+    return differs;
+}
+
 int settings_apply_key(const struct setting *table, void *target, const char *key,
                        const char *value, struct error *err)
 {

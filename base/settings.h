@@ -32,6 +32,8 @@ const struct setting *settings_find(const struct setting *table, unsigned tags, 
                                     const char *dashes, struct error *err);
 int setting_apply(const struct setting *setting, void *target, const char *value,
                   struct error *err);
+/* Gives `to` the value that `from` has, and says whether that was a change. */
+bool setting_copy(const struct setting *setting, const void *from, void *to);
 /* Finds and applies a config file's key. */
 int settings_apply_key(const struct setting *table, void *target, const char *key,
                        const char *value, struct error *err);

@@ -80,12 +80,32 @@ int units_parse_switch(const char *text, bool *ret, struct error *err)
 
 struct quantity units_show_time(uint64_t ms)
 {
+    static const struct {
+        const char *name;
+        uint64_t ms;
+    } units[] = { { "d", 86400000 }, { "h", 3600000 }, { "min", 60000 }, { "s", 1000 } };
     struct quantity shown;
-    if (ms < 120000)
-        snprintf(shown.text, sizeof shown.text, "%.3g s", (double)ms / 1e3);
-    else
-        snprintf(shown.text, sizeof shown.text, "%" PRIu64 " min %u s", ms / 60000,
-                 (unsigned)(ms / 1000 % 60));
+    snprintf(shown.text, sizeof shown.text, "%.3g s", (double)ms / 1e3);
+    for (size_t i = 0; i + 1 < COUNT_OF(units); i++) {
+        if (ms < 2 * units[i].ms)
+            continue;
+        unsigned rest = (unsigned)(ms % units[i].ms / units[i + 1].ms);
+        int size = snprintf(shown.text, sizeof shown.text, "%" PRIu64 " %s", ms / units[i].ms,
+                            units[i].name);
+        if (rest)
+            snprintf(shown.text + size, sizeof shown.text - (size_t)size, " %u %s", rest,
+                     units[i + 1].name);
+        break;
+    }
+    return shown;
+}
+
+struct quantity units_show_date(uint64_t ms)
+{
+    struct quantity shown = { "the far future" };
+    struct tm date;
+    if (gmtime_r(&(time_t){ (time_t)(ms / 1000) }, &date))
+        (void)strftime(shown.text, sizeof shown.text, "%Y-%m-%d %H:%M UTC", &date);
     return shown;
 }
 
@@ -111,4 +131,11 @@ uint64_t clock_us(void)
 uint64_t clock_ms(void)
 {
     return clock_us() / 1000;
+}
+
+uint64_t clock_wall_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }

@@ -15,7 +15,11 @@ int units_parse_switch(const char *text, bool *ret, struct error *err);
 
 struct quantity units_show_time(uint64_t ms);
 struct quantity units_show_size(uint64_t bytes);
+/* A clock_wall_ms() as "2025-03-01 14:05 UTC". */
+struct quantity units_show_date(uint64_t ms);
 
 /* Monotonic. */
 uint64_t clock_us(void);
 uint64_t clock_ms(void);
+/* Since 1970. It can jump. */
+uint64_t clock_wall_ms(void);

@@ -1,13 +1,15 @@
 #include "proto/identity.h"
 
 #include "base/files.h"
+#include "base/units.h"
 
 #include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
 enum {
-    IDENTITY_MAX_BYTES = 1024 * 1024
+    IDENTITY_MAX_BYTES = 1024 * 1024,
+    EXPIRY_WARNING_S = 30 * 24 * 3600
 };
 
 const char *openssl_reason(void)
@@ -23,6 +25,31 @@ struct common_name certificate_name(const X509 *certificate)
     X509_NAME_get_text_by_NID(X509_get_subject_name(certificate), NID_commonName, name.text,
                               sizeof name.text);
     return name;
+}
+
+bool certificate_is_admin(const X509 *certificate)
+{
+    char unit[sizeof IDENTITY_ADMIN_UNIT + 1] = "";
+    X509_NAME_get_text_by_NID(X509_get_subject_name(certificate), NID_organizationalUnitName, unit,
+                              sizeof unit);
+    return string_is(unit, IDENTITY_ADMIN_UNIT);
+}
+
+int64_t certificate_expiry(const X509 *certificate)
+{
+    struct tm time;
+    return ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &time) == 1 ? timegm(&time) : 0;
+}
+
+void certificate_warn_of_expiry(const X509 *certificate, const char *whose,
+                                struct strings *warnings)
+{
+    int64_t expiry = certificate_expiry(certificate),
+            left = expiry - (int64_t)(clock_wall_ms() / 1000);
+    if (left < EXPIRY_WARNING_S)
+        strings_format(warnings, "%s certificate %s on %s\nmake a new one with 'rrun pki issue'",
+                       whose, left > 0 ? "expires" : "expired",
+                       units_show_date((uint64_t)expiry * 1000).text);
 }
 
 static void parse(const struct buffer *pem, struct identity *identity)

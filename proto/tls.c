@@ -1,7 +1,7 @@
 #include "proto/tls.h"
 
 #include "base/fd.h"
-#include "proto/identity.h"
+#include "base/path.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -17,13 +17,17 @@ enum {
 
 struct tls_context {
     SSL_CTX *ssl;
+    enum tls_role role;
     char *identity_path;
+    struct identity identity;
+    struct revoked revoked;
+    char *more_revoked; /* the path of a second list, or NULL */
 };
 
 struct tls_transport {
     struct transport base;
     SSL *ssl;
-    const struct tls_context *context;
+    struct tls_context *context;
     char *host_name; /* NULL on a runner */
     bool failed;
 };
@@ -42,10 +46,55 @@ static int check_runner_identity(const struct identity *identity, const char *pa
     return 0;
 }
 
+void tls_add_revoked_path(struct tls_context *context, const char *path)
+{
+    free(context->more_revoked);
+    context->more_revoked = xstrdup(path);
+}
+
+/* Identities of several labs may share a folder, so another CA's list there is no fault. */
+static int load_revoked(struct tls_context *context, const char *path, struct error *err)
+{
+    return path && revoked_load(&context->revoked, path, err) < 0 && err->code != ENOENT &&
+                   err->code != EKEYREJECTED
+               ? -1
+               : 0;
+}
+
+int tls_refresh_revoked(struct tls_context *context, struct error *err)
+{
+    auto_free char *folder = path_parent(context->identity_path),
+                   *path = path_join(folder, REVOKED_FILE);
+    struct error other;
+    if (load_revoked(context, context->more_revoked, err) == 0)
+        return load_revoked(context, path, err);
+    (void)load_revoked(context, path, &other);
+    return -1;
+}
+
+struct revoked *tls_revoked(struct tls_context *context)
+{
+    return &context->revoked;
+}
+
+static int judge_peer(int is_sound, X509_STORE_CTX *chain)
+{
+    if (!is_sound || X509_STORE_CTX_get_error_depth(chain) != 0)
+        return is_sound;
+    const struct tls_transport *tls =
+        SSL_get_app_data(X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx()));
+    struct error ignored;
+    (void)tls_refresh_revoked(tls->context, &ignored);
+    if (!revoked_has(&tls->context->revoked, X509_STORE_CTX_get0_cert(chain)))
+        return 1;
+    X509_STORE_CTX_set_error(chain, X509_V_ERR_CERT_REVOKED);
+    return 0;
+}
+
 static bool configure(SSL_CTX *ssl, const struct identity *identity, enum tls_role role)
 {
     /* The purpose keeps the two roles apart: a runner's certificate cannot drive another runner. */
-    SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+    SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, judge_peer);
     SSL_CTX_set_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                               SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF);
@@ -64,22 +113,41 @@ static bool configure(SSL_CTX *ssl, const struct identity *identity, enum tls_ro
            X509_STORE_add_cert(SSL_CTX_get_cert_store(ssl), identity->authority) == 1;
 }
 
+int tls_context_reload(struct tls_context *context, const char *identity_path, struct error *err)
+{
+    auto_identity struct identity identity = { 0 };
+    bool is_runner = context->role == TLS_RUNNER;
+    if (identity_load(identity_path, &identity, err) < 0 ||
+        (is_runner && check_runner_identity(&identity, identity_path, err) < 0))
+        return -1;
+    SSL_CTX *ssl = SSL_CTX_new(is_runner ? TLS_server_method() : TLS_client_method());
+    if (!ssl || !configure(ssl, &identity, context->role)) {
+        SSL_CTX_free(ssl);
+        return error_set(err, 0, "cannot set up TLS with %s: %s", identity_path, openssl_reason());
+    }
+    SSL_CTX_free(context->ssl); /* open connections hold references of their own */
+    context->ssl = ssl;
+    free(context->identity_path);
+    context->identity_path = xstrdup(identity_path);
+    struct identity old = context->identity;
+    context->identity = identity;
+    identity = old;
+    if (old.authority && X509_cmp(old.authority, context->identity.authority) != 0)
+        revoked_clear(&context->revoked);
+    context->revoked.authority = context->identity.authority;
+    return 0;
+}
+
 struct tls_context *tls_context_new(const char *identity_path, enum tls_role role,
                                     struct error *err)
 {
-    __attribute__((cleanup(identity_clear))) struct identity identity = { 0 };
-    if (identity_load(identity_path, &identity, err) < 0 ||
-        (role == TLS_RUNNER && check_runner_identity(&identity, identity_path, err) < 0))
-        return NULL;
-    SSL_CTX *ssl = SSL_CTX_new(role == TLS_RUNNER ? TLS_server_method() : TLS_client_method());
-    if (!ssl || !configure(ssl, &identity, role)) {
-        error_format(err, 0, "cannot set up TLS with %s: %s", identity_path, openssl_reason());
-        SSL_CTX_free(ssl);
-        return NULL;
-    }
     struct tls_context *context = xalloc(sizeof *context);
-    *context = (struct tls_context){ ssl, xstrdup(identity_path) };
-    return context;
+    context->role = role;
+    if (tls_context_reload(context, identity_path, err) == 0 &&
+        tls_refresh_revoked(context, err) == 0)
+        return context;
+    tls_context_free(context);
+    return NULL;
 }
 
 void tls_context_free(struct tls_context *context)
@@ -87,8 +155,16 @@ void tls_context_free(struct tls_context *context)
     if (!context)
         return;
     SSL_CTX_free(context->ssl);
+    revoked_clear(&context->revoked);
+    identity_clear(&context->identity);
     free(context->identity_path);
+    free(context->more_revoked);
     free(context);
+}
+
+const X509 *tls_own_certificate(const struct tls_context *context)
+{
+    return context->identity.certificate;
 }
 
 static int explain_our_refusal(const struct tls_transport *tls, long verdict, struct error *err)
@@ -98,6 +174,8 @@ static int explain_our_refusal(const struct tls_transport *tls, long verdict, st
     case X509_V_ERR_CERT_HAS_EXPIRED:
         return error_set(err, 0, "%s certificate has expired\nmake a new one with 'rrun pki issue'",
                          whose);
+    case X509_V_ERR_CERT_REVOKED:
+        return error_set(err, 0, "%s certificate has been revoked", whose);
     case X509_V_ERR_CERT_NOT_YET_VALID:
         return error_set(err, 0, "%s certificate is not valid yet\ncheck both machines' clocks",
                          whose);
@@ -139,6 +217,11 @@ static int explain_failure(const struct tls_transport *tls, struct error *err)
         return error_set(err, 0,
                          "the other side refused %s: its certificate has expired\nmake a new one "
                          "with 'rrun pki issue'",
+                         own);
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
+        return error_set(err, 0,
+                         "the other side refused %s: its certificate has been revoked\nask the "
+                         "lab's admin for a new one",
                          own);
     case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
         return error_set(err, 0,
@@ -235,7 +318,7 @@ static struct tls_transport *tls_new(struct tls_context *context, int socket_fd)
                                     .free = tls_free };
     tls->context = context;
     tls->ssl = SSL_new(context->ssl);
-    if (!tls->ssl || SSL_set_fd(tls->ssl, socket_fd) != 1)
+    if (!tls->ssl || SSL_set_fd(tls->ssl, socket_fd) != 1 || SSL_set_app_data(tls->ssl, tls) != 1)
         abort(); /* out of memory */
     return tls;
 }
@@ -259,4 +342,19 @@ struct transport *tls_accept(struct tls_context *context, int socket_fd)
     struct tls_transport *tls = tls_new(context, socket_fd);
     SSL_set_accept_state(tls->ssl);
     return &tls->base;
+}
+
+int tls_handshake(struct transport *transport, struct error *err)
+{
+    struct tls_transport *tls = (struct tls_transport *)transport;
+    transport->wants_write = false;
+    ssize_t result = translate(tls, SSL_do_handshake(tls->ssl), err);
+    if (result == 0)
+        return error_set(err, 0, "it hung up during the handshake");
+    return result > 0 ? 0 : (int)result;
+}
+
+X509 *tls_peer_certificate(const struct transport *transport)
+{
+    return SSL_get0_peer_certificate(((const struct tls_transport *)transport)->ssl);
 }

@@ -18,13 +18,20 @@ static void add_configured(const struct device_config *config, const struct devi
     const char *first_node = strings_list(&config->nodes)[0];
     const struct device *twin = &(struct device){ 0 };
     array_each(candidate, &found->list)
-        if (candidate->nodes.count && strings_contain(&config->nodes, candidate->nodes.items[0]))
+        if ((candidate->nodes.count &&
+             strings_contain(&config->nodes, candidate->nodes.items[0])) ||
+            (config->pci && strcasecmp(candidate->pci, config->pci) == 0) ||
+            (!config->nodes.count && !config->pci && string_is(candidate->id, config->id)))
             twin = candidate;
     struct device device = { .id = xstrdup(config->id),
                              .shares = (unsigned)config->shares,
                              .model = copy_either(config->model, twin->model),
                              .driver = copy_either(config->driver, twin->driver),
                              .uuid = copy_either(twin->uuid, NULL),
+                             .fault = copy_either(twin->fault, NULL),
+                             .pci = copy_either(config->pci, twin->pci),
+                             .check = copy_either(config->check, NULL),
+                             .reset = copy_either(config->reset, NULL),
                              .lock_path = copy_either(twin->lock_path, first_node) };
     strings_add_all(&device.nodes, &config->nodes);
     array_each(node, &twin->nodes)
@@ -70,6 +77,10 @@ void devices_load(const struct agent_config *config, uid_t uid, struct devices *
     array_each(device, &devices->list) {
         if (!device->shares)
             device->shares = (unsigned)config->shares;
+        if (!device->check)
+            device->check = copy_either(config->check, NULL);
+        if (!device->reset)
+            device->reset = copy_either(config->reset, NULL);
         array_each(node, &device->nodes)
             if (!device->fault)
                 device->fault = find_node_fault(*node, uid);
@@ -83,6 +94,9 @@ void devices_clear(struct devices *devices)
         free(device->model);
         free(device->driver);
         free(device->uuid);
+        free(device->pci);
+        free(device->check);
+        free(device->reset);
         free(device->lock_path);
         free(device->fault);
         strings_clear(&device->nodes);
@@ -90,4 +104,19 @@ void devices_clear(struct devices *devices)
     }
     free(devices->list.items);
     *devices = (struct devices){ 0 };
+}
+
+int devices_find(const struct devices *devices, const char *id)
+{
+    array_each(device, &devices->list)
+        if (string_is(device->id, id))
+            return (int)(device - devices->list.items);
+    return -1;
+}
+
+void devices_name(const struct devices *devices, device_set which, struct strings *ids)
+{
+    for (size_t i = 0; i < devices->list.count; i++)
+        if (device_set_has(which, i))
+            strings_add(ids, devices->list.items[i].id);
 }

@@ -1,7 +1,6 @@
 /* Finds GPUs from files alone, so no driver is loaded into the agent. */
 #include "agent/devices/device.h"
 
-#include "agent/jobs/slots.h"
 #include "base/arch.h"
 #include "base/files.h"
 #include "base/path.h"
@@ -175,7 +174,8 @@ static bool is_kept_for_a_virtual_machine(const char *folder)
 static void add_device(const struct probe *probe, const struct vendor *vendor,
                        struct devices *devices)
 {
-    struct device device = { .id = xformat("gpu%zu", devices->list.count) };
+    struct device device = { .id = xformat("gpu%zu", devices->list.count),
+                             .pci = xstrdup(probe->address) };
     strings_add(&device.features, "gpu");
     strings_add(&device.features, vendor->feature);
     strings_format(&device.features, "gpu-%s", vendor->feature);

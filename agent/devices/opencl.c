@@ -20,7 +20,7 @@ __asm__(".pushsection .rodata\n"
         "opencl_probe_end:\n"
         ".popsection");
 
-static void list_drivers(const struct environment *runner, struct strings *libraries)
+void opencl_list_drivers(const struct environment *runner, struct strings *libraries)
 {
     const char *named = environment_get(runner, "OCL_ICD_FILENAMES"),
                *folder = environment_get(runner, "OCL_ICD_VENDORS");
@@ -80,7 +80,7 @@ void cpu_driver_find(const char *state_dir, const struct environment *runner,
 {
     *ret = (struct cpu_driver){ 0 };
     auto_strings struct strings libraries = { 0 }, lines = { 0 };
-    list_drivers(runner, &libraries);
+    opencl_list_drivers(runner, &libraries);
     if (!libraries.count)
         return;
 

@@ -11,3 +11,5 @@ struct cpu_driver {
 void cpu_driver_find(const char *state_dir, const struct environment *runner,
                      struct cpu_driver *ret);
 void cpu_driver_clear(struct cpu_driver *driver);
+/* The libraries that the OpenCL loader would load with the runner's variables. */
+void opencl_list_drivers(const struct environment *runner, struct strings *libraries);

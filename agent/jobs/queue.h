@@ -4,37 +4,79 @@
 
 #include "agent/devices/device.h"
 #include "agent/jobs/slots.h"
+#include "agent/jobs/turns.h"
 #include "base/loop.h"
 
 #include <sys/queue.h>
 
 struct ticket {
+    /* The owner sets these, and the user, priority and in_suite of `turn`. */
     struct claim claim;
-    bool ready; /* its inputs are there; until then it keeps its place but is passed over */
+    struct turn turn;
+    const char *name;
+    bool probe; /* once granted, it keeps its share for a few seconds, for queue_hand_over() */
+    /* None may add or remove another ticket. on_ousted() ends the job, whether it runs or not. */
+    void (*on_granted)(void *context);
+    void (*on_waiting)(void *context);
+    void (*on_ousted)(void *context, Rrun__Exit__Outcome outcome, const char *reason);
+    void *context;
+
     enum {
         TICKET_OUTSIDE,
         TICKET_QUEUED,
+        TICKET_PROMISED, /* it holds a share, but nothing runs yet */
         TICKET_GRANTED
     } state;
+    bool ready; /* its inputs are there; until then it keeps its place but is passed over */
     bool told_to_wait;
-    /* Neither may add or remove another ticket. */
-    void (*on_granted)(void *context);
-    void (*on_waiting)(void *context);
-    void *context;
+    bool had_company, disturbed; /* as in Exit */
+    bool stuck;                  /* it has ended, but a process survived SIGKILL */
+    uint64_t state_since_ms;
     TAILQ_ENTRY(ticket) in_queue;
 };
 
-struct queue {
-    const struct devices *devices;
-    struct slots slots;
-    int lock_fds[DEVICES_MAX];
-    TAILQ_HEAD(, ticket) waiting;
-    struct watch pass;
+struct queue_rules {
+    /* Gives false, and why, if too much is out of service for the ticket to run. Otherwise
+     * `ret_closed` are the devices that it must keep off. */
+    bool (*admits)(void *context, const struct ticket *ticket, device_set *ret_closed,
+                   struct error *why);
+    /* Comes before each pass, which follows every change. */
+    void (*before_pass)(void *context);
+    void *context;
 };
 
-void queue_init(struct queue *queue, const struct devices *devices, unsigned slots);
+TAILQ_HEAD(tickets, ticket);
+
+struct queue {
+    const struct devices *devices;
+    struct queue_rules rules;
+    struct slots slots;
+    uint64_t ageing_ms, ticket_count, turn_count;
+    device_set paused;   /* tickets wait for these */
+    device_set borrowed; /* stay locked although no ticket holds them */
+    int lock_fds[DEVICES_MAX];
+    struct tickets waiting, running;
+    ARRAY(struct turn *) order;
+    struct watch pass, later_pass;
+};
+
+void queue_init(struct queue *queue, const struct devices *devices, struct queue_rules rules);
+/* Takes the devices' shares anew. Running jobs keep what they hold. */
+void queue_configure(struct queue *queue, unsigned slots, uint64_t ageing_ms);
 void queue_clear(struct queue *queue);
+
 void queue_add(struct queue *queue, struct ticket *ticket);
 void queue_set_ready(struct queue *queue, struct ticket *ticket);
+/* Instead of queue_add(): `to` takes the probe's place or its turn, and the probe is removed. */
+void queue_hand_over(struct queue *queue, struct ticket *probe, struct ticket *to);
 /* Gives up the ticket's place, or what it holds. */
 void queue_remove(struct queue *queue, struct ticket *ticket);
+/* To be called when the rules or `paused` have changed. */
+void queue_reconsider(struct queue *queue);
+
+/* Keeps other agents off a device until its bit in `borrowed` is cleared. Fails if one has it. */
+bool queue_borrow(struct queue *queue, unsigned device);
+/* Sorts the waiting tickets by their turns, and gives their number. */
+size_t queue_sort(struct queue *queue);
+/* The ticket at that place after queue_sort(). */
+struct ticket *queue_at(const struct queue *queue, size_t place);

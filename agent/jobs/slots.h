@@ -13,16 +13,21 @@ typedef uint64_t device_set;
 struct slots {
     unsigned total, used;
     unsigned device_count, shares[DEVICES_MAX], shares_used[DEVICES_MAX];
+    /* What an exclusive claim holds stays its own even if the numbers above grow. */
+    bool host_taken;
+    device_set devices_taken;
 };
 
 struct claim {
     unsigned gpus;
     bool exclusive;
-    device_set allowed, held;
+    device_set allowed; /* those that fit */
+    device_set closed;  /* those that are out of service for it just now */
+    device_set held;
 };
 
-/* One walk through the queue, oldest claim first. A claim that must wait keeps later ones off what
- * it waits for, so none starves. Nothing is held while waiting, so none deadlocks. */
+/* One walk through the queue, in the order of turns. A claim that must wait keeps later ones off
+ * what it waits for, so none starves. Nothing is held while waiting, so none deadlocks. */
 struct slots_pass {
     device_set blocked; /* may start out with devices that cannot be had just now */
     bool closed;        /* no later claim can be granted */
@@ -36,4 +41,9 @@ void slots_release(struct slots *slots, const struct claim *claim);
 static inline bool device_set_has(device_set set, size_t index)
 {
     return set >> index & 1;
+}
+
+static inline device_set device_set_of(size_t index)
+{
+    return (device_set)1 << index;
 }

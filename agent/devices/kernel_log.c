@@ -1,0 +1,163 @@
+#include "agent/devices/kernel_log.h"
+
+#include "base/fd.h"
+#include "base/units.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    RECORD_MAX_BYTES = 8192, /* /dev/kmsg refuses a read that is smaller than its record */
+    READS_PER_TURN = 256,
+    KERNEL_PRIORITY_MAX = 7 /* what a process writes to /dev/kmsg has another facility */
+};
+
+static enum gpu_event classify_xid(const char *after_address)
+{
+    /* Uncorrectable memory errors, a lost bus or link, and dead firmware. */
+    static const long fatal[] = { 48, 62, 64, 74, 79, 95, 119, 120, 140 };
+    /* The GPU stopped processing, or could not switch between programs. */
+    static const long hangs[] = { 8, 109 };
+    long number = strtol(after_address, NULL, 10);
+    for (size_t i = 0; i < COUNT_OF(fatal); i++)
+        if (number == fatal[i])
+            return GPU_FATAL;
+    for (size_t i = 0; i < COUNT_OF(hangs); i++)
+        if (number == hangs[i])
+            return GPU_HANG;
+    return GPU_FAULT;
+}
+
+enum gpu_event kernel_log_classify(const char *line)
+{
+    static const struct {
+        const char *glob;
+        enum gpu_event event;
+    } patterns[] = {
+        { "*i915*Failed to reset chip*", GPU_FATAL },
+        { "*Xe has declared device * as wedged*", GPU_FATAL },
+        { "*amdgpu*GPU reset(*) failed*", GPU_FATAL },
+        { "*GPU HANG: ecode*", GPU_HANG },
+        { "*Timedout job:*", GPU_HANG },
+        { "*Engine reset:*", GPU_HANG },
+        { "*amdgpu*ring * timeout*", GPU_HANG },
+        { "*amdgpu*page fault*", GPU_FAULT },
+    };
+    const char *xid = strstr(line, "NVRM: Xid ("), *end = xid ? strstr(xid, "): ") : NULL;
+    if (end)
+        return classify_xid(end + strlen("): "));
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (fnmatch(patterns[i].glob, line, 0) == 0)
+            return patterns[i].event;
+    return GPU_NO_EVENT;
+}
+
+device_set kernel_log_find_devices(const char *line, const struct devices *devices)
+{
+    device_set found = 0;
+    /* Older kernels report amdgpu's timeouts by the function's name, with no address. */
+    bool any_amd = string_after(line, "[drm:amdgpu_") != NULL;
+    for (size_t i = 0; i < devices->list.count; i++) {
+        const struct device *device = &devices->list.items[i];
+        if (!device->pci)
+            continue;
+        /* NVIDIA leaves the function's number out. */
+        auto_free char *slot = xformat("%.*s)", (int)strcspn(device->pci, "."), device->pci);
+        if (strcasestr(line, device->pci) || strcasestr(line, slot) ||
+            (any_amd && strings_contain(&device->features, "amd")))
+            found |= device_set_of(i);
+    }
+    return found;
+}
+
+static void take_line(struct kernel_log *log, const char *line)
+{
+    /* A record is "PRIORITY,NUMBER,TIME,FLAGS;TEXT", and lines that start with a blank may follow.
+     */
+    char *end;
+    long priority = strtol(line, &end, 10);
+    bool is_record = end != line && *end == ',' && strchr(end, ';');
+    if (line[0] == ' ' || (is_record && priority > KERNEL_PRIORITY_MAX))
+        return;
+    const char *text = is_record ? strchr(end, ';') + 1 : line;
+    enum gpu_event event = kernel_log_classify(text);
+    device_set devices = event ? kernel_log_find_devices(text, log->devices) : 0;
+    if (!devices)
+        return;
+    struct kernel_line *kept = &log->lines[log->line_count++ % KERNEL_LOG_LINES];
+    free(kept->text);
+    *kept = (struct kernel_line){ xstrdup(text), devices, clock_ms() };
+    log->on_event(log->context, devices, event, text);
+}
+
+void kernel_log_catch_up(struct kernel_log *log)
+{
+    for (int i = 0; i < READS_PER_TURN && log->fd >= 0; i++) {
+        ssize_t got =
+            read(log->fd, buffer_reserve(&log->unread, RECORD_MAX_BYTES), RECORD_MAX_BYTES);
+        if (got < 0 && errno == EPIPE) /* records were overwritten; the next read goes on */
+            continue;
+        if (got == 0 || (got < 0 && errno != EAGAIN))
+            watch_stop(&log->readable);
+        if (got <= 0)
+            return;
+        buffer_commit(&log->unread, (size_t)got);
+        for (char *end; (end = memchr(log->unread.data, '\n', log->unread.size));) {
+            *end = 0;
+            take_line(log, log->unread.data);
+            buffer_consume(&log->unread, (size_t)(end - log->unread.data) + 1);
+        }
+        if (log->unread.size > RECORD_MAX_BYTES)
+            buffer_clear(&log->unread);
+    }
+}
+
+static void on_readable(void *context)
+{
+    kernel_log_catch_up(context);
+}
+
+void kernel_log_open(struct kernel_log *log, const char *path)
+{
+    log->fd = -1;
+    bool wanted = false;
+    array_each(device, &log->devices->list)
+        wanted |= device->pci != NULL;
+    if (!wanted || string_is(path, "no"))
+        return;
+    /* A FIFO that its reader also holds open for writing outlives its other writers. */
+    struct stat info = { 0 };
+    int mode = stat(path, &info) == 0 && S_ISFIFO(info.st_mode) ? O_RDWR : O_RDONLY;
+    if ((log->fd = open(path, mode | O_NONBLOCK | O_CLOEXEC | O_NOCTTY)) < 0) {
+        log->fault = xformat("cannot read %s: %s", path, strerror(errno));
+        return;
+    }
+    (void)lseek(log->fd, 0, SEEK_END);
+    watch_init_read(&log->readable, log->fd, on_readable, log);
+    watch_start(&log->readable);
+}
+
+void kernel_log_close(struct kernel_log *log)
+{
+    watch_clear(&log->readable);
+    fd_close(&log->fd);
+    buffer_clear(&log->unread);
+    for (size_t i = 0; i < KERNEL_LOG_LINES; i++)
+        free(log->lines[i].text);
+    free(log->fault);
+}
+
+void kernel_log_collect(struct kernel_log *log, device_set devices, uint64_t since_ms,
+                        struct strings *out)
+{
+    kernel_log_catch_up(log);
+    for (size_t i = log->line_count - SMALLER(log->line_count, KERNEL_LOG_LINES);
+         i < log->line_count; i++) {
+        const struct kernel_line *line = &log->lines[i % KERNEL_LOG_LINES];
+        if ((line->devices & devices) && line->time_ms >= since_ms)
+            strings_add(out, line->text);
+    }
+}

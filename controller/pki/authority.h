@@ -1,0 +1,25 @@
+/* A lab's certificate authority, which is one folder:
+ *
+ *     ca.pem             the CA's own identity; its first line gives the format
+ *     issued/SERIAL.pem  each certificate that it made, without its key
+ *     revoked.pem        the revocation list, once there is something on it */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/strings.h"
+
+/* Either a runner or a user. */
+struct certificate_order {
+    const struct strings *hosts;
+    const char *user;
+    bool admin;
+    uint64_t valid_ms;
+};
+
+int authority_init(const char *folder, struct error *err);
+int authority_issue(const char *folder, const struct certificate_order *order, const char *path,
+                    struct error *err);
+/* Revokes every certificate of that user or host name, and gives how many there are. `list` gets
+ * the whole revocation list. */
+int authority_revoke(const char *folder, const char *name, struct buffer *list, struct error *err);
