@@ -7,7 +7,7 @@ static int (*const handlers[])(struct session *session, const struct frame *fram
                                struct error *err) = {
     [RRUN__FRAME__TREE] = tree_on_part,    [RRUN__FRAME__FORGET] = tree_on_forget,
     [RRUN__FRAME__START] = job_on_start,   [RRUN__FRAME__SIGNAL] = job_on_signal,
-    [RRUN__FRAME__CANCEL] = job_on_cancel,
+    [RRUN__FRAME__CANCEL] = job_on_cancel, [RRUN__FRAME__RESIZE] = job_on_resize,
 };
 
 int session_on_frame(struct session *session, const struct frame *frame, struct error *err)

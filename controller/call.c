@@ -1,10 +1,13 @@
 #include "controller/call.h"
 
+#include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "base/text.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -80,11 +83,13 @@ static int apply_variables(struct settler *settler, struct error *err)
 
 static bool leaves_checkout(const struct config_default *entry)
 {
-    auto_free char *path = realpath(entry->value, NULL),
+    /* A file that is yet to be made lies where its folder does, unless a dangling link stands
+     * there. */
+    struct stat info;
+    auto_free char *parent = path_parent(entry->value),
                    *checkout = realpath(entry->file->folder, NULL);
-    if (!path)
-        return !path_below(entry->value, entry->file->folder) || strstr(entry->value, "/..");
-    return !checkout || !path_below(path, checkout);
+    auto_free char *path = realpath(lstat(entry->value, &info) == 0 ? entry->value : parent, NULL);
+    return !path || !checkout || !path_below(path, checkout);
 }
 
 static int check_consent(const struct config_default *entry, struct error *err)
@@ -93,8 +98,8 @@ static int check_consent(const struct config_default *entry, struct error *err)
     auto_free char *deed = NULL;
     if (entry->setting->tags & NEEDS_TRUST)
         deed = xformat("set '%s'", name);
-    else if ((string_is(name, "send") || string_is(name, "root")) && leaves_checkout(entry))
-        deed = xformat("send %s, which is outside it,", entry->value);
+    else if ((entry->setting->tags & STAYS_IN_CHECKOUT) && leaves_checkout(entry))
+        deed = xformat("set '%s' to %s, outside that checkout,", name, entry->value);
     else if (string_is(name, "env") && !strchr(entry->value, '='))
         deed = xformat("pass your variable %s", entry->value);
     else if (string_is(name, "host") &&
@@ -194,11 +199,34 @@ int call_open(struct call *call, const struct command *command, char **words, bo
                                  .own_table = command->settings,
                                  .own_target = call->own,
                                  .stop_at_operand = command->takes_program };
-    int result = settings_parse(shared_options, &call->options, words, &line, err);
+    auto_strings struct strings adapted = { 0 };
+    if (command->adapt_words)
+        command->adapt_words(words, &adapted);
+    int result = settings_parse(shared_options, &call->options,
+                                adapted.count ? adapted.items : words, &line, err);
     call->operands = line.operands;
     call->given = line.given;
     *ret_wants_help = line.wants_help;
     return result < 0 || line.wants_help ? result : settle(call, err);
+}
+
+void call_say_fault(const struct call *call, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    auto_free char *text = xvformat(format, args);
+    va_end(args);
+    say("%s", text);
+    const char *path = call->options.fault_log;
+    if (!path)
+        return;
+    /* One write, so that the lines of many calls do not mix. */
+    auto_buffer struct buffer line = { 0 };
+    text_escape(&line, text, strcspn(text, "\n"));
+    buffer_add_text(&line, "\n");
+    auto_close int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+    if (fd < 0 || fd_write_all(fd, line.data, line.size) < 0)
+        say("cannot write to %s: %s", path, strerror(errno));
 }
 
 void call_close(struct call *call)

@@ -49,6 +49,8 @@ struct command {
     unsigned groups;                /* of the shared options; FOR_ANY goes without saying */
     const struct setting *settings; /* its own options, or NULL; they need no tags */
     size_t settings_size;
+    /* Rewrites the command line before it is parsed. May be NULL. */
+    void (*adapt_words)(char **words, struct strings *out);
     /* It ends as a program did: options stop at the first operand if `takes_program`, and misuse
      * gives 125 instead of 2 if `ends_as_program`. */
     bool takes_program, ends_as_program;
@@ -64,3 +66,5 @@ extern const struct command *const commands[];
 int call_open(struct call *call, const struct command *command, char **words, bool *ret_wants_help,
               struct error *err);
 void call_close(struct call *call);
+/* Says why the exit status will not be the program's own, and adds that to --fault-log. */
+void call_say_fault(const struct call *call, const char *format, ...) PRINTF(2, 3);

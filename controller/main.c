@@ -3,6 +3,7 @@
 #include "base/loop.h"
 #include "base/process.h"
 #include "controller/help.h"
+#include "controller/hosts/ssh/ssh.h"
 #include "controller/program/program.h"
 
 #include <signal.h>
@@ -32,7 +33,7 @@ static int run(const struct command *command, char **argv, char **words)
                  : wants_help                                            ? print_help(command)
                               : command->run(&call, &err);
     if (status < 0)
-        say("%s", err.text);
+        call_say_fault(&call, "%s", err.text);
     call_close(&call);
     loop_free();
     if (status == COMMAND_MISUSED && !command->ends_as_program)
@@ -42,6 +43,9 @@ static int run(const struct command *command, char **argv, char **words)
 
 int main(int argc, char **argv)
 {
+    int answer;
+    if (ssh_askpass_main(argc, argv, &answer))
+        return answer;
     say_as("rrun");
     fd_fill_standard();
     signal(SIGPIPE, SIG_IGN);

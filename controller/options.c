@@ -9,6 +9,7 @@ enum {
     REACH = FOR_HOSTS | IN_CONFIG,
     LOGIN = REACH | IN_HOST_SECTION,
     LOGIN_FILE = LOGIN | IS_PATH,
+    SERVED = SET_ONCE | IS_PATH | STAYS_IN_CHECKOUT,
     COUNT_MAX = 1000000,
 };
 
@@ -43,8 +44,8 @@ const struct setting shared_options[] = {
     { "on-pin-conflict", 0, SETTING_CHOICE, AT(on_pin_conflict), "skip|error|pin|test",
       "Default: skip in a suite, error for one program", SET_ONCE },
 
-    { "send", 0, SETTING_LIST, AT(send), "PATH", "Send a file or folder up front; repeats", SET_ONCE | IS_PATH },
-    { "root", 0, SETTING_LIST, AT(roots), "DIR", "Serve a folder on demand; repeats", SET_ONCE | IS_PATH },
+    { "send", 0, SETTING_LIST, AT(send), "PATH", "Send a file or folder up front; repeats", SERVED },
+    { "root", 0, SETTING_LIST, AT(roots), "DIR", "Serve a folder on demand; repeats", SERVED },
     { "hide", 0, SETTING_LIST, AT(hide), "GLOB", "Never serve or write what matches; repeats", SET_ONCE },
     { "discard", 0, SETTING_SWITCH, AT(discard), NULL, "Bring no written file back", SET_ONCE },
 
@@ -73,11 +74,19 @@ const struct setting shared_options[] = {
     { "wait-for-hosts", 0, SETTING_TIME, AT(wait_for_hosts_ms), "TIME",
       "How long tests wait once no host is left for them (20s)", FOR_MATRIX | IN_CONFIG },
 
-    { "json", 0, SETTING_TEXT, AT(json), "FILE", "Write JSON Lines; - is stdout", FOR_JSON },
-    { "junit", 0, SETTING_TEXT, AT(junit), "FILE", "Write JUnit XML; - is stdout", FOR_REPORTS },
-    { "html", 0, SETTING_TEXT, AT(html), "FILE", "Write a report as one HTML file; - is stdout", FOR_REPORTS },
-    { "run", 0, SETTING_TEXT, AT(run), "NAME",
+    { "json", 0, SETTING_TEXT, AT(results.json), "FILE", "Write JSON Lines; - is stdout", FOR_JSON },
+    { "junit", 0, SETTING_TEXT, AT(results.junit), "FILE", "Write JUnit XML; - is stdout", FOR_REPORTS },
+    { "html", 0, SETTING_TEXT, AT(results.html), "FILE", "Write a report as one HTML file; - is stdout", FOR_REPORTS },
+    { "run", 0, SETTING_TEXT, AT(results.run_name), "NAME",
       "Record under this name, which many calls may share", FOR_REPORTS | IN_CONFIG },
+    { "history", 0, SETTING_TEXT, AT(results.history), "FILE", "The history file, as for a CI cache",
+      FOR_REPORTS | FOR_HISTORY | IN_CONFIG | IS_PATH | STAYS_IN_CHECKOUT },
+    { "log-limit", 0, SETTING_SIZE, AT(results.log_limit_bytes), "SIZE",
+      "A longer log keeps its head and its tail (8M)", FOR_REPORTS | IN_CONFIG },
+    { "keep-runs", 0, SETTING_NUMBER, AT(results.keep_runs), "N",
+      "How many past runs are kept (50)", FOR_REPORTS | IN_CONFIG | NEEDS_TRUST, 1, COUNT_MAX },
+    { "fault-log", 0, SETTING_TEXT, AT(fault_log), "FILE", "Add a line here if the exit status is not the program's own",
+      FOR_PROGRAM | IN_CONFIG | IS_PATH | STAYS_IN_CHECKOUT },
 
     { "config", 0, SETTING_TEXT, AT(config), "FILE", "Instead of the nearest rrun.conf", FOR_ANY },
     { "home", 0, SETTING_TEXT, AT(home), "DIR",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "controller/results/results.h"
 
 /* Each option belongs to a group, and a command takes the groups that it names. */
 enum {
@@ -10,11 +11,15 @@ enum {
     FOR_JOBS = 1 << 2,   /* environment, files, limits and placement */
     FOR_MATRIX = 1 << 3, /* -j, --each, --vary, --wait-for-hosts */
     FOR_JSON = 1 << 4,
-    FOR_REPORTS = 1 << 5,     /* --junit, --html, --run */
-    IN_CONFIG = 1 << 6,       /* also a key of [defaults], and a variable RRUN_NAME */
-    IN_HOST_SECTION = 1 << 7, /* also a key of [host NAME] */
-    IS_PATH = 1 << 8,         /* made absolute: from the working folder, or the config file's */
-    NEEDS_TRUST = 1 << 9,     /* a config file in a checkout may set it only with consent */
+    FOR_REPORTS = 1 << 5, /* --junit, --html, --run, and what is kept */
+    FOR_HISTORY = 1 << 6, /* --history alone */
+    FOR_PROGRAM = 1 << 7, /* --fault-log */
+
+    IN_CONFIG = 1 << 16,         /* also a key of [defaults], and a variable RRUN_NAME */
+    IN_HOST_SECTION = 1 << 17,   /* also a key of [host NAME] */
+    IS_PATH = 1 << 18,           /* made absolute: from the working folder, or the config file's */
+    NEEDS_TRUST = 1 << 19,       /* a config file in a checkout may set it only with consent */
+    STAYS_IN_CHECKOUT = 1 << 20, /* the same, if it leads out of that checkout */
 };
 
 enum on_conflict {
@@ -65,7 +70,8 @@ struct options {
     struct strings vary;
     uint64_t wait_for_hosts_ms;
 
-    char *json, *junit, *html, *run; /* as typed */
+    struct results_options results; /* `json` also serves commands that run no tests */
+    char *fault_log;
     char *config, *home;
     bool quiet, verbose;
 };

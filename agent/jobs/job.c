@@ -14,6 +14,7 @@ enum {
 
 struct job {
     uint32_t id;
+    struct digest_hex name;
     struct agent *agent;
     struct session *session; /* NULL once the controller has its Exit, or has gone */
     struct request request;
@@ -122,6 +123,7 @@ static void send_exit(void *context)
     Rrun__Exit exit = RRUN__EXIT__INIT;
     exit.wait_status = (uint32_t)job->result->wait_status;
     exit.duration_us = job->result->duration_us;
+    exit.input_used = streams_input_used(&job->streams);
     exit.memory_limit_by = bytes_of(job->result->memory_limit_by);
     message_set_list(&exit, notes, &job->request.arena, &job->result->notes);
     describe_outcome(job, &exit);
@@ -138,12 +140,12 @@ static void send_exit(void *context)
 static void send_progress(struct job *job, Rrun__Progress__State state)
 {
     Rrun__Progress progress = RRUN__PROGRESS__INIT;
-    struct digest_hex name = random_hex(JOB_NAME_DIGITS);
+
     ProtobufCBinaryData devices[DEVICES_MAX];
     progress.state = state;
     progress.devices = devices;
     if (state == RRUN__PROGRESS__STATE__RUNNING) {
-        progress.job = bytes_of(name.text);
+        progress.job = bytes_of(job->name.text);
         for (size_t i = 0; i < job->agent->devices.list.count; i++)
             if (device_set_has(job->ticket.claim.held, i))
                 devices[progress.n_devices++] = bytes_of(job->agent->devices.list.items[i].id);
@@ -157,7 +159,7 @@ static void on_started(void *context)
     if (!job->session)
         return;
     send_progress(job, RRUN__PROGRESS__STATE__RUNNING);
-    streams_start(&job->streams);
+    streams_start(&job->streams, sandbox_take_terminal_fd(job->sandbox));
 }
 
 static void on_ended(void *context, const struct sandbox_result *result)
@@ -232,7 +234,10 @@ int job_on_start(struct session *session, const struct frame *frame, struct erro
     if (HASH_COUNT(session->jobs) >= JOBS_PER_SESSION_MAX)
         return error_set(err, 0, "a session may have at most %d jobs", JOBS_PER_SESSION_MAX);
     struct job *job = xalloc(sizeof *job);
-    *job = (struct job){ .id = frame->id, .agent = session->agent, .session = session };
+    *job = (struct job){ .id = frame->id,
+                         .name = random_hex(JOB_NAME_DIGITS),
+                         .agent = session->agent,
+                         .session = session };
     streams_init(&job->streams, session, job->id, send_exit, job);
     HASH_ADD(hh, session->jobs, id, sizeof job->id, job);
     job->agent->job_count++;
@@ -264,6 +269,16 @@ int job_on_signal(struct session *session, const struct frame *frame, struct err
     if (signal && job && job->processes_remain && signal->number < NSIG)
         sandbox_signal(job->sandbox, (int)signal->number, signal->to_group);
     return signal ? 0 : -1;
+}
+
+int job_on_resize(struct session *session, const struct frame *frame, struct error *err)
+{
+    auto_arena struct arena arena = { 0 };
+    const Rrun__Resize *size = frame_unpack(frame, &arena, err);
+    struct job *job = find_job(session, frame->id);
+    if (size && job)
+        streams_resize(&job->streams, size);
+    return size ? 0 : -1;
 }
 
 int job_on_cancel(struct session *session, const struct frame *frame, struct error *err)

@@ -5,6 +5,7 @@
 
 int job_on_start(struct session *session, const struct frame *frame, struct error *err);
 int job_on_signal(struct session *session, const struct frame *frame, struct error *err);
+int job_on_resize(struct session *session, const struct frame *frame, struct error *err);
 int job_on_cancel(struct session *session, const struct frame *frame, struct error *err);
 
 /* The tree is ready, or has failed. */

@@ -5,6 +5,7 @@
 #include "base/units.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_SCRATCH_BYTES (8ULL << 30)
@@ -132,6 +133,30 @@ static int settle_environment(struct request *request, const struct agent_config
     return environment_resolve(&request->environment, start->on_pin_conflict, &request->arena, err);
 }
 
+/* A bare name is one that the controller does not have, such as nvidia-smi. */
+static int settle_program(struct request *request, const struct agent *agent, struct error *err)
+{
+    const char *name = request->program = text_of(request->start->program);
+    if (strchr(name, '/'))
+        return 0;
+    const char *search_path = environment_get(&request->environment, "PATH");
+    auto_strings struct strings folders = { 0 };
+    strings_split(&folders, search_path ? search_path : DEFAULT_PATH, ":");
+    array_each(folder, &folders) {
+        auto_free char *path = path_join(*folder, name);
+        if (path_is_clean(path) &&
+            path_below_any(path, strings_list(&agent->sandbox.system_paths)) &&
+            access(path, X_OK) == 0) {
+            request->program = arena_strdup(&request->arena, path);
+            return 0;
+        }
+    }
+    return error_set(err, 0,
+                     "%s not found in PATH, here or on the runner\nfor a program in the working "
+                     "folder, write ./%s",
+                     name, name);
+}
+
 int request_admit(struct request *request, struct agent *agent, Rrun__Exit__Outcome *ret_outcome,
                   struct error *err)
 {
@@ -141,7 +166,10 @@ int request_admit(struct request *request, struct agent *agent, Rrun__Exit__Outc
         settle_claim(request, &agent->devices, err) < 0)
         return -1;
     *ret_outcome = RRUN__EXIT__OUTCOME__PIN_CONFLICT;
-    return settle_environment(request, &agent->config, err);
+    if (settle_environment(request, &agent->config, err) < 0)
+        return -1;
+    *ret_outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
+    return settle_program(request, agent, err);
 }
 
 static Rrun__Variable **find_variable(struct request *request, const char *name)
@@ -212,8 +240,13 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
                                   .umask = start->umask & 0777,
                                   .limits = request->limits,
                                   .tree = tree->layer->name,
-                                  .program = text_of(start->program),
+                                  .program = request->program,
+                                  .no_evidence = start->no_evidence,
                                   .cwd = text_of(start->cwd) };
+    if (start->terminal) {
+        ret->terminal.rows = (uint16_t)LARGER(SMALLER(start->terminal->rows, UINT16_MAX), 1);
+        ret->terminal.columns = (uint16_t)start->terminal->columns;
+    }
     message_get_list(start, arguments, &ret->arguments);
     strings_add_all(&ret->grafts, &tree->selection.grafts);
     add_devices(request, &tree->agent->devices, held, ret);

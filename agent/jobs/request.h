@@ -8,6 +8,7 @@ struct request {
     const Rrun__Start *start;
     struct arena arena; /* holds `start` too */
     struct environment environment;
+    const char *program;
     struct sandbox_limits limits;
     struct claim claim;
 };

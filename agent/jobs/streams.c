@@ -3,6 +3,8 @@
 #include "base/fd.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
 void streams_init(struct job_streams *streams, struct session *session, uint32_t id,
@@ -11,6 +13,8 @@ void streams_init(struct job_streams *streams, struct session *session, uint32_t
     *streams = (struct job_streams){ .session = session,
                                      .id = id,
                                      .input_fd = -1,
+                                     .unread_fd = -1,
+                                     .terminal_fd = -1,
                                      .on_drained = on_drained,
                                      .context = context,
                                      .outputs = { { streams, -1, NULL }, { streams, -1, NULL } } };
@@ -30,9 +34,13 @@ static int make_pipe(int *ours, int *theirs, bool test_reads, uid_t uid)
 int streams_open(struct job_streams *streams, const Rrun__Start *start, uid_t uid, int test_fds[3],
                  struct error *err)
 {
+    if (start->terminal)
+        return 0;
     if (start->has_input ? make_pipe(&streams->input_fd, &test_fds[0], true, uid) < 0
                          : (test_fds[0] = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0)
         return error_set(err, errno, "cannot make the test's input");
+    if (start->has_input)
+        streams->unread_fd = fcntl(test_fds[0], F_DUPFD_CLOEXEC, 3);
     /* One pipe is the only way to keep the order between the two. */
     if (make_pipe(&streams->outputs[0].fd, &test_fds[1], false, uid) < 0 ||
         (start->merge_output ? (test_fds[2] = fcntl(test_fds[1], F_DUPFD_CLOEXEC, 3)) < 0
@@ -41,13 +49,30 @@ int streams_open(struct job_streams *streams, const Rrun__Start *start, uid_t ui
     return 0;
 }
 
-static void close_input(void *context, int error)
+static void close_input(struct job_streams *streams)
 {
-    (void)error;
-    struct job_streams *streams = context;
     receiver_free(streams->input);
     streams->input = NULL;
     fd_close(&streams->input_fd);
+}
+
+static ssize_t write_input(void *context, const void *data, size_t size)
+{
+    struct job_streams *streams = context;
+    ssize_t written = write(streams->input_fd, data, size);
+    streams->input_bytes += (uint64_t)LARGER(written, 0);
+    return written;
+}
+
+/* A terminal has no end of input, only a key for it. The first press ends an unfinished line. */
+static void on_input_done(void *context, int error)
+{
+    struct job_streams *streams = context;
+    struct termios settings;
+    if (!error && streams->terminal_fd >= 0 && tcgetattr(streams->terminal_fd, &settings) == 0)
+        (void)fd_write_all(streams->terminal_fd,
+                           (cc_t[]){ settings.c_cc[VEOF], settings.c_cc[VEOF] }, 2);
+    close_input(streams);
 }
 
 static void close_output(struct job_output *output)
@@ -68,17 +93,26 @@ static void on_output_done(void *context, int error)
     (void)error;
     struct job_streams *streams = ((struct job_output *)context)->streams;
     close_output(context);
+    fd_close(&streams->terminal_fd); /* with that, it hangs up */
     if (is_drained(streams))
         streams->on_drained(streams->context);
 }
 
-void streams_start(struct job_streams *streams)
+void streams_start(struct job_streams *streams, int terminal_fd)
 {
     struct session *session = streams->session;
+    if (terminal_fd >= 0) {
+        streams->terminal_fd = terminal_fd;
+        streams->input_fd = fcntl(terminal_fd, F_DUPFD_CLOEXEC, 3);
+        streams->outputs[0].fd = fcntl(terminal_fd, F_DUPFD_CLOEXEC, 3);
+    }
     if (streams->input_fd >= 0)
-        streams->input = receiver_new(
-            session->flows, session_key(session, streams->id, RRUN__FRAME__STDIN),
-            &(struct flow_end){ .fd = streams->input_fd, .done = close_input, .context = streams });
+        streams->input =
+            receiver_new(session->flows, session_key(session, streams->id, RRUN__FRAME__STDIN),
+                         &(struct flow_end){ .fd = streams->input_fd,
+                                             .write = write_input,
+                                             .done = on_input_done,
+                                             .context = streams });
     for (int i = 0; i < 2; i++) {
         struct job_output *output = &streams->outputs[i];
         if (output->fd >= 0)
@@ -91,7 +125,7 @@ void streams_start(struct job_streams *streams)
 
 bool streams_drain(struct job_streams *streams)
 {
-    close_input(streams, 0);
+    close_input(streams);
     for (int i = 0; i < 2; i++)
         if (streams->outputs[i].sender)
             sender_drain(streams->outputs[i].sender);
@@ -100,7 +134,24 @@ bool streams_drain(struct job_streams *streams)
 
 void streams_close(struct job_streams *streams)
 {
-    close_input(streams, 0);
+    close_input(streams);
     close_output(&streams->outputs[0]);
     close_output(&streams->outputs[1]);
+    fd_close(&streams->unread_fd);
+    fd_close(&streams->terminal_fd);
+}
+
+void streams_resize(const struct job_streams *streams, const Rrun__Resize *size)
+{
+    struct winsize window = { .ws_row = (uint16_t)size->rows, .ws_col = (uint16_t)size->columns };
+    if (streams->terminal_fd >= 0)
+        (void)ioctl(streams->terminal_fd, TIOCSWINSZ, &window);
+}
+
+uint64_t streams_input_used(const struct job_streams *streams)
+{
+    int unread = 0;
+    if (streams->unread_fd >= 0)
+        (void)ioctl(streams->unread_fd, FIONREAD, &unread);
+    return streams->input_bytes - SMALLER((uint64_t)unread, streams->input_bytes);
 }

@@ -22,10 +22,12 @@ static void describe(struct site *site, const Rrun__Device *device, struct arena
                               *listed ? ")" : "");
 }
 
-struct sites sites_from_hello(const char *host_name, const Rrun__Hello *hello, struct arena *arena)
+struct sites sites_from_hello(const char *host_name, const char *address, const Rrun__Hello *hello,
+                              struct arena *arena)
 {
     struct site *all = arena_new(arena, struct site, hello->n_devices + 1);
     all[0] = (struct site){ .host = host_name,
+                            .address = address,
                             .model = text_of(hello->driver_name),
                             .facts.driver = text_of(hello->driver),
                             .shares = LARGER(hello->slots, 1),
@@ -34,6 +36,7 @@ struct sites sites_from_hello(const char *host_name, const Rrun__Hello *hello, s
     for (size_t i = 0; i < hello->n_devices; i++) {
         const Rrun__Device *device = hello->devices[i];
         all[i + 1] = (struct site){ .host = host_name,
+                                    .address = address,
                                     .device = text_of(device->id),
                                     .model = text_of(device->model),
                                     .facts.driver = text_of(device->driver),

@@ -7,8 +7,9 @@
 /* A site lives as long as its dispatcher. */
 struct site {
     const char *host;
-    const char *device; /* NULL for the host itself */
-    const char *model;  /* "" if unknown */
+    const char *address; /* what -H takes for it where there is no config */
+    const char *device;  /* NULL for the host itself */
+    const char *model;   /* "" if unknown */
     struct facts facts;
     const char
         *kind;       /* alike for sites of one model, features and driver; fit for people to read */
@@ -23,4 +24,5 @@ struct sites {
     size_t device_count;
 };
 
-struct sites sites_from_hello(const char *host_name, const Rrun__Hello *hello, struct arena *arena);
+struct sites sites_from_hello(const char *host_name, const char *address, const Rrun__Hello *hello,
+                              struct arena *arena);

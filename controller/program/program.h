@@ -8,7 +8,7 @@ struct program {
     struct plan_request request;
     const struct placement *placement; /* may be NULL */
     const char *only_host;             /* see dispatch_settings */
-    bool wants_terminal;
+    bool wants_terminal, no_input;
     /* Sees how it ended, before rrun reports that. May be NULL. */
     void (*on_done)(void *context, const struct outcome *outcome);
     void *context;
@@ -21,3 +21,5 @@ enum {
 };
 int program_run(struct call *call, struct planner *planner, const struct program *program,
                 struct error *err);
+/* Passes TERM on. Call it before planner_new(). */
+void program_pass_terminal_type(struct call *call);

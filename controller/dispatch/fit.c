@@ -1,0 +1,77 @@
+#include "controller/dispatch/fit.h"
+
+static bool suits(const struct placement *placement, const struct site *site)
+{
+    struct error ignored;
+    return (!placement->kind || string_is(placement->kind, site->kind)) &&
+           (!placement->require ||
+            expression_evaluate(placement->require, &site->facts, &ignored) == 1) &&
+           (!placement->unsupported ||
+            expression_evaluate(placement->unsupported, &site->facts, &ignored) != 1);
+}
+
+static bool is_avoided(const struct placement *placement, const struct site *site)
+{
+    const struct site *avoid = placement->avoid;
+    return avoid && string_is(avoid->host, site->host) &&
+           (!avoid->device || string_is(avoid->device, site->device));
+}
+
+static struct fit fit_without_device(const struct placement *placement, const struct strings *ids,
+                                     const struct standing *host)
+{
+    const struct site *site = host->sites.host;
+    if ((placement->gpus < 0 && (placement->device || ids->count)) || !suits(placement, site))
+        return (struct fit){ FIT_NEVER };
+    if (host->host_banned || is_avoided(placement, site))
+        return (struct fit){ FIT_BARRED };
+    return (struct fit){ .kind = host->host_unavailable ? FIT_LATER : FIT_NOW,
+                         .capacity = site->shares,
+                         .weight = placement->exclusive ? site->shares : 1 };
+}
+
+static enum fit_kind device_fit(const struct placement *placement, const struct strings *ids,
+                                const struct standing *host, size_t index)
+{
+    const struct site *site = &host->sites.devices[index];
+    if ((placement->device && !string_is(placement->device, site->device)) ||
+        (ids->count && !strings_contain(ids, site->device)))
+        return FIT_NEVER;
+    /* A device whose driver is down cannot tell all of its features. */
+    if (!site->fault && !suits(placement, site))
+        return FIT_NEVER;
+    if (host->host_banned || (host->banned >> index & 1) || is_avoided(placement, site))
+        return FIT_BARRED;
+    return site->fault || host->host_unavailable || (host->unavailable >> index & 1) ? FIT_LATER
+                                                                                     : FIT_NOW;
+}
+
+struct fit fit_of(const struct placement *placement, const struct strings *ids,
+                  const struct standing *host)
+{
+    if (placement->host && !string_is(placement->host, host->name))
+        return (struct fit){ FIT_NEVER };
+    if (!host->sites.host)
+        return (struct fit){ FIT_LATER };
+    struct fit fit = { .gpus = placement->gpus >= 0 ? (unsigned)placement->gpus
+                                                    : host->sites.device_count > 0 };
+    if (!fit.gpus)
+        return fit_without_device(placement, ids, host);
+
+    unsigned counts[FIT_NOW + 1] = { 0 }, most_shares = 1;
+    for (size_t i = 0; i < SMALLER(host->sites.device_count, SITE_DEVICES_MAX); i++) {
+        enum fit_kind kind = device_fit(placement, ids, host, i);
+        counts[kind]++;
+        if (kind == FIT_NOW) {
+            fit.devices |= 1ULL << i;
+            fit.capacity += host->sites.devices[i].shares;
+            most_shares = LARGER(most_shares, host->sites.devices[i].shares);
+        }
+    }
+    fit.kind = FIT_NOW;
+    for (unsigned enough = counts[FIT_NOW]; enough < fit.gpus && fit.kind > FIT_NEVER;)
+        enough += counts[--fit.kind];
+    fit.weight = fit.gpus * (placement->exclusive ? most_shares : 1);
+    fit.capacity = SMALLER(fit.capacity, host->sites.host->shares * fit.weight);
+    return fit;
+}

@@ -1,0 +1,290 @@
+#include "controller/plan/plan.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "controller/plan/variables.h"
+#include "controller/plan/wrappers.h"
+
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    WARNINGS_MAX = 32
+};
+
+struct planner {
+    const struct call *call;
+    struct workspace *workspace;
+    struct arena arena;
+    struct environment environment;
+    Rrun__Start start; /* what is alike for every job */
+    Rrun__Limits limits;
+    struct strings warned;
+};
+
+static const char *const *or_empty(const char *const *list)
+{
+    static const char *const empty[] = { NULL };
+    return list ? list : empty;
+}
+
+static void warn_of_traps(struct planner *planner, const struct environment *environment,
+                          const char *cwd)
+{
+    auto_strings struct strings warnings = { 0 };
+    environment_find_traps(environment, &warnings);
+    static const char *const driver_files[] = { "igdrcl.config", "neo.config" };
+    for (size_t i = 0; i < COUNT_OF(driver_files) && environment_has_driver_keys(environment);
+         i++) {
+        auto_free char *path = path_join(cwd, driver_files[i]);
+        if (access(path, F_OK) == 0)
+            strings_format(&warnings,
+                           "Intel's driver reads its settings from %s, and then ignores its "
+                           "variables, pinned ones too",
+                           path);
+    }
+    array_each(warning, &warnings) {
+        if (planner->call->options.quiet || planner->warned.count >= WARNINGS_MAX ||
+            strings_contain(&planner->warned, *warning))
+            continue;
+        strings_add(&planner->warned, *warning);
+        say("warning: %s", *warning);
+    }
+}
+
+static uint64_t soft_limit(int resource)
+{
+    struct rlimit limit;
+    return getrlimit((__rlimit_resource_t)resource, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+static void describe_common(struct planner *planner, bool in_suite)
+{
+    const struct options *options = &planner->call->options;
+    Rrun__Start *start = &planner->start;
+    rrun__start__init(start);
+    start->on_pin_conflict =
+        options->on_pin_conflict == ON_CONFLICT_PIN    ? RRUN__ON_PIN_CONFLICT__PIN_WINS
+        : options->on_pin_conflict == ON_CONFLICT_TEST ? RRUN__ON_PIN_CONFLICT__TEST_WINS
+                                                       : RRUN__ON_PIN_CONFLICT__REFUSE;
+    start->isolation = (Rrun__Isolation)options->sandbox;
+    start->net = options->net;
+    start->priority = (int32_t)options->priority;
+    start->no_evidence = options->no_evidence;
+    start->in_suite = in_suite;
+    start->umask = umask(0);
+    umask(start->umask);
+
+    Rrun__Limits *limits = &planner->limits;
+    rrun__limits__init(limits);
+    limits->timeout_ms = options->timeout_ms;
+    limits->memory_bytes = options->memory_bytes;
+    limits->scratch_bytes = options->scratch_bytes;
+    limits->processes = (uint64_t)options->processes;
+    limits->stack_bytes = soft_limit(RLIMIT_STACK);
+    limits->open_files = soft_limit(RLIMIT_NOFILE);
+    fd_raise_limit(); /* only now, so that tests get the caller's own */
+}
+
+/* Pins that disagree among themselves can be nobody's fault but the caller's. */
+static int check_own_pins(struct planner *planner, struct error *err)
+{
+    auto_environment struct environment pins = { 0 };
+    array_each(variable, &planner->environment.variables)
+        if ((*variable)->layer == RRUN__VARIABLE__LAYER__PIN)
+            array_push(&pins.variables, *variable);
+    return environment_resolve(&pins, RRUN__ON_PIN_CONFLICT__REFUSE, &planner->arena, err);
+}
+
+struct planner *planner_new(const struct call *call, bool in_suite, struct error *err)
+{
+    struct planner *planner = xalloc(sizeof *planner);
+    planner->call = call;
+    describe_common(planner, in_suite);
+    if (variables_of_call(call, &planner->environment, &planner->arena, err) == 0 &&
+        check_own_pins(planner, err) == 0 && (planner->workspace = workspace_new(call, err)))
+        return planner;
+    planner_free(planner);
+    return NULL;
+}
+
+struct workspace *planner_workspace(const struct planner *planner)
+{
+    return planner->workspace;
+}
+
+const struct environment *planner_environment(const struct planner *planner)
+{
+    return &planner->environment;
+}
+
+void planner_free(struct planner *planner)
+{
+    if (!planner)
+        return;
+    if (planner->workspace)
+        workspace_free(planner->workspace);
+    environment_clear(&planner->environment);
+    strings_clear(&planner->warned);
+    arena_clear(&planner->arena);
+    free(planner);
+}
+
+static void unset_all(struct environment *environment, struct arena *arena)
+{
+    auto_strings struct strings names = { 0 };
+    strings_split(&names, "PATH HOME TMPDIR LANG RRUN_HOST RRUN_DEVICE", " ");
+    array_each(variable, &environment->variables)
+        strings_add_new(&names, text_of((*variable)->name));
+    array_each(name, &names)
+        variables_add(environment, *name, RRUN__VARIABLE__LAYER__TEST, "the test's env -i", arena);
+}
+
+static int settle_environment(struct planner *planner, const struct plan_request *request,
+                              const struct unwrapped *command, struct environment *ret,
+                              struct arena *arena, struct error *err)
+{
+    array_each(variable, &planner->environment.variables)
+        array_push(&ret->variables, *variable);
+    for (const char *const *text = or_empty(request->vary); *text; text++)
+        variables_add(ret, *text, RRUN__VARIABLE__LAYER__OPTION, "--vary", arena);
+    for (const char *const *text = or_empty(request->env); *text; text++)
+        variables_add(ret, *text, RRUN__VARIABLE__LAYER__TEST,
+                      request->env_origin ? request->env_origin : "the test", arena);
+    array_each(text, &command->changes) {
+        if (**text)
+            variables_add(ret, *text, RRUN__VARIABLE__LAYER__TEST, "the test's env command", arena);
+        else
+            unset_all(ret, arena);
+    }
+    array_each(variable, &ret->variables)
+        (*variable)->secret =
+            strings_contain(&planner->call->options.secrets, text_of((*variable)->name));
+    if (environment_resolve(ret, planner->start.on_pin_conflict, arena, err) < 0)
+        return -1;
+    warn_of_traps(planner, ret, request->cwd ? request->cwd : planner->call->cwd);
+    return 0;
+}
+
+int plan_check_pins(struct planner *planner, const struct plan_request *request, struct error *err)
+{
+    auto_unwrapped struct unwrapped command;
+    wrappers_remove(request->words, &command);
+    auto_arena struct arena arena = { 0 };
+    auto_environment struct environment environment = { 0 };
+    return settle_environment(planner, request, &command, &environment, &arena, err);
+}
+
+/* Gives NULL for a name that this machine does not have. The runner may, as with nvidia-smi. */
+static const char *find_program(const char *word, const char *cwd,
+                                const struct environment *environment, struct arena *arena)
+{
+    if (strchr(word, '/'))
+        return word;
+    const char *search_path = environment_get(environment, "PATH");
+    search_path = search_path ? search_path : getenv("PATH");
+    for (const char *at = search_path ? search_path : "/usr/bin:/bin"; at;
+         at = strchr(at, ':'), at += at != NULL) {
+        int length = (int)strcspn(at, ":");
+        auto_free char *relative = xformat("%.*s/%s", length ? length : 1, length ? at : ".", word),
+                       *path = path_join(cwd, relative);
+        struct stat info;
+        if (stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0)
+            return arena_strdup(arena, path);
+    }
+    return NULL;
+}
+
+static const char *const *find_programs(struct unwrapped *command,
+                                        const struct environment *environment, struct plan *plan)
+{
+    const char **programs = arena_new(&plan->arena, const char *, command->programs.count + 1),
+               **next = programs;
+    array_each(place, &command->programs) {
+        const char **word = &command->words.items[*place];
+        const char *path = find_program(*word, text_of(plan->start.cwd), environment, &plan->arena);
+        if (path)
+            *next++ = path;
+        auto_free char *folder = path_parent(path ? path : "/");
+        if (*place == 0)
+            plan->start.program = bytes_copy(&plan->arena, path ? path : *word);
+        /* A wrapper looks the name up in the runner's PATH, which may not lead to it. */
+        else if (path && !string_is(folder, "/usr/bin") && !string_is(folder, "/bin"))
+            *word = path;
+    }
+    return programs;
+}
+
+static int settle_cwd(const struct planner *planner, const struct plan_request *request,
+                      const char *folder, struct plan *plan, struct error *err)
+{
+    const char *start = request->cwd ? request->cwd : planner->call->cwd;
+    auto_free char *named = folder ? path_join(start, folder) : xstrdup(start);
+    auto_free char *real =
+        string_is(named, planner->call->cwd) ? xstrdup(named) : realpath(named, NULL);
+    if (!real)
+        return error_set(err, errno, "cannot enter the working folder %s", named);
+    plan->start.cwd = bytes_copy(&plan->arena, real);
+    return 0;
+}
+
+static void describe_job(const struct planner *planner, const struct plan_request *request,
+                         const struct unwrapped *command, const struct environment *environment,
+                         struct plan *plan)
+{
+    Rrun__Start *start = &plan->start;
+    start->name = bytes_copy(&plan->arena, request->name);
+    start->has_input = request->has_input;
+    start->merge_output = request->merge_output;
+    start->terminal = request->terminal
+                          ? arena_copy(&plan->arena, request->terminal, sizeof *request->terminal)
+                          : NULL;
+    start->limits = arena_copy(&plan->arena, &planner->limits, sizeof planner->limits);
+    if (request->timeout_ms)
+        start->limits->timeout_ms = request->timeout_ms;
+    start->arguments = arena_new(&plan->arena, ProtobufCBinaryData, command->words.count);
+    array_each(word, &command->words)
+        start->arguments[start->n_arguments++] = bytes_copy(&plan->arena, *word);
+    start->environment = arena_new(&plan->arena, Rrun__Variable *, environment->variables.count);
+    array_each(variable, &environment->variables)
+        start->environment[start->n_environment++] = *variable;
+}
+
+int plan_make(struct planner *planner, const struct plan_request *request, struct plan *ret,
+              Rrun__Exit__Outcome *ret_outcome, struct error *err)
+{
+    *ret = (struct plan){ .start = request->start ? *request->start : planner->start,
+                          .inputs = request->inputs };
+    if (request->start)
+        return 0;
+    auto_unwrapped struct unwrapped command;
+    wrappers_remove(request->words, &command);
+    auto_environment struct environment environment = { 0 };
+    *ret_outcome = RRUN__EXIT__OUTCOME__PIN_CONFLICT;
+    if (settle_environment(planner, request, &command, &environment, &ret->arena, err) < 0)
+        return -1;
+    *ret_outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
+    if (settle_cwd(planner, request, command.folder, ret, err) < 0)
+        return -1;
+    struct inputs_request wanted = { .cwd = text_of(ret->start.cwd),
+                                     .programs = find_programs(&command, &environment, ret),
+                                     .environment = &environment,
+                                     .send = or_empty(request->send),
+                                     .earlier = or_empty(request->earlier) };
+    describe_job(planner, request, &command, &environment, ret);
+    array_push(&command.words, NULL);
+    wanted.arguments = command.words.items + 1;
+    ret->inputs = inputs_find(planner->workspace, &wanted, ret_outcome, err);
+    ret->owns_inputs = ret->inputs != NULL;
+    return ret->inputs ? 0 : -1;
+}
+
+void plan_clear(struct plan *plan)
+{
+    if (plan->owns_inputs)
+        inputs_release(plan->inputs);
+    arena_clear(&plan->arena);
+    *plan = (struct plan){ 0 };
+}
