@@ -31,6 +31,14 @@ struct receiver {
     UT_hash_handle hh;
 };
 
+struct tap {
+    struct flow_key key;
+    struct flows *flows;
+    tap_callback *see;
+    void *context;
+    UT_hash_handle hh;
+};
+
 void flows_init(struct flows *flows, struct link *link)
 {
     *flows = (struct flows){ .link = link };
@@ -252,6 +260,10 @@ static int on_data(struct flows *flows, const struct frame *frame, struct error 
     }
     if (receiver->pending.size + receiver->uncredited + frame->size > FLOW_WINDOW_BYTES)
         return error_set(err, 0, "a stream was sent past its credit");
+    struct tap *tap;
+    HASH_FIND(hh, flows->taps, &key, sizeof key, tap);
+    if (tap)
+        tap->see(tap->context, frame->payload, frame->size);
     ssize_t taken =
         receiver->pending.size ? 0 : receiver_offer(receiver, frame->payload, frame->size);
     if (taken < 0 || (size_t)taken == frame->size)
@@ -291,4 +303,19 @@ void receiver_free(struct receiver *receiver)
     watch_clear(&receiver->writable);
     buffer_clear(&receiver->pending);
     free(receiver);
+}
+
+struct tap *tap_new(struct flows *flows, struct flow_key key, tap_callback *see, void *context)
+{
+    struct tap *tap = xalloc(sizeof *tap);
+    *tap = (struct tap){ .key = key, .flows = flows, .see = see, .context = context };
+    HASH_ADD(hh, flows->taps, key, sizeof key, tap);
+    return tap;
+}
+
+void tap_free(struct tap *tap)
+{
+    if (tap)
+        HASH_DEL(tap->flows->taps, tap);
+    free(tap);
 }

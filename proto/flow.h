@@ -19,6 +19,7 @@ struct flows {
     struct link *link;
     struct sender *senders;
     struct receiver *receivers;
+    struct tap *taps;
     TAILQ_HEAD(, sender) ready;
 };
 
@@ -53,3 +54,8 @@ struct receiver *receiver_new(struct flows *flows, struct flow_key key,
  * otherwise `done` follows. */
 bool receiver_finish(struct receiver *receiver);
 void receiver_free(struct receiver *receiver);
+
+/* Sees the bytes of somebody else's stream as they arrive. */
+typedef void tap_callback(void *context, const void *data, size_t size);
+struct tap *tap_new(struct flows *flows, struct flow_key key, tap_callback *see, void *context);
+void tap_free(struct tap *tap);

@@ -21,13 +21,21 @@ struct inputs_request {
     const char *const *arguments;          /* from argv[1] on; any may name a file */
     const struct environment *environment; /* resolved */
     const char *const *send;               /* besides --send */
-    const char *const *earlier; /* folders of files that earlier tests wrote, oldest first */
+    /* Folders of files that earlier tests wrote, oldest first. NULL for a test that is linked to no
+     * other; what a linked one writes comes back even with --discard. */
+    const char *const *earlier;
 };
 
 /* On failure `ret_outcome` is NOT_FOUND, NOT_EXECUTABLE, or FAULT if the test is not to blame. */
 struct inputs *inputs_find(struct workspace *workspace, const struct inputs_request *request,
                            Rrun__Exit__Outcome *ret_outcome, struct error *err);
 void inputs_release(struct inputs *inputs);
+/* Whether a test would find something at the absolute path: here, or in an `earlier` folder. */
+bool inputs_exists(const char *path, const char *const *earlier);
+/* A tree that is made already, with no roots and nothing written back. The bytes of its files are
+ * in `folder`, named by their digests in hex; with NULL, the runner must have them. The message
+ * must outlive the inputs. */
+struct inputs *inputs_from_tree(const Rrun__Tree *tree, const char *folder);
 
 /* Serves files to one ready host. Its deliveries are freed before it, and it before the host. */
 struct supplier *supplier_new(struct workspace *workspace, struct host *host);

@@ -1,0 +1,121 @@
+#include "controller/inputs/bundle.h"
+
+#include "base/path.h"
+#include "controller/inputs/collect.h"
+#include "controller/inputs/supplier.h"
+
+enum {
+    IDLE_MAX = 64
+};
+
+static struct inputs *inputs_new(struct workspace *workspace, struct manifest *manifest)
+{
+    struct inputs *inputs = xalloc(sizeof *inputs);
+    *inputs = (struct inputs){ .workspace = workspace, .manifest = manifest, .users = 1 };
+    TAILQ_INIT(&inputs->offers);
+    return inputs;
+}
+
+static void inputs_free(struct inputs *inputs)
+{
+    list_each_safe(offer, &inputs->offers, in_inputs)
+        offer_withdraw(offer);
+    manifest_free(inputs->manifest);
+    manifest_free(inputs->fallback);
+    wishes_clear(&inputs->wishes);
+    free(inputs);
+}
+
+static void leave_idle(struct inputs *inputs)
+{
+    TAILQ_REMOVE(&inputs->workspace->idle, inputs, in_idle);
+    inputs->workspace->idle_count--;
+}
+
+static void unshare(struct inputs *inputs)
+{
+    HASH_DEL(inputs->workspace->by_key, inputs);
+    inputs->shared = false;
+    if (!inputs->users) {
+        leave_idle(inputs);
+        inputs_free(inputs);
+    }
+}
+
+void inputs_unshare_all(struct workspace *workspace)
+{
+    struct inputs *inputs, *next;
+    HASH_ITER(hh, workspace->by_key, inputs, next)
+        unshare(inputs);
+}
+
+struct inputs *inputs_find(struct workspace *workspace, const struct inputs_request *request,
+                           Rrun__Exit__Outcome *ret_outcome, struct error *err)
+{
+    workspace_tidy(workspace);
+    struct wishes wishes;
+    wishes_make(workspace, request, &wishes);
+    struct inputs *inputs;
+    HASH_FIND(hh, workspace->by_key, &wishes.key, sizeof wishes.key, inputs);
+    struct manifest *manifest = inputs ? NULL : collect(workspace, &wishes, true, ret_outcome, err);
+    if (!manifest) {
+        if (inputs && inputs->users++ == 0)
+            leave_idle(inputs);
+        wishes_clear(&wishes);
+        return inputs;
+    }
+    inputs = inputs_new(workspace, manifest);
+    inputs->wishes = wishes;
+    inputs->shared = true;
+    HASH_ADD(hh, workspace->by_key, wishes.key, sizeof wishes.key, inputs);
+    return inputs;
+}
+
+struct inputs *inputs_from_tree(const Rrun__Tree *tree, const char *folder)
+{
+    struct manifest *manifest = manifest_new(NULL);
+    for (size_t i = 0; i < tree->n_entries; i++) {
+        struct item *item = arena_new(&manifest->arena, struct item, 1);
+        struct digest digest = digest_from_bytes(tree->entries[i]->digest);
+        item->entry = *tree->entries[i];
+        if (folder)
+            item->source =
+                arena_format(&manifest->arena, "%s/%s", folder, digest_to_hex(&digest).text);
+        array_push(&manifest->items, item);
+    }
+    manifest->digested = manifest->items.count;
+    for (size_t i = 0; i < tree->n_requirements; i++)
+        array_push(&manifest->requirements, tree->requirements[i]);
+    message_get_list(tree, library_folders, &manifest->library_folders);
+    message_get_list(tree, rpath_libraries, &manifest->rpath_libraries);
+    message_get_list(tree, runpath_folders, &manifest->runpath_folders);
+    struct inputs *inputs = inputs_new(NULL, manifest);
+    inputs->is_given = true;
+    return inputs;
+}
+
+void inputs_release(struct inputs *inputs)
+{
+    if (!inputs || --inputs->users)
+        return;
+    if (!inputs->shared) {
+        inputs_free(inputs);
+        return;
+    }
+    struct workspace *workspace = inputs->workspace;
+    TAILQ_INSERT_TAIL(&workspace->idle, inputs, in_idle);
+    if (++workspace->idle_count > IDLE_MAX)
+        unshare(TAILQ_FIRST(&workspace->idle));
+}
+
+struct manifest *inputs_manifest(struct inputs *inputs, bool on_demand)
+{
+    if (on_demand || !inputs->manifest->roots.count)
+        return inputs->manifest;
+    /* If a file has gone since, the first tree will run into that too, and say so. */
+    Rrun__Exit__Outcome outcome;
+    struct error err;
+    if (!inputs->fallback)
+        inputs->fallback = collect(inputs->workspace, &inputs->wishes, false, &outcome, &err);
+    return inputs->fallback ? inputs->fallback : inputs->manifest;
+}

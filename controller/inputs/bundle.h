@@ -1,0 +1,22 @@
+/* The inputs that tests with equal wishes share, and their trees on each host. For this folder
+ * only. */
+#pragma once
+
+#include "controller/inputs/manifest.h"
+#include "controller/inputs/wishes.h"
+
+struct inputs {
+    struct workspace *workspace;
+    struct wishes wishes;
+    struct manifest *manifest;
+    struct manifest *fallback; /* for runners that cannot fetch on demand; made when first needed */
+    bool is_given, shared;
+    unsigned users;
+    TAILQ_HEAD(, offer) offers;
+    TAILQ_ENTRY(inputs) in_idle;
+    UT_hash_handle hh;
+};
+
+struct manifest *inputs_manifest(struct inputs *inputs, bool on_demand);
+/* Later tests get inputs that are collected afresh. */
+void inputs_unshare_all(struct workspace *workspace);

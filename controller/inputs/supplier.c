@@ -1,0 +1,174 @@
+#include "controller/inputs/supplier.h"
+
+#include "controller/inputs/listing.h"
+#include "controller/inputs/requests.h"
+
+enum {
+    PART_BYTES = 256 * 1024,
+    /* Beyond this, the test had better ask for the few that it still needs. */
+    KNOWN_MAX_BYTES = 4 * 1024 * 1024
+};
+
+/* Leaves the last of them in `part`. */
+static void send_entries(struct offer *offer, Rrun__Tree *part, struct arena *arena)
+{
+    const struct manifest *manifest = offer->manifest;
+    part->entries = arena_new(arena, Rrun__Entry *, manifest->items.count);
+    size_t bytes = 0;
+    array_each(item, &manifest->items) {
+        Rrun__Entry *entry = part->entries[part->n_entries++] = &(*item)->entry;
+        bytes += sizeof *entry + entry->path.len + entry->target.len + 4 * entry->n_groups;
+        if (bytes >= PART_BYTES) {
+            host_send(offer->supplier->host, offer->id, part);
+            bytes = part->n_entries = 0;
+        }
+    }
+}
+
+static void add_known(const struct manifest *manifest, const struct strings *paths,
+                      Rrun__Lookup__Want want, Rrun__Tree *part, size_t *room, struct arena *arena)
+{
+    array_each(path, paths) {
+        Rrun__Listing *listing = listing_make(manifest, *path, want, arena);
+        const Rrun__Listing *last = part->n_known ? part->known[part->n_known - 1] : NULL;
+        bool repeats =
+            last && last->complete && string_is(text_of(last->folder), text_of(listing->folder));
+        size_t bytes = listing->folder.len + (listing->n_children + 1) * sizeof(Rrun__Entry);
+        for (size_t i = 0; i < listing->n_children; i++)
+            bytes += listing->children[i]->path.len + listing->children[i]->target.len;
+        if (!repeats && !listing->denied && !listing->fault.len && bytes < *room &&
+            listing_may_serve(manifest, text_of(listing->folder))) {
+            part->known[part->n_known++] = listing;
+            *room -= bytes;
+        }
+    }
+}
+
+static void send_tree(struct offer *offer)
+{
+    struct manifest *manifest = offer->manifest;
+    auto_arena struct arena arena = { 0 };
+    Rrun__Tree part = RRUN__TREE__INIT;
+    part.more = true;
+    send_entries(offer, &part, &arena);
+    part.more = false;
+    part.requirements = manifest->requirements.items;
+    part.n_requirements = manifest->requirements.count;
+    message_set_list(&part, library_folders, &arena, &manifest->library_folders);
+    message_set_list(&part, rpath_libraries, &arena, &manifest->rpath_libraries);
+    message_set_list(&part, runpath_folders, &arena, &manifest->runpath_folders);
+    message_set_list(&part, roots, &arena, &manifest->roots);
+    part.known =
+        arena_new(&arena, Rrun__Listing *, manifest->lookups.count + manifest->listings.count);
+    size_t room = KNOWN_MAX_BYTES;
+    add_known(manifest, &manifest->listings, RRUN__LOOKUP__WANT__CHILDREN, &part, &room, &arena);
+    add_known(manifest, &manifest->lookups, RRUN__LOOKUP__WANT__NAME, &part, &room, &arena);
+    host_send(offer->supplier->host, offer->id, &part);
+    offer->sent = true;
+}
+
+static void work(void *context)
+{
+    struct supplier *supplier = context;
+    struct offer *offer = TAILQ_FIRST(&supplier->unsent);
+    if (offer && manifest_digest_some(offer->manifest)) {
+        TAILQ_REMOVE(&supplier->unsent, offer, in_unsent);
+        send_tree(offer);
+    }
+    requests_digest_some(supplier);
+    if (!TAILQ_EMPTY(&supplier->unsent) || !TAILQ_EMPTY(&supplier->digesting))
+        watch_after(&supplier->work, 0);
+}
+
+static struct offer *offer_new(struct supplier *supplier, struct inputs *inputs,
+                               struct manifest *manifest)
+{
+    struct offer *offer = xalloc(sizeof *offer);
+    *offer = (struct offer){
+        .id = ++supplier->last_tree_id, .supplier = supplier, .inputs = inputs, .manifest = manifest
+    };
+    HASH_ADD(hh, supplier->offers, id, sizeof offer->id, offer);
+    TAILQ_INSERT_HEAD(&inputs->offers, offer, in_inputs);
+    if (manifest_digest_some(manifest)) {
+        send_tree(offer);
+        return offer;
+    }
+    /* An empty first part lets jobs name the tree, and wait for the rest. */
+    Rrun__Tree part = RRUN__TREE__INIT;
+    part.more = true;
+    host_send(supplier->host, offer->id, &part);
+    TAILQ_INSERT_TAIL(&supplier->unsent, offer, in_unsent);
+    watch_after(&supplier->work, 0);
+    return offer;
+}
+
+struct offer *offer_take(struct supplier *supplier, struct inputs *inputs, bool on_demand)
+{
+    struct manifest *manifest = inputs_manifest(inputs, on_demand);
+    struct offer *offer;
+    TAILQ_FOREACH(offer, &inputs->offers, in_inputs)
+        if (offer->supplier == supplier && offer->manifest == manifest && !offer->retired)
+            break;
+    if (!offer)
+        offer = offer_new(supplier, inputs, manifest);
+    offer->deliveries++;
+    return offer;
+}
+
+static void offer_free(struct offer *offer)
+{
+    struct supplier *supplier = offer->supplier;
+    requests_drop(supplier, offer);
+    if (!offer->sent)
+        TAILQ_REMOVE(&supplier->unsent, offer, in_unsent);
+    TAILQ_REMOVE(&offer->inputs->offers, offer, in_inputs);
+    HASH_DEL(supplier->offers, offer);
+    free(offer->fault);
+    free(offer);
+}
+
+void offer_withdraw(struct offer *offer)
+{
+    struct supplier *supplier = offer->supplier;
+    Rrun__Forget forget = RRUN__FORGET__INIT;
+    host_send(supplier->host, offer->id, &forget);
+    offer_free(offer);
+    requests_send_more(supplier);
+}
+
+void offer_release(struct offer *offer)
+{
+    if (--offer->deliveries == 0 && offer->retired)
+        offer_withdraw(offer);
+}
+
+struct supplier *supplier_new(struct workspace *workspace, struct host *host)
+{
+    struct supplier *supplier = xalloc(sizeof *supplier);
+    *supplier = (struct supplier){ .workspace = workspace, .host = host };
+    TAILQ_INIT(&supplier->unsent);
+    TAILQ_INIT(&supplier->waiting);
+    TAILQ_INIT(&supplier->sending);
+    TAILQ_INIT(&supplier->digesting);
+    watch_init_timer(&supplier->work, work, supplier);
+    return supplier;
+}
+
+int supplier_on_frame(struct supplier *supplier, const struct frame *frame, struct error *err)
+{
+    if (frame->type == RRUN__FRAME__NEED || frame->type == RRUN__FRAME__LOOKUP)
+        return requests_on_frame(supplier, frame, err);
+    const ProtobufCMessageDescriptor *known = message_descriptor(frame->type);
+    return known ? error_set(err, 0, "an agent may not send %s", known->short_name) : 0;
+}
+
+void supplier_free(struct supplier *supplier)
+{
+    if (!supplier)
+        return;
+    struct offer *offer, *next;
+    HASH_ITER(hh, supplier->offers, offer, next)
+        offer_free(offer);
+    watch_clear(&supplier->work);
+    free(supplier);
+}

@@ -1,0 +1,38 @@
+/* One host's trees and its requests for files. For this folder only. */
+#pragma once
+
+#include "base/loop.h"
+#include "controller/inputs/bundle.h"
+
+/* A tree as one host has it. */
+struct offer {
+    uint32_t id;
+    struct supplier *supplier;
+    struct inputs *inputs;
+    struct manifest *manifest;
+    bool sent;    /* false while its digests are worked out */
+    bool retired; /* it failed there, so later jobs get a new one */
+    unsigned deliveries;
+    char *fault; /* why one of its files could not be served */
+    TAILQ_ENTRY(offer) in_inputs, in_unsent;
+    UT_hash_handle hh;
+};
+
+TAILQ_HEAD(requests, request);
+
+struct supplier {
+    struct workspace *workspace;
+    struct host *host;
+    struct offer *offers;
+    uint32_t last_tree_id;
+    TAILQ_HEAD(, offer) unsent;
+    struct requests waiting, sending, digesting;
+    size_t request_count, sending_count;
+    struct watch work;
+    bool has_explained;
+};
+
+/* Adds a delivery to the host's tree of these inputs, and sends it if there is none. */
+struct offer *offer_take(struct supplier *supplier, struct inputs *inputs, bool on_demand);
+void offer_release(struct offer *offer);
+void offer_withdraw(struct offer *offer);
