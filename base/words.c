@@ -26,24 +26,32 @@ static int read_quoted(const char **cursor, struct buffer *word, struct error *e
     return 0;
 }
 
+int words_read(const char **cursor, struct buffer *word, struct error *err)
+{
+    const char *at = *cursor;
+    while (*at && *at != ' ' && *at != '\t') {
+        if (*at == '\'' || *at == '"') {
+            if (read_quoted(&at, word, err) < 0)
+                return -1;
+            continue;
+        }
+        if (strchr("|&;<>()`$", *at))
+            return refuse_shell_syntax(*at, err);
+        if (*at == '\\' && !*++at)
+            return error_set(err, 0, "the line ends in a backslash; keep a command on one line");
+        buffer_add(word, at++, 1);
+    }
+    *cursor = at;
+    return 0;
+}
+
 int words_split(const char *line, struct strings *words, size_t *ret_size, struct error *err)
 {
     *ret_size = 0;
     for (const char *at = line; *(at += strspn(at, " \t")) && *at != '#';) {
         auto_buffer struct buffer word = { 0 };
-        while (*at && *at != ' ' && *at != '\t') {
-            if (*at == '\'' || *at == '"') {
-                if (read_quoted(&at, &word, err) < 0)
-                    return -1;
-                continue;
-            }
-            if (strchr("|&;<>()`$", *at))
-                return refuse_shell_syntax(*at, err);
-            if (*at == '\\' && !*++at)
-                return error_set(err, 0,
-                                 "the line ends in a backslash; keep a command on one line");
-            buffer_add(&word, at++, 1);
-        }
+        if (words_read(&at, &word, err) < 0)
+            return -1;
         strings_add(words, buffer_text(&word));
         *ret_size = (size_t)(at - line);
     }

@@ -8,5 +8,7 @@
 /* Nothing is expanded, so an unquoted pipe, redirection or `$` is an error. `ret_size` is the
  * length of the line without its comment. */
 int words_split(const char *line, struct strings *words, size_t *ret_size, struct error *err);
+/* Reads the word at `*cursor`, and moves that to the blank or the end that follows it. */
+int words_read(const char **cursor, struct buffer *word, struct error *err);
 /* Adds one word, quoted if a shell would need that. */
 void words_quote(struct buffer *out, const char *word);

@@ -1,0 +1,269 @@
+/* The tests of a CMake build tree, as ctest lists them. */
+#include "controller/sources/ctest/ctest.h"
+
+#include "base/path.h"
+#include "base/process.h"
+#include "controller/sources/pattern.h"
+
+#include <stdlib.h>
+
+#define LISTING_TIMEOUT_MS (10ULL * 60 * 1000)
+#define TIMEOUT_MAX_S 1e9
+
+/* DEF_SOURCE_LINE only tells editors where a test is. */
+static const char *const honoured[] = { "DEF_SOURCE_LINE",
+                                        "DEPENDS",
+                                        "DISABLED",
+                                        "ENVIRONMENT",
+                                        "ENVIRONMENT_MODIFICATION",
+                                        "FAIL_REGULAR_EXPRESSION",
+                                        "FIXTURES_CLEANUP",
+                                        "FIXTURES_REQUIRED",
+                                        "FIXTURES_SETUP",
+                                        "LABELS",
+                                        "PASS_REGULAR_EXPRESSION",
+                                        "REQUIRED_FILES",
+                                        "RESOURCE_LOCK",
+                                        "RUN_SERIAL",
+                                        "SKIP_REGULAR_EXPRESSION",
+                                        "SKIP_RETURN_CODE",
+                                        "TIMEOUT",
+                                        "WILL_FAIL",
+                                        "WORKING_DIRECTORY",
+                                        NULL };
+
+struct reading {
+    struct catalog *catalog;
+    json_t *listing;
+    const char *folder;
+    const char *verbose;    /* from the next program that is not built */
+    json_t *all_properties; /* of each test that was added */
+    json_t *unhonoured;     /* property: the names of the tests that have it */
+    json_t *patterns;       /* text: its place among the catalog's patterns */
+};
+
+void ctest_property_list(json_t *properties, const char *name, struct strings *out)
+{
+    size_t i;
+    json_t *item, *list = json_object_get(properties, name);
+    json_array_foreach(list, i, item)
+        if (json_is_string(item))
+            strings_add(out, json_string_value(item));
+}
+
+static json_t *index_properties(struct reading *reading, json_t *listed)
+{
+    json_t *properties = json_object(), *property, *list = json_object_get(listed, "properties");
+    size_t i;
+    json_array_foreach(list, i, property) {
+        const char *name = json_string_value(json_object_get(property, "name"));
+        if (!name)
+            continue;
+        json_object_set(properties, name, json_object_get(property, "value"));
+        if (string_among(name, honoured))
+            continue;
+        if (!json_object_get(reading->unhonoured, name))
+            json_object_set_new(reading->unhonoured, name, json_array());
+        json_array_append(json_object_get(reading->unhonoured, name),
+                          json_object_get(listed, "name"));
+    }
+    json_array_append_new(reading->all_properties, properties);
+    return properties;
+}
+
+/* Each is compiled once: gtest_discover_tests gives every case the same one. */
+static int keep_patterns(struct reading *reading, json_t *properties, const char *name,
+                         const struct pattern *const **ret, struct error *err)
+{
+    struct catalog *catalog = reading->catalog;
+    auto_strings struct strings texts = { 0 };
+    ctest_property_list(properties, name, &texts);
+    if (!texts.count)
+        return 0;
+    const struct pattern **patterns =
+        arena_new(&catalog->arena, const struct pattern *, texts.count + 1);
+    for (size_t i = 0; i < texts.count; i++) {
+        json_t *place = json_object_get(reading->patterns, texts.items[i]);
+        if (!place) {
+            struct pattern *pattern = pattern_new(texts.items[i], err);
+            if (!pattern)
+                return error_context(err, "%s", name);
+            place = json_integer((json_int_t)catalog->patterns.count);
+            json_object_set_new(reading->patterns, texts.items[i], place);
+            array_push(&catalog->patterns, pattern);
+        }
+        patterns[i] = catalog->patterns.items[json_integer_value(place)];
+    }
+    *ret = patterns;
+    return 0;
+}
+
+static int read_rules(struct reading *reading, json_t *properties, struct test_traits *traits,
+                      struct error *err)
+{
+    struct ctest_rules *rules = arena_new(&reading->catalog->arena, struct ctest_rules, 1);
+    json_t *skip_code = json_object_get(properties, "SKIP_RETURN_CODE");
+    rules->skip_code = json_is_integer(skip_code) ? (int)json_integer_value(skip_code) : -1;
+    rules->will_fail = json_is_true(json_object_get(properties, "WILL_FAIL"));
+    traits->ctest = rules;
+    if (keep_patterns(reading, properties, "PASS_REGULAR_EXPRESSION", &rules->pass, err) < 0 ||
+        keep_patterns(reading, properties, "FAIL_REGULAR_EXPRESSION", &rules->fail, err) < 0)
+        return -1;
+    return keep_patterns(reading, properties, "SKIP_REGULAR_EXPRESSION", &rules->skip, err);
+}
+
+static struct test_traits *read_traits(struct reading *reading, json_t *properties)
+{
+    struct catalog *catalog = reading->catalog;
+    struct test_traits *traits = arena_new(&catalog->arena, struct test_traits, 1);
+    auto_strings struct strings variables = { 0 }, labels = { 0 }, required = { 0 };
+    struct error err;
+    if (read_rules(reading, properties, traits, &err) < 0 ||
+        ctest_environment(properties, catalog->given_variables, &variables, &err) < 0)
+        traits->broken = arena_strdup(&catalog->arena, err.text);
+    traits->environment = catalog_keep_list(catalog, &variables);
+
+    ctest_property_list(properties, "LABELS", &labels);
+    traits->labels = catalog_keep_list(catalog, &labels);
+    ctest_property_list(properties, "REQUIRED_FILES", &required);
+    traits->required_files = catalog_keep_list(catalog, &required);
+
+    json_t *timeout = json_object_get(properties, "TIMEOUT");
+    double seconds = SMALLER(json_number_value(timeout), TIMEOUT_MAX_S);
+    traits->has_timeout = json_is_number(timeout) && seconds >= 0;
+    traits->timeout_ms = seconds > 0 ? (uint64_t)(seconds * 1000 + 0.999) : 0;
+    traits->exclusive = json_is_true(json_object_get(properties, "RUN_SERIAL"));
+    if (json_is_true(json_object_get(properties, "DISABLED")))
+        traits->disabled = "it is DISABLED";
+    return traits;
+}
+
+/* For each such test in turn, ctest prints "Could not find executable PATH", and later
+ * `N: Test command:  "ARGUMENT" "ARGUMENT"`, in which nothing is escaped. */
+static void read_unbuilt_command(struct reading *reading, struct strings *command)
+{
+    static const char missing[] = "\nCould not find executable ", label[] = ": Test command: ";
+    const char *program = strstr(reading->verbose, missing);
+    const char *words = program ? strstr(program, label) : NULL;
+    if (!words)
+        return;
+    program += strlen(missing);
+    words += strlen(label);
+    reading->verbose = words;
+    strings_format(command, "%.*s", (int)strcspn(program, "\n"), program);
+    while (string_after(words, " \"")) {
+        const char *end = words += 2;
+        while (*end && !string_after(end, "\" \"") && !string_after(end, "\"\n"))
+            end++;
+        strings_format(command, "%.*s", (int)(end - words), words);
+        words = end + (*end != 0);
+    }
+}
+
+static void read_origin(const struct reading *reading, json_t *listed, struct test *test)
+{
+    json_t *graph = json_object_get(reading->listing, "backtraceGraph");
+    json_t *place = json_object_get(listed, "backtrace");
+    json_t *node =
+        json_array_get(json_object_get(graph, "nodes"), (size_t)json_integer_value(place));
+    size_t file_place = (size_t)json_integer_value(json_object_get(node, "file"));
+    const char *file =
+        json_string_value(json_array_get(json_object_get(graph, "files"), file_place));
+    if (place && node && file) {
+        test->file = arena_strdup(&reading->catalog->arena, file);
+        test->line = (uint32_t)json_integer_value(json_object_get(node, "line"));
+    }
+}
+
+static int add_test(struct reading *reading, json_t *listed, struct error *err)
+{
+    struct catalog *catalog = reading->catalog;
+    struct test test = { .name = json_string_value(json_object_get(listed, "name")) };
+    if (!test.name)
+        return error_set(err, 0, "ctest lists a test that has no name");
+    json_t *properties = index_properties(reading, listed);
+    const char *cwd = json_string_value(json_object_get(properties, "WORKING_DIRECTORY"));
+    auto_free char *joined = path_join(reading->folder, cwd ? cwd : ".");
+    auto_free char *real = realpath(joined, NULL);
+    test.cwd = arena_strdup(&catalog->arena, real ? real : joined);
+
+    auto_strings struct strings command = { 0 };
+    ctest_property_list(listed, "command", &command);
+    if (!command.count)
+        read_unbuilt_command(reading, &command);
+    struct test_traits *traits = read_traits(reading, properties);
+    if (!command.count)
+        traits->broken = "ctest finds no program for it; build it first";
+    else if (string_is(command.items[0], "NOT_AVAILABLE"))
+        traits->broken = "it is not in this configuration; choose one with --build-config";
+    test.traits = traits;
+    test.argv = catalog_keep_list(catalog, &command);
+    read_origin(reading, listed, &test);
+    return catalog_add(catalog, test, NULL, err);
+}
+
+int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *verbose,
+                       const char *folder, struct error *err)
+{
+    json_t *tests = json_object_get(listing, "tests"), *item;
+    if (!json_is_array(tests))
+        return error_set(err, 0, "ctest's listing has no \"tests\"");
+    json_auto_t *all_properties = json_array(), *unhonoured = json_object(),
+                *patterns = json_object();
+    struct reading reading = { catalog,        listing,    folder,  verbose,
+                               all_properties, unhonoured, patterns };
+    size_t first = catalog->tests.count, i;
+    json_array_foreach(tests, i, item)
+        if (add_test(&reading, item, err) < 0)
+            return -1;
+    if (json_array_size(tests))
+        ctest_link(catalog, catalog->tests.items + first, tests, all_properties);
+
+    const char *property;
+    json_object_foreach(unhonoured, property, item)
+        strings_format(&catalog->warnings,
+                       "the ctest property %s is not honoured; tests that have it: %zu, such as %s",
+                       property, json_array_size(item), json_string_value(json_array_get(item, 0)));
+    return 0;
+}
+
+static int run_ctest(const struct catalog *catalog, const char *folder, const char *flag,
+                     struct buffer *out, struct error *err)
+{
+    const char *config = catalog->build_config;
+    const char *argv[] = { "ctest", "--test-dir",         folder, "-N",
+                           flag,    config ? "-C" : NULL, config, NULL };
+    if (process_capture(argv, LISTING_TIMEOUT_MS, out, err) < 0)
+        return error_context(err, "cannot list the tests of %s", folder);
+    return 0;
+}
+
+static bool lacks_a_command(json_t *listing)
+{
+    size_t i;
+    json_t *listed, *tests = json_object_get(listing, "tests");
+    json_array_foreach(tests, i, listed)
+        if (!json_object_get(listed, "command"))
+            return true;
+    return false;
+}
+
+int ctest_read(struct catalog *catalog, const char *folder, struct error *err)
+{
+    auto_buffer struct buffer out = { 0 }, verbose = { 0 };
+    auto_free char *real = realpath(folder, NULL);
+    if (!real)
+        return error_set(err, errno, "cannot read tests from %s", folder);
+    if (run_ctest(catalog, real, "--show-only=json-v1", &out, err) < 0)
+        return -1;
+    /* Scripts that discover tests may print before the listing. */
+    const char *text = buffer_text(&out), *start = strstr(text, "{\n  \"backtraceGraph\"");
+    json_error_t problem;
+    json_auto_t *listing = json_loads(start ? start : text, JSON_DISABLE_EOF_CHECK, &problem);
+    if (!listing)
+        return error_set(err, 0, "cannot read ctest's listing of %s: %s", folder, problem.text);
+    buffer_clear(&out);
+    if (lacks_a_command(listing) && run_ctest(catalog, real, "-V", &verbose, err) < 0)
+        return -1;
+    return ctest_read_listing(catalog, listing, buffer_text(&verbose), real, err);
+}

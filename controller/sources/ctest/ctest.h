@@ -1,0 +1,23 @@
+/* The parts of reading what `ctest --show-only=json-v1` prints. */
+#pragma once
+
+#include "controller/sources/catalog.h"
+
+#include <jansson.h>
+
+/* Adds the tests of a listing. `verbose` is what `ctest -N -V` prints, which alone names the
+ * programs that are not built. */
+int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *verbose,
+                       const char *folder, struct error *err);
+
+/* In each of these, `properties` maps the names of one test's properties to their values. */
+
+/* The strings of a property that is a list. */
+void ctest_property_list(json_t *properties, const char *name, struct strings *out);
+/* The variables that ENVIRONMENT and ENVIRONMENT_MODIFICATION leave: NAME=VALUE, or NAME for one
+ * that is unset. */
+int ctest_environment(json_t *properties, const struct strings *given, struct strings *out,
+                      struct error *err);
+/* Links the tests by their order, fixtures and locks. `all_properties` has an item for each. */
+void ctest_link(struct catalog *catalog, struct test **tests, json_t *listed,
+                json_t *all_properties);

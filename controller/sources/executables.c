@@ -1,0 +1,103 @@
+/* Tests that are programs: one that is named, or all that lie below a folder. */
+#include "base/elf_file.h"
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/path.h"
+#include "controller/sources/catalog.h"
+#include "controller/sources/gtest.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+static int add_program(struct catalog *catalog, const char *name, const char *path,
+                       struct error *err)
+{
+    const char **argv = arena_new(&catalog->arena, const char *, 2);
+    argv[0] = arena_format(&catalog->arena, "%s%s", strchr(path, '/') ? "" : "./", path);
+    struct test test = {
+        .name = name,
+        .argv = argv,
+        .cwd = catalog->cwd,
+        .kind = gtest_is_binary(path) ? TEST_GTEST_BINARY : TEST_COMMAND,
+    };
+    return catalog_add(catalog, test, NULL, err);
+}
+
+int executable_read(struct catalog *catalog, const char *path, struct error *err)
+{
+    return add_program(catalog, path, path, err);
+}
+
+enum content {
+    CONTENT_OTHER,
+    CONTENT_SCRIPT,
+    CONTENT_PROGRAM,
+    CONTENT_DAMAGED, /* a test all the same, so that it is reported and not lost from sight */
+};
+
+static enum content content_of(const char *path)
+{
+    char start[SELFMAG] = "";
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, start, sizeof start) < 0)
+        return CONTENT_DAMAGED;
+    if (memcmp(start, "#!", 2) == 0)
+        return CONTENT_SCRIPT;
+    if (memcmp(start, ELFMAG, SELFMAG) != 0)
+        return CONTENT_OTHER;
+    if (string_ends_with(path, ".so") || strstr(path_name(path), ".so."))
+        return CONTENT_OTHER;
+    struct elf_file *file = elf_file_read(path);
+    if (!file)
+        return CONTENT_DAMAGED;
+    bool is_program = file->is_program;
+    elf_file_free(file);
+    return is_program ? CONTENT_PROGRAM : CONTENT_OTHER;
+}
+
+struct search {
+    struct catalog *catalog;
+    const char *folder;
+    struct strings without_mode;
+    struct error *err;
+    bool failed;
+};
+
+static int visit(void *context, const char *below, const struct stat *info)
+{
+    struct search *search = context;
+    /* Git's sample hooks and CMake's compiler probes are executables, and no tests. */
+    if (S_ISDIR(info->st_mode))
+        return *path_name(below) == '.' || string_is(path_name(below), "CMakeFiles") ? FOLDER_SKIP
+                                                                                     : FOLDER_ENTER;
+    auto_free char *path = path_join(search->folder, below);
+    struct stat target;
+    if (stat(path, &target) < 0 || !S_ISREG(target.st_mode))
+        return FOLDER_SKIP;
+    enum content content = content_of(path);
+    if (!(target.st_mode & 0111)) {
+        if (content == CONTENT_PROGRAM)
+            strings_add(&search->without_mode, path);
+        return FOLDER_SKIP;
+    }
+    search->failed =
+        content != CONTENT_OTHER && add_program(search->catalog, below, path, search->err) < 0;
+    return search->failed ? -1 : FOLDER_SKIP;
+}
+
+int folder_read(struct catalog *catalog, const char *folder, struct error *err)
+{
+    struct search search = { catalog, folder, .err = err };
+    auto_close int fd = folder_open(AT_FDCWD, folder);
+    int result = fd < 0 ? -1 : folder_walk(fd, ".", visit, &search);
+    if (result < 0 && !search.failed)
+        error_format(err, errno, "cannot read all of the folder %s", folder);
+    if (search.without_mode.count)
+        strings_format(&catalog->warnings,
+                       "programs that are not executable are left out: %zu, such as %s\n"
+                       "if they are tests, run chmod +x on them; a zip archive drops that mode",
+                       search.without_mode.count, search.without_mode.items[0]);
+    strings_clear(&search.without_mode);
+    return result;
+}

@@ -1,0 +1,43 @@
+/* What rrun knows of GoogleTest: how to tell its binaries, and how to read what they print. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/strings.h"
+
+/* Variables that would hide a case, or change the lines that mark it. */
+extern const char *const gtest_unset_variables[];
+
+bool gtest_is_binary(const char *path);
+/* Adds each Suite.Case in what --gtest_list_tests printed. Other lines are passed over. */
+void gtest_parse_listing(const char *text, struct strings *cases);
+bool gtest_is_disabled(const char *name);
+/* Builds the argument that makes a binary run these cases. */
+void gtest_add_to_filter(struct buffer *filter, const char *name);
+
+enum gtest_mark {
+    GTEST_NO_MARK,
+    GTEST_RUN,
+    GTEST_OK,
+    GTEST_SKIPPED,
+    GTEST_FAILED,
+    GTEST_BEGIN,        /* of the whole program's run */
+    GTEST_BEGIN_EMPTY,  /* the same, but the filter matched no case */
+    GTEST_END,          /* of the whole program's run */
+    GTEST_SUITE_FAILED, /* SetUpTestSuite or TearDownTestSuite */
+    GTEST_SKIP_MESSAGE, /* the next line says why something is skipped */
+    GTEST_XML_OK,       /* a case in the XML report */
+    GTEST_XML_SKIPPED,
+    GTEST_XML_FAILED,
+};
+
+struct gtest_line {
+    enum gtest_mark mark;
+    const char *name; /* of the case, for the four marks that have one; it points into the line */
+    size_t name_size;
+};
+
+/* A mark need not start its line, since a case's own output may not end in a newline. */
+struct gtest_line gtest_parse_line(const char *line);
+bool gtest_line_names(const struct gtest_line *line, const char *name);
+/* Whether GoogleTest itself prints such a line between cases. */
+bool gtest_is_heading(const char *line);

@@ -1,0 +1,89 @@
+#include "controller/sources/pattern.h"
+
+#include "base/buffer.h"
+
+#include <regex.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct pattern {
+    char *text;
+    regex_t compiled;
+};
+
+static void add_literal(struct buffer *out, char character)
+{
+    if (strchr("^$.[()|*+?{\\", character))
+        buffer_add_text(out, "\\");
+    buffer_add(out, &character, 1);
+}
+
+/* CMake has no classes such as [:alpha:], so a '[' in a set must not open one. */
+static const char *add_set(struct buffer *out, const char *at)
+{
+    size_t opening = at[1] == '^' ? 2 : 1;
+    if (at[opening] == ']')
+        opening++;
+    buffer_add(out, at, opening);
+    for (at += opening; *at && *at != ']'; at++) {
+        if (*at == '[')
+            buffer_add_text(out, "[.[.]");
+        else
+            buffer_add(out, at, 1);
+    }
+    if (*at)
+        buffer_add(out, at++, 1);
+    return at;
+}
+
+/* CMake's syntax is POSIX's extended one, but braces are plain and a backslash only ever quotes. */
+static void translate(const char *at, struct buffer *out)
+{
+    while (*at) {
+        if (*at == '[') {
+            at = add_set(out, at);
+        } else if (*at == '\\' && at[1]) {
+            add_literal(out, at[1]);
+            at += 2;
+        } else if (*at == '{') {
+            add_literal(out, *at++);
+        } else {
+            buffer_add(out, at++, 1);
+        }
+    }
+}
+
+struct pattern *pattern_new(const char *text, struct error *err)
+{
+    auto_buffer struct buffer posix = { 0 };
+    translate(text, &posix);
+    struct pattern *pattern = xalloc(sizeof *pattern);
+    int code = regcomp(&pattern->compiled, buffer_text(&posix), REG_EXTENDED | REG_NOSUB);
+    if (code != 0) {
+        char why[128];
+        regerror(code, &pattern->compiled, why, sizeof why);
+        error_format(err, 0, "'%s' is not a regular expression: %s", text, why);
+        free(pattern);
+        return NULL;
+    }
+    pattern->text = xstrdup(text);
+    return pattern;
+}
+
+const char *pattern_text(const struct pattern *pattern)
+{
+    return pattern->text;
+}
+
+bool pattern_found(const struct pattern *pattern, const char *piece, bool at_start, bool at_end)
+{
+    int flags = (at_start ? 0 : REG_NOTBOL) | (at_end ? 0 : REG_NOTEOL);
+    return regexec(&pattern->compiled, piece, 0, NULL, flags) == 0;
+}
+
+void pattern_free(struct pattern *pattern)
+{
+    regfree(&pattern->compiled);
+    free(pattern->text);
+    free(pattern);
+}

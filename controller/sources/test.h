@@ -1,0 +1,73 @@
+/* A test as its source describes it. All of it lives in the catalog's arena, and every list of
+ * strings ends with NULL or is NULL. */
+#pragma once
+
+#include "base/strings.h"
+
+struct pattern;
+
+enum {
+    EXIT_CODE_SKIP = 77
+};
+
+/* How ctest reads a test's ending. */
+struct ctest_rules {
+    const struct pattern *const *pass, *const *fail, *const *skip;
+    int skip_code; /* -1 if there is none */
+    bool will_fail;
+};
+
+struct tests {
+    struct test **items;
+    size_t count, capacity;
+};
+
+/* Which tests must come first, and which must not run at the same time. */
+struct test_links {
+    struct tests after;            /* it starts when these are over */
+    struct tests setups, cleanups; /* of its fixtures; it starts only if the setups passed */
+    const char *const *locks;
+    bool serial;
+    struct test *leader; /* the first of all that `after` joins it with; NULL if there are none */
+};
+
+/* What most tests leave as it is, so that they can share one copy. */
+struct test_traits {
+    const char *const *environment; /* NAME=VALUE sets, NAME unsets */
+    const char *const *send;
+    const char *const *required_files;
+    const char *const *labels;
+    const char *disabled; /* why it is skipped */
+    const char *broken;   /* why it cannot start */
+    bool has_timeout, has_gpus, exclusive;
+    uint32_t gpus;
+    uint64_t timeout_ms;                        /* 0 is no limit */
+    const char *required, *unsupported, *xfail; /* expressions, or NULL */
+    const struct ctest_rules *ctest;
+};
+
+enum test_kind {
+    TEST_COMMAND,
+    TEST_GTEST_BINARY, /* stands for its cases, until a runner has listed them */
+    TEST_GTEST_CASE,
+};
+
+struct test {
+    const char *name;
+    const char *const *argv;
+    const char *cwd;
+    const struct test_traits *traits;
+    struct test_links *links;              /* NULL if it may run at any time */
+    const char *file;                      /* where it is defined, or NULL */
+    const char *gtest_binary, *gtest_case; /* a case's name is these two, with a slash between */
+    uint32_t line;
+    uint32_t position; /* the same in every run of the same sources */
+    enum test_kind kind;
+    bool selected;
+};
+
+#define list_each(item, list) for (__typeof__((list)[0]) *item = (list); item && *item; item++)
+
+/* A case answers to its own name, to Suite.Case and to its binary's name. */
+#define TEST_NAMES(test)                                                                           \
+    ((const char *const[]){ (test)->name, (test)->gtest_case, (test)->gtest_binary, NULL })

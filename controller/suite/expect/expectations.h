@@ -1,0 +1,43 @@
+/* Expectations files: rules that say which tests fail, are skipped or are flaky, and where. */
+#pragma once
+
+#include "base/error.h"
+#include "controller/sources/test.h"
+
+enum rule_verb {
+    RULE_XFAIL,
+    RULE_SKIP,
+    RULE_FLAKY
+};
+
+struct rule {
+    enum rule_verb verb;
+    const char *glob;
+    const char *condition; /* NULL if it holds everywhere */
+    const char *why;       /* FILE:LINE, and the comment if there is one */
+    bool has_matched;
+    struct rule *next_alike; /* with the same glob */
+};
+
+struct rules {
+    struct rule **items;
+    size_t count, capacity;
+};
+
+/* A baseline has a rule for each of thousands of names, so only real globs are tried in turn. */
+struct expectations {
+    struct rules all, globs;
+    struct rule_name *by_name;
+    struct arena arena;
+};
+
+int expectations_read(struct expectations *expectations, const char *path, struct error *err);
+/* Adds the rules that name the test, whatever their conditions. */
+void expectations_find(const struct expectations *expectations, const struct test *test,
+                       struct rules *out);
+/* Notes that those rules match a test. */
+void expectations_mark(struct expectations *expectations, const struct test *test);
+void expectations_clear(struct expectations *expectations);
+
+void rules_clear(struct rules *rules);
+#define auto_rules __attribute__((cleanup(rules_clear)))

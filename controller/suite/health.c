@@ -1,0 +1,233 @@
+#include "controller/suite/health.h"
+
+#include "controller/suite/run/execution.h"
+#include "controller/suite/suite.h"
+
+#include <stdlib.h>
+#include <uthash.h>
+
+/* While other tests are left, a longer streak is waited for: any that passes clears the device. A
+ * timeout is too dear to wait for many of. */
+enum {
+    STREAK_LEAST = 3,
+    STREAK_IN_MID_RUN = 5,
+    TIMEOUT_WEIGHT = 2,
+    WITNESSES_MAX = 4
+};
+
+struct witness {
+    const struct test *test;
+    const struct cell *cell;
+};
+
+struct device_record {
+    const struct site *site;
+    struct witness first_pass, last_pass;
+    struct trials held;
+    size_t streak, weight; /* of the different tests among those */
+    struct witness witnesses[WITNESSES_MAX];
+    size_t witness_count, witnesses_failed;
+    bool examining, cleared, banned;
+
+    UT_hash_handle hh;
+    char key[];
+};
+
+static struct device_record *find_record(const struct health *health, const char *host,
+                                         const char *device)
+{
+    auto_free char *key = xformat("%s %s", host, device);
+    struct device_record *record;
+    HASH_FIND_STR(health->devices, key, record);
+    return record;
+}
+
+static struct device_record *record_of(struct health *health, const struct site *site)
+{
+    struct device_record *record = find_record(health, site->host, site->device);
+    if (!record) {
+        auto_free char *key = xformat("%s %s", site->host, site->device);
+        record = xalloc(sizeof *record + strlen(key) + 1);
+        memcpy(record->key, key, strlen(key));
+        HASH_ADD_KEYPTR(hh, health->devices, record->key, strlen(key), record);
+    }
+    record->site = site;
+    return record;
+}
+
+static void release(struct health *health, struct device_record *record)
+{
+    struct trials held = record->held;
+    record->held = (struct trials){ 0 };
+    record->streak = record->weight = 0;
+    record->cleared = true;
+    health->held -= held.count;
+    array_each(trial, &held) {
+        if (record->banned)
+            trial_blame_device(*trial);
+        else
+            trial_blame_test(*trial);
+    }
+    free(held.items);
+}
+
+static void add_witness(struct device_record *record, struct witness witness)
+{
+    for (size_t i = 0; i < record->witness_count; i++)
+        if (record->witnesses[i].test == witness.test)
+            return;
+    if (witness.test && record->witness_count < WITNESSES_MAX)
+        record->witnesses[record->witness_count++] = witness;
+}
+
+static void call_witness(struct health *health, struct device_record *record)
+{
+    struct witness witness = record->witnesses[record->witnesses_failed];
+    struct trial *trial = trial_new(health->suite, witness.test, witness.cell, 0);
+    trial->examines = record->site;
+    execution_submit(trial);
+}
+
+/* What passed on the device itself goes first: it is the likeliest to clear it. */
+static bool examine(struct health *health, struct device_record *record)
+{
+    record->witness_count = record->witnesses_failed = 0;
+    add_witness(record, record->last_pass);
+    bool has_peer = false;
+    for (const struct device_record *peer = health->devices; peer; peer = peer->hh.next) {
+        if (peer == record || !peer->last_pass.test ||
+            !string_is(peer->site->kind, record->site->kind))
+            continue;
+        has_peer |= !peer->banned;
+        add_witness(record, peer->last_pass);
+        add_witness(record, peer->first_pass);
+    }
+    if (!has_peer)
+        return false;
+    record->examining = true;
+    record->cleared = false;
+    call_witness(health, record);
+    return true;
+}
+
+static void examine_if_due(struct health *health, struct device_record *record)
+{
+    if (!record->examining && record->streak >= STREAK_LEAST && record->weight >= STREAK_IN_MID_RUN)
+        examine(health, record);
+}
+
+static bool has_peer(const struct health *health, const struct site *site)
+{
+    const struct dispatch *dispatch = health->suite->dispatch;
+    for (size_t i = 0; i < dispatch_host_count(dispatch); i++) {
+        struct host_view host = dispatch_host(dispatch, i);
+        if (!host.site_count)
+            return true;
+        for (const struct site *peer = host.sites; peer < host.sites + host.site_count; peer++)
+            if (string_is(peer->kind, site->kind) &&
+                !(string_is(peer->host, site->host) && string_is(peer->device, site->device)))
+                return true;
+    }
+    return false;
+}
+
+bool health_hold(struct health *health, struct trial *trial, const struct site *site,
+                 enum status status)
+{
+    if (!health->suite || !site->device || !has_peer(health, site))
+        return false;
+    struct device_record *record = record_of(health, site);
+    bool is_new = true;
+    for (size_t i = 0; record->weight < STREAK_IN_MID_RUN && i < record->held.count; i++)
+        is_new &= record->held.items[i]->test != trial->test;
+    record->streak += is_new;
+    record->weight += !is_new ? 0 : status == STATUS_TIMEOUT ? TIMEOUT_WEIGHT : 1;
+    array_push(&record->held, trial);
+    health->held++;
+    examine_if_due(health, record);
+    return true;
+}
+
+void health_on_pass(struct health *health, const struct trial *trial, const struct site *site)
+{
+    if (!health->suite || !site->device)
+        return;
+    struct device_record *record = record_of(health, site);
+    release(health, record);
+    if (!trial || trial->step || trial->test->traits->gpus > 1)
+        return;
+    record->last_pass = (struct witness){ trial->test, trial->cell };
+    if (record->first_pass.test)
+        return;
+    record->first_pass = record->last_pass;
+    for (struct device_record *other = health->devices; other; other = other->hh.next)
+        examine_if_due(health, other);
+}
+
+static void ban(struct health *health, struct device_record *record)
+{
+    record->banned = true;
+    results_notice(health->suite->results, "device",
+                   "DEVICE QUARANTINED for this run: %s fails everything\n"
+                   "%zu tests failed there in a row, and so did %s, which passed on another device "
+                   "of its kind\n"
+                   "its failures count against it, and run again elsewhere\n"
+                   "to keep other runs off it: rrun drain -H %s --device %s --reason TEXT",
+                   record->key, record->held.count,
+                   record->witnesses[record->witness_count - 1].test->name, record->site->host,
+                   record->site->device);
+    dispatch_ban(health->suite->dispatch, record->site, "it fails everything");
+}
+
+void health_on_witness(struct health *health, const struct site *site, bool failed)
+{
+    struct device_record *record = record_of(health, site);
+    if (failed && !record->cleared && ++record->witnesses_failed < record->witness_count) {
+        call_witness(health, record);
+        return;
+    }
+    record->examining = false;
+    if (record->cleared) {
+        examine_if_due(health, record);
+        return;
+    }
+    if (failed)
+        ban(health, record);
+    release(health, record);
+}
+
+bool health_is_banned(const struct health *health, const char *host, const char *devices)
+{
+    auto_strings struct strings ids = { 0 };
+    strings_split(&ids, devices ? devices : "", ",");
+    array_each(id, &ids) {
+        const struct device_record *record = find_record(health, host, *id);
+        if (record && record->banned)
+            return true;
+    }
+    return false;
+}
+
+bool health_resolve(struct health *health)
+{
+    if (!health->held)
+        return false;
+    /* Short streaks go first, since what their retries find may give the others a witness. */
+    struct device_record *chosen = NULL;
+    for (struct device_record *record = health->devices; record; record = record->hh.next)
+        if (record->held.count && (!chosen || record->streak < chosen->streak))
+            chosen = record;
+    if (chosen && (chosen->streak < STREAK_LEAST || !examine(health, chosen)))
+        release(health, chosen);
+    return true;
+}
+
+void health_clear(struct health *health)
+{
+    struct device_record *record = health->devices;
+    HASH_CLEAR(hh, health->devices);
+    for (struct device_record *next; record; record = next) {
+        next = record->hh.next;
+        free(record);
+    }
+}

@@ -1,0 +1,49 @@
+#include "controller/suite/judge/lines.h"
+
+#include <string.h>
+
+enum {
+    LAST_PIECE_BYTES = 8 * 1024
+};
+
+static void hand_over(struct lines *lines, const char *data, size_t size)
+{
+    size_t length = size - (data[size - 1] == '\n');
+    length -= length && data[length - 1] == '\r';
+    char *text = buffer_reserve(&lines->text, length + 1);
+    memcpy(text, data, length);
+    text[length] = 0;
+    for (char *nul = text; (nul = memchr(nul, 0, length - (size_t)(nul - text)));)
+        *nul = ' ';
+    lines->handle(lines->context, &(struct line){ data, size, text });
+}
+
+static void hand_over_pending(struct lines *lines, size_t size)
+{
+    hand_over(lines, lines->pending.data, size);
+    buffer_consume(&lines->pending, size);
+}
+
+void lines_feed(struct lines *lines, const char *data, size_t size)
+{
+    while (size) {
+        size_t room = SMALLER(size, LINES_MAX_BYTES - lines->pending.size);
+        const char *newline = memchr(data, '\n', room);
+        size_t taken = newline ? (size_t)(newline - data) + 1 : room;
+        buffer_add(&lines->pending, data, taken);
+        if (newline)
+            hand_over_pending(lines, lines->pending.size);
+        else if (lines->pending.size == LINES_MAX_BYTES)
+            hand_over_pending(lines, LINES_MAX_BYTES - LAST_PIECE_BYTES);
+        data += taken;
+        size -= taken;
+    }
+}
+
+void lines_finish(struct lines *lines)
+{
+    if (lines->pending.size)
+        hand_over_pending(lines, lines->pending.size);
+    buffer_clear(&lines->pending);
+    buffer_clear(&lines->text);
+}

@@ -1,0 +1,165 @@
+#include "controller/suite/matrix.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+static bool same_name(const char *a, const char *b)
+{
+    size_t size = strcspn(a, "=");
+    return size == strcspn(b, "=") && strncmp(a, b, size) == 0;
+}
+
+static void multiply(struct matrix *matrix, const struct strings *values)
+{
+    struct strings *before = matrix->variations.items;
+    size_t count = matrix->variations.count;
+    memset(&matrix->variations, 0, sizeof matrix->variations);
+    for (size_t i = 0; i < count; i++) {
+        array_each(value, values) {
+            struct strings variation = { 0 };
+            strings_add_all(&variation, &before[i]);
+            strings_add(&variation, *value);
+            array_push(&matrix->variations, variation);
+        }
+        strings_clear(&before[i]);
+    }
+    free(before);
+}
+
+int matrix_vary(struct matrix *matrix, const struct options *options, struct error *err)
+{
+    array_push(&matrix->variations, (struct strings){ 0 });
+    array_each(setting, &options->vary) {
+        if (!**setting || **setting == '=')
+            return error_set(err, 0,
+                             "--vary '%s' names no variable\nwrite NAME=VALUE, or NAME to "
+                             "leave it unset",
+                             *setting);
+        auto_strings struct strings values = { 0 };
+        bool first_of_its_name = true;
+        array_each(other, &options->vary) {
+            if (same_name(*setting, *other)) {
+                first_of_its_name &= other >= setting;
+                strings_add_new(&values, *other);
+            }
+        }
+        if (!first_of_its_name)
+            continue;
+        if (matrix->variations.count * values.count > MATRIX_MAX_VARIATIONS)
+            return error_set(err, 0, "--vary makes more than %d combinations\nvary fewer values",
+                             MATRIX_MAX_VARIATIONS);
+        multiply(matrix, &values);
+    }
+    return 0;
+}
+
+static void add_cells(struct matrix *matrix, struct cell place)
+{
+    array_each(known, &matrix->cells)
+        if (string_is(known->name, place.name))
+            return;
+    array_each(variation, &matrix->variations) {
+        place.vary = variation;
+        array_push(&matrix->cells, place);
+    }
+}
+
+/* A sick device may not know its own features, so it is not ruled out by them. */
+static bool is_wanted(const struct site *site, const struct options *options)
+{
+    struct error unused;
+    array_each(expression, &options->require)
+        if (!site->fault && expression_evaluate(*expression, &site->facts, &unused) != 1)
+            return false;
+    return !options->devices.count ||
+           (site->device && strings_contain(&options->devices, site->device));
+}
+
+static struct cell place_of(struct matrix *matrix, const struct site *site, enum each each)
+{
+    if (each == EACH_KIND)
+        return (struct cell){ site->kind, .kind = site->kind };
+    if (each == EACH_HOST || !site->device)
+        return (struct cell){ site->host, site->host };
+    return (struct cell){ arena_format(&matrix->arena, "%s %s", site->host, site->device),
+                          site->host, site->device };
+}
+
+void matrix_make_cells(struct matrix *matrix, const struct options *options,
+                       const struct dispatch *dispatch)
+{
+    size_t host_count = options->each == EACH_NONE ? 0 : dispatch_host_count(dispatch);
+    for (size_t i = 0; i < host_count; i++) {
+        struct host_view host = dispatch_host(dispatch, i);
+        /* It may hold the only device of its kind, so leaving it out would hide a hole. */
+        if (!host.site_count) {
+            const char *name = arena_strdup(&matrix->arena, host.name);
+            add_cells(matrix, (struct cell){ name, name });
+            strings_add(&matrix->silent_hosts, name);
+        }
+        for (const struct site *site = host.sites; site < host.sites + host.site_count; site++)
+            if (is_wanted(site, options))
+                add_cells(matrix, place_of(matrix, site, options->each));
+    }
+    if (!matrix->cells.count)
+        add_cells(matrix, (struct cell){ 0 });
+}
+
+void matrix_clear(struct matrix *matrix)
+{
+    array_each(variation, &matrix->variations)
+        strings_clear(variation);
+    free(matrix->variations.items);
+    free(matrix->cells.items);
+    strings_clear(&matrix->silent_hosts);
+    arena_clear(&matrix->arena);
+    *matrix = (struct matrix){ 0 };
+}
+
+void cell_confine(const struct cell *cell, struct placement *placement)
+{
+    placement->host = cell->host;
+    placement->device = cell->device;
+    placement->kind = cell->kind;
+}
+
+bool cell_has_site(const struct cell *cell, const struct site *site)
+{
+    return (!cell->host || string_is(cell->host, site->host)) &&
+           (!cell->device || string_is(cell->device, site->device)) &&
+           (!cell->kind || string_is(cell->kind, site->kind));
+}
+
+static size_t name_size(const char *text)
+{
+    size_t size = 0;
+    while (isalnum((unsigned char)text[size]) || (text[size] && strchr("-+=._", text[size])))
+        size++;
+    return size;
+}
+
+bool cell_can_name(const char *name)
+{
+    return *name && !name[name_size(name)];
+}
+
+char *cell_apply(const struct cell *cell, const char *expression)
+{
+    if (!cell->vary->count)
+        return xstrdup(expression);
+    auto_buffer struct buffer applied = { 0 };
+    for (const char *at = expression; *at;) {
+        auto_free char *token = xstrndup(at, LARGER(name_size(at), 1));
+        bool varied = strchr(token, '=') && strings_contain(cell->vary, token);
+        buffer_add_text(&applied, varied ? "true" : token);
+        at += strlen(token);
+    }
+    return xstrdup(buffer_text(&applied));
+}
+
+bool cell_satisfies(const struct cell *cell, const struct site *site, const char *expression)
+{
+    struct error unused;
+    auto_free char *applied = cell_apply(cell, expression);
+    return expression_evaluate(applied, site ? &site->facts : NULL, &unused) == 1;
+}

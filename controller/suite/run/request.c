@@ -1,0 +1,61 @@
+#include "controller/suite/run/request.h"
+
+#include "controller/suite/judge/findings.h"
+
+uint64_t test_timeout_ms(const struct suite *suite, const struct test *test)
+{
+    return test->traits->has_timeout ? test->traits->timeout_ms : suite->timeout_ms;
+}
+
+void test_describe(const struct suite *suite, const struct test *test, const struct strings *vary,
+                   struct plan_request *ret, struct arena *arena)
+{
+    bool is_gtest = test->kind != TEST_COMMAND;
+    *ret = (struct plan_request){
+        .name = test->name,
+        .words = test->argv,
+        .cwd = test->cwd,
+        .env = is_gtest ? gtest_unset_variables : test->traits->environment,
+        .env_origin = test->file ? arena_format(arena, "%s:%u", test->file, test->line)
+                      : is_gtest ? "rrun, to read GoogleTest's output"
+                                 : test->name,
+        .vary = strings_list(vary),
+        .send = test->traits->send,
+        .timeout_ms = test_timeout_ms(suite, test),
+        /* ctest's expressions see both streams as one. */
+        .merge_output = test_has_patterns(test),
+    };
+}
+
+static const char *keep_applied(const struct cell *cell, const char *expression,
+                                struct arena *arena)
+{
+    auto_free char *applied = cell_apply(cell, expression);
+    return arena_strdup(arena, applied);
+}
+
+/* A skip rule with a condition keeps the test off the devices where that holds. */
+struct placement test_placement(const struct suite *suite, const struct test *test,
+                                const struct cell *cell, struct arena *arena)
+{
+    const struct test_traits *traits = test->traits;
+    struct placement placement = {
+        .require = traits->required ? keep_applied(cell, traits->required, arena) : NULL,
+        .gpus = traits->has_gpus ? (int)traits->gpus : -1,
+        .exclusive = traits->exclusive,
+    };
+    cell_confine(cell, &placement);
+
+    auto_strings struct strings unsupported = { 0 };
+    auto_rules struct rules rules = { 0 };
+    expectations_find(&suite->expectations, test, &rules);
+    if (traits->unsupported)
+        strings_format(&unsupported, "(%s)", traits->unsupported);
+    array_each(rule, &rules)
+        if ((*rule)->verb == RULE_SKIP && (*rule)->condition)
+            strings_format(&unsupported, "(%s)", (*rule)->condition);
+    auto_free char *joined = strings_join(&unsupported, " || ");
+    if (unsupported.count)
+        placement.unsupported = keep_applied(cell, joined, arena);
+    return placement;
+}

@@ -1,0 +1,101 @@
+#include "controller/suite/selection.h"
+
+#include "base/units.h"
+
+#include <stdlib.h>
+
+int selection_set_shard(struct selection *selection, const char *text, struct error *err)
+{
+    auto_free char *copy = xstrdup(text);
+    char *after_slash = copy;
+    strsep(&after_slash, "/");
+    int64_t shard, count;
+    if (!after_slash || units_parse_integer(after_slash, 1, CATALOG_MAX_TESTS, &count, err) < 0 ||
+        units_parse_integer(copy, 1, count, &shard, err) < 0)
+        return error_set(err, 0, "--shard: '%s' is not I/N with I from 1 to N, as in 2/4", text);
+    selection->shard = (unsigned)shard - 1;
+    selection->shard_count = (unsigned)count;
+    return 0;
+}
+
+static bool any_matches(const char *const *texts, const struct strings *globs)
+{
+    list_each(text, texts) if (string_matches_any(*text, strings_list(globs))) return true;
+    return false;
+}
+
+/* The first of the sorted names that is not before `name`, or "". */
+static const char *first_from(const struct strings *names, const char *name)
+{
+    size_t low = 0, high = names->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (strcmp(names->items[middle], name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < names->count ? names->items[low] : "";
+}
+
+static bool is_among(const struct test *test, const struct strings *names)
+{
+    const char *const *own = TEST_NAMES(test);
+    list_each(name, own) if (string_is(first_from(names, *name), *name)) return true;
+    auto_free char *prefix = xformat("%s/", test->name);
+    return test->kind == TEST_GTEST_BINARY && string_after(first_from(names, prefix), prefix);
+}
+
+/* A name is its own glob, even if it holds brackets. */
+static bool is_named(const struct test *test, const struct strings *globs)
+{
+    return strings_contain(globs, test->name) || any_matches(TEST_NAMES(test), globs);
+}
+
+bool selection_matches(const struct selection *selection, const struct test *test)
+{
+    const char *const *labels = test->traits->labels;
+    if (is_named(test, &selection->excludes) || any_matches(labels, &selection->excluded_labels) ||
+        (selection->labels.count && !any_matches(labels, &selection->labels)) ||
+        (selection->only && !is_among(test, selection->only)))
+        return false;
+    return !selection->filters.count || test->kind == TEST_GTEST_BINARY ||
+           is_named(test, &selection->filters);
+}
+
+bool selection_in_shard(const struct selection *selection, const struct test *test)
+{
+    if (test->links && test->links->leader)
+        test = test->links->leader;
+    return !selection->shard_count || test->kind == TEST_GTEST_BINARY ||
+           test->position % selection->shard_count == selection->shard;
+}
+
+static void take(struct test *test, struct tests *unvisited)
+{
+    if (!test->selected && test->links)
+        array_push(unvisited, test);
+    test->selected = true;
+}
+
+size_t selection_apply(const struct selection *selection, struct catalog *catalog)
+{
+    size_t matched = 0;
+    struct tests unvisited = { 0 };
+    array_each(test, &catalog->tests) {
+        if (!selection_matches(selection, *test))
+            continue;
+        matched += (*test)->kind != TEST_GTEST_BINARY;
+        if (selection_in_shard(selection, *test))
+            take(*test, &unvisited);
+    }
+    while (unvisited.count) {
+        const struct test_links *links = unvisited.items[--unvisited.count]->links;
+        array_each(setup, &links->setups)
+            take(*setup, &unvisited);
+        array_each(cleanup, &links->cleanups)
+            take(*cleanup, &unvisited);
+    }
+    free(unvisited.items);
+    return matched;
+}

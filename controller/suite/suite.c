@@ -1,0 +1,245 @@
+#include "controller/suite/suite.h"
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "controller/suite/run/execution.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+enum {
+    /* `timeout` and CI runners signal a process and then its group. */
+    REPEATED_SIGNAL_MS = 1000
+};
+
+void suite_count_running(struct suite *suite, int change)
+{
+    suite->running += (size_t)change;
+    results_set_running(suite->results, suite->running);
+    results_set_activity(suite->results, change || suite->running ? NULL : "waiting for a turn");
+}
+
+void suite_stop(struct suite *suite, const char *format, ...)
+{
+    if (suite->stopped)
+        return;
+    va_list args;
+    va_start(args, format);
+    suite->stopped = xvformat(format, args);
+    va_end(args);
+    results_notice(suite->results, "stopped", "%s", suite->stopped);
+    dispatch_cancel_all(suite->dispatch);
+}
+
+static void start(struct trial *trial)
+{
+    if (trial_prepare(trial))
+        execution_submit(trial);
+}
+
+void suite_advance(struct suite *suite)
+{
+    for (;;) {
+        struct step *step = order_next(&suite->order, !suite->tasks && !suite->health.held);
+        if (step)
+            start(step->owner);
+        else if (suite->tasks || !health_resolve(&suite->health))
+            return;
+    }
+}
+
+void suite_print_name(struct suite *suite, const struct test *test)
+{
+    auto_buffer struct buffer line = { 0 };
+    text_escape(&line, test->name, strlen(test->name));
+    buffer_add_text(&line, "\n");
+    (void)fd_write_all(results_output_fd(suite->results), line.data, line.size);
+}
+
+/* Repeats count from 1, and a test that is not repeated has the number 0. */
+#define each_repeat(repeat, suite)                                                                 \
+    for (unsigned repeat = (suite)->options->repeat > 1;                                           \
+         repeat <= ((suite)->options->repeat > 1 ? (suite)->options->repeat : 0); repeat++)
+
+static struct trial *add_trial(struct suite *suite, const struct test *test,
+                               const struct cell *cell, unsigned repeat)
+{
+    results_set_total(suite->results, ++suite->total);
+    return trial_new(suite, test, cell, repeat);
+}
+
+/* A binary that lists no case is a test by itself, as `name` of NULL says. */
+static struct test *make_case(struct suite *suite, const struct test *binary, const char *name,
+                              size_t place)
+{
+    static const struct test_traits disabled = { .disabled = "its name says DISABLED_" };
+    struct test *test = arena_copy(&suite->catalog.arena, binary, sizeof *binary);
+    test->kind = name ? TEST_GTEST_CASE : TEST_COMMAND;
+    test->position += (uint32_t)place;
+    if (name) {
+        test->name = arena_format(&suite->catalog.arena, "%s/%s", binary->name, name);
+        test->gtest_binary = binary->name;
+        test->gtest_case = test->name + strlen(binary->name) + 1;
+        test->traits = gtest_is_disabled(name) ? &disabled : binary->traits;
+    }
+    return test;
+}
+
+static void select_cases(struct suite *suite, const struct test *binary,
+                         const struct strings *names, struct tests *out)
+{
+    for (size_t i = 0; i < LARGER(names->count, 1); i++) {
+        struct test *test = make_case(suite, binary, strings_list(names)[i], i);
+        expectations_mark(&suite->expectations, test);
+        if (!selection_matches(&suite->selection, test))
+            continue;
+        suite->matched++;
+        if (selection_in_shard(&suite->selection, test))
+            array_push(out, test);
+    }
+}
+
+static void start_cases(struct suite *suite, const struct tests *tests, const struct cell *cell,
+                        unsigned repeat)
+{
+    struct trials prepared = { 0 };
+    array_each(test, tests) {
+        struct trial *trial = add_trial(suite, *test, cell, repeat);
+        if ((*test)->kind != TEST_GTEST_CASE)
+            start(trial);
+        else if (trial_prepare(trial))
+            array_push(&prepared, trial);
+    }
+    batches_submit(&prepared);
+    free(prepared.items);
+}
+
+void suite_add_cases(struct suite *suite, const struct test *binary, const struct cell *cell,
+                     const struct strings *cases)
+{
+    struct tests tests = { 0 };
+    select_cases(suite, binary, cases, &tests);
+    suite->unlisted--;
+    results_set_total(suite->results, --suite->total);
+    if (suite->options->list) {
+        array_each(test, &tests)
+            suite_print_name(suite, *test);
+    } else {
+        each_repeat(repeat, suite) start_cases(suite, &tests, cell, repeat);
+    }
+    free(tests.items);
+}
+
+static void add_round(struct suite *suite, const struct cell *cell, unsigned repeat)
+{
+    array_each(item, &suite->catalog.tests) {
+        const struct test *test = *item;
+        /* A binary is listed once in each cell, since its cases may depend on the device. */
+        bool is_listed = test->kind == TEST_GTEST_BINARY && repeat <= 1;
+        suite->unlisted += is_listed;
+        if (test->selected && is_listed)
+            start(add_trial(suite, test, cell, 0));
+        else if (test->selected && test->kind == TEST_COMMAND && !test->links &&
+                 !suite->options->list)
+            start(add_trial(suite, test, cell, repeat));
+    }
+    size_t first = suite->order.steps.count;
+    if (!suite->options->list)
+        order_add_round(&suite->order, &suite->catalog.tests);
+    for (size_t i = first; i < suite->order.steps.count; i++) {
+        struct step *step = suite->order.steps.items[i];
+        struct trial *trial = step->owner = add_trial(suite, step->test, cell, repeat);
+        trial->step = step;
+    }
+}
+
+void suite_add_tests(void *context)
+{
+    struct suite *suite = context;
+    matrix_make_cells(&suite->matrix, &suite->call->options, suite->dispatch);
+    array_each(host, &suite->matrix.silent_hosts)
+        results_notice(suite->results, "coverage",
+                       "%s has not answered, so --each cannot tell what it has\n"
+                       "it gets a cell of its own, whose tests are lost unless it comes back",
+                       *host);
+    each_repeat(repeat, suite)
+    {
+        array_each(cell, &suite->matrix.cells)
+            add_round(suite, cell, repeat);
+    }
+    suite_advance(suite);
+}
+
+static void stop_catching_signals(void *context)
+{
+    struct suite *suite = context;
+    watch_clear(&suite->interrupt);
+    watch_clear(&suite->terminate);
+}
+
+static void stop_by_signal(struct suite *suite, const char *name)
+{
+    if (!suite->stopped)
+        watch_after(&suite->grace, REPEATED_SIGNAL_MS);
+    suite_stop(suite, "the run was ended by %s", name);
+}
+
+static void on_interrupt(void *context)
+{
+    stop_by_signal(context, "SIGINT");
+}
+
+static void on_terminate(void *context)
+{
+    stop_by_signal(context, "SIGTERM");
+}
+
+static void on_time_limit(void *context)
+{
+    struct suite *suite = context;
+    suite_stop(suite, "the run reached its --time-limit of %s",
+               units_show_time(suite->options->time_limit_ms).text);
+}
+
+void suite_run(struct suite *suite)
+{
+    const struct options *options = &suite->call->options;
+    if (options->each == EACH_NONE && !options->devices.count)
+        suite->health.suite = suite;
+    watch_signal(&suite->interrupt, SIGINT, on_interrupt, suite);
+    watch_signal(&suite->terminate, SIGTERM, on_terminate, suite);
+    watch_init_timer(&suite->grace, stop_catching_signals, suite);
+    watch_init_timer(&suite->time_limit, on_time_limit, suite);
+    if (suite->options->time_limit_ms)
+        watch_after(&suite->time_limit, suite->options->time_limit_ms);
+    if (options->each == EACH_NONE)
+        suite_add_tests(suite);
+    dispatch_run(suite->dispatch);
+    /* Stopped before the hosts had answered: the tests are still due their verdicts. */
+    if (!suite->matrix.cells.count)
+        suite_add_tests(suite);
+}
+
+void suite_clear(struct suite *suite)
+{
+    stop_catching_signals(suite);
+    watch_clear(&suite->grace);
+    watch_clear(&suite->time_limit);
+    if (suite->results)
+        results_cancel(suite->results);
+    if (suite->dispatch)
+        dispatch_free(suite->dispatch);
+    if (suite->planner)
+        planner_free(suite->planner);
+    order_clear(&suite->order);
+    health_clear(&suite->health);
+    coverage_clear(&suite->coverage);
+    baseline_clear(&suite->baseline);
+    matrix_clear(&suite->matrix);
+    expectations_clear(&suite->expectations);
+    catalog_clear(&suite->catalog);
+    strings_clear(&suite->last_failures);
+    free(suite->quiet_binaries.items);
+    free(suite->stopped);
+}

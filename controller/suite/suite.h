@@ -1,0 +1,76 @@
+/* One run of `rrun test`.
+ *
+ *     catalog -> selection -> a trial for each test, cell and repeat -> order -> dispatcher
+ *                                  ^-- retries, and reruns that settle blame --'    -> results
+ */
+#pragma once
+
+#include "controller/results/results.h"
+#include "controller/suite/coverage.h"
+#include "controller/suite/expect/baseline.h"
+#include "controller/suite/expect/expectations.h"
+#include "controller/suite/health.h"
+#include "controller/suite/order.h"
+#include "controller/suite/selection.h"
+
+struct suite_options {
+    struct selection selection;
+    char *shard, *build_config, *write_expect;
+    struct strings expect;
+    int64_t retries, repeat, batch, max_failures;
+    uint64_t time_limit_ms;
+    bool list, rerun_failed, fail_fast, fail_on_flaky;
+};
+
+struct suite {
+    const struct call *call;
+    const struct suite_options *options;
+    uint64_t timeout_ms; /* of a test that has none of its own; 0 is no limit */
+    struct catalog catalog;
+    struct selection selection; /* borrows the options' lists */
+    struct strings last_failures;
+    struct expectations expectations;
+    struct matrix matrix;
+    struct planner *planner;
+    bool has_pins;
+    struct dispatch *dispatch;
+    struct results *results;
+
+    struct order order;
+    struct health health;
+    struct coverage coverage;
+    struct baseline baseline;
+    ARRAY(const char *) quiet_binaries; /* whose printer does not say how a case ended */
+
+    size_t matched;        /* tests that the selection names, in any shard */
+    size_t total;          /* results that are due */
+    size_t tasks, running; /* with the dispatcher, and those of them that run */
+    size_t failures, lost, cut_off, pin_conflicts;
+    size_t unlisted; /* GoogleTest binaries whose cases are not known */
+    bool failed_on_flaky;
+
+    char *stopped; /* why the run ends early, or NULL */
+    bool stopped_by_failures;
+    struct watch interrupt, terminate, time_limit, grace;
+};
+
+/* Reads and checks all that it can without a host. The caller clears the suite either way. */
+int suite_set_up(struct suite *suite, struct call *call, const struct suite_options *options,
+                 struct error *err);
+/* Runs every test to its verdict. With --each, suite_add_tests() must be the dispatcher's
+ * `on_answered`. */
+void suite_run(struct suite *suite);
+void suite_add_tests(void *context);
+void suite_clear(struct suite *suite);
+
+/* The rest is for the parts of a run. */
+
+/* Starts whatever can start now. Every handler that ends a task calls this last. */
+void suite_advance(struct suite *suite);
+void suite_stop(struct suite *suite, const char *format, ...) PRINTF(2, 3);
+void suite_count_running(struct suite *suite, int change);
+/* Makes trials of the cases that a binary listed. */
+void suite_add_cases(struct suite *suite, const struct test *binary, const struct cell *cell,
+                     const struct strings *cases);
+/* For --list. */
+void suite_print_name(struct suite *suite, const struct test *test);
