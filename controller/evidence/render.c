@@ -10,52 +10,19 @@
 #include <inttypes.h>
 #include <signal.h>
 
-static const struct {
-    int signal, code; /* signal 0 is any */
-    const char *text;
-} causes[] = {
-    { SIGSEGV, SEGV_MAPERR, "nothing is mapped at" },
-    { SIGSEGV, SEGV_ACCERR, "no permission for" },
-    { SIGSEGV, SI_KERNEL, "general protection fault, as from a wild or misaligned pointer" },
-    { SIGBUS, BUS_ADRALN, "misaligned access to" },
-    { SIGBUS, BUS_ADRERR, "no file or memory behind" },
-    { SIGBUS, BUS_OBJERR, "hardware error at" },
-    { SIGBUS, BUS_MCEERR_AR, "memory hardware error at" },
-    { SIGFPE, FPE_INTDIV, "integer division by zero at" },
-    { SIGFPE, FPE_INTOVF, "integer overflow at" },
-    { SIGFPE, FPE_FLTDIV, "floating-point division by zero at" },
-    { SIGFPE, FPE_FLTOVF, "floating-point overflow at" },
-    { SIGFPE, FPE_FLTUND, "floating-point underflow at" },
-    { SIGFPE, FPE_FLTINV, "invalid floating-point operation at" },
-    { SIGILL, ILL_ILLOPC, "illegal instruction at" },
-    { SIGILL, ILL_ILLOPN, "illegal instruction at" },
-    { SIGILL, ILL_PRVOPC, "privileged instruction at" },
-    { SIGTRAP, SI_KERNEL, "breakpoint instruction" },
-    { SIGABRT, SI_TKILL, "abort() was called" },
-    { SIGPIPE, SI_USER, "write to a pipe that nobody reads" },
-    { 0, SI_TKILL, "sent by raise() or pthread_kill()" },
-    { 0, SI_USER, "sent by kill()" },
-    { 0, SI_KERNEL, "sent by the kernel" },
-};
-
 static void add_cause(const Rrun__Crash *crash, struct buffer *out)
 {
-    int signal = (int)crash->signal;
-    bool is_fault = signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL;
-    const char *cause = NULL;
-    for (size_t i = 0; !cause && i < COUNT_OF(causes); i++)
-        if ((!causes[i].signal || causes[i].signal == signal) && causes[i].code == crash->code)
-            cause = causes[i].text;
-    if (is_fault && crash->code > 0 && crash->code != SI_KERNEL)
-        buffer_format(out, ": %s address 0x%" PRIx64, cause ? cause : "fault at", crash->address);
-    else if (cause)
-        buffer_format(out, ": %s", cause);
+    if (crash->cause.len) {
+        buffer_add_text(out, ": ");
+        add_escaped(out, text_of(crash->cause));
+    }
+    if (crash->address_known)
+        buffer_format(out, ", fault address 0x%" PRIx64, crash->address);
 }
 
-static void add_recovered(const Rrun__Crash *crash, enum recovered_stdout recovered,
-                          struct buffer *out)
+static void add_recovered(const char *text, enum recovered_stdout recovered, struct buffer *out)
 {
-    const char *text = text_of(crash->unwritten_stdout);
+
     if (!*text)
         return;
     if (recovered == RECOVERED_WITHHOLD) {
@@ -89,7 +56,7 @@ static void add_crash(const Rrun__Crash *crash, enum recovered_stdout recovered,
     add_cause(crash, out);
     buffer_add_text(out, "\n");
     stack_render(stack, out);
-    add_recovered(crash, recovered, out);
+    add_recovered(text_of(crash->unwritten_stdout), recovered, out);
 }
 
 static void add_fact(const Rrun__Fact *fact, const char *indent, struct buffer *out)
@@ -137,6 +104,11 @@ void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered
     for (size_t i = 0; i < evidence->n_crashes; i++)
         add_crash(evidence->crashes[i], recovered, out);
     stack_render_threads(evidence->threads, evidence->n_threads, out);
+    if (evidence->more_threads)
+        buffer_format(out, "and %u more threads\n", evidence->more_threads);
+    if (evidence->more_processes)
+        buffer_format(out, "and %u more processes\n", evidence->more_processes);
+    add_recovered(text_of(evidence->unwritten_stdout), recovered, out);
     for (size_t i = 0; i < evidence->n_kernel_log; i++) {
         buffer_add_text(out, "kernel log: ");
         add_escaped(out, text_of(evidence->kernel_log[i]));
@@ -145,17 +117,22 @@ void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered
     add_versions(evidence, devices, out);
 }
 
+/* A wrapper may end by raising its child's signal, which says nothing about the cause. */
+static const Rrun__Crash *deciding_crash(const Rrun__Evidence *evidence)
+{
+    const Rrun__Crash *last = evidence->crashes[evidence->n_crashes - 1];
+    const Rrun__Crash *before =
+        evidence->n_crashes > 1 ? evidence->crashes[evidence->n_crashes - 2] : NULL;
+    bool passed_on = before && !last->is_child && !last->address_known && last->signal != SIGABRT &&
+                     before->signal == last->signal;
+    return passed_on ? before : last;
+}
+
 char *evidence_signature(const Rrun__Exit *exit)
 {
     if (!exit || !exit->evidence || !exit->evidence->n_crashes)
         return NULL;
-    /* A wrapper that dies by its child's signal comes later, and says nothing about the cause. */
-    const Rrun__Crash *crash = exit->evidence->crashes[exit->evidence->n_crashes - 1];
-    for (size_t i = exit->evidence->n_crashes - 1; i--;) {
-        bool was_passed_on = !crash->is_child && crash->code <= 0 && crash->signal != SIGABRT;
-        if (was_passed_on && exit->evidence->crashes[i]->signal == crash->signal)
-            crash = exit->evidence->crashes[i];
-    }
+    const Rrun__Crash *crash = deciding_crash(exit->evidence);
     auto_buffer struct buffer line = { 0 };
     buffer_format(&line, "%s%s", signal_name_of((int)crash->signal).text,
                   crash->while_exiting ? " while exiting" : "");

@@ -46,6 +46,8 @@ void stack_render(const Rrun__Stack *stack, struct buffer *out)
             add_escaped(out, text_of(frame->file));
             buffer_format(out, ":%u", frame->line);
         }
+        if (frame->inlined)
+            buffer_add_text(out, ", inlined");
         size_t first = i;
         while (i + 1 < stack->n_frames && same_frame(frame, stack->frames[i + 1]))
             i++;
@@ -53,6 +55,8 @@ void stack_render(const Rrun__Stack *stack, struct buffer *out)
             buffer_format(out, ", %zu times", i - first + 1);
         buffer_add_text(out, "\n");
     }
+    if (stack && stack->more_frames)
+        buffer_add_text(out, "  ...\n");
 }
 
 static bool same_place(const Rrun__Stack *a, const Rrun__Stack *b)

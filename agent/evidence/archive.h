@@ -1,0 +1,42 @@
+/* The records on disk, below the state folder. Several agents may share them, without locks.
+ *
+ *     records/failed/JOB          a failure's record
+ *     records/files/NAME          a link to a cached file, which keeps it from being evicted
+ *     records/files/NAME.used     its mtime is that of the last failure that used the file
+ *     records/passed/HOUR-N       the records of passing jobs, one after the other
+ *     records/growth              when they were last pruned, and what was added since */
+#pragma once
+
+#include "agent/config.h"
+#include "agent/evidence/entry.h"
+#include "agent/files/store.h"
+
+struct archive {
+    const char *state_dir;
+    struct store *store;
+    const struct agent_config *config;
+    int dir_fd;
+
+    int log_fd; /* the file in passed/ that is being added to */
+    int64_t log_hour;
+    struct entry_key shared[64]; /* some of the parts that it holds already */
+};
+
+void archive_init(struct archive *archive, const char *state_dir, struct store *store,
+                  const struct agent_config *config);
+void archive_close(struct archive *archive);
+
+/* These give whether the record was stored. A full disk is no reason to fail a job. */
+bool archive_add_failure(struct archive *archive, Rrun__Record *record);
+bool archive_add_pass(struct archive *archive, Rrun__Record *record);
+
+Rrun__Record *archive_find(struct archive *archive, const char *job, struct arena *arena,
+                           struct error *err);
+
+static inline bool entry_has_content(const Rrun__Entry *entry)
+{
+    return entry->kind == RRUN__ENTRY__KIND__FILE && entry->digest.len;
+}
+
+/* Opens a recorded file, and makes sure that the cache has it too. Gives -1 if it is gone. */
+int archive_open_file(struct archive *archive, const Rrun__Entry *entry);

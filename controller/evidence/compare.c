@@ -1,0 +1,270 @@
+#include "controller/evidence/compare.h"
+
+#include "base/path.h"
+#include "base/process.h"
+#include "base/units.h"
+#include "base/words.h"
+#include "controller/evidence/facts.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <uthash.h>
+
+/* Each side lists what it has under a topic and a name, and rows that agree are dropped. */
+struct row {
+    struct difference difference;
+    bool is_default[2]; /* rrun's own value, which differs from job to job and means nothing */
+    UT_hash_handle hh;
+};
+
+struct table {
+    struct differences *out;
+    struct row *rows;
+};
+
+static struct row *find_row(struct table *table, enum topic topic, const char *name)
+{
+    struct arena *arena = &table->out->arena;
+    const char *key = arena_format(arena, "%c%s", '0' + topic, name);
+    struct row *row;
+    HASH_FIND_STR(table->rows, key, row);
+    if (!row) {
+        row = arena_new(arena, struct row, 1);
+        row->difference = (struct difference){ topic, key + 1 };
+        HASH_ADD_KEYPTR(hh, table->rows, key, strlen(key), row);
+    }
+    return row;
+}
+
+static struct row *set(struct table *table, int side, enum topic topic, const char *name,
+                       const char *value)
+{
+    struct row *row = find_row(table, topic, name);
+    if (!row->difference.values[side])
+        row->difference.values[side] = arena_strdup(&table->out->arena, value);
+    return row;
+}
+
+static void finish(struct table *table)
+{
+    for (enum topic topic = ABOUT_RUNNER; topic <= ABOUT_SETTING; topic++)
+        for (const struct row *row = table->rows; row; row = row->hh.next)
+            if (row->difference.topic == topic && !(row->is_default[0] && row->is_default[1]) &&
+                !string_is(row->difference.values[0], row->difference.values[1]))
+                array_push(&table->out->list, row->difference);
+    HASH_CLEAR(hh, table->rows);
+}
+
+/* With `held`, a job's devices are compared with another job's, whatever their ids. */
+static void add_facts(struct table *table, int side, const Rrun__Fingerprint *runner,
+                      const char *held)
+{
+    unsigned device_number = 0;
+    for (size_t i = 0; i < runner->n_facts; i++) {
+        Rrun__Fact fact = *runner->facts[i];
+        if (!fact_concerns(&fact, held) || (held && fact.kind == RRUN__FACT__KIND__VARIABLE))
+            continue;
+        device_number += fact.kind == RRUN__FACT__KIND__DEVICE;
+        if (held && fact.device.len)
+            fact.name = bytes_of(
+                device_number > 1 ? arena_format(&table->out->arena, "#%u", device_number) : "");
+        auto_free char *label = fact_label(&fact);
+        if (fact.kind == RRUN__FACT__KIND__LIBRARY)
+            set(table, side, ABOUT_LIBRARY, text_of(fact.name), text_of(fact.value));
+        else if (fact.kind == RRUN__FACT__KIND__VARIABLE)
+            set(table, side, ABOUT_VARIABLE, text_of(fact.name), text_of(fact.value));
+        else
+            set(table, side, ABOUT_RUNNER, string_trim(label), text_of(fact.value));
+    }
+}
+
+static void add_libraries(struct table *table, int side, Rrun__Fact *const *libraries, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        set(table, side, ABOUT_LIBRARY, path_name(text_of(libraries[i]->name)),
+            text_of(libraries[i]->value));
+}
+
+static void add_runner_then(struct table *table, int side, const struct recorded *job,
+                            const char *held)
+{
+    const Rrun__Evidence *seen = job->record->exit->evidence;
+    add_libraries(table, side, seen->libraries, seen->n_libraries);
+    add_facts(table, side, job->record->fingerprint, held);
+}
+
+static void add_runner_now(struct table *table, int side, const struct recorded *runner)
+{
+    add_libraries(table, side, runner->now->libraries, runner->now->n_libraries);
+    add_facts(table, side, runner->now->fingerprint, NULL);
+}
+
+void differences_of_runners(struct differences *out, const struct recorded sides[2])
+{
+    struct table table = { out };
+    add_runner_now(&table, 0, &sides[0]);
+    add_runner_now(&table, 1, &sides[1]);
+    finish(&table);
+}
+
+void differences_from(struct differences *out, const struct recorded *job,
+                      const struct recorded *other)
+{
+    struct table table = { out };
+    add_runner_then(&table, 0, job, NULL);
+    add_runner_now(&table, 1, other);
+    finish(&table);
+}
+
+static const Rrun__Variable *find_variable(Rrun__Variable *const *variables, size_t count,
+                                           const char *name)
+{
+    for (size_t i = count; i--;)
+        if (string_is(text_of(variables[i]->name), name))
+            return variables[i];
+    return NULL;
+}
+
+const Rrun__Variable *record_variable(const Rrun__Record *record, const char *name)
+{
+    const Rrun__Variable *got =
+        find_variable(record->exit->environment, record->exit->n_environment, name);
+    /* Without mounts, paths in the values were pointed into a scratch folder that is gone. */
+    const Rrun__Variable *asked =
+        record->start->isolation == RRUN__ISOLATION__FULL
+            ? NULL
+            : find_variable(record->start->environment, record->start->n_environment, name);
+    if (got && asked && asked->layer == got->layer)
+        got = asked;
+    return got && !got->unset ? got : NULL;
+}
+
+static void add_variables(struct table *table, int side, const Rrun__Record *record)
+{
+    for (size_t i = 0; i < record->exit->n_environment; i++) {
+        const char *name = text_of(record->exit->environment[i]->name);
+        const Rrun__Variable *variable = record_variable(record, name);
+        if (!variable)
+            continue;
+        struct row *row = set(table, side, ABOUT_VARIABLE, name, variable_shown_value(variable));
+        row->difference.origins[side] = text_of(variable->origin);
+        row->is_default[side] = variable->layer == RRUN__VARIABLE__LAYER__BASE;
+    }
+}
+
+static void add_inputs(struct table *table, int side, const Rrun__Tree *tree)
+{
+    for (size_t i = 0; tree && i < tree->n_entries; i++) {
+        const Rrun__Entry *entry = tree->entries[i];
+        if (entry->kind == RRUN__ENTRY__KIND__FOLDER)
+            continue;
+        struct digest digest = digest_from_bytes(entry->digest);
+        auto_free char *value =
+            entry->kind == RRUN__ENTRY__KIND__LINK
+                ? xformat("a link to %s", text_of(entry->target))
+                : xformat("sha256 %.16s, %" PRIu64 " bytes, mode %o", digest_to_hex(&digest).text,
+                          entry->size, entry->mode & 0777);
+        set(table, side, ABOUT_INPUT, text_of(entry->path), value);
+    }
+}
+
+static void add_limit(struct table *table, int side, const char *name, uint64_t limit,
+                      const char *shown)
+{
+    if (limit)
+        set(table, side, ABOUT_SETTING, name, shown);
+}
+
+static void add_settings(struct table *table, int side, const struct recorded *job)
+{
+    const Rrun__Start *start = job->record->start;
+    struct arena *arena = &table->out->arena;
+    auto_free char *command = record_command(job->record);
+    set(table, side, ABOUT_SETTING, "command", command);
+    set(table, side, ABOUT_SETTING, "program", text_of(start->program));
+    set(table, side, ABOUT_SETTING, "folder", text_of(start->cwd));
+    set(table, side, ABOUT_SETTING, "isolation", text_of(job->record->exit->evidence->isolation));
+    set(table, side, ABOUT_SETTING, "umask", arena_format(arena, "%03o", start->umask));
+    if (*job->devices) {
+        set(table, side, ABOUT_SETTING, "held device", job->devices);
+        set(table, side, ABOUT_SETTING, "shared its device",
+            job->record->exit->had_company ? "yes" : "no");
+    }
+    const Rrun__Limits *limits = start->limits;
+    if (!limits)
+        return;
+    add_limit(table, side, "timeout", limits->timeout_ms, units_show_time(limits->timeout_ms).text);
+    add_limit(table, side, "memory limit", limits->memory_bytes,
+              units_show_size(limits->memory_bytes).text);
+    add_limit(table, side, "scratch limit", limits->scratch_bytes,
+              units_show_size(limits->scratch_bytes).text);
+    add_limit(table, side, "stack limit", limits->stack_bytes,
+              units_show_size(limits->stack_bytes).text);
+    add_limit(table, side, "process limit", limits->processes,
+              arena_format(arena, "%" PRIu64, limits->processes));
+    add_limit(table, side, "open-file limit", limits->open_files,
+              arena_format(arena, "%" PRIu64, limits->open_files));
+}
+
+void differences_of_jobs(struct differences *out, const struct recorded sides[2])
+{
+    struct table table = { out };
+    for (int side = 0; side < 2; side++) {
+        const struct recorded *job = &sides[side];
+        add_runner_then(&table, side, job, job->devices);
+        add_libraries(&table, side, job->now->libraries, job->now->n_libraries);
+        add_variables(&table, side, job->record);
+        add_inputs(&table, side, job->record->tree);
+        add_settings(&table, side, job);
+    }
+    finish(&table);
+}
+
+void differences_clear(struct differences *differences)
+{
+    free(differences->list.items);
+    arena_clear(&differences->arena);
+}
+
+const char *topic_name(enum topic topic)
+{
+    static const char *const names[] = { "runner", "library", "variable", "input", "setting" };
+    return names[topic];
+}
+
+char *difference_label(const struct difference *difference)
+{
+    return difference->topic == ABOUT_RUNNER || difference->topic == ABOUT_SETTING
+               ? xstrdup(difference->name)
+               : xformat("%s %s", topic_name(difference->topic), difference->name);
+}
+
+void record_list_libraries(const Rrun__Record *record, struct strings *paths)
+{
+    const Rrun__Evidence *seen = record->exit->evidence;
+    for (size_t i = 0; i < seen->n_libraries; i++)
+        strings_add(paths, text_of(seen->libraries[i]->name));
+}
+
+char *record_command(const Rrun__Record *record)
+{
+    auto_buffer struct buffer line = { 0 };
+    for (size_t i = 0; i < record->start->n_arguments; i++) {
+        buffer_add_text(&line, i ? " " : "");
+        words_quote(&line, text_of(record->start->arguments[i]));
+    }
+    return xstrdup(buffer_text(&line));
+}
+
+char *exit_summary(const Rrun__Exit *exit)
+{
+    int status = (int)exit->wait_status;
+    if (exit->outcome == RRUN__EXIT__OUTCOME__TIMEOUT)
+        return xstrdup("timed out");
+    if (exit->outcome == RRUN__EXIT__OUTCOME__OUT_OF_MEMORY)
+        return xstrdup("ran out of memory");
+    if (WIFSIGNALED(status))
+        return xformat("died by %s", signal_name_of(WTERMSIG(status)).text);
+    return xformat("exited with %d", WEXITSTATUS(status));
+}

@@ -1,0 +1,44 @@
+/* The differences between a passing and a failing job that can be tried apart, and the job that a
+ * choice of them makes. */
+#pragma once
+
+#include "controller/evidence/compare.h"
+
+enum {
+    SIDE_PASSING,
+    SIDE_FAILING
+};
+
+enum factor_kind {
+    FACTOR_VARIABLE,
+    FACTOR_ARGUMENTS,
+    FACTOR_LIMITS,
+    FACTOR_ISOLATION,
+    FACTOR_FILE,  /* one that both jobs have, with different content */
+    FACTOR_FILES, /* the program's path, the working folder, and which files there are */
+    FACTOR_RUNNER
+};
+
+struct factor {
+    enum factor_kind kind;
+    struct difference difference;
+};
+
+struct factors {
+    const struct recorded *sides[2];
+    ARRAY(struct factor) list; /* the most specific first */
+    struct arena arena;
+};
+
+/* `differences` are those of the passing job, as side 0, from the failing one. It borrows them. */
+void factors_find(struct factors *factors, const struct differences *differences);
+void factors_clear(struct factors *factors);
+
+struct mixture {
+    Rrun__Start start;
+    Rrun__Tree tree;
+    const struct recorded *runner;
+};
+
+/* The passing job, with the failing one's side of each factor that is `taken`. */
+struct mixture factors_mix(const struct factors *factors, const bool *taken, struct arena *arena);

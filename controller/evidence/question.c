@@ -1,0 +1,101 @@
+#include "controller/evidence/question.h"
+
+#include "base/loop.h"
+
+enum {
+    REQUEST_ID = 1
+};
+
+struct exchange {
+    struct question *question;
+    struct host *host;
+    struct receiver *receiver;
+    const Rrun__RecordReply *reply;
+    struct arena *arena;
+    struct error *err;
+    bool ended, failed;
+};
+
+static void end(struct exchange *exchange, int result)
+{
+    if (exchange->ended)
+        return;
+    exchange->ended = true;
+    exchange->failed = result < 0;
+    loop_quit();
+}
+
+static ssize_t on_data(void *context, const void *data, size_t size)
+{
+    struct exchange *exchange = context;
+    const struct question *question = exchange->question;
+    if (!exchange->ended &&
+        question->on_data(question->context, exchange->reply, data, size, exchange->err) < 0)
+        end(exchange, -1);
+    return (ssize_t)size;
+}
+
+static void on_data_end(void *context, int error)
+{
+    (void)error;
+    end(context, 0);
+}
+
+static void on_ready(void *context)
+{
+    struct exchange *exchange = context;
+    const Rrun__Hello *hello = exchange->host->hello;
+    if (message_list_has(hello, abilities, "records"))
+        host_send(exchange->host, REQUEST_ID, &exchange->question->request);
+    else
+        end(exchange, error_set(exchange->err, 0, "rrun-agent %s keeps no records\nupgrade it",
+                                text_of(hello->version)));
+}
+
+static int on_frame(void *context, const struct frame *frame, struct error *err)
+{
+    struct exchange *exchange = context;
+    if (frame->type != RRUN__FRAME__RECORD_REPLY || exchange->reply)
+        return 0;
+    const Rrun__RecordReply *reply = exchange->reply = frame_unpack(frame, exchange->arena, err);
+    if (!reply)
+        return -1;
+    if (reply->error.len)
+        end(exchange, error_set(exchange->err, 0, "%s", text_of(reply->error)));
+    else if (!exchange->question->on_data || !reply->record || !reply->record->tree ||
+             reply->missing_file.len)
+        end(exchange, 0);
+    else
+        exchange->receiver = receiver_new(
+            &exchange->host->flows, host_key(REQUEST_ID, RRUN__FRAME__RECORDED),
+            &(struct flow_end){
+                .fd = -1, .write = on_data, .done = on_data_end, .context = exchange });
+    return 0;
+}
+
+static void on_lost(void *context, const struct error *err)
+{
+    struct exchange *exchange = context;
+    if (!exchange->ended)
+        *exchange->err = *err;
+    end(exchange, -1);
+}
+
+const Rrun__RecordReply *question_ask(const struct call *call, const char *host,
+                                      struct question *question, struct arena *arena,
+                                      struct error *err)
+{
+    static const struct host_handlers handlers = { on_ready, on_frame, on_lost };
+    struct exchange exchange = { question, .arena = arena, .err = err };
+    __attribute__((cleanup(addresses_clear))) struct addresses addresses = { 0 };
+    if (addresses_add(&addresses, call, host, err) < 0)
+        return NULL;
+    exchange.host = host_open(call, &addresses.list.items[0], &handlers, &exchange);
+    while (!exchange.ended)
+        loop_run();
+    receiver_free(exchange.receiver);
+    host_close(exchange.host);
+    if (exchange.failed)
+        error_prepend(err, "%s", host);
+    return exchange.failed ? NULL : exchange.reply;
+}

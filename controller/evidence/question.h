@@ -1,0 +1,17 @@
+/* One RecordRequest and its answer, on a connection of its own. */
+#pragma once
+
+#include "controller/hosts/host.h"
+
+struct question {
+    Rrun__RecordRequest request;
+    /* For FILES: takes the stream that follows the reply. It fails with `err` set. */
+    int (*on_data)(void *context, const Rrun__RecordReply *reply, const char *data, size_t size,
+                   struct error *err);
+    void *context;
+};
+
+/* Runs the loop until the answer is there. The reply lives in `arena`, and holds no error. */
+const Rrun__RecordReply *question_ask(const struct call *call, const char *host,
+                                      struct question *question, struct arena *arena,
+                                      struct error *err);

@@ -1,0 +1,40 @@
+/* Asks a runner about itself, and about a job that it has a record of. Each call waits for the
+ * answer, so none may be made while the loop runs. */
+#pragma once
+
+#include "controller/hosts/host.h"
+
+struct recorded {
+    const char *host;
+    const char *job;            /* NULL if only the runner was asked about */
+    const Rrun__Record *record; /* if set, so are its start, exit and fingerprint */
+    const Rrun__RecordReply *now;
+    const char *devices; /* those that the job held, between commas; NULL without a job */
+    struct arena arena;
+};
+
+/* Whether the text has the form JOB or JOB@HOST. */
+bool recorded_is_job(const char *text);
+/* For JOB alone, the call's hosts are asked in turn. The caller clears `ret` either way. */
+int recorded_open_job(const struct call *call, const char *text, struct recorded *ret,
+                      struct error *err);
+int recorded_open_host(const struct call *call, const char *host, struct recorded *ret,
+                       struct error *err);
+/* Asks again for `now`, with these libraries too. */
+int recorded_ask_libraries(const struct call *call, struct recorded *recorded,
+                           const struct strings *paths, struct error *err);
+/* Fails unless the runner still has all of the job's files. */
+int recorded_check_files(const struct recorded *recorded, struct error *err);
+void recorded_clear(struct recorded *recorded);
+#define auto_recorded __attribute__((cleanup(recorded_clear)))
+
+/* A folder of files named by their digests, on their way from one runner to another. */
+struct spool {
+    char *path; /* NULL until something is in it */
+    int lock_fd;
+};
+
+int spool_download(struct spool *spool, const struct call *call, const struct recorded *recorded,
+                   struct error *err);
+void spool_remove(struct spool *spool);
+#define auto_spool __attribute__((cleanup(spool_remove)))

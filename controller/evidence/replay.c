@@ -1,0 +1,193 @@
+#include "controller/evidence/replay.h"
+
+#include "controller/evidence/facts.h"
+
+static bool was_typed(const struct call *call, const char *option)
+{
+    return strings_contain(&call->given, option);
+}
+
+int replay_settle_options(struct call *call, struct error *err)
+{
+    static const char *const about_files[] = { "send", "root", "hide" };
+    for (size_t i = 0; i < COUNT_OF(about_files); i++)
+        if (was_typed(call, about_files[i]))
+            return error_set(err, 0,
+                             "--%s does not apply to a recorded job, whose files are the recorded "
+                             "ones\nto try other files, run the program itself",
+                             about_files[i]);
+    struct options *options = &call->options;
+    const struct {
+        const char *name;
+        struct strings *list;
+    } lists[] = { { "env", &options->env },
+                  { "pin", &options->pins },
+                  { "pin-unset", &options->pin_unsets },
+                  { "profile", &options->profiles },
+                  { "require", &options->require },
+                  { "send", &options->send },
+                  { "root", &options->roots } };
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        if (!was_typed(call, lists[i].name))
+            strings_clear(lists[i].list);
+    options->inherit_env &= was_typed(call, "inherit-env");
+    if (!was_typed(call, "gpus"))
+        options->gpus = -1;
+    return 0;
+}
+
+void replay_confine(const struct call *call, Rrun__Start *start, struct strings *notes)
+{
+    Rrun__Isolation asked = (Rrun__Isolation)call->options.sandbox;
+    if (notes && (start->isolation > asked || start->net > call->options.net))
+        strings_add(notes,
+                    "the job had less isolation than it gets here; --sandbox and --net loosen it");
+    start->isolation = SMALLER(start->isolation, asked);
+    start->net = start->net && call->options.net;
+}
+
+void replay_set_variable(Rrun__Start *start, Rrun__Variable *variable, struct arena *arena)
+{
+    Rrun__Variable **list = arena_new(arena, Rrun__Variable *, start->n_environment + 1);
+    size_t count = 0;
+    for (size_t i = 0; i < start->n_environment; i++)
+        if (!string_is(text_of(start->environment[i]->name), text_of(variable->name)))
+            list[count++] = start->environment[i];
+    list[count++] = variable;
+    start->environment = list;
+    start->n_environment = count;
+}
+
+static const Rrun__Variable *find_override(const struct environment *asked, const char *name)
+{
+    const Rrun__Variable *found = NULL;
+    array_each(variable, &asked->variables)
+        if ((*variable)->layer > RRUN__VARIABLE__LAYER__CALLER &&
+            string_is(text_of((*variable)->name), name))
+            found = *variable;
+    return found;
+}
+
+/* Where a secret's value was copied to, the record has <secret NAME>. */
+static ProtobufCBinaryData restore_secrets(ProtobufCBinaryData field,
+                                           const struct environment *asked, struct arena *arena)
+{
+    static const char mark[] = "<secret ";
+    auto_buffer struct buffer restored = { 0 };
+    const char *text = text_of(field), *at, *end;
+    while ((at = strstr(text, mark)) && (end = strchr(at, '>'))) {
+        auto_free char *name = xstrndup(at + strlen(mark), (size_t)(end - at) - strlen(mark));
+        const Rrun__Variable *secret = find_override(asked, name);
+        bool known = secret && secret->secret;
+        buffer_add(&restored, text, (size_t)((known ? at : end + 1) - text));
+        buffer_add_text(&restored, known ? text_of(secret->value) : "");
+        text = end + 1;
+    }
+    buffer_add_text(&restored, text);
+    return bytes_copy(arena, buffer_text(&restored));
+}
+
+static void note_missing(struct strings *notes, const struct strings *names, const char *why)
+{
+    auto_free char *list = strings_join(names, ", ");
+    if (names->count && notes)
+        strings_format(notes, "running without %s: %s", list, why);
+}
+
+/* What the caller's shell happens to hold is left out: only what was asked for overrides. */
+static void settle_variables(Rrun__Start *start, const struct environment *asked,
+                             struct strings *notes, struct arena *arena)
+{
+    Rrun__Variable **list =
+        arena_new(arena, Rrun__Variable *, start->n_environment + asked->variables.count);
+    auto_strings struct strings secrets = { 0 }, unrecorded = { 0 };
+    size_t count = 0;
+    for (size_t i = 0; i < start->n_environment; i++) {
+        const Rrun__Variable *old = start->environment[i];
+        const char *name = text_of(old->name);
+        const Rrun__Variable *override = find_override(asked, name);
+        if (override) {
+            if (notes && !string_is(variable_shown_value(old), variable_shown_value(override)))
+                strings_format(notes, "%s=%s (from %s) replaces the job's %s=%s (from %s)", name,
+                               variable_shown_value(override), text_of(override->origin), name,
+                               variable_shown_value(old), text_of(old->origin));
+        } else if (!old->unset && (old->secret || old->unrecorded)) {
+            strings_add(old->secret ? &secrets : &unrecorded, name);
+        } else {
+            list[count] = arena_copy(arena, old, sizeof *old);
+            list[count++]->value = restore_secrets(old->value, asked, arena);
+        }
+    }
+    array_each(variable, &asked->variables)
+        if ((*variable)->layer > RRUN__VARIABLE__LAYER__CALLER)
+            list[count++] = *variable;
+    start->environment = list;
+    start->n_environment = count;
+    note_missing(notes, &secrets, "secrets are not recorded, so pass yours with --secret NAME");
+    note_missing(notes, &unrecorded,
+                 "only the names were recorded, so set any that matter with -e");
+}
+
+static void settle_limits(Rrun__Start *start, const struct call *call, struct arena *arena)
+{
+    const struct options *options = &call->options;
+    Rrun__Limits none = RRUN__LIMITS__INIT;
+    Rrun__Limits *limits = arena_copy(arena, start->limits ? start->limits : &none, sizeof none);
+    if (was_typed(call, "timeout"))
+        limits->timeout_ms = options->timeout_ms;
+    if (was_typed(call, "memory"))
+        limits->memory_bytes = options->memory_bytes;
+    if (was_typed(call, "scratch"))
+        limits->scratch_bytes = options->scratch_bytes;
+    if (was_typed(call, "processes"))
+        limits->processes = (uint64_t)options->processes;
+    start->limits = limits;
+}
+
+static void settle_conflicts(Rrun__Start *start, const struct call *call)
+{
+    int choice = call->options.on_pin_conflict;
+    if (was_typed(call, "on-pin-conflict"))
+        start->on_pin_conflict = choice == ON_CONFLICT_PIN    ? RRUN__ON_PIN_CONFLICT__PIN_WINS
+                                 : choice == ON_CONFLICT_TEST ? RRUN__ON_PIN_CONFLICT__TEST_WINS
+                                                              : RRUN__ON_PIN_CONFLICT__REFUSE;
+}
+
+Rrun__Start *replay_start(const struct call *call, const struct planner *planner,
+                          const Rrun__Start *recorded, struct strings *notes, struct arena *arena)
+{
+    const struct options *options = &call->options;
+    const struct environment *asked = planner_environment(planner);
+    Rrun__Start *start = arena_copy(arena, recorded, sizeof *recorded);
+    settle_variables(start, asked, notes, arena);
+    settle_limits(start, call, arena);
+    settle_conflicts(start, call);
+    start->arguments = arena_new(arena, ProtobufCBinaryData, recorded->n_arguments);
+    for (size_t i = 0; i < recorded->n_arguments; i++)
+        start->arguments[i] = restore_secrets(recorded->arguments[i], asked, arena);
+
+    if (was_typed(call, "sandbox"))
+        start->isolation = (Rrun__Isolation)options->sandbox;
+
+    start->net |= was_typed(call, "net") && options->net;
+    start->no_evidence = options->no_evidence;
+    start->priority = (int32_t)options->priority;
+    start->in_suite = start->has_input = start->merge_output = false;
+    start->in_place_of = 0;
+    start->terminal = NULL;
+    start->placement = NULL;
+    return start;
+}
+
+struct placement replay_placement(const struct call *call, const struct recorded *job)
+{
+    const Rrun__Record *record = job->record;
+    bool runner_had_devices = false;
+    for (size_t i = 0; i < record->fingerprint->n_facts; i++)
+        runner_had_devices |= record->fingerprint->facts[i]->kind == RRUN__FACT__KIND__DEVICE;
+    bool took_the_default = record->n_devices == (runner_had_devices ? 1 : 0);
+    return (struct placement){
+        .gpus = took_the_default || was_typed(call, "gpus") ? -1 : (int)record->n_devices,
+        .exclusive = record->start->placement && record->start->placement->exclusive,
+    };
+}
