@@ -1,9 +1,10 @@
 #include "controller/evidence/render.h"
 
-#include <cmocka.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
+
+#include <cmocka.h>
 
 struct scene {
     struct arena arena;

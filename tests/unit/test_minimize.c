@@ -2,8 +2,9 @@
 
 #include "base/memory.h"
 
-#include <cmocka.h>
 #include <setjmp.h>
+
+#include <cmocka.h>
 
 enum {
     DIFFERENCES = 30,
