@@ -91,6 +91,7 @@ struct attempt_end {
     const char *device;       /* the ids of those it held, between commas */
     const Rrun__Hello *hello; /* the host's */
     const Rrun__Exit *exit;   /* gives the wait status, duration, notes, variables and evidence */
+    const struct strings *notes; /* NULL: those in `exit` */
     /* For a case that shared its process with others, and did not end with it: `exit` then gives
      * only the variables. */
     bool in_batch;
@@ -103,10 +104,12 @@ struct attempt *attempt_begin(struct results *results, const char *test);
 /* Adds to the raw log, which keeps the head and the tail of a stream that is over the limit. */
 void attempt_write(struct attempt *attempt, enum attempt_stream stream, const void *data,
                    size_t size);
-/* Where the files that the test wrote belong. Its parent exists; whoever has a file makes it. */
+/* Where the files that the test wrote belong. Its parent exists; whoever has a file makes it.
+ * NULL if nothing can be stored. */
 const char *attempt_folder(struct attempt *attempt);
 void attempt_end(struct attempt *attempt, const struct attempt_end *end);
-/* Changes an ended attempt's status, as when its failure turns out to be the device's. */
+/* Changes an ended attempt's status. STATUS_LOST keeps it from counting against the test, as when
+ * its failure turns out to be the device's or a neighbour's. */
 void attempt_revise(struct attempt *attempt, enum status status, const char *reason);
 /* Frees an attempt that will be in no result, ended or not, and removes its logs. */
 void attempt_discard(struct attempt *attempt);
@@ -119,6 +122,8 @@ struct result {
     const char *cell;           /* the kind, host or device that --each chose */
     const struct strings *vary; /* NAME=VALUE each */
     unsigned repeat;            /* from 1; 0 if tests are not repeated */
+    const struct strings *labels;
+    bool left; /* the run stopped before it: among the last failures, whatever its status */
     /* Ended ones, in order; none if it never started. The last decides: the result's host, device,
      * logs and duration are its. results_add() frees them, but not this array. */
     struct attempt *const *attempts;

@@ -37,6 +37,16 @@ bool status_is_failure(enum status status)
     return statuses[status].failure;
 }
 
+bool status_had_failure(enum status status)
+{
+    return status_is_failure(status) || status == STATUS_FLAKY;
+}
+
+bool status_needs_a_look(enum status status)
+{
+    return status_had_failure(status) || status == STATUS_LOST;
+}
+
 bool status_ran(enum status status)
 {
     return statuses[status].ran;

@@ -23,5 +23,9 @@ const char *status_name(enum status status);
 enum status status_from_name(const char *name);
 /* Whether the test was not as expected. STATUS_LOST is no verdict, and so no failure. */
 bool status_is_failure(enum status status);
+/* A failure, or STATUS_FLAKY. */
+bool status_had_failure(enum status status);
+/* One of those, or STATUS_LOST. */
+bool status_needs_a_look(enum status status);
 /* Whether the program ran to a verdict of its own. */
 bool status_ran(enum status status);

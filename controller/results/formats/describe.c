@@ -1,0 +1,155 @@
+#include "controller/results/formats/describe.h"
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/units.h"
+#include "controller/results/formats/display.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    BRIEF_CAUSE_MAX_BYTES = 200,
+    LINE_SEARCH_BYTES = 256 /* how far a cut moves to fall between lines */
+};
+
+struct status_label describe_status(enum status status)
+{
+    struct status_label label = { "" };
+    const char *name = status_name(status);
+    for (size_t i = 0; name[i]; i++)
+        label.text[i] = (char)toupper(name[i]);
+    return label;
+}
+
+static void read_part(int fd, size_t offset, size_t size, struct buffer *out)
+{
+    ssize_t got = pread(fd, buffer_reserve(out, size), size, (off_t)offset);
+    buffer_commit(out, (size_t)LARGER(got, 0));
+}
+
+/* What went wrong is mostly at the end, so that gets three quarters. */
+static void add_ends(int fd, size_t size, size_t max_bytes, size_t dropped_bytes,
+                     struct buffer *out)
+{
+    auto_buffer struct buffer head = { 0 }, tail = { 0 };
+    size_t tail_bytes = max_bytes - max_bytes / 4;
+    read_part(fd, 0, max_bytes / 4, &head);
+    read_part(fd, size - tail_bytes, tail_bytes, &tail);
+    const char *cut = memrchr(head.data, '\n', head.size);
+    if (cut && head.data + head.size - cut < LINE_SEARCH_BYTES)
+        head.size = (size_t)(cut - head.data);
+    cut = memchr(tail.data, '\n', SMALLER(tail.size, (size_t)LINE_SEARCH_BYTES));
+    if (cut)
+        buffer_consume(&tail, (size_t)(cut + 1 - tail.data));
+
+    display_text(out, head.data, head.size);
+    buffer_format(out, "\n[... %s not shown", units_show_size(size - head.size - tail.size).text);
+    if (dropped_bytes)
+        buffer_format(out, ", and %s dropped from the log", units_show_size(dropped_bytes).text);
+    buffer_add_text(out, " ...]\n");
+    display_text(out, tail.data, tail.size);
+}
+
+bool describe_log(const struct run *run, const json_t *attempt, const char *stream,
+                  size_t max_bytes, struct buffer *out)
+{
+    auto_free char *path = run_log_path(run, attempt, stream);
+    if (!path)
+        return false;
+    /* A run's folder may have come from anywhere, so a link in it is not followed. */
+    auto_close int folder_fd = folder_open(AT_FDCWD, run->folder);
+    auto_close int fd =
+        file_open_beneath(folder_fd, path + strlen(run->folder) + 1, O_RDONLY | O_NONBLOCK, 0);
+    struct stat info;
+    if (fd < 0 || fstat(fd, &info) < 0) {
+        buffer_format(out, "[the log cannot be read: %s]\n", strerror(errno));
+    } else if ((size_t)info.st_size > max_bytes) {
+        auto_free char *key = xformat("%s_dropped_bytes", stream);
+        json_int_t dropped = json_integer_value(json_object_get(attempt, key));
+        add_ends(fd, (size_t)info.st_size, max_bytes, (size_t)LARGER(dropped, 0), out);
+    } else {
+        auto_buffer struct buffer whole = { 0 };
+        read_part(fd, 0, (size_t)info.st_size, &whole);
+        display_text(out, whole.data, whole.size);
+    }
+    return true;
+}
+
+void describe_briefly(const json_t *result, struct buffer *out)
+{
+    auto_free char *title = record_title(result), *place = record_place(result),
+                   *cause = record_cause(result);
+    display_inline(out, "%s%s%s", title, *place ? " on " : "", place);
+    if (status_ran(record_status(result)) && *place)
+        buffer_format(out, " (%s)", units_show_time(record_duration_ms(result)).text);
+    size_t size = SMALLER(strcspn(cause, "\n"), (size_t)BRIEF_CAUSE_MAX_BYTES);
+    if (size && record_status(result) != STATUS_PASS)
+        display_inline(out, ": %.*s%s", (int)size, cause, cause[size] ? " ..." : "");
+}
+
+static void add_field(const char *label, const char *text, struct buffer *out)
+{
+    if (!text || !*text)
+        return;
+    size_t size = strcspn(text, "\n");
+    display_line(out, "  %s: %.*s", label, (int)size, text);
+    display_quoted(out, "  | ", text + size + (text[size] != 0));
+}
+
+static void add_place(const json_t *attempt, struct buffer *out)
+{
+    auto_free char *place = record_place(attempt);
+    const char *model = record_text(attempt, "model"), *driver = record_text(attempt, "driver");
+    if (*place)
+        display_line(out, "  on: %s%s%s%s%s, for %s", place, *model ? ", " : "", model,
+                     *driver ? ", driver " : "", driver,
+                     units_show_time(record_duration_ms(attempt)).text);
+}
+
+static void add_log(const struct run *run, const json_t *attempt, const char *stream,
+                    size_t log_bytes, struct buffer *out)
+{
+    auto_free char *path = run_log_path(run, attempt, stream);
+    auto_buffer struct buffer text = { 0 };
+    add_field(stream, path, out);
+    if (log_bytes && describe_log(run, attempt, stream, log_bytes, &text))
+        display_quoted(out, "  | ", buffer_text(&text));
+}
+
+void describe_attempt(const struct run *run, const json_t *attempt, size_t log_bytes,
+                      struct buffer *out)
+{
+    auto_free char *cause = record_cause(attempt), *files = run_log_path(run, attempt, "files");
+    add_place(attempt, out);
+    add_field("reason", cause, out);
+    const json_t *notes = json_object_get(attempt, "notes");
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        add_field("note", json_string_value(json_array_get(notes, i)), out);
+    add_log(run, attempt, "stdout", log_bytes, out);
+    add_log(run, attempt, "stderr", log_bytes, out);
+    if (*record_text(attempt, "evidence")) {
+        buffer_add_text(out, "  evidence:\n");
+        display_quoted(out, "  > ", record_text(attempt, "evidence"));
+    }
+    add_field("written files", files, out);
+    add_field("repro", record_text(attempt, "repro"), out);
+}
+
+void describe_attempts(const struct run *run, const json_t *result, size_t log_bytes,
+                       struct buffer *out)
+{
+    size_t count = json_array_size(json_object_get(result, "earlier")) + 1;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *attempt = record_attempt(result, i);
+        enum status status = record_status(attempt);
+        if (count > 1)
+            buffer_format(out, "  -- attempt %zu of %zu: %s\n", i + 1, count,
+                          status == STATUS_FLAKY  ? "pass"
+                          : status == STATUS_LOST ? "no verdict"
+                                                  : status_name(status));
+        describe_attempt(run, attempt, log_bytes, out);
+    }
+}

@@ -1,0 +1,175 @@
+/* JUnit XML. GitLab shows the body of a <failure>, and tells cases apart only by name, so the body
+ * has everything and the name has the cell. Jenkins also reads Surefire's <flakyFailure>. */
+#include "controller/results/formats/describe.h"
+#include "controller/results/formats/display.h"
+#include "controller/results/formats/formats.h"
+
+#include <stdlib.h>
+
+/* Past these totals logs are only named, since CI systems refuse very large reports. */
+enum {
+    FAILURE_LOG_BYTES = 16 * 1024,
+    FAILURES_TOTAL_BYTES = 12 * 1024 * 1024,
+    OTHER_LOG_BYTES = 4 * 1024,
+    OTHERS_TOTAL_BYTES = 4 * 1024 * 1024
+};
+
+struct junit {
+    const struct overview *overview;
+    struct outlet *outlet;
+    struct buffer xml;
+    size_t failure_bytes, other_bytes;
+};
+
+/* The element that marks a case, or NULL for a success. */
+static const char *element_of(const struct overview *overview, enum status status)
+{
+    if (status == STATUS_NOT_RUN || status == STATUS_LOST)
+        return "error";
+    if (status == STATUS_SKIP || status == STATUS_XFAIL)
+        return "skipped";
+    return overview_fails_on(overview, status) ? "failure" : NULL;
+}
+
+static void add_attribute(struct buffer *xml, const char *name, const char *value)
+{
+    auto_buffer struct buffer line = { 0 };
+    display_inline(&line, "%s", value);
+    buffer_format(xml, " %s=\"", name);
+    display_markup(xml, buffer_text(&line), MARKUP_ONE_LINE);
+    buffer_add_text(xml, "\"");
+}
+
+static void add_element(struct buffer *xml, const char *element, const char *text)
+{
+    buffer_format(xml, "   <%s>", element);
+    display_markup(xml, text, MARKUP_CONTENT);
+    buffer_format(xml, "</%s>\n", element);
+}
+
+static void add_properties(struct buffer *xml, const json_t *result)
+{
+    static const char *const keys[] = { "status", "host", "device", "driver" };
+    buffer_add_text(xml, "   <properties>");
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (!*record_text(result, keys[i]))
+            continue;
+        buffer_format(xml, "<property name=\"%s\"", keys[i]);
+        add_attribute(xml, "value", record_text(result, keys[i]));
+        buffer_add_text(xml, "/>");
+    }
+    buffer_add_text(xml, "</properties>\n");
+}
+
+static void open_mark(struct buffer *xml, const char *element, const json_t *attempt)
+{
+    const char *status = status_name(record_status(attempt));
+    auto_free char *cause = record_cause(attempt), *place = record_place(attempt);
+    auto_free char *message = xformat("%s%s%s%s%.*s", status, *place ? " on " : "", place,
+                                      *cause ? ": " : "", (int)strcspn(cause, "\n"), cause);
+    buffer_format(xml, "   <%s type=\"%s\"", element, status);
+    add_attribute(xml, "message", message);
+    buffer_add_text(xml, ">");
+}
+
+static void add_marks(struct junit *junit, const json_t *result, size_t log_bytes)
+{
+    const struct run *run = junit->overview->run;
+    const char *element = element_of(junit->overview, record_status(result));
+    auto_buffer struct buffer body = { 0 };
+    if (element) {
+        describe_attempts(run, result, string_is(element, "skipped") ? 0 : log_bytes, &body);
+        open_mark(&junit->xml, element, result);
+        display_markup(&junit->xml, buffer_text(&body), MARKUP_CONTENT);
+        buffer_format(&junit->xml, "</%s>\n", element);
+        return;
+    }
+    const json_t *attempt;
+    for (size_t i = 0; (attempt = record_attempt(result, i)) != result; i++) {
+        if (!status_is_failure(record_status(attempt)))
+            continue;
+        describe_attempt(run, attempt, log_bytes, &body);
+        open_mark(&junit->xml, "flakyFailure", attempt);
+        add_element(&junit->xml, "stackTrace", buffer_text(&body));
+        buffer_add_text(&junit->xml, "   </flakyFailure>\n");
+        buffer_clear(&body);
+    }
+}
+
+static void add_stream(struct junit *junit, const json_t *result, const char *stream,
+                       const char *element, size_t log_bytes)
+{
+    auto_buffer struct buffer text = { 0 };
+    if (log_bytes && describe_log(junit->overview->run, result, stream, log_bytes, &text))
+        add_element(&junit->xml, element, buffer_text(&text));
+}
+
+/* CI systems group cases by class. The folder in a test's name is the nearest thing to one. */
+static char *class_of(const char *test)
+{
+    test += strspn(test, "./");
+    const char *slash = memrchr(test, '/', strcspn(test, " :"));
+    return slash ? xstrndup(test, (size_t)(slash - test)) : xstrdup("rrun");
+}
+
+static void add_case(void *context, const json_t *result)
+{
+    struct junit *junit = context;
+    struct buffer *xml = &junit->xml;
+    auto_free char *title = record_title(result), *class = class_of(record_text(result, "test"));
+    buffer_add_text(xml, "  <testcase");
+    add_attribute(xml, "classname", class);
+    add_attribute(xml, "name", title);
+    buffer_format(xml, " time=\"%.3f\">\n", (double)record_duration_ms(result) / 1e3);
+    add_properties(xml, result);
+
+    bool matters = status_needs_a_look(record_status(result));
+    size_t *spent = matters ? &junit->failure_bytes : &junit->other_bytes, before = xml->size;
+    size_t log_bytes = matters ? FAILURE_LOG_BYTES : OTHER_LOG_BYTES;
+    if (*spent > (matters ? FAILURES_TOTAL_BYTES : OTHERS_TOTAL_BYTES))
+        log_bytes = 0;
+    add_marks(junit, result, log_bytes);
+    add_stream(junit, result, "stdout", "system-out", log_bytes);
+    add_stream(junit, result, "stderr", "system-err", log_bytes);
+    *spent += xml->size - before;
+    buffer_add_text(xml, "  </testcase>\n");
+    outlet_take(junit->outlet, xml);
+}
+
+static void open_suite(const struct overview *overview, const char *element, struct buffer *xml)
+{
+    size_t unended = overview->open_calls > 0, failures = 0, errors = unended, skipped = 0;
+    for (enum status status = 0; status < STATUS_COUNT; status++) {
+        const char *mark = element_of(overview, status);
+        failures += string_is(mark, "failure") * overview->counts[status];
+        errors += string_is(mark, "error") * overview->counts[status];
+        skipped += string_is(mark, "skipped") * overview->counts[status];
+    }
+    buffer_format(xml, "<%s", element);
+    add_attribute(xml, "name", overview->title);
+    buffer_format(xml,
+                  " tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\" time=\"%.3f\""
+                  " timestamp=\"%s\">\n",
+                  overview->total + unended, failures, errors, skipped,
+                  overview->ended - overview->started, timestamp_of(overview->started).text);
+}
+
+void junit_write(const struct overview *overview, struct outlet *outlet)
+{
+    struct junit junit = { .overview = overview, .outlet = outlet };
+    buffer_add_text(&junit.xml, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
+    open_suite(overview, "testsuites", &junit.xml);
+    open_suite(overview, "testsuite", &junit.xml);
+    overview_each(overview, true, add_case, &junit);
+    if (overview->open_calls)
+        buffer_add_text(&junit.xml,
+                        "  <testcase classname=\"rrun\" name=\"the rest of the run\" time=\"0\">\n"
+                        "   <error type=\"lost\" message=\"the run has not ended\"/>\n"
+                        "  </testcase>\n");
+    auto_free char *notices = strings_join(&overview->notices, "\n");
+    if (*notices)
+        add_element(&junit.xml, "system-err", notices);
+    buffer_add_text(&junit.xml, "</testsuite>\n</testsuites>\n");
+    outlet_take(outlet, &junit.xml);
+    buffer_clear(&junit.xml);
+}

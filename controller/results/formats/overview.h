@@ -1,0 +1,52 @@
+/* What every report says about a run as a whole. */
+#pragma once
+
+#include "controller/results/store/runs.h"
+
+enum {
+    CRASH_GROUP_NAMED = 3
+};
+
+/* Failures with the same top frames. */
+struct crash_group {
+    char *signature;
+    size_t count;
+    struct strings first_tests, first_places;
+    size_t shown; /* for a report's own use */
+};
+
+struct overview {
+    const struct run *run;
+    char *title;
+    double started, ended;
+    size_t counts[STATUS_COUNT], total;
+    bool flaky_fails;
+    size_t open_calls; /* those that still run, or were killed: results may be missing */
+    struct strings notices;
+    ARRAY(struct crash_group *) crashes; /* the largest first */
+    struct crash_index *crash_index;
+};
+
+int overview_read(struct overview *overview, const struct run *run, struct error *err);
+void overview_clear(struct overview *overview);
+#define auto_overview __attribute__((cleanup(overview_clear)))
+
+struct crash_group *overview_crash_of(const struct overview *overview, const json_t *result);
+/* Whether a result of this status makes the run fail. */
+bool overview_fails_on(const struct overview *overview, enum status status);
+/* "PASSED", "FAILED", or "INCOMPLETE" if tests have no verdict. */
+const char *overview_word(const struct overview *overview) NEVER_NULL;
+/* "1990 pass, 9 fail, 1 crash" */
+char *overview_counts(const struct overview *overview) NEVER_NULL;
+/* "FAILED: 2000 tests in 3.2 s: " and the counts. */
+char *overview_verdict(const struct overview *overview) NEVER_NULL;
+
+/* Calls `visit` with each result. Without `with_passes` it may leave plain passes out. */
+void overview_each(const struct overview *overview, bool with_passes, record_visitor *visit,
+                   void *context);
+
+/* 2026-01-31T12:00:00, in UTC. */
+struct timestamp {
+    char text[32];
+};
+struct timestamp timestamp_of(double seconds);

@@ -1,0 +1,304 @@
+// Draws the report from the JSON that html.c puts in the page. A run's text only ever becomes
+// text nodes. The grid holds just the rows in view and the timeline is a canvas, so the page's
+// cost hardly grows with the run.
+"use strict";
+
+const byId = id => document.getElementById(id);
+const { run, results } = JSON.parse(byId("data").textContent);
+
+// The worst first.
+const STATUSES = ["crash", "timeout", "oom", "fail", "not-run", "xpass", "lost", "flaky", "xfail",
+                  "skip", "pass"];
+const rank = status => STATUSES.indexOf(status);
+const isUrgent = status => rank(status) <= rank("flaky");
+const ROW_PX = 26, AXIS_PX = 20, PAGE_SIZE = 50;
+const compareText = new Intl.Collator("en", { numeric: true }).compare;
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children);
+  return node;
+}
+
+function showTime(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 120) return `${+seconds.toPrecision(3)} s`;
+  return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+}
+
+const plural = (count, word) => `${count.toLocaleString("en")} ${word}${count === 1 ? "" : "s"}`;
+const joined = (separator, ...parts) => parts.filter(Boolean).join(separator);
+const placeOf = attempt => joined("/", attempt.host, attempt.device);
+const kindOf = attempt => joined(", ", attempt.model, attempt.driver);
+const attemptsOf = result => [...result.earlier ?? [], result];
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+// One result ------------------------------------------------------------------------------------
+
+function addAttempt(card, attempt) {
+  const where = joined(", ", placeOf(attempt), kindOf(attempt));
+  if (where) card.append(element("p", "", `On ${where}, for ${showTime(attempt.duration_s)}`));
+  const parts = [["Reason", attempt.cause], ["Notes", attempt.notes?.join("\n")],
+                 ["Evidence", attempt.evidence], ["stdout", attempt.stdout],
+                 ["stderr", attempt.stderr], ["Run it again", attempt.repro, "repro"]];
+  for (const [label, text, className = ""] of parts)
+    if (text) card.append(element("h4", "", label), element("pre", className, text));
+  if (run.setups[attempt.setup])
+    card.append(element("details", "", element("summary", "", "What it ran on"),
+                        element("pre", "", run.setups[attempt.setup])));
+}
+
+function resultCard(result, isOpen) {
+  const badge = element("span", `badge ${result.status}`, result.status);
+  badge.classList.toggle("urgent", isUrgent(result.status));
+  const name = result.row + (result.repeat ? ` #${result.repeat}` : "");
+  const brief = joined(": ", placeOf(result), result.cause?.split("\n")[0]);
+  const card = element("details", "result",
+    element("summary", "", badge, element("code", "", name), element("small", "", brief)));
+  const fill = () => {
+    if (card.childElementCount > 1) return;
+    attemptsOf(result).forEach((attempt, i, all) => {
+      const status = { flaky: "pass", lost: "no verdict" }[attempt.status] ?? attempt.status;
+      if (all.length > 1) card.append(element("h3", "", `Attempt ${i + 1}: ${status}`));
+      addAttempt(card, attempt);
+    });
+  };
+  card.ontoggle = fill;
+  card.open = isOpen;
+  if (isOpen) fill();
+  return card;
+}
+
+function choose(chosen) {
+  byId("chosen-results").replaceChildren(
+    ...chosen.slice(0, PAGE_SIZE).map((result, i) => resultCard(result, i === 0)));
+  byId("chosen").showModal();
+}
+
+// The grid --------------------------------------------------------------------------------------
+
+let rows = [], columns = [];
+
+function gridCell(here) {
+  if (!here) return element("div", "cell");
+  const { status, duration_s } = here[0];
+  const alike = here.filter(result => result.status === status).length;
+  const text = here.length > 1 ? `${status} ${alike}/${here.length}`
+    : status === "pass" ? `pass, ${showTime(duration_s)}` : status;
+  const button = element("button", status + (isUrgent(status) ? " urgent" : ""), text);
+  button.onclick = () => choose(here);
+  return element("div", "cell", button);
+}
+
+function drawRows() {
+  const first = Math.max(0, Math.floor(byId("grid").scrollTop / ROW_PX) - 5);
+  const inView = rows.slice(first, first + Math.ceil(innerHeight / ROW_PX));
+  byId("rows").replaceChildren(...inView.map(([name, all], i) => {
+    const cells = groupBy(all, placeOf), label = element("div", "name", name);
+    const row = element("div", "row", label, ...columns.map(place => gridCell(cells.get(place))));
+    label.title = name;
+    row.style.top = `${(first + i) * ROW_PX}px`;
+    return row;
+  }));
+}
+
+function drawGrid(matching) {
+  const places = groupBy(matching, placeOf);
+  rows = [...groupBy(matching, result => result.row)];
+  columns = [...places.keys()].sort((a, b) => !a - !b || compareText(a, b));
+  byId("columns").replaceChildren(element("div", "name"), ...columns.map(place => {
+    const kind = kindOf(places.get(place)[0]);
+    const heading = element("div", "cell", element("b", "", place || "no runner"),
+                            element("small", "", kind));
+    heading.title = joined("\n", place, kind);
+    return heading;
+  }));
+  byId("rows").style.height = `${rows.length * ROW_PX}px`;
+  byId("grid").scrollTop = 0;
+  drawRows();
+}
+
+// The timeline ----------------------------------------------------------------------------------
+
+// A lane is a device, and has a track for each test that it ran at one time.
+function layOutLanes() {
+  const bars = results.flatMap(result => attemptsOf(result).flatMap(attempt =>
+    !attempt.host || !attempt.duration_s ? [] : (attempt.device ?? "").split(",").map(device => ({
+      lane: joined("/", attempt.host, device), result, status: attempt.status,
+      start: attempt.start_s, end: attempt.start_s + attempt.duration_s }))));
+  bars.sort((a, b) => a.start - b.start);
+  const groups = [...groupBy(bars, bar => bar.lane)].sort(([a], [b]) => compareText(a, b));
+  let top = AXIS_PX;
+  return groups.map(([name, own]) => {
+    const trackEnds = [];
+    let busy = 0, busyUntil = 0;
+    for (const bar of own) {
+      // Times are taken as results arrive, so neighbours in a track can seem to overlap a little.
+      const slack = Math.min(0.02, (bar.end - bar.start) / 2);
+      const free = trackEnds.findIndex(end => end <= bar.start + slack);
+      bar.track = free < 0 ? trackEnds.length : free;
+      trackEnds[bar.track] = bar.end;
+      busy += Math.max(0, bar.end - Math.max(bar.start, busyUntil));
+      busyUntil = Math.max(busyUntil, bar.end);
+    }
+    own.sort((a, b) => rank(b.status) - rank(a.status));
+    const height = Math.min(Math.max(trackEnds.length * 9, 18), 72) + 6;
+    top += height;
+    return { name, bars: own, busy, busyUntil, top: top - height, height,
+             trackPx: (height - 6) / trackEnds.length };
+  });
+}
+
+function drawAxis(pen, width, height) {
+  const rough = span / Math.max(2, width / 110), power = 10 ** Math.floor(Math.log10(rough));
+  const step = [1, 2, 5, 10].find(factor => factor * power >= rough) * power;
+  const style = getComputedStyle(document.body);
+  pen.font = "11px system-ui, sans-serif";
+  for (let time = 0; time < span; time += step) {
+    const x = Math.round(time / span * width);
+    pen.fillStyle = style.getPropertyValue("--line");
+    pen.fillRect(x, 0, 1, height);
+    pen.fillStyle = style.getPropertyValue("--faint");
+    pen.fillText(time ? showTime(time) : "0", x + 4, 11);
+  }
+}
+
+function drawTimeline() {
+  if (!lanes.length) return;
+  const canvas = byId("bars"), height = lanes.at(-1).top + lanes.at(-1).height;
+  canvas.style.height = `${height}px`;
+  // Browsers refuse a canvas much taller than this.
+  const width = canvas.clientWidth, scale = Math.min(devicePixelRatio, 16000 / height);
+  [canvas.width, canvas.height] = [width * scale, height * scale];
+  const pen = canvas.getContext("2d"), tones = {};
+  pen.scale(scale, scale);
+  drawAxis(pen, width, height);
+  for (const status of STATUSES) {
+    canvas.className = status;
+    tones[status] = getComputedStyle(canvas).getPropertyValue("--tone");
+  }
+  for (const lane of lanes) {
+    for (const bar of lane.bars) {
+      pen.fillStyle = tones[bar.status];
+      pen.globalAlpha = !bar.result.matches ? 0.1 : isUrgent(bar.status) ? 1 : 0.6;
+      pen.fillRect(bar.start / span * width, lane.top + 3 + bar.track * lane.trackPx,
+                   Math.max((bar.end - bar.start) / span * width - 1, isUrgent(bar.status) ? 3 : 1),
+                   Math.max(lane.trackPx - 1, 1));
+    }
+  }
+}
+
+function barAt({ offsetX, offsetY }) {
+  const lane = lanes.find(({ top, height }) => offsetY >= top && offsetY < top + height);
+  if (!lane) return undefined;
+  const perPixel = span / byId("bars").clientWidth, time = offsetX * perPixel;
+  const track = Math.floor((offsetY - lane.top - 3) / lane.trackPx);
+  return lane.bars.findLast(bar => bar.track === track && bar.start <= time &&
+                                   time <= Math.max(bar.end, bar.start + 3 * perPixel));
+}
+
+function setUpTimeline() {
+  byId("timeline-section").hidden = !lanes.length;
+  for (const lane of lanes) {
+    const label = element("div", "", element("span", "", lane.name),
+                          element("small", "", `${Math.round(100 * lane.busy / span)}% busy`));
+    label.title = lane.name;
+    label.style.height = `${lane.height}px`;
+    byId("lanes").append(label);
+  }
+  byId("bars").onmousemove = event => {
+    const bar = barAt(event);
+    byId("pointed").textContent =
+      bar ? `${bar.result.row}: ${bar.status}, ${showTime(bar.end - bar.start)}` : "";
+  };
+  byId("bars").onclick = event => barAt(event) && choose([barAt(event).result]);
+}
+
+// Failures --------------------------------------------------------------------------------------
+
+function drawFailures(matching) {
+  const failures = matching.filter(result => isUrgent(result.status));
+  const alike = [...groupBy(failures, result => result.crash)]
+    .filter(([crash, all]) => crash && all.length > 1).sort((a, b) => b[1].length - a[1].length);
+  byId("failures-section").hidden = !failures.length;
+  byId("failures").replaceChildren(...alike.slice(0, PAGE_SIZE).map(([crash, all]) =>
+    element("div", "group", element("b", "", `${all.length} tests crashed alike: `),
+            element("code", "", crash))));
+  let shown = 0;
+  byId("more").onclick = () => {
+    byId("failures").append(...failures.slice(shown, shown + PAGE_SIZE)
+      .map(result => resultCard(result, shown++ < 3)));
+    byId("more").hidden = shown === failures.length;
+    byId("more").textContent = `Show more (${failures.length - shown} left)`;
+  };
+  byId("more").onclick();
+}
+
+// The filter, and the start ---------------------------------------------------------------------
+
+const wantedStatuses = new Set();
+
+function applyFilter() {
+  const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+  for (const result of results)
+    result.matches = (!wantedStatuses.size || wantedStatuses.has(result.status)) &&
+                     words.every(word => result.words.includes(word));
+  const matching = results.filter(result => result.matches);
+  byId("matching").textContent =
+    matching.length < results.length ? `${matching.length} of ${results.length} match` : "";
+  drawGrid(matching);
+  drawTimeline();
+  drawFailures(matching);
+}
+
+function setUpHeader() {
+  document.title = `${run.verdict}: ${run.title}`;
+  byId("verdict").className = byId("verdict").textContent = run.verdict;
+  byId("title").textContent = run.title;
+  const hosts = new Set(results.map(result => result.host).filter(Boolean));
+  byId("facts").textContent = `${plural(results.length, "result")} from ` +
+    `${plural(hosts.size, "host")} in ${showTime(run.duration_s)}. ` +
+    `Run ${run.id}, started ${run.started.replace("T", " ")} UTC.`;
+  byId("notices").append(...run.notices.map(text => element("p", "", text)));
+  for (const [status, all] of groupBy(results, result => result.status)) {
+    const button = element("button", status, `${all.length} ${status}`);
+    button.setAttribute("aria-pressed", false);
+    button.onclick = () => {
+      if (!wantedStatuses.delete(status)) wantedStatuses.add(status);
+      button.setAttribute("aria-pressed", wantedStatuses.has(status));
+      applyFilter();
+    };
+    byId("statuses").append(button);
+  }
+}
+
+for (const result of results) {
+  const vary = Object.entries(result.vary ?? {}).map(pair => pair.join("=")).join(", ");
+  result.row = joined(" ", result.test, vary && `[${vary}]`);
+  result.words = joined(" ", result.row, result.status, placeOf(result), kindOf(result),
+                        result.cell, result.cause, result.crash, ...result.labels ?? [])
+    .toLowerCase();
+}
+results.sort((a, b) => rank(a.status) - rank(b.status) || compareText(a.row, b.row));
+const lanes = layOutLanes();
+const span = lanes.reduce((most, lane) => Math.max(most, lane.busyUntil), 0.001);
+
+setUpHeader();
+setUpTimeline();
+applyFilter();
+byId("filter").oninput = applyFilter;
+byId("grid").onscroll = drawRows;
+onresize = () => {
+  drawRows();
+  drawTimeline();
+};

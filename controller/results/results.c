@@ -1,0 +1,373 @@
+/* A run in progress. Each record goes to the journal at once, and is then forgotten; the summary,
+ * the reports and the history are made from the journal at the end. */
+#include "controller/results/results.h"
+
+#include "base/digest.h"
+#include "controller/call.h"
+#include "controller/results/attempt.h"
+#include "controller/results/console.h"
+#include "controller/results/formats/display.h"
+#include "controller/results/reports.h"
+#include "controller/results/store/history.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    DEFAULT_LOG_LIMIT_BYTES = 8 * 1024 * 1024,
+    KNOWN_SETUPS = 4096
+};
+
+struct results {
+    struct arena arena;
+    struct results_setup setup;
+    struct results_options options;
+    struct reports reports;
+    struct console console;
+    struct history *history;
+    struct journal journal;
+    bool started, warned_of_logs;
+    struct strings unfinished;
+    /* Results share a record of what they ran on. One that has dropped out is written again. */
+    uint64_t known_setups[KNOWN_SETUPS];
+};
+
+static char *keep(struct results *results, const char *text)
+{
+    return text && *text ? arena_strdup(&results->arena, text) : NULL;
+}
+
+struct results *results_open(const struct results_setup *setup, struct error *err)
+{
+    struct results *results = xalloc(sizeof *results);
+    const struct results_options *options = setup->options;
+    results->options = *options;
+    results->options.run_name = keep(results, options->run_name);
+    if (reports_open(&results->reports, &results->options, err) < 0) {
+        arena_clear(&results->arena);
+        free(results);
+        return NULL;
+    }
+    results->setup = *setup;
+    results->setup.folder = keep(results, setup->folder);
+    results->setup.title = keep(results, setup->title);
+    results->setup.suite = keep(results, setup->suite ? setup->suite : setup->title);
+    results->history = history_new(options->history, setup->folder);
+    console_open(&results->console,
+                 reports_use_stdout(&results->reports) ? STDERR_FILENO : STDOUT_FILENO, setup);
+    return results;
+}
+
+static void say_safely(struct results *results, const char *text)
+{
+    auto_buffer struct buffer plain = { 0 };
+    display_text(&plain, text, strlen(text));
+    console_make_room(&results->console);
+    say("%s", buffer_text(&plain));
+}
+
+static void warn(struct results *results, const struct error *err)
+{
+    if (!results->setup.quiet)
+        say_safely(results, err->text);
+}
+
+/* Takes over the record. */
+static void write_record(struct results *results, json_t *record)
+{
+    auto_buffer struct buffer line = { 0 };
+    struct error err;
+    record_dump(record, &line);
+    json_decref(record);
+    reports_add_record(&results->reports, line.data);
+    buffer_add_text(&line, "\n");
+    if (journal_add(&results->journal, &line, &err) < 0)
+        warn(results, &err);
+}
+
+static json_t *timed_record(const char *event)
+{
+    json_t *record = record_new(event);
+    json_object_set_new(record, "time", json_real(record_now()));
+    return record;
+}
+
+static void start(struct results *results)
+{
+    if (results->started)
+        return;
+    results->started = true;
+    struct error err;
+    if (journal_open(&results->journal, results->setup.folder, results->options.run_name, &err) < 0)
+        warn(results, &err);
+    reports_begin(&results->reports);
+
+    json_t *record = timed_record("start");
+    json_object_set_new(record, "format", json_integer(RUN_FORMAT));
+    record_set(record, "version", RRUN_VERSION);
+    record_set(record, "run", results->journal.run.id);
+    record_set(record, "folder", results->journal.run.folder);
+    record_set(record, "title", results->setup.title);
+    json_object_set_new(record, "flaky_fails", json_boolean(results->setup.flaky_fails));
+    write_record(results, record);
+}
+
+void results_set_total(struct results *results, size_t total)
+{
+    results->console.total = total;
+    start(results);
+}
+
+void results_set_running(struct results *results, size_t running)
+{
+    results->console.running = running;
+}
+
+void results_set_activity(struct results *results, const char *text)
+{
+    free(results->console.activity);
+    results->console.activity = text ? xstrdup(text) : NULL;
+}
+
+size_t results_count(const struct results *results, enum status status)
+{
+    return results->console.counts[status];
+}
+
+void results_say(struct results *results, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    auto_free char *text = xvformat(format, args);
+    va_end(args);
+    say_safely(results, text);
+}
+
+void results_notice(struct results *results, const char *kind, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    auto_free char *text = xvformat(format, args);
+    va_end(args);
+    start(results);
+    if (!results->setup.quiet)
+        say_safely(results, text);
+    json_t *record = timed_record("notice");
+    record_set(record, "kind", kind);
+    record_set(record, "text", text);
+    write_record(results, record);
+}
+
+void results_event(struct results *results, const char *event, json_t *fields)
+{
+    start(results);
+    json_t *record = record_new(event);
+    json_object_update_missing_new(record, fields);
+    write_record(results, record);
+}
+
+int results_output_fd(struct results *results)
+{
+    console_make_room(&results->console);
+    outlet_flush(&results->console.outlet);
+    return results->console.outlet.fd;
+}
+
+uint64_t results_expected_ms(struct results *results, const char *test)
+{
+    uint64_t ms;
+    struct error err;
+    if (history_duration(results->history, test, &ms, &err) < 0)
+        warn(results, &err);
+    return ms;
+}
+
+int results_last_failures(struct results *results, struct strings *tests, struct error *err)
+{
+    return history_unfinished(results->history, results->setup.suite, tests, err);
+}
+
+struct attempt *attempt_begin(struct results *results, const char *test)
+{
+    start(results);
+    uint64_t limit = results->options.log_limit_bytes;
+    return attempt_new(&results->journal, test, limit ? limit : DEFAULT_LOG_LIMIT_BYTES);
+}
+
+static void link_setup(struct results *results, const char *fingerprint, json_t *attempt)
+{
+    struct digest digest = digest_of(fingerprint, strlen(fingerprint));
+    struct digest_hex id = digest_to_hex(&digest);
+    uint64_t key;
+    memcpy(&key, digest.bytes, sizeof key);
+    id.text[2 * sizeof key] = 0;
+    record_set(attempt, "setup", id.text);
+    if (results->known_setups[key % KNOWN_SETUPS] == key)
+        return;
+    results->known_setups[key % KNOWN_SETUPS] = key;
+    json_t *record = record_new("setup");
+    record_set(record, "id", id.text);
+    record_set(record, "fingerprint", fingerprint);
+    write_record(results, record);
+}
+
+/* Frees the attempt. The caller owns the record. */
+static json_t *take_attempt(struct results *results, struct attempt *attempt)
+{
+    json_t *record = json_incref(attempt_record(attempt));
+    if (attempt_fingerprint(attempt))
+        link_setup(results, attempt_fingerprint(attempt), record);
+    if (attempt_log_error(attempt) && !results->warned_of_logs) {
+        struct error err;
+        error_format(&err, attempt_log_error(attempt), "cannot store the tests' output in %s",
+                     results->journal.run.folder);
+        warn(results, &err);
+        results->warned_of_logs = true;
+    }
+    attempt_free(attempt);
+    return record;
+}
+
+static void add_attempts(struct results *results, const struct result *result, json_t *record)
+{
+    static const char *const always_there[] = { "reason", "host",   "device", "exit_code", "signal",
+                                                "stdout", "stderr", "job",    "repro" };
+    json_object_set_new(record, "attempts", json_integer((json_int_t)result->attempt_count));
+    json_auto_t *earlier = json_array();
+    for (size_t i = 0; i + 1 < result->attempt_count; i++)
+        json_array_append_new(earlier, take_attempt(results, result->attempts[i]));
+    if (result->attempt_count)
+        json_object_update_missing_new(
+            record, take_attempt(results, result->attempts[result->attempt_count - 1]));
+    else
+        json_object_set_new(record, "duration_s", json_real(0));
+    for (size_t i = 0; i < COUNT_OF(always_there); i++)
+        if (!json_object_get(record, always_there[i]))
+            record_set(record, always_there[i], NULL);
+    if (json_array_size(earlier))
+        json_object_set(record, "earlier", earlier);
+}
+
+static json_t *vary_object(const struct strings *vary)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; vary && i < vary->count; i++) {
+        json_auto_t *valid = record_string(vary->items[i]);
+        const char *text = json_is_string(valid) ? json_string_value(valid) : "";
+        size_t size = strcspn(text, "=");
+        json_object_setn_new(object, text, size, json_string(text + size + (text[size] != 0)));
+    }
+    return object;
+}
+
+void results_add(struct results *results, const struct result *result)
+{
+    start(results);
+    json_t *record = record_new("result");
+    record_set(record, "status", status_name(result->status)); /* see RECORD_PASS_PREFIX */
+    record_set(record, "test", result->test);
+    if (result->reason)
+        record_set(record, "reason", result->reason);
+    if (result->cell)
+        record_set(record, "cell", result->cell);
+    json_object_set_new(record, "vary", vary_object(result->vary));
+    if (result->repeat)
+        json_object_set_new(record, "repeat", json_integer(result->repeat));
+    if (result->labels && result->labels->count)
+        json_object_set_new(record, "labels", record_strings(result->labels));
+    add_attempts(results, result, record);
+    console_add_result(&results->console, record);
+    write_record(results, record);
+
+    if (result->left || result->status == STATUS_LOST || status_is_failure(result->status) ||
+        (result->status == STATUS_FLAKY && results->setup.flaky_fails))
+        strings_add(&results->unfinished, result->test);
+}
+
+static int exit_code_of(const struct results *results)
+{
+    const size_t *counts = results->console.counts;
+    if (counts[STATUS_LOST])
+        return EXIT_OWN_FAILURE;
+    for (enum status status = 0; status < STATUS_COUNT; status++)
+        if (counts[status] && status_is_failure(status))
+            return 1;
+    return counts[STATUS_FLAKY] && results->setup.flaky_fails;
+}
+
+static int write_reports(struct results *results, struct error *err)
+{
+    auto_overview struct overview overview = { 0 };
+    if (overview_read(&overview, &results->journal.run, err) < 0)
+        return -1;
+    /* The files come first: a CI system that cancels a job leaves it only seconds. */
+    reports_write(&results->reports, &overview);
+    int result = reports_close(&results->reports, err);
+    struct console *console = &results->console;
+    if (console->kind == CONSOLE_SUITE) {
+        console_make_room(console);
+        github_write(&overview, &console->outlet);
+        summary_write(&overview, (struct summary_style){ console->colour, console->verbose },
+                      &console->outlet);
+        outlet_flush(&console->outlet);
+    }
+    return result;
+}
+
+static void update_history(struct results *results)
+{
+    /* One program has no suite to run again, and nothing but results of its own makes a last run.
+     */
+    bool is_suite = results->setup.console == CONSOLE_SUITE && results->console.done;
+    struct history_update update = { .run = &results->journal.run,
+                                     .suite = is_suite ? results->setup.suite : NULL,
+                                     .unfinished = &results->unfinished,
+                                     .prune = results->journal.made_run };
+    struct error err;
+    if (history_add(results->history, &update, &err) < 0)
+        warn(results, &err);
+}
+
+static void results_free(struct results *results)
+{
+    struct error ignored;
+    (void)reports_close(&results->reports, &ignored);
+    console_close(&results->console);
+    history_free(results->history);
+    if (results->started)
+        journal_close(&results->journal);
+    strings_clear(&results->unfinished);
+    arena_clear(&results->arena);
+    free(results);
+}
+
+int results_close(struct results *results)
+{
+    start(results);
+    int code = exit_code_of(results);
+    json_t *record = timed_record("end"), *counts = json_object();
+    for (enum status status = 0; status < STATUS_COUNT; status++)
+        json_object_set_new(counts, status_name(status),
+                            json_integer((json_int_t)results_count(results, status)));
+    json_object_set_new(record, "counts", counts);
+    write_record(results, record);
+
+    struct error err;
+    if (write_reports(results, &err) < 0) {
+        say_safely(results, err.text);
+        code = EXIT_OWN_FAILURE;
+    }
+    if (!results->setup.outside_rates)
+        update_history(results);
+    if (results->journal.made_run)
+        runs_prune(results->journal.state_folder, (size_t)results->options.keep_runs);
+    results_free(results);
+    return code;
+}
+
+void results_cancel(struct results *results)
+{
+    if (results->started)
+        journal_remove(&results->journal);
+    results_free(results);
+}

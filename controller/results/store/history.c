@@ -1,0 +1,343 @@
+#include "controller/results/store/history.h"
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    APPLICATION_ID = 0x7272756e, /* "rrun" */
+    LOCK_WAIT_MS = 2000
+};
+
+#define TODAY "(strftime('%s', 'now') / 86400)"
+#define FORGOTTEN "day < " TODAY " - 90"
+
+static const char schema[] =
+    "CREATE TABLE durations (test TEXT PRIMARY KEY, ms INTEGER, day INTEGER) WITHOUT ROWID;"
+    "CREATE TABLE outcomes (test TEXT, host TEXT, recent TEXT, day INTEGER,"
+    "  PRIMARY KEY (test, host)) WITHOUT ROWID;"
+    "CREATE TABLE suites (suite TEXT PRIMARY KEY, run TEXT, day INTEGER) WITHOUT ROWID;"
+    "CREATE TABLE unfinished (suite TEXT, test TEXT, PRIMARY KEY (suite, test)) WITHOUT ROWID;";
+
+static const char pruning[] =
+    "DELETE FROM durations WHERE " FORGOTTEN "; DELETE FROM outcomes WHERE " FORGOTTEN ";"
+    "DELETE FROM suites WHERE " FORGOTTEN ";"
+    "DELETE FROM unfinished WHERE suite NOT IN (SELECT suite FROM suites);";
+
+enum query {
+    GET_FORMAT,
+    GET_DURATION,
+    GET_SUITE,
+    GET_UNFINISHED,
+    GET_RATES,
+    GET_FAILING_RATES,
+    ADD_DURATION,
+    ADD_OUTCOME,
+    ADD_SUITE,
+    ADD_UNFINISHED,
+    DROP_UNFINISHED,
+    QUERY_COUNT
+};
+
+static const char *const queries[QUERY_COUNT] = {
+    [GET_FORMAT] = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+                   " FROM pragma_application_id, pragma_user_version",
+    [GET_DURATION] = "SELECT ms FROM durations WHERE test = ?1",
+    [GET_SUITE] = "SELECT run FROM suites WHERE suite = ?1",
+    [GET_UNFINISHED] = "SELECT test FROM unfinished WHERE suite = ?1 ORDER BY test",
+    [GET_RATES] = "SELECT test, host, recent FROM outcomes WHERE test = ?1 ORDER BY host",
+    [GET_FAILING_RATES] = "SELECT test, host, recent FROM outcomes WHERE test IN"
+                          " (SELECT test FROM outcomes WHERE instr(recent, 'F'))"
+                          " ORDER BY test, host",
+    /* A failure may come early, so it can only raise the estimate. */
+    [ADD_DURATION] = "INSERT INTO durations VALUES (?1, ?3, " TODAY ") ON CONFLICT (test) DO UPDATE"
+                     " SET ms = CASE ?2 WHEN 'F' THEN max(ms, ?3) ELSE (ms + ?3 + 1) / 2 END,"
+                     " day = excluded.day",
+    [ADD_OUTCOME] = "INSERT INTO outcomes VALUES (?1, ?2, ?3, " TODAY ") ON CONFLICT (test, host)"
+                    " DO UPDATE SET recent = substr(recent || ?3, -?4), day = excluded.day",
+    [ADD_SUITE] = "INSERT OR REPLACE INTO suites VALUES (?1, ?2, " TODAY ")",
+    [ADD_UNFINISHED] = "INSERT OR IGNORE INTO unfinished VALUES (?1, ?2)",
+    [DROP_UNFINISHED] = "DELETE FROM unfinished WHERE suite = ?1",
+};
+
+struct history {
+    char *path;
+    bool named_by_user;
+    sqlite3 *db;
+    sqlite3_stmt *statements[QUERY_COUNT];
+    int fault; /* the first of SQLite's errors; later statements then do nothing */
+    bool empty, given_up;
+};
+
+struct history *history_new(const char *path, const char *state_folder)
+{
+    struct history *history = xalloc(sizeof *history);
+    history->named_by_user = path;
+    /* The leading "./" keeps SQLite from taking a name for a URI or for ":memory:". */
+    if (path || state_folder) {
+        auto_free char *plain = path ? xstrdup(path) : path_join(state_folder, "history.sqlite");
+        history->path = path_join(".", plain);
+    }
+    history->given_up = !history->path;
+    return history;
+}
+
+static void disconnect(struct history *history)
+{
+    for (size_t i = 0; i < QUERY_COUNT; i++) {
+        sqlite3_finalize(history->statements[i]);
+        history->statements[i] = NULL;
+    }
+    sqlite3_close(history->db);
+    history->db = NULL;
+    history->fault = SQLITE_OK;
+}
+
+void history_free(struct history *history)
+{
+    disconnect(history);
+    free(history->path);
+    free(history);
+}
+
+static void execute(struct history *history, const char *sql)
+{
+    if (!history->fault)
+        history->fault = sqlite3_exec(history->db, sql, NULL, NULL, NULL);
+}
+
+/* Readies a query with its first two parameters. SQLite ignores a NULL statement. */
+static sqlite3_stmt *begin(struct history *history, enum query query, const char *first,
+                           const char *second)
+{
+    sqlite3_stmt **statement = &history->statements[query];
+    if (!history->fault && !*statement)
+        history->fault = sqlite3_prepare_v2(history->db, queries[query], -1, statement, NULL);
+    if (*statement && first)
+        sqlite3_bind_text(*statement, 1, first, -1, SQLITE_STATIC);
+    if (*statement && second)
+        sqlite3_bind_text(*statement, 2, second, -1, SQLITE_STATIC);
+    return *statement;
+}
+
+/* Whether there is another row. A query that has come to its end holds no lock. */
+static bool next(struct history *history, sqlite3_stmt *statement)
+{
+    if (history->fault)
+        return false;
+    int step = sqlite3_step(statement);
+    if (step == SQLITE_ROW)
+        return true;
+    history->fault = step == SQLITE_DONE ? SQLITE_OK : step;
+    sqlite3_reset(statement);
+    return false;
+}
+
+static const char *column(sqlite3_stmt *statement, int index)
+{
+    const char *text = (const char *)sqlite3_column_text(statement, index);
+    return text ? text : "";
+}
+
+/* A file that the user named may be something else altogether, and is then left alone. */
+static bool is_ours_to_replace(const struct history *history)
+{
+    static const char magic[] = "SQLite format 3";
+    char start[sizeof magic] = "";
+    auto_close int fd = open(history->path, O_RDONLY | O_CLOEXEC);
+    return !history->named_by_user ||
+           (read(fd, start, sizeof start) > 0 && memcmp(start, magic, sizeof magic) == 0);
+}
+
+/* Turns a fault into an error. A damaged file is set aside, so that the next use starts anew. */
+static int settle(struct history *history, struct error *err)
+{
+    int fault = history->fault;
+    if (!fault)
+        return 0;
+    disconnect(history);
+    error_format(err, 0, "cannot use the history in %s: %s", history->path, sqlite3_errstr(fault));
+    auto_free char *aside = xformat("%s.broken", history->path);
+    if ((fault == SQLITE_CORRUPT || fault == SQLITE_NOTADB) && is_ours_to_replace(history) &&
+        rename(history->path, aside) == 0)
+        return error_hint(err, "it is now %s, and a new history begins", aside);
+    history->given_up = true;
+    return -1;
+}
+
+static int check_format(struct history *history, struct error *err)
+{
+    int application = 0, format = 0;
+    sqlite3_stmt *row = begin(history, GET_FORMAT, NULL, NULL);
+    while (next(history, row)) {
+        application = sqlite3_column_int(row, 0);
+        format = sqlite3_column_int(row, 1);
+        history->empty = !application && !format && !sqlite3_column_int(row, 2);
+    }
+    if (history->fault)
+        return settle(history, err);
+    if (history->empty || (application == APPLICATION_ID && format <= HISTORY_FORMAT))
+        return 0;
+    disconnect(history);
+    history->given_up = true;
+    return error_set(err, 0, "cannot use the history in %s: %s", history->path,
+                     application == APPLICATION_ID
+                         ? "a newer rrun wrote it\nupgrade rrun, or name another with --history"
+                         : "it is another program's database\nname another with --history");
+}
+
+static void connect_to_file(struct history *history, int flags)
+{
+    history->fault = sqlite3_open_v2(history->path, &history->db, flags, NULL);
+    sqlite3_busy_timeout(history->db, LOCK_WAIT_MS);
+}
+
+/* Gives 1 if there is something to read. */
+static int open_to_read(struct history *history, struct error *err)
+{
+    if (!history->db && !history->given_up && !history->empty) {
+        history->empty = access(history->path, F_OK) < 0;
+        if (history->empty)
+            return 0;
+        connect_to_file(history, SQLITE_OPEN_READWRITE);
+        if (check_format(history, err) < 0)
+            return -1;
+    }
+    return history->db && !history->empty;
+}
+
+int history_duration(struct history *history, const char *test, uint64_t *ret_ms, struct error *err)
+{
+    *ret_ms = 0;
+    int readable = open_to_read(history, err);
+    if (readable <= 0)
+        return readable;
+    json_auto_t *name = record_string(test); /* spelled as in the journal */
+    sqlite3_stmt *row = begin(history, GET_DURATION, *test ? json_string_value(name) : "", NULL);
+    while (next(history, row))
+        *ret_ms = (uint64_t)LARGER(sqlite3_column_int64(row, 0), 1);
+    return settle(history, err);
+}
+
+static char *last_run_of(struct history *history, const char *suite)
+{
+    char *run = NULL;
+    for (sqlite3_stmt *row = begin(history, GET_SUITE, suite, NULL); next(history, row);) {
+        free(run);
+        run = xstrdup(column(row, 0));
+    }
+    return run;
+}
+
+int history_unfinished(struct history *history, const char *suite, struct strings *tests,
+                       struct error *err)
+{
+    int readable = open_to_read(history, err);
+    if (readable < 0)
+        return -1;
+    auto_free char *run = readable ? last_run_of(history, suite) : NULL;
+    if (run)
+        for (sqlite3_stmt *row = begin(history, GET_UNFINISHED, suite, NULL); next(history, row);)
+            strings_add(tests, column(row, 0));
+    if (settle(history, err) < 0)
+        return -1;
+    return run ? 0
+               : error_set(err, 0,
+                           "no earlier run of these tests is known\n"
+                           "run them all once, with the same sources, --home and --history");
+}
+
+int history_rates(struct history *history, const char *test, history_rate_visitor *visit,
+                  void *context, struct error *err)
+{
+    int readable = open_to_read(history, err);
+    if (readable <= 0)
+        return readable;
+    sqlite3_stmt *row = begin(history, test ? GET_RATES : GET_FAILING_RATES, test, NULL);
+    while (next(history, row)) {
+        struct history_rate rate = { column(row, 0), column(row, 1), column(row, 2) };
+        for (const char *c = rate.recent; *c; c++, rate.attempts++)
+            rate.failures += *c == 'F';
+        visit(context, &rate);
+    }
+    return settle(history, err);
+}
+
+static void add_result(void *context, const json_t *result)
+{
+    struct history *history = context;
+    if (!record_is(result, "result"))
+        return;
+    const char *test = record_text(result, "test");
+    const json_t *attempt;
+    for (size_t i = 0; (attempt = record_attempt(result, i)); i++) {
+        enum status status = record_status(attempt);
+        if (!status_ran(status))
+            continue;
+        /* The rates are of what the program did, whatever was expected of it. */
+        bool passed = status == STATUS_PASS || status == STATUS_XPASS || status == STATUS_FLAKY;
+        const char *mark = passed ? "." : "F";
+        sqlite3_stmt *add = begin(history, ADD_OUTCOME, test, record_text(attempt, "host"));
+        sqlite3_bind_text(add, 3, mark, -1, SQLITE_STATIC);
+        sqlite3_bind_int(add, 4, HISTORY_WINDOW);
+        next(history, add);
+
+        add = begin(history, ADD_DURATION, test, mark);
+        sqlite3_bind_int64(add, 3, (int64_t)record_duration_ms(attempt));
+        next(history, add);
+    }
+}
+
+static void add_suite(struct history *history, const struct history_update *update)
+{
+    /* Calls that share a run, such as shards, add to one list. */
+    auto_free char *last_run = last_run_of(history, update->suite);
+    if (!string_is(last_run, update->run->id))
+        next(history, begin(history, DROP_UNFINISHED, update->suite, NULL));
+    next(history, begin(history, ADD_SUITE, update->suite, update->run->id));
+    for (size_t i = 0; i < update->unfinished->count; i++)
+        next(history, begin(history, ADD_UNFINISHED, update->suite, update->unfinished->items[i]));
+}
+
+static int open_to_write(struct history *history, struct error *err)
+{
+    disconnect(history);
+    auto_free char *parent = path_parent(history->path);
+    (void)folder_make(AT_FDCWD, parent, 0777);
+    connect_to_file(history, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE);
+    /* Waiting for the disk would cost each launcher call more than its test. */
+    execute(history, "PRAGMA synchronous = OFF; BEGIN IMMEDIATE");
+    if (check_format(history, err) < 0)
+        return -1;
+    if (history->empty) {
+        auto_free char *setup = xformat("%s PRAGMA application_id = %d; PRAGMA user_version = %d",
+                                        schema, APPLICATION_ID, HISTORY_FORMAT);
+        execute(history, setup);
+        history->empty = false;
+    }
+    return 0;
+}
+
+int history_add(struct history *history, const struct history_update *update, struct error *err)
+{
+    if (history->given_up)
+        return 0;
+    if (open_to_write(history, err) < 0)
+        return -1;
+    if (run_read(update->run, NULL, add_result, history, err) < 0) {
+        disconnect(history);
+        return -1;
+    }
+    if (update->suite)
+        add_suite(history, update);
+    if (update->prune)
+        execute(history, pruning);
+    execute(history, "COMMIT");
+    return settle(history, err);
+}

@@ -1,0 +1,40 @@
+/* What outlives a run, in one small SQLite file: how long tests take, how often they fail on each
+ * host, and what each suite's last run left undone. It holds no path of a run, so it can be carried
+ * in a CI cache. */
+#pragma once
+
+#include "controller/results/store/runs.h"
+
+enum {
+    HISTORY_FORMAT = 1,
+    HISTORY_WINDOW = 100 /* how many attempts of a test are remembered for each host */
+};
+
+/* Opens nothing yet. `path` may be NULL, for the usual file in `state_folder`. After a function
+ * here has failed once, the history reads as empty and takes no updates. */
+struct history *history_new(const char *path, const char *state_folder) NEVER_NULL;
+void history_free(struct history *history);
+
+/* Gives 0 ms for a test that is not known. */
+int history_duration(struct history *history, const char *test, uint64_t *ret_ms,
+                     struct error *err);
+int history_unfinished(struct history *history, const char *suite, struct strings *tests,
+                       struct error *err);
+
+struct history_rate {
+    const char *test, *host;
+    const char *recent; /* oldest first: '.' for an attempt that passed, else 'F' */
+    unsigned attempts, failures;
+};
+typedef void history_rate_visitor(void *context, const struct history_rate *rate);
+/* Visits one test's rates, or with NULL those of every test that has failed somewhere. */
+int history_rates(struct history *history, const char *test, history_rate_visitor *visit,
+                  void *context, struct error *err);
+
+struct history_update {
+    const struct run *run;
+    const char *suite; /* NULL: leave the suites' last runs as they are */
+    const struct strings *unfinished;
+    bool prune;
+};
+int history_add(struct history *history, const struct history_update *update, struct error *err);

@@ -1,0 +1,96 @@
+#include "controller/results/store/rawlog.h"
+
+#include "base/fd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static uint64_t head_bytes(const struct rawlog *log)
+{
+    return log->limit_bytes / 2;
+}
+
+static uint64_t ring_bytes(const struct rawlog *log)
+{
+    return log->limit_bytes - head_bytes(log);
+}
+
+int rawlog_open(struct rawlog *log, char *path, uint64_t limit_bytes)
+{
+    *log = (struct rawlog){ .tail_fd = -1, .limit_bytes = limit_bytes };
+    log->path = path;
+    log->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return log->fd < 0 ? -1 : 0;
+}
+
+/* The log holds exactly `limit_bytes` now. What follows its head becomes the ring's first lap. */
+static int start_ring(struct rawlog *log)
+{
+    auto_free char *name = xformat("%s.XXXXXX", log->path);
+    log->tail_fd = mkostemp(name, O_CLOEXEC);
+    if (log->tail_fd < 0 || unlink(name) < 0 ||
+        lseek(log->fd, (off_t)head_bytes(log), SEEK_SET) < 0)
+        return -1;
+    return fd_copy(log->fd, log->tail_fd);
+}
+
+static uint64_t ring_position(const struct rawlog *log)
+{
+    return (log->total_bytes - head_bytes(log)) % ring_bytes(log);
+}
+
+/* Writes as much as fits before the limit or the ring's end, and gives that size. */
+static ssize_t write_part(struct rawlog *log, const char *data, size_t size)
+{
+    if (log->total_bytes < log->limit_bytes)
+        return write(log->fd, data, SMALLER(size, log->limit_bytes - log->total_bytes));
+    if (log->tail_fd < 0 && start_ring(log) < 0)
+        return -1;
+    uint64_t position = ring_position(log);
+    return pwrite(log->tail_fd, data, SMALLER(size, ring_bytes(log) - position), (off_t)position);
+}
+
+int rawlog_write(struct rawlog *log, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size && log->fd >= 0;) {
+        ssize_t written = write_part(log, (const char *)data + done, size - done);
+        if (written < 0 && errno != EINTR) {
+            fd_close(&log->fd);
+            fd_close(&log->tail_fd);
+            return -1;
+        }
+        done += (size_t)LARGER(written, 0);
+        log->total_bytes += (uint64_t)LARGER(written, 0);
+    }
+    return 0;
+}
+
+static int append_tail(struct rawlog *log)
+{
+    auto_free char *marker =
+        xformat("\n[rrun: %" PRIu64 " bytes dropped here]\n", rawlog_dropped_bytes(log));
+    off_t oldest = (off_t)ring_position(log);
+    if (lseek(log->fd, (off_t)head_bytes(log), SEEK_SET) < 0 ||
+        fd_write_all(log->fd, marker, strlen(marker)) < 0 ||
+        lseek(log->tail_fd, oldest, SEEK_SET) < 0 || fd_copy(log->tail_fd, log->fd) < 0 ||
+        ftruncate(log->tail_fd, oldest) < 0 || lseek(log->tail_fd, 0, SEEK_SET) < 0)
+        return -1;
+    return fd_copy(log->tail_fd, log->fd);
+}
+
+int rawlog_close(struct rawlog *log)
+{
+    int result = log->tail_fd >= 0 ? append_tail(log) : 0;
+    fd_close(&log->fd);
+    fd_close(&log->tail_fd);
+    return result;
+}
+
+uint64_t rawlog_dropped_bytes(const struct rawlog *log)
+{
+    return log->total_bytes > log->limit_bytes ? log->total_bytes - log->limit_bytes : 0;
+}

@@ -1,0 +1,18 @@
+/* One stream's raw log: the exact bytes up to a limit, and past it the head and the tail. Both wait
+ * on disk, so a flood costs no memory. */
+#pragma once
+
+#include "base/memory.h"
+
+struct rawlog {
+    char *path;
+    int fd, tail_fd; /* the tail is a ring, in a file without a name */
+    uint64_t limit_bytes, total_bytes;
+};
+
+/* These give -1 and set errno on failure. rawlog_open() takes over `path` either way. */
+int rawlog_open(struct rawlog *log, char *path, uint64_t limit_bytes);
+int rawlog_write(struct rawlog *log, const void *data, size_t size);
+/* Puts the tail in place and closes the file. `path` stays, and is the caller's to free. */
+int rawlog_close(struct rawlog *log);
+uint64_t rawlog_dropped_bytes(const struct rawlog *log);

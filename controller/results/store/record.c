@@ -1,0 +1,134 @@
+#include "controller/results/store/record.h"
+
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#define DURATION_MAX_S 1e9
+
+json_t *record_new(const char *event)
+{
+    json_t *record = json_object();
+    record_set(record, "event", event);
+    return record;
+}
+
+json_t *record_string(const char *text)
+{
+    if (!text || !*text)
+        return json_null();
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+    auto_buffer struct buffer valid = { 0 };
+    text_make_valid(&valid, text, strlen(text));
+    return json_string(buffer_text(&valid));
+}
+
+json_t *record_strings(const struct strings *list)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < list->count; i++)
+        json_array_append_new(array, record_string(list->items[i]));
+    return array;
+}
+
+void record_set(json_t *record, const char *key, const char *text)
+{
+    json_object_set_new_nocheck(record, key, record_string(text));
+}
+
+double record_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    long ms = now.tv_nsec / 1000000;
+    return (double)now.tv_sec + (double)ms / 1e3;
+}
+
+static int add_piece(const char *data, size_t size, void *out)
+{
+    buffer_add(out, data, size);
+    return 0;
+}
+
+void record_dump(const json_t *value, struct buffer *out)
+{
+    json_dump_callback(value, add_piece, out,
+                       JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(13));
+}
+
+bool record_is(const json_t *record, const char *event)
+{
+    return string_is(record_text(record, "event"), event);
+}
+
+const char *record_text(const json_t *record, const char *key)
+{
+    const char *text = json_string_value(json_object_get(record, key));
+    return text ? text : "";
+}
+
+double record_number(const json_t *record, const char *key)
+{
+    return json_number_value(json_object_get(record, key));
+}
+
+uint64_t record_duration_ms(const json_t *record)
+{
+    double seconds = record_number(record, "duration_s");
+    return seconds > 0 && seconds < DURATION_MAX_S ? (uint64_t)(seconds * 1e3 + 0.999) : 0;
+}
+
+enum status record_status(const json_t *record)
+{
+    return status_from_name(record_text(record, "status"));
+}
+
+const json_t *record_attempt(const json_t *result, size_t index)
+{
+    const json_t *earlier = json_object_get(result, "earlier");
+    return index == json_array_size(earlier) ? result : json_array_get(earlier, index);
+}
+
+char *record_cell(const json_t *result)
+{
+    auto_strings struct strings parts = { 0 };
+    if (*record_text(result, "cell"))
+        strings_add(&parts, record_text(result, "cell"));
+    json_t *vary = json_object_get(result, "vary"), *value;
+    const char *name;
+    json_object_foreach(vary, name, value)
+        strings_format(&parts, "%s=%s", name,
+                       json_is_string(value) ? json_string_value(value) : "");
+    return strings_join(&parts, ", ");
+}
+
+char *record_title(const json_t *result)
+{
+    auto_buffer struct buffer title = { 0 };
+    auto_free char *cell = record_cell(result);
+    buffer_add_text(&title, record_text(result, "test"));
+    if (*cell)
+        buffer_format(&title, " [%s]", cell);
+    if (record_number(result, "repeat") > 0)
+        buffer_format(&title, " #%.0f", record_number(result, "repeat"));
+    return xstrdup(buffer_text(&title));
+}
+
+char *record_place(const json_t *attempt)
+{
+    const char *device = record_text(attempt, "device");
+    return xformat("%s%s%s", record_text(attempt, "host"), *device ? "/" : "", device);
+}
+
+char *record_cause(const json_t *attempt)
+{
+    if (*record_text(attempt, "reason"))
+        return xstrdup(record_text(attempt, "reason"));
+    if (*record_text(attempt, "signal"))
+        return xformat("killed by %s", record_text(attempt, "signal"));
+    double code = record_number(attempt, "exit_code");
+    return code > 0 ? xformat("exit code %.0f", code) : xstrdup("");
+}
