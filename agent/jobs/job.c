@@ -1,30 +1,13 @@
 #include "agent/jobs/job.h"
 
-#include "agent/jobs/request.h"
-#include "agent/jobs/streams.h"
+#include "agent/jobs/exit.h"
 #include "base/fd.h"
-#include "base/units.h"
 
 #include <signal.h>
 
 enum {
     JOBS_PER_SESSION_MAX = 65536,
     JOB_NAME_DIGITS = 12
-};
-
-struct job {
-    uint32_t id;
-    struct digest_hex name;
-    struct agent *agent;
-    struct session *session; /* NULL once the controller has its Exit, or has gone */
-    struct request request;
-    struct tree *tree;
-    struct ticket ticket;
-    struct job_streams streams;
-    struct sandbox *sandbox;
-    const struct sandbox_result *result;
-    bool cancelled, processes_remain;
-    UT_hash_handle hh;
 };
 
 static void free_if_done(struct job *job)
@@ -57,82 +40,13 @@ static void end_early(struct job *job, Rrun__Exit__Outcome outcome, const char *
     detach(job);
 }
 
-static void describe_exec_failure(int code, Rrun__Exit *exit, struct arena *arena)
-{
-    /* Only some errors are about the program. The others are the runner's own trouble. */
-    bool about_program = code == EACCES || code == ENOEXEC || code == E2BIG || code == EISDIR ||
-                         code == ELOOP || code == ELIBBAD;
-    exit->outcome = code == ENOENT || code == ENOTDIR ? RRUN__EXIT__OUTCOME__NOT_FOUND
-                    : about_program                   ? RRUN__EXIT__OUTCOME__NOT_EXECUTABLE
-                                                      : RRUN__EXIT__OUTCOME__FAULT;
-    exit->reason =
-        bytes_of(arena_format(arena, "the runner cannot execute it: %s", strerror(code)));
-}
-
-static void describe_outcome(struct job *job, Rrun__Exit *exit)
-{
-    const struct sandbox_result *result = job->result;
-    const struct sandbox_limits *limits = &job->request.limits;
-    struct arena *arena = &job->request.arena;
-    switch (result->outcome) {
-    case SANDBOX_ENDED:
-        exit->outcome = RRUN__EXIT__OUTCOME__ENDED;
-        break;
-    case SANDBOX_TIMED_OUT:
-        exit->outcome = RRUN__EXIT__OUTCOME__TIMEOUT;
-        exit->reason = bytes_of(
-            arena_format(arena, "timed out after %s", units_show_time(limits->timeout_ms).text));
-        break;
-    case SANDBOX_OUT_OF_MEMORY:
-        exit->outcome = RRUN__EXIT__OUTCOME__OUT_OF_MEMORY;
-        exit->reason = bytes_of(arena_format(arena, "killed at its memory limit of %s (by %s)",
-                                             units_show_size(limits->memory_bytes).text,
-                                             result->memory_limit_by));
-        break;
-    case SANDBOX_EXEC_FAILED:
-        describe_exec_failure(result->error.code, exit, arena);
-        break;
-    case SANDBOX_BROKE:
-        exit->reason = bytes_of(result->error.text);
-        break;
-    }
-    if (job->cancelled)
-        exit->outcome = RRUN__EXIT__OUTCOME__CANCELLED;
-}
-
-static void describe_setting(struct job *job, Rrun__Exit *exit)
-{
-    struct arena *arena = &job->request.arena;
-    exit->environment =
-        arena_new(arena, Rrun__Variable *, job->request.environment.variables.count);
-    array_each(variable, &job->request.environment.variables) {
-        Rrun__Variable *copy = arena_copy(arena, *variable, sizeof **variable);
-        if (copy->secret)
-            copy->value = bytes_of(NULL);
-        exit->environment[exit->n_environment++] = copy;
-    }
-    message_set_list(exit, from_runner, arena, &job->tree->selection.from_runner);
-    message_set_list(exit, sent_instead, arena, &job->tree->selection.sent_instead);
-}
-
 static void send_exit(void *context)
 {
     struct job *job = context;
     if (!job->result)
         return;
     Rrun__Exit exit = RRUN__EXIT__INIT;
-    exit.wait_status = (uint32_t)job->result->wait_status;
-    exit.duration_us = job->result->duration_us;
-    exit.input_used = streams_input_used(&job->streams);
-    exit.memory_limit_by = bytes_of(job->result->memory_limit_by);
-    message_set_list(&exit, notes, &job->request.arena, &job->result->notes);
-    describe_outcome(job, &exit);
-    describe_setting(job, &exit);
-    if ((exit.wait_status || exit.outcome != RRUN__EXIT__OUTCOME__ENDED) && !job->cancelled &&
-        !tree_is_intact(job->tree)) {
-        exit.outcome = RRUN__EXIT__OUTCOME__FAULT;
-        exit.reason = bytes_of("one of the test's files was damaged in the runner's cache");
-    }
+    job_describe_exit(job, &exit);
     session_send(job->session, job->id, &exit);
     detach(job);
 }
@@ -156,6 +70,7 @@ static void send_progress(struct job *job, Rrun__Progress__State state)
 static void on_started(void *context)
 {
     struct job *job = context;
+    lab_on_job_started(&job->agent->lab, &job->ticket, job->name.text);
     if (!job->session)
         return;
     send_progress(job, RRUN__PROGRESS__STATE__RUNNING);
@@ -165,6 +80,7 @@ static void on_started(void *context)
 static void on_ended(void *context, const struct sandbox_result *result)
 {
     struct job *job = context;
+    lab_on_job_ended(&job->agent->lab, &job->ticket, result);
     job->result = result;
     if (job->session && streams_drain(&job->streams))
         send_exit(job);
@@ -204,6 +120,23 @@ static void on_waiting(void *context)
     send_progress(context, RRUN__PROGRESS__STATE__WAITING);
 }
 
+static void on_probe_granted(void *context)
+{
+    send_progress(context, RRUN__PROGRESS__STATE__FREE);
+}
+
+static void on_ousted(void *context, Rrun__Exit__Outcome outcome, const char *reason)
+{
+    struct job *job = context;
+    if (!job->sandbox) {
+        end_early(job, outcome, reason);
+    } else if (!job->result) {
+        job->ousted_for = arena_strdup(&job->request.arena, reason);
+        job->cancelled = true;
+        sandbox_kill(job->sandbox);
+    }
+}
+
 static void follow_tree(struct job *job)
 {
     if (job->tree->state == TREE_READY)
@@ -227,6 +160,36 @@ static struct job *find_job(struct session *session, uint32_t id)
     return job;
 }
 
+/* `probe` is the one whose turn the job takes, or NULL. */
+static void admit(struct job *job, struct job *probe)
+{
+    const Rrun__Start *start = job->request.start;
+    struct queue *queue = &job->agent->queue;
+    Rrun__Exit__Outcome outcome;
+    struct error err;
+    if (request_admit(&job->request, job->agent, &outcome, &err) < 0) {
+        end_early(job, outcome, err.text);
+        return;
+    }
+    job->ticket = (struct ticket){ .claim = job->request.claim,
+                                   .on_granted = start->probe ? on_probe_granted : on_granted,
+                                   .on_waiting = on_waiting,
+                                   .on_ousted = on_ousted,
+                                   .context = job };
+    if (lab_admit(job->session, start, &job->ticket, &err) < 0) {
+        end_early(job, RRUN__EXIT__OUTCOME__REFUSED, err.text);
+        return;
+    }
+    if (probe)
+        queue_hand_over(queue, &probe->ticket, &job->ticket);
+    else
+        queue_add(queue, &job->ticket);
+    if (start->probe)
+        queue_set_ready(queue, &job->ticket);
+    else
+        follow_tree(job);
+}
+
 int job_on_start(struct session *session, const struct frame *frame, struct error *err)
 {
     if (find_job(session, frame->id))
@@ -245,19 +208,15 @@ int job_on_start(struct session *session, const struct frame *frame, struct erro
     const Rrun__Start *start = job->request.start = frame_unpack(frame, &job->request.arena, err);
     if (!start)
         return -1;
-    if (!(job->tree = tree_find(session, start->tree)))
+    if (!start->probe && !(job->tree = tree_find(session, start->tree)))
         return error_set(err, 0, "job %u names tree %u, which was not sent", job->id, start->tree);
-    Rrun__Exit__Outcome outcome;
-    if (request_admit(&job->request, job->agent, &outcome, err) < 0) {
-        end_early(job, outcome, err->text);
-        return 0;
-    }
-    job->ticket = (struct ticket){ .claim = job->request.claim,
-                                   .on_granted = on_granted,
-                                   .on_waiting = on_waiting,
-                                   .context = job };
-    queue_add(&job->agent->queue, &job->ticket);
-    follow_tree(job);
+    struct job *probe = start->in_place_of && start->in_place_of != job->id
+                            ? find_job(session, start->in_place_of)
+                            : NULL;
+    probe = probe && probe->request.start->probe ? probe : NULL;
+    admit(job, probe);
+    if (probe)
+        end_early(probe, RRUN__EXIT__OUTCOME__CANCELLED, NULL);
     return 0;
 }
 

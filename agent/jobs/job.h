@@ -1,7 +1,24 @@
 /* One attempt at one test: files, then a share, then the sandbox, then its output, then Exit. */
 #pragma once
 
-#include "agent/session.h"
+#include "agent/jobs/request.h"
+#include "agent/jobs/streams.h"
+
+struct job {
+    uint32_t id;
+    struct digest_hex name;
+    struct agent *agent;
+    struct session *session; /* NULL once the controller has its Exit, or has gone */
+    struct request request;
+    struct tree *tree;
+    struct ticket ticket;
+    struct job_streams streams;
+    struct sandbox *sandbox;
+    const struct sandbox_result *result;
+    const char *ousted_for; /* why the runner itself ended it, or NULL */
+    bool cancelled, processes_remain;
+    UT_hash_handle hh;
+};
 
 int job_on_start(struct session *session, const struct frame *frame, struct error *err);
 int job_on_signal(struct session *session, const struct frame *frame, struct error *err);

@@ -100,14 +100,12 @@ static int settle_claim(struct request *request, const struct devices *devices, 
                              .exclusive = placement && placement->exclusive };
     for (size_t i = 0; i < devices->list.count; i++) {
         const struct device *device = &devices->list.items[i];
-        if (!device->fault && (!placement || !placement->n_devices ||
-                               message_list_has(placement, devices, device->id)))
+        if (!placement || !placement->n_devices || message_list_has(placement, devices, device->id))
             claim->allowed |= (device_set)1 << i;
     }
     return slots_can_ever_grant(claim)
                ? 0
-               : error_set(err, 0, "this runner has fewer than %u working devices that fit",
-                           claim->gpus);
+               : error_set(err, 0, "this runner has fewer than %u devices that fit", claim->gpus);
 }
 
 static void add_base(struct request *request, const char *name, const char *value)
@@ -161,6 +159,8 @@ int request_admit(struct request *request, struct agent *agent, Rrun__Exit__Outc
                   struct error *err)
 {
     *ret_outcome = RRUN__EXIT__OUTCOME__REFUSED;
+    if (request->start->probe)
+        return settle_claim(request, &agent->devices, err);
     if (check_shape(request->start, err) < 0 || check_isolation(agent, request->start, err) < 0 ||
         settle_limits(request, &agent->config, err) < 0 ||
         settle_claim(request, &agent->devices, err) < 0)

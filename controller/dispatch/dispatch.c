@@ -174,9 +174,7 @@ void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char
         runner++;
     struct standing *standing = &runner->standing;
     standing->host_banned |= !site->device;
-    for (size_t i = 0; i < SMALLER(standing->sites.device_count, SITE_DEVICES_MAX); i++)
-        if (string_is(standing->sites.devices[i].device, site->device))
-            standing->banned |= 1ULL << i;
+    standing->banned |= sites_find(&standing->sites, site->device);
     free(runner->ban_reason);
     runner->ban_reason = xformat("%s: %s", site->host, reason);
     runner_on_standing_changed(runner);

@@ -40,10 +40,11 @@ static enum fit_kind device_fit(const struct placement *placement, const struct 
     /* A device whose driver is down cannot tell all of its features. */
     if (!site->fault && !suits(placement, site))
         return FIT_NEVER;
+    if (site->fault && !(host->unavailable >> index & 1) && !suits(placement, site))
+        return FIT_LATER;
     if (host->host_banned || (host->banned >> index & 1) || is_avoided(placement, site))
         return FIT_BARRED;
-    return site->fault || host->host_unavailable || (host->unavailable >> index & 1) ? FIT_LATER
-                                                                                     : FIT_NOW;
+    return host->host_unavailable || (host->unavailable >> index & 1) ? FIT_LATER : FIT_NOW;
 }
 
 struct fit fit_of(const struct placement *placement, const struct strings *ids,
@@ -59,7 +60,7 @@ struct fit fit_of(const struct placement *placement, const struct strings *ids,
         return fit_without_device(placement, ids, host);
 
     unsigned counts[FIT_NOW + 1] = { 0 }, most_shares = 1;
-    for (size_t i = 0; i < SMALLER(host->sites.device_count, SITE_DEVICES_MAX); i++) {
+    for (size_t i = 0; i < host->sites.device_count; i++) {
         enum fit_kind kind = device_fit(placement, ids, host, i);
         counts[kind]++;
         if (kind == FIT_NOW) {

@@ -3,10 +3,6 @@
 
 #include "controller/dispatch/dispatch.h"
 
-enum {
-    SITE_DEVICES_MAX = 64
-};
-
 /* Sets of devices have one bit for each, in the Hello's order. */
 struct standing {
     const char *name;

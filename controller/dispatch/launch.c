@@ -34,7 +34,7 @@ static void place(struct launch *launch, Rrun__Start *start)
     placement->exclusive = launch->task->lane->placement.exclusive;
     placement->devices = arena_new(&launch->arena, ProtobufCBinaryData, sites->device_count);
     launch->outcome.site = sites->host;
-    for (size_t i = 0; i < SMALLER(sites->device_count, SITE_DEVICES_MAX); i++)
+    for (size_t i = 0; i < sites->device_count; i++)
         if (launch->fit.devices >> i & 1)
             placement->devices[placement->n_devices++] = bytes_of(sites->devices[i].device);
     start->host_name = bytes_of(launch->runner->address->name);

@@ -46,10 +46,25 @@ void runner_on_standing_changed(struct runner *runner)
 
 static void take_availability(struct runner *runner, const Rrun__Availability *availability)
 {
-    (void)availability;
+
     struct standing *standing = &runner->standing;
     standing->host_unavailable = false;
     standing->unavailable = 0;
+    auto_strings struct strings texts = { 0 };
+    for (size_t i = 0; availability && i < availability->n_outages; i++) {
+        const Rrun__Outage *outage = availability->outages[i];
+        standing->host_unavailable |= !outage->device.len;
+        standing->unavailable |= sites_find(&standing->sites, text_of(outage->device));
+        strings_format(&texts, "%s: %s", standing->name, text_of(outage->text));
+    }
+    auto_free char *reason = texts.count ? strings_join(&texts, "\n") : NULL;
+    if (reason && !string_is(reason, runner->service_reason))
+        notice(runner, "%s", reason);
+    replace_text(&runner->service_reason, reason);
+    for (size_t i = 0; availability && !runner->warned && i < availability->n_warnings; i++)
+        if (!runner->dispatch->call->options.quiet)
+            say("warning: %s: %s", standing->name, text_of(availability->warnings[i]));
+    runner->warned |= availability && availability->n_warnings;
     runner->absent_since_ms = clock_ms();
     runner_on_standing_changed(runner);
 }

@@ -45,5 +45,13 @@ struct sites sites_from_hello(const char *host_name, const char *address, const 
                                     .hello = hello };
         describe(&all[i + 1], device, arena);
     }
-    return (struct sites){ all, all + 1, hello->n_devices };
+    return (struct sites){ all, all + 1, SMALLER(hello->n_devices, SITE_DEVICES_MAX) };
+}
+
+uint64_t sites_find(const struct sites *sites, const char *id)
+{
+    for (size_t i = 0; i < sites->device_count; i++)
+        if (string_is(sites->devices[i].device, id))
+            return 1ULL << i;
+    return 0;
 }

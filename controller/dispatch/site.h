@@ -18,6 +18,10 @@ struct site {
     const Rrun__Hello *hello;
 };
 
+enum {
+    SITE_DEVICES_MAX = 64
+};
+
 struct sites {
     struct site *host;    /* the host itself */
     struct site *devices; /* in the order of the Hello */
@@ -26,3 +30,5 @@ struct sites {
 
 struct sites sites_from_hello(const char *host_name, const char *address, const Rrun__Hello *hello,
                               struct arena *arena);
+/* The device's bit in a set of devices, or 0 if the host has none of that id. */
+uint64_t sites_find(const struct sites *sites, const char *id);

@@ -48,7 +48,7 @@ struct runner {
     const struct address *address;
     struct host *host;
     struct supplier *supplier;
-    bool ready, tried, resting, changed;
+    bool ready, tried, resting, changed, warned;
     struct standing standing;
     unsigned generation; /* of `standing` */
     char *down_reason, *service_reason, *ban_reason, *fault_reason;

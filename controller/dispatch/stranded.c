@@ -47,27 +47,13 @@ static void describe_needs(const struct dispatch *dispatch, const struct placeme
     buffer_format(out, "no host has what it needs: %s", joined);
 }
 
-static void describe_trouble(const struct runner *runner, struct buffer *out)
-{
-    const char *trouble = runner_trouble(runner);
-    for (size_t i = 0; !trouble && i < runner->standing.sites.device_count; i++) {
-        const struct site *site = &runner->standing.sites.devices[i];
-        if (site->fault)
-            buffer_format(out, "%s%s: %s is not working: %s", out->size ? "\n" : "", site->host,
-                          site->device, site->fault);
-    }
-    if (trouble)
-        buffer_format(out, "%s%s", out->size ? "\n" : "", trouble);
-}
-
 static void end_tasks(struct dispatch *dispatch, struct lane *lane, enum fit_kind best)
 {
     auto_buffer struct buffer troubles = { 0 };
     for (size_t i = 0, named = 0; i < dispatch->runner_count && named < HOSTS_NAMED_MAX; i++) {
-        size_t size = troubles.size;
-        if (lane_fit(lane, &dispatch->runners[i]).kind != FIT_NEVER)
-            describe_trouble(&dispatch->runners[i], &troubles);
-        named += troubles.size > size;
+        const char *trouble = runner_trouble(&dispatch->runners[i]);
+        if (trouble && lane_fit(lane, &dispatch->runners[i]).kind != FIT_NEVER)
+            buffer_format(&troubles, "%s%s", named++ ? "\n" : "", trouble);
     }
     if (best == FIT_NEVER)
         describe_needs(dispatch, &lane->placement, &troubles);

@@ -272,7 +272,7 @@ int plan_make(struct planner *planner, const struct plan_request *request, struc
                                      .programs = find_programs(&command, &environment, ret),
                                      .environment = &environment,
                                      .send = or_empty(request->send),
-                                     .earlier = or_empty(request->earlier) };
+                                     .earlier = request->earlier };
     describe_job(planner, request, &command, &environment, ret);
     array_push(&command.words, NULL);
     wanted.arguments = command.words.items + 1;

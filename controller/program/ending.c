@@ -66,6 +66,11 @@ int ending_report(const struct call *call, const char *name, const struct outcom
             say("%s", *note);
     if (outcome->kind == OUTCOME_RAN)
         return report_run(call, name, outcome);
+    if (outcome->kind == OUTCOME_PIN_CONFLICT &&
+        call->options.on_pin_conflict == ON_CONFLICT_SKIP) {
+        call_say_fault(call, "skipped %s: %s", name, outcome->reason);
+        return EXIT_SKIPPED;
+    }
     bool is_its_own = outcome->kind == OUTCOME_NOT_FOUND || outcome->kind == OUTCOME_NOT_EXECUTABLE;
     bool names_host = is_its_own && outcome->site;
     call_say_fault(call, "%s %s%s%s: %s", outcome->job ? "no verdict for" : "cannot start", name,

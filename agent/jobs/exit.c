@@ -1,0 +1,81 @@
+#include "agent/jobs/exit.h"
+
+#include "base/units.h"
+
+static void describe_exec_failure(int code, Rrun__Exit *exit, struct arena *arena)
+{
+    /* Only some errors are about the program. The others are the runner's own trouble. */
+    bool about_program = code == EACCES || code == ENOEXEC || code == E2BIG || code == EISDIR ||
+                         code == ELOOP || code == ELIBBAD;
+    exit->outcome = code == ENOENT || code == ENOTDIR ? RRUN__EXIT__OUTCOME__NOT_FOUND
+                    : about_program                   ? RRUN__EXIT__OUTCOME__NOT_EXECUTABLE
+                                                      : RRUN__EXIT__OUTCOME__FAULT;
+    exit->reason =
+        bytes_of(arena_format(arena, "the runner cannot execute it: %s", strerror(code)));
+}
+
+static void describe_outcome(struct job *job, Rrun__Exit *exit)
+{
+    const struct sandbox_result *result = job->result;
+    const struct sandbox_limits *limits = &job->request.limits;
+    struct arena *arena = &job->request.arena;
+    switch (result->outcome) {
+    case SANDBOX_ENDED:
+        exit->outcome = RRUN__EXIT__OUTCOME__ENDED;
+        break;
+    case SANDBOX_TIMED_OUT:
+        exit->outcome = RRUN__EXIT__OUTCOME__TIMEOUT;
+        exit->reason = bytes_of(
+            arena_format(arena, "timed out after %s", units_show_time(limits->timeout_ms).text));
+        break;
+    case SANDBOX_OUT_OF_MEMORY:
+        exit->outcome = RRUN__EXIT__OUTCOME__OUT_OF_MEMORY;
+        exit->reason = bytes_of(arena_format(arena, "killed at its memory limit of %s (by %s)",
+                                             units_show_size(limits->memory_bytes).text,
+                                             result->memory_limit_by));
+        break;
+    case SANDBOX_EXEC_FAILED:
+        describe_exec_failure(result->error.code, exit, arena);
+        break;
+    case SANDBOX_BROKE:
+        exit->reason = bytes_of(result->error.text);
+        break;
+    }
+    if (job->cancelled) {
+        exit->outcome = RRUN__EXIT__OUTCOME__CANCELLED;
+        exit->reason = bytes_of(job->ousted_for);
+    }
+}
+
+static void describe_setting(struct job *job, Rrun__Exit *exit)
+{
+    struct arena *arena = &job->request.arena;
+    exit->environment =
+        arena_new(arena, Rrun__Variable *, job->request.environment.variables.count);
+    array_each(variable, &job->request.environment.variables) {
+        Rrun__Variable *copy = arena_copy(arena, *variable, sizeof **variable);
+        if (copy->secret)
+            copy->value = bytes_of(NULL);
+        exit->environment[exit->n_environment++] = copy;
+    }
+    message_set_list(exit, from_runner, arena, &job->tree->selection.from_runner);
+    message_set_list(exit, sent_instead, arena, &job->tree->selection.sent_instead);
+}
+
+void job_describe_exit(struct job *job, Rrun__Exit *exit)
+{
+    exit->disturbed = job->ticket.disturbed;
+    exit->had_company = job->ticket.had_company;
+    exit->wait_status = (uint32_t)job->result->wait_status;
+    exit->duration_us = job->result->duration_us;
+    exit->input_used = streams_input_used(&job->streams);
+    exit->memory_limit_by = bytes_of(job->result->memory_limit_by);
+    message_set_list(exit, notes, &job->request.arena, &job->result->notes);
+    describe_outcome(job, exit);
+    describe_setting(job, exit);
+    if ((exit->wait_status || exit->outcome != RRUN__EXIT__OUTCOME__ENDED) && !job->cancelled &&
+        !tree_is_intact(job->tree)) {
+        exit->outcome = RRUN__EXIT__OUTCOME__FAULT;
+        exit->reason = bytes_of("one of the test's files was damaged in the runner's cache");
+    }
+}
