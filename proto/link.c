@@ -234,6 +234,7 @@ static void on_tick(void *context)
     if (++link->silent_ticks > PINGS_PER_SILENCE) {
         struct error err;
         error_format(&err, 0, "no answer for %s", units_show_time(link->silence_ms).text);
+        err.code = ETIMEDOUT;
         fail(link, &err);
         return;
     }

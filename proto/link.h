@@ -29,7 +29,7 @@ struct link_handlers {
     int (*on_frame)(void *context, const struct frame *frame, struct error *err);
     void (*on_room)(void *context);
     /* The last call. The owner frees the link, in it or later. err->code is EPIPE for a peer that
-     * simply hung up. */
+     * simply hung up, and ETIMEDOUT for a silent one. */
     void (*on_closed)(void *context, const struct error *err);
 };
 

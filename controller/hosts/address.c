@@ -8,6 +8,7 @@ static int parse_ssh(struct address *address, const char *text, struct error *er
 {
     const char *at = strrchr(text, '@');
     address->kind = ADDRESS_SSH;
+    address->asker = ssh_asker_here();
     address->user = at ? xstrndup(text, (size_t)(at - text)) : NULL;
     if (endpoint_parse(at ? at + 1 : text, &address->endpoint, err) < 0)
         return -1;
@@ -22,6 +23,7 @@ static int parse_ssh(struct address *address, const char *text, struct error *er
 static int parse(struct address *address, const char *text, struct error *err)
 {
     const char *rest;
+    address->text = xstrdup(text);
     if (string_is(text, "local")) {
         address->kind = ADDRESS_LOCAL;
     } else if ((rest = string_after(text, "tls://"))) {
@@ -65,6 +67,21 @@ static void take_login(struct login *login, const struct call *call, const struc
         login->ssh_client = own->ssh_client;
 }
 
+static struct address *add_blank(struct addresses *addresses, const struct call *call,
+                                 const char *name)
+{
+    array_push(&addresses->list,
+               (struct address){ .name = xstrdup(name), .login = call->options.login });
+    return &addresses->list.items[addresses->list.count - 1];
+}
+
+struct address *addresses_add_literal(struct addresses *addresses, const struct call *call,
+                                      const char *text, struct error *err)
+{
+    struct address *address = add_blank(addresses, call, text);
+    return parse(address, text, err) < 0 ? NULL : address;
+}
+
 /* `pool` is the section that named the host, if any. */
 static int add(struct addresses *addresses, const struct call *call, const char *name,
                const struct config_section *pool, struct error *err)
@@ -72,9 +89,7 @@ static int add(struct addresses *addresses, const struct call *call, const char 
     array_each(other, &addresses->list)
         if (string_is(other->name, name))
             return 0;
-    array_push(&addresses->list,
-               (struct address){ .name = xstrdup(name), .login = call->options.login });
-    struct address *address = &addresses->list.items[addresses->list.count - 1];
+    struct address *address = add_blank(addresses, call, name);
     const struct config_section *section = config_find(&call->config, "host", name, NULL);
     if (section)
         take_login(&address->login, call, &section->login);
@@ -125,9 +140,27 @@ void addresses_clear(struct addresses *addresses)
 {
     array_each(address, &addresses->list) {
         free(address->name);
+        free(address->text);
         free(address->user);
         free(address->command);
     }
     free(addresses->list.items);
     *addresses = (struct addresses){ 0 };
+}
+
+struct ssh_settings address_ssh_settings(const struct address *address, const struct call *call)
+{
+    const struct login *login = &address->login;
+    return (struct ssh_settings){ .user = address->user,
+                                  .host = address->endpoint.host,
+                                  .port = address->endpoint.port,
+                                  .key = login->ssh_key,
+                                  .known_hosts = login->known_hosts,
+                                  .config = login->ssh_config,
+                                  .client = login->ssh_client < 0
+                                                ? SSH_CLIENT_AUTO
+                                                : (enum ssh_client)login->ssh_client,
+                                  .asker = address->asker,
+                                  .connect_timeout_ms = call->options.connect_timeout_ms,
+                                  .verbose = call->options.verbose };
 }

@@ -3,18 +3,25 @@
 #include "base/fd.h"
 #include "base/loop.h"
 #include "base/process.h"
+#include "base/units.h"
+#include "controller/hosts/bootstrap.h"
 #include "controller/hosts/tcp.h"
 #include "proto/tls.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
-    SAID_MAX_BYTES = 1500
+    SAID_MAX_BYTES = 1500,
+    CHATTER_SHOWN_BYTES = 300,
+    QUESTION_MS = 120000, /* as long as sshd waits for a login */
+    UPLOAD_DRAIN_MS = 60000,
 };
 
 struct dial {
@@ -25,8 +32,25 @@ struct dial {
     struct watch begin;
     struct tls_context *tls;
     struct tcp_attempt *tcp;
+    struct bootstrap *bootstrap;
+    uint64_t started_ms;
     pid_t child;
     int said_fd; /* the child's stderr: a file, so that it never waits for us */
+    off_t said_taken;
+};
+
+static const struct {
+    const char *sign, *hint;
+} hints[] = {
+    { "REVOKED HOST KEY", "the host key is revoked; the host needs a new one" },
+    { "HOST IDENTIFICATION HAS CHANGED",
+      "the host key has changed; if that is expected, remove the old one from known_hosts" },
+    { "Host key verification failed",
+      "the host key is unknown; add it to known_hosts, or accept it on a terminal" },
+    { "Permission denied (",
+      "name a key that the host accepts with --ssh-key, or add one to ssh-agent" },
+    { SSH_TURNED_AWAY, "check that this is sshd's port, and that it has not too many logins "
+                       "pending (MaxStartups)" },
 };
 
 static void on_connected(void *context, int socket_fd, const struct error *err)
@@ -38,16 +62,8 @@ static void on_connected(void *context, int socket_fd, const struct error *err)
                err);
 }
 
-static int describe_command(const struct dial *dial, struct strings *words, struct error *err)
+static int describe_local(const struct call *call, struct strings *words, struct error *err)
 {
-    const struct call *call = dial->call;
-    if (dial->address->kind == ADDRESS_EXEC) {
-        strings_split(words, "/bin/sh -c", " ");
-        strings_add(words, dial->address->command);
-        return 0;
-    }
-    if (dial->address->kind != ADDRESS_LOCAL)
-        return error_set(err, 0, "this rrun reaches only local, tls:// and exec: hosts");
     if (access(call->agent_path, X_OK) < 0)
         return error_set(err, errno, "cannot run %s", call->agent_path),
                error_hint(err, "install rrun-agent beside rrun");
@@ -60,22 +76,61 @@ static int describe_command(const struct dial *dial, struct strings *words, stru
     return 0;
 }
 
+/* For SSH it is one word: the line for the login shell. */
+static int describe_command(struct dial *dial, struct strings *words, struct error *err)
+{
+    const struct address *address = dial->address;
+    if (address->kind == ADDRESS_LOCAL)
+        return describe_local(dial->call, words, err);
+    if (address->kind == ADDRESS_EXEC) {
+        strings_split(words, "/bin/sh -c", " ");
+        strings_add(words, address->command);
+        return 0;
+    }
+    if (address->kind != ADDRESS_SSH)
+        return error_set(err, 0, "this rrun does not reach slurm: hosts");
+    if (!(dial->bootstrap = bootstrap_new(dial->call->agent_path, err)))
+        return -1;
+    auto_free char *script = bootstrap_script(dial->bootstrap, "exec \"$agent\" stdio");
+    strings_format(words, "exec /bin/sh -c '%s'", script);
+    return 0;
+}
+
+static _Noreturn void become_child(const struct dial *dial, const struct strings *words,
+                                   pid_t parent)
+{
+    /* An agent ends by itself when its stream does, but a login that hangs would not. */
+    if (dial->address->kind != ADDRESS_LOCAL &&
+        (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != parent))
+        _exit(EXIT_OWN_FAILURE);
+    if (dial->address->kind == ADDRESS_SSH) {
+        struct ssh_settings settings = address_ssh_settings(dial->address, dial->call);
+        ssh_carry(&settings, words->items[0]);
+    }
+    execvp(words->items[0], words->items);
+    dprintf(STDERR_FILENO, "cannot run %s: %s\n", words->items[0], strerror(errno));
+    _exit(EXIT_NOT_FOUND);
+}
+
 static struct transport *start_child(struct dial *dial, struct error *err)
 {
     auto_strings struct strings words = { 0 };
     if (describe_command(dial, &words, err) < 0)
         return NULL;
     int ends[2] = { -1, -1 };
+    pid_t parent = getpid();
     if ((dial->said_fd = fd_from_memory("stderr", "", 0)) >= 0 &&
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0)
-        dial->child =
-            process_spawn(strings_list(&words), (int[]){ ends[1], ends[1], dial->said_fd });
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 &&
+        (dial->child = process_fork((int[]){ ends[1], ends[1], dial->said_fd })) == 0)
+        become_child(dial, &words, parent);
     fd_close(&ends[1]);
-    if (dial->child > 0)
-        return transport_from_fds(ends[0], ends[0]);
-    error_format(err, errno, "cannot start %s", words.items[0]);
-    fd_close(&ends[0]);
-    return NULL;
+    if (dial->child <= 0) {
+        error_format(err, errno, "cannot start a process for the connection");
+        fd_close(&ends[0]);
+        return NULL;
+    }
+    struct transport *stream = transport_from_fds(ends[0], ends[0]);
+    return dial->bootstrap ? bootstrap_wrap(dial->bootstrap, stream) : stream;
 }
 
 static void begin(void *context)
@@ -94,22 +149,76 @@ struct dial *dial_start(const struct call *call, const struct address *address, 
                         void *context)
 {
     struct dial *dial = xalloc(sizeof *dial);
-    *dial = (struct dial){
-        .call = call, .address = address, .done = done, .context = context, .said_fd = -1
-    };
+    *dial = (struct dial){ .call = call,
+                           .address = address,
+                           .done = done,
+                           .context = context,
+                           .started_ms = clock_ms(),
+                           .said_fd = -1 };
     watch_init_timer(&dial->begin, begin, dial);
     watch_soon(&dial->begin);
     return dial;
 }
 
-void dial_explain(struct dial *dial, struct error *err)
+uint64_t dial_excused_until_ms(const struct dial *dial)
+{
+    uint64_t sent_ms = dial->bootstrap ? bootstrap_last_sent_ms(dial->bootstrap) : 0;
+    if (sent_ms)
+        return sent_ms + UPLOAD_DRAIN_MS;
+    return dial->address->asker.terminal ? dial->started_ms + QUESTION_MS : 0;
+}
+
+char *dial_take_said(struct dial *dial)
 {
     struct stat info;
     char said[SAID_MAX_BYTES + 1] = "";
-    if (dial->said_fd >= 0 && fstat(dial->said_fd, &info) == 0 &&
-        pread(dial->said_fd, said, SAID_MAX_BYTES, LARGER(info.st_size - SAID_MAX_BYTES, 0)) > 0 &&
-        *string_trim(said))
-        error_format(err, 0, "%s", string_trim(said));
+    if (dial->said_fd < 0 || fstat(dial->said_fd, &info) < 0 ||
+        pread(dial->said_fd, said, SAID_MAX_BYTES,
+              LARGER(info.st_size - SAID_MAX_BYTES, dial->said_taken)) < 0)
+        return xstrdup("");
+    dial->said_taken = info.st_size;
+    auto_strings struct strings lines = { 0 };
+    strings_split(&lines, string_trim(said), "\r\n");
+    return strings_join(&lines, "\n");
+}
+
+void dial_explain(struct dial *dial, bool agent_answered, struct error *err)
+{
+    auto_free char *said = dial_take_said(dial);
+    bool hung_up = err->code == EPIPE || err->code == ECONNRESET;
+    if (*said && hung_up)
+        error_format(err, 0, "%s", said);
+    else if (*said && err->code == ETIMEDOUT)
+        error_append(err, "%s", said);
+    else if (hung_up && !agent_answered && dial->child > 0)
+        error_format(err, 0, "%s ended before rrun-agent answered",
+                     dial->address->kind == ADDRESS_SSH ? "the login" : "the command");
+    if (agent_answered)
+        return;
+    const char *chatter = dial->bootstrap ? bootstrap_chatter(dial->bootstrap) : "";
+    size_t size = strlen(chatter);
+    if (size && (hung_up || err->code == ETIMEDOUT))
+        error_append(err, "it printed: %s", chatter + size - SMALLER(size, CHATTER_SHOWN_BYTES));
+    for (size_t i = 0; i < COUNT_OF(hints); i++)
+        if (strstr(said, hints[i].sign)) {
+            error_append(err, "%s", hints[i].hint);
+            return;
+        }
+    if (dial->address->kind == ADDRESS_EXEC && !*said)
+        error_append(err, "its stdin and stdout must be those of 'rrun-agent stdio'; docker and "
+                          "kubectl need -i for that");
+}
+
+/* Nothing waits for a child, so each is collected by a later call. */
+static void reap_later(pid_t child)
+{
+    static ARRAY(pid_t) ending;
+    array_push(&ending, child);
+    size_t kept = 0;
+    array_each(pid, &ending)
+        if (waitpid(*pid, NULL, WNOHANG) == 0)
+            ending.items[kept++] = *pid;
+    ending.count = kept;
 }
 
 void dial_free(struct dial *dial)
@@ -119,10 +228,12 @@ void dial_free(struct dial *dial)
     watch_clear(&dial->begin);
     tcp_attempt_free(dial->tcp);
     tls_context_free(dial->tls);
+    bootstrap_free(dial->bootstrap);
     fd_close(&dial->said_fd);
-    /* An agent ends by itself when its stream does, but a command that hangs would not. */
-    if (dial->child > 0 && waitpid(dial->child, NULL, WNOHANG) == 0 &&
-        dial->address->kind != ADDRESS_LOCAL)
-        kill(-dial->child, SIGTERM);
+    /* The child may not have made its process group yet. */
+    if (dial->child > 0 && dial->address->kind != ADDRESS_LOCAL && kill(-dial->child, SIGTERM) < 0)
+        kill(dial->child, SIGTERM);
+    if (dial->child > 0)
+        reap_later(dial->child);
     free(dial);
 }

@@ -10,7 +10,11 @@ typedef void dial_callback(void *context, struct transport *transport, const str
 
 struct dial *dial_start(const struct call *call, const struct address *address, dial_callback *done,
                         void *context);
-/* Once the stream has ended: puts what the child said, if anything, in the place of `err`. */
-void dial_explain(struct dial *dial, struct error *err);
+/* Until when, by clock_ms(), a question to the user or an upload excuses the agent's silence. */
+uint64_t dial_excused_until_ms(const struct dial *dial);
+/* The end of what the child has written to stderr since this was last called. */
+char *dial_take_said(struct dial *dial) NEVER_NULL;
+/* Once the stream has ended: adds what the child said, and the next step where that is known. */
+void dial_explain(struct dial *dial, bool agent_answered, struct error *err);
 /* The transport must have been freed. */
 void dial_free(struct dial *dial);

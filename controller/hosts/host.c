@@ -2,8 +2,22 @@
 
 #include "base/units.h"
 #include "controller/hosts/dial.h"
+#include "controller/hosts/keeper/keeper.h"
 
 #include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    KEEPER_TRIES_MAX = 3,
+    LOGIN_TRIES_MAX = 8,
+    LOGIN_PAUSE_MS = 50,
+};
+
+static void say_notes(const struct host *host, const char *notes, size_t size)
+{
+    if (host->call->options.verbose && size)
+        say("%s: %.*s", host->address->name, (int)size, notes);
+}
 
 static int on_hello(struct host *host, const struct frame *frame, struct error *err)
 {
@@ -24,6 +38,10 @@ static int on_hello(struct host *host, const struct frame *frame, struct error *
     host_send(host, 0, &greeting);
     link_set_silence(host->flows.link, greeting.silence_ms);
     watch_stop(&host->deadline);
+    if (host->dial) {
+        host->notes = dial_take_said(host->dial);
+        say_notes(host, host->notes, strlen(host->notes));
+    }
     host->hello = hello;
     host->handlers->on_ready(host->context);
     return 0;
@@ -32,15 +50,50 @@ static int on_hello(struct host *host, const struct frame *frame, struct error *
 static int on_frame(void *context, const struct frame *frame, struct error *err)
 {
     struct host *host = context;
+    if (!host->dial && frame->type == KEEPER_FRAME) {
+        say_notes(host, frame->payload, frame->size);
+        return 0;
+    }
     if (!host->hello)
         return on_hello(host, frame, err);
-    return flows_want(frame) ? flows_on_frame(&host->flows, frame, err)
-                             : host->handlers->on_frame(host->context, frame, err);
+    if (host->handlers->on_room)
+        return host->handlers->on_frame(host->context, frame, err);
+    if (flows_want(frame))
+        return flows_on_frame(&host->flows, frame, err);
+    /* A later Hello is for a keeper's later callers. */
+    return frame->type == RRUN__FRAME__HELLO ? 0
+                                             : host->handlers->on_frame(host->context, frame, err);
 }
 
 static void on_room(void *context)
 {
-    flows_on_room(&((struct host *)context)->flows);
+    struct host *host = context;
+    if (host->handlers->on_room)
+        host->handlers->on_room(host->context);
+    else
+        flows_on_room(&host->flows);
+}
+
+static void hang_up(struct host *host)
+{
+    watch_stop(&host->deadline);
+    link_free(host->flows.link);
+    host->flows.link = NULL;
+    dial_free(host->dial);
+    host->dial = NULL;
+}
+
+/* Gives true if it is the keeper that has gone or hangs. What an agent does arrives as a Goodbye.
+ */
+static bool blame_keeper(const struct host *host, struct error *err)
+{
+    if (err->code == ETIMEDOUT)
+        keeper_give_up(host->call, host->address, host->keeper_fd);
+    else if (err->code != EPIPE)
+        return false;
+    error_format(err, 0, "the keeper of the connection %s",
+                 err->code == EPIPE ? "has ended" : "does not answer");
+    return true;
 }
 
 static void on_closed(void *context, const struct error *cause)
@@ -48,21 +101,34 @@ static void on_closed(void *context, const struct error *cause)
     struct host *host = context;
     struct error err = *cause;
     watch_stop(&host->deadline);
-    if (!host->hello || err.code == EPIPE || err.code == ECONNRESET)
-        dial_explain(host->dial, &err);
-    host->handlers->on_lost(host->context, &err);
+    if (host->dial)
+        dial_explain(host->dial, host->hello != NULL, &err);
+    bool tries_again =
+        host->dial ? strstr(err.text, SSH_TURNED_AWAY) && host->login_tries < LOGIN_TRIES_MAX
+                   : blame_keeper(host, &err);
+    if (host->hello || !tries_again) {
+        host->handlers->on_lost(host->context, &err);
+        return;
+    }
+    /* Callers that were turned away together should not come back together. */
+    uint64_t pause_ms = (uint64_t)LOGIN_PAUSE_MS * host->login_tries * host->login_tries;
+    hang_up(host);
+    watch_after(&host->begin, pause_ms ? pause_ms / 2 + clock_us() % pause_ms : 0);
 }
 
 static void on_deadline(void *context)
 {
     struct host *host = context;
+    uint64_t now_ms = clock_ms(), timeout_ms = host->call->options.connect_timeout_ms;
+    if (now_ms < dial_excused_until_ms(host->dial)) {
+        watch_after(&host->deadline, timeout_ms);
+        return;
+    }
     struct error err;
-    error_format(&err, 0, "no answer within %s",
-                 units_show_time(host->call->options.connect_timeout_ms).text);
-    link_free(host->flows.link);
-    host->flows.link = NULL;
-    dial_free(host->dial);
-    host->dial = NULL;
+    error_format(&err, 0, "no answer within %s", units_show_time(timeout_ms).text);
+    err.code = ETIMEDOUT;
+    dial_explain(host->dial, false, &err);
+    hang_up(host);
     host->handlers->on_lost(host->context, &err);
 }
 
@@ -76,16 +142,46 @@ static void on_dialled(void *context, struct transport *transport, const struct 
         on_closed(host, err);
 }
 
+/* The keeper watches the time that connecting takes, and the caller only watches the keeper. */
+static bool join_keeper(struct host *host)
+{
+    const struct options *options = &host->call->options;
+    if (!keeper_is_wanted(host->call, host->address) || host->keeper_tries++ >= KEEPER_TRIES_MAX)
+        return false;
+    struct error err;
+    if ((host->keeper_fd = keeper_connect(host->call, host->address, &err)) < 0) {
+        if (options->verbose)
+            say("%s: the connection will not be kept: %s", host->address->name, err.text);
+        return false;
+    }
+    on_dialled(host, transport_from_fds(host->keeper_fd, host->keeper_fd), NULL);
+    link_set_silence(host->flows.link, options->link_timeout_ms);
+    link_send_frame(host->flows.link,
+                    &(struct frame){ .type = KEEPER_FRAME,
+                                     .id = (uint32_t)SMALLER(options->keep_ms, UINT32_MAX) });
+    return true;
+}
+
+static void begin(void *context)
+{
+    struct host *host = context;
+    if (join_keeper(host))
+        return;
+    host->login_tries++;
+    host->dial = dial_start(host->call, host->address, on_dialled, host);
+    if (host->call->options.connect_timeout_ms)
+        watch_after(&host->deadline, host->call->options.connect_timeout_ms);
+}
+
 struct host *host_open(const struct call *call, const struct address *address,
                        const struct host_handlers *handlers, void *context)
 {
     struct host *host = xalloc(sizeof *host);
     *host =
         (struct host){ .address = address, .call = call, .handlers = handlers, .context = context };
-    host->dial = dial_start(call, address, on_dialled, host);
     watch_init_timer(&host->deadline, on_deadline, host);
-    if (call->options.connect_timeout_ms)
-        watch_after(&host->deadline, call->options.connect_timeout_ms);
+    watch_init_timer(&host->begin, begin, host);
+    watch_soon(&host->begin);
     return host;
 }
 
@@ -93,9 +189,10 @@ void host_close(struct host *host)
 {
     if (!host)
         return;
-    link_free(host->flows.link);
-    dial_free(host->dial);
+    hang_up(host);
     watch_clear(&host->deadline);
+    watch_clear(&host->begin);
     arena_clear(&host->arena);
+    free(host->notes);
     free(host);
 }

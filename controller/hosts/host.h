@@ -13,6 +13,8 @@ struct host_handlers {
     /* The last call. The owner frees its streams, and then closes the host, in it or later. The
      * error does not name the host. */
     void (*on_lost)(void *context, const struct error *err);
+    /* Only for a keeper, which has no streams of its own: on_frame then gets every frame. */
+    void (*on_room)(void *context);
 };
 
 struct host {
@@ -23,8 +25,11 @@ struct host {
     const struct call *call;
     const struct host_handlers *handlers;
     void *context;
-    struct dial *dial;
-    struct watch deadline;
+    struct dial *dial; /* NULL if the link leads to a keeper */
+    int keeper_fd;     /* the link owns it */
+    unsigned keeper_tries, login_tries;
+    char *notes; /* what a child said on the way, for --verbose */
+    struct watch begin, deadline;
     struct arena arena;
 };
 

@@ -1,11 +1,14 @@
 #include "controller/hosts/ssh/config.h"
 
+#include "base/files.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <fnmatch.h>
+#include <glob.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -123,14 +126,60 @@ static void add_expanded(const struct ssh_config *config, const char *text, stru
         strings_add_new(paths, path);
 }
 
+void ssh_config_named_files(const struct ssh_config *config, const char *key, struct strings *paths)
+{
+    array_each(line, &config->lines)
+        if (value_in(*line, key))
+            add_expanded(config, value_in(*line, key), paths);
+}
+
+/* ssh follows Include at most this deep. */
+enum {
+    INCLUDE_DEPTH_MAX = 16
+};
+
+static void add_with_includes(const struct ssh_config *config, const char *path, unsigned depth,
+                              struct strings *paths)
+{
+    if (depth > INCLUDE_DEPTH_MAX || strings_contain(paths, path))
+        return;
+    strings_add(paths, path);
+    auto_free char *text = file_read_line(AT_FDCWD, path);
+    auto_strings struct strings lines = { 0 };
+    strings_split(&lines, text ? text : "", "\r\n");
+    array_each(line, &lines) {
+        auto_strings struct strings words = { 0 };
+        strings_split(&words, *line, " \t=\"");
+        for (size_t i = 1; i < words.count && strcasecmp(words.items[0], "include") == 0; i++) {
+            const char *base = strchr("/~", *words.items[i]) ? ""
+                               : string_after(path, "/etc/") ? "/etc/ssh/"
+                                                             : "~/.ssh/";
+            auto_free char *named = xformat("%s%s", base, words.items[i]);
+            auto_free char *pattern = ssh_config_expand(config, named);
+            glob_t found = { 0 };
+            if (pattern && glob(pattern, GLOB_NOCHECK, NULL, &found) == 0)
+                for (char **each = found.gl_pathv; *each; each++)
+                    add_with_includes(config, *each, depth + 1, paths);
+            globfree(&found);
+        }
+    }
+}
+
+void ssh_config_own_files(const struct ssh_config *config, struct strings *paths)
+{
+    const char *named = config->settings->config;
+    auto_free char *usual = named ? NULL : ssh_config_expand(config, "~/.ssh/config");
+    add_with_includes(config, named ? named : "/etc/ssh/ssh_config", 0, paths);
+    if (usual)
+        add_with_includes(config, usual, 0, paths);
+}
+
 void ssh_config_identity_files(const struct ssh_config *config, struct strings *paths)
 {
     static const char *const usual[] = { "~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519" };
     if (config->settings->key)
         strings_add(paths, config->settings->key);
-    array_each(line, &config->lines)
-        if (value_in(*line, "identityfile"))
-            add_expanded(config, value_in(*line, "identityfile"), paths);
+    ssh_config_named_files(config, "identityfile", paths);
     if (!config->settings->key && !ssh_config_has(config, "identityfile"))
         for (size_t i = 0; i < COUNT_OF(usual); i++)
             add_expanded(config, usual[i], paths);
@@ -231,14 +280,12 @@ static int on_file_line(void *context, char *line, unsigned number, struct error
         if (*at != '"')
             *end++ = *at;
     *end = line[key_size] = 0;
-    for (char *at = line; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
 
-    if (string_is(line, "match") || (string_is(line, "include") && reader->applies))
+    if (strcasecmp(line, "match") == 0 || (strcasecmp(line, "include") == 0 && reader->applies))
         return error_set(err, 0,
                          "Match and Include need the ssh program, which is not on PATH\n"
                          "install OpenSSH's client, or name a simpler file with --ssh-config");
-    if (string_is(line, "host"))
+    if (strcasecmp(line, "host") == 0)
         reader->applies = ssh_patterns_match(value, reader->config->settings->host);
     else if (reader->applies && *line != '#')
         strings_format(&reader->config->lines, "%s %s", line, string_trim(value));

@@ -25,6 +25,9 @@ bool ssh_config_is_on(const struct ssh_config *config, const char *key, bool by_
 char *ssh_config_expand(const struct ssh_config *config, const char *text);
 
 /* Each adds expanded paths. What was named on rrun's command line comes first. */
+void ssh_config_named_files(const struct ssh_config *config, const char *key,
+                            struct strings *paths);
+void ssh_config_own_files(const struct ssh_config *config, struct strings *paths);
 void ssh_config_identity_files(const struct ssh_config *config, struct strings *paths);
 void ssh_config_known_hosts_files(const struct ssh_config *config, struct strings *user_paths,
                                   struct strings *global_paths);

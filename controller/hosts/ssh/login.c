@@ -94,7 +94,8 @@ static int connect_to(const struct addrinfo *address, uint64_t wait_ms)
     if (fd < 0 || (connect(fd, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS))
         return -1;
     int fault = ETIMEDOUT;
-    if (poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, (int)SMALLER(wait_ms, INT32_MAX)) > 0)
+    if (poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1,
+             wait_ms ? (int)SMALLER(wait_ms, INT32_MAX) : -1) > 0)
         (void)getsockopt(fd, SOL_SOCKET, SO_ERROR, &fault, &(socklen_t){ sizeof fault });
     (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     errno = fault;

@@ -11,7 +11,8 @@
 /* Whatever the config says, this is one command with clean streams, and nothing outlives it. */
 static const char fixed_options[] =
     "-a -x -enone -oClearAllForwardings=yes -oControlMaster=no -oPermitLocalCommand=no "
-    "-oRemoteCommand=none -oNoHostAuthenticationForLocalhost=no -oLogLevel=ERROR";
+    "-oRemoteCommand=none -oNoHostAuthenticationForLocalhost=no -oUpdateHostKeys=no "
+    "-oLogLevel=ERROR";
 
 static int become_openssh(const struct ssh_config *config, const char *command, struct error *err)
 {
@@ -89,4 +90,22 @@ void ssh_carry(const struct ssh_settings *settings, const char *command)
         dprintf(STDERR_FILENO, "%s\n", err.text);
     ssh_config_clear(&config);
     _exit(status < 0 ? SSH_EXIT_FAILED : status);
+}
+
+void ssh_list_files(const struct ssh_settings *settings, struct strings *credentials,
+                    struct strings *known_hosts)
+{
+    static const char *const keywords[] = { "CertificateFile", "RevokedHostKeys" };
+    struct ssh_config config;
+    struct error ignored; /* the login will tell */
+    if (ssh_config_load(settings, &config, &ignored) == 0) {
+        ssh_config_identity_files(&config, credentials);
+        for (size_t i = 0, count = credentials->count; i < count; i++)
+            strings_format(credentials, "%s-cert.pub", credentials->items[i]);
+        for (size_t i = 0; i < COUNT_OF(keywords); i++)
+            ssh_config_named_files(&config, keywords[i], credentials);
+        ssh_config_own_files(&config, credentials);
+        ssh_config_known_hosts_files(&config, known_hosts, known_hosts);
+    }
+    ssh_config_clear(&config);
 }

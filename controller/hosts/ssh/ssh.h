@@ -1,8 +1,8 @@
 /* Running a command over SSH. This is the only header here that other folders use. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/strings.h"
+
 #include <sys/types.h>
 
 enum ssh_client {
@@ -43,6 +43,10 @@ struct ssh_asker ssh_asker_here(void);
  * process's stdin, stdout and stderr, and exits as it does. If the login fails, it writes the cause
  * and the next step to stderr, with no prefix, and exits with SSH_EXIT_FAILED. */
 _Noreturn void ssh_carry(const struct ssh_settings *settings, const char *command);
+
+/* Adds the files that a login would depend on, whether or not they exist. */
+void ssh_list_files(const struct ssh_settings *settings, struct strings *credentials,
+                    struct strings *known_hosts);
 
 /* The system's ssh asks its questions by starting rrun as SSH_ASKPASS. main() calls this first;
  * it gives false if this process is not such a call, and otherwise sets the exit status. */
