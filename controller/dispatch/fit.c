@@ -40,11 +40,12 @@ static enum fit_kind device_fit(const struct placement *placement, const struct 
     /* A device whose driver is down cannot tell all of its features. */
     if (!site->fault && !suits(placement, site))
         return FIT_NEVER;
-    if (site->fault && !(host->unavailable >> index & 1) && !suits(placement, site))
-        return FIT_LATER;
+
     if (host->host_banned || (host->banned >> index & 1) || is_avoided(placement, site))
         return FIT_BARRED;
-    return host->host_unavailable || (host->unavailable >> index & 1) ? FIT_LATER : FIT_NOW;
+    /* One that has come back to life since the Hello has no outage, and is used if it suits. */
+    bool is_out = host->host_unavailable || (host->unavailable >> index & 1);
+    return is_out || (site->fault && !suits(placement, site)) ? FIT_LATER : FIT_NOW;
 }
 
 struct fit fit_of(const struct placement *placement, const struct strings *ids,
