@@ -1,13 +1,18 @@
 #include "agent/session.h"
 
+#include "agent/evidence/evidence.h"
 #include "agent/files/tree.h"
 #include "agent/jobs/job.h"
 
 static int (*const handlers[])(struct session *session, const struct frame *frame,
                                struct error *err) = {
-    [RRUN__FRAME__TREE] = tree_on_part,    [RRUN__FRAME__FORGET] = tree_on_forget,
-    [RRUN__FRAME__START] = job_on_start,   [RRUN__FRAME__SIGNAL] = job_on_signal,
-    [RRUN__FRAME__CANCEL] = job_on_cancel, [RRUN__FRAME__RESIZE] = job_on_resize,
+    [RRUN__FRAME__TREE] = tree_on_part,
+    [RRUN__FRAME__FORGET] = tree_on_forget,
+    [RRUN__FRAME__START] = job_on_start,
+    [RRUN__FRAME__SIGNAL] = job_on_signal,
+    [RRUN__FRAME__CANCEL] = job_on_cancel,
+    [RRUN__FRAME__RESIZE] = job_on_resize,
+    [RRUN__FRAME__RECORD_REQUEST] = records_on_request,
 };
 
 int session_on_frame(struct session *session, const struct frame *frame, struct error *err)
@@ -24,6 +29,7 @@ int session_on_frame(struct session *session, const struct frame *frame, struct 
 void session_free(struct session *session)
 {
     jobs_abandon(session);
+    records_on_session_end(session);
     while (session->trees)
         tree_forget(session->trees);
     free(session);

@@ -1,5 +1,6 @@
 #include "agent/jobs/exit.h"
 
+#include "agent/evidence/evidence.h"
 #include "base/units.h"
 
 static void describe_exec_failure(int code, Rrun__Exit *exit, struct arena *arena)
@@ -52,14 +53,27 @@ static void describe_setting(struct job *job, Rrun__Exit *exit)
     struct arena *arena = &job->request.arena;
     exit->environment =
         arena_new(arena, Rrun__Variable *, job->request.environment.variables.count);
-    array_each(variable, &job->request.environment.variables) {
-        Rrun__Variable *copy = arena_copy(arena, *variable, sizeof **variable);
-        if (copy->secret)
-            copy->value = bytes_of(NULL);
-        exit->environment[exit->n_environment++] = copy;
-    }
+    array_each(variable, &job->request.environment.variables)
+        exit->environment[exit->n_environment++] = arena_copy(arena, *variable, sizeof **variable);
     message_set_list(exit, from_runner, arena, &job->tree->selection.from_runner);
     message_set_list(exit, sent_instead, arena, &job->tree->selection.sent_instead);
+}
+
+static void add_evidence(struct job *job, Rrun__Exit *exit)
+{
+    struct agent *agent = job->agent;
+    auto_strings struct strings devices = { 0 }, kernel_log = { 0 };
+    devices_name(&agent->devices, job->ticket.claim.held, &devices);
+    if (exit->wait_status)
+        kernel_log_collect(&agent->lab.health.kernel_log, job->ticket.claim.held, job->started_ms,
+                           &kernel_log);
+    struct ended_job ended = { .name = job->name.text,
+                               .start = job->request.start,
+                               .result = job->result,
+                               .devices = &devices,
+                               .grafts = &job->tree->selection.grafts,
+                               .kernel_log = &kernel_log };
+    evidence_on_exit(agent->evidence, &ended, exit, &job->request.arena);
 }
 
 void job_describe_exit(struct job *job, Rrun__Exit *exit)
@@ -78,4 +92,5 @@ void job_describe_exit(struct job *job, Rrun__Exit *exit)
         exit->outcome = RRUN__EXIT__OUTCOME__FAULT;
         exit->reason = bytes_of("one of the test's files was damaged in the runner's cache");
     }
+    add_evidence(job, exit);
 }

@@ -2,6 +2,7 @@
 
 #include "agent/jobs/exit.h"
 #include "base/fd.h"
+#include "base/units.h"
 
 #include <signal.h>
 
@@ -70,6 +71,7 @@ static void send_progress(struct job *job, Rrun__Progress__State state)
 static void on_started(void *context)
 {
     struct job *job = context;
+    job->started_ms = clock_ms();
     lab_on_job_started(&job->agent->lab, &job->ticket, job->name.text);
     if (!job->session)
         return;

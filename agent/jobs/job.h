@@ -15,6 +15,7 @@ struct job {
     struct job_streams streams;
     struct sandbox *sandbox;
     const struct sandbox_result *result;
+    uint64_t started_ms;
     const char *ousted_for; /* why the runner itself ended it, or NULL */
     bool cancelled, processes_remain;
     UT_hash_handle hh;

@@ -167,11 +167,27 @@ struct host_view dispatch_host(const struct dispatch *dispatch, size_t index)
                                    by_device ? sites->device_count : sites->host != NULL };
 }
 
-void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason)
+static struct runner *runner_of(const struct dispatch *dispatch, const struct site *site)
 {
     struct runner *runner = dispatch->runners;
     while (!string_is(runner->address->name, site->host))
         runner++;
+    return runner;
+}
+
+void dispatch_keep_record(struct dispatch *dispatch, const struct site *site, const char *job)
+{
+    const struct runner *runner = runner_of(dispatch, site);
+    Rrun__RecordRequest request = RRUN__RECORD_REQUEST__INIT;
+    request.kind = RRUN__RECORD_REQUEST__KIND__KEEP;
+    request.job = bytes_of(job);
+    if (runner->ready)
+        host_send(runner->host, 0, &request);
+}
+
+void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason)
+{
+    struct runner *runner = runner_of(dispatch, site);
     struct standing *standing = &runner->standing;
     standing->host_banned |= !site->device;
     standing->banned |= sites_find(&standing->sites, site->device);

@@ -103,3 +103,5 @@ size_t dispatch_host_count(const struct dispatch *dispatch);
 struct host_view dispatch_host(const struct dispatch *dispatch, size_t index);
 /* Sends nothing more to the site, and takes back what waits for it. */
 void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason);
+/* Has the runner keep a job's files for `rrun repro`, although the job exited with 0. */
+void dispatch_keep_record(struct dispatch *dispatch, const struct site *site, const char *job);
