@@ -1,5 +1,6 @@
 #include "agent/agent.h"
 
+#include "agent/evidence/evidence.h"
 #include "agent/lab/status.h"
 #include "base/arch.h"
 #include "base/loader.h"
@@ -9,7 +10,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-const char *const agent_abilities[] = { "run", NULL };
+const char *const agent_abilities[] = { "run", "records", NULL };
 
 static unsigned choose_slots(const struct agent *agent)
 {
@@ -107,6 +108,7 @@ int agent_open(struct agent *agent, struct error *err)
     queue_configure(&agent->queue, choose_slots(agent), agent->config.ageing_ms);
 
     describe_sandbox(agent);
+    agent->evidence = evidence_new(agent);
     agent->factory = sandbox_factory_new(&agent->sandbox);
     struct error fault;
     if (sandbox_prepare(agent->factory, SANDBOX_FULL, &fault) < 0)
@@ -170,6 +172,7 @@ void agent_close(struct agent *agent)
     sandbox_factory_free(agent->factory);
     queue_clear(&agent->queue);
     layers_clear(&agent->layers);
+    evidence_free(agent->evidence);
     store_close(&agent->store);
     state_close(&agent->state);
     devices_clear(&agent->devices);
@@ -189,6 +192,7 @@ Rrun__Hello *agent_describe(const struct agent *agent, const struct peer *peer, 
     hello->protocol = PROTOCOL_VERSION;
     hello->oldest_protocol = PROTOCOL_OLDEST_VERSION;
     hello->version = bytes_of(RRUN_VERSION);
+    hello->fingerprint = evidence_fingerprint(agent->evidence, arena);
     hello->name = bytes_copy(arena, name);
     hello->architecture = bytes_of(ARCH_NAME);
     hello->slots = agent->queue.slots.total;
