@@ -1,5 +1,7 @@
 #include "base/fd.h"
 
+#include "base/units.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -55,6 +57,20 @@ int fd_read_all(int fd, size_t max_bytes, struct buffer *out)
             return -1;
         }
     }
+}
+
+bool fd_read_until(int fd, uint64_t deadline_ms, size_t max_bytes, struct buffer *out)
+{
+    for (uint64_t now; (now = clock_ms()) < deadline_ms && out->size < max_bytes;) {
+        if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
+                 (int)SMALLER(deadline_ms - now, INT32_MAX)) <= 0)
+            continue;
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer_reserve(out, CHUNK_BYTES), CHUNK_BYTES));
+        if (got <= 0)
+            return got == 0;
+        buffer_commit(out, (size_t)got);
+    }
+    return false;
 }
 
 int fd_copy(int from_fd, int to_fd)

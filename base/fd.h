@@ -21,6 +21,9 @@ int fd_copy(int from_fd, int to_fd);
 int fd_set_nonblocking(int fd);
 int fd_from_memory(const char *name, const void *data, size_t size);
 
+/* Gives whether the end came by the deadline, which is on clock_ms(), and within `max_bytes`. */
+bool fd_read_until(int fd, uint64_t deadline_ms, size_t max_bytes, struct buffer *out);
+
 /* One datagram with up to FD_PASS_MAX descriptors. Entries of -1 arrive as -1. */
 int fd_send(int socket_fd, const void *data, size_t size, const int *fds, size_t fd_count);
 ssize_t fd_receive(int socket_fd, void *data, size_t size, int *fds, size_t fd_count);

@@ -5,7 +5,7 @@
 #include "base/units.h"
 
 #include <fcntl.h>
-#include <poll.h>
+
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -13,8 +13,7 @@
 #include <unistd.h>
 
 enum {
-    CAPTURE_MAX_BYTES = 1024 * 1024 * 1024,
-    CAPTURE_CHUNK_BYTES = 64 * 1024
+    CAPTURE_MAX_BYTES = 1024 * 1024 * 1024
 };
 
 struct signal_name signal_name_of(int signal_number)
@@ -73,20 +72,6 @@ pid_t process_spawn(const char *const *argv, const int fds[3])
     _exit(127);
 }
 
-static bool read_until(int fd, uint64_t deadline_ms, struct buffer *out)
-{
-    for (uint64_t now; (now = clock_ms()) < deadline_ms && out->size < CAPTURE_MAX_BYTES;) {
-        if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, (int)(deadline_ms - now)) <= 0)
-            continue;
-        ssize_t got = TEMP_FAILURE_RETRY(
-            read(fd, buffer_reserve(out, CAPTURE_CHUNK_BYTES), CAPTURE_CHUNK_BYTES));
-        if (got <= 0)
-            return got == 0;
-        buffer_commit(out, (size_t)got);
-    }
-    return false;
-}
-
 int process_capture(const char *const *argv, uint64_t timeout_ms, struct buffer *out,
                     struct error *err)
 {
@@ -99,7 +84,7 @@ int process_capture(const char *const *argv, uint64_t timeout_ms, struct buffer 
     fd_close(&ends[1]);
     if (pid < 0)
         return error_set(err, errno, "cannot run %s", argv[0]);
-    if (!read_until(read_fd, clock_ms() + timeout_ms, out)) {
+    if (!fd_read_until(read_fd, clock_ms() + timeout_ms, CAPTURE_MAX_BYTES, out)) {
         kill(-pid, SIGKILL);
         return error_set(err, 0, "%s did not finish within %s", argv[0],
                          units_show_time(timeout_ms).text);

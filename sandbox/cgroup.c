@@ -29,14 +29,14 @@ static bool lists_memory(int cgroup_fd, const char *file)
 /* A cgroup that also holds other programs is not ours to rearrange. */
 static bool holds_only_our_processes(const struct strings *members)
 {
-    struct processes ours;
+    auto_processes struct processes ours = { 0 };
     processes_list(&ours);
     array_push(&ours.pids, getpid());
     size_t known = 0;
     array_each(member, members)
         array_each(pid, &ours.pids)
             known += strtol(*member, NULL, 10) == *pid;
-    free(ours.pids.items);
+
     return known == members->count;
 }
 

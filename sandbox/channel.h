@@ -27,6 +27,7 @@ enum report_kind {
     REPORT_NOTE,
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */
+    REPORT_CRASH,  /* with a file that holds a crash report; `value` is 1 if a better one follows */
     REPORT_GONE,   /* with the network namespace, if another test may use it */
 };
 
@@ -49,7 +50,8 @@ struct order {
     enum {
         ORDER_TEST,
         ORDER_GROUP,
-        ORDER_ALL
+        ORDER_ALL,     /* always with SIGKILL */
+        ORDER_ALL_LATE /* the time is up */
     } target;
 };
 

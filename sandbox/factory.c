@@ -139,6 +139,12 @@ int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, s
     return spawner->socket_fd >= 0 ? 0 : spawner_start(factory, level, err);
 }
 
+const char *sandbox_fuse_fault(struct sandbox_factory *factory)
+{
+    const struct spawner *spawner = &factory->spawners[SANDBOX_FULL];
+    return spawner->socket_fd < 0 ? "files on demand need the full sandbox" : spawner->fuse_fault;
+}
+
 int sandbox_take_fuse_fd(struct sandbox_factory *factory, struct error *why)
 {
     struct spawner *spawner = &factory->spawners[SANDBOX_FULL];
@@ -157,6 +163,11 @@ int factory_cgroups(struct sandbox_factory *factory)
         factory->cgroups_fd = cgroup_claim();
     factory->cgroups_tried = true;
     return factory->cgroups_fd;
+}
+
+bool sandbox_has_cgroups(struct sandbox_factory *factory)
+{
+    return factory_cgroups(factory) >= 0;
 }
 
 char *sandbox_scratch_new(struct sandbox_factory *factory)

@@ -6,8 +6,10 @@
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -108,6 +110,19 @@ static int add_allowed(scmp_filter_ctx filter)
                                      SCMP_A0(SCMP_CMP_MASKED_EQ, ~(uint64_t)(FAMILIES_END - 1), 0));
 }
 
+/* One rule for each aligned run of denied families, since every rule is compiled for every test. */
+static int deny_families(scmp_filter_ctx filter, unsigned first, unsigned count)
+{
+    bool any_allowed = false;
+    for (unsigned family = first; family < first + count; family++)
+        any_allowed |= family_is_allowed(family);
+    if (!any_allowed)
+        return seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(socket), 1,
+                                SCMP_A0(SCMP_CMP_MASKED_EQ, FAMILIES_END - count, first));
+    int result = count > 1 ? deny_families(filter, first, count / 2) : 0;
+    return result || count == 1 ? result : deny_families(filter, first + count / 2, count / 2);
+}
+
 static int add_denied(scmp_filter_ctx filter)
 {
     int result = add_names(filter, SCMP_ACT_NOTIFY, denied);
@@ -120,16 +135,44 @@ static int add_denied(scmp_filter_ctx filter)
         result = result ? result
                         : seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(unshare), 1, has_flag);
     }
-    for (unsigned family = 0; family < FAMILIES_END && !result; family++)
-        if (!family_is_allowed(family))
-            result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(socket), 1,
-                                      SCMP_A0(SCMP_CMP_EQ, family));
+    return result ? result : deny_families(filter, 0, FAMILIES_END);
+}
+
+static int add_attach(scmp_filter_ctx filter)
+{
+    static const uint64_t requests[] = { PTRACE_TRACEME, PTRACE_ATTACH };
+    int result =
+        seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(ptrace), 2,
+                         SCMP_A0(SCMP_CMP_EQ, PTRACE_SEIZE), SCMP_A5(SCMP_CMP_NE, FILTER_OWN_CALL));
+    for (size_t i = 0; i < COUNT_OF(requests) && !result; i++)
+        result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(ptrace), 1,
+                                  SCMP_A0(SCMP_CMP_EQ, requests[i]));
     return result;
 }
 
+static int add_crash_ahead(scmp_filter_ctx filter)
+{
+    static const uint64_t faults[] = { SIGSEGV, SIGBUS };
+    int result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(tgkill), 1,
+                                  SCMP_A2(SCMP_CMP_EQ, SIGABRT));
+    for (size_t i = 0; i < COUNT_OF(faults) && !result; i++)
+        result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(rt_sigaction), 2,
+                                  SCMP_A0(SCMP_CMP_EQ, faults[i]), SCMP_A1(SCMP_CMP_NE, 0));
+    return result;
+}
+
+static int add_rename(scmp_filter_ctx filter)
+{
+    int result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(renameat2), 1,
+                                  SCMP_A5(SCMP_CMP_NE, FILTER_OWN_CALL));
+    return result ? result : add_names(filter, SCMP_ACT_NOTIFY, "rename renameat");
+}
+
+typedef int rule_adder(scmp_filter_ctx filter);
+
 struct recipe {
     uint32_t otherwise, other_architecture;
-    int (*add_rules)(scmp_filter_ctx filter);
+    rule_adder *adders[CALL_RENAME + 1];
 };
 
 static int compile(const struct recipe *recipe, struct buffer *program, struct error *err)
@@ -141,7 +184,8 @@ static int compile(const struct recipe *recipe, struct buffer *program, struct e
     result = result ? result
                     : seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, recipe->other_architecture);
     result = result ? result : seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
-    result = result ? result : recipe->add_rules(filter);
+    for (size_t i = 0; i < COUNT_OF(recipe->adders) && !result; i++)
+        result = recipe->adders[i] ? recipe->adders[i](filter) : 0;
     result = result ? result : seccomp_export_bpf(filter, fd);
     seccomp_release(filter);
     if (!result && (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, PROGRAM_MAX_BYTES, program) < 0))
@@ -151,7 +195,7 @@ static int compile(const struct recipe *recipe, struct buffer *program, struct e
     error_format(err, -result, "cannot build the seccomp filter");
     return error_hint(
         err,
-        "it needs Linux 5.0 or later with CONFIG_SECCOMP_FILTER; --sandbox off runs without it");
+        "it needs Linux 5.5 or later with CONFIG_SECCOMP_FILTER; --sandbox off runs without it");
 }
 
 static struct sock_fprog as_program(const struct buffer *code)
@@ -174,7 +218,7 @@ int filter_load_allow_list(struct error *err)
 {
     /* Calls of another architecture, such as a 32-bit program's, are left for the denials to name.
      */
-    static const struct recipe recipe = { SCMP_ACT_ERRNO(ENOSYS), SCMP_ACT_ALLOW, add_allowed };
+    static const struct recipe recipe = { SCMP_ACT_ERRNO(ENOSYS), SCMP_ACT_ALLOW, { add_allowed } };
     auto_buffer struct buffer code = { 0 };
     if (compile(&recipe, &code, err) < 0)
         return -1;
@@ -182,34 +226,72 @@ int filter_load_allow_list(struct error *err)
     return load(&program, 0, err);
 }
 
-int filter_compile_denials(struct sock_fprog *ret, struct error *err)
+int filter_compile_holds(unsigned kinds, struct sock_fprog *ret, struct error *err)
 {
-    static const struct recipe recipe = { SCMP_ACT_ALLOW, SCMP_ACT_NOTIFY, add_denied };
+    static rule_adder *const adders[] = { [CALL_DENIED] = add_denied,
+                                          [CALL_ATTACH] = add_attach,
+                                          [CALL_CRASH_AHEAD] = add_crash_ahead,
+                                          [CALL_RENAME] = add_rename };
+    struct recipe recipe = { SCMP_ACT_ALLOW,
+                             kinds & (1U << CALL_DENIED) ? SCMP_ACT_NOTIFY : SCMP_ACT_ALLOW };
+    for (size_t kind = 0; kind < COUNT_OF(adders); kind++)
+        recipe.adders[kind] = kinds & (1U << kind) ? adders[kind] : NULL;
     struct buffer code = { 0 };
     int result = compile(&recipe, &code, err);
     *ret = as_program(&code);
     return result;
 }
 
-int filter_load_denials(const struct sock_fprog *program, struct error *err)
+int filter_load_holds(const struct sock_fprog *program, struct error *err)
 {
     return load(program, SECCOMP_FILTER_FLAG_NEW_LISTENER, err);
 }
 
-char *filter_refuse_next(int listener_fd)
+enum call_kind filter_call_kind(int number)
+{
+    if (number == SCMP_SYS(ptrace))
+        return CALL_ATTACH;
+    if (number == SCMP_SYS(tgkill) || number == SCMP_SYS(rt_sigaction))
+        return CALL_CRASH_AHEAD;
+    return number == SCMP_SYS(rename) || number == SCMP_SYS(renameat) ||
+                   number == SCMP_SYS(renameat2)
+               ? CALL_RENAME
+               : CALL_DENIED;
+}
+
+bool filter_next_call(int listener_fd, struct held_call *ret)
 {
     struct seccomp_notif call = { 0 };
     if (ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
-        return NULL;
-    struct seccomp_notif_resp answer = { .id = call.id, .error = -EPERM };
-    (void)ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+        return false;
+    *ret = (struct held_call){ .kind = call.data.arch == seccomp_arch_native()
+                                           ? filter_call_kind(call.data.nr)
+                                           : CALL_DENIED,
+                               .id = call.id,
+                               .tid = (pid_t)call.pid,
+                               .number = call.data.nr,
+                               .architecture = call.data.arch };
+    memcpy(ret->arguments, call.data.args, sizeof ret->arguments);
+    return true;
+}
 
-    auto_free char *name = seccomp_syscall_resolve_num_arch(call.data.arch, call.data.nr);
-    if (call.data.arch != seccomp_arch_native() || !name)
+void filter_answer(int listener_fd, const struct held_call *call)
+{
+    struct seccomp_notif_resp answer = { .id = call->id };
+    if (call->kind == CALL_DENIED)
+        answer.error = -EPERM;
+    else
+        answer.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+    (void)ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+}
+
+char *filter_name_call(const struct held_call *call)
+{
+    auto_free char *name = seccomp_syscall_resolve_num_arch(call->architecture, call->number);
+    if (call->architecture != seccomp_arch_native() || !name)
         return xstrdup("of another architecture, such as a 32-bit program's");
     if (string_is(name, "socket"))
-        return xformat("socket (address family %d)", (int)call.data.args[0]);
-    return xformat("%s%s", name,
-                   string_is(name, "clone") || string_is(name, "unshare") ? " (new namespaces)"
-                                                                          : "");
+        return xformat("socket (address family %d)", (int)call->arguments[0]);
+    bool makes_namespaces = string_is(name, "clone") || string_is(name, "unshare");
+    return xformat("%s%s", name, makes_namespaces ? " (new namespaces)" : "");
 }

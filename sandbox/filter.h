@@ -1,17 +1,48 @@
 /* The system-call filters.
  *
  * A spawner loads the long allow-list once, and every test inherits it: a call that is not on it
- * gets ENOSYS. Each init adds a short filter of deliberate denials, which get EPERM and are named.
+ * gets ENOSYS. Each init adds a short filter, which holds calls until the init has answered them:
+ * deliberate denials, which get EPERM and are named, and those that it must see before they go on.
  * Loading only the short one for each test is what keeps a start cheap. */
 #pragma once
 
 #include "base/error.h"
 
 #include <linux/filter.h>
+#include <sys/types.h>
+
+enum {
+    /* The init would wait for itself, so it gives this as an unused sixth argument. That never
+     * gets a denied call through. */
+    FILTER_OWN_CALL = 0x7272756e
+};
+
+enum call_kind {
+    CALL_DENIED,
+    CALL_ATTACH,      /* the test is about to trace a thread */
+    CALL_CRASH_AHEAD, /* abort(), or a change to how faults are handled */
+    CALL_RENAME,
+};
+
+struct held_call {
+    enum call_kind kind;
+    uint64_t id;
+    pid_t tid;
+    int number;
+    uint32_t architecture;
+    uint64_t arguments[6];
+};
 
 int filter_load_allow_list(struct error *err);
-int filter_compile_denials(struct sock_fprog *ret, struct error *err);
-/* Gives the descriptor on which denied calls arrive. */
-int filter_load_denials(const struct sock_fprog *program, struct error *err);
-/* Refuses one waiting call. Gives its name, or NULL if the caller has died meanwhile. */
-char *filter_refuse_next(int listener_fd);
+/* `kinds` has the bit 1 << KIND for each kind of call to hold. */
+int filter_compile_holds(unsigned kinds, struct sock_fprog *ret, struct error *err);
+/* Gives the descriptor on which held calls arrive. */
+int filter_load_holds(const struct sock_fprog *program, struct error *err);
+
+/* What a call of this number is if it is held. */
+enum call_kind filter_call_kind(int number);
+/* Gives false if the caller has died meanwhile. */
+bool filter_next_call(int listener_fd, struct held_call *ret);
+/* Fails a denied call, and lets any other go on. */
+void filter_answer(int listener_fd, const struct held_call *call);
+char *filter_name_call(const struct held_call *call) NEVER_NULL;

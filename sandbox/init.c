@@ -75,15 +75,18 @@ static int isolate(const struct init_kit *kit, struct supervisor *supervisor, st
     supervisor->scratch_on_disk = !full || kit->template.scratch_on_disk;
     if (supervisor->scratch_fd < 0 || become_test_user(config, spec, err) < 0)
         return -1;
+    /* After a change of uid, no child can be traced until it is dumpable again. */
+    if (!full)
+        prctl(PR_SET_DUMPABLE, 1);
     /* The new user namespace owns none of the others, so nothing in it can change a mount. */
     if ((full && namespace_enter_user(0, err) < 0) || drop_capabilities(err) < 0)
         return -1;
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || setsid() < 0)
         return error_set(err, errno, "cannot set up the test's parent");
-    if (kit->level != SANDBOX_OFF &&
-        (supervisor->denials_fd = filter_load_denials(&kit->denials, err)) < 0)
-        return -1;
-    return 0;
+    const struct sock_fprog *holds = spec->no_evidence ? &kit->holds : &kit->traced_holds;
+    if (holds->len)
+        supervisor->calls_fd = filter_load_holds(holds, err);
+    return supervisor->calls_fd < 0 && kit->level != SANDBOX_OFF ? -1 : 0;
 }
 
 /* Blocks every signal, and gives a descriptor on which SIGCHLD arrives. */
@@ -111,7 +114,7 @@ void init_main(const struct init_kit *kit, int fds[SPAWN_FDS])
     struct supervisor supervisor = { .spec = &spec,
                                      .channel_fd = fds[SPAWN_CHANNEL],
                                      .network_fd = fds[SPAWN_NETWORK],
-                                     .denials_fd = -1,
+                                     .calls_fd = -1,
                                      .in_cgroup = fds[SPAWN_CGROUP] >= 0 };
     supervisor.children_fd = take_signals();
     if (supervisor.children_fd < 0 || spec_read(fds[SPAWN_SPEC], &spec) < 0) {

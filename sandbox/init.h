@@ -9,7 +9,7 @@
 struct init_kit {
     enum sandbox_level level;
     struct template template;
-    struct sock_fprog denials;
+    struct sock_fprog holds, traced_holds; /* either is empty if there is none */
 };
 
 _Noreturn void init_main(const struct init_kit *kit, int fds[SPAWN_FDS]);

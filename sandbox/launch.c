@@ -151,6 +151,10 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
     if (supervisor->test_pid < 0)
         return error_set(err, errno, "cannot start a process");
 
+    /* With no filter the test's own debugger could not take over, so it is better not traced. */
+    if (!spec->no_evidence &&
+        (supervisor->calls_fd < 0 || tracer_start(&supervisor->tracer, supervisor->test_pid) < 0))
+        supervisor->untraced = true;
     /* The test has this process's uid, and must not trace it or open its descriptors. */
     prctl(PR_SET_DUMPABLE, 0);
     supervisor->started_us = clock_us();

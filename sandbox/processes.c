@@ -7,29 +7,101 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-struct family_tie {
-    pid_t pid, parent;
+enum {
+    FLAG_EXITING = 4 /* the kernel's PF_EXITING */
 };
 
-static char *read_about(pid_t pid, const char *file)
+struct facts {
+    pid_t pid, parent;
+    char state;
+    long flags;
+};
+
+char *process_read(pid_t pid, const char *file)
 {
     auto_free char *path = xformat("/proc/%d/%s", pid, file);
     return file_read_line(AT_FDCWD, path);
 }
 
-void processes_list(struct processes *ret)
+/* "PID (NAME) STATE PARENT GROUP SESSION TTY FOREGROUND FLAGS ...", where the name may hold
+ * anything. */
+static struct facts read_stat(pid_t pid)
+{
+    auto_free char *stat = process_read(pid, "stat");
+    char *at = stat ? strrchr(stat, ')') : NULL;
+    if (!at || strlen(at) <= 4)
+        return (struct facts){ 0 };
+    struct facts facts = { .pid = pid, .state = at[2], .parent = (pid_t)strtol(at + 4, &at, 10) };
+    for (int i = 0; i < 5; i++)
+        facts.flags = strtol(at, &at, 10);
+    return facts;
+}
+
+char process_state(pid_t pid)
+{
+    char state = read_stat(pid).state;
+    return state == 'Z' || state == 'X' ? (char)0 : state;
+}
+
+bool process_is_ending(pid_t pid)
+{
+    struct facts facts = read_stat(pid);
+    return !facts.state || (facts.flags & FLAG_EXITING);
+}
+
+static uint64_t read_status(pid_t pid, const char *label, int base)
+{
+    auto_free char *status = process_read(pid, "status");
+    const char *found = status ? strstr(status, label) : NULL;
+    return found ? strtoull(found + strlen(label), NULL, base) : 0;
+}
+
+bool process_handles(pid_t pid, int signal_number)
+{
+    return signal_number > 0 && (read_status(pid, "\nSigCgt:", 16) >> (signal_number - 1) & 1);
+}
+
+bool thread_is_first(pid_t tid)
+{
+    return tgkill(tid, tid, 0) == 0;
+}
+
+pid_t thread_owner(pid_t tid)
+{
+    return (pid_t)read_status(tid, "\nTgid:", 10);
+}
+
+static int compare_pids(const void *a, const void *b)
+{
+    return *(const pid_t *)a - *(const pid_t *)b;
+}
+
+static void list_numbers(const char *folder, struct processes *ret)
 {
     auto_strings struct strings names = { 0 };
-    ARRAY(struct family_tie) ties = { 0 };
-    (void)folder_list(AT_FDCWD, "/proc", &names);
+    (void)folder_list(AT_FDCWD, folder, &names);
+    *ret = (struct processes){ 0 };
     array_each(name, &names) {
         pid_t pid = (pid_t)strtol(*name, NULL, 10);
-        auto_free char *stat = pid > 0 ? read_about(pid, "stat") : NULL;
-        /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
-        const char *after_name = stat ? strrchr(stat, ')') : NULL;
-        if (after_name && strlen(after_name) > 4)
-            array_push(&ties, (struct family_tie){ pid, (pid_t)strtol(after_name + 4, NULL, 10) });
+        if (pid > 0)
+            array_push(&ret->pids, pid);
     }
+    array_sort(&ret->pids, compare_pids);
+}
+
+void process_list_threads(pid_t pid, struct processes *ret)
+{
+    auto_free char *folder = xformat("/proc/%d/task", pid);
+    list_numbers(folder, ret);
+}
+
+void processes_list(struct processes *ret)
+{
+    auto_processes struct processes all = { 0 };
+    ARRAY(struct facts) ties = { 0 };
+    list_numbers("/proc", &all);
+    array_each(pid, &all.pids)
+        array_push(&ties, read_stat(*pid));
     *ret = (struct processes){ 0 };
     pid_t parent = getpid();
     for (size_t next = 0;; parent = ret->pids.items[next++]) {
@@ -42,17 +114,22 @@ void processes_list(struct processes *ret)
     free(ties.items);
 }
 
+void processes_clear(struct processes *processes)
+{
+    free(processes->pids.items);
+    *processes = (struct processes){ 0 };
+}
+
 void processes_signal_all(int signal_number, bool as_pid_one)
 {
     if (as_pid_one && getpid() == 1) {
         kill(-1, signal_number);
         return;
     }
-    struct processes processes;
+    auto_processes struct processes processes = { 0 };
     processes_list(&processes);
     array_each(pid, &processes.pids)
         kill(*pid, signal_number);
-    free(processes.pids.items);
 }
 
 static uint64_t sum_fields(const struct processes *processes, const char *file,
@@ -60,7 +137,7 @@ static uint64_t sum_fields(const struct processes *processes, const char *file,
 {
     uint64_t kib = 0;
     array_each(pid, &processes->pids) {
-        auto_free char *text = read_about(*pid, file);
+        auto_free char *text = process_read(*pid, file);
         for (int i = 0; text && i < 2; i++) {
             const char *found = strstr(text, labels[i]);
             kib += found ? strtoull(found + strlen(labels[i]), NULL, 10) : 0;

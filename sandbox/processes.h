@@ -9,8 +9,20 @@ struct processes {
     ARRAY(pid_t) pids;
 };
 
-/* Every living descendant of this process. The caller frees `pids.items`. */
+/* Every descendant of this process, parents first. */
 void processes_list(struct processes *ret);
+void process_list_threads(pid_t pid, struct processes *ret);
+void processes_clear(struct processes *processes);
+#define auto_processes __attribute__((cleanup(processes_clear)))
+
+/* These take a thread's id as well as a process's. */
+char *process_read(pid_t pid, const char *file); /* its file in /proc, or NULL */
+char process_state(pid_t pid);                   /* the letter that ps shows, or 0 if it has died */
+bool process_is_ending(pid_t pid);
+bool process_handles(pid_t pid, int signal_number);
+bool thread_is_first(pid_t tid);
+pid_t thread_owner(pid_t tid);
+
 /* `as_pid_one` says that the whole pid namespace is the test's. */
 void processes_signal_all(int signal_number, bool as_pid_one);
 /* Memory that only ending the processes would free. Shared pages count once. */

@@ -8,6 +8,8 @@
 #include "base/loop.h"
 #include "base/units.h"
 #include "sandbox/cgroup.h"
+#include "sandbox/crash/codec.h"
+#include "sandbox/crash/describe.h"
 #include "sandbox/factory.h"
 
 #include <fcntl.h>
@@ -19,7 +21,8 @@
 
 enum {
     TERM_GRACE_MS = 2000,
-    KILL_GRACE_MS = 5000
+    KILL_GRACE_MS = 3000,
+    INIT_GRACE_MS = 2000
 };
 
 struct sandbox {
@@ -33,11 +36,12 @@ struct sandbox {
     enum {
         AWAIT_TIMEOUT,
         AWAIT_TERM,
-        AWAIT_KILL
+        AWAIT_KILL,
+        AWAIT_INIT
     } awaited;
     uint64_t timeout_ms, started_us;
     uint64_t counted_ms, counting_since_ms; /* toward the timeout */
-    bool paused, started, exited, decided, ended;
+    bool paused, started, exited, described, decided, ended;
     struct sandbox_result result;
 };
 
@@ -63,8 +67,10 @@ static void announce_end(struct sandbox *sandbox)
         return;
     sandbox->ended = true;
     watch_stop(&sandbox->timer);
+    /* The limit ends the init as well. So if it lived to describe a crash, that work hit it. */
     bool failed = !sandbox->exited || result->wait_status != 0;
-    if (failed && sandbox->cgroup_fd >= 0 && cgroup_ran_out_of_memory(sandbox->cgroup_fd))
+    if (failed && !sandbox->described && sandbox->cgroup_fd >= 0 &&
+        cgroup_ran_out_of_memory(sandbox->cgroup_fd))
         decide(sandbox, SANDBOX_OUT_OF_MEMORY);
     if (!sandbox->exited) {
         result->wait_status = SIGKILL;
@@ -86,7 +92,7 @@ static void announce_gone(void *context)
 
 static void await_kill(struct sandbox *sandbox)
 {
-    if (sandbox->awaited == AWAIT_KILL || sandbox->ended)
+    if (sandbox->awaited >= AWAIT_KILL || sandbox->ended)
         return;
     sandbox->awaited = AWAIT_KILL;
     watch_after(&sandbox->timer, KILL_GRACE_MS);
@@ -117,13 +123,17 @@ static void on_timer(void *context)
     struct sandbox *sandbox = context;
     if (sandbox->awaited == AWAIT_TIMEOUT) {
         decide(sandbox, SANDBOX_TIMED_OUT);
-        order(sandbox, (struct order){ SIGTERM, ORDER_ALL });
+        order(sandbox, (struct order){ SIGTERM, ORDER_ALL_LATE });
         sandbox->awaited = AWAIT_TERM;
         watch_after(&sandbox->timer, TERM_GRACE_MS);
     } else if (sandbox->awaited == AWAIT_TERM) {
         sandbox_kill(sandbox);
-    } else {
+    } else if (sandbox->awaited == AWAIT_KILL) {
+        /* It may be the init that is slow, as when it waits for a file. */
         kill_init(sandbox);
+        sandbox->awaited = AWAIT_INIT;
+        watch_after(&sandbox->timer, INIT_GRACE_MS);
+    } else {
         sandbox->result.survived_kill = true;
         strings_add(&sandbox->result.notes,
                     "a process survived SIGKILL; its share stays taken until it is gone");
@@ -176,6 +186,24 @@ static void on_started(struct sandbox *sandbox)
     sandbox->handlers->on_started(sandbox->context);
 }
 
+static void take_crash_report(struct sandbox *sandbox, int fd, bool more_follows)
+{
+    auto_buffer struct buffer bytes = { 0 };
+    struct crash_report report;
+    if (sandbox->ended)
+        return;
+    if (fd_read_all(fd, CRASH_REPORT_MAX_BYTES, &bytes) == 0 &&
+        crash_report_decode(bytes.data, bytes.size, &report)) {
+        crash_report_clear(&sandbox->result.crash);
+        sandbox->result.crash = report;
+    }
+    sandbox->described = true;
+    if (sandbox->awaited <= AWAIT_KILL) {
+        sandbox->awaited = AWAIT_KILL;
+        watch_after(&sandbox->timer, KILL_GRACE_MS + (more_follows ? DESCRIBE_MAX_MS : 0));
+    }
+}
+
 /* Gives false once the sandbox must no longer be touched. */
 static bool take_report(struct sandbox *sandbox, const struct report *report, int *fd)
 {
@@ -209,6 +237,9 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
         result->wait_status = report->value;
         result->duration_us = report->duration_us;
         await_kill(sandbox);
+        break;
+    case REPORT_CRASH:
+        take_crash_report(sandbox, *fd, report->value);
         break;
     case REPORT_GONE:
         if (*fd >= 0)
@@ -328,6 +359,7 @@ void sandbox_free(struct sandbox *sandbox)
     fd_close(&sandbox->terminal_fd);
     fd_close(&sandbox->written_fd);
     strings_clear(&sandbox->result.notes);
+    crash_report_clear(&sandbox->result.crash);
     free(sandbox->cgroup_name);
     free(sandbox->scratch);
     free(sandbox);

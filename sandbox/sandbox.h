@@ -98,6 +98,10 @@ int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, s
  * spawner, so ask again before every start. Otherwise -1, and `why` has the code EALREADY if the
  * descriptor was taken before, or says why this runner has no FUSE. */
 int sandbox_take_fuse_fd(struct sandbox_factory *factory, struct error *why);
+/* Why this runner has no FUSE and what to do, or NULL if it has. */
+const char *sandbox_fuse_fault(struct sandbox_factory *factory);
+/* Whether memory limits are the kernel's, and not kept by sampling. */
+bool sandbox_has_cgroups(struct sandbox_factory *factory);
 /* A path for sandbox_spec.scratch. The sandbox makes the folder and removes it. */
 char *sandbox_scratch_new(struct sandbox_factory *factory);
 

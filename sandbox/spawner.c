@@ -49,6 +49,22 @@ static int rehearse(const struct init_kit *kit, struct error *err)
     return status == 0 ? 0 : error_set(err, 0, "a trial sandbox failed");
 }
 
+static int set_up_filters(struct init_kit *kit, struct error *err)
+{
+    unsigned denied = 1U << CALL_DENIED, traced = 1U << CALL_ATTACH | 1U << CALL_CRASH_AHEAD;
+    if (kit->level == SANDBOX_OFF) {
+        /* This level must also work on a kernel with no seccomp, where nothing is then traced. */
+        (void)filter_compile_holds(traced, &kit->traced_holds, err);
+        return 0;
+    }
+    if (kit->level == SANDBOX_FULL)
+        traced |= 1U << CALL_RENAME;
+    if (filter_compile_holds(denied, &kit->holds, err) < 0 ||
+        filter_compile_holds(denied | traced, &kit->traced_holds, err) < 0)
+        return -1;
+    return filter_load_allow_list(err);
+}
+
 static int set_up(struct init_kit *kit, struct sandbox_config *config, struct error *err)
 {
     char nothing;
@@ -62,8 +78,7 @@ static int set_up(struct init_kit *kit, struct sandbox_config *config, struct er
     (void)file_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500");
     if (kit->level == SANDBOX_FULL && template_enter(&kit->template, err) < 0)
         return -1;
-    if (kit->level != SANDBOX_OFF &&
-        (filter_compile_denials(&kit->denials, err) < 0 || filter_load_allow_list(err) < 0))
+    if (set_up_filters(kit, err) < 0)
         return -1;
     return kit->level == SANDBOX_FULL ? rehearse(kit, err) : 0;
 }

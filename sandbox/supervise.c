@@ -4,9 +4,11 @@
 #include "base/files.h"
 #include "base/units.h"
 #include "sandbox/channel.h"
+#include "sandbox/crash/describe.h"
 #include "sandbox/filter.h"
 #include "sandbox/processes.h"
 #include "sandbox/view/mounts.h"
+#include "sandbox/view/rename.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -21,6 +23,8 @@
 enum {
     SAMPLE_MS = 100,
     SAMPLE_DUTY = 10,
+    KILL_AGAIN_MS = 1000,
+    REAPS_IN_A_ROW = 256,
     DENIALS_NAMED_MAX = 16,
     STRAYS_NAMED_MAX = 4,
     FULL_MARGIN_BYTES = 65536
@@ -33,8 +37,20 @@ static bool has_namespaces(const struct supervisor *supervisor)
 
 static void kill_all(struct supervisor *supervisor)
 {
-    supervisor->killing = true;
+    supervisor->killing = supervisor->tracer.ending = true;
+    supervisor->next_kill_ms = clock_ms() + KILL_AGAIN_MS;
     processes_signal_all(SIGKILL, has_namespaces(supervisor));
+}
+
+static void cut_short(struct supervisor *supervisor)
+{
+    supervisor->cut_short |= !supervisor->test_ended && !supervisor->timed_out;
+    kill_all(supervisor);
+}
+
+static bool is_traced(const struct supervisor *supervisor)
+{
+    return !supervisor->spec->no_evidence && !supervisor->untraced;
 }
 
 static void obey(struct supervisor *supervisor, struct pollfd *channel)
@@ -42,42 +58,59 @@ static void obey(struct supervisor *supervisor, struct pollfd *channel)
     struct order order = { SIGKILL, ORDER_ALL };
     if (fd_receive(channel->fd, &order, sizeof order, NULL, 0) <= 0)
         channel->fd = -1; /* the agent is gone, and so the test goes too */
-    if (order.target == ORDER_ALL && order.signal_number == SIGKILL)
-        kill_all(supervisor);
-    else if (order.target == ORDER_ALL)
+    if (order.target == ORDER_ALL) {
+        cut_short(supervisor);
+    } else if (order.target == ORDER_ALL_LATE) {
+        supervisor->timed_out = true;
+        if (is_traced(supervisor) && !supervisor->killing)
+            tracer_on_timeout(&supervisor->tracer);
         processes_signal_all(order.signal_number, has_namespaces(supervisor));
-    else if (!supervisor->test_ended &&
-             (order.target == ORDER_TEST || kill(-supervisor->test_pid, order.signal_number) < 0))
+    } else if (!supervisor->test_ended && (order.target == ORDER_TEST ||
+                                           kill(-supervisor->test_pid, order.signal_number) < 0)) {
         kill(supervisor->test_pid, order.signal_number);
+    }
 }
 
-static void refuse_call(struct supervisor *supervisor)
+static void note_denial(struct supervisor *supervisor, const struct held_call *call)
 {
-    auto_free char *name = filter_refuse_next(supervisor->denials_fd);
-    if (!name || supervisor->denied.count >= DENIALS_NAMED_MAX ||
-        strings_contain(&supervisor->denied, name))
+    auto_free char *name = filter_name_call(call);
+    if (supervisor->denied.count >= DENIALS_NAMED_MAX || strings_contain(&supervisor->denied, name))
         return;
     strings_add(&supervisor->denied, name);
     report_note(supervisor->channel_fd, "the sandbox denied the system call %s", name);
 }
 
+static void answer_call(struct supervisor *supervisor)
+{
+    struct held_call call;
+    if (!filter_next_call(supervisor->calls_fd, &call))
+        return;
+    if (call.kind == CALL_DENIED)
+        note_denial(supervisor, &call);
+    else
+        tracer_on_call(&supervisor->tracer, &call);
+    if (call.kind == CALL_RENAME)
+        rename_prepare(&call, supervisor->scratch_fd);
+    filter_answer(supervisor->calls_fd, &call);
+}
+
 static void note_strays(const struct supervisor *supervisor)
 {
-    struct processes strays;
-    processes_list(&strays);
+    auto_processes struct processes left = { 0 };
+    processes_list(&left);
     auto_strings struct strings names = { 0 };
-    array_each(pid, &strays.pids) {
-        auto_free char *path = xformat("/proc/%d/comm", *pid);
-        auto_free char *name = file_read_line(AT_FDCWD, path);
+    size_t count = 0;
+    array_each(pid, &left.pids) {
+        auto_free char *name = process_is_ending(*pid) ? NULL : process_read(*pid, "comm");
+        count += name != NULL;
         if (name && names.count < STRAYS_NAMED_MAX)
             strings_add_new(&names, name);
     }
     auto_free char *listed = strings_join(&names, ", ");
-    if (names.count)
+    if (count)
         report_note(supervisor->channel_fd,
-                    "killed %zu stray process%s that the test left running: %s", strays.pids.count,
-                    strays.pids.count == 1 ? "" : "es", listed);
-    free(strays.pids.items);
+                    "killed %zu stray process%s that the test left running: %s", count,
+                    count == 1 ? "" : "es", listed);
 }
 
 static void note_full_scratch(const struct supervisor *supervisor, const char *what_happened)
@@ -90,6 +123,7 @@ static void note_full_scratch(const struct supervisor *supervisor, const char *w
 static void on_test_ended(struct supervisor *supervisor, int status)
 {
     supervisor->test_ended = true;
+    supervisor->test_failed = status != 0;
     struct report report = { .kind = REPORT_EXITED,
                              .value = status,
                              .duration_us = clock_us() - supervisor->started_us };
@@ -101,23 +135,47 @@ static void on_test_ended(struct supervisor *supervisor, int status)
         note_full_scratch(supervisor, "filled");
 }
 
-/* Gives false once no child is left. */
-static bool reap(struct supervisor *supervisor)
+enum children {
+    CHILDREN_GONE,
+    CHILDREN_QUIET,
+    CHILDREN_BUSY
+};
+
+/* It stops after a while, so that a test that forks without end cannot keep orders waiting. */
+static enum children reap(struct supervisor *supervisor)
 {
-    int status;
-    pid_t pid;
-    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0)
-        if (pid == supervisor->test_pid && !WIFSTOPPED(status))
+    pid_t pid = 1;
+    bool any_died = false;
+    for (int i = 0, status;
+         i < REAPS_IN_A_ROW && (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0; i++) {
+        tracer_on_status(&supervisor->tracer, pid, status);
+        any_died |= !WIFSTOPPED(status);
+        if (pid == supervisor->test_pid && !WIFSTOPPED(status) && !supervisor->test_ended)
             on_test_ended(supervisor, status);
+    }
     if (pid < 0)
-        return false;
-    if (supervisor->test_ended && !supervisor->killing)
-        note_strays(supervisor);
-    /* Again each time: without a pid namespace, a process can fork between the list and the kill.
-     */
-    if (supervisor->test_ended || supervisor->killing)
+        return CHILDREN_GONE;
+    if (supervisor->test_ended && !supervisor->killing) {
+        if (!supervisor->timed_out)
+            note_strays(supervisor);
         kill_all(supervisor);
-    return true;
+    } else if (supervisor->killing && any_died && !has_namespaces(supervisor)) {
+        kill_all(supervisor); /* a process can fork between the list and the kill */
+    }
+    return pid ? CHILDREN_BUSY : CHILDREN_QUIET;
+}
+
+static void describe(struct supervisor *supervisor)
+{
+    bool failed = supervisor->test_failed || supervisor->timed_out;
+    if (supervisor->described || supervisor->cut_short)
+        return;
+    supervisor->described = true;
+    if (is_traced(supervisor))
+        describe_snapshots(&supervisor->tracer.snapshots, failed, supervisor->channel_fd);
+    else if (supervisor->untraced && failed)
+        report_note(supervisor->channel_fd,
+                    "crashes cannot be examined on this runner, which denies ptrace or seccomp");
 }
 
 static bool samples_memory(const struct supervisor *supervisor)
@@ -154,45 +212,81 @@ static bool is_over_a_limit(const struct supervisor *supervisor, const struct pr
     return true;
 }
 
-/* Gives the time of the next sample. Sampling takes at most a tenth of a core. */
-static uint64_t sample(struct supervisor *supervisor)
+/* Sampling takes at most a tenth of a core. */
+static void sample(struct supervisor *supervisor)
 {
     uint64_t began_ms = clock_ms();
-    struct processes processes;
+    auto_processes struct processes processes = { 0 };
     processes_list(&processes);
-    if (supervisor->killing || is_over_a_limit(supervisor, &processes))
-        kill_all(supervisor);
-    free(processes.pids.items);
-    return began_ms + LARGER(SAMPLE_MS, (clock_ms() - began_ms) * SAMPLE_DUTY);
+    if (is_over_a_limit(supervisor, &processes))
+        cut_short(supervisor);
+    supervisor->next_sample_ms =
+        began_ms + LARGER(SAMPLE_MS, (clock_ms() - began_ms) * SAMPLE_DUTY);
 }
 
-void supervise(struct supervisor *supervisor)
+static bool is_due(uint64_t time_ms, uint64_t now_ms, int *wait_ms)
 {
-    int children_fd = supervisor->children_fd;
-    auto_close int written_fd =
-        folder_open(supervisor->scratch_fd, has_namespaces(supervisor) ? "upper" : "root");
-    report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_STARTED }, written_fd);
+    if (time_ms) {
+        int left_ms = time_ms > now_ms ? (int)(time_ms - now_ms) : 0;
+        *wait_ms = *wait_ms < 0 ? left_ms : SMALLER(*wait_ms, left_ms);
+    }
+    return time_ms && time_ms <= now_ms;
+}
 
+/* Does what is due, and gives the time that the init may sleep, as poll() takes it. */
+static int keep_time(struct supervisor *supervisor)
+{
+    uint64_t now_ms = clock_ms();
+    int wait_ms = -1;
+    if (is_due(supervisor->tracer.return_ms, now_ms, &wait_ms))
+        tracer_return(&supervisor->tracer);
+    if (!supervisor->killing && is_due(supervisor->next_sample_ms, now_ms, &wait_ms))
+        sample(supervisor);
+    /* Something is stuck, and where is what people will most want to know. */
+    if (is_due(supervisor->next_kill_ms, now_ms, &wait_ms)) {
+        describe(supervisor);
+        kill_all(supervisor);
+    }
+    return wait_ms;
+}
+
+/* Gives whether the agent is still there. */
+static bool await_children(struct supervisor *supervisor)
+{
     struct pollfd waits[] = { { supervisor->channel_fd, POLLIN, 0 },
-                              { supervisor->denials_fd, POLLIN, 0 },
-                              { children_fd, POLLIN, 0 } };
-    bool samples =
-        samples_memory(supervisor) || samples_processes(supervisor) || samples_scratch(supervisor);
-    uint64_t next_sample_ms = clock_ms() + SAMPLE_MS;
-    do {
-        uint64_t now_ms = clock_ms();
-        if (samples && now_ms >= next_sample_ms)
-            next_sample_ms = sample(supervisor);
-        if (poll(waits, COUNT_OF(waits), samples ? (int)(next_sample_ms - now_ms) : -1) <= 0)
+                              { supervisor->calls_fd, POLLIN, 0 },
+                              { supervisor->children_fd, POLLIN, 0 } };
+    for (enum children children = CHILDREN_QUIET; children != CHILDREN_GONE;
+         children = reap(supervisor)) {
+        int wait_ms = keep_time(supervisor);
+        if (poll(waits, COUNT_OF(waits), children == CHILDREN_BUSY ? 0 : wait_ms) <= 0)
             continue;
         if (waits[0].revents)
             obey(supervisor, &waits[0]);
         if (waits[1].revents & POLLIN)
-            refuse_call(supervisor);
+            answer_call(supervisor);
         struct signalfd_siginfo ignored;
-        if (waits[2].revents && read(children_fd, &ignored, sizeof ignored) < 0)
+        if (waits[2].revents && read(supervisor->children_fd, &ignored, sizeof ignored) < 0)
             continue;
-    } while (reap(supervisor));
+    }
+    return waits[0].fd >= 0;
+}
+
+void supervise(struct supervisor *supervisor)
+{
+    int written_fd =
+        folder_open(supervisor->scratch_fd, has_namespaces(supervisor) ? "upper" : "root");
+    report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_STARTED }, written_fd);
+    fd_close(&written_fd);
+    if (samples_memory(supervisor) || samples_processes(supervisor) || samples_scratch(supervisor))
+        supervisor->next_sample_ms = clock_ms() + SAMPLE_MS;
+    if (!await_children(supervisor)) {
+        /* Nobody else knows of a weaker level's scratch folder any more. */
+        if (!has_namespaces(supervisor))
+            (void)folder_remove(AT_FDCWD, supervisor->spec->scratch);
+        return;
+    }
+    describe(supervisor);
 
     /* A cgroup can be removed only after its init has exited. Otherwise this is said first, so
      * that the share is free without waiting for the kernel's teardown. */

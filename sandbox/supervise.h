@@ -1,16 +1,22 @@
-/* An init's life while its test runs: signals, denied calls, sampled limits and the clean-up. */
+/* An init's life while its test runs: signals, held calls, sampled limits and the clean-up. */
 #pragma once
 
+#include "sandbox/crash/tracer.h"
 #include "sandbox/sandbox.h"
 
 struct supervisor {
     const struct sandbox_spec *spec;
-    int channel_fd, network_fd, denials_fd, scratch_fd;
+    int channel_fd, network_fd, calls_fd, scratch_fd;
     int children_fd; /* a signalfd for SIGCHLD */
     bool in_cgroup, scratch_on_disk;
     pid_t test_pid;
     uint64_t started_us;
-    bool test_ended, killing;
+    bool test_ended, test_failed, timed_out;
+    bool killing,
+        cut_short; /* the second: by the agent or for a limit, which leaves nothing to explain */
+    uint64_t next_sample_ms, next_kill_ms;
+    struct tracer tracer;
+    bool untraced, described;
     struct strings denied;
 };
 

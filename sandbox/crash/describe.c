@@ -1,0 +1,108 @@
+/* libdw reads files that the test chose, so it runs in a process of its own, inside the sandbox,
+ * that can crash or hang and do no harm. Each report that is finished replaces the one before:
+ * first with no stacks, then with function names, then with files and lines. */
+#include "sandbox/crash/describe.h"
+
+#include "base/fd.h"
+#include "base/units.h"
+#include "sandbox/channel.h"
+#include "sandbox/crash/codec.h"
+#include "sandbox/crash/unwind.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum detail {
+    DETAIL_SIGNALS,
+    DETAIL_LIBRARIES,
+    DETAIL_FUNCTIONS,
+    DETAIL_LINES
+};
+
+#define DESCRIBER_MAX_BYTES (4ULL << 30)
+
+static void encode(const struct snapshots *snapshots, enum detail detail, struct buffer *out)
+{
+    struct crash_report report = { .more_processes = snapshots->dropped };
+    if (detail >= DETAIL_LIBRARIES)
+        strings_add_all(&report.libraries, &snapshots->libraries);
+    array_each(snapshot, &snapshots->list) {
+        if ((*snapshot)->is_routine)
+            continue;
+        struct crash_process process = (*snapshot)->facts;
+        array_each(thread, &(*snapshot)->threads)
+            if (thread->is_shown && process.threads.count < CRASH_THREADS_MAX)
+                array_push(&process.threads, (struct crash_thread){ .id = thread->id,
+                                                                    .name = thread->name,
+                                                                    .state = thread->state });
+        if (detail >= DETAIL_FUNCTIONS)
+            unwind_process(*snapshot, detail == DETAIL_LINES, &process, &report.arena);
+        array_push(&report.processes, process);
+    }
+    crash_report_encode(&report, out);
+    crash_report_clear(&report);
+}
+
+static void send_report(int channel_fd, const char *data, size_t size, bool more_follows)
+{
+    auto_close int fd = fd_from_memory("crash", data, size);
+    report_send(channel_fd, &(struct report){ .kind = REPORT_CRASH, .value = more_follows }, fd);
+}
+
+static _Noreturn void describer_main(const struct snapshots *snapshots, int out_fd)
+{
+    fd_close_others(&out_fd, 1);
+#ifndef __SANITIZE_ADDRESS__
+    (void)setrlimit(RLIMIT_DATA, &(struct rlimit){ DESCRIBER_MAX_BYTES, DESCRIBER_MAX_BYTES });
+#endif
+    struct buffer report = { 0 };
+    for (enum detail detail = DETAIL_FUNCTIONS; detail <= DETAIL_LINES; detail++) {
+        encode(snapshots, detail, &report);
+        if (fd_write_all(out_fd, &report.size, sizeof report.size) < 0 ||
+            fd_write_all(out_fd, report.data, report.size) < 0)
+            break;
+    }
+    _exit(0);
+}
+
+/* Replaces `best` with the last report that the describer finishes in time. */
+static void add_stacks(const struct snapshots *snapshots, struct buffer *best)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return;
+    auto_close int read_fd = ends[0];
+    pid_t pid = fork();
+    if (pid == 0)
+        describer_main(snapshots, ends[1]);
+    fd_close(&ends[1]);
+    auto_buffer struct buffer all = { 0 };
+    if (pid < 0)
+        return;
+    (void)fd_read_until(read_fd, clock_ms() + DESCRIBE_MAX_MS, 3UL * CRASH_REPORT_MAX_BYTES, &all);
+    kill(pid, SIGKILL);
+    for (size_t size; all.size >= sizeof size; buffer_consume(&all, sizeof size + size)) {
+        memcpy(&size, all.data, sizeof size);
+        if (size > all.size - sizeof size)
+            break;
+        buffer_consume(best, best->size);
+        buffer_add(best, all.data + sizeof size, size);
+    }
+}
+
+void describe_snapshots(const struct snapshots *snapshots, bool test_failed, int channel_fd)
+{
+    bool has_processes = false;
+    array_each(snapshot, &snapshots->list)
+        has_processes |= !(*snapshot)->is_routine;
+    if (!has_processes && !test_failed)
+        return;
+    auto_buffer struct buffer report = { 0 };
+    encode(snapshots, test_failed ? DETAIL_LIBRARIES : DETAIL_SIGNALS, &report);
+    if (has_processes && test_failed) {
+        send_report(channel_fd, report.data, report.size, true);
+        add_stacks(snapshots, &report);
+    }
+    send_report(channel_fd, report.data, report.size, false);
+}

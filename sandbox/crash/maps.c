@@ -1,0 +1,79 @@
+#include "sandbox/crash/maps.h"
+
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+
+enum {
+    MAPS_MAX_BYTES = 16 * 1024 * 1024
+};
+
+static char *skip_field(char *at)
+{
+    at += strcspn(at, " ");
+    return at + strspn(at, " ");
+}
+
+/* "START-END rwxp OFFSET DEVICE INODE PATH" */
+static void add_line(struct maps *maps, char *line)
+{
+    struct mapping mapping = { .start = strtoull(line, &line, 16) };
+    if (*line != '-')
+        return;
+    mapping.end = strtoull(line + 1, &line, 16);
+    if (strlen(line) < sizeof " rwxp")
+        return;
+    mapping.readable = line[1] == 'r';
+    mapping.writable = line[2] == 'w';
+    mapping.executable = line[3] == 'x';
+    mapping.offset = strtoull(line + 5, &line, 16);
+    mapping.path = skip_field(skip_field(skip_field(line)));
+    array_push(&maps->list, mapping);
+}
+
+void maps_read(pid_t pid, struct maps *ret)
+{
+    auto_free char *path = xformat("/proc/%d/maps", pid);
+    auto_buffer struct buffer text = { 0 };
+    (void)file_read(AT_FDCWD, path, MAPS_MAX_BYTES, &text);
+    *ret = (struct maps){ .text = xstrndup(buffer_text(&text), text.size) };
+    char *rest = ret->text;
+    for (char *line; (line = strsep(&rest, "\n"));)
+        add_line(ret, line);
+}
+
+void maps_clear(struct maps *maps)
+{
+    free(maps->list.items);
+    free(maps->text);
+    *maps = (struct maps){ 0 };
+}
+
+const struct mapping *maps_find(const struct maps *maps, uint64_t address)
+{
+    array_each(mapping, &maps->list)
+        if (address >= mapping->start && address < mapping->end)
+            return mapping;
+    return NULL;
+}
+
+const struct mapping *maps_first_of_file(const struct maps *maps, const struct mapping *mapping)
+{
+    /* The kernel leaves holes between a program's segments, and a loader may fill them. */
+    while (mapping > maps->list.items && string_is(mapping[-1].path, mapping->path) &&
+           mapping[-1].offset <= mapping->offset)
+        mapping--;
+    return mapping;
+}
+
+struct memory_copy memory_copy(pid_t pid, uint64_t address, size_t size)
+{
+    struct memory_copy copy = { .address = address, .bytes = xalloc(size + 1) };
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process */
+    struct iovec ours = { copy.bytes, size }, theirs = { (void *)(uintptr_t)address, size };
+    ssize_t got = process_vm_readv(pid, &ours, 1, &theirs, 1, 0);
+    copy.size = got < 0 ? 0 : (size_t)got;
+    return copy;
+}

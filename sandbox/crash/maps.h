@@ -1,0 +1,34 @@
+/* Another process's address space: what is mapped where, and copies of its memory. */
+#pragma once
+
+#include "base/memory.h"
+
+#include <sys/types.h>
+
+struct mapping {
+    uint64_t start, end, offset;
+    bool readable, writable, executable;
+    const char *path; /* a file, a name such as "[vdso]", or "" */
+};
+
+struct maps {
+    ARRAY(struct mapping) list; /* in order of address */
+    char *text;
+};
+
+struct memory_copy {
+    uint64_t address;
+    size_t size;
+    char *bytes;
+};
+
+/* The maps stay empty if the process does not let them be read. */
+void maps_read(pid_t pid, struct maps *ret);
+void maps_clear(struct maps *maps);
+#define auto_maps __attribute__((cleanup(maps_clear)))
+const struct mapping *maps_find(const struct maps *maps, uint64_t address);
+/* The first mapping of the same load of the same file. */
+const struct mapping *maps_first_of_file(const struct maps *maps, const struct mapping *mapping);
+
+/* Copies as much as can be read. The caller frees `bytes`. */
+struct memory_copy memory_copy(pid_t pid, uint64_t address, size_t size);

@@ -1,0 +1,23 @@
+/* A stopped thread's registers. What they are called on each architecture is in base/arch.h. */
+#pragma once
+
+#include "base/arch.h"
+#include "base/memory.h"
+
+#include <sys/types.h>
+
+struct registers {
+    enum {
+        REGISTERS_NONE,
+        REGISTERS_PLACE, /* only `pc` and the stack pointer */
+        REGISTERS_ALL
+    } known;
+    uint64_t pc, values[ARCH_DWARF_COUNT]; /* by their DWARF numbers */
+};
+
+/* Of a thread that this process traces. Gives false if it is not stopped. */
+bool registers_read(pid_t tid, struct registers *ret);
+/* Of a thread that sleeps in the kernel, traced or not. */
+void registers_read_sleeping(pid_t tid, struct registers *ret);
+/* Has a stopped thread's system call start again, if only being watched made it end early. */
+void registers_undo_interruption(pid_t tid);

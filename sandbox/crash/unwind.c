@@ -1,0 +1,192 @@
+#include "sandbox/crash/unwind.h"
+
+#include "base/fd.h"
+#include "sandbox/crash/symbols.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#define VDSO "[vdso]"
+
+struct unwinder {
+    const struct snapshot *snapshot;
+    bool with_lines;
+    struct arena *arena;
+    Dwfl *dwfl;
+    const struct thread_snapshot *source;
+    struct registers registers;
+    struct crash_thread *thread;
+};
+
+static int open_library(Dwfl_Module *module, void **user_data, const char *name, Dwarf_Addr base,
+                        char **ret_path, Elf **ret_elf)
+{
+    (void)user_data;
+    if (string_is(name, VDSO)) {
+        /* Every process has the same one. libelf wants memory that it may write to. */
+        Dwarf_Addr end = base;
+        dwfl_module_info(module, NULL, NULL, &end, NULL, NULL, NULL, NULL);
+        struct memory_copy own = memory_copy(getpid(), getauxval(AT_SYSINFO_EHDR), end - base);
+        *ret_elf = elf_memory(own.bytes, own.size);
+        return -1;
+    }
+    int fd = open(name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    *ret_path = fd < 0 ? NULL : xstrdup(name);
+    return fd;
+}
+
+static int find_no_debug_file(Dwfl_Module *module, void **user_data, const char *name,
+                              Dwarf_Addr base, const char *path, const char *link_name,
+                              GElf_Word link_crc, char **ret_path)
+{
+    (void)module, (void)user_data, (void)name, (void)base, (void)path, (void)link_name,
+        (void)link_crc, (void)ret_path;
+    return -1;
+}
+
+static void report_libraries(const struct unwinder *unwinder)
+{
+    const struct maps *maps = &unwinder->snapshot->maps;
+    array_each(mapping, &maps->list) {
+        if (!mapping->executable || (mapping->path[0] != '/' && !string_is(mapping->path, VDSO)))
+            continue;
+        const struct mapping *last = mapping;
+        while (last + 1 < maps->list.items + maps->list.count &&
+               string_is(last[1].path, last->path) && last[1].offset >= last->offset)
+            last++;
+        dwfl_report_module(unwinder->dwfl, mapping->path, maps_first_of_file(maps, mapping)->start,
+                           last->end);
+    }
+    dwfl_report_end(unwinder->dwfl, NULL, NULL);
+}
+
+static bool read_word(Dwfl *dwfl, Dwarf_Addr address, Dwarf_Word *ret, void *context)
+{
+    (void)dwfl;
+    const struct thread_snapshot *source = ((const struct unwinder *)context)->source;
+    for (size_t i = 0; i < COUNT_OF(source->stacks); i++) {
+        const struct memory_copy *stack = &source->stacks[i];
+        if (address >= stack->address && stack->size >= sizeof *ret &&
+            address - stack->address <= stack->size - sizeof *ret) {
+            memcpy(ret, stack->bytes + (address - stack->address), sizeof *ret);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* To libdw the process has one thread, which is whichever is being unwound. */
+static pid_t next_thread(Dwfl *dwfl, void *context, void **thread_context)
+{
+    (void)dwfl;
+    bool is_first = !*thread_context;
+    *thread_context = context;
+    return is_first;
+}
+
+static bool set_registers(Dwfl_Thread *thread, void *context)
+{
+    const struct registers *registers = &((const struct unwinder *)context)->registers;
+    bool all = registers->known == REGISTERS_ALL;
+    int first = all ? 0 : ARCH_DWARF_SP;
+    dwfl_thread_state_register_pc(thread, registers->pc);
+    return dwfl_thread_state_registers(thread, first, all ? ARCH_DWARF_COUNT : 1,
+                                       &registers->values[first]);
+}
+
+static void add_frames(const struct unwinder *unwinder, Dwarf_Addr address)
+{
+    struct crash_frame frame = { .library = "", .offset = address, .function = "", .file = "" };
+    Dwfl_Module *module = dwfl_addrmodule(unwinder->dwfl, address);
+    Dwarf_Addr start = 0, end = 0, bias = 0;
+    const char *name =
+        module ? dwfl_module_info(module, NULL, &start, &end, NULL, NULL, NULL, NULL) : NULL;
+    if (!name || address < start || address >= end) {
+        array_push(&unwinder->thread->frames, frame);
+        return;
+    }
+    frame.library = arena_strdup(unwinder->arena, name);
+    frame.offset = address - (dwfl_module_getelf(module, &bias) ? bias : start);
+    symbols_add_frames(module, address, unwinder->with_lines, frame, unwinder->thread,
+                       unwinder->arena);
+}
+
+static bool is_code(const struct unwinder *unwinder, Dwarf_Addr address)
+{
+    const struct mapping *mapping = maps_find(&unwinder->snapshot->maps, address);
+    return mapping && mapping->executable;
+}
+
+static int on_frame(Dwfl_Frame *frame, void *context)
+{
+    const struct unwinder *unwinder = context;
+    Dwarf_Addr pc;
+    bool is_exact;
+    if (!dwfl_frame_pc(frame, &pc, &is_exact) || (!is_exact && !is_code(unwinder, pc - 1)))
+        return DWARF_CB_ABORT;
+    unwinder->thread->more_frames = unwinder->thread->frames.count >= CRASH_FRAMES_MAX;
+    if (unwinder->thread->more_frames)
+        return DWARF_CB_ABORT;
+    /* A return address may be the next line's, or after a call to abort() the next function's. */
+    add_frames(unwinder, is_exact ? pc : pc - 1);
+    return DWARF_CB_OK;
+}
+
+/* After a call through a null or stale pointer, no unwind table leads back to the caller. */
+static void undo_wild_call(struct unwinder *unwinder)
+{
+    struct registers *registers = &unwinder->registers;
+    add_frames(unwinder, registers->pc);
+    Dwarf_Word back = registers->values[ARCH_DWARF_RETURN];
+    if (ARCH_CALL_PUSHES && read_word(NULL, registers->values[ARCH_DWARF_SP], &back, unwinder))
+        registers->values[ARCH_DWARF_SP] += sizeof back;
+    registers->pc = registers->values[ARCH_DWARF_RETURN] = back - 1;
+}
+
+static void unwind_thread(struct unwinder *unwinder, const struct thread_snapshot *source,
+                          struct crash_thread *thread)
+{
+    unwinder->source = source;
+    unwinder->registers = source->registers;
+    unwinder->thread = thread;
+    if (source->registers.known == REGISTERS_ALL && !is_code(unwinder, source->registers.pc))
+        undo_wild_call(unwinder);
+    if (source->registers.known && is_code(unwinder, unwinder->registers.pc))
+        (void)dwfl_getthread_frames(unwinder->dwfl, 1, on_frame, unwinder);
+}
+
+static bool is_exiting(const struct crash_thread *thread)
+{
+    static const char *const names[] = { "exit", "quick_exit", "__run_exit_handlers", NULL };
+    array_each(frame, &thread->frames)
+        if (string_among(frame->function, names))
+            return true;
+    return false;
+}
+
+void unwind_process(const struct snapshot *snapshot, bool with_lines, struct crash_process *process,
+                    struct arena *arena)
+{
+    static const Dwfl_Thread_Callbacks thread_callbacks = {
+        .next_thread = next_thread, .memory_read = read_word, .set_initial_registers = set_registers
+    };
+    Dwfl_Callbacks callbacks = { .find_elf = open_library,
+                                 .find_debuginfo =
+                                     with_lines ? symbols_find_debug_file : find_no_debug_file };
+    struct unwinder unwinder = { snapshot, with_lines, arena, dwfl_begin(&callbacks) };
+    if (!unwinder.dwfl)
+        return;
+    report_libraries(&unwinder);
+    (void)dwfl_attach_state(unwinder.dwfl, NULL, 1, &thread_callbacks, &unwinder);
+    size_t shown = 0;
+    array_each(source, &snapshot->threads) {
+        struct crash_thread hidden = { 0 },
+                            *thread = source->is_shown ? &process->threads.items[shown++] : &hidden;
+        unwind_thread(&unwinder, source, thread);
+        process->while_exiting |= is_exiting(thread);
+        free(hidden.frames.items);
+    }
+    dwfl_end(unwinder.dwfl);
+}

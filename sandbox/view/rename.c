@@ -1,0 +1,88 @@
+#include "sandbox/view/rename.h"
+
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/path.h"
+#include "sandbox/crash/maps.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int copy_folder(int from_parent_fd, const char *from, int to_parent_fd, const char *to);
+
+/* Linking a file makes the overlay copy it up, with all that it has. */
+static int copy_entries(int from_fd, int to_fd, dev_t device)
+{
+    auto_strings struct strings names = { 0 };
+    if (folder_list(from_fd, ".", &names) < 0)
+        return -1;
+    array_each(name, &names) {
+        struct stat info;
+        if (fstatat(from_fd, *name, &info, AT_SYMLINK_NOFOLLOW) < 0)
+            return -1;
+        if (S_ISDIR(info.st_mode)
+                ? info.st_dev != device || copy_folder(from_fd, *name, to_fd, *name) < 0
+                : linkat(from_fd, *name, to_fd, *name, 0) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int copy_folder(int from_parent_fd, const char *from, int to_parent_fd, const char *to)
+{
+    struct stat info;
+    auto_close int from_fd = folder_open(from_parent_fd, from);
+    auto_close int to_fd = mkdirat(to_parent_fd, to, 0700) < 0 ? -1 : folder_open(to_parent_fd, to);
+    if (from_fd < 0 || to_fd < 0 || fstat(from_fd, &info) < 0 ||
+        copy_entries(from_fd, to_fd, info.st_dev) < 0 || fchmod(to_fd, info.st_mode & 07777) < 0)
+        return -1;
+    return futimens(to_fd, (struct timespec[]){ info.st_atim, info.st_mtim });
+}
+
+static void copy_up(const char *path)
+{
+    auto_free char *parent = path_parent(path), *copy = xformat(".rrun-%s", random_hex(16).text);
+    auto_close int parent_fd = folder_open(AT_FDCWD, parent);
+    if (copy_folder(parent_fd, path_name(path), parent_fd, copy) < 0)
+        (void)folder_remove(parent_fd, copy);
+    else if (folder_remove(parent_fd, path_name(path)) == 0)
+        syscall(SYS_renameat2, parent_fd, copy, parent_fd, path_name(path), 0L,
+                (long)FILTER_OWN_CALL);
+}
+
+static void prepare_path(pid_t tid, int dir_fd, uint64_t address, int scratch_fd)
+{
+    auto_free char *given = memory_copy(tid, address, PATH_MAX).bytes;
+    auto_free char *start =
+        dir_fd == AT_FDCWD ? xformat("/proc/%d/cwd", tid) : xformat("/proc/%d/fd/%d", tid, dir_fd);
+    auto_free char *path = path_join(start, given);
+    struct stat info, root, upper;
+    if (lstat(path, &info) < 0 || !S_ISDIR(info.st_mode) || !*given || stat("/", &root) < 0 ||
+        info.st_dev != root.st_dev)
+        return;
+    auto_free char *real = realpath(path, NULL);
+    auto_free char *in_upper = real && real[1] ? xformat("upper%s", real) : NULL;
+    /* An overlay gives a folder that is merged from several layers a link count of 1. */
+    if (in_upper &&
+        (info.st_nlink == 1 || fstatat(scratch_fd, in_upper, &upper, AT_SYMLINK_NOFOLLOW) < 0))
+        copy_up(real);
+}
+
+void rename_prepare(const struct held_call *call, int scratch_fd)
+{
+    const uint64_t *arguments = call->arguments;
+#ifdef SYS_rename
+    if (call->number == SYS_rename) {
+        prepare_path(call->tid, AT_FDCWD, arguments[0], scratch_fd);
+        return;
+    }
+#endif
+    prepare_path(call->tid, (int)arguments[0], arguments[1], scratch_fd);
+    if (call->number == SYS_renameat2 && (arguments[4] & RENAME_EXCHANGE))
+        prepare_path(call->tid, (int)arguments[2], arguments[3], scratch_fd);
+}

@@ -1,0 +1,283 @@
+/* Dies, hangs or handles signals in the way that its first argument names. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    PAGE_BYTES = 4096,
+    STORM_FAULTS = 20000
+};
+
+static volatile int *volatile wild = (int *)0x1230;
+static volatile sig_atomic_t handled;
+static char *page;
+
+static int write_wild(void)
+{
+    *wild = 1; /* the wild write */
+    return 0;
+}
+
+static int segv(void)
+{
+    printf("still in the buffer\n");
+    return write_wild();
+}
+
+static int aborts(void)
+{
+    abort();
+}
+
+static int divides(void)
+{
+    volatile int one = 1, zero = handled;
+    return one / zero;
+}
+
+static int calls_null(void)
+{
+    int (*volatile nothing)(void) = NULL;
+    return nothing() + 1; /* NOLINT: the point of it */
+}
+
+static int overflows(void)
+{
+    volatile char room[256] = { 0 };
+    return handled ? 0 : overflows() + room[0];
+}
+
+static void abort_at_exit(void)
+{
+    abort();
+}
+
+static int exits_badly(void)
+{
+    printf("success\n");
+    return atexit(abort_at_exit);
+}
+
+static void *crash_thread(void *started)
+{
+    prctl(PR_SET_NAME, "worker");
+    pthread_barrier_wait(started);
+    write_wild();
+    return NULL;
+}
+
+static int run_thread(void *(*body)(void *started))
+{
+    pthread_t thread;
+    pthread_barrier_t started;
+    pthread_barrier_init(&started, NULL, 2);
+    pthread_create(&thread, NULL, body, &started);
+    pthread_barrier_wait(&started);
+    return pthread_join(thread, NULL);
+}
+
+static int thread_crashes(void)
+{
+    return run_thread(crash_thread);
+}
+
+static void join_at_exit(void)
+{
+    thread_crashes();
+}
+
+static int thread_crashes_at_exit(void)
+{
+    return atexit(join_at_exit);
+}
+
+static void raise_again(int number)
+{
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static int handler_raises_again(void)
+{
+    static char stack[64 * 1024];
+    sigaltstack(&(stack_t){ .ss_sp = stack, .ss_size = sizeof stack }, NULL);
+    sigaction(SIGSEGV,
+              &(struct sigaction){ .sa_handler = raise_again, .sa_flags = SA_ONSTACK | SA_NODEFER },
+              NULL);
+    return write_wild();
+}
+
+/* As a GPU driver does to move a page: any other fault goes to the default action. */
+static void migrate_page(int number, siginfo_t *info, void *context)
+{
+    (void)context;
+    if (info->si_addr == page)
+        mprotect(page, PAGE_BYTES, PROT_READ | PROT_WRITE);
+    else
+        signal(number, SIG_DFL);
+    handled++;
+}
+
+static int storm(void)
+{
+    page = mmap(NULL, PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    sigaction(SIGSEGV, &(struct sigaction){ .sa_sigaction = migrate_page, .sa_flags = SA_SIGINFO },
+              NULL);
+    for (int i = 0; i < STORM_FAULTS; i++) {
+        mprotect(page, PAGE_BYTES, PROT_NONE);
+        *(volatile char *)page = 1;
+    }
+    return handled != STORM_FAULTS;
+}
+
+static int storm_then_segv(void)
+{
+    return storm() || write_wild();
+}
+
+static int storm_then_abort(void)
+{
+    return storm() || aborts();
+}
+
+static int death_tests(void)
+{
+    for (int i = 0; i < 20; i++) {
+        int status;
+        pid_t pid = fork();
+        if (pid == 0)
+            _exit(i % 2 ? aborts() : write_wild());
+        if (waitpid(pid, &status, 0) != pid || !WIFSIGNALED(status) ||
+            WTERMSIG(status) != (i % 2 ? SIGABRT : SIGSEGV))
+            return 1;
+    }
+    return 0;
+}
+
+static int stops_and_continues(void)
+{
+    int status;
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(raise(SIGSTOP) + 7);
+    if (waitpid(pid, &status, WUNTRACED) != pid || !WIFSTOPPED(status) ||
+        waitpid(pid, &status, WNOHANG) != 0)
+        return 1;
+    kill(pid, SIGCONT);
+    return waitpid(pid, &status, 0) != pid || WEXITSTATUS(status) != 7;
+}
+
+/* SIGCHLD is ignored, so it must not end the wait. */
+static int waits_through_ignored_signals(void)
+{
+    int ends[2], waiter = epoll_create1(0);
+    struct epoll_event event = { .events = EPOLLIN };
+    if (pipe(ends) < 0 || epoll_ctl(waiter, EPOLL_CTL_ADD, ends[0], &event) < 0)
+        return 2;
+    if (fork() == 0) {
+        for (int i = 0; i < 50 && kill(getppid(), SIGCHLD) == 0; i++)
+            usleep(1000);
+        _exit(0);
+    }
+    close(ends[1]);
+    return epoll_wait(waiter, &event, 1, -1) != 1;
+}
+
+static void count(int number)
+{
+    handled += number != 0;
+}
+
+/* These calls wait for the sandbox, and no signal would make them fail outside it. */
+static int calls_under_a_timer(void)
+{
+    sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count }, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 500 }, { 0, 500 } }, NULL);
+    while (handled < 200)
+        if (signal(SIGSEGV, count) == SIG_ERR || rename("/tmp", "/tmp") < 0)
+            return 1;
+    return 0;
+}
+
+static void *spin(void *started)
+{
+    prctl(PR_SET_NAME, "spinner");
+    pthread_barrier_wait(started);
+    for (struct timespec now; !handled;)
+        clock_gettime(CLOCK_MONOTONIC, &now);
+    return NULL;
+}
+
+static int hangs(void)
+{
+    printf("before the hang\n");
+    return run_thread(spin);
+}
+
+static int breaks(void)
+{
+#ifdef __x86_64__
+    __asm__ volatile("int3");
+#else
+    raise(SIGTRAP);
+#endif
+    return 0;
+}
+
+static int is_traced(void)
+{
+    char line[64] = "";
+    FILE *status = fopen("/proc/self/status", "re");
+    while (status && fgets(line, sizeof line, status) && !strstr(line, "TracerPid"))
+        continue;
+    return status && fclose(status) == 0 && !strstr(line, "\t0");
+}
+
+static int tells_if_traced(void)
+{
+    return puts(is_traced() ? "traced" : "free") < 0;
+}
+
+#define WAY(name)                                                                                  \
+    {                                                                                              \
+#name, name                                                                                \
+    }
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        int (*run)(void);
+    } ways[] = { WAY(segv),
+                 WAY(aborts),
+                 WAY(divides),
+                 WAY(calls_null),
+                 WAY(overflows),
+                 WAY(exits_badly),
+                 WAY(thread_crashes),
+                 WAY(thread_crashes_at_exit),
+                 WAY(handler_raises_again),
+                 WAY(storm),
+                 WAY(storm_then_segv),
+                 WAY(storm_then_abort),
+                 WAY(death_tests),
+                 WAY(stops_and_continues),
+                 WAY(waits_through_ignored_signals),
+                 WAY(calls_under_a_timer),
+                 WAY(hangs),
+                 WAY(breaks),
+                 WAY(tells_if_traced) };
+    for (size_t i = 0; argc > 1 && i < sizeof ways / sizeof ways[0]; i++)
+        if (strcmp(argv[1], ways[i].name) == 0)
+            return ways[i].run();
+    return 64;
+}
