@@ -144,10 +144,10 @@ class Agent:
         self.process = None
 
     def stop(self):
-        """Ends it as a service manager would. It must exit with 0."""
+        """Ends it and its tests at once. It must exit with 0."""
         process, self.process = self.process, None
         try:
-            process.send_signal(signal.SIGTERM)
+            process.send_signal(signal.SIGINT)
             process.send_signal(signal.SIGCONT)
             code = process.wait(PATIENCE_S)
         finally:

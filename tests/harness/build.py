@@ -11,6 +11,7 @@ RRUN = BUILD / "bin/rrun"
 AGENT = BUILD / "bin/rrun-agent"
 SANITIZER_FOLDER = (BUILD / "tests/sanitizer-folder").read_text().strip()
 SANITIZED = bool(SANITIZER_FOLDER)
+LIT = max(Path("/usr/lib").glob("llvm-*/build/utils/lit/lit.py"), default=Path("/usr/bin/lit"))
 
 
 def program(name):

@@ -70,9 +70,11 @@ class Rrun:
     def __call__(self, *arguments, **options):
         return self.tool(*self.command(*arguments), **options)
 
-    def terminal(self, *arguments, env=(), **options):
-        return self._launch(Terminal, self.command(*arguments), {"TERM": "xterm", **dict(env)},
-                            **options)
+    def tool_terminal(self, *command, env=(), **options):
+        return self._launch(Terminal, command, {"TERM": "xterm", **dict(env)}, **options)
+
+    def terminal(self, *arguments, **options):
+        return self.tool_terminal(*self.command(*arguments), **options)
 
     def test(self, *arguments, **options):
         """Runs 'rrun test'. Its Result also has events, results, and by_test and statuses."""
