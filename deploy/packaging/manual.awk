@@ -1,5 +1,10 @@
 # Turns the text of --help into a manual page. Takes the variables title and version.
 
+BEGIN {
+    if (title == "rrun-agent")
+        summary = "run tests for rrun on this machine's GPUs"
+}
+
 function escape(text) {
     gsub(/\\/, "\\\\e", text)
     gsub(/-/, "\\-", text)

@@ -15,7 +15,7 @@ _rrun() {
     if [[ $argument ]]; then
         words=${argument//|/ }
     elif [[ $word == -* ]]; then
-        words=$(sed -n 's/^  ... \(--[a-z-]*\).*/\1/p' <<<"$help")
+        words=$(sed -n 's/^  ... \(--[a-z_-]*\).*/\1/p' <<<"$help")
     elif ((COMP_CWORD == 1)); then
         words=$commands
     fi

@@ -13,7 +13,7 @@ fi
 if [[ -n $choices ]]; then
     compadd -- ${(s:|:)choices}
 elif [[ $PREFIX == -* ]]; then
-    options=(${(f)"$(print -rl -- $help | sed -n 's/^  ... \(--[a-z-]*\)\( [^ ]\+\)\? */\1:/p')"})
+    options=(${(f)"$(print -rl -- $help | sed -n 's/^  ... \(--[a-z_-]*\)\( [^ ]\+\)\? */\1:/p')"})
     _describe option options
 else
     (( CURRENT == 2 )) && _describe command commands

@@ -1,0 +1,28 @@
+"""The demo and the benchmarks keep working."""
+import sys
+
+import pytest
+
+from harness import BUILD, SOURCE
+
+
+@pytest.mark.needs("/usr/include/CL/cl.h", "/etc/OpenCL/vendors")
+def test_the_demo_shows_passes_a_failure_and_a_crash(rrun, tmp_path):
+    rrun.tool("cmake", "-S", SOURCE / "examples/demo", "-B", "demo", "-G", "Ninja")
+    rrun.tool("cmake", "--build", "demo")
+    run = rrun.tool(SOURCE / "examples/demo/run", "demo", timeout=300)
+    shown = run.out + run.err
+    for part in ("the sum is 705082704", "SIGSEGV", "reading the results back", "are intended"):
+        assert part in shown
+    assert "isolates less" not in shown
+    assert (tmp_path / "demo/report.html").exists()
+
+
+@pytest.mark.root
+@pytest.mark.needs("rsync", "/usr/bin/time")
+@pytest.mark.unsanitized("benchmarks measure the optimised build")
+def test_every_benchmark_row_can_be_measured(rrun):
+    out = rrun.tool(sys.executable, "-B", "-m", "bench", "--smoke", cwd=SOURCE / "tests",
+                    env={"RRUN_BUILD": BUILD}, timeout=600).out
+    for peer in ("ctest", "lit", "ControlMaster", "rsync -az", "lower bound", "descriptors"):
+        assert peer in out
