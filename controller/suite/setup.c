@@ -132,9 +132,9 @@ int suite_set_up(struct suite *suite, struct call *call, const struct suite_opti
         matrix_vary(&suite->matrix, &call->options, err) < 0 || read_sources(suite, err) < 0 ||
         !(suite->planner = planner_new(call, true, err)) || open_results(suite, err) < 0)
         return -1;
+    if (select_tests(suite, err) < 0 || (!options->list && check_pins(suite, err) < 0))
+        return -1;
     array_each(warning, &suite->catalog.warnings)
         results_notice(suite->results, "source", "%s", *warning);
-    if (select_tests(suite, err) < 0)
-        return -1;
-    return options->list ? 0 : check_pins(suite, err);
+    return 0;
 }

@@ -45,7 +45,7 @@ struct suite {
     size_t matched;        /* tests that the selection names, in any shard */
     size_t total;          /* results that are due */
     size_t tasks, running; /* with the dispatcher, and those of them that run */
-    size_t failures, lost, cut_off, pin_conflicts;
+    size_t failures, lost, pin_conflicts;
     size_t unlisted; /* GoogleTest binaries whose cases are not known */
     bool failed_on_flaky;
 

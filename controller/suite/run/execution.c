@@ -156,6 +156,8 @@ static void on_ran(struct trial *trial, const struct execution *execution,
         execution_submit(trial);
         return;
     }
+    if (exited_well && status_is_failure(verdict.status))
+        dispatch_keep_record(trial->suite->dispatch, outcome->site, outcome->job);
     struct attempt_end end = attempt_end_of(outcome, &verdict);
     end.started_ms = execution->started_ms;
     trial_ran(trial, execution->attempt, &end, outcome->site);

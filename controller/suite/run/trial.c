@@ -102,6 +102,8 @@ static void settle(struct trial *trial, enum status status, const char *reason)
         if (access(folder, F_OK) == 0)
             strings_add(trial->step->folders, folder);
     }
+    auto_strings struct strings labels = { 0 };
+    list_each(label, trial->test->traits->labels) strings_add(&labels, *label);
     results_add(suite->results, &(struct result){
                                     .test = trial->test->name,
                                     .status = status,
@@ -109,6 +111,8 @@ static void settle(struct trial *trial, enum status status, const char *reason)
                                     .cell = trial->cell->name,
                                     .vary = trial->cell->vary,
                                     .repeat = trial->repeat,
+                                    .labels = &labels,
+                                    .left = trial->left,
                                     .attempts = past ? past->attempts.items : NULL,
                                     .attempt_count = past ? past->attempts.count : 0,
                                 });
@@ -144,10 +148,11 @@ static bool check_pins(struct trial *trial)
 
 static const char *find_missing_file(const struct trial *trial)
 {
+    const struct strings *folders = trial->step ? trial->step->folders : NULL;
     list_each(name, trial->test->traits->required_files)
     {
         auto_free char *path = path_join(trial->test->cwd, *name);
-        if (access(path, F_OK) < 0)
+        if (!inputs_exists(path, folders ? strings_list(folders) : NULL))
             return *name;
     }
     return NULL;
@@ -423,7 +428,9 @@ void trial_did_not_run(struct trial *trial, struct attempt *attempt, const struc
         settle_unmatched(trial, outcome->reason);
     } else {
         bool cut_off = outcome->kind == OUTCOME_CANCELLED && trial->suite->stopped;
-        trial->suite->cut_off += cut_off;
-        settle(trial, STATUS_LOST, cut_off ? trial->suite->stopped : outcome->reason);
+        /* What --fail-fast cuts off was left on purpose, and the failure is the news. */
+        trial->left = cut_off && trial->suite->stopped_by_failures;
+        settle(trial, trial->left ? STATUS_SKIP : STATUS_LOST,
+               cut_off ? trial->suite->stopped : outcome->reason);
     }
 }

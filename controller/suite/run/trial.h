@@ -19,6 +19,7 @@ struct trial {
     const struct site *examines;
     unsigned repeat;
     bool asked_for_xml;
+    bool left; /* skipped only because the run stopped */
 };
 
 struct trials {
