@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "base/units.h"
 #include "controller/evidence/render.h"
+#include "controller/results/store/mask.h"
 #include "controller/results/store/rawlog.h"
 
 #include <fcntl.h>
@@ -14,33 +15,54 @@
 static const char *const stream_names[] = { "stdout", "stderr" };
 
 struct attempt {
-    char *stem, *folder; /* NULL if nothing can be stored */
-    uint64_t log_limit_bytes;
+    const struct log_rules *rules;
+    char *stem, *folder;                        /* NULL if nothing can be stored */
     struct rawlog logs[COUNT_OF(stream_names)]; /* no path until there is output */
+    struct buffer unmasked[COUNT_OF(stream_names)];
     int log_error;
     json_t *record;
     char *fingerprint;
 };
 
-struct attempt *attempt_new(struct journal *journal, const char *test, uint64_t log_limit_bytes)
+struct attempt *attempt_new(struct journal *journal, const char *test,
+                            const struct log_rules *rules)
 {
     struct attempt *attempt = xalloc(sizeof *attempt);
     attempt->stem = journal_log_stem(journal, test);
-    attempt->log_limit_bytes = log_limit_bytes;
+    attempt->rules = rules;
     return attempt;
 }
 
-void attempt_write(struct attempt *attempt, enum attempt_stream stream, const void *data,
-                   size_t size)
+static void store(struct attempt *attempt, size_t stream, const void *data, size_t size)
 {
     struct rawlog *log = &attempt->logs[stream];
     if (!size || !attempt->stem)
         return;
     if (!log->path && rawlog_open(log, xformat("%s.%s", attempt->stem, stream_names[stream]),
-                                  attempt->log_limit_bytes) < 0)
+                                  attempt->rules->limit_bytes) < 0)
         attempt->log_error = errno;
     if (rawlog_write(log, data, size) < 0)
         attempt->log_error = errno;
+}
+
+static void store_masked(struct attempt *attempt, size_t stream, bool is_end)
+{
+    auto_buffer struct buffer masked = { 0 };
+    mask_move(&attempt->rules->secret_values, &attempt->unmasked[stream], is_end, &masked);
+    store(attempt, stream, masked.data, masked.size);
+    if (!attempt->unmasked[stream].size)
+        buffer_clear(&attempt->unmasked[stream]);
+}
+
+void attempt_write(struct attempt *attempt, enum attempt_stream stream, const void *data,
+                   size_t size)
+{
+    if (!attempt->rules->secret_values.count) {
+        store(attempt, stream, data, size);
+        return;
+    }
+    buffer_add(&attempt->unmasked[stream], data, size);
+    store_masked(attempt, stream, false);
 }
 
 const char *attempt_folder(struct attempt *attempt)
@@ -52,9 +74,12 @@ const char *attempt_folder(struct attempt *attempt)
 
 static void close_logs(struct attempt *attempt)
 {
-    for (size_t i = 0; i < COUNT_OF(stream_names); i++)
+    for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
+        if (attempt->unmasked[i].size)
+            store_masked(attempt, i, true);
         if (attempt->logs[i].path && rawlog_close(&attempt->logs[i]) < 0)
             attempt->log_error = errno;
+    }
 }
 
 static void record_logs(const struct attempt *attempt, json_t *record)
@@ -119,11 +144,13 @@ static void record_wait_status(const Rrun__Exit *exit, json_t *record)
         json_object_set_new(record, "exit_code", json_integer(WEXITSTATUS(status)));
 }
 
-static void record_evidence(const struct attempt_end *end, json_t *record)
+static void record_evidence(const struct attempt *attempt, const struct attempt_end *end,
+                            json_t *record)
 {
-    auto_buffer struct buffer evidence = { 0 };
+    auto_buffer struct buffer evidence = { 0 }, masked = { 0 };
     evidence_render(end->exit, end->device, RECOVERED_SHOW, &evidence);
-    record_if_any(record, "evidence", evidence.data);
+    mask_move(&attempt->rules->secret_values, &evidence, true, &masked);
+    record_if_any(record, "evidence", masked.data);
     /* A test that passed may have had a child die on purpose. */
     auto_free char *signature = end->status == STATUS_PASS ? NULL : evidence_signature(end->exit);
     record_if_any(record, "crash", signature);
@@ -153,7 +180,7 @@ void attempt_end(struct attempt *attempt, const struct attempt_end *end)
     record_times(end, record);
     if (end->exit && !end->in_batch) {
         record_wait_status(end->exit, record);
-        record_evidence(end, record);
+        record_evidence(attempt, end, record);
     }
     record_logs(attempt, record);
     record_notes(attempt, end, record);

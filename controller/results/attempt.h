@@ -4,7 +4,14 @@
 #include "controller/results/results.h"
 #include "controller/results/store/journal.h"
 
-struct attempt *attempt_new(struct journal *journal, const char *test, uint64_t log_limit_bytes);
+struct log_rules {
+    uint64_t limit_bytes;
+    struct strings secret_values;
+};
+
+/* The rules must outlive the attempt. */
+struct attempt *attempt_new(struct journal *journal, const char *test,
+                            const struct log_rules *rules);
 /* Frees it, and keeps its logs. */
 void attempt_free(struct attempt *attempt);
 

@@ -9,6 +9,7 @@
 #include "controller/results/formats/display.h"
 #include "controller/results/reports.h"
 #include "controller/results/store/history.h"
+#include "controller/results/store/mask.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -26,6 +27,7 @@ struct results {
     struct console console;
     struct history *history;
     struct journal journal;
+    struct log_rules log_rules;
     bool started, warned_of_logs;
     struct strings unfinished;
     /* Results share a record of what they ran on. One that has dropped out is written again. */
@@ -52,6 +54,10 @@ struct results *results_open(const struct results_setup *setup, struct error *er
     results->setup.folder = keep(results, setup->folder);
     results->setup.title = keep(results, setup->title);
     results->setup.suite = keep(results, setup->suite ? setup->suite : setup->title);
+    results->log_rules.limit_bytes =
+        options->log_limit_bytes ? options->log_limit_bytes : DEFAULT_LOG_LIMIT_BYTES;
+    if (setup->secrets)
+        mask_add_secrets(&results->log_rules.secret_values, setup->secrets);
     results->history = history_new(options->history, setup->folder);
     console_open(&results->console,
                  reports_use_stdout(&results->reports) ? STDERR_FILENO : STDOUT_FILENO, setup);
@@ -190,8 +196,7 @@ int results_last_failures(struct results *results, struct strings *tests, struct
 struct attempt *attempt_begin(struct results *results, const char *test)
 {
     start(results);
-    uint64_t limit = results->options.log_limit_bytes;
-    return attempt_new(&results->journal, test, limit ? limit : DEFAULT_LOG_LIMIT_BYTES);
+    return attempt_new(&results->journal, test, &results->log_rules);
 }
 
 static void link_setup(struct results *results, const char *fingerprint, json_t *attempt)
@@ -284,17 +289,6 @@ void results_add(struct results *results, const struct result *result)
         strings_add(&results->unfinished, result->test);
 }
 
-static int exit_code_of(const struct results *results)
-{
-    const size_t *counts = results->console.counts;
-    if (counts[STATUS_LOST])
-        return EXIT_OWN_FAILURE;
-    for (enum status status = 0; status < STATUS_COUNT; status++)
-        if (counts[status] && status_is_failure(status))
-            return 1;
-    return counts[STATUS_FLAKY] && results->setup.flaky_fails;
-}
-
 static int write_reports(struct results *results, struct error *err)
 {
     auto_overview struct overview overview = { 0 };
@@ -306,7 +300,8 @@ static int write_reports(struct results *results, struct error *err)
     struct console *console = &results->console;
     if (console->kind == CONSOLE_SUITE) {
         console_make_room(console);
-        github_write(&overview, &console->outlet);
+        if (string_is(getenv("GITHUB_ACTIONS"), "true"))
+            github_write(&overview, &console->outlet);
         summary_write(&overview, (struct summary_style){ console->colour, console->verbose },
                       &console->outlet);
         outlet_flush(&console->outlet);
@@ -337,6 +332,7 @@ static void results_free(struct results *results)
     if (results->started)
         journal_close(&results->journal);
     strings_clear(&results->unfinished);
+    strings_clear(&results->log_rules.secret_values);
     arena_clear(&results->arena);
     free(results);
 }
@@ -344,12 +340,9 @@ static void results_free(struct results *results)
 int results_close(struct results *results)
 {
     start(results);
-    int code = exit_code_of(results);
-    json_t *record = timed_record("end"), *counts = json_object();
-    for (enum status status = 0; status < STATUS_COUNT; status++)
-        json_object_set_new(counts, status_name(status),
-                            json_integer((json_int_t)results_count(results, status)));
-    json_object_set_new(record, "counts", counts);
+    int code = status_exit_code(results->console.counts, results->setup.flaky_fails);
+    json_t *record = timed_record("end");
+    json_object_set_new(record, "counts", record_counts(results->console.counts));
     write_record(results, record);
 
     struct error err;

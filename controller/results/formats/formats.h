@@ -17,5 +17,5 @@ void summary_write(const struct overview *overview, struct summary_style style,
 /* Adds "CRASH", padded and perhaps in colour. */
 void summary_add_label(enum status status, bool colour, struct buffer *out);
 
-/* Under GitHub Actions, writes annotations to `log` and adds to the step's summary. */
+/* Writes annotations to `log`, and adds to the step's summary if there is one. */
 void github_write(const struct overview *overview, struct outlet *log);

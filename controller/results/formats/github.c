@@ -83,7 +83,7 @@ static void add_overview(struct github *github)
     auto_free char *verdict = overview_verdict(overview);
     add_block(github, "<h3>", verdict, "</h3>\n\n");
     add_block(github, "<p><code>", overview->title, "</code></p>\n\n");
-    if (!string_is(overview_word(overview), "PASSED"))
+    if (overview_exit_code(overview))
         annotate(github, true, "rrun", verdict);
     for (size_t i = 0; i < overview->notices.count; i++) {
         annotate(github, false, "rrun", overview->notices.items[i]);
@@ -101,8 +101,7 @@ static void add_overview(struct github *github)
 
 void github_write(const struct overview *overview, struct outlet *log)
 {
-    if (!string_is(getenv("GITHUB_ACTIONS"), "true"))
-        return;
+
     struct github github = { .overview = overview };
     buffer_add_text(&github.summary, "\n");
     add_overview(&github);

@@ -1,6 +1,7 @@
 #include "controller/results/formats/overview.h"
 
 #include "base/units.h"
+#include "controller/call.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -117,14 +118,17 @@ bool overview_fails_on(const struct overview *overview, enum status status)
     return status_is_failure(status) || (status == STATUS_FLAKY && overview->flaky_fails);
 }
 
+int overview_exit_code(const struct overview *overview)
+{
+    if (overview->open_calls || !overview->total)
+        return EXIT_OWN_FAILURE;
+    return status_exit_code(overview->counts, overview->flaky_fails);
+}
+
 const char *overview_word(const struct overview *overview)
 {
-    if (overview->counts[STATUS_LOST] || overview->open_calls || !overview->total)
-        return "INCOMPLETE";
-    for (enum status status = 0; status < STATUS_COUNT; status++)
-        if (overview->counts[status] && overview_fails_on(overview, status))
-            return "FAILED";
-    return "PASSED";
+    int code = overview_exit_code(overview);
+    return code == 0 ? "PASSED" : code == 1 ? "FAILED" : "INCOMPLETE";
 }
 
 char *overview_counts(const struct overview *overview)

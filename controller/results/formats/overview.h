@@ -34,6 +34,8 @@ void overview_clear(struct overview *overview);
 struct crash_group *overview_crash_of(const struct overview *overview, const json_t *result);
 /* Whether a result of this status makes the run fail. */
 bool overview_fails_on(const struct overview *overview, enum status status);
+/* As a suite's. A run that is empty or has not ended is one with no verdict. */
+int overview_exit_code(const struct overview *overview);
 /* "PASSED", "FAILED", or "INCOMPLETE" if tests have no verdict. */
 const char *overview_word(const struct overview *overview) NEVER_NULL;
 /* "1990 pass, 9 fail, 1 crash" */

@@ -34,6 +34,14 @@ json_t *record_strings(const struct strings *list)
     return array;
 }
 
+json_t *record_counts(const size_t counts[STATUS_COUNT])
+{
+    json_t *object = json_object();
+    for (enum status status = 0; status < STATUS_COUNT; status++)
+        json_object_set_new(object, status_name(status), json_integer((json_int_t)counts[status]));
+    return object;
+}
+
 void record_set(json_t *record, const char *key, const char *text)
 {
     json_object_set_new_nocheck(record, key, record_string(text));

@@ -15,6 +15,8 @@ json_t *record_new(const char *event);
 /* JSON holds only UTF-8, so other bytes are spelled \xNN. NULL and "" become null. */
 json_t *record_string(const char *text);
 json_t *record_strings(const struct strings *list);
+/* An object with a count for each status. */
+json_t *record_counts(const size_t counts[STATUS_COUNT]);
 void record_set(json_t *record, const char *key, const char *text);
 /* Seconds since 1970, to the millisecond. */
 double record_now(void);

@@ -1,0 +1,54 @@
+#include "controller/results/store/mask.h"
+
+#include <stdlib.h>
+
+enum {
+    VALUE_MIN_BYTES = 4
+};
+
+void mask_add_secrets(struct strings *values, const struct strings *variable_names)
+{
+    array_each(name, variable_names) {
+        const char *value = getenv(*name);
+        if (value && strlen(value) >= VALUE_MIN_BYTES)
+            strings_add_new(values, value);
+    }
+}
+
+/* How much of `data` the longest value that fits there covers, or 0. `ret_is_cut` says whether one
+ * would go on past the data's end. */
+static size_t match(const struct strings *values, const char *data, size_t size, bool *ret_is_cut)
+{
+    size_t longest = 0;
+    array_each(value, values) {
+        size_t length = **value == *data ? strlen(*value) : 0;
+        if (!length || memcmp(data, *value, SMALLER(length, size)) != 0)
+            continue;
+        if (length > size)
+            *ret_is_cut = true;
+        else
+            longest = LARGER(longest, length);
+    }
+    return longest;
+}
+
+void mask_move(const struct strings *values, struct buffer *in, bool is_end, struct buffer *out)
+{
+    size_t plain = 0;
+    while (plain < in->size) {
+        bool is_cut = false;
+        size_t length = match(values, in->data + plain, in->size - plain, &is_cut);
+        if (is_cut && !is_end)
+            break;
+        if (!length) {
+            plain++;
+            continue;
+        }
+        buffer_add(out, in->data, plain);
+        buffer_add_text(out, "[secret]");
+        buffer_consume(in, plain + length);
+        plain = 0;
+    }
+    buffer_add(out, in->data, plain);
+    buffer_consume(in, plain);
+}

@@ -1,0 +1,12 @@
+/* Keeps the values of --secret variables out of what is stored, even if a test prints them. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/strings.h"
+
+/* Adds the values that are long enough to be told from other output. */
+void mask_add_secrets(struct strings *values, const struct strings *variable_names);
+
+/* Moves `in` to `out`, with "[secret]" for each value. Unless it is the stream's end, what may be
+ * the start of a value stays in `in`. */
+void mask_move(const struct strings *values, struct buffer *in, bool is_end, struct buffer *out);
