@@ -59,7 +59,7 @@ def test_a_program_keeps_its_name_and_folder(rrun, agent, compile_c, tmp_path):
 
 
 def test_a_program_may_share_a_commands_name(rrun, agent):
-    rrun(agent, "test", "-d", "/usr")
+    assert "--" in rrun(agent, "test", "-d", "/usr", code=125).err
     rrun("--", "test", "-f", "/usr", code=1)
 
 
