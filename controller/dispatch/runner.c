@@ -83,11 +83,9 @@ static void on_ready(void *context)
     struct runner *runner = context;
     struct dispatch *dispatch = runner->dispatch;
     const Rrun__Hello *hello = keep_hello(runner->host->hello, &dispatch->arena);
-    const struct config_section *alias =
-        config_find(&dispatch->call->config, "host", runner->address->name, NULL);
-    runner->standing.sites = sites_from_hello(
-        runner->address->name, alias && alias->address ? alias->address : runner->address->name,
-        hello, &dispatch->arena);
+
+    runner->standing.sites =
+        sites_from_hello(runner->address->name, runner->address->text, hello, &dispatch->arena);
     runner->supplier = supplier_new(planner_workspace(dispatch->planner), runner->host);
     if (runner->tried)
         notice(runner, "%s is back", runner->address->name);

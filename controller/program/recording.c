@@ -20,6 +20,7 @@ int recording_open(struct recording *recording, const struct call *call, const c
                                    .folder = call->state_dir,
                                    .title = buffer_text(&line),
                                    .console = CONSOLE_SILENT,
+                                   .secrets = &call->options.secrets,
                                    .quiet = call->options.quiet };
     if (!(recording->results = results_open(&setup, err)))
         return -1;
@@ -61,7 +62,8 @@ void recording_end_attempt(struct recording *recording, const struct outcome *ou
                                .address = site ? site->address : NULL,
                                .hello = site ? site->hello : NULL,
                                .device = outcome->devices,
-                               .exit = outcome->exit };
+                               .exit = outcome->exit,
+                               .notes = outcome->notes };
     attempt_end(current_attempt(recording), &end);
     array_push(&recording->attempts, recording->current);
     recording->current = NULL;
