@@ -74,7 +74,8 @@ def _agent_starter(lab):
             if not linux.IS_ROOT and any(map(options.get, ("root", "groups", "network"))):
                 pytest.skip("needs root")
             agent = stack.enter_context(contextlib.closing(Agent(lab, **options)))
-            stack.callback(lambda: print(f"log of {agent.url}:\n{agent.log}"))
+            stack.callback(lambda: print(f"log of {agent.url}:", *agent.log.splitlines()[-15:],
+                                         sep="\n"))
             return agent.start()
         yield start
 
