@@ -13,6 +13,7 @@
 
 enum {
     LINE_MAX_BYTES = 1024 * 1024,
+    REMOVE_DEPTH_MAX = 64,
     NS_PER_S = 1000000000
 };
 
@@ -115,7 +116,38 @@ int folder_list(int dir_fd, const char *path, struct strings *names)
     return cause ? -1 : 0;
 }
 
-int folder_remove(int dir_fd, const char *path)
+/* Folders below this depth are moved to the top and removed from there, so that no tree is too deep
+ * for the stack or for the limit on descriptors. */
+struct removal {
+    int top_fd;
+    unsigned long moved;
+};
+
+static int remove_entry(struct removal *removal, int dir_fd, const char *path, unsigned depth);
+
+static int empty_folder(struct removal *removal, int fd, unsigned depth)
+{
+    auto_strings struct strings names = { 0 };
+    if (folder_list(fd, ".", &names) < 0)
+        return -1;
+    array_each(name, &names)
+        if (remove_entry(removal, fd, *name, depth + 1) < 0)
+            return -1;
+    return 0;
+}
+
+static int move_to_top(struct removal *removal, int dir_fd, const char *path)
+{
+    for (;;) {
+        auto_free char *name = xformat("deep-%lu", removal->moved++);
+        if (renameat(dir_fd, path, removal->top_fd, name) == 0)
+            return 0;
+        if (errno != ENOTEMPTY && errno != EEXIST && errno != ENOTDIR)
+            return -1;
+    }
+}
+
+static int remove_entry(struct removal *removal, int dir_fd, const char *path, unsigned depth)
 {
     if (unlinkat(dir_fd, path, 0) == 0 || errno == ENOENT)
         return 0;
@@ -127,13 +159,22 @@ int folder_remove(int dir_fd, const char *path)
     if (fd < 0)
         return -1;
     (void)fchmod(fd, 0700);
-    auto_strings struct strings names = { 0 };
-    if (folder_list(fd, ".", &names) < 0)
-        return -1;
-    array_each(name, &names)
-        if (folder_remove(fd, *name) < 0)
+    if (depth == REMOVE_DEPTH_MAX)
+        return move_to_top(removal, dir_fd, path);
+    if (depth == 0)
+        removal->top_fd = fd;
+    unsigned long moved;
+    do {
+        moved = removal->moved;
+        if (empty_folder(removal, fd, depth) < 0)
             return -1;
+    } while (depth == 0 && moved != removal->moved);
     return unlinkat(dir_fd, path, AT_REMOVEDIR);
+}
+
+int folder_remove(int dir_fd, const char *path)
+{
+    return remove_entry(&(struct removal){ -1, 0 }, dir_fd, path, 0);
 }
 
 int folder_walk(int dir_fd, const char *path, folder_visitor *visit, void *context)

@@ -91,6 +91,21 @@ static void spawner_stop(struct spawner *spawner)
     *spawner = (struct spawner){ .socket_fd = -1, .fuse_fd = -1 };
 }
 
+/* A mask sits on one inode, so it is lost when a key is renewed by renaming a file over it. */
+static uint64_t stamp_hidden_paths(const struct sandbox_config *config)
+{
+    uint64_t stamp = 0;
+    array_each(path, &config->hidden_paths) {
+        struct stat info;
+        stamp = stamp * 31 +
+                (stat(*path, &info) < 0
+                     ? 0
+                     : info.st_ino ^
+                           (S_ISDIR(info.st_mode) ? 0 : (uint64_t)file_time_ns(info.st_ctim)));
+    }
+    return stamp;
+}
+
 /* A new program rather than a fork, so that neither it nor any init has the agent's memory. */
 static int spawner_start(struct sandbox_factory *factory, enum sandbox_level level,
                          struct error *err)
@@ -132,11 +147,15 @@ static int spawner_start(struct sandbox_factory *factory, enum sandbox_level lev
 int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, struct error *err)
 {
     struct spawner *spawner = &factory->spawners[level];
+    uint64_t stamp = level == SANDBOX_FULL ? stamp_hidden_paths(factory->config) : 0;
     /* A spawner says nothing once it is ready, so any event is its death. */
-    if (spawner->socket_fd >= 0 &&
-        poll(&(struct pollfd){ spawner->socket_fd, POLLIN, 0 }, 1, 0) > 0)
+    if (poll(&(struct pollfd){ spawner->socket_fd, POLLIN, 0 }, 1, 0) > 0 ||
+        stamp != spawner->hidden_stamp)
         spawner_stop(spawner);
-    return spawner->socket_fd >= 0 ? 0 : spawner_start(factory, level, err);
+    if (spawner->socket_fd < 0 && spawner_start(factory, level, err) < 0)
+        return -1;
+    spawner->hidden_stamp = stamp;
+    return 0;
 }
 
 const char *sandbox_fuse_fault(struct sandbox_factory *factory)
@@ -163,6 +182,22 @@ int factory_cgroups(struct sandbox_factory *factory)
         factory->cgroups_fd = cgroup_claim();
     factory->cgroups_tried = true;
     return factory->cgroups_fd;
+}
+
+static void remove_used_cgroups(struct sandbox_factory *factory)
+{
+    struct strings busy = { 0 };
+    array_each(name, &factory->used_cgroups)
+        if (unlinkat(factory->cgroups_fd, *name, AT_REMOVEDIR) < 0 && errno == EBUSY)
+            strings_add(&busy, *name);
+    strings_clear(&factory->used_cgroups);
+    factory->used_cgroups = busy;
+}
+
+void factory_remove_cgroup(struct sandbox_factory *factory, const char *name)
+{
+    strings_add(&factory->used_cgroups, name);
+    remove_used_cgroups(factory);
 }
 
 bool sandbox_has_cgroups(struct sandbox_factory *factory)
@@ -195,6 +230,8 @@ void sandbox_factory_free(struct sandbox_factory *factory)
         return;
     for (int level = 0; level < SANDBOX_LEVELS; level++)
         spawner_stop(&factory->spawners[level]);
+    remove_used_cgroups(factory);
+    strings_clear(&factory->used_cgroups);
     fd_close(&factory->cgroups_fd);
     free(factory);
 }

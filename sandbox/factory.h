@@ -8,6 +8,7 @@ struct spawner {
     bool scratch_on_disk;
     int fuse_fd;
     char *fuse_fault;
+    uint64_t hidden_stamp;
     ARRAY(int) spare_networks;
 };
 
@@ -16,7 +17,9 @@ struct sandbox_factory {
     struct spawner spawners[SANDBOX_LEVELS];
     int cgroups_fd;
     bool cgroups_tried;
+    struct strings used_cgroups; /* that the kernel has not yet let go of */
 };
 
 /* The folder for tests' cgroups, or -1. */
 int factory_cgroups(struct sandbox_factory *factory);
+void factory_remove_cgroup(struct sandbox_factory *factory, const char *name);

@@ -350,7 +350,7 @@ void sandbox_free(struct sandbox *sandbox)
     watch_clear(&sandbox->init_exit);
     watch_clear(&sandbox->timer);
     if (sandbox->cgroup_fd >= 0)
-        unlinkat(sandbox->factory->cgroups_fd, sandbox->cgroup_name, AT_REMOVEDIR);
+        factory_remove_cgroup(sandbox->factory, sandbox->cgroup_name);
     if (sandbox->scratch)
         (void)folder_remove(AT_FDCWD, sandbox->scratch);
     fd_close(&sandbox->channel_fd);

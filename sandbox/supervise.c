@@ -131,7 +131,7 @@ static void on_test_ended(struct supervisor *supervisor, int status)
     struct statvfs space;
     if (!supervisor->scratch_on_disk && supervisor->spec->limits.scratch_bytes &&
         fstatvfs(supervisor->scratch_fd, &space) == 0 &&
-        space.f_bfree * space.f_frsize < FULL_MARGIN_BYTES)
+        (space.f_bfree * space.f_frsize < FULL_MARGIN_BYTES || !space.f_ffree))
         note_full_scratch(supervisor, "filled");
 }
 

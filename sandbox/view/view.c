@@ -32,9 +32,18 @@ static const char *in_root(struct builder *builder, const char *path)
     return arena_format(&builder->arena, "root%s", path);
 }
 
-static const char *fd_path(struct builder *builder, int fd, const char *below)
+static const char *fd_path(struct builder *builder, int fd)
 {
-    return arena_format(&builder->arena, "/proc/self/fd/%d/%s", fd, below);
+    return arena_format(&builder->arena, "/proc/self/fd/%d", fd);
+}
+
+/* The caller chose these files, so a link among them could lead anywhere in the template. */
+static int open_sent(const char *layer, const char *path)
+{
+    struct stat info;
+    auto_close int layer_fd = open(layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_close int fd = file_open_beneath(layer_fd, path_from_root(path), O_PATH, 0);
+    return fd >= 0 && fstat(fd, &info) == 0 && !S_ISLNK(info.st_mode) ? fd_take(&fd) : -1;
 }
 
 static int enter_stage(struct builder *builder)
@@ -125,11 +134,10 @@ static int extend_folder(struct builder *builder, const char *folder)
     if (strings_contain(&builder->extended, folder))
         return 0;
     strings_add(&builder->extended, folder);
-    const char *target = in_root(builder, folder),
-               *ours = arena_format(&builder->arena, "%s%s", builder->tree, folder);
+    const char *target = in_root(builder, folder);
     auto_close int runner_fd = open(target, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    auto_close int tree_fd = open(ours, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    const char *runner = fd_path(builder, runner_fd, ""), *tree = fd_path(builder, tree_fd, "");
+    auto_close int tree_fd = open_sent(builder->tree, folder);
+    const char *runner = fd_path(builder, runner_fd), *tree = fd_path(builder, tree_fd);
     const char *options = arena_format(&builder->arena, "lowerdir=%s:%s,userxattr", tree, runner);
     if (!has_mounts_below(builder->template, folder) &&
         mount_new("overlay", target, MS_RDONLY, options, builder->err) == 0)
@@ -159,9 +167,8 @@ static int add_grafts(struct builder *builder)
             return -1;
     }
     array_each(path, &builder->spec->grafts) {
-        const char *source = arena_format(&builder->arena, "overlay%s", *path);
-        if (lstat(source, &info) == 0 && !S_ISLNK(info.st_mode) &&
-            mount_bind(source, in_root(builder, *path), builder->err) < 0)
+        auto_close int fd = open_sent("overlay", *path);
+        if (fd >= 0 && mount_bind(fd_path(builder, fd), in_root(builder, *path), builder->err) < 0)
             return -1;
     }
     return 0;

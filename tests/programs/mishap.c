@@ -1,5 +1,6 @@
 /* Dies, hangs or handles signals in the way that its first argument names. */
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -223,6 +225,22 @@ static int hangs(void)
     return run_thread(spin);
 }
 
+/* A parent waits for a vfork child as it would for a driver: with no way to interrupt it. */
+static int sleeps_uninterruptibly(void)
+{
+    if (syscall(SYS_clone, CLONE_VFORK | SIGCHLD, 0L, 0L, 0L, 0L) == 0)
+        pause();
+    return 1;
+}
+
+/* The child is one that the sandbox does not trace, so a scenario can. */
+static int hangs_with_untraced_child(void)
+{
+    if (syscall(SYS_clone, CLONE_UNTRACED | SIGCHLD, 0L, 0L, 0L, 0L) == 0)
+        prctl(PR_SET_NAME, "untraced");
+    return pause();
+}
+
 static int breaks(void)
 {
 #ifdef __x86_64__
@@ -274,6 +292,8 @@ int main(int argc, char **argv)
                  WAY(waits_through_ignored_signals),
                  WAY(calls_under_a_timer),
                  WAY(hangs),
+                 WAY(sleeps_uninterruptibly),
+                 WAY(hangs_with_untraced_child),
                  WAY(breaks),
                  WAY(tells_if_traced) };
     for (size_t i = 0; argc > 1 && i < sizeof ways / sizeof ways[0]; i++)

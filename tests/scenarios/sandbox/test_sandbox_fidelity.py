@@ -1,0 +1,81 @@
+"""A test behaves in the sandbox as it does outside."""
+import os
+import signal
+
+import pytest
+
+from harness import find_processes, program, wait_until, write
+
+LEVELS = ["full", "no-namespaces", "off"]
+
+
+@pytest.fixture(params=LEVELS)
+def level(request, lenient):
+    return [lenient, "--sandbox", request.param]
+
+
+def test_signals_come_out_as_themselves(rrun, level):
+    rrun(*level, program("mishap"), "aborts", code=-signal.SIGABRT)
+    rrun(*level, "sh", "-c", "kill -FPE $$", code=-signal.SIGFPE)
+    rrun(*level, "sh", "-c", "kill -TERM $$", code=-signal.SIGTERM)
+    rrun(*level, "sh", "-c", "exit 143", code=143)
+
+
+def test_no_signal_is_blocked_or_ignored(rrun, level):
+    masks = rrun(*level, "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").out.split()[1::2]
+    assert [int(mask, 16) for mask in masks] == [0, 0]
+
+
+def test_what_drivers_need_works(attempt, runner):
+    needs = ["memfd", "comm", "mempolicy", "pty", "serve=4000", "read=/sys/devices/system/cpu/online",
+             "read=/proc/cpuinfo", "read=/dev/urandom", "write=/dev/stderr", "write=/dev/shm/x"]
+    assert attempt([runner], *needs) == ["ok"] * len(needs)
+
+
+def test_home_and_tmp_are_writable_and_executable(rrun, level):
+    script = 'for d in "$HOME" "$TMPDIR"; do cp /bin/echo "$d/echo" && "$d/echo" ran; done'
+    assert rrun(*level, "sh", "-c", script).out == "ran\nran\n"
+
+
+def test_a_script_needs_no_first_line(rrun, level, tmp_path):
+    write(tmp_path / "plain", 'echo "$1"\n', mode=0o755)
+    assert rrun(*level, "./plain", "one word").out == "one word\n"
+
+
+def test_a_binary_of_no_known_kind_is_not_given_to_the_shell(rrun, agent, tmp_path):
+    write(tmp_path / "odd", b"\0\1\2\necho ran\n", mode=0o755)
+    assert rrun(agent, "./odd", code=126).out == ""
+
+
+def test_a_terminal_controls_the_test(rrun, level):
+    terminal = rrun.terminal(*level, "-t", "sh", "-c", "echo ready >/dev/tty; exec cat")
+    terminal.expect("ready")
+    terminal.type("\x03")
+    terminal.finish(-signal.SIGINT)
+
+
+@pytest.mark.parametrize("before", ["true", "touch data/old/inner"], ids=["untouched", "merged"])
+def test_a_folder_that_was_sent_can_be_renamed(rrun, runner, tmp_path, before):
+    write(tmp_path / "data/old/inner/file", "kept", mode=0o640)
+    (tmp_path / "data/old/link").symlink_to("inner/file")
+    script = f"""{before}; "$0" rename=data/old:data/new; cd data
+                 find . -mindepth 1 -printf '%P %m\\n' | sort; cat new/link"""
+    run = rrun(runner, "--discard", "--send", "data", "--send", program("attempt"), "sh", "-c",
+               script, program("attempt"))
+    assert run.out.splitlines() == ["rename=data/old:data/new ok", "new 755", "new/inner 755",
+                                    "new/inner/file 640", "new/link 777", "kept"]
+
+
+def test_a_test_keeps_the_agents_processors(rrun, start_agent):
+    cpu = max(os.sched_getaffinity(0))
+    runner = start_agent(prepare=lambda agent: os.sched_setaffinity(0, {cpu}))
+    assert rrun(runner, "grep", "Cpus_allowed_list", "/proc/self/status").out.split()[1] == str(cpu)
+
+
+def test_a_spawner_that_was_killed_is_replaced(rrun, start_agent):
+    runner = start_agent()
+    rrun(runner, "true")
+    [spawner, *_] = find_processes("spawner", below=runner.pid)
+    os.kill(spawner, signal.SIGKILL)
+    wait_until(lambda: not find_processes("spawner", below=runner.pid), "the spawner's end")
+    assert rrun(runner, "echo", "ran").out == "ran\n"

@@ -1,0 +1,125 @@
+"""Limits, and the end of every process of a test."""
+import signal
+import uuid
+from pathlib import Path
+
+import pytest
+
+from harness import find_processes, is_alive, program, wait_until
+from harness.unkillable import Unkillable
+
+ATTEMPT = program("attempt")
+
+
+@pytest.fixture(params=["full", "no-namespaces"])
+def level(request, lenient):
+    return [lenient, "--sandbox", request.param]
+
+
+@pytest.fixture
+def seconds():
+    """An argument for sleep that no other process has."""
+    return f"600.{uuid.uuid4().int % 10 ** 9}"
+
+
+def test_a_stray_process_is_noted_and_killed(rrun, level, seconds):
+    run = rrun(*level, "sh", "-c", f"setsid sleep {seconds} & echo ok")
+    assert run.out == "ok\n"
+    assert "killed 1 stray process" in run.err
+    assert not find_processes(seconds)
+
+
+def test_a_timeout_sends_sigterm_first(rrun, level):
+    script = "trap 'echo cleaned up; exit 0' TERM; echo started; sleep 600 & wait"
+    run = rrun(*level, "--timeout", "0.5", "sh", "-c", script, code=124)
+    assert run.out == "started\ncleaned up\n"
+
+
+def test_a_timeout_ends_a_test_that_ignores_sigterm(rrun, agent, seconds):
+    script = f"trap '' TERM; echo started; exec sleep {seconds}"
+    run = rrun(agent, "--timeout", "0.5", "sh", "-c", script, code=124)
+    assert run.out == "started\n"
+    assert "timed out" in run.err
+    assert not find_processes(seconds)
+
+
+@pytest.mark.parametrize("level", ["full", "off"])
+def test_a_killed_agent_leaves_no_process_or_scratch_folder(rrun, start_agent, level, seconds):
+    runner = start_agent(allow="off")
+    run = rrun.start(runner, "--sandbox", level, "sh", "-c",
+                     f'setsid sleep {seconds} & echo "$TMPDIR"; wait')
+    scratch = Path(run.expect("\n").strip())
+    [pid] = wait_until(lambda: find_processes(seconds), "the stray")
+    runner.kill()
+    run.finish(125)
+    wait_until(lambda: not is_alive(pid), "the stray's end")
+    wait_until(lambda: level == "full" or not scratch.exists(), "the scratch folder's removal")
+
+
+def test_the_verdict_does_not_wait_for_an_unkillable_process(rrun, start_agent):
+    runner = start_agent(slots=1)
+    with Unkillable() as stuck:
+        run = rrun.start(runner, *stuck.command)
+        stuck.hold()
+        run.send_signal(signal.SIGTERM)
+        assert "survived SIGKILL" in run.finish(-signal.SIGTERM).err
+        following = rrun.start(runner, "echo", "ran")
+        assert is_alive(stuck.pid)
+    assert following.finish().out == "ran\n"
+
+
+def test_memory_is_limited_by_use_and_not_by_address_space(rrun, attempt, level):
+    assert attempt([*level, "--memory", "64M"], "reserve=1000000", "use=8") == ["ok", "ok"]
+    run = rrun(*level, "--memory", "64M", ATTEMPT, "use=128", "hang", code=None)
+    assert run.code != 0
+    assert "memory limit of 64 MiB" in run.err
+
+
+def test_a_test_that_keeps_forking_harms_no_neighbour(rrun, attempt, runner):
+    forker = rrun.start(runner, "--processes", "20", ATTEMPT, "forks", "wait", stdin=-1)
+    forker.expect("forks EAGAIN")
+    assert attempt([runner], "forks") == ["ok"]
+    assert "killed 19 stray processes" in forker.finish(input=b"x").err
+
+
+def test_without_namespaces_too_many_processes_end_the_test(rrun, lenient):
+    run = rrun(lenient, "--sandbox", "no-namespaces", "--processes", "20", ATTEMPT, "forks", "hang",
+               code=-signal.SIGKILL)
+    assert "over 20 processes" in run.err
+
+
+def test_a_full_scratch_space_harms_no_neighbour(rrun, runner):
+    fill = "head -c 2M /dev/zero >/dev/shm/a; head -c 9M /dev/zero >/tmp/b || echo full; read x"
+    filler = rrun.start(runner, "--scratch", "4M", "sh", "-c", fill, stdin=-1)
+    filler.expect("full")
+    rrun(runner, "--scratch", "4M", "sh", "-c", "head -c 3M /dev/zero >/tmp/b")
+    assert "filled its scratch space of 4 MiB" in filler.finish(input=b"\n").err
+
+
+def test_empty_files_count_against_the_scratch_space(rrun, agent):
+    run = rrun(agent, "--scratch", "1M", "sh", "-c", "cd /tmp; seq 2000 | xargs touch", code=123)
+    assert "No space left on device" in run.err
+    assert "filled its scratch space" in run.err
+
+
+@pytest.mark.parametrize("level", ["full", "off"])
+def test_scratch_space_on_disk_is_limited_and_removed(rrun, start_agent, level):
+    runner = start_agent(scratch_on_disk="yes", allow="off")
+    options = [runner, "--sandbox", level, "--scratch", "4M", "sh", "-c"]
+    deep = 'cd "$TMPDIR"; mkdir -p $(yes d/ | head -200 | tr -d "\\n"); chmod 0 d/d d'
+    rrun(*options, deep)
+    run = rrun(*options, 'head -c 9M /dev/zero >"$TMPDIR/big"; sleep 600', code=-signal.SIGKILL)
+    assert "outgrowing its scratch space of 4 MiB" in run.err
+    wait_until(lambda: not list(runner.state.glob("work/*/scratch/[0-9a-f]*")), "the clean-up")
+
+
+def test_a_flood_that_nobody_reads_harms_no_neighbour(rrun, runner):
+    flood = rrun.start(runner, "yes")
+    flood.expect("y\n")
+    assert rrun(runner, "echo", "ran").out == "ran\n"
+    flood.stdout.close()
+    assert flood.wait(60) == -signal.SIGPIPE
+
+
+def test_a_flood_of_denied_calls_gives_one_note(rrun, agent):
+    assert rrun(agent, ATTEMPT, *["mount"] * 2000).err.count("denied") == 1
