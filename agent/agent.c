@@ -101,6 +101,8 @@ int agent_open(struct agent *agent, struct error *err)
         return -1;
 
     devices_load(&agent->config, agent->sandbox.uid, &agent->devices);
+    if (agent->config.granted && devices_keep_granted(&agent->devices, &agent->config, err) < 0)
+        return -1;
     find_nvidia_libraries(agent);
     if (!agent->devices.list.count)
         cpu_driver_find(agent->state.path, &agent->config.environment, &agent->cpu_driver);

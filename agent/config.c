@@ -40,6 +40,8 @@ const struct setting agent_settings[] = {
     { "features", 0, SETTING_WORDS, AGENT(features), "WORDS", "Features of this host", ANY },
     { "discover", 0, SETTING_TEXT, AGENT(discover), "DIR|no",
       "Where sys/, proc/ and dev/ show the GPUs; default: /", ANY | NEEDS_RESTART },
+    { "granted", 0, SETTING_TEXT, AGENT(granted), "N,...|none",
+      "Use only these GPUs of a scheduler's, and no daemon", FOR_STDIO },
     { "check", 0, SETTING_TEXT, AGENT(check), "COMMAND", "Fails if the GPU is sick", ANY },
     { "reset", 0, SETTING_TEXT, AGENT(reset), "COMMAND", "Resets a quarantined GPU", ANY },
     { "check-interval", 0, SETTING_TIME, AGENT(check_interval_ms), "TIME",
@@ -122,6 +124,8 @@ static int on_agent_line(void *context, const struct ini_line *line, struct erro
 {
     if (line->key && strcasecmp(line->key, "config") == 0)
         return error_set(err, 0, "a config file cannot name another");
+    if (line->key && strcasecmp(line->key, "granted") == 0)
+        return error_set(err, 0, "--granted is only for the command line");
     if (line->key && settings_apply_key(agent_settings, context, line->key, line->value, err) < 0)
         return -1;
     return check_lists(context, err);

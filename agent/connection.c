@@ -99,6 +99,14 @@ void connection_announce(struct connection *connection)
     connection->announced = digest;
 }
 
+void connection_say_hello(struct connection *connection)
+{
+    auto_arena struct arena arena = { 0 };
+    Rrun__Hello *hello = agent_describe(connection->agent, &connection->peer, &arena);
+    connection->announced = digest_of_message(hello->availability);
+    link_send(connection->link, 0, 0, hello);
+}
+
 void connection_open(struct agent *agent, struct transport *transport, struct peer peer,
                      const char *origin)
 {
@@ -120,10 +128,7 @@ void connection_open(struct agent *agent, struct transport *transport, struct pe
     } else if (agent->lifecycle.stopping) {
         connection_close(connection, "the agent is stopping");
     } else {
-        auto_arena struct arena arena = { 0 };
-        Rrun__Hello *hello = agent_describe(agent, &peer, &arena);
-        connection->announced = digest_of_message(hello->availability);
-        link_send(connection->link, 0, 0, hello);
+        connection_say_hello(connection);
     }
 }
 

@@ -21,6 +21,8 @@ void connection_open(struct agent *agent, struct transport *transport, struct pe
                      const char *origin);
 /* `reason`, if any, is told to the controller. */
 void connection_close(struct connection *connection, const char *reason);
+/* At the start, and again after a new config, for a keeper to show to its later callers. */
+void connection_say_hello(struct connection *connection);
 /* Sends Availability, if that has changed for this user. */
 void connection_announce(struct connection *connection);
 

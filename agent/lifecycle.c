@@ -102,6 +102,9 @@ static void on_hang_up(void *context)
         free_old_configs(&agent->lifecycle);
     tls_gate_reload(agent->tls_gate);
     agent_take_config(agent, &deferred);
+    struct connection *connection;
+    TAILQ_FOREACH(connection, &agent->connections, in_agent)
+        connection_say_hello(connection);
     auto_free char *names = strings_join(&deferred, ", ");
     say("reloaded the config%s%s", deferred.count ? "; only a restart changes " : "", names);
 }

@@ -31,9 +31,9 @@ static int print_help(const struct command *only)
         settings_describe(agent_settings, command->tag, &text);
         buffer_add_text(&text, "\n");
     }
-    return printf(
-               "%sEach option but --config is also a key of the config file's [agent] section.\n",
-               buffer_text(&text)) < 0;
+    return printf("%sEach option but --config and --granted is also a key of the config's [agent] "
+                  "section.\n",
+                  buffer_text(&text)) < 0;
 }
 
 static int run(const struct command *command, char **words)

@@ -88,7 +88,7 @@ int serve_stdio(struct agent *agent, struct error *err)
                          "stdio speaks to rrun, so its input must be a pipe or a socket\n"
                          "with docker or kubectl, pass -i");
     auto_close int daemon_fd = -1;
-    if (local_gate_dial(&agent->config, &daemon_fd, err) < 0)
+    if (!agent->config.granted && local_gate_dial(&agent->config, &daemon_fd, err) < 0)
         return -1;
     if (daemon_fd >= 0) {
         local_gate_relay(daemon_fd);

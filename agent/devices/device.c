@@ -87,23 +87,39 @@ void devices_load(const struct agent_config *config, uid_t uid, struct devices *
     }
 }
 
+static void device_clear(struct device *device)
+{
+    free(device->id);
+    free(device->model);
+    free(device->driver);
+    free(device->uuid);
+    free(device->pci);
+    free(device->check);
+    free(device->reset);
+    free(device->lock_path);
+    free(device->fault);
+    strings_clear(&device->nodes);
+    strings_clear(&device->features);
+}
+
 void devices_clear(struct devices *devices)
 {
-    array_each(device, &devices->list) {
-        free(device->id);
-        free(device->model);
-        free(device->driver);
-        free(device->uuid);
-        free(device->pci);
-        free(device->check);
-        free(device->reset);
-        free(device->lock_path);
-        free(device->fault);
-        strings_clear(&device->nodes);
-        strings_clear(&device->features);
-    }
+    array_each(device, &devices->list)
+        device_clear(device);
     free(devices->list.items);
     *devices = (struct devices){ 0 };
+}
+
+void devices_keep(struct devices *devices, device_set which)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < devices->list.count; i++) {
+        if (device_set_has(which, i))
+            devices->list.items[kept++] = devices->list.items[i];
+        else
+            device_clear(&devices->list.items[i]);
+    }
+    devices->list.count = kept;
 }
 
 int devices_find(const struct devices *devices, const char *id)

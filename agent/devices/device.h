@@ -27,6 +27,11 @@ void devices_discover(const char *root, struct devices *devices);
 /* The config's devices if it has any, else those found. `uid` is whom tests run as. */
 void devices_load(const struct agent_config *config, uid_t uid, struct devices *devices);
 void devices_clear(struct devices *devices);
+/* Drops the others. */
+void devices_keep(struct devices *devices, device_set which);
+/* Drops all but those that a scheduler granted, as config->granted lists them. */
+int devices_keep_granted(struct devices *devices, const struct agent_config *config,
+                         struct error *err);
 
 /* The device's place in the list, or -1. */
 int devices_find(const struct devices *devices, const char *id);

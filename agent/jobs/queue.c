@@ -199,11 +199,7 @@ void queue_reconsider(struct queue *queue)
 
 void queue_add(struct queue *queue, struct ticket *ticket)
 {
-    static struct user nobody = { (char *)"nobody" };
-    if (!ticket->turn.user) {
-        ticket->turn.user = &nobody;
-        ticket->name = "";
-    }
+
     ticket->state = TICKET_QUEUED;
     ticket->turn.number = ++queue->ticket_count;
     ticket->turn.since_ms = ticket->state_since_ms = clock_ms();

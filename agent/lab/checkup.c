@@ -51,6 +51,24 @@ static void check_isolation(struct checkup *checkup)
         report(checkup, "seccomp", OK, "the system call filter loads");
 }
 
+static void check_extras(struct checkup *checkup)
+{
+    struct agent *agent = checkup->agent;
+    const char *fuse_fault =
+        agent->isolation_fault ? "it needs namespaces" : sandbox_fuse_fault(agent->factory);
+    if (fuse_fault)
+        report(checkup, "fuse", WARNING, "tests see only the files that are sent up front: %s",
+               fuse_fault);
+    else
+        report(checkup, "fuse", OK, "files are fetched when a test touches them");
+    if (sandbox_has_cgroups(agent->factory))
+        report(checkup, "cgroups", OK, "the kernel keeps memory limits");
+    else
+        report(checkup, "cgroups", WARNING,
+               "no cgroup v2 is delegated, so memory limits are kept by sampling\n"
+               "run the agent as a systemd service with Delegate=yes, as the package does");
+}
+
 static void check_disk(struct checkup *checkup)
 {
     const char *path = checkup->agent->state.path;
@@ -121,6 +139,7 @@ void checkup_run(struct agent *agent, const struct peer *peer, Rrun__LabReply *r
 {
     struct checkup checkup = { agent, arena };
     check_isolation(&checkup);
+    check_extras(&checkup);
     check_disk(&checkup);
     check_devices(&checkup);
     if (agent->tls)

@@ -152,7 +152,7 @@ static int cancel(const struct order *order, struct error *err)
 }
 
 /* The CA's signature is the authority, so anybody may bring the list. */
-static int revoke(const struct order *order, struct error *err)
+static int take_revoked(const struct order *order, struct error *err)
 {
     return tls_gate_take_revoked(order->lab->agent->tls_gate, text_of(order->request->revoked),
                                  err);
@@ -168,7 +168,7 @@ static const struct action {
     [RRUN__LAB_REQUEST__ACTION__DRAIN] = { drain, "drain", true, true },
     [RRUN__LAB_REQUEST__ACTION__RESUME] = { resume, "resume", false, true },
     [RRUN__LAB_REQUEST__ACTION__CANCEL] = { cancel, "cancel" },
-    [RRUN__LAB_REQUEST__ACTION__REVOKE] = { revoke, "revoke certificates on", true },
+    [RRUN__LAB_REQUEST__ACTION__REVOKE] = { take_revoked, "revoke certificates on", true },
 };
 
 static int find_targets(struct order *order, struct error *err)

@@ -1,8 +1,8 @@
 /* rrun pki: the lab's certificate authority. */
-#include "controller/call.h"
+#include "base/path.h"
+#include "controller/lab/host_view.h"
 #include "controller/pki/authority.h"
-
-#include <stdio.h>
+#include "proto/revoked.h"
 
 #define USUAL_VALIDITY_MS (2ULL * 365 * 24 * 3600 * 1000)
 
@@ -56,9 +56,56 @@ static int issue(struct call *call, struct error *err)
     return authority_issue(call->operands.items[1], &order, own->output, err);
 }
 
+static int spread(const struct call *call, const char *list, struct output *output,
+                  struct error *err)
+{
+    auto_survey struct survey survey = { call, RRUN__LAB_REQUEST__INIT };
+    survey.request.action = RRUN__LAB_REQUEST__ACTION__REVOKE;
+    survey.request.revoked = bytes_of(list);
+    if (survey_run(&survey, err) < 0)
+        return COMMAND_MISUSED;
+    auto_buffer struct buffer text = { 0 };
+    array_each(answer, &survey.answers) {
+        output_event(output, host_view_event(answer));
+        if (answer->reply && !answer->reply->refusal.len)
+            buffer_format(&text, "%s has the new list\n", answer->name);
+    }
+    output_text(output, &text);
+    return survey_report_trouble(&survey);
+}
+
+static int revoke_name(struct call *call, struct error *err)
+{
+    if (call->operands.count != 3)
+        return misuse(err, "pki revoke takes the CA's folder, and a user's or a host's name");
+    const char *folder = call->operands.items[1], *name = call->operands.items[2];
+    struct output output;
+    if (output_open(&output, call, err) < 0)
+        return COMMAND_MISUSED;
+    auto_buffer struct buffer list = { 0 }, text = { 0 };
+    int count = authority_revoke(folder, name, &list, err);
+    if (count < 0)
+        return output_close(&output, COMMAND_FAILED, err);
+    auto_free char *path = path_join(folder, REVOKED_FILE);
+    output_event(&output, json_pack("{ss so si so}", "event", "revoked", "name", event_text(name),
+                                    "certificates", count, "list", event_text(path)));
+    buffer_format(&text, "%s lists %d certificate%s of %s\n", path, count, count == 1 ? "" : "s",
+                  name);
+    bool has_hosts = call->options.hosts.count || call->options.pool;
+    if (!has_hosts)
+        buffer_add_text(
+            &text,
+            "No runner has been told yet: repeat this with -H or --pool, or copy that file to the\n"
+            "folder of each runner's identity.\n");
+    output_text(&output, &text);
+    return output_close(&output, has_hosts ? spread(call, list.data, &output, err) : 0, err);
+}
+
 static int run(struct call *call, struct error *err)
 {
     const char *verb = strings_list(&call->operands)[0];
+    if (strings_contain(&call->given, "json") && !string_is(verb, "revoke"))
+        return misuse(err, "--json is only for pki revoke");
     if (string_is(verb, "issue"))
         return issue(call, err);
     for (const struct setting *setting = settings; setting->name; setting++)
@@ -66,18 +113,22 @@ static int run(struct call *call, struct error *err)
             return misuse(err, "--user, --admin, --valid and -o are only for pki issue");
     if (string_is(verb, "init"))
         return init(call, err);
-    return misuse(err, "expected init or issue");
+    return string_is(verb, "revoke") ? revoke_name(call, err)
+                                     : misuse(err, "expected init, issue or revoke");
 }
 
 const struct command command_pki = {
     .name = "pki",
     .usage = "init DIR\n"
-             "issue DIR (--host NAME_OR_IP... | --user NAME [--admin]) -o FILE",
+             "issue DIR (--host NAME_OR_IP... | --user NAME [--admin]) -o FILE\n"
+             "revoke DIR NAME [-H HOST... | --pool NAME]",
     .summary = "Make and revoke the identities of a lab's runners and users",
-    .details = "DIR holds the CA's key; keep it off the runners. An identity is one PEM file with\n"
-               "a key, its certificate and the CA's certificate.",
+    .details =
+        "DIR holds the CA's key; keep it off the runners. An identity is one PEM file with\n"
+        "a key, its certificate and the CA's certificate. revoke takes back all certificates\n"
+        "of that name, and tells the hosts, which drop its connections at once.",
     .topic = TOPIC_SETUP,
-    .groups = FOR_HOSTS,
+    .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct pki_options),
     .run = run,

@@ -1,0 +1,65 @@
+/* Which devices Slurm means by its numbers. */
+#include "agent/devices/device.h"
+
+#include "base/units.h"
+
+#include <unistd.h>
+
+/* access() asks the device cgroup too. */
+static bool opens(const struct device *device)
+{
+    array_each(node, &device->nodes)
+        if (access(*node, R_OK | W_OK) < 0)
+            return false;
+    return device->nodes.count != 0;
+}
+
+/* Slurm counts in the order of the nodes. Beside NVIDIA's GPUs it does not count a built-in one. */
+static size_t number_devices(const struct devices *devices, bool by_node, size_t *order)
+{
+    const struct device *all = devices->list.items;
+    bool only_nvidia = false;
+    array_each(device, &devices->list)
+        only_nvidia |= strings_contain(&device->features, "nvidia");
+    size_t count = 0;
+    for (size_t i = 0; i < devices->list.count; i++) {
+        if (only_nvidia && !strings_contain(&all[i].features, "nvidia"))
+            continue;
+        size_t place = count++;
+        for (; by_node && place && all[i].nodes.count &&
+               (!all[order[place - 1]].nodes.count ||
+                strverscmp(all[order[place - 1]].nodes.items[0], all[i].nodes.items[0]) > 0);
+             place--)
+            order[place] = order[place - 1];
+        order[place] = i;
+    }
+    return count;
+}
+
+int devices_keep_granted(struct devices *devices, const struct agent_config *config,
+                         struct error *err)
+{
+    auto_strings struct strings words = { 0 };
+    if (!string_is(config->granted, "none"))
+        strings_split(&words, config->granted, ",");
+    size_t order[DEVICES_MAX], count = number_devices(devices, !config->devices.count, order);
+    device_set open_ones = 0, numbered = 0;
+    for (size_t i = 0; i < count && words.count; i++)
+        open_ones |= opens(&devices->list.items[order[i]]) ? device_set_of(order[i]) : 0;
+    /* Where the other devices are closed to us, the numbers may start again at 0. */
+    bool is_confined = (size_t)__builtin_popcountll(open_ones) == words.count;
+    array_each(word, &words) {
+        int64_t number;
+        if (units_parse_integer(*word, 0, INT32_MAX, &number, err) < 0)
+            return error_context(err, "--granted");
+        if ((size_t)number < count)
+            numbered |= device_set_of(order[number]);
+        else if (count && !is_confined)
+            return error_set(err, 0,
+                             "GPU %s was granted, but the agent knows only %zu\n"
+                             "list them as [device] sections, in the scheduler's order",
+                             *word, count);
+    }
+    devices_keep(devices, is_confined ? open_ones : numbered);
+    return 0;
+}

@@ -1,0 +1,87 @@
+#include "controller/lab/change.h"
+
+#include "controller/lab/host_view.h"
+
+static bool is_meant(const struct survey *survey, const Rrun__DeviceStatus *status)
+{
+    return !survey->request.n_devices ||
+           message_list_has(&survey->request, devices, text_of(status->device->id));
+}
+
+static bool is_busy(const struct survey *survey, const Rrun__LabReply *reply)
+{
+    for (size_t i = 0; i < reply->n_devices; i++)
+        if (is_meant(survey, reply->devices[i]) &&
+            (reply->devices[i]->shares_used || reply->devices[i]->checking))
+            return true;
+    return !survey->request.n_devices && reply->slots_used;
+}
+
+/* Gives whether a device that was named to resume is still drained or quarantined. */
+static bool report_still_out(const struct survey *survey, const struct answer *answer)
+{
+    bool found = false;
+    for (size_t i = 0; i < survey->request.n_devices; i++) {
+        const Rrun__Outage *outage =
+            host_view_outage(answer->reply, text_of(survey->request.devices[i]));
+        if (outage && outage->kind != RRUN__OUTAGE__KIND__RESERVED) {
+            say("%s: still out of service: %s", answer->name, text_of(outage->text));
+            found = true;
+        }
+    }
+    return found;
+}
+
+static int show(const struct survey *survey, struct output *output)
+{
+    int status = survey_report_trouble(survey);
+    bool changed = false;
+    array_each(answer, &survey->answers) {
+        output_event(output, host_view_event(answer));
+        if (!answer->reply || answer->reply->refusal.len)
+            continue;
+        changed = true;
+        if (survey->request.action == RRUN__LAB_REQUEST__ACTION__RESUME &&
+            report_still_out(survey, answer))
+            status = LARGER(status, EXIT_DECLINED);
+    }
+    if (changed && !survey->call->options.quiet) {
+        auto_buffer struct buffer text = { 0 };
+        host_view_table(survey, false, &text);
+        output_text(output, &text);
+    }
+    return status;
+}
+
+static int check_usage(const struct call *call, struct error *err)
+{
+    const struct change_options *own = call->own;
+    if (call_refuse_operands(call, err) < 0)
+        return -1;
+    /* A default pool must not be drained by a slip. */
+    if (!call_names_hosts(call))
+        return error_set(err, 0, "name what to %s with -H or --pool", call->command->name);
+    if (strings_contain(&call->given, "device") && !own->devices.count)
+        return error_set(err, 0, "--device is empty\nleave it out to mean the whole host");
+    return 0;
+}
+
+int change_run(struct call *call, Rrun__LabRequest__Action action, struct error *err)
+{
+    const struct change_options *own = call->own;
+    auto_arena struct arena arena = { 0 };
+    auto_survey struct survey survey = { call, RRUN__LAB_REQUEST__INIT };
+    survey.request.action = action;
+    survey.request.reason = bytes_of(own->reason);
+    survey.request.duration_ms = own->duration_ms;
+    message_set_list(&survey.request, devices, &arena, &own->devices);
+    if (own->wait)
+        survey.is_pending = is_busy;
+    else if (action == RRUN__LAB_REQUEST__ACTION__RESUME)
+        survey.is_pending = survey_is_checking;
+    struct output output;
+    if (check_usage(call, err) < 0 || output_open(&output, call, err) < 0)
+        return COMMAND_MISUSED;
+    return output_close(
+        &output, survey_run(&survey, err) < 0 ? COMMAND_MISUSED : show(&survey, &output), err);
+}
