@@ -18,6 +18,7 @@ struct agent {
     struct store store;
     struct layers layers;
     struct transfers transfers;
+    struct mount *mount; /* serves files on demand */
     struct devices devices;
     struct cpu_driver cpu_driver;
     struct queue queue;

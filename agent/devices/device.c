@@ -41,6 +41,8 @@ static void add_configured(const struct device_config *config, const struct devi
         strings_add_new(&device.features, *feature);
     array_each(feature, &config->features)
         strings_add_new(&device.features, *feature);
+    if (config->pci && !device.nodes.count && !device.fault)
+        device.fault = xformat("no GPU is at the PCI address %s; see the kernel log", config->pci);
     array_push(&devices->list, device);
 }
 

@@ -1,0 +1,55 @@
+#include "agent/devices/kernel_log.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+static void lines_are_judged_and_traced_to_their_device(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *line;
+        enum gpu_event event;
+        device_set devices;
+    } cases[] = {
+        { "NVRM: Xid (PCI:0000:3b:00): 79, pid=0, GPU has fallen off the bus.", GPU_FATAL, 1 },
+        { "NVRM: Xid (0000:3B:00): 48, an uncorrectable error", GPU_FATAL, 1 },
+        { "NVRM: Xid (PCI:0000:3b:00): 8, pid=7", GPU_HANG, 1 },
+        { "NVRM: Xid (PCI:0000:3b:00): 31, pid=7, name=x): 79", GPU_FAULT, 1 },
+        { "NVRM: Xid (PCI:0000:3c:00): 79", GPU_FATAL, 0 },
+        { "i915 0000:00:02.0: [drm] GPU HANG: ecode 12:1:85dffffb, in test [7]", GPU_HANG, 2 },
+        { "i915 0000:00:02.0: [drm] *ERROR* GT0: Failed to reset chip", GPU_FATAL, 2 },
+        { "xe 0000:00:02.0: [drm] GT0: Timedout job: seqno=7, in test [7]", GPU_HANG, 2 },
+        { "xe 0000:00:02.0: [drm] GT0: Engine reset: engine_class=ccs", GPU_HANG, 2 },
+        { "xe 0000:00:02.0: [drm] *ERROR* CRITICAL: Xe has declared device 0000:00:02.0 as wedged.",
+          GPU_FATAL, 2 },
+        { "amdgpu 0000:0a:00.0: amdgpu: ring comp_1.0.0 timeout, signaled seq=3", GPU_HANG, 4 },
+        { "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring gfx timeout", GPU_HANG, 4 },
+        { "amdgpu 0000:0a:00.0: amdgpu: GPU reset(2) failed", GPU_FATAL, 4 },
+        { "amdgpu 0000:0a:00.0: amdgpu: GPU reset(2) succeeded!", GPU_NO_EVENT, 4 },
+        { "amdgpu 0000:0a:00.0: [drm] device wedged, but recovered through reset", GPU_NO_EVENT,
+          4 },
+        { "amdgpu 0000:0a:00.0: amdgpu: [gfxhub0] no-retry page fault", GPU_FAULT, 4 },
+        { "snd_hda_intel 0000:3b:00.1: Failed to reset chip", GPU_NO_EVENT, 0 },
+    };
+    struct device list[] = { { .pci = (char *)"0000:3b:00.0" },
+                             { .pci = (char *)"0000:00:02.0" },
+                             { .pci = (char *)"0000:0a:00.0" },
+                             { 0 } };
+    strings_add(&list[2].features, "amd");
+    struct devices devices = { { list, COUNT_OF(list) } };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        if (kernel_log_classify(cases[i].line) != cases[i].event ||
+            kernel_log_find_devices(cases[i].line, &devices) != cases[i].devices)
+            fail_msg("misread: %s", cases[i].line);
+    strings_clear(&list[2].features);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(lines_are_judged_and_traced_to_their_device),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
