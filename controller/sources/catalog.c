@@ -42,7 +42,7 @@ static const char *keep_unused_name(struct catalog *catalog, const char *wanted)
     return name;
 }
 
-int catalog_add(struct catalog *catalog, struct test test, struct test **ret, struct error *err)
+int catalog_add(struct catalog *catalog, struct test test, struct error *err)
 {
     if (catalog->tests.count == CATALOG_MAX_TESTS)
         return error_set(err, 0, "there are more than %d tests\nsplit them over several runs",
@@ -57,8 +57,6 @@ int catalog_add(struct catalog *catalog, struct test test, struct test **ret, st
     struct catalog_name *entry = arena_new(&catalog->arena, struct catalog_name, 1);
     *entry = (struct catalog_name){ .test = kept, .uses = 1 };
     HASH_ADD_KEYPTR(hh, catalog->names, kept->name, strlen(kept->name), entry);
-    if (ret)
-        *ret = kept;
     return 0;
 }
 

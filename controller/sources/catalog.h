@@ -27,7 +27,7 @@ void catalog_clear(struct catalog *catalog);
 /* The rest is for the readers of each kind of source. */
 
 /* Keeps a copy of `test`. A name that is taken gets a number after it. */
-int catalog_add(struct catalog *catalog, struct test test, struct test **ret, struct error *err);
+int catalog_add(struct catalog *catalog, struct test test, struct error *err);
 const struct test *catalog_find(const struct catalog *catalog, const char *name);
 const char *const *catalog_keep_list(struct catalog *catalog, const struct strings *list);
 /* The absolute folder that a list's or manifest's relative paths start at. */

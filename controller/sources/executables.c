@@ -21,7 +21,7 @@ static int add_program(struct catalog *catalog, const char *name, const char *pa
         .cwd = catalog->cwd,
         .kind = gtest_is_binary(path) ? TEST_GTEST_BINARY : TEST_COMMAND,
     };
-    return catalog_add(catalog, test, NULL, err);
+    return catalog_add(catalog, test, err);
 }
 
 int executable_read(struct catalog *catalog, const char *path, struct error *err)

@@ -65,7 +65,7 @@ static int read_line(void *context, char *line, unsigned number, struct error *e
         .file = list->file,
         .line = number,
     };
-    return catalog_add(list->catalog, test, NULL, err);
+    return catalog_add(list->catalog, test, err);
 }
 
 int list_read(struct catalog *catalog, const char *path, struct error *err)

@@ -247,7 +247,7 @@ static int add_entry(struct entry *entry, unsigned number, struct error *err)
     }
     command_find_program(&entry->command, manifest->folder, test.cwd);
     test.argv = catalog_keep_list(catalog, &entry->command);
-    return catalog_add(catalog, test, NULL, err);
+    return catalog_add(catalog, test, err);
 }
 
 static int read_line(void *context, char *line, unsigned number, struct error *err)

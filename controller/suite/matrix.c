@@ -78,7 +78,8 @@ static bool is_wanted(const struct site *site, const struct options *options)
 static struct cell place_of(struct matrix *matrix, const struct site *site, enum each each)
 {
     if (each == EACH_KIND)
-        return (struct cell){ site->kind, .kind = site->kind };
+        return (struct cell){ site->kind, .kind = site->kind,
+                              .kind_has_device = site->device != NULL };
     if (each == EACH_HOST || !site->device)
         return (struct cell){ site->host, site->host };
     return (struct cell){ arena_format(&matrix->arena, "%s %s", site->host, site->device),

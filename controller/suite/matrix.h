@@ -11,6 +11,7 @@ struct cell {
     const char *name;                 /* what --each chose, for people; NULL without --each */
     const char *host, *device, *kind; /* for a placement; each may be NULL */
     const struct strings *vary;       /* NAME=VALUE each, or NAME for one that is unset */
+    bool kind_has_device;
 };
 
 struct matrix {

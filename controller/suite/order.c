@@ -100,8 +100,7 @@ static struct step_queue *find_obstacle(struct order *order, const struct step *
 {
     if (step->test->links->serial)
         return &order->serial;
-    list_each(name, step->test->links->locks)
-    {
+    list_each(name, step->test->links->locks) {
         struct order_lock *lock = find_lock(order, *name);
         if (lock->held)
             return &lock->waiting;
@@ -119,7 +118,8 @@ static bool setup_succeeded(enum status status)
 static struct step *start(struct order *order, struct step *step)
 {
     step->started = true;
-    list_each(name, step->test->links->locks) find_lock(order, *name)->held = true;
+    list_each(name, step->test->links->locks)
+        find_lock(order, *name)->held = true;
     array_each(setup, &step->setups)
         if (!setup_succeeded((*setup)->status))
             step->failed_setup = *setup;
@@ -156,8 +156,7 @@ struct step *order_next(struct order *order, bool idle)
 void order_finish(struct order *order, struct step *step, enum status status)
 {
     step->status = status;
-    list_each(name, step->test->links->locks)
-    {
+    list_each(name, step->test->links->locks) {
         struct order_lock *lock = find_lock(order, *name);
         lock->held = false;
         array_push(&order->freed, lock);

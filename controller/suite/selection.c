@@ -20,7 +20,9 @@ int selection_set_shard(struct selection *selection, const char *text, struct er
 
 static bool any_matches(const char *const *texts, const struct strings *globs)
 {
-    list_each(text, texts) if (string_matches_any(*text, strings_list(globs))) return true;
+    list_each(text, texts)
+        if (string_matches_any(*text, strings_list(globs)))
+            return true;
     return false;
 }
 
@@ -41,7 +43,9 @@ static const char *first_from(const struct strings *names, const char *name)
 static bool is_among(const struct test *test, const struct strings *names)
 {
     const char *const *own = TEST_NAMES(test);
-    list_each(name, own) if (string_is(first_from(names, *name), *name)) return true;
+    list_each(name, own)
+        if (string_is(first_from(names, *name), *name))
+            return true;
     auto_free char *prefix = xformat("%s/", test->name);
     return test->kind == TEST_GTEST_BINARY && string_after(first_from(names, prefix), prefix);
 }

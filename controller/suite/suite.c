@@ -41,10 +41,11 @@ static void start(struct trial *trial)
 void suite_advance(struct suite *suite)
 {
     for (;;) {
-        struct step *step = order_next(&suite->order, !suite->tasks && !suite->health.held);
+        bool idle = !suite->tasks && !suite->health.held && !suite->hangs.held.count;
+        struct step *step = order_next(&suite->order, idle);
         if (step)
             start(step->owner);
-        else if (suite->tasks || !health_resolve(&suite->health))
+        else if (suite->tasks || !(health_resolve(&suite->health) || hangs_resolve(&suite->hangs)))
             return;
     }
 }
@@ -57,16 +58,16 @@ void suite_print_name(struct suite *suite, const struct test *test)
     (void)fd_write_all(results_output_fd(suite->results), line.data, line.size);
 }
 
-/* Repeats count from 1, and a test that is not repeated has the number 0. */
-#define each_repeat(repeat, suite)                                                                 \
-    for (unsigned repeat = (suite)->options->repeat > 1;                                           \
-         repeat <= ((suite)->options->repeat > 1 ? (suite)->options->repeat : 0); repeat++)
+static unsigned repeat_count(const struct suite *suite)
+{
+    return (unsigned)LARGER(suite->options->repeat, 1);
+}
 
 static struct trial *add_trial(struct suite *suite, const struct test *test,
                                const struct cell *cell, unsigned repeat)
 {
     results_set_total(suite->results, ++suite->total);
-    return trial_new(suite, test, cell, repeat);
+    return trial_new(suite, test, cell, repeat_count(suite) > 1 ? repeat : 0);
 }
 
 /* A binary that lists no case is a test by itself, as `name` of NULL says. */
@@ -126,7 +127,8 @@ void suite_add_cases(struct suite *suite, const struct test *binary, const struc
         array_each(test, &tests)
             suite_print_name(suite, *test);
     } else {
-        each_repeat(repeat, suite) start_cases(suite, &tests, cell, repeat);
+        for (unsigned repeat = 1; repeat <= repeat_count(suite); repeat++)
+            start_cases(suite, &tests, cell, repeat);
     }
     free(tests.items);
 }
@@ -136,7 +138,7 @@ static void add_round(struct suite *suite, const struct cell *cell, unsigned rep
     array_each(item, &suite->catalog.tests) {
         const struct test *test = *item;
         /* A binary is listed once in each cell, since its cases may depend on the device. */
-        bool is_listed = test->kind == TEST_GTEST_BINARY && repeat <= 1;
+        bool is_listed = test->kind == TEST_GTEST_BINARY && repeat == 1;
         suite->unlisted += is_listed;
         if (test->selected && is_listed)
             start(add_trial(suite, test, cell, 0));
@@ -163,8 +165,7 @@ void suite_add_tests(void *context)
                        "%s has not answered, so --each cannot tell what it has\n"
                        "it gets a cell of its own, whose tests are lost unless it comes back",
                        *host);
-    each_repeat(repeat, suite)
-    {
+    for (unsigned repeat = 1; repeat <= repeat_count(suite); repeat++) {
         array_each(cell, &suite->matrix.cells)
             add_round(suite, cell, repeat);
     }
@@ -234,6 +235,7 @@ void suite_clear(struct suite *suite)
         planner_free(suite->planner);
     order_clear(&suite->order);
     health_clear(&suite->health);
+    hangs_clear(&suite->hangs);
     coverage_clear(&suite->coverage);
     baseline_clear(&suite->baseline);
     matrix_clear(&suite->matrix);

@@ -9,6 +9,7 @@
 #include "controller/suite/coverage.h"
 #include "controller/suite/expect/baseline.h"
 #include "controller/suite/expect/expectations.h"
+#include "controller/suite/hangs.h"
 #include "controller/suite/health.h"
 #include "controller/suite/order.h"
 #include "controller/suite/selection.h"
@@ -38,6 +39,7 @@ struct suite {
 
     struct order order;
     struct health health;
+    struct hangs hangs;
     struct coverage coverage;
     struct baseline baseline;
     ARRAY(const char *) quiet_binaries; /* whose printer does not say how a case ended */

@@ -194,12 +194,27 @@ static int add_test(struct reading *reading, json_t *listed, struct error *err)
     struct test_traits *traits = read_traits(reading, properties);
     if (!command.count)
         traits->broken = "ctest finds no program for it; build it first";
-    else if (string_is(command.items[0], "NOT_AVAILABLE"))
-        traits->broken = "it is not in this configuration; choose one with --build-config";
+
     test.traits = traits;
     test.argv = catalog_keep_list(catalog, &command);
     read_origin(reading, listed, &test);
-    return catalog_add(catalog, test, NULL, err);
+    return catalog_add(catalog, test, err);
+}
+
+/* The JSON leaves these out without a word, where a run of ctest fails them. */
+static int add_unavailable_tests(struct catalog *catalog, const char *verbose, struct error *err)
+{
+    static const struct test_traits traits = {
+        .broken = "it is not in this configuration; choose one with --build-config",
+    };
+    for (const char *at = verbose; (at = strstr(at, ": Test command: NOT_AVAILABLE\n"));) {
+        if (!(at = strstr(at, "\n  Test ")) || !(at = strstr(at, ": ")))
+            break;
+        auto_free char *name = xstrndup(at + 2, strcspn(at + 2, "\n"));
+        if (catalog_add(catalog, (struct test){ .name = name, .traits = &traits }, err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *verbose,
@@ -224,7 +239,7 @@ int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *ver
         strings_format(&catalog->warnings,
                        "the ctest property %s is not honoured; tests that have it: %zu, such as %s",
                        property, json_array_size(item), json_string_value(json_array_get(item, 0)));
-    return 0;
+    return add_unavailable_tests(catalog, verbose, err);
 }
 
 static int run_ctest(const struct catalog *catalog, const char *folder, const char *flag,
@@ -236,16 +251,6 @@ static int run_ctest(const struct catalog *catalog, const char *folder, const ch
     if (process_capture(argv, LISTING_TIMEOUT_MS, out, err) < 0)
         return error_context(err, "cannot list the tests of %s", folder);
     return 0;
-}
-
-static bool lacks_a_command(json_t *listing)
-{
-    size_t i;
-    json_t *listed, *tests = json_object_get(listing, "tests");
-    json_array_foreach(tests, i, listed)
-        if (!json_object_get(listed, "command"))
-            return true;
-    return false;
 }
 
 int ctest_read(struct catalog *catalog, const char *folder, struct error *err)
@@ -263,7 +268,7 @@ int ctest_read(struct catalog *catalog, const char *folder, struct error *err)
     if (!listing)
         return error_set(err, 0, "cannot read ctest's listing of %s: %s", folder, problem.text);
     buffer_clear(&out);
-    if (lacks_a_command(listing) && run_ctest(catalog, real, "-V", &verbose, err) < 0)
+    if (run_ctest(catalog, real, "-V", &verbose, err) < 0)
         return -1;
     return ctest_read_listing(catalog, listing, buffer_text(&verbose), real, err);
 }

@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 /* Adds the tests of a listing. `verbose` is what `ctest -N -V` prints, which alone names the
- * programs that are not built. */
+ * programs that are not built, and the tests of other configurations. */
 int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *verbose,
                        const char *folder, struct error *err);
 

@@ -116,8 +116,7 @@ void expectations_find(const struct expectations *expectations, const struct tes
                        struct rules *out)
 {
     const char *const *names = TEST_NAMES(test);
-    list_each(name, names)
-    {
+    list_each(name, names) {
         struct rule_name *exact;
         HASH_FIND_STR(expectations->by_name, *name, exact);
         for (struct rule *rule = exact ? exact->first : NULL; rule; rule = rule->next_alike)

@@ -82,10 +82,10 @@ bool test_has_patterns(const struct test *test)
 static void search(const struct scanner *scanner, const struct pattern *const *patterns,
                    bool at_end, const struct pattern **found)
 {
-    list_each(pattern,
-              patterns) if (!*found && pattern_found(*pattern, buffer_text(&scanner->window),
-                                                     !scanner->window_moved, at_end)) *found =
-        *pattern;
+    list_each(pattern, patterns)
+        if (!*found &&
+            pattern_found(*pattern, buffer_text(&scanner->window), !scanner->window_moved, at_end))
+            *found = *pattern;
 }
 
 static void search_window(struct scanner *scanner, bool at_end)

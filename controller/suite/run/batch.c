@@ -4,6 +4,7 @@
 #include "controller/suite/run/execution.h"
 #include "controller/suite/run/request.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -214,6 +215,12 @@ static void hand_over(struct batch *batch, struct member *member, const struct o
     end.duration_us = LARGER(last ? clock_us() - member->started_us : member->duration_us, 1);
     struct attempt *attempt = member->attempt;
     member->attempt = NULL;
+    /* What the process wrote goes with its first failure, or with its last case. Only the first
+     * move finds the folder. */
+    if (failed || member == &batch->members[batch->next - 1])
+        (void)rename(attempt_folder(batch->shared), attempt_folder(attempt));
+    if (failed && outcome->exit->wait_status == 0)
+        dispatch_keep_record(batch->suite->dispatch, outcome->site, outcome->job);
     /* Alone, a hang is timed by the runner, which also takes its stacks and checks the device. */
     if (verdict.status == STATUS_LOST || verdict.status == STATUS_TIMEOUT)
         trial_leave_batch(trial, attempt, &end, outcome->site);

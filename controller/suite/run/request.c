@@ -45,6 +45,11 @@ struct placement test_placement(const struct suite *suite, const struct test *te
         .exclusive = traits->exclusive,
     };
     cell_confine(cell, &placement);
+    /* Such a test would fit no cell at all. */
+    if (placement.gpus == 0 && cell->kind_has_device)
+        placement.kind = NULL;
+    if (placement.gpus > 1)
+        placement.device = NULL;
 
     auto_strings struct strings unsupported = { 0 };
     auto_rules struct rules rules = { 0 };

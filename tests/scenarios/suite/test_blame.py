@@ -1,7 +1,7 @@
 """Telling a sick device, and a neighbour's hang, from a test's own failure."""
 import pytest
 
-from harness import Device, read_events, wait_until
+from harness import Device, find_processes, read_events, wait_until
 
 FAILS_ON_GPU2 = "test $RRUN_DEVICE != gpu2"
 
@@ -56,17 +56,48 @@ def test_one_test_that_fails_again_and_again_bans_nothing(rrun, four, manifest):
     assert {result["attempts"] for result in run.results} == {1} and not is_quarantined(run)
 
 
-def test_after_a_hang_the_neighbours_run_again_and_the_suspect_alone(rrun, start_agent, manifest,
-                                                                     gate, tmp_path):
-    runner = start_agent(slots=3, system=gate.folder, devices=[Device("gpu0", shares=3)])
-    hangs = f"echo hangs >{gate.folder}/arrivals; exec sleep 600"
-    running = rrun.start("test", runner, "--json", "r.jsonl", "--no-evidence", manifest(
-        a=gate.command("a"), b=gate.command("b"), hangs={"command": hangs, "timeout": 0.5}))
-    assert sorted(gate.arrival()[0] for _ in range(3)) == ["a", "b", "hangs"]
-    # The suspect waits for the whole device, and so shows that its first attempt is over.
-    wait_until(lambda: "waiting" in rrun("queue", runner).out, "the suspect to be queued again")
-    gate.answer(1, 1, 0, 0)
-    running.finish(1)
-    assert {result["test"]: (result["status"], result["attempts"])
-            for result in read_events(tmp_path / "r.jsonl", "result")} == \
-        {"a": ("pass", 2), "b": ("pass", 2), "hangs": ("timeout", 2)}
+class TestHangs:
+    @pytest.fixture
+    def run(self, rrun, start_agent, gate, tmp_path, manifest):
+        """Starts tests that share one device and wait at the gate, with these timeouts."""
+        runner = start_agent(slots=3, system=gate.folder, devices=[Device("gpu0", shares=3)])
+
+        def start(**timeouts):
+            tests = {name: {"command": gate.command(name), "timeout": timeout}
+                     for name, timeout in timeouts.items()}
+            if "hangs" in tests:
+                tests["hangs"]["command"] = f"echo hangs >{gate.folder}/arrivals; exec sleep 600"
+            running = rrun.start("test", runner, "--json", "r.jsonl", manifest(tests))
+            assert {gate.arrival()[0] for _ in tests} == set(tests)
+
+            def end(code):
+                running.finish(code)
+                return {result["test"]: (result["status"], result["attempts"])
+                        for result in read_events(tmp_path / "r.jsonl", "result")}
+            return end
+        return start
+
+    def test_the_neighbours_run_again_and_the_suspect_alone(self, run, gate):
+        end = run(a=600, b=600, hangs=1)
+        wait_until(lambda: not find_processes("600"), "the first attempt to time out")
+        gate.answer(1, 1)
+        for _ in range(3):
+            name = gate.arrival()[0]
+            assert [other for other in "ab" if find_processes(gate.script(other))] == \
+                ([] if name == "hangs" else [name])
+            if name != "hangs":
+                gate.answer(0)
+        assert end(1) == {"a": ("pass", 2), "b": ("pass", 2), "hangs": ("timeout", 2)}
+
+    def test_a_neighbour_that_times_out_first_is_not_blamed(self, run, gate):
+        end = run(victim=0.8, hangs=1)
+        while gate.arrival()[0] != "victim":
+            pass
+        gate.answer(0)
+        assert end(1) == {"victim": ("pass", 2), "hangs": ("timeout", 2)}
+
+    def test_a_hang_that_does_not_come_back_alone_is_flaky(self, run, gate):
+        end = run(unsure=1, other=600)
+        wait_until(lambda: not find_processes(gate.script("unsure")), "it to time out")
+        gate.answer(0, 0)
+        assert end(0) == {"unsure": ("flaky", 2), "other": ("pass", 1)}

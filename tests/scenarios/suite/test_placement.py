@@ -73,6 +73,13 @@ def test_each_makes_a_cell_of_every_kind_host_or_device(rrun, pool, manifest):
     assert places(run, "one") == places(run, "fp64") == [("b1", "pass")]
 
 
+def test_a_test_with_no_gpu_or_several_still_runs_in_a_matrix(rrun, pool, manifest):
+    tests = manifest(none={"gpus": 0}, two={"gpus": 2})
+    for each, cells in [("kind", 1), ("device", 2)]:
+        run = rrun.test(pool[0], "--each", each, tests)
+        assert [result["status"] for result in run.results] == ["pass"] * 2 * cells
+
+
 def test_vary_combines_every_value_of_every_name(rrun, pool, manifest):
     run = rrun.test(*pool, "--each", "host", "--vary", "A=1", "--vary", "B=x;y", "--vary", "A=2",
                     "--vary", "B", "-e", "B=mine", manifest(one='printf "$A ${B-unset}"'))
