@@ -41,7 +41,7 @@ static void start(struct trial *trial)
 void suite_advance(struct suite *suite)
 {
     for (;;) {
-        bool idle = !suite->tasks && !suite->health.held && !suite->hangs.held.count;
+        bool idle = !suite->tasks && !suite->health.held && !suite->hangs.suspects.count;
         struct step *step = order_next(&suite->order, idle);
         if (step)
             start(step->owner);

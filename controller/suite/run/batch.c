@@ -32,6 +32,7 @@ struct batch {
     size_t next;            /* the case that should begin next */
     struct attempt *shared; /* gives a folder for what the process writes */
     struct lines lines;
+    struct occupant occupant;
     struct buffer prelude; /* output between cases, which goes to the next one's log */
     struct watch stall;
     bool any_failed, suite_failed, over;
@@ -137,7 +138,7 @@ static ssize_t write_output(void *context, const void *data, size_t size)
 static void on_running(void *context, const struct site *site, const char *job,
                        struct task_streams *ret)
 {
-    (void)site, (void)job;
+    (void)job;
     struct batch *batch = context;
     batch->members = xalloc(batch->trials.count * sizeof *batch->members);
     batch->lines = (struct lines){ on_line, batch };
@@ -147,6 +148,7 @@ static void on_running(void *context, const struct site *site, const char *job,
     watch_init_timer(&batch->stall, on_stall, batch);
     watch_for_stall(batch);
     suite_count_running(batch->suite, 1);
+ hangs_enter(&batch->suite->hangs, &batch->occupant, site);
 }
 
 /* Discards the attempts that no trial has taken. */
@@ -166,10 +168,17 @@ static void forget_run(struct batch *batch)
     *batch = (struct batch){ batch->suite, batch->trials, batch->task };
 }
 
+static void leave_device(struct batch *batch, const struct outcome *outcome)
+{
+    if (batch->members)
+        hangs_leave(&batch->suite->hangs, &batch->occupant, outcome_is_timeout(outcome) || (batch->stalled && outcome->exit));
+}
+
 static bool on_fault(void *context, const struct outcome *outcome)
 {
-    (void)outcome;
-    forget_run(context);
+    struct batch *batch = context;
+    leave_device(batch, outcome);
+    forget_run(batch);
     return true;
 }
 
@@ -250,6 +259,7 @@ static void on_done(void *context, const struct outcome *outcome)
     struct batch *batch = context;
     struct suite *suite = batch->suite;
     suite->tasks--;
+ leave_device(batch, outcome);
     if (batch->members && (outcome->kind == OUTCOME_RAN || outcome->kind == OUTCOME_CANCELLED)) {
         lines_finish(&batch->lines);
         split(batch, outcome);

@@ -40,6 +40,20 @@ void trial_blame_test(struct trial *trial)
         trial_settle(trial, past->last.status, NULL);
 }
 
+void trial_judge_neighbour(struct trial *trial, bool is_victim)
+{
+    struct trial_past *past = trial->past;
+    struct health *health = &trial->suite->health;
+    if (health_is_banned(health, past->last.site->host, past->last.site->device)) {
+        trial_blame_device(trial);
+    } else if (is_victim) {
+        past->alone = true;
+        run_again_uncounted(trial, "the device hung or broke down under it");
+    } else if (!health_hold(health, trial, past->last.site, past->last.status)) {
+        trial_blame_test(trial);
+    }
+}
+
 static void on_failure(struct trial *trial, const struct attempt_end *end)
 {
     struct suite *suite = trial->suite;
@@ -50,13 +64,12 @@ static void on_failure(struct trial *trial, const struct attempt_end *end)
     if (shared)
         past->shared = (struct stay){ past->last.site, end->started_ms, clock_ms() };
     if (timed_out && (past->alone || (shared && expected)))
-        hangs_add(&suite->hangs, past->shared);
+        hangs_prove(&suite->hangs, past->shared);
 
     if (health_is_banned(&suite->health, past->last.site->host, end->device)) {
         trial_blame_device(trial);
     } else if (shared && end->exit->disturbed) {
-        past->alone = true;
-        run_again_uncounted(trial, "the device hung or broke down under it");
+ trial_judge_neighbour(trial, true);
     } else if (expected) {
         trial_settle_as(trial, verdict_make(STATUS_XFAIL, "%s, as expected by %s",
                                             end->reason ? end->reason : "it failed", expected));
@@ -64,8 +77,8 @@ static void on_failure(struct trial *trial, const struct attempt_end *end)
         past->alone = past->suspect = true;
         count_attempt(past);
         execution_submit(trial);
-    } else if (!health_hold(&suite->health, trial, past->last.site, end->status)) {
-        trial_blame_test(trial);
+    } else if (!shared || !end->exit->had_company || !hangs_hold_neighbour(&suite->hangs, trial, past->last.site)) {
+        trial_judge_neighbour(trial, false);
     }
 }
 
@@ -108,7 +121,7 @@ static void on_pass(struct trial *trial)
                                 "it passed on %s, but is expected to fail by %s\nit ran on: %s",
                                 where, expected, past->last.site->kind));
     } else if (past->suspect && past->failures == 1) {
-        hangs_hold(&trial->suite->hangs, trial, past->shared);
+        hangs_hold_suspect(&trial->suite->hangs, trial, past->shared);
     } else if (past->failures) {
         settle_flaky(trial);
     } else {

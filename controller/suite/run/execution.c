@@ -14,11 +14,17 @@ enum {
 
 struct execution {
     struct attempt *attempt;
+    struct occupant occupant;
     struct scanner scanner;
     struct buffer listing;
     bool listing_too_long;
     uint64_t started_ms;
 };
+
+bool outcome_is_timeout(const struct outcome *outcome)
+{
+    return outcome->kind == OUTCOME_RAN && outcome->exit->outcome == RRUN__EXIT__OUTCOME__TIMEOUT;
+}
 
 static bool is_quiet(const struct trial *trial)
 {
@@ -83,7 +89,7 @@ static void on_waiting(void *context, const char *host)
 static void on_running(void *context, const struct site *site, const char *job,
                        struct task_streams *ret)
 {
-    (void)site, (void)job;
+    (void)job;
     struct trial *trial = context;
     struct execution *execution = trial->execution = xalloc(sizeof *execution);
     execution->attempt = attempt_begin(trial->suite->results, trial->test->name);
@@ -93,16 +99,18 @@ static void on_running(void *context, const struct site *site, const char *job,
     ret->errors = (struct flow_end){ .fd = -1, .write = write_errors, .context = trial };
     ret->written_folder = attempt_folder(execution->attempt);
     suite_count_running(trial->suite, 1);
+ hangs_enter(&trial->suite->hangs, &execution->occupant, site);
 }
 
 /* NULL if it never ran. */
-static struct execution *take_execution(struct trial *trial)
+static struct execution *take_execution(struct trial *trial, const struct outcome *outcome)
 {
     struct execution *execution = trial->execution;
     trial->execution = NULL;
     if (execution) {
         scanner_finish(&execution->scanner);
         suite_count_running(trial->suite, -1);
+ hangs_leave(&trial->suite->hangs, &execution->occupant, outcome_is_timeout(outcome));
     }
     return execution;
 }
@@ -117,7 +125,7 @@ static void execution_free(struct execution *execution)
 static bool on_fault(void *context, const struct outcome *outcome)
 {
     struct trial *trial = context;
-    struct execution *execution = take_execution(trial);
+    struct execution *execution = take_execution(trial, outcome);
     if (execution)
         trial_keep_lost_attempt(trial, execution->attempt, outcome);
     execution_free(execution);
@@ -167,7 +175,7 @@ static void on_done(void *context, const struct outcome *outcome)
 {
     struct trial *trial = context;
     struct suite *suite = trial->suite;
-    struct execution *execution = take_execution(trial);
+    struct execution *execution = take_execution(trial, outcome);
     suite->tasks--;
     if (execution && outcome->kind == OUTCOME_RAN)
         on_ran(trial, execution, outcome);

@@ -6,3 +6,5 @@
 void execution_submit(struct trial *trial);
 /* Prepared trials of cases of one binary, in one cell and in the binary's order. */
 void batches_submit(const struct trials *trials);
+
+bool outcome_is_timeout(const struct outcome *outcome);

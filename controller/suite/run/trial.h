@@ -56,6 +56,8 @@ void trial_leave_batch(struct trial *trial, struct attempt *attempt, const struc
 /* The two ends of a failure that was held back while its device was in doubt. */
 void trial_blame_test(struct trial *trial);
 void trial_blame_device(struct trial *trial);
+/* Goes on with a failure that was held while others ran on its device. */
+void trial_judge_neighbour(struct trial *trial, bool is_victim);
 /* The end of a test that timed out on a shared device, and then passed alone. */
 void trial_judge_suspect(struct trial *trial, bool is_victim);
 

@@ -66,7 +66,8 @@ class TestHangs:
             tests = {name: {"command": gate.command(name), "timeout": timeout}
                      for name, timeout in timeouts.items()}
             if "hangs" in tests:
-                tests["hangs"]["command"] = f"echo hangs >{gate.folder}/arrivals; exec sleep 600"
+                tests["hangs"]["command"] = \
+                    ["sh", "-c", f"echo hangs >{gate.folder}/arrivals; sleep 600; true", "hanging"]
             running = rrun.start("test", runner, "--json", "r.jsonl", manifest(tests))
             assert {gate.arrival()[0] for _ in tests} == set(tests)
 
@@ -79,8 +80,9 @@ class TestHangs:
 
     def test_the_neighbours_run_again_and_the_suspect_alone(self, run, gate):
         end = run(a=600, b=600, hangs=1)
-        wait_until(lambda: not find_processes("600"), "the first attempt to time out")
-        gate.answer(1, 1)
+        gate.answer(1)
+        wait_until(lambda: not find_processes("hanging"), "the first attempt to time out")
+        gate.answer(1)
         for _ in range(3):
             name = gate.arrival()[0]
             assert [other for other in "ab" if find_processes(gate.script(other))] == \
@@ -88,6 +90,11 @@ class TestHangs:
             if name != "hangs":
                 gate.answer(0)
         assert end(1) == {"a": ("pass", 2), "b": ("pass", 2), "hangs": ("timeout", 2)}
+
+    def test_a_failure_stands_once_its_neighbours_end_well(self, run, gate):
+        end = run(a=600, b=600)
+        gate.answer(1, 0)
+        assert sorted(end(1).values()) == [("fail", 1), ("pass", 1)]
 
     def test_a_neighbour_that_times_out_first_is_not_blamed(self, run, gate):
         end = run(victim=0.8, hangs=1)

@@ -62,8 +62,10 @@ def test_the_time_limit_ends_the_whole_run(rrun, agent, manifest):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_tests_and_keeps_the_reports(rrun, agent, manifest, tmp_path, number):
     tests = manifest(done="true", cut="echo partial; exec sleep 6001", left="true")
+    runs_before = agent.log.count("runs cut")
     running = rrun.start("test", agent, "-j", 1, "--json", "r.jsonl", "--junit", "r.xml", tests)
-    wait_until(lambda: find_processes("6001"), "the second test to run")
+    wait_until(lambda: find_processes("6001") and agent.log.count("runs cut") > runs_before,
+               "the second test to run")
     running.send_signal(number)
     running.finish(125)
     results = {result["test"]: result for result in read_events(tmp_path / "r.jsonl", "result")}
