@@ -13,6 +13,7 @@ struct session {
     struct flows *flows;
     struct job *jobs;
     struct tree *trees;
+    struct session_files *files;
     uint32_t last_need_id;
     uint64_t frames_received;
     UT_hash_handle hh;

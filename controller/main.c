@@ -57,7 +57,7 @@ int main(int argc, char **argv)
     /* Only the first word names a command, so that `rrun -H gpu test -f x` runs test(1). */
     const struct command *named = find_command(first);
     int status = run(named ? named : find_command(NULL), argv, argv + (named ? 2 : 1));
-    if (fflush(stdout) != 0 && status == 0) {
+    if (fflush(stdout) != 0 && errno != EPIPE && status == 0) {
         say("cannot write to stdout: %s", strerror(errno));
         return EXIT_OWN_FAILURE;
     }

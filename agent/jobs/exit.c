@@ -87,8 +87,8 @@ void job_describe_exit(struct job *job, Rrun__Exit *exit)
     message_set_list(exit, notes, &job->request.arena, &job->result->notes);
     describe_outcome(job, exit);
     describe_setting(job, exit);
-    if ((exit->wait_status || exit->outcome != RRUN__EXIT__OUTCOME__ENDED) && !job->cancelled &&
-        !tree_is_intact(job->tree)) {
+    /* For a pass too: a script that was cut short exits with 0. */
+    if (!job->cancelled && !tree_is_intact(job->tree)) {
         exit->outcome = RRUN__EXIT__OUTCOME__FAULT;
         exit->reason = bytes_of("one of the test's files was damaged in the runner's cache");
     }

@@ -3,6 +3,7 @@
 #include "controller/plan/wrappers.h"
 #include "controller/program/program.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 struct run_options {
@@ -82,10 +83,23 @@ static int check_use(struct call *call, const struct run_options *own, struct er
     return prepend_variables(call, &own->prepend_env, err);
 }
 
+static int check_descriptors(const char *const *words, struct error *err)
+{
+    for (; *words; words++)
+        if (string_matches_any(*words,
+                               (const char *[]){ "/dev/fd/[3-9]", "/dev/fd/[1-9][0-9]*", NULL }) &&
+            fcntl((int)strtol(path_name(*words), NULL, 10), F_GETFD) == 0)
+            return error_set(err, 0,
+                             "%s is a descriptor here, and only stdin, stdout and stderr "
+                             "travel\nuse a file, or pipe it to the program",
+                             *words);
+    return 0;
+}
+
 static int run(struct call *call, struct error *err)
 {
     const struct run_options *own = call->own;
-    if (check_use(call, own, err) < 0)
+    if (check_use(call, own, err) < 0 || check_descriptors(strings_list(&call->operands), err) < 0)
         return COMMAND_MISUSED;
     if (own->terminal)
         program_pass_terminal_type(call);
