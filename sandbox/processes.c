@@ -31,7 +31,8 @@ static struct facts read_stat(pid_t pid)
     char *at = stat ? strrchr(stat, ')') : NULL;
     if (!at || strlen(at) <= 4)
         return (struct facts){ 0 };
-    struct facts facts = { .pid = pid, .state = at[2], .parent = (pid_t)strtol(at + 4, &at, 10) };
+    struct facts facts = { .pid = pid, .state = at[2] };
+    facts.parent = (pid_t)strtol(at + 4, &at, 10);
     for (int i = 0; i < 5; i++)
         facts.flags = strtol(at, &at, 10);
     return facts;

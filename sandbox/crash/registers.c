@@ -26,7 +26,6 @@ static bool transfer(enum __ptrace_request request, pid_t tid, struct user_regs_
 bool registers_read(pid_t tid, struct registers *ret)
 {
     struct user_regs_struct raw = { 0 };
-    *ret = (struct registers){ REGISTERS_NONE };
     if (!transfer(PTRACE_GETREGSET, tid, &raw))
         return false;
     *ret = (struct registers){ REGISTERS_ALL, ARCH_PC(raw), ARCH_DWARF_VALUES(raw) };

@@ -15,7 +15,7 @@ struct registers {
     uint64_t pc, values[ARCH_DWARF_COUNT]; /* by their DWARF numbers */
 };
 
-/* Of a thread that this process traces. Gives false if it is not stopped. */
+/* Of a thread that this process traces. Gives false, and leaves `ret`, if it is not stopped. */
 bool registers_read(pid_t tid, struct registers *ret);
 /* Of a thread that sleeps in the kernel, traced or not. */
 void registers_read_sleeping(pid_t tid, struct registers *ret);

@@ -238,22 +238,27 @@ static const char *describe_state(struct snapshot *snapshot, pid_t tid, char sta
 }
 
 /* A thread that a debugger has, or that is stuck in a driver, will not stop. */
-static void add_living_thread(struct snapshot *snapshot, pid_t tid, char state,
-                              uint64_t deadline_ms)
+static void add_living_thread(struct snapshot *snapshot, pid_t tid, char state)
 {
     struct thread_snapshot *thread = add_thread(snapshot, tid);
     thread->is_shown = true;
     thread->state = describe_state(snapshot, tid, state);
-    bool stops = state != 'D' && ptrace(PTRACE_INTERRUPT, tid, 0L, 0L) == 0;
-    while (stops && !registers_read(tid, &thread->registers) && clock_ms() < deadline_ms)
-        usleep(STOP_POLL_US);
-    if (!thread->registers.known)
-        registers_read_sleeping(tid, &thread->registers);
-    thread->stacks[0] =
-        copy_stack(snapshot, tid, thread->registers.values[ARCH_DWARF_SP], OTHER_STACK_BYTES);
+    registers_read_sleeping(tid, &thread->registers);
+    thread->may_stop = state != 'D' && ptrace(PTRACE_INTERRUPT, tid, 0L, 0L) == 0;
 }
 
-static void add_living_process(struct snapshots *all, pid_t pid, uint64_t deadline_ms)
+static void copy_living_threads(struct snapshot *snapshot, uint64_t deadline_ms)
+{
+    array_each(thread, &snapshot->threads) {
+        while (thread->may_stop && !registers_read(thread->id, &thread->registers) &&
+               clock_ms() < deadline_ms)
+            usleep(STOP_POLL_US);
+        thread->stacks[0] = copy_stack(snapshot, thread->id,
+                                       thread->registers.values[ARCH_DWARF_SP], OTHER_STACK_BYTES);
+    }
+}
+
+static void add_living_process(struct snapshots *all, pid_t pid)
 {
     auto_processes struct processes threads = { 0 };
     struct snapshot *snapshot = NULL;
@@ -265,7 +270,7 @@ static void add_living_process(struct snapshots *all, pid_t pid, uint64_t deadli
         if (!snapshot)
             snapshot = add_process(all, pid, *tid, 0);
         if (snapshot->threads.count < CRASH_THREADS_MAX)
-            add_living_thread(snapshot, *tid, state, deadline_ms);
+            add_living_thread(snapshot, *tid, state);
         else
             snapshot->facts.more_threads++;
     }
@@ -276,11 +281,15 @@ void snapshots_add_living(struct snapshots *all)
 {
     auto_processes struct processes living = { 0 };
     processes_list(&living);
-    uint64_t deadline_ms = clock_ms() + STOP_WAIT_MS;
+
     for (size_t i = 0; i < living.pids.count; i++) {
         if (i == 0 || living.pids.count - i < LIVING_MAX)
-            add_living_process(all, living.pids.items[i], deadline_ms);
+            add_living_process(all, living.pids.items[i]);
         else
             all->dropped++;
     }
+    uint64_t deadline_ms = clock_ms() + STOP_WAIT_MS;
+    array_each(snapshot, &all->list)
+        if (!(*snapshot)->facts.signal_number)
+            copy_living_threads(*snapshot, deadline_ms);
 }

@@ -22,7 +22,8 @@ struct thread_snapshot {
     const char *name, *state;
     struct registers registers;
     struct memory_copy stacks[2]; /* a signal handler may run on a stack of its own */
-    bool is_shown;                /* or kept only to see whether it was in exit() */
+    bool may_stop;
+    bool is_shown; /* or kept only to see whether it was in exit() */
 };
 
 struct snapshot {

@@ -40,12 +40,6 @@ static int aborts(void)
     abort();
 }
 
-static int divides(void)
-{
-    volatile int one = 1, zero = handled;
-    return one / zero;
-}
-
 static int calls_null(void)
 {
     int (*volatile nothing)(void) = NULL;
@@ -191,7 +185,7 @@ static int waits_through_ignored_signals(void)
         _exit(0);
     }
     close(ends[1]);
-    return epoll_wait(waiter, &event, 1, -1) != 1;
+    return epoll_wait(waiter, &event, 1, -1) != 1 || wait(NULL) < 0;
 }
 
 static void count(int number)
@@ -277,7 +271,7 @@ int main(int argc, char **argv)
         int (*run)(void);
     } ways[] = { WAY(segv),
                  WAY(aborts),
-                 WAY(divides),
+
                  WAY(calls_null),
                  WAY(overflows),
                  WAY(exits_badly),

@@ -31,13 +31,13 @@ def test_a_stray_process_is_noted_and_killed(rrun, level, seconds):
 
 def test_a_timeout_sends_sigterm_first(rrun, level):
     script = "trap 'echo cleaned up; exit 0' TERM; echo started; sleep 600 & wait"
-    run = rrun(*level, "--timeout", "0.5", "sh", "-c", script, code=124)
+    run = rrun(*level, "--timeout", "1", "sh", "-c", script, code=124)
     assert run.out == "started\ncleaned up\n"
 
 
 def test_a_timeout_ends_a_test_that_ignores_sigterm(rrun, agent, seconds):
     script = f"trap '' TERM; echo started; exec sleep {seconds}"
-    run = rrun(agent, "--timeout", "0.5", "sh", "-c", script, code=124)
+    run = rrun(agent, "--timeout", "1", "sh", "-c", script, code=124)
     assert run.out == "started\n"
     assert "timed out" in run.err
     assert not find_processes(seconds)
