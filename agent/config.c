@@ -25,7 +25,7 @@ const struct setting agent_settings[] = {
     { "listen", 0, SETTING_TEXT, AGENT(listen), "ADDR:PORT",
       "Numeric address to listen on; port 0 picks a free one", FOR_SERVE | NEEDS_RESTART },
     { "identity", 0, SETTING_TEXT, AGENT(identity), "FILE",
-      "This runner's identity, from 'rrun pki issue'", FOR_SERVE },
+      "This runner's identity, from 'rrun pki issue'", FOR_SERVE | NEEDS_RESTART },
     { "state", 0, SETTING_TEXT, AGENT(state), "DIR",
       "Folder for the file cache and the records", ANY | NEEDS_RESTART },
     { "socket", 0, SETTING_TEXT, AGENT(socket), "PATH|no",
@@ -202,8 +202,7 @@ int agent_config_reload(const struct agent_config *old, struct agent_config *ret
     int result = agent_config_load(ret, old->words, &line, err);
     strings_clear(&line.operands);
     strings_clear(&line.given);
-    if (result == 0 && !ret->identity)
-        return error_set(err, 0, "the new one names no identity");
+
     return result;
 }
 

@@ -127,6 +127,9 @@ static void remind_of_expiry(void *context)
     certificate_warn_of_expiry(tls_own_certificate(gate->agent->tls), "this runner's", &warnings);
     array_each(warning, &warnings)
         say("%s", *warning);
+    struct connection *connection;
+    TAILQ_FOREACH(connection, &gate->agent->connections, in_agent)
+        connection_announce(connection);
     watch_after(&gate->reminder, EXPIRY_REMINDER_MS);
 }
 
@@ -144,7 +147,6 @@ void tls_gate_reload(struct tls_gate *gate)
     struct error err;
     if (tls_context_reload(gate->agent->tls, gate->agent->config.identity, &err) < 0)
         say("the old identity stays in use: %s", err.text);
-    watch_identity_folder(gate);
     remind_of_expiry(gate);
     drop_revoked(gate);
 }

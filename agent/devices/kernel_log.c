@@ -9,6 +9,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define NVIDIA_PREFIX "NVRM: Xid ("
+#define HEX "[0-9a-fA-F]"
+#define PCI_SLOT HEX HEX HEX HEX "*:" HEX HEX ":" HEX HEX
+/* Older kernels report amdgpu's timeouts by the function's name, with no address. */
+#define AMD_TIMEOUT_PREFIX "[drm:amdgpu_job_timedout"
+
 enum {
     RECORD_MAX_BYTES = 8192, /* /dev/kmsg refuses a read that is smaller than its record */
     READS_PER_TURN = 256,
@@ -31,22 +37,43 @@ static enum gpu_event classify_xid(const char *after_address)
     return GPU_FAULT;
 }
 
+/* The PCI address with which a GPU driver's line begins, or NULL. The kernel also logs names that
+ * tests choose, but only a process's 15 bytes can begin a line, and they cannot hold all this. */
+static char *find_address(const char *line)
+{
+    const char *rest = string_after(line, NVIDIA_PREFIX);
+    if (rest) {
+        rest += string_after(rest, "PCI:") ? strlen("PCI:") : 0;
+        /* NVIDIA leaves the function's number out. */
+        auto_free char *slot = xstrndup(rest, strspn(rest, "0123456789abcdefABCDEF:"));
+        return fnmatch(PCI_SLOT, slot, 0) == 0 ? xformat("%s.0", slot) : NULL;
+    }
+    if (!(rest = string_after(line, "i915 ")) && !(rest = string_after(line, "xe ")) &&
+        !(rest = string_after(line, "amdgpu ")))
+        return NULL;
+    auto_free char *word = xstrndup(rest, strspn(rest, "0123456789abcdef:."));
+    return fnmatch(PCI_SLOT ".[0-7]:", word, 0) == 0 ? xstrndup(word, strlen(word) - 1) : NULL;
+}
+
 enum gpu_event kernel_log_classify(const char *line)
 {
     static const struct {
         const char *glob;
         enum gpu_event event;
     } patterns[] = {
-        { "*i915*Failed to reset chip*", GPU_FATAL },
-        { "*Xe has declared device * as wedged*", GPU_FATAL },
-        { "*amdgpu*GPU reset(*) failed*", GPU_FATAL },
-        { "*GPU HANG: ecode*", GPU_HANG },
-        { "*Timedout job:*", GPU_HANG },
-        { "*Engine reset:*", GPU_HANG },
+        { "i915 *Failed to reset chip*", GPU_FATAL },
+        { "xe *Xe has declared device * as wedged*", GPU_FATAL },
+        { "amdgpu *GPU reset(*) failed*", GPU_FATAL },
+        { "i915 *GPU HANG: ecode*", GPU_HANG },
+        { "xe *Timedout job:*", GPU_HANG },
+        { "xe *Engine reset:*", GPU_HANG },
         { "*amdgpu*ring * timeout*", GPU_HANG },
-        { "*amdgpu*page fault*", GPU_FAULT },
+        { "amdgpu *page fault*", GPU_FAULT },
     };
-    const char *xid = strstr(line, "NVRM: Xid ("), *end = xid ? strstr(xid, "): ") : NULL;
+    auto_free char *address = find_address(line);
+    if (!address && !string_after(line, AMD_TIMEOUT_PREFIX))
+        return GPU_NO_EVENT;
+    const char *end = string_after(line, NVIDIA_PREFIX) ? strstr(line, "): ") : NULL;
     if (end)
         return classify_xid(end + strlen("): "));
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
@@ -57,16 +84,12 @@ enum gpu_event kernel_log_classify(const char *line)
 
 device_set kernel_log_find_devices(const char *line, const struct devices *devices)
 {
+    auto_free char *address = find_address(line);
+    bool any_amd = string_after(line, AMD_TIMEOUT_PREFIX) != NULL;
     device_set found = 0;
-    /* Older kernels report amdgpu's timeouts by the function's name, with no address. */
-    bool any_amd = string_after(line, "[drm:amdgpu_") != NULL;
     for (size_t i = 0; i < devices->list.count; i++) {
         const struct device *device = &devices->list.items[i];
-        if (!device->pci)
-            continue;
-        /* NVIDIA leaves the function's number out. */
-        auto_free char *slot = xformat("%.*s)", (int)strcspn(device->pci, "."), device->pci);
-        if (strcasestr(line, device->pci) || strcasestr(line, slot) ||
+        if ((address && device->pci && strcasecmp(address, device->pci) == 0) ||
             (any_amd && strings_contain(&device->features, "amd")))
             found |= device_set_of(i);
     }
@@ -83,6 +106,9 @@ static void take_line(struct kernel_log *log, const char *line)
     if (line[0] == ' ' || (is_record && priority > KERNEL_PRIORITY_MAX))
         return;
     const char *text = is_record ? strchr(end, ';') + 1 : line;
+    size_t stamp_size = strspn(text, "[ 0123456789.");
+    if (stamp_size && string_after(text + stamp_size, "] ")) /* as dmesg prints it */
+        text += stamp_size + strlen("] ");
     enum gpu_event event = kernel_log_classify(text);
     device_set devices = event ? kernel_log_find_devices(text, log->devices) : 0;
     if (!devices)

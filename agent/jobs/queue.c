@@ -1,14 +1,10 @@
 #include "agent/jobs/queue.h"
 
-#include "base/fd.h"
 #include "base/units.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/file.h>
 
 enum {
-    LOCK_RETRY_MS = 25, /* flock cannot be waited for in an event loop */
     PROMISE_MS = 5000,
     PROMISE_CHECK_MS = 500
 };
@@ -17,24 +13,21 @@ enum {
 static device_set lock_devices(struct queue *queue, device_set wanted)
 {
     device_set foreign = 0;
-    for (unsigned i = 0; i < queue->slots.device_count; i++) {
-        const char *path = queue->devices->list.items[i].lock_path;
-        if (!device_set_has(wanted, i) || queue->lock_fds[i] >= 0 || !path)
-            continue;
-        auto_close int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+    for (unsigned i = 0; i < queue->slots.device_count; i++)
+        if (device_set_has(wanted, i) &&
+            !device_lock_take(&queue->locks[i], queue->devices->list.items[i].lock_path))
             foreign |= device_set_of(i);
-        else
-            queue->lock_fds[i] = fd_take(&fd);
-    }
+    queue->awaited |= foreign;
+    if (foreign)
+        watch_after(&queue->later_pass, LOCK_RETRY_MS);
     return foreign;
 }
 
-static void unlock_idle_devices(struct queue *queue)
+static void unlock_idle_devices(struct queue *queue, void (*unlock)(struct device_lock *lock))
 {
     for (unsigned i = 0; i < queue->slots.device_count; i++)
-        if (!queue->slots.shares_used[i] && !device_set_has(queue->borrowed, i))
-            fd_close(&queue->lock_fds[i]);
+        if (!queue->slots.shares_used[i] && !device_set_has(queue->borrowed | queue->awaited, i))
+            unlock(&queue->locks[i]);
 }
 
 bool queue_borrow(struct queue *queue, unsigned device)
@@ -55,7 +48,6 @@ static bool try_grant(struct queue *queue, struct ticket *ticket, struct slots_p
         }
         slots_release(&queue->slots, &ticket->claim);
         pass->blocked |= foreign;
-        watch_after(&queue->later_pass, LOCK_RETRY_MS);
     }
     return false;
 }
@@ -144,6 +136,8 @@ static void run_pass(void *context)
 {
     struct queue *queue = context;
     watch_stop(&queue->later_pass);
+    queue->awaited = 0;
+    unlock_idle_devices(queue, device_lock_give_way);
     queue->rules.before_pass(queue->rules.context);
     uint64_t now_ms = clock_ms();
     list_each_safe(ticket, &queue->waiting, in_queue)
@@ -158,7 +152,7 @@ static void run_pass(void *context)
             ticket->on_waiting(ticket->context);
         }
     }
-    unlock_idle_devices(queue);
+    unlock_idle_devices(queue, device_lock_drop);
 }
 
 void queue_init(struct queue *queue, const struct devices *devices, struct queue_rules rules)
@@ -167,7 +161,7 @@ void queue_init(struct queue *queue, const struct devices *devices, struct queue
                              .rules = rules,
                              .slots.device_count = (unsigned)devices->list.count };
     for (size_t i = 0; i < devices->list.count; i++)
-        queue->lock_fds[i] = -1;
+        queue->locks[i].fd = -1;
     TAILQ_INIT(&queue->waiting);
     TAILQ_INIT(&queue->running);
     watch_init_timer(&queue->pass, run_pass, queue);
@@ -186,7 +180,7 @@ void queue_configure(struct queue *queue, unsigned slots, uint64_t ageing_ms)
 void queue_clear(struct queue *queue)
 {
     for (unsigned i = 0; i < queue->slots.device_count; i++)
-        fd_close(&queue->lock_fds[i]);
+        device_lock_drop(&queue->locks[i]);
     free(queue->order.items);
     watch_clear(&queue->pass);
     watch_clear(&queue->later_pass);

@@ -1,8 +1,8 @@
-/* The agent's one queue, across all controllers, and the locks that keep other agents off a device
- * while this one uses it. */
+/* The agent's one queue, across all controllers. */
 #pragma once
 
 #include "agent/devices/device.h"
+#include "agent/devices/lock.h"
 #include "agent/jobs/slots.h"
 #include "agent/jobs/turns.h"
 #include "base/loop.h"
@@ -54,7 +54,8 @@ struct queue {
     uint64_t ageing_ms, ticket_count, turn_count;
     device_set paused;   /* tickets wait for these */
     device_set borrowed; /* stay locked although no ticket holds them */
-    int lock_fds[DEVICES_MAX];
+    device_set awaited;  /* another agent has them, and a ticket of this pass waits for that */
+    struct device_lock locks[DEVICES_MAX];
     struct tickets waiting, running;
     ARRAY(struct turn *) order;
     struct watch pass, later_pass;
@@ -74,7 +75,8 @@ void queue_remove(struct queue *queue, struct ticket *ticket);
 /* To be called when the rules or `paused` have changed. */
 void queue_reconsider(struct queue *queue);
 
-/* Keeps other agents off a device until its bit in `borrowed` is cleared. Fails if one has it. */
+/* Keeps other agents off a device until its bit in `borrowed` is cleared. If one has it, this fails
+ * and another pass follows soon. */
 bool queue_borrow(struct queue *queue, unsigned device);
 /* Sorts the waiting tickets by their turns, and gives their number. */
 size_t queue_sort(struct queue *queue);

@@ -6,7 +6,7 @@
 
 #define QUARANTINED RRUN__OUTAGE__KIND__QUARANTINED
 enum {
-    RETRY_MS = 500
+    RETRY_MS = 5000
 };
 
 static const struct device *device_of(const struct device_health *health)
@@ -48,7 +48,7 @@ static void disturb_jobs(const struct device_health *health, const struct ticket
 static void plan_step(struct device_health *health)
 {
     const struct device *device = device_of(health);
-    if (health->hook.pid || health->step == HEALTH_RESET)
+    if (device->fault || health->hook.pid || health->step == HEALTH_RESET)
         return;
     if (is_quarantined(health) && device->reset)
         health->step = HEALTH_RESET;
@@ -150,7 +150,7 @@ static void take_step(struct device_health *health)
     if (!command) {
         on_hook_done(health, NULL);
     } else if (!queue_borrow(&agent->queue, health->index)) {
-        watch_after(&health->retry, RETRY_MS);
+        return;
     } else if (hook_start(&health->hook, command, device, &agent->config, &err) < 0) {
         /* The agent is short of something, which says nothing about the device. */
         lab_log(&agent->lab, "%s", err.text);
@@ -183,7 +183,7 @@ void health_recover(struct health *health, unsigned device, bool on_trust)
 {
     struct device_health *one = &health->devices[device];
     plan_step(one);
-    if (!one->step && on_trust && is_quarantined(one))
+    if (!one->step && on_trust && is_quarantined(one) && !device_of(one)->fault)
         one->step = HEALTH_CHECK;
 }
 

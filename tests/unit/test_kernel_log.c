@@ -32,6 +32,11 @@ static void lines_are_judged_and_traced_to_their_device(void **state)
           4 },
         { "amdgpu 0000:0a:00.0: amdgpu: [gfxhub0] no-retry page fault", GPU_FAULT, 4 },
         { "snd_hda_intel 0000:3b:00.1: Failed to reset chip", GPU_NO_EVENT, 0 },
+        { "NVRM: Xid (PCI:0000:3b:00 GPU-I:05): 95, pid=7, name=0000:0a:00.0", GPU_FATAL, 1 },
+        /* The names of a crashed program and of its file are the test's choice. */
+        { "x[7]: segfault at 0 in NVRM: Xid (PCI:0000:3b:00): 79[400000+1000]", GPU_NO_EVENT, 0 },
+        { "NVRM: Xid (PCI:[7]: segfault at 0 in 0000:3b:00): 79[400000+1000]", GPU_NO_EVENT, 0 },
+        { "xe 0000:00:02.0[7]: segfault at 0 in Engine reset:[400000+1000]", GPU_NO_EVENT, 0 },
     };
     struct device list[] = { { .pci = (char *)"0000:3b:00.0" },
                              { .pci = (char *)"0000:00:02.0" },

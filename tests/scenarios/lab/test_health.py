@@ -1,8 +1,10 @@
 """Checks, the kernel log, quarantines and resets, on stand-in devices."""
 import os
+import signal
 
 import pytest
 from harness import Device, wait_until, write
+from harness.unkillable import Unkillable
 
 FALLEN = "3,901,5000,-;NVRM: Xid (PCI:0000:03:00): 79, GPU has fallen off the bus.\n"
 HUNG = "6,902,5000,-;i915 0000:03:00.0: [drm] GPU HANG: ecode 12:1:85dffffb, in test [7]\n"
@@ -120,3 +122,23 @@ def test_a_failed_reset_is_the_new_reason(start_agent, ask):
     runner = start_agent(devices=[Device("gpu0", check="false", reset="echo need root >&2; exit 1")])
     wait_until(lambda: ask("hosts", runner).devices["gpu0"]["reason"]
                == "its reset hook exited with 1: need root")
+
+
+def test_an_unkillable_process_quarantines_its_device_until_it_is_gone(start_agent, bench, connect,
+                                                                       rrun):
+    runner = start_agent(slots=1, devices=[Device("gpu0", reset=f"echo reset >>{bench}/trail"),
+                                           "gpu1"])
+    bob = connect(runner, "bob")
+    with Unkillable() as stuck:
+        run = rrun.start(runner, "--device", "gpu0", *stuck.command)
+        stuck.hold()
+        waiting = bob.start().until("WAITING")
+        run.send_signal(signal.SIGTERM)
+        assert "survived SIGKILL" in run.finish(-signal.SIGTERM).err
+        assert waiting.ending() == "UNAVAILABLE"
+        assert bob.outages[0].startswith("gpu0 is quarantined: a process of alice's")
+        assert bob.outages[1].endswith("hold all of its slots")
+        wait_until(lambda: trail(bench) == ["reset"])
+        assert [job.stuck for job in bob.request("QUEUE").jobs] == [True] and len(bob.outages) == 2
+    bob.until_outages(0)
+    bob.start(on=["gpu0"]).finish()

@@ -83,7 +83,7 @@ def test_an_exclusive_job_is_not_overtaken(start_agent, connect):
     later.finish()
 
 
-def test_agents_keep_each_other_off_a_device(start_agent, connect, lab):
+def test_agents_keep_each_other_off_a_device_and_take_turns(start_agent, connect, lab):
     node = write(lab.new_folder("node-") / "gpu", mode=0o666)
     config = f"[device gpu0]\nnodes = {node}\nshares = 2\n"
     one, other = (connect(start_agent(config=config)) for _ in range(2))
@@ -91,8 +91,12 @@ def test_agents_keep_each_other_off_a_device(start_agent, connect, lab):
     outsider = other.start().until("WAITING")
     one.start().finish()
     assert other.request("STATUS").slots_used == 0
+    successor = one.start(exclusive=True).until("WAITING")
     holder.finish()
+    outsider.until("RUNNING")
+    assert one.request("STATUS").slots_used == 0
     outsider.finish()
+    successor.finish()
 
 
 def test_queue_shows_and_cancels(one_slot, connect, ask, rrun, lab):
