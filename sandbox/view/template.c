@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "sandbox/view/accounts.h"
 #include "sandbox/view/mounts.h"
 
 #include <fcntl.h>
@@ -202,8 +203,10 @@ int template_enter(struct template *template, struct error *err)
         make_dev(HERE(TEMPLATE_DEV), err) < 0 || mount_bind("/proc", "proc", err) < 0 ||
         mount_bind(config->work_dir, HERE(TEMPLATE_WORK), err) < 0)
         return -1;
-    if (mount(NULL, ".", NULL, MS_PRIVATE, NULL) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
-        umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+    if (mount(NULL, ".", NULL, MS_PRIVATE, NULL) < 0)
+        return error_set(err, errno, "cannot set up %s", root);
+    accounts_add_test_user(config);
+    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return error_set(err, errno, "cannot change the root folder");
     return list_mount_points(&template->mount_points, err);
 }

@@ -37,6 +37,13 @@ def test_home_and_tmp_are_writable_and_executable(rrun, level):
     assert rrun(*level, "sh", "-c", script).out == "ran\nran\n"
 
 
+def test_the_user_has_a_name_and_that_home(rrun, runner):
+    script = 'id -un && id -gn && getent passwd "$(id -u)" root; ! test -w /etc/passwd'
+    user, _, own_line, roots_line = rrun(runner, "sh", "-c", script).out.splitlines()
+    assert own_line.split(":")[::5] == [user, "/rrun/home"]
+    assert roots_line.startswith("root:")
+
+
 def test_a_script_needs_no_first_line(rrun, level, tmp_path):
     write(tmp_path / "plain", 'echo "$1"\n', mode=0o755)
     assert rrun(*level, "./plain", "one word").out == "one word\n"

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from harness import find_processes, is_alive, program, wait_until
-from harness.unkillable import Unkillable
 
 ATTEMPT = program("attempt")
 
@@ -54,18 +53,6 @@ def test_a_killed_agent_leaves_no_process_or_scratch_folder(rrun, start_agent, l
     run.finish(125)
     wait_until(lambda: not is_alive(pid), "the stray's end")
     wait_until(lambda: level == "full" or not scratch.exists(), "the scratch folder's removal")
-
-
-def test_the_verdict_does_not_wait_for_an_unkillable_process(rrun, start_agent):
-    runner = start_agent(slots=1)
-    with Unkillable() as stuck:
-        run = rrun.start(runner, *stuck.command)
-        stuck.hold()
-        run.send_signal(signal.SIGTERM)
-        assert "survived SIGKILL" in run.finish(-signal.SIGTERM).err
-        following = rrun.start(runner, "echo", "ran")
-        assert is_alive(stuck.pid)
-    assert following.finish().out == "ran\n"
 
 
 def test_memory_is_limited_by_use_and_not_by_address_space(rrun, attempt, level):

@@ -1,0 +1,9 @@
+/* The tests' user, as /etc/passwd and /etc/group show it to them. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+/* Covers both files below the working folder, which is the template's root. In a container or with
+ * LDAP the user has no line there, and then getpwuid() fails. One who has a line gets the sandbox's
+ * home in it. */
+void accounts_add_test_user(const struct sandbox_config *config);
