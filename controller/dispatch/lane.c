@@ -73,9 +73,18 @@ static struct lane *derive(struct dispatch *dispatch, struct lane *parent, char 
     return lane;
 }
 
+/* A lane that tasks may return from never has a lasting one below it. */
+static struct lane *lasting(struct lane *lane)
+{
+    while (lane->may_return)
+        lane = lane->parent;
+    return lane;
+}
+
 struct lane *lane_without(struct dispatch *dispatch, struct lane *lane, const struct runner *runner,
                           bool may_return)
 {
+    lane = may_return ? lane : lasting(lane);
     struct lane *less =
         derive(dispatch, lane,
                xformat("%s -%td%s", lane->key, runner - dispatch->runners, may_return ? "?" : ""));
@@ -86,8 +95,7 @@ struct lane *lane_without(struct dispatch *dispatch, struct lane *lane, const st
 
 struct lane *lane_of_suspects(struct dispatch *dispatch, struct lane *lane)
 {
-    while (lane->may_return)
-        lane = lane->parent;
+    lane = lasting(lane);
     struct lane *suspects = derive(dispatch, lane, xformat("%s !", lane->key));
     suspects->suspects = true;
     return suspects;

@@ -104,8 +104,8 @@ static void on_refused(struct launch *launch, bool for_pins)
 {
     struct task *task = launch->task;
     name_host(launch);
-    /* It counts as a pin conflict only if that is why every runner refused. */
-    task->has_pin_conflict = for_pins && (task->has_pin_conflict || !task->lane->excluded);
+    task->has_pin_conflict |= for_pins;
+    task->was_refused |= !for_pins;
     queue_again(launch, lane_without(task->dispatch, task->lane, launch->runner, false));
 }
 

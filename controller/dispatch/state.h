@@ -22,7 +22,8 @@ struct task {
     char *setback;  /* why the last runner did not run it */
     uint32_t place; /* in its lane's heap, while `queued` */
     uint8_t faults, hosts_lost, moves;
-    bool queued, cancelled, has_pin_conflict;
+    bool queued, cancelled;
+    bool has_pin_conflict, was_refused; /* with some runner's pins; for any other reason */
 };
 
 struct lane {

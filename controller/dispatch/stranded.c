@@ -62,10 +62,11 @@ static void end_tasks(struct dispatch *dispatch, struct lane *lane, enum fit_kin
         bool adds = task->setback && !strstr(buffer_text(&troubles), task->setback);
         auto_free char *reason = xformat("%s%s%s", adds ? task->setback : "",
                                          adds && troubles.size ? "\n" : "", buffer_text(&troubles));
-        enum outcome_kind kind = best == FIT_NEVER && !task->setback ? OUTCOME_NO_MATCH
-                                 : best == FIT_BARRED && task->has_pin_conflict
-                                     ? OUTCOME_PIN_CONFLICT
-                                     : OUTCOME_LOST;
+        enum outcome_kind kind =
+            best == FIT_NEVER && !task->setback ? OUTCOME_NO_MATCH
+            : best == FIT_BARRED && task->has_pin_conflict && !task->was_refused && !troubles.size
+                ? OUTCOME_PIN_CONFLICT
+                : OUTCOME_LOST;
         settle_task(task, kind, *reason ? reason : "no runner is left for it");
     }
 }
