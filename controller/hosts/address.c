@@ -1,5 +1,6 @@
 #include "controller/hosts/address.h"
 
+#include "controller/hosts/slurm/slurm.h"
 #include "proto/message.h"
 
 #include <stdlib.h>
@@ -111,13 +112,57 @@ static int add(struct addresses *addresses, const struct call *call, const char 
                : 0;
 }
 
+static void address_clear(struct address *address)
+{
+    free(address->name);
+    free(address->text);
+    free(address->user);
+    free(address->command);
+}
+
+static void add_node(struct addresses *addresses, const struct slurm_node *node)
+{
+    array_each(other, &addresses->list)
+        if (other->node == node)
+            return;
+    array_push(&addresses->list, (struct address){ .name = xstrdup(node->name),
+                                                   .text = xstrdup(node->text),
+                                                   .kind = ADDRESS_SLURM,
+                                                   .node = node });
+}
+
+/* It comes last, so that a mistake in any address is found before Slurm is asked. */
+static int expand_slurm(struct addresses *addresses, const struct call *call, struct error *err)
+{
+    for (size_t i = 0; i < addresses->list.count;) {
+        struct address *address = &addresses->list.items[i];
+        if (address->kind != ADDRESS_SLURM || address->node) {
+            i++;
+            continue;
+        }
+        const struct slurm_nodes *nodes = slurm_nodes_of(call, address->command, err);
+        if (!nodes)
+            return error_context(err, "host %s", address->name);
+        address_clear(address);
+        memmove(address, address + 1, (--addresses->list.count - i) * sizeof *address);
+        array_each(node, &nodes->list)
+            add_node(addresses, node);
+    }
+    return 0;
+}
+
 int addresses_add(struct addresses *addresses, const struct call *call, const char *name,
                   struct error *err)
 {
-    return add(addresses, call, name, NULL, err);
+    const struct slurm_node *node = slurm_find_node(name);
+    if (node)
+        add_node(addresses, node);
+    else if (add(addresses, call, name, NULL, err) < 0)
+        return -1;
+    return expand_slurm(addresses, call, err);
 }
 
-int addresses_of_call(const struct call *call, struct addresses *ret, struct error *err)
+static int add_named(const struct call *call, struct addresses *ret, struct error *err)
 {
     array_each(name, &call->options.hosts)
         if (add(ret, call, *name, NULL, err) < 0)
@@ -136,14 +181,15 @@ int addresses_of_call(const struct call *call, struct addresses *ret, struct err
     return 0;
 }
 
+int addresses_of_call(const struct call *call, struct addresses *ret, struct error *err)
+{
+    return add_named(call, ret, err) < 0 ? -1 : expand_slurm(ret, call, err);
+}
+
 void addresses_clear(struct addresses *addresses)
 {
-    array_each(address, &addresses->list) {
-        free(address->name);
-        free(address->text);
-        free(address->user);
-        free(address->command);
-    }
+    array_each(address, &addresses->list)
+        address_clear(address);
     free(addresses->list.items);
     *addresses = (struct addresses){ 0 };
 }

@@ -22,13 +22,16 @@ struct address {
     char *command;            /* what follows "exec:" or "slurm:" */
     struct login login;       /* borrowed from the call */
     struct ssh_asker asker;
+    const struct slurm_node *node;
+    const char *with_agent; /* ssh: what to run instead of the agent; see bootstrap_script() */
 };
 
 struct addresses {
     ARRAY(struct address) list;
 };
 
-/* -H and --pool, or else `local`. A host that is named twice counts once. */
+/* -H and --pool, or else `local`. A host that is named twice counts once. A slurm: address gives
+ * one host for each node, and so these wait until Slurm grants an allocation. */
 int addresses_of_call(const struct call *call, struct addresses *ret, struct error *err);
 int addresses_add(struct addresses *addresses, const struct call *call, const char *name,
                   struct error *err);

@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "base/units.h"
 #include "controller/hosts/bootstrap.h"
+#include "controller/hosts/slurm/slurm.h"
 #include "controller/hosts/tcp.h"
 #include "proto/tls.h"
 
@@ -87,12 +88,17 @@ static int describe_command(struct dial *dial, struct strings *words, struct err
         strings_add(words, address->command);
         return 0;
     }
-    if (address->kind != ADDRESS_SSH)
-        return error_set(err, 0, "this rrun does not reach slurm: hosts");
+
     if (!(dial->bootstrap = bootstrap_new(dial->call->agent_path, err)))
         return -1;
-    auto_free char *script = bootstrap_script(dial->bootstrap, "exec \"$agent\" stdio");
-    strings_format(words, "exec /bin/sh -c '%s'", script);
+    const char *then = address->with_agent ? address->with_agent : "exec \"$agent\" stdio";
+    auto_free char *script =
+        bootstrap_script(dial->bootstrap, address->node ? SLURM_START_AGENT : then);
+    if (address->node) {
+        strings_add_all(words, &address->node->srun);
+        strings_split(words, "/bin/sh -c", " ");
+    }
+    strings_format(words, address->node ? "%s" : "exec /bin/sh -c '%s'", script);
     return 0;
 }
 
@@ -107,6 +113,8 @@ static _Noreturn void become_child(const struct dial *dial, const struct strings
         struct ssh_settings settings = address_ssh_settings(dial->address, dial->call);
         ssh_carry(&settings, words->items[0]);
     }
+    if (dial->address->node)
+        slurm_clear_environment();
     execvp(words->items[0], words->items);
     dprintf(STDERR_FILENO, "cannot run %s: %s\n", words->items[0], strerror(errno));
     _exit(EXIT_NOT_FOUND);
@@ -117,19 +125,23 @@ static struct transport *start_child(struct dial *dial, struct error *err)
     auto_strings struct strings words = { 0 };
     if (describe_command(dial, &words, err) < 0)
         return NULL;
-    int ends[2] = { -1, -1 };
+    /* A socket each way, or one program of a pipeline would set O_NONBLOCK for another. */
+    int up[2] = { -1, -1 }, down[2] = { -1, -1 };
     pid_t parent = getpid();
     if ((dial->said_fd = fd_from_memory("stderr", "", 0)) >= 0 &&
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 &&
-        (dial->child = process_fork((int[]){ ends[1], ends[1], dial->said_fd })) == 0)
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, up) == 0 &&
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, down) == 0 &&
+        (dial->child = process_fork((int[]){ up[1], down[1], dial->said_fd })) == 0)
         become_child(dial, &words, parent);
-    fd_close(&ends[1]);
+    fd_close(&up[1]);
+    fd_close(&down[1]);
     if (dial->child <= 0) {
         error_format(err, errno, "cannot start a process for the connection");
-        fd_close(&ends[0]);
+        fd_close(&up[0]);
+        fd_close(&down[0]);
         return NULL;
     }
-    struct transport *stream = transport_from_fds(ends[0], ends[0]);
+    struct transport *stream = transport_from_fds(down[0], up[0]);
     return dial->bootstrap ? bootstrap_wrap(dial->bootstrap, stream) : stream;
 }
 

@@ -71,7 +71,8 @@ static void add_file_stamp(struct hasher *hasher, const char *path)
 {
     struct stat info = { 0 };
     (void)stat(path, &info);
-    bool regular = S_ISREG(info.st_mode);
+    /* A folder's time says nothing here, and that of a namespace's empty file is arbitrary. */
+    bool regular = S_ISREG(info.st_mode) && info.st_size;
     int64_t stamp[] = { (int64_t)info.st_dev, (int64_t)info.st_ino, regular ? info.st_size : 0,
                         regular ? file_time_ns(info.st_ctim) : 0 };
     hasher_add(hasher, stamp, sizeof stamp);

@@ -138,7 +138,8 @@ int login_connect(struct login *login, struct error *err)
     if (fault == LIBSSH2_ERROR_TIMEOUT)
         return error_set(err, 0, "no SSH server answered on port %s within %s", login->config->port,
                          units_show_time(timeout_ms(login)).text);
-    if (!libssh2_session_banner_get(login->session))
+    const char *banner = libssh2_session_banner_get(login->session);
+    if (!banner || !string_after(banner, "SSH-"))
         return error_set(err, 0, SSH_TURNED_AWAY ": the server hung up before it greeted");
     /* Only a want of common algorithms may be left to ssh, and not a bad signature. */
     login->cannot_serve = !libssh2_hostkey_hash(login->session, LIBSSH2_HOSTKEY_HASH_SHA256);

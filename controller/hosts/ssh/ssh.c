@@ -92,6 +92,16 @@ void ssh_carry(const struct ssh_settings *settings, const char *command)
     _exit(status < 0 ? SSH_EXIT_FAILED : status);
 }
 
+char *ssh_host_name(const struct ssh_settings *settings, struct error *err)
+{
+    struct ssh_config config = { 0 };
+    char *name = check_files(settings, err) < 0 || ssh_config_load(settings, &config, err) < 0
+                     ? NULL
+                     : xstrdup(config.host_name);
+    ssh_config_clear(&config);
+    return name;
+}
+
 void ssh_list_files(const struct ssh_settings *settings, struct strings *credentials,
                     struct strings *known_hosts)
 {

@@ -1,6 +1,7 @@
 /* Running a command over SSH. This is the only header here that other folders use. */
 #pragma once
 
+#include "base/error.h"
 #include "base/strings.h"
 
 #include <sys/types.h>
@@ -44,6 +45,8 @@ struct ssh_asker ssh_asker_here(void);
  * and the next step to stderr, with no prefix, and exits with SSH_EXIT_FAILED. */
 _Noreturn void ssh_carry(const struct ssh_settings *settings, const char *command);
 
+/* The name or address that the config has SSH connect to, or NULL. */
+char *ssh_host_name(const struct ssh_settings *settings, struct error *err);
 /* Adds the files that a login would depend on, whether or not they exist. */
 void ssh_list_files(const struct ssh_settings *settings, struct strings *credentials,
                     struct strings *known_hosts);

@@ -26,7 +26,8 @@ def public_key(path):
 class Sshd:
     """The folder must lie outside /tmp and the checkout.
 
-    config: more lines for sshd_config, which win over the usual ones.
+    config: more lines for sshd_config, which win over the usual ones; or a function of the
+        server that gives them.
     prepare: a function that is called with the server in its mount namespace, before it starts.
     """
 
@@ -43,6 +44,7 @@ class Sshd:
         self.ssh_config.write_text("")
         self.authorize(make_key(self.key))
         self.set_account()
+        config = config(self) if callable(config) else config
         shutil.copy(find_server("sshd"), folder)
         for helper, keyword in (("sshd-session", "SshdSessionPath"), ("sshd-auth", "SshdAuthPath")):
             for path in UNPACKED.glob(f"usr/lib/openssh/{helper}"):  # from OpenSSH 9.8 on

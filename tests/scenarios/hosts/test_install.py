@@ -1,0 +1,89 @@
+"""rrun install. No systemd runs here, so stand-ins record what it would be told."""
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import is_alive, linux, write
+from servers import free_port
+
+INSTALLED = ".local/share/rrun/runner"
+
+
+def daemon(server):
+    return int((server.home / INSTALLED / "pid").read_text())
+
+
+def install(rrun, server, *more, **options):
+    return rrun("install", *server.options(host=None), *more, server.address, **options)
+
+
+def test_a_login_becomes_a_runner_and_can_be_upgraded(rrun, start_sshd):
+    runner = start_sshd()
+    config = write(rrun.home / ".config/rrun/rrun.conf", "[defaults]\ntimeout = 1m")
+    options = ["--name=gpu-7", f"--port={free_port()}"]
+    assert "after a reboot" in install(rrun, runner, *options).err
+    first, text, logins = daemon(runner), config.read_text(), runner.logins
+    assert rrun("-H", "gpu-7", "printenv", "RRUN_HOST").out == "gpu-7\n"
+    assert runner.logins == logins
+    assert (runner.home / INSTALLED / "identity.pem").stat().st_mode & 0o077 == 0
+
+    with open(runner.home / INSTALLED / "agent.conf", "a") as settings:
+        settings.write("[env]\nKEPT = yes\n")
+    install(rrun, runner, *options)
+    assert not is_alive(first) and config.read_text() == text
+    assert rrun("-H", "gpu-7", "printenv", "KEPT").out == "yes\n"
+
+
+def test_a_labs_own_ca_is_used(rrun, start_sshd, lab):
+    runner = start_sshd()
+    options = ["--identity", lab.user(), f"--port={free_port()}"]
+    assert "--pki" in install(rrun, runner, *options, code=125).err
+    rrun("pki", "init", "other")
+    assert "another CA" in install(rrun, runner, *options, "--pki=other", code=125).err
+    assert runner.logins == 0
+    install(rrun, runner, *options, "--pki", lab.ca)
+    rrun("-H", "127.0.0.1", "--identity", lab.user("bob"), "true")
+
+
+def test_a_failure_leaves_the_config_alone(rrun, start_sshd):
+    runner = start_sshd()
+    run = install(rrun, runner, f"--port={runner.port}", code=125)
+    assert "Address already in use" in run.err
+    assert not (rrun.home / ".config/rrun/rrun.conf").exists()
+
+
+def test_a_name_that_is_taken_is_refused(rrun, sshd):
+    write(rrun.home / ".config/rrun/rrun.conf", "[host gpu-7]\naddress = tls://elsewhere\n")
+    assert "rrun.conf:1" in install(rrun, sshd, "--name=gpu-7", code=2).err
+    assert "not an SSH login" in rrun("install", "local", code=2).err
+
+
+def with_systemd(server):
+    """What root could write to is the user's, and systemctl starts what the unit says."""
+    passwd = os.open("/etc/passwd", os.O_PATH)
+    for folder in ("/etc", "/usr/local/bin", "/run", "/var/lib"):
+        linux.mount_tmpfs(folder, f"uid={server.uid}")
+    linux.bind(f"/proc/self/fd/{passwd}", "/etc/passwd")
+    for folder in ("/etc/systemd/system", "/run/systemd/system"):
+        os.makedirs(folder)
+        os.chown(folder, server.uid, -1)
+    start = f"""case "$*" in *restart*)
+        unit=$(cat /etc/systemd/system/*.service ~/.config/systemd/user/*.service 2>/dev/null)
+        mkdir -p ~/{INSTALLED}; cd ~/{INSTALLED}
+        eval "setsid $(echo "$unit" | sed -n 's/^ExecStart=//p') >log 2>&1 &"; echo $! >pid;; esac"""
+    for name, text in (("sudo", 'shift; exec "$@"'), ("systemd-sysusers", "cat >/dev/null"),
+                       ("chown", ""), ("loginctl", ""), ("systemctl", start)):
+        write(Path("/usr/local/bin") / name,
+              f'#!/bin/sh\necho {name} "$@" >>~/told\n{text}\n').chmod(0o755)
+
+
+@pytest.mark.parametrize("options, told", [
+    ([], ["enable-linger tester", "systemctl --user -q enable rrun-agent"]),
+    (["--system"], ["sudo -n", "systemd-sysusers", "chown rrun", "systemctl -q enable rrun-agent"]),
+], ids=["user", "system"])
+def test_systemd_gets_a_unit_that_starts_the_agent(rrun, start_sshd, options, told):
+    server = start_sshd(prepare=with_systemd)
+    install(rrun, server, *options, "--name=gpu-7", f"--port={free_port()}")
+    rrun("-H", "gpu-7", "/bin/true")
+    assert all(words in (server.home / "told").read_text() for words in told)

@@ -1,0 +1,92 @@
+"""slurm: hosts, on a real Slurm whose nodes have no agent and none of the controller's files."""
+import os
+import signal
+import subprocess
+
+import pytest
+
+from harness import descendants, find_processes, read_events, wait_until, write
+
+
+@pytest.fixture(autouse=True)
+def slurm_user(rrun, cluster):
+    rrun.env.update(cluster.env)
+    yield
+    rrun.close()
+    wait_until(lambda: not jobs(cluster), "Slurm to get the allocation back")
+
+
+def jobs(cluster, state="RUNNING,PENDING"):
+    return cluster.ask("squeue", "-ho", "%i", f"--states={state}").split()
+
+
+def write_suite(folder, count, text):
+    write(folder / "test.sh", f"#!/bin/sh\n{text}\n").chmod(0o755)
+    return write(folder / "tests.txt", "".join(f"./test.sh {n}\n" for n in range(count)))
+
+
+def test_a_suite_takes_one_allocation_and_only_the_granted_gpus(rrun, cluster, tmp_path):
+    other = rrun.start_tool("salloc", "-wn1", "--gres=gpu:1", "sh", "-c", "echo held; cat",
+                            stdin=subprocess.PIPE)
+    other.expect("held")
+    [other_job] = jobs(cluster)
+    write_suite(tmp_path, 20, f"ls {cluster.folder}/$RRUN_HOST")
+    run = rrun.test("-H", "slurm:-N2 --gres gpu:1 --mpi none", "--each=host", "tests.txt")
+    assert jobs(cluster) == [other_job]
+    assert len(run.results) == 40
+    seen = {(each["host"], each["device"], open(each["stdout"]).read()) for each in run.results}
+    assert seen == {("n1", "gpu1", "gpu1\n"), ("n2", "gpu0", "gpu0\n")}
+    assert max(map(int, jobs(cluster, "all"))) == int(other_job) + 1
+    other.finish(input=b"")
+
+
+def test_the_current_allocation_is_used_and_kept(rrun, cluster, tmp_path):
+    """--gpus spreads unevenly over the nodes, which a step must be told."""
+    write_suite(tmp_path, 1, "true")
+    line = " ".join(rrun.command("test", "-H", "slurm:", "--each=device", "--json=-", "tests.txt"))
+    run = rrun.tool("salloc", "-N2", "-n4", "--gpus=3", "sh", "-c",
+                    f"{line} && squeue -ho 'still %T' >&2")
+    assert len({(each["host"], each["device"]) for each in read_events(run.out, "result")}) == 3
+    assert run.err.count("still RUNNING") == 1
+
+
+def test_the_granted_cpus_are_the_slots(rrun):
+    [host] = read_events(rrun("hosts", "-H", "slurm:-wn2 -c3", "--json=-").out, "host")
+    assert (host["host"], host["slots"], host["devices"]) == ("n2", 3, [])
+
+
+def test_streams_are_exact(rrun):
+    data = bytes(range(256)) * 4096
+    assert rrun("-H", "slurm:", "cat", input=data).stdout == data
+
+
+def test_killing_rrun_and_all_below_it_gives_the_allocation_back(rrun, cluster):
+    call = rrun.start("-H", "slurm:", "sh", "-c", "echo running; exec sleep 4713")
+    call.expect("running")
+    assert jobs(cluster)
+    for pid in [call.pid, *descendants(call.pid)]:
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not jobs(cluster) and not find_processes("4713"), "the job to end")
+
+
+def test_killing_rrun_withdraws_a_pending_job(rrun, cluster):
+    call = rrun.start("-H", "slurm:--hold", "true")
+    wait_until(lambda: jobs(cluster, "PENDING"), "the job to be queued")
+    call.kill()
+    wait_until(lambda: not jobs(cluster), "the job to be withdrawn")
+
+
+@pytest.mark.parametrize("options, words", [("-p nowhere", "partition"), ("--bogus", "--bogus"),
+                                            ("gpu", "not an option"), ("--jobid=999", "999")])
+def test_bad_options_are_explained(rrun, options, words):
+    assert words in rrun("-H", f"slurm:{options}", "true", code=125).err
+
+
+def test_tests_move_off_a_lost_node(rrun, cluster, tmp_path):
+    write_suite(tmp_path, 6, 'test "$RRUN_HOST" = n1 || exec sleep 4714; sleep 0.2')
+    call = rrun.start("test", "-H", "slurm:-N2", "--json=events", "tests.txt")
+    wait_until(lambda: find_processes("4714"), "a test to start on n2")
+    cluster.ask("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=power")
+    call.finish()
+    results = read_events(tmp_path / "events", "result")
+    assert [(each["status"], each["host"]) for each in results] == [("pass", "n1")] * 6

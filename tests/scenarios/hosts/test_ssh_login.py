@@ -1,0 +1,172 @@
+"""Logging in: keys, ssh-agent, the SSH config, and the choice of client."""
+import os
+import shutil
+import socket
+
+import pytest
+
+from harness import wait_until, write
+from sshd import USER, make_key
+
+ONCE = "--keep=0"
+# Of "sesame", by 'openssl passwd -5 -salt rrun'.
+SESAME = "$5$rrun$S/1UbVSTJAI4At45V9RLZ4/xbgFx769f5rH.aD7prL6"
+
+
+@pytest.fixture
+def ssh_agent(rrun):
+    """Gives a function that adds a key to the user's new ssh-agent."""
+    path = rrun.env["SSH_AUTH_SOCK"] = str(rrun.home / "agent.socket")
+    rrun.start_tool("ssh-agent", "-D", "-a", path)
+    wait_until(lambda: os.path.exists(path), "ssh-agent")
+    return lambda key: rrun.tool("ssh-add", key)
+
+
+def test_a_program_runs_as_it_would_here(rrun, sshd, client, tmp_path):
+    script = write(tmp_path / "show", "#!/bin/sh\ncat; echo \"$1\" >&2; exit 3\n")
+    script.chmod(0o755)
+    run = rrun(*sshd.options(client), "./show", "it's $HOME", input=b"\0\xff\r\n~.", code=3)
+    assert (run.stdout, run.stderr) == (b"\0\xff\r\n~.", b"it's $HOME\n")
+
+
+def test_100_mb_flow_both_ways_across_new_key_exchanges(rrun, start_sshd, client, tmp_path):
+    server = start_sshd(config="RekeyLimit 16M")
+    with open(tmp_path / "in", "wb") as data:
+        for _ in range(100):
+            data.write(os.urandom(1000 * 1000))
+    with open(tmp_path / "in") as source, open(tmp_path / "out", "w") as sink:
+        rrun(*server.options(client), "--discard", "cat", stdin=source, stdout=sink)
+    rrun.tool("cmp", "in", "out")
+    for name in ("in", "out"):
+        (tmp_path / name).unlink()
+
+
+def test_a_key_that_is_not_accepted_is_named(rrun, sshd, client, tmp_path):
+    make_key(tmp_path / "other")
+    run = rrun(*sshd.options(client, ssh_key="other"), "true", code=125)
+    assert "permission denied" in run.err.lower() and "--ssh-key" in run.err
+
+
+def test_a_missing_key_file_is_named(rrun, sshd):
+    assert "no-key: No such file" in rrun(*sshd.options(ssh_key="no-key"), "true", code=125).err
+
+
+def test_ssh_agent_holds_the_key(rrun, sshd, client, ssh_agent, tmp_path):
+    sshd.authorize(make_key(tmp_path / "held", "ecdsa"))
+    ssh_agent(tmp_path / "held")
+    (tmp_path / "held").unlink()
+    config = write(tmp_path / "config", "IdentityFile none\n")
+    rrun(*sshd.options(client, ssh_key=None, ssh_config=config), "true")
+    # A key that is named is the only one.
+    make_key(tmp_path / "other")
+    rrun(*sshd.options(client, ssh_key="other"), "true", code=125)
+
+
+def alias_config(server, tmp_path, more=""):
+    return write(tmp_path / "config",
+                 f"Host other\n  Port 1\nhost runner-? !runner-0\n  HostName=127.0.0.1 # here\n"
+                 f"  User {USER}\n  Port {server.port}\n  IdentityFile \"{server.key}\"\n"
+                 f"  UserKnownHostsFile {server.known_hosts}\n{more}")
+
+
+def test_the_ssh_config_names_the_host(rrun, sshd, client, tmp_path):
+    config = alias_config(sshd, tmp_path, "RequestTTY force\nRemoteCommand tmux\n")
+    run = rrun("-H", "runner-7", "--ssh-config", config, "--ssh-client", client, "printenv",
+               "RRUN_HOST")
+    assert (run.out, run.err) == ("runner-7\n", "")
+
+
+def test_no_ssh_program_is_needed(rrun, sshd, tmp_path):
+    options = ["-H", "runner-7", "--ssh-config", alias_config(sshd, tmp_path), ONCE]
+    bare = {"PATH": str(tmp_path)}
+    rrun(*options, "/bin/true", env=bare)
+    assert "not on PATH" in rrun(*options, "--ssh-client=openssh", "/bin/true", env=bare,
+                                 code=125).err
+    alias_config(sshd, tmp_path, "Match all\n")
+    assert "config:9: Match" in rrun(*options, "/bin/true", env=bare, code=125).err
+
+
+def test_auto_takes_libssh2_where_it_can_serve(rrun, sshd):
+    assert "logged in with libssh2" in rrun(*sshd.options(), "-v", "true").err
+
+
+def test_auto_logs_in_with_an_rsa_key(rrun, sshd, tmp_path):
+    sshd.authorize(make_key(tmp_path / "rsa", "rsa"))
+    said = rrun(*sshd.options(ssh_key="rsa"), "-v", "true").err
+    assert "libssh2 1.10" not in said or "turning to the system's ssh" in said
+
+
+def test_auto_leaves_a_jump_host_to_ssh(rrun, sshd, tmp_path):
+    config = alias_config(sshd, tmp_path, "Host runner-7\n  ProxyJump runner-1\n")
+    options, logins = ["-H", "runner-7", "--ssh-config", config], sshd.logins
+    assert "turning to the system's ssh" in rrun(*options, "-v", "true").err
+    assert sshd.logins == logins + 2
+    assert "ProxyJump" in rrun(*options, "--ssh-client=libssh2", "true", code=125).err
+
+
+def test_auto_leaves_certificates_to_ssh(rrun, start_sshd, tmp_path):
+    server = start_sshd()
+    make_key(tmp_path / "mine")
+    server.authorize(f"cert-authority {make_key(tmp_path / 'ca')}")
+    rrun.tool("ssh-keygen", "-s", "ca", "-I", "mine", "-n", USER, "mine.pub")
+    rrun(*server.options(ssh_key="mine"), "true")
+    assert "CERT" in server.log
+    assert "certificate" in rrun(*server.options("libssh2", ssh_key="mine"), "true", code=125).err
+
+
+def test_a_passphrase_is_asked_once_and_not_shown(rrun, sshd, client, tmp_path):
+    sshd.authorize(make_key(tmp_path / "locked", passphrase="open sesame"))
+    options = sshd.options(client, ssh_key="locked")
+    rrun(*options, "true", code=125)
+    terminal = rrun.terminal(*options, "echo", "inside")
+    for answer in ("mistyped", "open sesame"):
+        terminal.expect("Enter passphrase")
+        terminal.type(f"{answer}\n")
+    text = terminal.finish()
+    assert "inside" in text and "sesame" not in text
+    assert terminal.modes() == terminal.first_modes
+    rrun(*options, "true")
+
+
+def test_ctrl_c_at_a_question_gives_the_terminal_back(rrun, sshd, client, tmp_path):
+    sshd.authorize(make_key(tmp_path / "locked", passphrase="open sesame"))
+    terminal = rrun.terminal(*sshd.options(client, ssh_key="locked"), "true")
+    terminal.expect("Enter passphrase")
+    terminal.type("\x03")
+    terminal.finish(-2)
+    wait_until(lambda: terminal.modes() == terminal.first_modes, "echo to be back on")
+
+
+def test_a_password_is_asked_for(rrun, start_sshd, client, tmp_path):
+    server = start_sshd(config="PasswordAuthentication yes")
+    server.set_account(password_hash=SESAME)
+    make_key(tmp_path / "other")
+    terminal = rrun.terminal(*server.options(client, ssh_key="other"), "true")
+    terminal.expect("password: ")
+    terminal.type("sesame\n")
+    assert "sesame" not in terminal.finish()
+
+
+def test_a_server_that_turns_logins_away_is_tried_again(rrun, start_sshd, client):
+    server = start_sshd(config="MaxStartups 1")
+    with socket.create_connection(("127.0.0.1", server.port)) as pending:
+        assert pending.recv(4) == b"SSH-"
+        call = rrun.start(*server.options(client), "true")
+        wait_until(lambda: "drop connection" in server.log, "a dropped login")
+    call.finish()
+
+
+def test_a_closed_port_and_a_silent_one_are_told_apart(rrun, sshd, client):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        options = sshd.options(client, host=f"127.0.0.1:{silent.getsockname()[1]}")
+        run = rrun(*options, "--connect-timeout=0.2", "true", code=125)
+        assert "answer" in run.err and "refused" not in run.err
+    assert "Connection refused" in rrun(*options, "true", code=125).err
+
+
+def test_a_key_whose_forced_command_is_the_agent(rrun, start_sshd, lab, tmp_path):
+    server = start_sshd()
+    shutil.copy(lab.agent_program, server.folder / "agent")
+    key = make_key(tmp_path / "only")
+    server.authorize(f'restrict,command="{server.folder}/agent stdio" {key}')
+    assert rrun(*server.options(ssh_key="only"), "echo", "hello").out == "hello\n"
