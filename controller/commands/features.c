@@ -117,7 +117,8 @@ static int print(const struct pool *pool, struct error *err)
             left_out);
 
     struct answer answer;
-    if (answer_open(&answer, &pool->call->options.results, err) < 0)
+    struct results_options json_only = { .json = pool->call->options.results.json };
+    if (answer_open(&answer, &json_only, err) < 0)
         return COMMAND_MISUSED;
     array_each(feature, &common)
         display_line(&answer.text, "%s", *feature);
@@ -187,7 +188,7 @@ const struct command command_features = {
     .details = "One a line, with the driver's version as driver-VERSION. It takes the launcher's\n"
                "options, so that one list serves both; --require and --device narrow the pool.",
     .topic = TOPIC_RUN,
-    .groups = FOR_HOSTS | FOR_JOBS | FOR_JSON,
+    .groups = FOR_HOSTS | FOR_JOBS | FOR_JSON | FOR_REPORTS | FOR_PROGRAM,
     .settings = settings,
     .settings_size = sizeof(struct features_options),
     .run = run,

@@ -147,10 +147,10 @@ static void record_wait_status(const Rrun__Exit *exit, json_t *record)
 static void record_evidence(const struct attempt *attempt, const struct attempt_end *end,
                             json_t *record)
 {
-    auto_buffer struct buffer evidence = { 0 }, masked = { 0 };
+    auto_buffer struct buffer evidence = { 0 };
     evidence_render(end->exit, end->device, RECOVERED_SHOW, &evidence);
-    mask_move(&attempt->rules->secret_values, &evidence, true, &masked);
-    record_if_any(record, "evidence", masked.data);
+    auto_free char *masked = mask_text(&attempt->rules->secret_values, evidence.data);
+    record_if_any(record, "evidence", masked);
     /* A test that passed may have had a child die on purpose. */
     auto_free char *signature = end->status == STATUS_PASS ? NULL : evidence_signature(end->exit);
     record_if_any(record, "crash", signature);
@@ -198,7 +198,9 @@ void attempt_end(struct attempt *attempt, const struct attempt_end *end)
 void attempt_revise(struct attempt *attempt, enum status status, const char *reason)
 {
     record_set(attempt->record, "status", status_name(status));
-    record_set(attempt->record, "reason", reason);
+    /* A reason may quote the output. */
+    auto_free char *masked = mask_text(&attempt->rules->secret_values, reason);
+    record_set(attempt->record, "reason", masked);
 }
 
 json_t *attempt_record(const struct attempt *attempt)

@@ -113,8 +113,9 @@ static bool gets_a_line(const struct console *console, const json_t *result)
         return false;
     /* A run that stops can leave any number of tests that never started. The summary has them. */
     enum status status = record_status(result);
-    bool is_one_of_many = status == STATUS_LOST && console->counts[status] > LOST_LINES_MAX &&
-                          !json_integer_value(json_object_get(result, "attempts"));
+    bool is_one_of_many = !json_integer_value(json_object_get(result, "attempts")) &&
+                          (json_object_get(result, "left") ||
+                           (status == STATUS_LOST && console->counts[status] > LOST_LINES_MAX));
     return console->verbose ||
            (!is_one_of_many && (!console->is_terminal || status_needs_a_look(status)));
 }

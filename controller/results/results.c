@@ -271,8 +271,10 @@ void results_add(struct results *results, const struct result *result)
     json_t *record = record_new("result");
     record_set(record, "status", status_name(result->status)); /* see RECORD_PASS_PREFIX */
     record_set(record, "test", result->test);
-    if (result->reason)
-        record_set(record, "reason", result->reason);
+    if (result->reason) {
+        auto_free char *masked = mask_text(&results->log_rules.secret_values, result->reason);
+        record_set(record, "reason", masked);
+    }
     if (result->cell)
         record_set(record, "cell", result->cell);
     json_object_set_new(record, "vary", vary_object(result->vary));
@@ -280,6 +282,8 @@ void results_add(struct results *results, const struct result *result)
         json_object_set_new(record, "repeat", json_integer(result->repeat));
     if (result->labels && result->labels->count)
         json_object_set_new(record, "labels", record_strings(result->labels));
+    if (result->left)
+        json_object_set_new(record, "left", json_true());
     add_attempts(results, result, record);
     console_add_result(&results->console, record);
     write_record(results, record);

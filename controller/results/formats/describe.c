@@ -82,7 +82,9 @@ void describe_briefly(const json_t *result, struct buffer *out)
 {
     auto_free char *title = record_title(result), *place = record_place(result),
                    *cause = record_cause(result);
-    display_inline(out, "%s%s%s", title, *place ? " on " : "", place);
+    display_inline(out, "%s", title);
+    if (*place && !string_is(place, record_text(result, "cell")))
+        display_inline(out, " on %s", place);
     if (status_ran(record_status(result)) && *place)
         buffer_format(out, " (%s)", units_show_time(record_duration_ms(result)).text);
     size_t size = SMALLER(strcspn(cause, "\n"), (size_t)BRIEF_CAUSE_MAX_BYTES);

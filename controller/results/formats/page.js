@@ -11,7 +11,7 @@ const STATUSES = ["crash", "timeout", "oom", "fail", "not-run", "xpass", "lost",
                   "skip", "pass"];
 const rank = status => STATUSES.indexOf(status);
 const isUrgent = status => rank(status) <= rank("flaky");
-const ROW_PX = 26, AXIS_PX = 20, PAGE_SIZE = 50;
+const ROW_PX = 26, AXIS_PX = 20, PAGE_SIZE = 50, COLUMNS_MAX = 32;
 const compareText = new Intl.Collator("en", { numeric: true }).compare;
 
 function element(tag, className, ...children) {
@@ -30,7 +30,8 @@ function showTime(seconds) {
 const plural = (count, word) => `${count.toLocaleString("en")} ${word}${count === 1 ? "" : "s"}`;
 const joined = (separator, ...parts) => parts.filter(Boolean).join(separator);
 const placeOf = attempt => joined("/", attempt.host, attempt.device);
-const kindOf = attempt => joined(", ", attempt.model, attempt.driver);
+const kindOf = attempt =>
+  joined(", ", attempt.model, attempt.driver && `driver ${attempt.driver}`);
 const attemptsOf = result => [...result.earlier ?? [], result];
 
 function groupBy(items, keyOf) {
@@ -87,7 +88,16 @@ function choose(chosen) {
 
 // The grid --------------------------------------------------------------------------------------
 
-let rows = [], columns = [];
+let rows = [], columns = [], columnOf;
+
+// A test of a matrix that never started stands where the rest of its cell ran.
+function settlePlaces() {
+  for (const [cell, all] of groupBy(results, result => result.cell)) {
+    const places = new Set(all.map(placeOf).filter(Boolean));
+    const usual = cell && places.size === 1 ? [...places][0] : cell ?? "";
+    for (const result of all) result.place = placeOf(result) || usual;
+  }
+}
 
 function gridCell(here) {
   if (!here) return element("div", "cell");
@@ -104,7 +114,7 @@ function drawRows() {
   const first = Math.max(0, Math.floor(byId("grid").scrollTop / ROW_PX) - 5);
   const inView = rows.slice(first, first + Math.ceil(innerHeight / ROW_PX));
   byId("rows").replaceChildren(...inView.map(([name, all], i) => {
-    const cells = groupBy(all, placeOf), label = element("div", "name", name);
+    const cells = groupBy(all, columnOf), label = element("div", "name", name);
     const row = element("div", "row", label, ...columns.map(place => gridCell(cells.get(place))));
     label.title = name;
     row.style.top = `${(first + i) * ROW_PX}px`;
@@ -113,16 +123,22 @@ function drawRows() {
 }
 
 function drawGrid(matching) {
-  const places = groupBy(matching, placeOf);
+  const byKind = new Set(matching.map(result => result.place)).size > COLUMNS_MAX;
+  columnOf = result => byKind ? result.host ? kindOf(result) || "no GPU" : "" : result.place;
+  byId("grid-title").textContent = byKind ? "Tests by kind of device" : "Tests by device";
+  const places = groupBy(matching, columnOf);
   rows = [...groupBy(matching, result => result.row)];
   columns = [...places.keys()].sort((a, b) => !a - !b || compareText(a, b));
   byId("columns").replaceChildren(element("div", "name"), ...columns.map(place => {
-    const kind = kindOf(places.get(place)[0]);
+    const here = places.get(place);
+    const kind = byKind ? plural(new Set(here.map(result => result.place)).size, "device")
+      : kindOf(here.find(result => result.host) ?? {});
     const heading = element("div", "cell", element("b", "", place || "no runner"),
                             element("small", "", kind));
     heading.title = joined("\n", place, kind);
     return heading;
   }));
+  byId("grid").style.setProperty("--columns", columns.length);
   byId("rows").style.height = `${rows.length * ROW_PX}px`;
   byId("grid").scrollTop = 0;
   drawRows();
@@ -282,10 +298,11 @@ function setUpHeader() {
   }
 }
 
+settlePlaces();
 for (const result of results) {
   const vary = Object.entries(result.vary ?? {}).map(pair => pair.join("=")).join(", ");
   result.row = joined(" ", result.test, vary && `[${vary}]`);
-  result.words = joined(" ", result.row, result.status, placeOf(result), kindOf(result),
+  result.words = joined(" ", result.row, result.status, result.place, kindOf(result),
                         result.cell, result.cause, result.crash, ...result.labels ?? [])
     .toLowerCase();
 }

@@ -52,3 +52,11 @@ void mask_move(const struct strings *values, struct buffer *in, bool is_end, str
     buffer_add(out, in->data, plain);
     buffer_consume(in, plain);
 }
+
+char *mask_text(const struct strings *values, const char *text)
+{
+    auto_buffer struct buffer in = { 0 }, out = { 0 };
+    buffer_add_text(&in, text ? text : "");
+    mask_move(values, &in, true, &out);
+    return xstrdup(buffer_text(&out));
+}

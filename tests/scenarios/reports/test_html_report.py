@@ -1,0 +1,115 @@
+"""The HTML report, in a real browser."""
+import contextlib
+import json
+
+import pytest
+
+from browser import Browser
+from harness import write
+
+pytestmark = pytest.mark.needs("chromium")
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with contextlib.closing(Browser(tmp_path_factory.mktemp("chromium"))) as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser, mixed):
+    browser.open(mixed.folder / "report.html")
+    yield browser
+    assert not browser.seen("Runtime.exceptionThrown") + browser.seen("Log.entryAdded")
+
+
+def grid(page):
+    return {name: cells for name, *cells in page.evaluate("""
+        [...document.querySelectorAll(".row")].map(row =>
+            [...row.children].map(cell => cell.textContent.split(",")[0]))""")}
+
+
+def test_grid_of_tests_by_device(page, gpu_agent):
+    assert page.texts("#verdict") == ["FAILED"]
+    assert page.texts("#columns b") == [f"{gpu_agent.url}/gpu0", f"{gpu_agent.url}/gpu1"]
+    assert page.texts("#columns small") == ["driver 1.5.100", "driver 1.6.33276"]
+    rows = grid(page)
+    assert rows["math/fails-on-one"] == ["fail", "pass"] and rows["no-device"] == ["skip", "skip"]
+    assert list(rows)[0] == "crashes" and list(rows)[-1] == "math/passes"
+    assert any("vulkan" in notice for notice in page.texts("#notices p"))
+    assert len(page.seen("Network.requestWillBeSent")) == 1
+
+
+def test_filter_then_open_a_failure(page):
+    page.type("#filter", "MATH gpu0")
+    assert grid(page) == {"math/fails-on-one": ["fail"], "math/passes": ["pass"]}
+    page.click("#statuses .fail")
+    assert list(grid(page)) == ["math/fails-on-one"]
+    page.click(".row button")
+    reason, stdout, stderr, repro, fingerprint = page.texts("dialog[open] pre")
+    assert (reason, stdout, stderr) == ("exit code 1", "on gpu0\n", "why\n")
+    assert repro.startswith("rrun repro -H tls://") and "RRUN_DEVICE=gpu0" in fingerprint
+
+
+def test_crashes_are_grouped_and_have_their_stacks(page):
+    assert "2 tests crashed alike: SIGSEGV in write_wild" in page.texts(".group")[0]
+    assert any("#0  write_wild" in text for text in page.texts("#failures details[open] pre"))
+
+
+def test_odd_names_and_output_stay_text(page, mixed):
+    page.type("#filter", "</script>")
+    assert list(grid(page)) == [mixed.odd_name]
+    assert any("<script>document.title='taken'</script>" in text and "nul\\x00" in text
+               for text in page.texts("#failures pre"))
+    assert page.evaluate("[document.title, document.scripts.length]") == [
+        "FAILED: test tests.jsonl", 2]
+
+
+def open_results(browser, rrun, tmp_path, results):
+    records = [{"event": "start", "time": 1e9, "format": 1, "title": "made up"},
+               *({"event": "result", **result} for result in results),
+               {"event": "end", "time": 1e9 + 10}]
+    write(tmp_path / "run/journal/1.jsonl", "".join(json.dumps(each) + "\n" for each in records))
+    rrun("report", "--html", "report.html", tmp_path / "run")
+    browser.open(tmp_path / "report.html")
+
+
+def test_timeline_has_each_gpu(browser, rrun, tmp_path):
+    open_results(browser, rrun, tmp_path, [
+        {"test": test, "status": "pass", "host": "a", "device": device, "started": 1e9 + start,
+         "duration_s": duration}
+        for test, device, start, duration in [("early", "gpu0", 0, 2),
+                                              ("both", "gpu0,gpu1", 5, 5)]])
+    assert browser.texts("#lanes div") == ["a/gpu070% busy", "a/gpu150% busy"]
+    width = browser.evaluate("document.querySelector('canvas').clientWidth")
+    painted = browser.evaluate(f"""[0.11, 0.35, 0.75].map(x => document.querySelector("canvas")
+        .getContext("2d").getImageData(x * {width}, 30, 1, 1).data[3] > 0)""")
+    assert painted == [True, False, True]
+    browser.click("canvas", (0.11 * width, 30))
+    assert browser.texts("dialog[open] code") == ["early"]
+
+
+def test_a_large_pool_has_a_column_for_each_kind(browser, rrun, tmp_path):
+    open_results(browser, rrun, tmp_path, (
+        {"test": "t", "status": "pass" if i else "fail", "host": f"h{i:02}", "model": "AB"[i % 2]}
+        for i in range(40)))
+    assert browser.texts("#columns .cell") == ["A20 devices", "B20 devices"]
+    assert grid(browser) == {"t": ["fail 1/20", "pass 20/20"]}
+    browser.type("#filter", "h0")
+    assert len(browser.texts("#columns .cell")) == 10
+
+
+def test_a_large_run_draws_only_what_is_in_view(browser, rrun, tmp_path):
+    open_results(browser, rrun, tmp_path, (
+        {"test": f"case{i // 4}", "status": "fail" if i % 100 == 0 else "pass",
+         "host": f"host{i % 4}", "started": 1e9 + i / 2000, "duration_s": 0.002}
+        for i in range(20000)))
+    assert browser.texts("#statuses button") == ["200 fail", "19800 pass"]
+    assert browser.evaluate("document.querySelectorAll('*').length") < 2000
+    browser.evaluate("""new Promise(done => {
+        const grid = document.querySelector("#grid");
+        grid.addEventListener("scroll", () => done());
+        grid.scrollTop = grid.scrollHeight; })""")
+    assert grid(browser)["case4999"] == ["pass"] * 4
+    browser.click("#more")
+    assert len(browser.texts("#failures .result")) == 100
