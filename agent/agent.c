@@ -1,6 +1,7 @@
 #include "agent/agent.h"
 
 #include "agent/evidence/evidence.h"
+#include "agent/files/files.h"
 #include "agent/lab/status.h"
 #include "base/arch.h"
 #include "base/loader.h"
@@ -115,6 +116,7 @@ int agent_open(struct agent *agent, struct error *err)
     struct error fault;
     if (sandbox_prepare(agent->factory, SANDBOX_FULL, &fault) < 0)
         agent->isolation_fault = xstrdup(fault.text);
+    files_open(agent);
 
     lifecycle_open(agent);
     return lab_open(&agent->lab, agent, err);
@@ -171,6 +173,7 @@ void agent_close(struct agent *agent)
 {
     lifecycle_close(&agent->lifecycle);
     lab_close(&agent->lab);
+    files_close(agent);
     sandbox_factory_free(agent->factory);
     queue_clear(&agent->queue);
     layers_clear(&agent->layers);
@@ -208,6 +211,7 @@ Rrun__Hello *agent_describe(const struct agent *agent, const struct peer *peer, 
     hello->devices = arena_new(arena, Rrun__Device *, agent->devices.list.count);
     array_each(device, &agent->devices.list)
         hello->devices[hello->n_devices++] = status_of_device(device, arena);
+    hello->files = files_describe(agent, arena);
     hello->availability = status_availability(&agent->lab, peer, arena);
     return hello;
 }

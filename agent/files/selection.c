@@ -1,6 +1,5 @@
 #include "agent/files/selection.h"
 
-#include "base/loader.h"
 #include "base/path.h"
 
 #include <stdlib.h>
@@ -10,21 +9,31 @@
 struct chooser {
     const struct tree_parts *parts;
     const struct strings *system_paths;
-    struct strings runner_folders;
-    struct loader loader;
-    bool *group_used; /* a group's number is at most the count of requirements */
+    const struct environment *runner;
+    struct loader *loader;
     struct selection *selection;
 };
 
-static bool is_used(const struct chooser *chooser, uint32_t group)
+bool selection_uses(const struct selection *selection, uint32_t group)
 {
-    return group <= chooser->parts->requirements.count && chooser->group_used[group];
+    return group < selection->group_count && selection->group_used[group];
 }
 
 /* Tests see nothing else of the runner, so nothing else counts. */
 static bool is_visible(const struct chooser *chooser, const char *path)
 {
     return path_below_any(path, strings_list(chooser->system_paths));
+}
+
+static char *find_command(const struct chooser *chooser, const char *name,
+                          const struct strings *folders)
+{
+    array_each(folder, folders) {
+        auto_free char *path = path_join(*folder, name);
+        if (is_visible(chooser, path) && access(path, X_OK) == 0)
+            return xstrdup(path);
+    }
+    return NULL;
 }
 
 static char *find_on_runner(struct chooser *chooser, const Rrun__Requirement *requirement)
@@ -36,10 +45,14 @@ static char *find_on_runner(struct chooser *chooser, const Rrun__Requirement *re
     for (size_t i = 0; i < requirement->n_searched; i++)
         if (is_visible(chooser, text_of(requirement->searched[i])))
             strings_add(&folders, text_of(requirement->searched[i]));
-    strings_add_all(&folders, &chooser->runner_folders);
-    char *path = loader_search(&chooser->loader, name, strings_list(&folders));
+    const char *runners =
+        environment_get(chooser->runner, requirement->is_command ? "PATH" : "LD_LIBRARY_PATH");
+    strings_split(&folders, runners ? runners : "", ":");
+    if (requirement->is_command)
+        return find_command(chooser, name, &folders);
+    char *path = loader_search(chooser->loader, name, strings_list(&folders));
     if (!path)
-        path = loader_search_system(&chooser->loader, name);
+        path = loader_search_system(chooser->loader, name);
     if (path && !is_visible(chooser, path)) {
         free(path);
         return NULL;
@@ -51,7 +64,7 @@ static int check_versions(struct chooser *chooser, const Rrun__Requirement *requ
                           const char *path, struct error *err)
 {
     const struct elf_file *library =
-        requirement->n_versions ? loader_read(&chooser->loader, path) : NULL;
+        requirement->n_versions ? loader_read(chooser->loader, path) : NULL;
     /* The loader only warns about a library that has no versions at all. */
     for (size_t i = 0; library && library->versions.count && i < requirement->n_versions; i++) {
         const char *version = text_of(requirement->versions[i]);
@@ -68,7 +81,7 @@ static int check_versions(struct chooser *chooser, const Rrun__Requirement *requ
 static int describe_missing(const Rrun__Requirement *requirement, struct error *err)
 {
     const char *name = text_of(requirement->name), *needed_by = text_of(requirement->needed_by);
-    if (name[0] == '/')
+    if (name[0] == '/' || requirement->is_command)
         return error_set(
             err, 0,
             "%s not found, here or on the runner\nneeded by %s\ninstall it on either machine", name,
@@ -89,14 +102,14 @@ static int meet(struct chooser *chooser, const Rrun__Requirement *requirement, s
     auto_free char *path = find_on_runner(chooser, requirement);
     if (path) {
         strings_add_new(&selection->from_runner, path);
-        return check_versions(chooser, requirement, path, err);
+        return requirement->lenient ? 0 : check_versions(chooser, requirement, path, err);
     }
     if (!requirement->group || requirement->group > chooser->parts->requirements.count)
-        return describe_missing(requirement, err);
-    chooser->group_used[requirement->group] = true;
+        return requirement->lenient ? 0 : describe_missing(requirement, err);
+    selection->group_used[requirement->group] = true;
     strings_add_new(&selection->sent_instead, text_of(requirement->name));
     const char *folder = text_of(requirement->folder);
-    if (*folder && !loader_is_default_folder(&chooser->loader, folder))
+    if (*folder && !loader_is_default_folder(chooser->loader, folder))
         strings_add_new(&selection->library_folders, folder);
     return 0;
 }
@@ -110,7 +123,8 @@ static int meet_all(struct chooser *chooser, struct error *err)
         again = false;
         for (size_t i = 0; i < count; i++) {
             const Rrun__Requirement *requirement = chooser->parts->requirements.items[i];
-            if (met[i] || (requirement->within && !is_used(chooser, requirement->within)))
+            if (met[i] ||
+                (requirement->within && !selection_uses(chooser->selection, requirement->within)))
                 continue;
             met[i] = again = true;
             if (meet(chooser, requirement, err) < 0)
@@ -124,7 +138,7 @@ static bool is_wanted(const struct chooser *chooser, const Rrun__Entry *entry)
 {
     bool wanted = !entry->n_groups;
     for (size_t i = 0; i < entry->n_groups; i++)
-        wanted |= is_used(chooser, entry->groups[i]);
+        wanted |= selection_uses(chooser->selection, entry->groups[i]);
     return wanted;
 }
 
@@ -133,7 +147,7 @@ static void choose_entry(struct chooser *chooser, uint32_t index)
     struct selection *selection = chooser->selection;
     const Rrun__Entry *entry = chooser->parts->entries.items[index];
     const char *path = text_of(entry->path);
-    if (!is_wanted(chooser, entry))
+    if (!is_wanted(chooser, entry) || entry->kind == RRUN__ENTRY__KIND__GONE)
         return;
     if (is_visible(chooser, path) && !path_below_any(path, strings_list(&selection->grafts))) {
         struct stat info;
@@ -150,27 +164,24 @@ static void choose_entry(struct chooser *chooser, uint32_t index)
 }
 
 int selection_make(const struct tree_parts *parts, const struct strings *system_paths,
-                   const struct environment *runner, struct selection *ret, struct error *err)
+                   const struct environment *runner, struct loader *loader, struct selection *ret,
+                   struct error *err)
 {
-    auto_free bool *group_used = xalloc(parts->requirements.count + 1);
-    struct chooser chooser = {
-        .parts = parts, .system_paths = system_paths, .group_used = group_used, .selection = ret
-    };
-    const char *search_path = environment_get(runner, "LD_LIBRARY_PATH");
-    strings_split(&chooser.runner_folders, search_path ? search_path : "", ":");
+    struct chooser chooser = { parts, system_paths, runner, loader, ret };
+    ret->group_count = parts->requirements.count + 1;
+    ret->group_used = xalloc(ret->group_count);
     strings_add_all(&ret->library_folders, &parts->library_folders);
-
-    int result = meet_all(&chooser, err);
-    for (uint32_t i = 0; result == 0 && i < parts->entries.count; i++)
+    if (meet_all(&chooser, err) < 0)
+        return -1;
+    for (uint32_t i = 0; i < parts->entries.count; i++)
         choose_entry(&chooser, i);
-    strings_clear(&chooser.runner_folders);
-    loader_clear(&chooser.loader);
-    return result;
+    return 0;
 }
 
 void selection_clear(struct selection *selection)
 {
     free(selection->entries.items);
+    free(selection->group_used);
     strings_clear(&selection->grafts);
     strings_clear(&selection->library_folders);
     strings_clear(&selection->from_runner);

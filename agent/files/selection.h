@@ -2,12 +2,15 @@
  * find their libraries here. */
 #pragma once
 
+#include "base/loader.h"
 #include "proto/environment.h"
 
 struct tree_parts {
     ARRAY(const Rrun__Entry *) entries;
     ARRAY(const Rrun__Requirement *) requirements;
-    struct strings library_folders, rpath_libraries, runpath_folders;
+    ARRAY(const Rrun__Listing *) known;
+    struct strings library_folders, rpath_libraries, runpath_folders, roots;
+    bool differs;
 };
 
 struct selection {
@@ -15,9 +18,13 @@ struct selection {
     struct strings grafts;          /* see sandbox_spec */
     struct strings library_folders; /* to add to LD_LIBRARY_PATH */
     struct strings from_runner, sent_instead;
+    bool *group_used;
+    size_t group_count; /* a group's number is at most the count of requirements */
 };
 
 /* Fails if something that a program needs is neither here nor in the tree. */
 int selection_make(const struct tree_parts *parts, const struct strings *system_paths,
-                   const struct environment *runner, struct selection *ret, struct error *err);
+                   const struct environment *runner, struct loader *loader, struct selection *ret,
+                   struct error *err);
+bool selection_uses(const struct selection *selection, uint32_t group);
 void selection_clear(struct selection *selection);

@@ -1,6 +1,7 @@
 #include "agent/files/tree.h"
 
 #include "agent/agent.h"
+#include "agent/files/session_files.h"
 #include "agent/jobs/job.h"
 #include "base/fd.h"
 #include "base/files.h"
@@ -140,13 +141,36 @@ bool tree_is_intact(struct tree *tree)
     return intact;
 }
 
+static struct tree_node *find_node(const struct tree *tree, const char *path)
+{
+    struct tree_node *node;
+    HASH_FIND_STR(tree->by_path, path, node);
+    return node;
+}
+
+const struct tree_node *tree_lookup(struct tree *tree, const char *path)
+{
+    for (size_t i = HASH_COUNT(tree->by_path); i < tree->selection.entries.count; i++) {
+        struct tree_node *node = arena_new(&tree->arena, struct tree_node, 1);
+        node->entry = chosen_entry(tree, i);
+        auto_free char *folder = path_parent(text_of(node->entry->path));
+        struct tree_node *parent = find_node(tree, folder);
+        if (parent) {
+            node->next = parent->first_child;
+            parent->first_child = node;
+        }
+        HASH_ADD_KEYPTR(hh, tree->by_path, node->entry->path.data, node->entry->path.len, node);
+    }
+    return find_node(tree, path);
+}
+
 static void build(struct tree *tree)
 {
     struct agent *agent = tree->agent;
     struct error err;
     tree->state = TREE_FETCHING;
     if (selection_make(&tree->parts, &agent->sandbox.system_paths, &agent->config.environment,
-                       &tree->selection, &err) < 0) {
+                       &session_files_of(tree->session)->loader, &tree->selection, &err) < 0) {
         fail(tree, RRUN__EXIT__OUTCOME__NOT_FOUND, &err);
         return;
     }
@@ -180,7 +204,7 @@ static int check_entry(const struct agent *agent, const Rrun__Entry *entry, stru
                            (is_above_any(path, &agent->sandbox.system_paths) ||
                             is_above_any(path, &agent->sandbox.device_nodes));
     if (!path_is_clean(path) || !path[1] || path_below_any(path, reserved) || diverts_a_mount ||
-        entry->kind > RRUN__ENTRY__KIND__LINK)
+        (unsigned)entry->kind > RRUN__ENTRY__KIND__GONE)
         return error_set(err, 0, "a tree cannot hold '%s'", path);
     return 0;
 }
@@ -197,6 +221,10 @@ static int add_part(struct tree *tree, const Rrun__Tree *part, struct error *err
     message_get_list(part, library_folders, &tree->parts.library_folders);
     message_get_list(part, rpath_libraries, &tree->parts.rpath_libraries);
     message_get_list(part, runpath_folders, &tree->parts.runpath_folders);
+    message_get_list(part, roots, &tree->parts.roots);
+    for (size_t i = 0; i < part->n_known; i++)
+        array_push(&tree->parts.known, part->known[i]);
+    tree->parts.differs |= part->differs;
     if (tree->arena.total_bytes > TREE_MAX_BYTES ||
         tree->parts.requirements.count > REQUIREMENTS_MAX)
         return error_set(err, 0, "the list of the test's files is too long");
@@ -247,6 +275,9 @@ void tree_release(struct tree *tree)
     selection_clear(&tree->selection);
     free(tree->parts.entries.items);
     free(tree->parts.requirements.items);
+    free(tree->parts.known.items);
+    strings_clear(&tree->parts.roots);
+    HASH_CLEAR(hh, tree->by_path);
     strings_clear(&tree->parts.library_folders);
     strings_clear(&tree->parts.rpath_libraries);
     strings_clear(&tree->parts.runpath_folders);

@@ -5,6 +5,12 @@
 #include "agent/files/selection.h"
 #include "agent/files/transfer.h"
 
+struct tree_node {
+    const Rrun__Entry *entry;
+    struct tree_node *first_child, *next;
+    UT_hash_handle hh;
+};
+
 struct tree {
     uint32_t id;
     struct agent *agent;
@@ -23,6 +29,7 @@ struct tree {
     struct tree_parts parts;
     struct selection selection;
     struct layer *layer;
+    struct tree_node *by_path; /* made when it is first needed */
     struct want *wants;
     size_t want_count, pending;
     UT_hash_handle hh;
@@ -37,3 +44,5 @@ struct tree *tree_find(struct session *session, uint32_t id);
 void tree_release(struct tree *tree);
 /* Whether no file of a ready tree was damaged since it was linked. */
 bool tree_is_intact(struct tree *tree);
+/* Among the entries of a ready tree that this runner took. */
+const struct tree_node *tree_lookup(struct tree *tree, const char *path);

@@ -27,8 +27,10 @@ struct delivery {
 
 static const char *why_no_demand(const struct host *host)
 {
-    (void)host;
-    return NULL;
+    const Rrun__FileService *service = host->hello->files;
+    if (!service)
+        return "its agent is too old";
+    return service->no_demand.len ? text_of(service->no_demand) : NULL;
 }
 
 /* A launcher is called once for each test, so "once" must outlast the call. */
@@ -64,7 +66,6 @@ struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, 
     if (why && has_mounts && manifest->roots.count && !supplier->host->hello->isolation_fault.len)
         explain_no_demand(supplier, why);
 
-    delivery->use.on_demand = delivery->on_demand;
     delivery->use.returned = xalloc(manifest->scopes.count * sizeof *delivery->use.returned);
     array_each(scope, &manifest->scopes)
         if (!supplier->workspace->call->options.discard || inputs->wishes.is_linked)

@@ -123,6 +123,7 @@ struct item *manifest_add_path(struct manifest *manifest, const char *path)
 
 void manifest_put(struct manifest *manifest, const char *path, const struct fact *fact)
 {
+    manifest->differs = true;
     struct item *item = manifest_find(manifest, path);
     if (!item)
         item = new_item(manifest, path);

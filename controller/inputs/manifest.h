@@ -28,6 +28,7 @@ struct manifest {
     struct strings library_folders, rpath_libraries, runpath_folders;
     struct strings libraries; /* the caller's own that are sent, as the loader finds them */
     struct strings roots;
+    bool differs; /* it holds something other than the caller's files are */
     ARRAY(struct scope) scopes;
     struct strings lookups, listings; /* what the command asked about last time */
     struct strings hints;             /* for a test that fails */

@@ -58,6 +58,7 @@ static void send_tree(struct offer *offer)
     message_set_list(&part, rpath_libraries, &arena, &manifest->rpath_libraries);
     message_set_list(&part, runpath_folders, &arena, &manifest->runpath_folders);
     message_set_list(&part, roots, &arena, &manifest->roots);
+    part.differs = manifest->differs;
     part.known =
         arena_new(&arena, Rrun__Listing *, manifest->lookups.count + manifest->listings.count);
     size_t room = KNOWN_MAX_BYTES;

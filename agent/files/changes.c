@@ -1,0 +1,207 @@
+#include "agent/files/changes.h"
+
+#include "agent/agent.h"
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+struct finder {
+    struct job_files *files;
+    struct changes *changes;
+    struct strings returned;
+    bool is_copy;      /* the folder is a whole copy of the tree, not an overlay's upper folder */
+    int64_t copied_ns; /* a file of the copy with an older ctime is untouched */
+    const char *copy_path;
+    struct error *err;
+};
+
+static bool is_returned(const struct finder *finder, const char *path)
+{
+    return path_below_any(path, strings_list(&finder->returned));
+}
+
+static bool leads_to_returned(const struct finder *finder, const char *path)
+{
+    array_each(scope, &finder->returned)
+        if (path_below(*scope, path))
+            return true;
+    return is_returned(finder, path);
+}
+
+/* What was at the path when the test started, or NULL. */
+static const Rrun__Entry *find_old(const struct finder *finder, const char *path)
+{
+    const struct tree_node *sent = tree_lookup(finder->files->tree, path);
+    const struct node *fetched =
+        !sent && finder->files->mirror ? mirror_find(finder->files->mirror, path) : NULL;
+    const Rrun__Entry *entry = sent ? sent->entry : fetched ? &fetched->entry : NULL;
+    return entry && entry->kind != RRUN__ENTRY__KIND__GONE ? entry : NULL;
+}
+
+static void list_old(const struct finder *finder, const char *folder, struct strings *paths)
+{
+    const struct tree_node *sent = tree_lookup(finder->files->tree, folder);
+    const struct node *fetched =
+        finder->files->mirror ? mirror_find(finder->files->mirror, folder) : NULL;
+    for (const struct tree_node *child = sent ? sent->first_child : NULL; child;
+         child = child->next)
+        strings_add(paths, text_of(child->entry->path));
+    for (size_t i = 0; fetched && i < fetched->children.count; i++) {
+        const char *path = text_of(fetched->children.items[i]->entry.path);
+        if (!tree_lookup(finder->files->tree, path))
+            strings_add(paths, path);
+    }
+}
+
+static Rrun__Entry *add_change(struct finder *finder, const char *path, Rrun__Entry__Kind kind,
+                               const struct stat *info)
+{
+    Rrun__Entry entry = RRUN__ENTRY__INIT;
+    entry.path = bytes_copy(&finder->changes->arena, path);
+    entry.kind = kind;
+    if (info) {
+        entry.mode = info->st_mode & 01777;
+        entry.mtime_ns = file_time_ns(info->st_mtim);
+        entry.size = S_ISREG(info->st_mode) ? (uint64_t)info->st_size : 0;
+    }
+    array_push(&finder->changes->entries, entry);
+    return &finder->changes->entries.items[finder->changes->entries.count - 1];
+}
+
+static void add_deleted(struct finder *finder, const char *path)
+{
+    if (!find_old(finder, path) || !leads_to_returned(finder, path))
+        return;
+    auto_strings struct strings children = { 0 };
+    list_old(finder, path, &children);
+    array_each(child, &children)
+        add_deleted(finder, *child);
+    if (is_returned(finder, path))
+        add_change(finder, path, RRUN__ENTRY__KIND__GONE, NULL);
+}
+
+static bool is_unchanged_copy(const struct finder *finder, int dir_fd, const char *name,
+                              const struct stat *info, const Rrun__Entry *old)
+{
+    if (!finder->is_copy || !old || old->kind != RRUN__ENTRY__KIND__FILE ||
+        (uint64_t)info->st_size != old->size ||
+        (info->st_mode & 0777) != ((old->mode & 0777) | 0400) ||
+        info->st_mtim.tv_sec != file_time_from_ns(old->mtime_ns).tv_sec)
+        return false;
+    if (file_time_ns(info->st_ctim) < finder->copied_ns)
+        return true;
+    auto_close int fd = file_open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
+    struct digest now, before = digest_from_bytes(old->digest);
+    return fd >= 0 && digest_of_file(fd, &now) == 0 && digest_equal(&now, &before);
+}
+
+static void add_link(struct finder *finder, int dir_fd, const char *path, const struct stat *info,
+                     const Rrun__Entry *old)
+{
+    auto_free char *found = file_read_link(dir_fd, path_name(path));
+    if (!found)
+        return;
+    const char *moved = finder->copy_path ? string_after(found, finder->copy_path) : NULL;
+    const char *target = moved && *moved == '/' ? moved : found;
+    if (!finder->is_copy || !old || !string_is(text_of(old->target), target))
+        add_change(finder, path, RRUN__ENTRY__KIND__LINK, info)->target =
+            bytes_copy(&finder->changes->arena, target);
+}
+
+static int scan_folder(struct finder *finder, int dir_fd, const char *path, bool hides_old);
+
+static int scan_subfolder(struct finder *finder, int dir_fd, const char *path,
+                          const struct stat *info, bool hides_old)
+{
+    const Rrun__Entry *old = find_old(finder, path);
+    mode_t added = finder->is_copy ? 01700 : 0500;
+    if (is_returned(finder, path) && (!old || old->kind != RRUN__ENTRY__KIND__FOLDER ||
+                                      ((info->st_mode & 01777) | (finder->is_copy ? added : 0)) !=
+                                          ((old->mode & 01777) | added)))
+        add_change(finder, path, RRUN__ENTRY__KIND__FOLDER, info);
+    bool is_shut = (info->st_mode & 0500) != 0500 && geteuid() != 0 &&
+                   fchmodat(dir_fd, path_name(path), 0700, AT_SYMLINK_NOFOLLOW) < 0;
+    auto_close int fd =
+        is_shut ? -1 : file_open_beneath(dir_fd, path_name(path), O_RDONLY | O_DIRECTORY, 0);
+    if (fd < 0)
+        return error_set(finder->err, errno, "cannot read %s, which the test wrote", path);
+    char flag = 0;
+    (void)fgetxattr(fd, "user.overlay.opaque", &flag, 1);
+    return scan_folder(finder, fd, path, hides_old || flag == 'y');
+}
+
+static int scan_entry(struct finder *finder, int dir_fd, const char *path, bool hides_old)
+{
+    struct stat info;
+    if (!leads_to_returned(finder, path) || (path_below(path, "/rrun") && !finder->is_copy))
+        return 0;
+    if (strlen(path) >= PATH_MAX)
+        return error_set(finder->err, ENAMETOOLONG, "cannot send back %.200s...", path);
+    if (fstatat(dir_fd, path_name(path), &info, AT_SYMLINK_NOFOLLOW) < 0)
+        return error_set(finder->err, errno, "cannot read %s, which the test wrote", path);
+    const Rrun__Entry *old = find_old(finder, path);
+    bool is_folder = S_ISDIR(info.st_mode);
+    /* A whiteout is a device node, and like a socket or a FIFO it does not travel. */
+    if (old && (is_folder != (old->kind == RRUN__ENTRY__KIND__FOLDER) ||
+                (!is_folder && !S_ISREG(info.st_mode) && !S_ISLNK(info.st_mode))))
+        add_deleted(finder, path);
+    if (is_folder)
+        return scan_subfolder(finder, dir_fd, path, &info, hides_old);
+    if (S_ISLNK(info.st_mode) && is_returned(finder, path))
+        add_link(finder, dir_fd, path, &info, old);
+    else if (S_ISREG(info.st_mode) && is_returned(finder, path) &&
+             !is_unchanged_copy(finder, dir_fd, path_name(path), &info, old))
+        add_change(finder, path, RRUN__ENTRY__KIND__FILE, &info);
+    return 0;
+}
+
+static int scan_folder(struct finder *finder, int dir_fd, const char *path, bool hides_old)
+{
+    auto_strings struct strings names = { 0 }, old = { 0 };
+    if (folder_list(dir_fd, ".", &names) < 0)
+        return error_set(finder->err, errno, "cannot list %s, where the test wrote", path);
+    array_each(name, &names) {
+        auto_free char *child = path_join(path, *name);
+        if (scan_entry(finder, dir_fd, child, hides_old) < 0)
+            return -1;
+    }
+    if (hides_old)
+        list_old(finder, path, &old);
+    array_each(child, &old) {
+        struct stat info;
+        if (fstatat(dir_fd, path_name(*child), &info, AT_SYMLINK_NOFOLLOW) < 0 && errno == ENOENT)
+            add_deleted(finder, *child);
+    }
+    return 0;
+}
+
+int changes_find(struct job_files *files, int folder_fd, struct changes *ret, struct error *err)
+{
+    struct finder finder = { .files = files,
+                             .changes = ret,
+                             .is_copy = files->start->isolation != RRUN__ISOLATION__FULL,
+                             .err = err };
+    /* The copy's parent is touched last of all as the copy is made. A test that touched it again
+     * could only hide changes of its own that keep a file's size, mode and mtime. */
+    struct stat parent;
+    auto_free char *own_link = finder.is_copy ? xformat("/proc/self/fd/%d", folder_fd) : NULL;
+    auto_free char *copy_path = own_link ? file_read_link(AT_FDCWD, own_link) : NULL;
+    if (finder.is_copy && fstatat(folder_fd, "..", &parent, 0) == 0)
+        finder.copied_ns = file_time_ns(parent.st_ctim);
+    finder.copy_path = copy_path;
+    message_get_list(files->start->files, returned, &finder.returned);
+    int result = scan_folder(&finder, folder_fd, "/", finder.is_copy);
+    strings_clear(&finder.returned);
+    return result;
+}
+
+void changes_clear(struct changes *changes)
+{
+    free(changes->entries.items);
+    arena_clear(&changes->arena);
+}

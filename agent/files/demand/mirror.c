@@ -1,0 +1,171 @@
+#include "agent/files/demand/mirror.h"
+
+#include "agent/files/demand/mount.h"
+#include "agent/files/session_files.h"
+#include "base/path.h"
+
+enum {
+    IDLE_MIRRORS_MAX = 8,
+    MIRROR_MAX_BYTES = 1024 * 1024 * 1024
+};
+
+struct node *mirror_find(const struct mirror *mirror, const char *path)
+{
+    struct node *node;
+    HASH_FIND_STR(mirror->by_path, path, node);
+    return node;
+}
+
+static struct node *add_node(struct mirror *mirror, struct node *parent, const char *path,
+                             const Rrun__Entry *entry)
+{
+    struct node *node = arena_new(&mirror->arena, struct node, 1);
+    rrun__entry__init(&node->entry);
+    node->entry.path = bytes_copy(&mirror->arena, path);
+    node->entry.kind =
+        (unsigned)entry->kind > RRUN__ENTRY__KIND__GONE ? RRUN__ENTRY__KIND__GONE : entry->kind;
+    node->entry.mode = entry->mode;
+    node->entry.size = entry->size;
+    node->entry.mtime_ns = entry->mtime_ns;
+    node->entry.target =
+        bytes_copy(&mirror->arena, entry->target.len ? text_of(entry->target) : NULL);
+    node->number = (uint32_t)mirror->nodes.count;
+    node->parent = parent ? parent : node;
+    /* Above the roots there is only the way to them, which comes with every tree. */
+    node->complete = !path_below_any(path, strings_list(&mirror->roots));
+    array_push(&mirror->nodes, node);
+    if (parent)
+        array_push(&parent->children, node);
+    HASH_ADD_KEYPTR(hh, mirror->by_path, node->entry.path.data, node->entry.path.len, node);
+    return node;
+}
+
+static struct node *add_child(struct mirror *mirror, struct node *folder, const char *name,
+                              const Rrun__Entry *entry)
+{
+    auto_free char *path = path_join(text_of(folder->entry.path), name);
+    struct node *known = mirror_find(mirror, path);
+    return known ? known : add_node(mirror, folder, path, entry);
+}
+
+static struct node *find_folder(const struct mirror *mirror, const char *path)
+{
+    struct node *node = mirror_find(mirror, path);
+    return node && node->entry.kind == RRUN__ENTRY__KIND__FOLDER ? node : NULL;
+}
+
+bool mirror_learn(struct mirror *mirror, const Rrun__Listing *listing)
+{
+    if (mirror->arena.total_bytes > MIRROR_MAX_BYTES)
+        return false;
+    struct node *folder = find_folder(mirror, text_of(listing->folder));
+    if (!folder || folder->complete || listing->denied || listing->fault.len)
+        return true;
+    for (size_t i = 0; i < listing->n_children; i++)
+        if (path_is_name(text_of(listing->children[i]->path)))
+            add_child(mirror, folder, text_of(listing->children[i]->path), listing->children[i]);
+    folder->complete = listing->complete;
+    return true;
+}
+
+static bool is_on_way_to_root(const struct mirror *mirror, const char *path)
+{
+    array_each(root, &mirror->roots)
+        if (path_below(*root, path) || path_below(path, *root))
+            return true;
+    return false;
+}
+
+/* The overlay looks for each of the tree's folders in this layer too, which must cost no round
+ * trip. What an earlier test deleted is hidden here as well. */
+static void learn_from_tree(struct mirror *mirror, const struct tree *tree)
+{
+    array_each(each, &tree->parts.entries) {
+        const Rrun__Entry *entry = *each;
+        const char *path = text_of(entry->path);
+        if ((entry->kind != RRUN__ENTRY__KIND__FOLDER && entry->kind != RRUN__ENTRY__KIND__GONE) ||
+            !is_on_way_to_root(mirror, path))
+            continue;
+        auto_free char *parent = path_parent(path);
+        struct node *folder = find_folder(mirror, parent);
+        if (folder)
+            add_child(mirror, folder, path_name(path), entry)->was_met = true;
+    }
+    array_each(listing, &tree->parts.known)
+        mirror_learn(mirror, *listing);
+}
+
+static struct digest key_of(const struct tree *tree)
+{
+    struct hasher hasher;
+    hasher_start(&hasher);
+    array_each(root, &tree->parts.roots)
+        hasher_add_field(&hasher, *root);
+    if (tree->parts.differs)
+        hasher_add(&hasher, &tree->id, sizeof tree->id);
+    return hasher_finish(&hasher);
+}
+
+static struct mirror *mirror_new(struct session_files *owner, const struct tree *tree,
+                                 const struct digest *key)
+{
+    struct mirror *mirror = xalloc(sizeof *mirror);
+    *mirror = (struct mirror){ .owner = owner, .key = *key };
+    TAILQ_INIT(&mirror->idle_views);
+    strings_add_all(&mirror->roots, &tree->parts.roots);
+    add_node(mirror, NULL, "/", &(Rrun__Entry){ .kind = RRUN__ENTRY__KIND__FOLDER, .mode = 0755 })
+        ->was_met = true;
+    return mirror;
+}
+
+struct mirror *mirror_take(struct session *session, const struct tree *tree)
+{
+    struct session_files *owner = session_files_of(session);
+    struct digest key = key_of(tree);
+    struct mirror *found = NULL;
+    size_t idle = 0;
+    list_each_safe(mirror, &owner->mirrors, in_session) {
+        if (digest_equal(&mirror->key, &key))
+            found = mirror;
+        else if (!mirror->users && ++idle > IDLE_MIRRORS_MAX)
+            mirror_retire(mirror);
+    }
+    if (found)
+        TAILQ_REMOVE(&owner->mirrors, found, in_session);
+    else
+        found = mirror_new(owner, tree, &key);
+    TAILQ_INSERT_HEAD(&owner->mirrors, found, in_session);
+    found->users++;
+    learn_from_tree(found, tree);
+    return found;
+}
+
+static void free_if_unused(struct mirror *mirror)
+{
+    if (mirror->owner || mirror->users)
+        return;
+    list_each_safe(view, &mirror->idle_views, in_idle)
+        view_free(view);
+    HASH_CLEAR(hh, mirror->by_path);
+    array_each(node, &mirror->nodes)
+        free((*node)->children.items);
+    free(mirror->nodes.items);
+    free(mirror->met.items);
+    strings_clear(&mirror->roots);
+    arena_clear(&mirror->arena);
+    free(mirror);
+}
+
+void mirror_release(struct mirror *mirror)
+{
+    mirror->users--;
+    free_if_unused(mirror);
+}
+
+void mirror_retire(struct mirror *mirror)
+{
+    if (mirror->owner)
+        TAILQ_REMOVE(&mirror->owner->mirrors, mirror, in_session);
+    mirror->owner = NULL;
+    free_if_unused(mirror);
+}

@@ -1,0 +1,44 @@
+/* A FUSE request that may have to wait for the controller. */
+#pragma once
+
+#include "agent/files/job_files.h"
+
+struct wait {
+    struct fuse_req *request;
+    struct view *view;
+    struct node *node;
+    /* Gives true if it has answered the request, or false if it has asked for what it lacks. It is
+     * then called again when that has come. */
+    bool (*try)(struct wait *wait);
+    size_t size;
+    off_t offset;
+    char *name;
+
+    unsigned questions; /* how many it has asked */
+
+    bool is_parked;
+    uint32_t question_id; /* of the one that is open, or 0 */
+    struct want want;
+    struct watch interrupted;
+    TAILQ_ENTRY(wait) in_job;
+    UT_hash_handle hh;
+};
+
+enum content {
+    CONTENT_THERE,
+    CONTENT_COMING,
+    CONTENT_REFUSED /* the request has been answered */
+};
+
+void wait_begin(const struct wait *wait);
+/* These two give what `try` should give. */
+bool wait_ask(struct wait *wait, const char *path, Rrun__Lookup__Want want);
+bool wait_fail(struct wait *wait, Rrun__Exit__Outcome outcome, const struct error *err);
+/* Gets the node's bytes into the job's folder of fetched files. */
+enum content wait_for_content(struct wait *wait);
+
+int wait_on_listing(struct session *session, const struct frame *frame, struct error *err);
+/* Answers all of the job's requests with an error, or its processes could not even be killed. */
+void waits_abandon(struct job_files *job);
+/* The same, and ends the job as the runner's failure. */
+void waits_fail_job(struct job_files *job, Rrun__Exit__Outcome outcome, const struct error *err);

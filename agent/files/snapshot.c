@@ -1,0 +1,58 @@
+/* The files that a job used, as one tree that can stand in for its controller's. */
+#include "agent/files/job_files.h"
+
+size_t job_files_fetched_count(const struct job_files *files)
+{
+    return HASH_COUNT(files->pins) + files->met_count;
+}
+
+static int compare_nodes(const void *a, const void *b)
+{
+    uint32_t left = (*(const struct node *const *)a)->number,
+             right = (*(const struct node *const *)b)->number;
+    return (left > right) - (left < right);
+}
+
+/* Links and folders that an earlier job of the session met are in the kernel's cache, so this one
+ * may have gone through any of them unseen. */
+static void add_fetched(const struct job_files *files, Rrun__Tree *snapshot)
+{
+    ARRAY(const struct node *) nodes = { 0 };
+    for (const struct pin *pin = files->pins; pin; pin = pin->hh.next)
+        array_push(&nodes, pin->node);
+    array_each(node, &files->mirror->met)
+        array_push(&nodes, *node);
+    array_sort(&nodes, compare_nodes);
+    array_each(node, &nodes)
+        if (!tree_lookup(files->tree, text_of((*node)->entry.path)))
+            snapshot->entries[snapshot->n_entries++] = (Rrun__Entry *)&(*node)->entry;
+    free(nodes.items);
+}
+
+Rrun__Tree *job_files_snapshot(const struct job_files *files, struct arena *arena)
+{
+    const struct tree *tree = files->tree;
+    const struct tree_parts *parts = &tree->parts;
+    bool has_fetched = job_files_fetched_count(files);
+    size_t most = tree->selection.entries.count +
+                  (has_fetched ? HASH_COUNT(files->pins) + files->mirror->met.count : 0);
+    Rrun__Tree *snapshot = arena_new(arena, Rrun__Tree, 1);
+    rrun__tree__init(snapshot);
+    snapshot->entries = arena_new(arena, Rrun__Entry *, most);
+    array_each(index, &tree->selection.entries)
+        snapshot->entries[snapshot->n_entries++] = (Rrun__Entry *)parts->entries.items[*index];
+    if (has_fetched)
+        add_fetched(files, snapshot);
+
+    snapshot->requirements = arena_new(arena, Rrun__Requirement *, parts->requirements.count);
+    array_each(requirement, &parts->requirements) {
+        Rrun__Requirement *copy = arena_copy(arena, *requirement, sizeof **requirement);
+        if (!selection_uses(&tree->selection, copy->group))
+            copy->group = 0;
+        snapshot->requirements[snapshot->n_requirements++] = copy;
+    }
+    message_set_list(snapshot, library_folders, arena, &parts->library_folders);
+    message_set_list(snapshot, rpath_libraries, arena, &parts->rpath_libraries);
+    message_set_list(snapshot, runpath_folders, arena, &parts->runpath_folders);
+    return snapshot;
+}
