@@ -1,13 +1,12 @@
 #include "agent/session.h"
 
 #include "agent/evidence/evidence.h"
-#include "agent/files/tree.h"
+#include "agent/files/files.h"
 #include "agent/jobs/job.h"
 
 static int (*const handlers[])(struct session *session, const struct frame *frame,
                                struct error *err) = {
-    [RRUN__FRAME__TREE] = tree_on_part,
-    [RRUN__FRAME__FORGET] = tree_on_forget,
+
     [RRUN__FRAME__START] = job_on_start,
     [RRUN__FRAME__SIGNAL] = job_on_signal,
     [RRUN__FRAME__CANCEL] = job_on_cancel,
@@ -18,6 +17,8 @@ static int (*const handlers[])(struct session *session, const struct frame *fram
 int session_on_frame(struct session *session, const struct frame *frame, struct error *err)
 {
     session->frames_received++;
+    if (files_want(frame))
+        return files_on_frame(session, frame, err);
     if (flows_want(frame))
         return flows_on_frame(session->flows, frame, err);
     if (frame->type < COUNT_OF(handlers) && handlers[frame->type])
@@ -30,7 +31,6 @@ void session_free(struct session *session)
 {
     jobs_abandon(session);
     records_on_session_end(session);
-    while (session->trees)
-        tree_forget(session->trees);
+    files_end_session(session);
     free(session);
 }

@@ -1,6 +1,7 @@
 #include "agent/jobs/exit.h"
 
 #include "agent/evidence/evidence.h"
+#include "agent/files/files.h"
 #include "base/units.h"
 
 static void describe_exec_failure(int code, Rrun__Exit *exit, struct arena *arena)
@@ -72,6 +73,7 @@ static void add_evidence(struct job *job, Rrun__Exit *exit)
                                .result = job->result,
                                .devices = &devices,
                                .grafts = &job->tree->selection.grafts,
+                               .files = job_files_snapshot(job->files, &job->request.arena),
                                .kernel_log = &kernel_log };
     evidence_on_exit(agent->evidence, &ended, exit, &job->request.arena);
 }
@@ -87,10 +89,6 @@ void job_describe_exit(struct job *job, Rrun__Exit *exit)
     message_set_list(exit, notes, &job->request.arena, &job->result->notes);
     describe_outcome(job, exit);
     describe_setting(job, exit);
-    /* For a pass too: a script that was cut short exits with 0. */
-    if (!job->cancelled && !tree_is_intact(job->tree)) {
-        exit->outcome = RRUN__EXIT__OUTCOME__FAULT;
-        exit->reason = bytes_of("one of the test's files was damaged in the runner's cache");
-    }
+    job_files_describe(job->files, exit, &job->request.arena);
     add_evidence(job, exit);
 }

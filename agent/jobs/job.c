@@ -1,5 +1,6 @@
 #include "agent/jobs/job.h"
 
+#include "agent/files/files.h"
 #include "agent/jobs/exit.h"
 #include "base/fd.h"
 #include "base/units.h"
@@ -17,6 +18,7 @@ static void free_if_done(struct job *job)
         return;
     struct agent *agent = job->agent;
     queue_remove(&agent->queue, &job->ticket);
+    job_files_free(job->files);
     sandbox_free(job->sandbox);
     tree_release(job->tree);
     request_clear(&job->request);
@@ -27,6 +29,7 @@ static void free_if_done(struct job *job)
 static void detach(struct job *job)
 {
     streams_close(&job->streams);
+    job_files_detach(job->files);
     HASH_DEL(job->session->jobs, job);
     job->session = NULL;
     free_if_done(job);
@@ -44,7 +47,7 @@ static void end_early(struct job *job, Rrun__Exit__Outcome outcome, const char *
 static void send_exit(void *context)
 {
     struct job *job = context;
-    if (!job->result)
+    if (!job->result || !job_files_return(job->files, send_exit, job))
         return;
     Rrun__Exit exit = RRUN__EXIT__INIT;
     job_describe_exit(job, &exit);
@@ -105,12 +108,17 @@ static void on_granted(void *context)
     int stdio[3] = { -1, -1, -1 };
     bool refused =
         request_to_spec(&job->request, job->tree, job->ticket.claim.held, &spec, &err) < 0;
-    if (!refused &&
+    if (!refused)
+        job->files =
+            job_files_new(job->session, job->id, job->request.start, job->tree, &spec, &err);
+    if (job->files &&
         streams_open(&job->streams, job->request.start, job->agent->sandbox.uid, stdio, &err) == 0)
         job->sandbox = sandbox_start(job->agent->factory, &spec, stdio, &handlers, job, &err);
     spec_clear(&spec);
     for (int i = 0; i < 3; i++)
         fd_close(&stdio[i]);
+    if (job->sandbox)
+        job_files_attach(job->files, job->sandbox);
     job->processes_remain = job->sandbox != NULL;
     if (!job->sandbox)
         end_early(job, refused ? RRUN__EXIT__OUTCOME__REFUSED : RRUN__EXIT__OUTCOME__FAULT,

@@ -11,6 +11,7 @@ struct job {
     struct session *session; /* NULL once the controller has its Exit, or has gone */
     struct request request;
     struct tree *tree;
+    struct job_files *files; /* set once it has its share */
     struct ticket ticket;
     struct job_streams streams;
     struct sandbox *sandbox;

@@ -109,9 +109,16 @@ static void on_refused(struct launch *launch, bool for_pins)
     queue_again(launch, lane_without(task->dispatch, task->lane, launch->runner, false));
 }
 
-/* If the runner has announced no outage, sending the task again would only get the same answer. */
-static bool availability_explains(const struct launch *launch)
+static bool was_handed_back(const struct launch *launch, Rrun__Exit__Outcome outcome)
 {
+    bool ran = launch->state == LAUNCH_RUNNING;
+    if (outcome == RRUN__EXIT__OUTCOME__CANCELLED)
+        return launch->task->cancelled || (!ran && launch->recalled);
+    if (ran || outcome != RRUN__EXIT__OUTCOME__UNAVAILABLE)
+        return false;
+    /* If the runner has announced no outage, sending the task again would only get the same answer.
+     */
+
     struct fit fit = lane_fit(launch->task->lane, launch->runner);
     return fit.kind != FIT_NOW || fit.devices != launch->fit.devices;
 }
@@ -135,11 +142,7 @@ static void settle_exit(struct launch *launch, Rrun__Exit__Outcome outcome)
     } else if (!ran && (outcome == RRUN__EXIT__OUTCOME__REFUSED ||
                         outcome == RRUN__EXIT__OUTCOME__PIN_CONFLICT)) {
         on_refused(launch, outcome == RRUN__EXIT__OUTCOME__PIN_CONFLICT);
-    } else if (!ran && outcome == RRUN__EXIT__OUTCOME__UNAVAILABLE &&
-               availability_explains(launch)) {
-        queue_again(launch, task->lane);
-    } else if (outcome == RRUN__EXIT__OUTCOME__CANCELLED &&
-               (task->cancelled || (!ran && launch->recalled))) {
+    } else if (was_handed_back(launch, outcome)) {
         queue_again(launch, task->lane);
     } else if (outcome == RRUN__EXIT__OUTCOME__CANCELLED) {
         name_host(launch); /* somebody ended it there, and would not want it back */
