@@ -111,23 +111,30 @@ static int read_labels(struct entry *entry, json_t *value, struct error *err)
     return 0;
 }
 
+/* A quantity reads the same with or without quotes. */
+static char *spell(json_t *value)
+{
+    if (json_is_number(value))
+        return xformat("%.15g", json_number_value(value));
+    if (json_is_string(value))
+        return xstrdup(json_string_value(value));
+    auto_free char *dump = json_dumps(value, JSON_ENCODE_ANY);
+    return xstrdup(dump ? dump : "");
+}
+
 static int read_timeout(struct entry *entry, json_t *value, struct error *err)
 {
+    auto_free char *text = spell(value);
     entry->traits.has_timeout = true;
-    if (json_is_string(value))
-        return units_parse_time(json_string_value(value), &entry->traits.timeout_ms, err);
-    if (!json_is_number(value))
-        return error_set(err, 0, "it must be a number of seconds, or a time such as \"1.5m\"");
-    auto_free char *text = xformat("%.15g", json_number_value(value));
     return units_parse_time(text, &entry->traits.timeout_ms, err);
 }
 
 static int read_gpus(struct entry *entry, json_t *value, struct error *err)
 {
-    double count = json_number_value(value);
-    if (!json_is_number(value) || count < 0 || count > MANIFEST_MAX_GPUS ||
-        count != (double)(uint32_t)count)
-        return error_set(err, 0, "it must be a whole number from 0 to %d", MANIFEST_MAX_GPUS);
+    auto_free char *text = spell(value);
+    int64_t count;
+    if (units_parse_integer(text, 0, MANIFEST_MAX_GPUS, &count, err) < 0)
+        return -1;
     entry->traits.has_gpus = true;
     entry->traits.gpus = (uint32_t)count;
     return 0;
@@ -252,7 +259,7 @@ static int add_entry(struct entry *entry, unsigned number, struct error *err)
 
 static int read_line(void *context, char *line, unsigned number, struct error *err)
 {
-    if (*line == '#')
+    if (*line == '#' || string_after(line, "//"))
         return 0;
     json_error_t problem;
     json_auto_t *object = json_loads(line, JSON_REJECT_DUPLICATES, &problem);

@@ -1,38 +1,74 @@
 #include "controller/suite/coverage.h"
 
+#include <stdlib.h>
 #include <uthash.h>
 
+enum {
+    CELLS_NAMED = 4
+};
+
 struct hole {
-    const char *cause, *first_test;
-    size_t count;
+    char *needs;
+    const char *first_test;
+    size_t skips;
+    struct strings cells; /* one more than are named, at most */
     UT_hash_handle hh;
 };
 
-void coverage_add(struct coverage *coverage, const char *test, const char *cell, const char *reason)
+static char *describe_needs(const struct options *options, const struct test_traits *traits)
 {
-    auto_free char *cause = xformat("%s%s: %.*s", cell ? " on " : "", cell ? cell : "",
-                                    (int)strcspn(reason, "\n"), reason);
+    auto_strings struct strings needs = { 0 };
+    long gpus = traits->has_gpus ? (long)traits->gpus : (long)options->gpus;
+    if (gpus > 0)
+        strings_format(&needs, "%ld GPU%s", gpus, gpus == 1 ? "" : "s");
+    if (traits->required)
+        strings_add(&needs, traits->required);
+    if (traits->unsupported)
+        strings_format(&needs, "!(%s)", traits->unsupported);
+    strings_add_all(&needs, &options->require);
+    array_each(id, &options->devices)
+        strings_format(&needs, "--device %s", *id);
+    return strings_join(&needs, "; ");
+}
+
+void coverage_add(struct coverage *coverage, const struct options *options, const struct test *test,
+                  const char *cell)
+{
+    auto_free char *needs = describe_needs(options, test->traits);
     struct hole *hole;
-    HASH_FIND_STR(coverage->holes, cause, hole);
+    HASH_FIND_STR(coverage->holes, needs, hole);
     if (!hole) {
-        hole = arena_new(&coverage->arena, struct hole, 1);
-        *hole = (struct hole){ arena_strdup(&coverage->arena, cause), test };
-        HASH_ADD_KEYPTR(hh, coverage->holes, hole->cause, strlen(cause), hole);
+        hole = xalloc(sizeof *hole);
+        *hole = (struct hole){ xstrdup(needs), test->name };
+        HASH_ADD_STR(coverage->holes, needs, hole);
     }
-    hole->count++;
+    hole->skips++;
+    if (cell && hole->cells.count <= CELLS_NAMED)
+        strings_add_new(&hole->cells, cell);
 }
 
 void coverage_report(const struct coverage *coverage, struct results *results)
 {
     for (const struct hole *hole = coverage->holes; hole; hole = hole->hh.next) {
-        auto_free char *others = xformat(" and %zu more", hole->count - 1);
-        results_notice(results, "coverage", "hole in coverage: %s%s did not run%s",
-                       hole->first_test, hole->count > 1 ? others : "", hole->cause);
+        auto_buffer struct buffer cells = { 0 };
+        for (size_t i = 0; i < hole->cells.count; i++)
+            buffer_format(&cells, "\n%s%s", i < CELLS_NAMED ? "not on " : "nor on others",
+                          i < CELLS_NAMED ? hole->cells.items[i] : "");
+        results_notice(results, "coverage",
+                       "hole in coverage: %zu skipped for want of %s, such as %s%s", hole->skips,
+                       *hole->needs ? hole->needs : "a device", hole->first_test,
+                       buffer_text(&cells));
     }
 }
 
 void coverage_clear(struct coverage *coverage)
 {
+    struct hole *hole = coverage->holes;
     HASH_CLEAR(hh, coverage->holes);
-    arena_clear(&coverage->arena);
+    for (struct hole *next; hole; hole = next) {
+        next = hole->hh.next;
+        strings_clear(&hole->cells);
+        free(hole->needs);
+        free(hole);
+    }
 }

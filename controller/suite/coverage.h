@@ -1,15 +1,16 @@
-/* Holes in coverage: tests that were skipped because no device of the pool could run them. */
+/* Holes in coverage: tests that were skipped because no device of the pool, or of their cell, could
+ * run them. */
 #pragma once
 
-#include "controller/results/results.h"
+#include "controller/options.h"
+#include "controller/sources/test.h"
 
 struct coverage {
-    struct hole *holes;
-    struct arena arena;
+    struct hole *holes; /* one for each set of needs */
 };
 
 /* `test` must last until the report. `cell` may be NULL. */
-void coverage_add(struct coverage *coverage, const char *test, const char *cell,
-                  const char *reason);
+void coverage_add(struct coverage *coverage, const struct options *options, const struct test *test,
+                  const char *cell);
 void coverage_report(const struct coverage *coverage, struct results *results);
 void coverage_clear(struct coverage *coverage);

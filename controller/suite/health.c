@@ -36,7 +36,7 @@ struct device_record {
 static struct device_record *find_record(const struct health *health, const char *host,
                                          const char *device)
 {
-    auto_free char *key = xformat("%s %s", host, device);
+    auto_free char *key = xformat("%s/%s", host, device);
     struct device_record *record;
     HASH_FIND_STR(health->devices, key, record);
     return record;
@@ -46,7 +46,7 @@ static struct device_record *record_of(struct health *health, const struct site 
 {
     struct device_record *record = find_record(health, site->host, site->device);
     if (!record) {
-        auto_free char *key = xformat("%s %s", site->host, site->device);
+        auto_free char *key = xformat("%s/%s", site->host, site->device);
         record = xalloc(sizeof *record + strlen(key) + 1);
         memcpy(record->key, key, strlen(key));
         HASH_ADD_KEYPTR(hh, health->devices, record->key, strlen(key), record);

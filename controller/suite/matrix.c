@@ -82,7 +82,7 @@ static struct cell place_of(struct matrix *matrix, const struct site *site, enum
                               .kind_has_device = site->device != NULL };
     if (each == EACH_HOST || !site->device)
         return (struct cell){ site->host, site->host };
-    return (struct cell){ arena_format(&matrix->arena, "%s %s", site->host, site->device),
+    return (struct cell){ arena_format(&matrix->arena, "%s/%s", site->host, site->device),
                           site->host, site->device };
 }
 

@@ -47,7 +47,7 @@ static int open_results(struct suite *suite, struct error *err)
         .console = CONSOLE_SUITE,
         .quiet = call->options.quiet,
         .verbose = call->options.verbose,
-.secrets = &call->options.secrets,
+        .secrets = &call->options.secrets,
         .outside_rates = suite->options->list,
     };
     suite->results = results_open(&setup, err);

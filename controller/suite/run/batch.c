@@ -148,7 +148,7 @@ static void on_running(void *context, const struct site *site, const char *job,
     watch_init_timer(&batch->stall, on_stall, batch);
     watch_for_stall(batch);
     suite_count_running(batch->suite, 1);
- hangs_enter(&batch->suite->hangs, &batch->occupant, site);
+    hangs_enter(&batch->suite->hangs, &batch->occupant, site);
 }
 
 /* Discards the attempts that no trial has taken. */
@@ -171,7 +171,8 @@ static void forget_run(struct batch *batch)
 static void leave_device(struct batch *batch, const struct outcome *outcome)
 {
     if (batch->members)
-        hangs_leave(&batch->suite->hangs, &batch->occupant, outcome_is_timeout(outcome) || (batch->stalled && outcome->exit));
+        hangs_leave(&batch->suite->hangs, &batch->occupant,
+                    outcome_is_timeout(outcome) || (batch->stalled && outcome->exit));
 }
 
 static bool on_fault(void *context, const struct outcome *outcome)
@@ -259,7 +260,7 @@ static void on_done(void *context, const struct outcome *outcome)
     struct batch *batch = context;
     struct suite *suite = batch->suite;
     suite->tasks--;
- leave_device(batch, outcome);
+    leave_device(batch, outcome);
     if (batch->members && (outcome->kind == OUTCOME_RAN || outcome->kind == OUTCOME_CANCELLED)) {
         lines_finish(&batch->lines);
         split(batch, outcome);

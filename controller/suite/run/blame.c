@@ -69,7 +69,7 @@ static void on_failure(struct trial *trial, const struct attempt_end *end)
     if (health_is_banned(&suite->health, past->last.site->host, end->device)) {
         trial_blame_device(trial);
     } else if (shared && end->exit->disturbed) {
- trial_judge_neighbour(trial, true);
+        trial_judge_neighbour(trial, true);
     } else if (expected) {
         trial_settle_as(trial, verdict_make(STATUS_XFAIL, "%s, as expected by %s",
                                             end->reason ? end->reason : "it failed", expected));
@@ -77,14 +77,15 @@ static void on_failure(struct trial *trial, const struct attempt_end *end)
         past->alone = past->suspect = true;
         count_attempt(past);
         execution_submit(trial);
-    } else if (!shared || !end->exit->had_company || !hangs_hold_neighbour(&suite->hangs, trial, past->last.site)) {
+    } else if (!shared || !end->exit->had_company ||
+               !hangs_hold_neighbour(&suite->hangs, trial, past->last.site)) {
         trial_judge_neighbour(trial, false);
     }
 }
 
 static char *name_site(const struct site *site)
 {
-    return xformat("%s%s%s", site->host, site->device ? " " : "", site->device ? site->device : "");
+    return xformat("%s%s%s", site->host, site->device ? "/" : "", site->device ? site->device : "");
 }
 
 static void settle_flaky(struct trial *trial)

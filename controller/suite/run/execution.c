@@ -99,7 +99,7 @@ static void on_running(void *context, const struct site *site, const char *job,
     ret->errors = (struct flow_end){ .fd = -1, .write = write_errors, .context = trial };
     ret->written_folder = attempt_folder(execution->attempt);
     suite_count_running(trial->suite, 1);
- hangs_enter(&trial->suite->hangs, &execution->occupant, site);
+    hangs_enter(&trial->suite->hangs, &execution->occupant, site);
 }
 
 /* NULL if it never ran. */
@@ -110,7 +110,7 @@ static struct execution *take_execution(struct trial *trial, const struct outcom
     if (execution) {
         scanner_finish(&execution->scanner);
         suite_count_running(trial->suite, -1);
- hangs_leave(&trial->suite->hangs, &execution->occupant, outcome_is_timeout(outcome));
+        hangs_leave(&trial->suite->hangs, &execution->occupant, outcome_is_timeout(outcome));
     }
     return execution;
 }

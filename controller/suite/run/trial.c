@@ -67,7 +67,7 @@ static void count_result(struct trial *trial, enum status status)
         suite->stopped_by_failures = true;
         suite_stop(suite, "the run was stopped after %zu failure%s", limit, limit > 1 ? "s" : "");
     }
-    if (options->write_expect && status_ran(status))
+    if (options->write_expect && trial->past && status_ran(status))
         baseline_add(&suite->baseline,
                      &(struct sighting){ trial->test->name, trial->past->last.site,
                                          trial->cell->vary, status });
@@ -259,7 +259,8 @@ static void settle_unmatched(struct trial *trial, const char *reason)
     } else if (rule) {
         trial_settle_as(trial, verdict_make(STATUS_SKIP, "skipped by %s", rule));
     } else {
-        coverage_add(&trial->suite->coverage, trial->test->name, trial->cell->name, reason);
+        coverage_add(&trial->suite->coverage, &trial->suite->call->options, trial->test,
+                     trial->cell->name);
         trial_settle(trial, STATUS_SKIP, reason);
     }
 }

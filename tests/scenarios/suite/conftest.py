@@ -11,7 +11,7 @@ from harness.processes import read_until
 class Gate:
     """Two FIFOs in a folder that runners show to tests, given system=gate.folder.
 
-    A test that runs gate.command() says that it has arrived, waits for an answer, and exits with it.
+    A test that runs gate.command() says that it has arrived, and exits with the next answer.
     """
 
     def __init__(self, folder):

@@ -25,11 +25,11 @@ def test_a_device_that_fails_everything_is_taken_out_of_the_run(rrun, four, mani
     assert {name for name, status in run.statuses.items() if status != "pass"} == {"broken"}
     assert {(result["host"], result["device"]) for result in run.results} == \
         {(four.url, device) for device in ("gpu0", "gpu1", "gpu3")}
-    assert f"{four.url} gpu2 fails everything" in run.out + run.err
+    assert f"{four.url}/gpu2 fails everything" in run.out + run.err
     assert sum(result["attempts"] == 2 for result in run.results) >= 3
 
 
-@pytest.mark.parametrize("options", [["--each", "device"], ["--device", "gpu1", "--device", "gpu2"]])
+@pytest.mark.parametrize("options", [["--each", "device"], ["--device", "gpu1,gpu2"]])
 def test_a_test_is_never_moved_from_where_it_was_asked_for(rrun, four, manifest, options):
     run = rrun.test(four, *options, manifest(many(FAILS_ON_GPU2, 16)), code=1)
     assert {result["status"] for result in run.results if result["device"] == "gpu2"} == {"fail"}

@@ -27,7 +27,7 @@ def test_a_test_goes_where_its_needs_are_met(rrun, pool, manifest):
         two={"gpus": 2, "requires": "gen12", "command": "cd /dev/standin; test -c a0 -a -c a1"}))
     for name, device in dict(fp64="b1", new="b0", not_gen12="b1", none="").items():
         assert places(run, name) == [(device, "pass")] * 3
-    assert {tuple(sorted(devices.split(","))) for devices, _ in places(run, "two")} == {("a0", "a1")}
+    assert places(run, "two") == [("a0,a1", "pass")] * 3
 
 
 def test_a_hole_in_coverage_is_a_skip_that_the_summary_shows(rrun, pool, manifest):
@@ -35,7 +35,7 @@ def test_a_hole_in_coverage_is_a_skip_that_the_summary_shows(rrun, pool, manifes
         runs="true", vulkan={"requires": "vulkan"}, fp64={"requires": "fp64"}, three={"gpus": 3}))
     assert run.statuses == dict(runs="pass", vulkan="skip", fp64="skip", three="skip")
     assert "vulkan" in run.by_test["vulkan"]["reason"]
-    assert "hole in coverage: vulkan did not run" in run.out + run.err
+    assert "hole in coverage: 1 skipped for want of vulkan; gen12, such as vulkan" in run.out
 
 
 def test_what_a_silent_host_might_have_run_is_lost(rrun, pool, manifest):
@@ -141,7 +141,7 @@ class TestExpectations:
         run = rrun.test(*pool, "--each", "kind", tests, code=1)
         assert [status for _, status in places(run, "one")] == ["xfail", "xfail", "xpass"]
         reason, = [result["reason"] for result in run.results if result["status"] == "xpass"]
-        assert f"{pool[1].url} b1" in reason and "dg2" in reason and "tests.jsonl:1" in reason
+        assert f"{pool[1].url}/b1" in reason and "dg2" in reason and "tests.jsonl:1" in reason
 
     def test_a_baseline_makes_the_same_run_green(self, rrun, pool, manifest, tmp_path):
         tests = manifest({"old": "test $RRUN_DEVICE = b0", "it's [all] *": "kill -ABRT $$",

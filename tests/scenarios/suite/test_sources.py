@@ -135,9 +135,10 @@ def test_misuse_and_finding_no_test_exit_with_2(rrun, tmp_path, arguments, messa
 ], ids=["bom-crlf", "utf-16", "utf-16-without-bom", "loose", "letter-case"])
 def test_files_are_read_as_people_save_them(rrun, agent, tmp_path, save):
     value = "é;#=" * 20000
-    entry = {"name": "ü", "command": ["sh", "-c", 'printf %s "$Long"'], "env": {"Long": value}}
+    entry = {"name": "ü", "command": ["sh", "-c", 'printf %s "$Long"'], "env": {"Long": value},
+             "gpus": "0", "timeout": "90"}
     write(tmp_path / "T.TXT", save("# list\ntrue é\nfalse\n"))
-    write(tmp_path / "t.jsonl", save(json.dumps(entry, ensure_ascii=False) + "\n"))
+    write(tmp_path / "t.jsonl", save(f"// one\n{json.dumps(entry, ensure_ascii=False)}\n"))
     write(tmp_path / "t.expect", save("# rules\nxfail false if !gpu # known\n"))
     run = rrun.test(agent, "T.TXT", "t.jsonl", "--expect", "t.expect")
     assert run.statuses == {"true é": "pass", "false": "xfail", "ü": "pass"}

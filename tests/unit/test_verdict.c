@@ -1,0 +1,137 @@
+/* What a process's output and its end add up to. */
+#include "controller/sources/catalog.h"
+#include "controller/sources/pattern.h"
+#include "controller/suite/judge/verdict.h"
+
+#include <setjmp.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+
+#include <cmocka.h>
+
+#define BEGIN "[==========] Running 1 test from 1 test suite.\n"
+#define RUN "[ RUN      ] S.C\n"
+#define OK "[       OK ] S.C (0 ms)\n"
+#define END "[==========] 1 test from 1 test suite ran. (0 ms total)\n"
+
+static const struct test gtest_case = { .kind = TEST_GTEST_CASE,
+                                        .gtest_case = "S.C",
+                                        .traits = &test_plain_traits };
+
+static enum status judge_in_pieces(const struct test *test, const char *output, size_t size,
+                                   size_t piece, int code)
+{
+    struct scanner scanner;
+    scanner_init(&scanner, test);
+    for (size_t at = 0; at < size; at += piece)
+        scanner_feed(&scanner, output + at, SMALLER(piece, size - at));
+    scanner_finish(&scanner);
+    Rrun__Exit exit = RRUN__EXIT__INIT;
+    exit.outcome = RRUN__EXIT__OUTCOME__ENDED;
+    exit.wait_status = (uint32_t)W_EXITCODE(code, 0);
+    return verdict_of_exit(test, &exit, &scanner.findings).status;
+}
+
+static void a_case_passes_only_if_it_says_so_and_the_process_agrees(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *output;
+        int code;
+        enum status status;
+    } examples[] = {
+        { BEGIN RUN OK END, 0, STATUS_PASS },
+        { BEGIN RUN "no newline" OK END, 0, STATUS_PASS },
+        { RUN "[       OK ] S.C\r\n", 0, STATUS_PASS },
+        { BEGIN RUN OK END, 23, STATUS_FAIL },
+        { BEGIN RUN OK, 0, STATUS_FAIL },
+        { BEGIN RUN, 0, STATUS_FAIL },
+        { "", 0, STATUS_FAIL },
+        { "", 77, STATUS_SKIP },
+        { BEGIN RUN "[       OK ] S.Cousin (0 ms)\n" END, 0, STATUS_FAIL },
+        { BEGIN RUN END OK, 0, STATUS_FAIL },
+        { BEGIN RUN "[  FAILED  ] S.C, where GetParam() = (1 ms) (0 ms)\n" END, 0, STATUS_FAIL },
+        { BEGIN RUN "[  SKIPPED ] S.C (0 ms)\n" END, 0, STATUS_SKIP },
+        { BEGIN RUN OK END "[  FAILED  ] S: SetUpTestSuite or TearDownTestSuite\n", 0,
+          STATUS_FAIL },
+        { "[==========] Running 0 tests from 0 test suites.\n" END, 0, STATUS_NOT_RUN },
+    };
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        size_t size = strlen(examples[i].output);
+        for (size_t piece = 1; piece <= size + 1; piece++)
+            if (judge_in_pieces(&gtest_case, examples[i].output, size, piece, examples[i].code) !=
+                examples[i].status)
+                fail_msg("example %zu, in pieces of %zu", i, piece);
+    }
+}
+
+static void a_mark_is_found_at_the_end_of_a_line_of_any_length(void **state)
+{
+    (void)state;
+    for (size_t length = LINES_MAX_BYTES - 40; length < LINES_MAX_BYTES + 10; length++) {
+        auto_buffer struct buffer output = { 0 };
+        buffer_add_text(&output, BEGIN RUN);
+        memset(buffer_reserve(&output, length), 0, length);
+        buffer_commit(&output, length);
+        buffer_add_text(&output, OK END);
+        assert_int_equal(judge_in_pieces(&gtest_case, output.data, output.size, 5000, 0),
+                         STATUS_PASS);
+    }
+}
+
+static void a_listing_gives_its_cases_and_nothing_else(void **state)
+{
+    (void)state;
+    auto_strings struct strings cases = { 0 };
+    gtest_parse_listing("Running main() from gtest_main.cc\n"
+                        "Found these devices.\n"
+                        "  gpu0\n"
+                        "Plain.\r\n"
+                        "  One\n"
+                        "Typed/0.  # TypeParam = int\n"
+                        "  Two\n"
+                        "Few/Valued.\n"
+                        "  Three/0  # GetParam() = \"a.b\"\n"
+                        "driver: unloading\n"
+                        "  done\n",
+                        &cases);
+    auto_free char *joined = strings_join(&cases, " ");
+    assert_string_equal(joined, "Plain.One Typed/0.Two Few/Valued.Three/0");
+}
+
+static bool matches(const char *expression, const char *output)
+{
+    struct error err;
+    struct pattern *pattern = pattern_new(expression, &err);
+    assert_non_null(pattern);
+    bool found = pattern_found(pattern, output, true, true);
+    pattern_free(pattern);
+    return found;
+}
+
+static void expressions_are_read_as_cmake_reads_them(void **state)
+{
+    (void)state;
+    assert_true(matches("a.b", "a\nb"));
+    assert_false(matches("^b", "a\nb"));
+    assert_true(matches("x{2}", "x{2}"));
+    assert_false(matches("x{2}", "xx"));
+    assert_true(matches("\\w\\1\\<", "w1<"));
+    assert_true(matches("\\[  SKIPPED \\]", "[  SKIPPED ]"));
+    assert_true(matches("^[]\\]+$", "]\\"));
+    assert_false(matches("[[:alpha:]]", "b"));
+    assert_true(matches("(ab|c)+d?$", "xabc"));
+    struct error err;
+    assert_null(pattern_new("[a", &err));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_case_passes_only_if_it_says_so_and_the_process_agrees),
+        cmocka_unit_test(a_mark_is_found_at_the_end_of_a_line_of_any_length),
+        cmocka_unit_test(a_listing_gives_its_cases_and_nothing_else),
+        cmocka_unit_test(expressions_are_read_as_cmake_reads_them),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
