@@ -117,8 +117,9 @@ def test_features_come_from_a_device_listing_through_the_launcher(
 def test_a_job_learns_that_not_turned_rruns_failure_into_a_pass(lit, rrun, start_agent, probe):
     runner = start_agent()
     tests = {"negative": "RUN: not %{run} %S/probe exit 1\n"}
-    lit(tests, "--run", "healthy", hosts=[runner])
-    assert rrun("report", "--home", rrun.home, "healthy", code=None).code != 125
+    log = rrun.home / "faults.log"
+    lit(tests, "--fault-log", log, hosts=[runner])
+    rrun.tool("test", "!", "-s", log)
     runner.stop()
-    assert "PASS: gpu" in lit(tests, "--run", "down", hosts=[runner]).out
-    rrun("report", "--home", rrun.home, "down", code=125)
+    assert "PASS: gpu" in lit(tests, "--fault-log", log, hosts=[runner]).out
+    assert runner.url in log.read_text()
