@@ -113,6 +113,10 @@ int settings_apply_key(const struct setting *table, void *target, const char *ke
     const struct setting *setting = settings_find(table, 0, key, "", err);
     if (!setting)
         return -1;
+    /* A value keeps its # and ;, so the words of a comment would be taken for items. */
+    if (setting->kind == SETTING_WORDS &&
+        string_matches_any(value, (const char *[]){ "[#;]*", "*[ \t][#;]*", NULL }))
+        return error_set(err, 0, "%s: a comment needs a line of its own", key);
     return setting_apply(setting, target, value, err) < 0 ? error_context(err, "%s", key) : 0;
 }
 

@@ -164,18 +164,16 @@ static const struct vendor {
     { VENDOR_AMD, "amd", "AMD", describe_amd },
 };
 
-static bool is_kept_for_a_virtual_machine(const char *folder)
+static bool is_bound_to(const char *folder, const char *name)
 {
     auto_free char *link = path_join(folder, "driver"), *driver = file_read_link(AT_FDCWD, link);
-    return driver &&
-           (string_is(path_name(driver), "vfio-pci") || string_is(path_name(driver), "pci-stub"));
+    return driver && string_is(path_name(driver), name);
 }
 
 static void add_device(const struct probe *probe, const struct vendor *vendor,
                        struct devices *devices)
 {
-    struct device device = { .id = xformat("gpu%zu", devices->list.count),
-                             .pci = xstrdup(probe->address) };
+    struct device device = { .pci = xstrdup(probe->address) };
     strings_add(&device.features, "gpu");
     strings_add(&device.features, vendor->feature);
     strings_format(&device.features, "gpu-%s", vendor->feature);
@@ -188,6 +186,38 @@ static void add_device(const struct probe *probe, const struct vendor *vendor,
         access(probe->folder, F_OK) == 0 ? probe->folder : strings_list(&device.nodes)[0];
     device.lock_path = lockable ? xstrdup(lockable) : NULL;
     array_push(&devices->list, device);
+}
+
+static bool has_node(const struct device *device)
+{
+    return device->nodes.count && access(device->nodes.items[0], F_OK) == 0;
+}
+
+/* A container sees all of the machine's GPUs in sysfs, but has the nodes of only some. NVIDIA's
+ * runtime also hides the others in /proc. With no GPU of a vendor at hand, something is wrong. */
+static bool is_another_containers(const char *root, const struct devices *devices,
+                                  const struct device *device)
+{
+    auto_free char *folder = xformat("%s" PCI_DEVICES "/%s", root, device->pci);
+    if (has_node(device) || (device->fault && !is_bound_to(folder, "nvidia")))
+        return false;
+    array_each(other, &devices->list)
+        for (size_t i = 0; i < COUNT_OF(vendors); i++)
+            if (has_node(other) && strings_contain(&other->features, vendors[i].feature) &&
+                strings_contain(&device->features, vendors[i].feature))
+                return true;
+    return false;
+}
+
+static void name_own_devices(const char *root, struct devices *devices)
+{
+    device_set own = 0;
+    for (size_t i = 0; i < devices->list.count; i++)
+        if (!is_another_containers(root, devices, &devices->list.items[i]))
+            own |= device_set_of(i);
+    devices_keep(devices, own);
+    for (size_t i = 0; i < devices->list.count; i++)
+        devices->list.items[i].id = xformat("gpu%zu", i);
 }
 
 void devices_discover(const char *root, struct devices *devices)
@@ -205,7 +235,8 @@ void devices_discover(const char *root, struct devices *devices)
         bool is_nvidia = strings_contain(&nvidia, *address);
         unsigned class = is_nvidia ? CLASS_DISPLAY : read_hex(folder, "/class") >> 16;
         if ((class != CLASS_DISPLAY && class != CLASS_ACCELERATOR) ||
-            is_kept_for_a_virtual_machine(folder))
+            is_bound_to(folder, "vfio-pci") ||
+            is_bound_to(folder, "pci-stub")) /* a virtual machine's */
             continue;
         unsigned vendor_id = is_nvidia ? VENDOR_NVIDIA : read_hex(folder, "/vendor");
         struct probe probe = { root, *address, folder, read_hex(folder, "/device") };
@@ -214,4 +245,5 @@ void devices_discover(const char *root, struct devices *devices)
             if (vendors[i].id == vendor_id && (class == CLASS_DISPLAY || vendor_id == VENDOR_AMD))
                 add_device(&probe, &vendors[i], devices);
     }
+    name_own_devices(root, devices);
 }

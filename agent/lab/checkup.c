@@ -1,5 +1,6 @@
 #include "agent/lab/checkup.h"
 
+#include "base/path.h"
 #include "base/units.h"
 
 #include <stdlib.h>
@@ -134,6 +135,20 @@ static void check_certificate(struct checkup *checkup, const X509 *certificate, 
                units_show_date((uint64_t)certificate_expiry(certificate) * 1000).text);
 }
 
+/* Renaming a renewed file over a masked one unmasks it for the tests that are running. */
+static void check_key_place(struct checkup *checkup)
+{
+    const struct sandbox_config *sandbox = &checkup->agent->sandbox;
+    auto_free char *path = realpath(checkup->agent->config.identity, NULL),
+                   *folder = path_parent(path ? path : "/");
+    if (path_below_any(folder, strings_list(&sandbox->system_paths)) &&
+        !path_below_any(folder, strings_list(&sandbox->hidden_paths)))
+        report(checkup, "key", WARNING,
+               "the runner's identity lies in %s, which tests see\n"
+               "move it to /etc/rrun, or running tests could read it when it is renewed",
+               folder);
+}
+
 void checkup_run(struct agent *agent, const struct peer *peer, Rrun__LabReply *reply,
                  struct arena *arena)
 {
@@ -142,8 +157,10 @@ void checkup_run(struct agent *agent, const struct peer *peer, Rrun__LabReply *r
     check_extras(&checkup);
     check_disk(&checkup);
     check_devices(&checkup);
-    if (agent->tls)
+    if (agent->tls) {
         check_certificate(&checkup, tls_own_certificate(agent->tls), "the runner's");
+        check_key_place(&checkup);
+    }
     if (peer->certificate)
         check_certificate(&checkup, peer->certificate, "your");
     reply->n_findings = checkup.findings.count;

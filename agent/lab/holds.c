@@ -101,7 +101,7 @@ void hold_describe(const struct holds *holds, const struct hold *hold, struct bu
 static bool is_in_the_way(const struct hold *hold, const char *user, const struct claim *claim)
 {
     return hold_binds(hold, user) &&
-           (hold->device == WHOLE_HOST ||
+           (hold->device < 0 ||
             (claim->gpus && device_set_has(claim->allowed, (size_t)hold->device)));
 }
 
@@ -113,7 +113,7 @@ bool holds_admit(const struct holds *holds, const char *user, const struct claim
     array_each(hold, &holds->list) {
         if (!is_in_the_way(hold, user, claim))
             continue;
-        if (hold->device == WHOLE_HOST)
+        if (hold->device < 0)
             host_is_open = false;
         else
             closed |= device_set_of((size_t)hold->device);

@@ -89,7 +89,7 @@ def status(connection):
         kind, _, reply = connection.receive()
     print(f"{reply.slots_used} of {reply.slots} slots in use")
     for each in reply.devices:
-        print(f"{each.device.id.decode()}: {each.shares_used} of {each.device.shares} shares in use")
+        print(f"{each.device.id.decode()}: {each.shares_used} of {each.device.shares} shares")
     for outage in reply.outages:
         print(outage.text.decode())
     return 0
@@ -125,9 +125,10 @@ def run(connection, program, *arguments):
     with open(program, "rb") as file:
         data = file.read()
     path = b"/job/" + os.fsencode(os.path.basename(program))
+    digest = hashlib.sha256(data).digest()
     connection.send(rrun_pb2.TREE, 1, files_pb2.Tree(entries=[
         files_pb2.Entry(path=b"/job", kind=files_pb2.Entry.FOLDER, mode=0o755),
-        files_pb2.Entry(path=path, mode=0o755, size=len(data), digest=hashlib.sha256(data).digest()),
+        files_pb2.Entry(path=path, mode=0o755, size=len(data), digest=digest),
     ]))
     connection.send(rrun_pb2.START, 1, job_pb2.Start(
         tree=1, program=path, arguments=[path, *map(os.fsencode, arguments)], cwd=b"/job"))
@@ -142,7 +143,8 @@ def run(connection, program, *arguments):
         elif kind in outputs and content:
             outputs[kind].write(content)
             outputs[kind].flush()
-            connection.send(rrun_pb2.CREDIT, number, rrun_pb2.Credit(stream=kind, bytes=len(content)))
+            credit = rrun_pb2.Credit(stream=kind, bytes=len(content))
+            connection.send(rrun_pb2.CREDIT, number, credit)
         elif kind == rrun_pb2.EXIT:
             return exit_code(content)
 

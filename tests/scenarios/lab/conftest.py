@@ -31,7 +31,7 @@ def connect(schemas, lab):
 
 @pytest.fixture
 def ask(rrun, lab):
-    """ask(command, agent, ...) runs a lab command as `user`, and adds its JSON events to the result.
+    """ask(command, agent, ...) runs a lab command as `user`, and adds `events` to the result.
 
     `host` is the first host event, and `devices` has that host's devices by id.
     """

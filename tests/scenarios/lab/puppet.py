@@ -57,7 +57,7 @@ class Puppet(client.Connection):
         elif kind == rrun_pb2.LAB_REPLY:
             self.reply = content
 
-    def start(self, name="job", script=None, on=(), exclusive=False, timeout_ms=0, tree=1, **fields):
+    def start(self, name="job", script=None, on=(), exclusive=False, timeout_ms=0, **fields):
         job = Job(self, next(self.numbers))
         self.jobs[job.number] = job
         if on or exclusive:
@@ -65,7 +65,7 @@ class Puppet(client.Connection):
                 gpus=min(len(self.hello.devices), 1), exclusive=exclusive,
                 devices=[each.encode() for each in on])
         self.send(rrun_pb2.START, job.number, job_pb2.Start(
-            tree=tree, program=b"/bin/sh", arguments=[b"sh", b"-c", (script or "cat").encode()],
+            tree=1, program=b"/bin/sh", arguments=[b"sh", b"-c", (script or "cat").encode()],
             cwd=b"/", name=name.encode(), has_input=True,
             limits=job_pb2.Limits(timeout_ms=timeout_ms), **fields))
         return job

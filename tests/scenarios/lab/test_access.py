@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import read_events, wait_until, write
+from harness import wait_until, write
 
 
 @pytest.fixture
@@ -114,8 +114,7 @@ def test_revoking_ends_a_users_work_at_once_and_for_good(own_runner, rrun, issue
     rrun(own_runner, "--identity", issue("bob"), "true")
 
 
-def test_a_list_beside_the_identity_counts_and_an_older_one_does_not(own_runner, rrun, issue, connect,
-                                                                     tmp_path):
+def test_the_newest_list_beside_the_identity_counts(own_runner, rrun, issue, connect, tmp_path):
     ann, bob = issue("ann"), issue("bob")
     rrun("pki", "revoke", "ca", "ann")
     older = (tmp_path / "ca/revoked.pem").read_bytes()
@@ -146,7 +145,8 @@ def test_a_revoked_runner_is_refused_until_it_is_renewed(own_runner, rrun, issue
 
 def test_expiry_is_warned_of(start_agent, lab, rrun):
     runner = start_agent(identity=lab.issue("brief", "--host", "127.0.0.1", "--valid", "9d"))
-    said = rrun(runner, "--identity", lab.issue("temp", "--user", "temp", "--valid", "9d"), "true").err
+    visitor = lab.issue("visitor", "--user", "visitor", "--valid", "9d")
+    said = rrun(runner, "--identity", visitor, "true").err
     assert "your certificate expires on" in said and "the runner's certificate expires on" in said
     assert "this runner's certificate expires on" in runner.log
 
@@ -173,7 +173,7 @@ def test_a_stdio_agent_relays_to_the_daemon_as_its_unix_user(start_agent, lab, r
     assert ask("hosts", runner).host["by"] == "uid-61001"
     assert "only an admin" in rrun("drain", *login(61001), "--reason", "fan", code=1).err
     rrun("release", *login(61002))
-    assert read_events(rrun("drain", *login(0), "--reason", "fan", "--json", "-").out)[0]["by"] == "root"
+    assert "drained by root" in rrun("drain", *login(0), "--reason", "fan").out
 
 
 def test_idle_and_garbage_connections_keep_nobody_out(start_agent, rrun, connect):
@@ -183,7 +183,8 @@ def test_idle_and_garbage_connections_keep_nobody_out(start_agent, rrun, connect
     openings = [b"", b"\x16\x03\x01\x3f\xff\x01", b"GET / HTTP/1.1\r\n\r\n", noise.randbytes(3000)]
     with contextlib.ExitStack() as stack:
         for opening in openings * 50 + openings[:2] * 350:
-            stack.enter_context(socket.create_connection((runner.address, runner.port))).send(opening)
+            stranger = stack.enter_context(socket.create_connection((runner.address, runner.port)))
+            stranger.send(opening)
         assert rrun(runner, "--keep", 0, "echo", "in").out == "in\n"
         assert len(os.listdir(f"/proc/{runner.pid}/fd")) < first_descriptors + 550
     wait_until(lambda: len(os.listdir(f"/proc/{runner.pid}/fd")) < first_descriptors + 10)

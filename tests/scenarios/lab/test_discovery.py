@@ -95,6 +95,18 @@ def test_a_gpu_without_a_driver_makes_its_host_sick(machine, host, rrun, vendor,
     assert run.results[0]["status"] == "lost"
 
 
+def test_a_container_has_only_the_gpus_that_it_was_given(machine, host, rrun):
+    machine.pci("0000:01:00.0", "0x10de", "0x2330", driver="nvidia")
+    machine.nvidia("0000:02:00.0", 1)
+    machine.nvidia("0000:03:00.0", 2)
+    machine.pci("0000:04:00.0", "0x10de", "0x2330")  # the driver has given up on this one
+    (machine.root / "dev/nvidia1").unlink()
+    assert [each[:2] for each in summary(rrun, host())] == [("gpu0", "ready"),
+                                                            ("gpu1", "quarantined")]
+    (machine.root / "dev/nvidia2").unlink()
+    assert [each[1] for each in summary(rrun, host())] == ["quarantined"] * 4
+
+
 def test_sections_choose_and_add_to_what_is_found(machine, host, rrun):
     for minor in range(3):
         machine.nvidia(f"0000:{minor + 1:02x}:00.0", minor)
@@ -131,7 +143,7 @@ def test_only_granted_gpus_are_kept(machine, host, rrun):
     assert "GPU 3 was granted" in rrun("hosts", *host(flags="--granted=3"), code=125).err
     for minor in (0, 2):
         (machine.root / f"dev/nvidia{minor}").unlink()
-    assert granted("0") == ["gpu1"]
+    assert granted("2") == ["gpu1"]
 
 
 @pytest.mark.needs("/etc/OpenCL/vendors/pocl.icd")
@@ -148,6 +160,7 @@ def test_a_host_without_a_gpu_names_its_opencl_driver(host, rrun):
     ("[agent]\nshare = 2", ":2: unknown setting share; did you mean shares?"),
     ("[agent]\nslots = 0", ":2: slots: '0' is not a whole number from 1"),
     ("[agent]\nallow = network", ":2: allow: 'network' is not net"),
+    ("[agent]\nadmins = ann # bob", ":2: admins: a comment needs a line of its own"),
     ("[devices gpu0]", ":1: unknown section [devices]; did you mean [device]?"),
     ("[device a]\n[device a]", ":2: [device a] is there twice"),
     ("[device a]\nnodes = dri/card0", ":2: 'dri/card0' must be an absolute path"),

@@ -12,7 +12,7 @@ HUNG = "6,902,5000,-;i915 0000:03:00.0: [drm] GPU HANG: ecode 12:1:85dffffb, in 
 
 @pytest.fixture
 def bench(lab):
-    """A folder in which the hooks leave a trail, and in which a file named like a device is its ill."""
+    """Where the hooks leave a trail. A file there that is named like a device fails its check."""
     folder = lab.new_folder("bench-")
     folder.chmod(0o777)
     write(folder / "trail", mode=0o666)
@@ -93,7 +93,7 @@ def test_a_hang_in_the_kernel_log_disturbs_only_those_who_share(start_agent, ben
 
 
 def test_a_fatal_error_leads_to_a_reset_once_the_device_is_idle(start_agent, bench, connect):
-    reset = f"echo reset $RRUN_DEVICE_PCI >>{bench}/trail; printf '{FALLEN.strip()}\\n' >{bench}/kmsg"
+    reset = f"cd {bench}; echo reset $RRUN_DEVICE_PCI >>trail; echo '{FALLEN.strip()}' >kmsg"
     alice = connect(start_agent(
         devices=[Device("gpu0", pci="0000:03:00.0", check=check(bench), reset=reset),
                  Device("gpu1", pci="0000:04:00.0")], kernel_log=bench / "kmsg"))
@@ -115,11 +115,12 @@ def test_without_hooks_only_an_admin_lifts_a_quarantine(start_agent, bench, ask)
     wait_until(lambda: "quarantined" in runner.log)
     runner.stop()
     assert ask("resume", runner.start(), user="admin").devices["gpu0"]["state"] == "quarantined"
-    assert ask("resume", runner, "--device", "gpu0", user="admin").devices["gpu0"]["state"] == "ready"
+    resumed = ask("resume", runner, "--device", "gpu0", user="admin")
+    assert resumed.devices["gpu0"]["state"] == "ready"
 
 
 def test_a_failed_reset_is_the_new_reason(start_agent, ask):
-    runner = start_agent(devices=[Device("gpu0", check="false", reset="echo need root >&2; exit 1")])
+    runner = start_agent(devices=["gpu0"], check="false", reset="echo need root >&2; exit 1")
     wait_until(lambda: ask("hosts", runner).devices["gpu0"]["reason"]
                == "its reset hook exited with 1: need root")
 

@@ -3,7 +3,7 @@ import json
 import time
 
 import pytest
-from harness import Device, wait_until
+from harness import Device
 
 
 @pytest.fixture
@@ -123,12 +123,12 @@ def test_holds_of_the_first_format_are_read_and_newer_ones_refused(runner, ask):
 
 
 def test_hosts_keeps_watching(runner, ask, rrun):
-    watcher = rrun.start("hosts", runner, "--watch", "--interval", "20ms", "--json", "-", "--keep", 0)
+    watcher = rrun.start("hosts", runner, "-w", "--interval", "20ms", "--json", "-", "--keep", 0)
     watcher.expect('"state":"ready"')
     runner.stop()
     watcher.expect('"state":"unreachable"')
     ask("drain", runner.start(), "--reason", "fan", user="admin")
-    lines = wait_until(lambda: watcher.expect('"reason":"fan"').splitlines())
+    lines = watcher.expect('"reason":"fan"').splitlines()
     assert all(line != following for line, following in zip(lines, lines[1:]))
 
 

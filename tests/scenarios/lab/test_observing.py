@@ -13,33 +13,62 @@ PROMTOOL = shutil.which("promtool", path=f"{BUILD}/servers/usr/bin:{SOURCE}/buil
                                          f"{os.defpath}")
 
 
-def findings(result):
-    return {event["check"]: event for event in result.events}
+def statuses(events):
+    return {event["check"]: event["status"] for event in events}
 
 
 def test_doctor_checks_this_machine(rrun):
-    found = {event["check"]: event["status"]
-             for event in read_events(rrun("doctor", "--json", "-", code=None).out)}
+    found = statuses(read_events(rrun("doctor", "--json", "-", code=None).out))
     assert found["namespaces"] == found["seccomp"] == "ok" and {"fuse", "cgroups"} <= found.keys()
 
 
 def test_doctor_gives_a_remedy_for_each_fault(start_agent, ask):
-    runner = start_agent(fuse=False, kernel_log="/nowhere",
-                         devices=[Device("gpu0", pci="0000:03:00.0"), Device("gpu1", nodes="/dev/gone")])
+    devices = [Device("gpu0", pci="0000:03:00.0"), Device("gpu1", nodes="/dev/gone")]
+    runner = start_agent(fuse=False, kernel_log="/nowhere", devices=devices)
     result = ask("doctor", runner, code=1)
-    found = findings(result)
-    assert {check: found[check]["status"] for check in (
-        "namespaces", "fuse", "device gpu0", "device gpu1", "kernel log", "certificates", "clock")} == {
+    assert statuses(result.events).items() >= {
         "namespaces": "ok", "fuse": "warning", "device gpu0": "ok", "device gpu1": "fault",
-        "kernel log": "warning", "certificates": "ok", "clock": "ok"}
+        "kernel log": "warning", "certificates": "ok", "clock": "ok"}.items()
     assert all(event["remedy"] for event in result.events if event["status"] != "ok")
     assert "/dev/gone is missing" in result.out
+
+
+def test_doctor_warns_of_an_identity_among_the_files_that_tests_see(start_agent, lab, ask):
+    assert statuses(ask("doctor", start_agent(system=lab.folder)).events)["key"] == "warning"
 
 
 def test_doctor_explains_a_host_that_it_cannot_enter(agent, lab, rrun):
     said = rrun("doctor", agent, "--identity", lab.runner(), code=1).out
     assert re.search(r"fault +identity +.* is not a user's\n +make one with", said)
     assert re.search(r"fault +connection", said)
+
+
+@pytest.mark.needs("unshare")
+def test_doctor_finds_that_namespaces_are_denied(rrun):
+    confined = ("unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", "sh", "-c",
+                'echo 0 >/proc/sys/user/max_user_namespaces && exec "$@"', "sh",
+                "setpriv", "--inh-caps=-all", "--ambient-caps=-all")
+    events = read_events(rrun.tool(*confined, *rrun.command("doctor", "--json", "-", "--keep", 0),
+                                   code=1).out)
+    assert statuses(events).items() >= {"namespaces": "fault", "seccomp": "ok"}.items()
+    assert all(event["remedy"] for event in events if event["status"] == "fault")
+
+
+def test_doctor_notices_a_wrong_clock(rrun, schemas, tmp_path):
+    write(tmp_path / "slow_agent.py", """
+        import struct, sys, time, lab_pb2, rrun_pb2
+        def send(kind, message):
+            data = message.SerializeToString()
+            sys.stdout.buffer.write(struct.pack("!III", kind << 24 | len(data), 0, 1) + data)
+        sys.stdout.buffer.write(b"\\nrrun-agent speaks\\n")
+        send(rrun_pb2.HELLO, rrun_pb2.Hello(protocol=1, oldest_protocol=1))
+        send(rrun_pb2.LAB_REPLY, lab_pb2.LabReply(time_ms=int(time.time() - 12600) * 1000))
+        sys.stdout.flush()
+        sys.stdin.buffer.read()
+        """)
+    said = rrun("doctor", "-H", f"exec:{sys.executable} -B slow_agent.py", "--keep", 0,
+                env={"PYTHONPATH": schemas}).out
+    assert re.search(r"warning +clock +it is 3 h (29|30|31) min behind", said)
 
 
 @pytest.fixture
