@@ -1,0 +1,87 @@
+"""The faults. Each does its harm, and may give a function that ends it."""
+import contextlib
+import os
+import signal
+
+from harness import descendants, is_alive
+
+
+def _signal(pid, number):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+def _freeze(pid):
+    _signal(pid, signal.SIGSTOP)
+    return lambda: _signal(pid, signal.SIGCONT)
+
+
+def kill_agent(chaos, runner):
+    runner.kill()
+    return runner.start
+
+
+def freeze_agent(chaos, runner):
+    return _freeze(runner.pid)
+
+
+def kill_agents_helper(chaos, runner):
+    """A spawner, or the init of one test. A test's own death would be a verdict."""
+    helpers = [pid for pid in descendants(runner.pid)
+               if chaos.command_of(pid)[:1] == [b"rrun-agent"]]
+    if helpers:
+        _signal(chaos.random.choice(helpers), signal.SIGKILL)
+
+
+def cut_link(chaos, runner):
+    runner.network.cut()
+    return runner.network.mend
+
+
+def fill_disk(chaos, runner):
+    runner.fill_disk()
+    return runner.free_disk
+
+
+def evict_files(chaos, runner):
+    for path in runner.cached_files():
+        if chaos.random.random() < 0.7:
+            path.unlink(missing_ok=True)
+
+
+def corrupt_file(chaos, runner):
+    paths = runner.cached_files()
+    for path in chaos.random.sample(paths, min(len(paths), 3)):
+        with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
+            if chaos.random.random() < 0.5:
+                file.truncate(10)  # of a script, only its first line is left
+            else:
+                file.write(b"#!/bin/sh\nexit 0\n")
+
+
+def change_input(chaos, runner):
+    chaos.workload.change_input()
+
+
+def kill_keeper(chaos, runner):
+    for pid in chaos.some_keeper():
+        _signal(pid, signal.SIGKILL)
+
+
+def freeze_keeper(chaos, runner):
+    for pid in chaos.some_keeper():
+        return _freeze(pid)
+
+
+def freeze_controller(chaos, runner):
+    if is_alive(chaos.suite.pid):
+        return _freeze(chaos.suite.pid)
+
+
+def kill_controller(chaos, runner):
+    chaos.suite.kill()
+
+
+WEIGHTS = {kill_agent: 3, freeze_agent: 3, kill_agents_helper: 3, cut_link: 3, fill_disk: 3,
+           evict_files: 3, corrupt_file: 3, change_input: 3, kill_keeper: 2, freeze_keeper: 2,
+           freeze_controller: 2, kill_controller: 1}
