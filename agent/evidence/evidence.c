@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/units.h"
 
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -49,6 +50,12 @@ static const char *describe_isolation(const Rrun__Start *start)
     return start->isolation == RRUN__ISOLATION__OFF ? "off" : "no-namespaces";
 }
 
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(text_of((*(Rrun__Fact *const *)a)->name),
+                  text_of((*(Rrun__Fact *const *)b)->name));
+}
+
 static void add_libraries(struct evidence *evidence, const struct strings *paths,
                           const struct strings *grafts, Rrun__Evidence *out, struct arena *arena)
 {
@@ -60,6 +67,7 @@ static void add_libraries(struct evidence *evidence, const struct strings *paths
         if (library)
             out->libraries[out->n_libraries++] = library;
     }
+    qsort(out->libraries, out->n_libraries, sizeof(Rrun__Fact *), by_name);
 }
 
 static bool has_failed(const Rrun__Exit *exit)

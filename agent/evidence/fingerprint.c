@@ -2,9 +2,7 @@
 #include "agent/evidence/internal.h"
 #include "base/fd.h"
 #include "base/files.h"
-#include "base/loader.h"
 #include "base/path.h"
-#include "base/units.h"
 
 #include <fcntl.h>
 #include <sys/sysinfo.h>
@@ -79,8 +77,9 @@ static void add_system(struct collector *collector)
     add(collector, kind, "os", os, NULL);
     add(collector, kind, "cpu", evidence->cpu_model, NULL);
     add(collector, kind, "cpus", arena_format(arena, "%d", get_nprocs()), NULL);
-    add(collector, kind, "memory",
-        units_show_size((uint64_t)totals.totalram * totals.mem_unit).text, NULL);
+    /* Like machines differ by a few pages, which is no difference worth showing. */
+    uint64_t memory_gib = ((uint64_t)totals.totalram * totals.mem_unit + (1U << 29)) >> 30;
+    add(collector, kind, "memory", arena_format(arena, "%u GiB", (unsigned)memory_gib), NULL);
     add(collector, kind, "rrun-agent", RRUN_VERSION, NULL);
     auto_free char *features = strings_join(&evidence->agent->config.features, " ");
     add(collector, kind, "features", features, NULL);
@@ -111,26 +110,33 @@ static void add_drivers(struct collector *collector)
     }
 }
 
+Rrun__Fact *evidence_find_library(struct evidence *evidence, struct loader *loader,
+                                  const char *name, struct arena *arena)
+{
+    Rrun__Fact *library =
+        name[0] == '/' ? library_describe(&evidence->libraries, name, arena) : NULL;
+    if (library)
+        return library;
+    const char *search_path =
+        environment_get(&evidence->agent->config.environment, "LD_LIBRARY_PATH");
+    auto_strings struct strings folders = { 0 };
+    strings_split(&folders, search_path ? search_path : "", ":");
+    auto_free char *path = loader_search(loader, path_name(name), strings_list(&folders));
+    if (!path)
+        path = loader_search_system(loader, path_name(name));
+    return path ? library_describe(&evidence->libraries, path, arena) : NULL;
+}
+
 static void add_libraries(struct collector *collector)
 {
-    struct evidence *evidence = collector->evidence;
-    const struct environment *runner = &evidence->agent->config.environment;
-    const char *search_path = environment_get(runner, "LD_LIBRARY_PATH");
-    auto_strings struct strings folders = { 0 }, names = { 0 };
-    strings_split(&folders, search_path ? search_path : "", ":");
-    opencl_list_drivers(runner, &names);
+    auto_strings struct strings names = { 0 };
+    opencl_list_drivers(&collector->evidence->agent->config.environment, &names);
     for (size_t i = 0; i < COUNT_OF(usual_libraries); i++)
         strings_add_new(&names, usual_libraries[i]);
-
     struct loader loader = { 0 };
     array_each(name, &names) {
-        auto_free char *path = (*name)[0] == '/'
-                                   ? xstrdup(*name)
-                                   : loader_search(&loader, *name, strings_list(&folders));
-        if (!path)
-            path = loader_search_system(&loader, *name);
         const Rrun__Fact *library =
-            path ? library_describe(&evidence->libraries, path, collector->arena) : NULL;
+            evidence_find_library(collector->evidence, &loader, *name, collector->arena);
         if (library)
             add(collector, library->kind, path_name(*name), text_of(library->value), NULL);
     }

@@ -5,6 +5,7 @@
 #include "agent/evidence/archive.h"
 #include "agent/evidence/evidence.h"
 #include "agent/evidence/libraries.h"
+#include "base/loader.h"
 
 struct evidence {
     struct agent *agent;
@@ -19,6 +20,11 @@ struct evidence {
 
     TAILQ_HEAD(, download) downloads;
 };
+
+/* By its path, or else by its name as a test would find it, since another runner may have it in
+ * another folder. NULL if there is none. */
+Rrun__Fact *evidence_find_library(struct evidence *evidence, struct loader *loader,
+                                  const char *name, struct arena *arena);
 
 /* Adds what the sandbox saw of crashes and of a timeout. */
 void crashes_describe(const struct crash_report *report, Rrun__Evidence *evidence,

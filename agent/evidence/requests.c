@@ -1,8 +1,6 @@
 /* Answers a controller's questions about this runner and its records. */
 #include "agent/evidence/internal.h"
 #include "base/fd.h"
-#include "base/loader.h"
-#include "base/path.h"
 
 #include <unistd.h>
 
@@ -83,7 +81,6 @@ void records_on_session_end(struct session *session)
             download_free(download);
 }
 
-/* Another distribution has the library in another folder, so its name alone is tried too. */
 static void describe_libraries(struct evidence *evidence, const struct strings *paths,
                                Rrun__RecordReply *reply, struct arena *arena)
 {
@@ -91,10 +88,7 @@ static void describe_libraries(struct evidence *evidence, const struct strings *
     reply->libraries = arena_new(arena, Rrun__Fact *, paths->count);
     for (size_t i = 0; i < SMALLER(paths->count, LIBRARIES_MAX); i++) {
         const char *path = paths->items[i];
-        Rrun__Fact *library = library_describe(&evidence->libraries, path, arena);
-        auto_free char *elsewhere = library ? NULL : loader_search_system(&loader, path_name(path));
-        if (elsewhere)
-            library = library_describe(&evidence->libraries, elsewhere, arena);
+        Rrun__Fact *library = evidence_find_library(evidence, &loader, path, arena);
         if (library) {
             library->name = bytes_copy(arena, path);
             reply->libraries[reply->n_libraries++] = library;

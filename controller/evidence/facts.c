@@ -1,6 +1,7 @@
 #include "controller/evidence/facts.h"
 
 #include "base/text.h"
+#include "controller/results/store/record.h"
 
 void add_escaped(struct buffer *out, const char *text)
 {
@@ -34,4 +35,9 @@ const char *variable_shown_value(const Rrun__Variable *variable)
     if (variable->secret)
         return "<secret>";
     return variable->unrecorded ? "<not recorded>" : text_of(variable->value);
+}
+
+json_t *value_as_json(const char *value)
+{
+    return value && !*value ? json_string("") : record_string(value);
 }

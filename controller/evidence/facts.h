@@ -11,3 +11,5 @@ bool fact_concerns(const Rrun__Fact *fact, const char *devices);
 char *fact_label(const Rrun__Fact *fact) NEVER_NULL;
 /* The value, or why it is not known. Not escaped. */
 const char *variable_shown_value(const Rrun__Variable *variable) NEVER_NULL;
+/* A JSON string, also if it is empty, or null for NULL. */
+struct json_t *value_as_json(const char *value);

@@ -1,4 +1,4 @@
-#include "controller/evidence/minimize.h"
+#include "controller/evidence/diff/minimize.h"
 
 #include "base/memory.h"
 

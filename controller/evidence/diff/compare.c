@@ -1,4 +1,4 @@
-#include "controller/evidence/compare.h"
+#include "controller/evidence/diff/compare.h"
 
 #include "base/path.h"
 #include "base/process.h"
@@ -126,15 +126,19 @@ static const Rrun__Variable *find_variable(Rrun__Variable *const *variables, siz
     return NULL;
 }
 
+const Rrun__Variable *record_asked_variable(const Rrun__Record *record, const char *name)
+{
+    return find_variable(record->start->environment, record->start->n_environment, name);
+}
+
 const Rrun__Variable *record_variable(const Rrun__Record *record, const char *name)
 {
     const Rrun__Variable *got =
         find_variable(record->exit->environment, record->exit->n_environment, name);
     /* Without mounts, paths in the values were pointed into a scratch folder that is gone. */
-    const Rrun__Variable *asked =
-        record->start->isolation == RRUN__ISOLATION__FULL
-            ? NULL
-            : find_variable(record->start->environment, record->start->n_environment, name);
+    const Rrun__Variable *asked = record->start->isolation == RRUN__ISOLATION__FULL
+                                      ? NULL
+                                      : record_asked_variable(record, name);
     if (got && asked && asked->layer == got->layer)
         got = asked;
     return got && !got->unset ? got : NULL;

@@ -2,7 +2,7 @@
  * choice of them makes. */
 #pragma once
 
-#include "controller/evidence/compare.h"
+#include "controller/evidence/diff/compare.h"
 
 enum {
     SIDE_PASSING,

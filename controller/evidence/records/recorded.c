@@ -1,6 +1,6 @@
-#include "controller/evidence/recorded.h"
+#include "controller/evidence/records/recorded.h"
 
-#include "controller/evidence/question.h"
+#include "controller/evidence/records/question.h"
 
 #include <stdlib.h>
 

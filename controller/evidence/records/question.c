@@ -1,4 +1,4 @@
-#include "controller/evidence/question.h"
+#include "controller/evidence/records/question.h"
 
 #include "base/loop.h"
 

@@ -1,6 +1,7 @@
-#include "controller/evidence/factors.h"
+#include "controller/evidence/diff/factors.h"
 
-#include "controller/evidence/replay.h"
+#include "controller/evidence/facts.h"
+#include "controller/evidence/records/replay.h"
 
 #include <stdlib.h>
 
@@ -21,14 +22,25 @@ static const Rrun__Entry *find_file(const Rrun__Tree *tree, const char *path)
     return NULL;
 }
 
+/* A runner's part of a search path leads to its own drivers, and so stays with the runner. */
+static const Rrun__Variable *movable_variable(const struct recorded *job, const char *name)
+{
+    return (variable_is_search_path(name) ? record_asked_variable : record_variable)(job->record,
+                                                                                     name);
+}
+
 /* A variable whose value was not recorded cannot be tried. */
 static void add_variables(struct factors *factors, const struct differences *differences)
 {
-    array_each(difference, &differences->list)
-        if (difference->topic == ABOUT_VARIABLE &&
-            !is_hidden(record_variable(factors->sides[0]->record, difference->name)) &&
-            !is_hidden(record_variable(factors->sides[1]->record, difference->name)))
+    array_each(difference, &differences->list) {
+        if (difference->topic != ABOUT_VARIABLE)
+            continue;
+        const Rrun__Variable *a = movable_variable(factors->sides[0], difference->name),
+                             *b = movable_variable(factors->sides[1], difference->name);
+        bool alike = a && b ? string_is(variable_shown_value(a), variable_shown_value(b)) : a == b;
+        if (!alike && !is_hidden(a) && !is_hidden(b))
             array_push(&factors->list, (struct factor){ FACTOR_VARIABLE, *difference });
+    }
 }
 
 static void add_settings(struct factors *factors, const struct differences *differences)
@@ -83,7 +95,7 @@ static void add_runner(struct factors *factors)
     for (int side = 0; side < 2; side++) {
         const struct recorded *job = factors->sides[side];
         factor.difference.values[side] = arena_format(&factors->arena, "%s%s%s", job->host,
-                                                      *job->devices ? " " : "", job->devices);
+                                                      *job->devices ? "/" : "", job->devices);
     }
     if (!string_is(factor.difference.values[0], factor.difference.values[1]))
         array_push(&factors->list, factor);
@@ -125,17 +137,20 @@ static bool is_runners(const Rrun__Variable *variable)
                         variable->layer == RRUN__VARIABLE__LAYER__RUNNER_PIN);
 }
 
-/* The value holds whatever the runner sets. Only a pin keeps a search path from being added to. */
-static void force(Rrun__Start *start, const char *name, const Rrun__Variable *value,
-                  struct arena *arena)
+/* Gives the variable the job's value, whatever the runner sets. */
+static void take_variable(Rrun__Start *start, const struct recorded *job, const char *name,
+                          struct arena *arena)
 {
-    Rrun__Variable *variable = variable_new(
-        arena, name, value ? text_of(value->value) : NULL,
-        variable_is_search_path(name) ? RRUN__VARIABLE__LAYER__PIN : RRUN__VARIABLE__LAYER__TEST,
-        "--minimize");
-    variable->secret = value && value->secret;
-    variable->unrecorded = value && value->unrecorded;
-    replay_set_variable(start, variable, arena);
+    const Rrun__Variable *value = movable_variable(job, name);
+    Rrun__Variable *variable =
+        value ? arena_copy(arena, value, sizeof *value)
+              : variable_new(arena, name, NULL, RRUN__VARIABLE__LAYER__TEST, "--minimize");
+    if (!variable_is_search_path(name))
+        variable->layer = RRUN__VARIABLE__LAYER__TEST;
+    if (value || !variable_is_search_path(name))
+        replay_set_variable(start, variable, arena);
+    else
+        replay_drop_variable(start, name, arena);
 }
 
 /* What both jobs had is kept, even where one of them had it from its runner. */
@@ -147,9 +162,8 @@ static void start_variables(const struct factors *factors, Rrun__Start *start, s
         const Rrun__Record *record = factors->sides[side]->record;
         for (size_t i = 0; i < record->exit->n_environment; i++) {
             const char *name = text_of(record->exit->environment[i]->name);
-            const Rrun__Variable *variable = record_variable(record, name);
-            if (!is_runners(variable))
-                force(start, name, variable, arena);
+            if (!is_runners(record_variable(record, name)))
+                take_variable(start, factors->sides[side], name, arena);
         }
     }
 }
@@ -195,7 +209,7 @@ static void apply(struct mixture *mixture, const struct factor *factor, const st
     const char *name = factor->difference.name;
     switch (factor->kind) {
     case FACTOR_VARIABLE:
-        force(&mixture->start, name, record_variable(from->record, name), arena);
+        take_variable(&mixture->start, from, name, arena);
         break;
     case FACTOR_ARGUMENTS:
         mixture->start.arguments = start->arguments;

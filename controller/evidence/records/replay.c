@@ -1,6 +1,8 @@
-#include "controller/evidence/replay.h"
+#include "controller/evidence/records/replay.h"
 
 #include "controller/evidence/facts.h"
+
+#include <stdlib.h>
 
 static bool was_typed(const struct call *call, const char *option)
 {
@@ -36,6 +38,15 @@ int replay_settle_options(struct call *call, struct error *err)
     return 0;
 }
 
+void replay_use_hosts(struct call *call, const char *const *hosts)
+{
+    free(call->options.pool);
+    call->options.pool = NULL;
+    strings_clear(&call->options.hosts);
+    for (; *hosts; hosts++)
+        strings_add_new(&call->options.hosts, *hosts);
+}
+
 void replay_confine(const struct call *call, Rrun__Start *start, struct strings *notes)
 {
     Rrun__Isolation asked = (Rrun__Isolation)call->options.sandbox;
@@ -46,16 +57,22 @@ void replay_confine(const struct call *call, Rrun__Start *start, struct strings 
     start->net = start->net && call->options.net;
 }
 
-void replay_set_variable(Rrun__Start *start, Rrun__Variable *variable, struct arena *arena)
+/* The new list has room for one more. */
+void replay_drop_variable(Rrun__Start *start, const char *name, struct arena *arena)
 {
     Rrun__Variable **list = arena_new(arena, Rrun__Variable *, start->n_environment + 1);
     size_t count = 0;
     for (size_t i = 0; i < start->n_environment; i++)
-        if (!string_is(text_of(start->environment[i]->name), text_of(variable->name)))
+        if (!string_is(text_of(start->environment[i]->name), name))
             list[count++] = start->environment[i];
-    list[count++] = variable;
     start->environment = list;
     start->n_environment = count;
+}
+
+void replay_set_variable(Rrun__Start *start, Rrun__Variable *variable, struct arena *arena)
+{
+    replay_drop_variable(start, text_of(variable->name), arena);
+    start->environment[start->n_environment++] = variable;
 }
 
 static const Rrun__Variable *find_override(const struct environment *asked, const char *name)
@@ -172,7 +189,7 @@ Rrun__Start *replay_start(const struct call *call, const struct planner *planner
     start->net |= was_typed(call, "net") && options->net;
     start->no_evidence = options->no_evidence;
     start->priority = (int32_t)options->priority;
-    start->in_suite = start->has_input = start->merge_output = false;
+    start->probe = start->in_suite = start->has_input = start->merge_output = false;
     start->in_place_of = 0;
     start->terminal = NULL;
     start->placement = NULL;

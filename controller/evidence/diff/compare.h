@@ -1,7 +1,7 @@
 /* What differs between two runners, two jobs, or a runner then and now. */
 #pragma once
 
-#include "controller/evidence/recorded.h"
+#include "controller/evidence/records/recorded.h"
 
 enum topic {
     ABOUT_RUNNER,
@@ -41,6 +41,8 @@ char *difference_label(const struct difference *difference) NEVER_NULL;
 void record_list_libraries(const Rrun__Record *record, struct strings *paths);
 /* The variable as the test got it, or NULL if it was not set. */
 const Rrun__Variable *record_variable(const Rrun__Record *record, const char *name);
+/* The variable as the controller sent it, which may be to unset it; or NULL. */
+const Rrun__Variable *record_asked_variable(const Rrun__Record *record, const char *name);
 /* The command, quoted as for a shell. Not escaped. */
 char *record_command(const Rrun__Record *record) NEVER_NULL;
 /* Such as "exited with 1" or "died by SIGSEGV". */

@@ -1,4 +1,4 @@
-#include "controller/evidence/rates.h"
+#include "controller/evidence/hunt/rates.h"
 
 #include "base/strings.h"
 #include "controller/evidence/facts.h"

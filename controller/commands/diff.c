@@ -1,0 +1,235 @@
+/* rrun diff: what differs between two runners or two jobs, and which of it causes a failure. */
+#include "base/fd.h"
+#include "controller/evidence/diff/reruns.h"
+#include "controller/evidence/facts.h"
+#include "controller/evidence/records/replay.h"
+#include "controller/results/store/record.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct diff_options {
+    bool minimize;
+    int64_t repeats;
+};
+
+#define OWN(field) offsetof(struct diff_options, field)
+static const struct setting settings[] = {
+    { "minimize", 0, SETTING_SWITCH, OWN(minimize), NULL,
+      "Rerun a passing and a failing job to find what causes the failure" },
+    { "runs", 'n', SETTING_NUMBER, OWN(repeats), "N",
+      "Clean runs that count as a pass; by default they follow from the failure rate", 0, 1,
+      100000 },
+    { 0 },
+};
+
+struct diff {
+    struct call *call;
+    struct recorded sides[2];
+    int text_fd, json_fd;
+    bool output_failed;
+};
+
+static void print(struct diff *diff, const struct buffer *text)
+{
+    diff->output_failed |= fd_write_all(diff->text_fd, text->data, text->size) < 0;
+}
+
+static void report(struct diff *diff, const char *event, const struct difference *difference)
+{
+    auto_buffer struct buffer text = { 0 };
+    auto_free char *label = difference_label(difference);
+    add_escaped(&text, label);
+    for (int side = 0; side < 2; side++) {
+        const char *value = difference->values[side], *origin = difference->origins[side];
+        buffer_add_text(&text, side ? "\n  + " : "\n  - ");
+        add_escaped(&text, !value ? "<none>" : *value ? value : "''");
+        if (origin) {
+            buffer_add_text(&text, "  (");
+            add_escaped(&text, origin);
+            buffer_add_text(&text, ")");
+        }
+    }
+    buffer_add_text(&text, "\n");
+    print(diff, &text);
+    if (diff->json_fd < 0)
+        return;
+    json_t *fields =
+        json_pack("{ss ss so so so}", "event", event, "topic", topic_name(difference->topic),
+                  "name", record_string(difference->name), "from",
+                  value_as_json(difference->values[0]), "to", value_as_json(difference->values[1]));
+    auto_free char *line = json_dumps(fields, 0), *ended = xformat("%s\n", line);
+    diff->output_failed |= fd_write_all(diff->json_fd, ended, strlen(ended)) < 0;
+    json_decref(fields);
+}
+
+static void report_all(struct diff *diff, const struct differences *differences)
+{
+    auto_buffer struct buffer title = { 0 };
+    for (int side = 0; side < 2; side++) {
+        const struct recorded *each = &diff->sides[side];
+        auto_free char *end = each->job ? exit_summary(each->record->exit) : NULL;
+        auto_free char *name = end ? xformat("%s@%s, which %s", each->job, each->host, end) : NULL;
+        buffer_add_text(&title, side ? "+++ " : "--- ");
+        add_escaped(&title, name ? name : each->host);
+        buffer_add_text(&title, "\n");
+    }
+    if (!differences->list.count)
+        buffer_add_text(&title, "nothing that rrun looks at differs\n");
+    print(diff, &title);
+    array_each(difference, &differences->list)
+        report(diff, "difference", difference);
+}
+
+static void report_finding(struct diff *diff, const struct factors *factors,
+                           const struct finding *finding)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < factors->list.count; i++)
+        count += finding->causes[i];
+    auto_buffer struct buffer text = { 0 };
+    buffer_format(&text, "the failure needs %zu of %zu difference%s:\n", count, factors->list.count,
+                  factors->list.count == 1 ? "" : "s");
+    print(diff, &text);
+    for (size_t i = 0; i < factors->list.count; i++)
+        if (finding->causes[i])
+            report(diff, "cause", &factors->list.items[i].difference);
+    buffer_consume(&text, text.size);
+    buffer_format(
+        &text,
+        "found in %u runs; the failing job failed %u of %u, and %u clean run%s counted as a pass\n",
+        finding->runs, finding->baseline.failures, finding->baseline.runs, finding->repeats,
+        finding->repeats == 1 ? "" : "s");
+    print(diff, &text);
+}
+
+static bool has_passed(const struct recorded *job)
+{
+    return job->record->exit->outcome == RRUN__EXIT__OUTCOME__ENDED &&
+           !job->record->exit->wait_status;
+}
+
+static int find_cause(struct diff *diff, struct error *err)
+{
+    const struct diff_options *own = diff->call->own;
+    if (has_passed(&diff->sides[0]) == has_passed(&diff->sides[1])) {
+        error_format(err, 0,
+                     "--minimize needs a job that exited with 0 and one that did not, but both %s",
+                     has_passed(&diff->sides[0]) ? "did" : "failed");
+        return COMMAND_MISUSED;
+    }
+    if (has_passed(&diff->sides[SIDE_FAILING])) {
+        struct recorded passing = diff->sides[SIDE_FAILING];
+        diff->sides[SIDE_FAILING] = diff->sides[SIDE_PASSING];
+        diff->sides[SIDE_PASSING] = passing;
+    }
+    if (recorded_check_files(&diff->sides[0], err) < 0 ||
+        recorded_check_files(&diff->sides[1], err) < 0)
+        return COMMAND_FAILED;
+    auto_differences struct differences differences = { 0 };
+    __attribute__((cleanup(factors_clear))) struct factors factors = { { &diff->sides[0],
+                                                                         &diff->sides[1] } };
+    differences_of_jobs(&differences, diff->sides);
+    factors_find(&factors, &differences);
+    if (!factors.list.count) {
+        say("nothing that can be tried differs between the jobs, so the failure is either flaky or "
+            "due to a change on the runner\n'rrun diff' without --minimize shows such changes, and "
+            "'rrun hunt' measures the failure rate");
+        return 1;
+    }
+    struct finding finding;
+    int result = reruns_minimize(diff->call, &factors, (unsigned)own->repeats, &finding, err);
+    if (result == RERUNS_INCONCLUSIVE)
+        say("%s", err->text);
+    else if (result == 0)
+        report_finding(diff, &factors, &finding);
+    return result;
+}
+
+static int compare_jobs(struct diff *diff, struct error *err)
+{
+    const struct call *call = diff->call;
+    auto_strings struct strings libraries = { 0 };
+    for (int side = 0; side < 2; side++)
+        if (recorded_open_job(call, call->operands.items[side], &diff->sides[side], err) < 0)
+            return COMMAND_FAILED;
+    if (((const struct diff_options *)call->own)->minimize)
+        return find_cause(diff, err);
+    for (int side = 0; side < 2; side++)
+        record_list_libraries(diff->sides[side].record, &libraries);
+    for (int side = 0; side < 2; side++)
+        if (recorded_ask_libraries(call, &diff->sides[side], &libraries, err) < 0)
+            return COMMAND_FAILED;
+    auto_differences struct differences differences = { 0 };
+    differences_of_jobs(&differences, diff->sides);
+    report_all(diff, &differences);
+    return 0;
+}
+
+static int compare_runners(struct diff *diff, struct error *err)
+{
+    const struct call *call = diff->call;
+    for (int side = 0; side < 2; side++)
+        if (recorded_open_host(call, call->operands.items[side], &diff->sides[side], err) < 0)
+            return COMMAND_FAILED;
+    auto_differences struct differences differences = { 0 };
+    differences_of_runners(&differences, diff->sides);
+    report_all(diff, &differences);
+    return 0;
+}
+
+static int check_usage(struct call *call, struct error *err)
+{
+    const struct diff_options *own = call->own;
+    if (!call->operands.count && call->options.hosts.count == 2)
+        strings_add_all(&call->operands, &call->options.hosts);
+    char **operands = call->operands.items;
+    if (call->operands.count != 2 || recorded_is_job(operands[0]) != recorded_is_job(operands[1]))
+        return error_set(err, 0, "name two hosts, or two jobs as JOB@HOST");
+    if (own->minimize && !recorded_is_job(operands[0]))
+        return error_set(err, 0, "--minimize needs a passing and a failing job, as JOB@HOST");
+    for (const struct setting *setting = shared_options; setting->name; setting++)
+        if (!own->minimize && (setting->tags & FOR_JOBS) &&
+            strings_contain(&call->given, setting->name))
+            return error_set(err, 0, "--%s applies only with --minimize", setting->name);
+    if (own->repeats && !own->minimize)
+        return error_set(err, 0, "--runs applies only with --minimize");
+    return replay_settle_options(call, err);
+}
+
+static int run(struct call *call, struct error *err)
+{
+    if (check_usage(call, err) < 0)
+        return COMMAND_MISUSED;
+    const char *json = call->options.results.json;
+    bool json_is_stdout = string_is(json, "-");
+    auto_close int json_fd = !json ? -1
+                             : json_is_stdout
+                                 ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                                 : open(json, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (json && json_fd < 0)
+        return error_set(err, errno, "cannot write %s", json);
+    struct diff diff = { call, .text_fd = json_is_stdout ? STDERR_FILENO : STDOUT_FILENO,
+                         .json_fd = json_fd };
+    int result = recorded_is_job(call->operands.items[0]) ? compare_jobs(&diff, err)
+                                                          : compare_runners(&diff, err);
+    recorded_clear(&diff.sides[0]);
+    recorded_clear(&diff.sides[1]);
+    return result >= 0 && diff.output_failed ? error_set(err, 0, "cannot write the differences")
+                                             : result;
+}
+
+const struct command command_diff = {
+    .name = "diff",
+    .usage = "HOST HOST\n[--minimize] JOB@HOST JOB@HOST",
+    .summary = "Show what differs between two runners or two jobs",
+    .details =
+        "With --minimize it exits with 1 if the failure cannot be pinned on a difference, and\n"
+        "options such as -e and --secret apply to every rerun.",
+    .topic = TOPIC_DEBUG,
+    .groups = FOR_HOSTS | FOR_JOBS | FOR_JSON,
+    .settings = settings,
+    .settings_size = sizeof(struct diff_options),
+    .run = run,
+};
