@@ -119,6 +119,9 @@ static int apply_config(struct settler *settler, struct error *err)
         /* `rrun trust` must work in the very checkout that it is for. */
         if (!entry->file->trusted && string_is(call->command->name, "trust"))
             continue;
+        if (string_is(entry->setting->name, "pool") &&
+            !config_find(&call->config, "pool", entry->value, err))
+            return error_context(err, "%s:%u", entry->file->path, entry->line);
         if (check_consent(entry, err) < 0 || apply(call, entry->setting, entry->value, err) < 0)
             return -1;
     }
