@@ -1,6 +1,7 @@
 #include "proto/flow.h"
 
 #include "base/loop.h"
+#include "proto/packing.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -81,18 +82,39 @@ static void on_source_readable(void *context)
     flows_on_room(sender->flows);
 }
 
-static void sender_step(struct sender *sender)
+/* Queues a frame of what the source has. Gives what read() would. */
+static ssize_t send_some(struct sender *sender)
 {
+    static char unpacked[PACKED_INPUT_MAX_BYTES];
     struct link *link = sender->flows->link;
     struct flow_end *source = &sender->source;
-    size_t most = SMALLER(sender->credit, FRAME_DATA_MAX_BYTES);
-    void *room = link_reserve(link);
+    bool packs = source->packer && source->packer->effort;
+    size_t most = SMALLER(sender->credit, packs ? sizeof unpacked : FRAME_DATA_MAX_BYTES);
+    void *room = link_reserve(link), *bytes = packs ? unpacked : room;
     ssize_t got =
-        source->read ? source->read(source->context, room, most) : read(source->fd, room, most);
+        source->read ? source->read(source->context, bytes, most) : read(source->fd, bytes, most);
+    if (got <= 0)
+        return got;
+    struct flow_key key = sender->key;
+    struct frame frame = { (uint8_t)key.type, key.session, key.id, NULL, (size_t)got };
+    size_t packed_size = packs ? packer_pack(source->packer, bytes, frame.size, room) : 0;
+    if (packed_size) {
+        frame.type = RRUN__FRAME__PACKED;
+        frame.size = packed_size;
+    } else if (packs) {
+        memcpy(room, bytes, frame.size);
+    }
+    link_commit(link, &frame);
+    if (source->packer)
+        packer_count(source->packer, frame.size);
+    return got;
+}
+
+static void sender_step(struct sender *sender)
+{
+    const struct flow_end *source = &sender->source;
+    ssize_t got = send_some(sender);
     if (got > 0) {
-        struct flow_key key = sender->key;
-        link_commit(link,
-                    &(struct frame){ (uint8_t)key.type, key.session, key.id, NULL, (size_t)got });
         sender->credit -= (size_t)got;
         sender_enqueue(sender);
     } else if (got == 0 || (errno == EAGAIN && sender->draining)) {
@@ -143,6 +165,8 @@ struct sender *sender_new(struct flows *flows, struct flow_key key, const struct
     };
     HASH_ADD(hh, flows->senders, key, sizeof key, sender);
     watch_init_timer(&sender->kick, on_kick, sender);
+    if (source->packer)
+        packer_add_stream(source->packer);
     sender_wake(sender);
     return sender;
 }
@@ -153,6 +177,8 @@ void sender_free(struct sender *sender)
         return;
     sender_rest(sender);
     HASH_DEL(sender->flows->senders, sender);
+    if (sender->source.packer)
+        packer_remove_stream(sender->source.packer);
     watch_clear(&sender->readable);
     watch_clear(&sender->kick);
     free(sender);

@@ -40,6 +40,7 @@ struct flow_end {
     ssize_t (*write)(void *context, const void *data, size_t size);
     void (*done)(void *context, int error);
     void *context;
+    struct packer *packer; /* for a CONTENT sender whose peer unpacks, or NULL */
 };
 
 struct sender *sender_new(struct flows *flows, struct flow_key key, const struct flow_end *source);

@@ -85,17 +85,12 @@ static struct pin_path path_of_pin(const struct job_files *files, const struct n
     return path;
 }
 
-bool job_files_has_pin(const struct job_files *files, const struct node *node)
-{
-    struct pin *pin;
-    HASH_FIND_PTR(files->pins, &node, pin);
-    return pin;
-}
-
 int job_files_pin(struct job_files *files, struct node *node, struct error *err)
 {
     struct layers *layers = &files->agent->layers;
-    if (job_files_has_pin(files, node))
+    struct pin *pin;
+    HASH_FIND_PTR(files->pins, &node, pin);
+    if (pin)
         return 0;
     if (!files->fetched && !(files->fetched = layer_new(layers, &node->digest, err)))
         return -1;
@@ -104,9 +99,9 @@ int job_files_pin(struct job_files *files, struct node *node, struct error *err)
         store_link(layers->store, &object, layers->trees_fd, path_of_pin(files, node).text, err);
     if (result != 0)
         return result;
-    struct pin *pin = xalloc(sizeof *pin);
+    pin = xalloc(sizeof *pin);
     pin->node = node;
-    node->was_served = true;
+
     HASH_ADD_PTR(files->pins, node, pin);
     return 0;
 }

@@ -41,7 +41,7 @@ void job_files_fail(struct job_files *files, Rrun__Exit__Outcome outcome, const 
 /* Pauses or resumes the clock, after `waits` changed. */
 void job_files_follow_waits(struct job_files *files);
 void job_files_note_question(struct job_files *files, const char *path, Rrun__Lookup__Want want);
-bool job_files_has_pin(const struct job_files *files, const struct node *node);
+
 /* Gives 0, STORE_MISSING or -1. */
 int job_files_pin(struct job_files *files, struct node *node, struct error *err);
 int job_files_open_fetched(const struct job_files *files, const struct node *node);

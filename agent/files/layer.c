@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "base/units.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -49,8 +50,11 @@ static void tidy(void *context)
     struct layers *layers = context;
     if (!store_is_over_limit(layers->store))
         return;
+    uint64_t start_ms = clock_ms();
     drop_idle(layers, 0);
     store_trim(layers->store, layers->store->limit_bytes / 10 * 8);
+    /* If files in use keep it over the limit, trying again must not take up the agent's time. */
+    layers->tidy_pause_ms = store_is_over_limit(layers->store) ? (clock_ms() - start_ms) * 50 : 0;
 }
 
 void layers_evict_all_idle(struct layers *layers)
@@ -127,7 +131,7 @@ void layer_release(struct layers *layers, struct layer *layer)
         layer_remove(layers, layer);
     }
     if (!layers->tidy.armed)
-        watch_after(&layers->tidy, TIDY_DELAY_MS);
+        watch_after(&layers->tidy, TIDY_DELAY_MS + layers->tidy_pause_ms);
 }
 
 int layer_writer_open(struct layers *layers, const struct layer *layer, struct layer_writer *ret,

@@ -25,7 +25,7 @@ struct layers {
     struct layer *by_key;
     TAILQ_HEAD(, layer) idle;
     size_t idle_count;
-    uint64_t last_number;
+    uint64_t last_number, tidy_pause_ms;
     struct watch tidy;
 };
 

@@ -32,11 +32,20 @@ struct session_files *session_files_of(struct session *session)
     return session->files;
 }
 
+static int on_packed(struct session *session, const struct frame *frame, struct error *err)
+{
+    struct frame content;
+    return unpacker_unpack(&session_files_of(session)->unpacker, frame, &content, err) < 0
+               ? -1
+               : flows_on_frame(session->flows, &content, err);
+}
+
 static int (*const handlers[])(struct session *session, const struct frame *frame,
                                struct error *err) = {
     [RRUN__FRAME__TREE] = tree_on_part,
     [RRUN__FRAME__FORGET] = tree_on_forget,
     [RRUN__FRAME__LISTING] = wait_on_listing,
+    [RRUN__FRAME__PACKED] = on_packed,
 };
 
 bool files_want(const struct frame *frame)
@@ -59,6 +68,7 @@ void files_end_session(struct session *session)
     list_each_safe(mirror, &files->mirrors, in_session)
         mirror_retire(mirror);
     loader_clear(&files->loader);
+    unpacker_clear(&files->unpacker);
     free(files);
     session->files = NULL;
 }

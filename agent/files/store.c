@@ -1,21 +1,26 @@
-/* objects/HEX-MODE-MTIME is an object, and objects/HEX a link to the newest one with that content.
- * Agents share the folder without locks: objects appear by rename, and one that is evicted under
- * an agent's hands is fetched again. */
+/* objects/HEX-MODE-MTIME is an object, and objects/HEX a link that reads "-MODE-MTIME" for the
+ * newest one with that content. Agents share the folder without locks: objects appear by rename,
+ * and one that is evicted under an agent's hands is fetched again. */
 #include "agent/files/store.h"
 
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "base/units.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
-    BLOCK_BYTES = 4096
+    BLOCK_BYTES = 4096,
+    COUNT_EVERY_MS = 100,
+    /* Linux writes a page out within a minute, unless the disk is far behind. */
+    UNSYNCED_MAX_S = 600
 };
 
 struct object_name {
@@ -42,13 +47,33 @@ static uint64_t read_total(const struct store *store)
     return pread(store->total_fd, &total, sizeof total, 0) == sizeof total ? total : 0;
 }
 
-static void write_total(const struct store *store, uint64_t bytes, bool add)
+static void write_total(struct store *store, uint64_t bytes, bool add)
 {
+    store->uncounted_bytes = 0;
+    store->counted_ms = clock_ms();
     (void)flock(store->total_fd, LOCK_EX);
     bytes += add ? read_total(store) : 0;
     if (pwrite(store->total_fd, &bytes, sizeof bytes, 0) < 0)
         errno = 0; /* the next trim counts afresh */
     (void)flock(store->total_fd, LOCK_UN);
+}
+
+/* After a power cut, a file that was not yet on the disk can have the right size and mtime and the
+ * wrong bytes. The total's mtime tells when objects were last added. */
+static void drop_unsynced(struct store *store)
+{
+    struct stat total, info;
+    struct timespec uptime;
+    if (fstat(store->total_fd, &total) < 0 || clock_gettime(CLOCK_BOOTTIME, &uptime) < 0 ||
+        total.st_mtime >= time(NULL) - uptime.tv_sec)
+        return;
+    auto_strings struct strings names = { 0 };
+    (void)folder_list(store->objects_fd, ".", &names);
+    array_each(name, &names)
+        if (fstatat(store->objects_fd, *name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+            info.st_ctime >= total.st_mtime - UNSYNCED_MAX_S)
+            unlinkat(store->objects_fd, *name, 0);
+    store_trim(store, UINT64_MAX);
 }
 
 int store_open(struct store *store, const char *state_dir, struct error *err)
@@ -58,12 +83,16 @@ int store_open(struct store *store, const char *state_dir, struct error *err)
     store->objects_fd =
         folder_make(AT_FDCWD, objects, 0700) < 0 ? -1 : folder_open(AT_FDCWD, objects);
     store->total_fd = store->objects_fd < 0 ? -1 : open(total, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    return store->total_fd < 0 ? error_set(err, errno, "cannot open the cache in %s", state_dir)
-                               : 0;
+    if (store->total_fd < 0)
+        return error_set(err, errno, "cannot open the cache in %s", state_dir);
+    drop_unsynced(store);
+    return 0;
 }
 
 void store_close(struct store *store)
 {
+    if (store->uncounted_bytes)
+        write_total(store, store->uncounted_bytes, true);
     fd_close(&store->objects_fd);
     fd_close(&store->total_fd);
 }
@@ -116,9 +145,14 @@ static int publish(struct store *store, struct incoming *incoming, const struct 
         return -1;
     }
     fd_close(&incoming->fd);
-    write_total(store, charge_for(object->size), true);
-    unlinkat(store->objects_fd, alias.text, 0);
-    if (symlinkat(name.text, store->objects_fd, alias.text) < 0)
+    store->uncounted_bytes += charge_for(object->size);
+    if (clock_ms() - store->counted_ms >= COUNT_EVERY_MS)
+        write_total(store, store->uncounted_bytes, true);
+    /* A short target fits in the inode, and so costs no block. */
+    const char *suffix = name.text + strlen(alias.text);
+    if (symlinkat(suffix, store->objects_fd, alias.text) < 0 &&
+        (unlinkat(store->objects_fd, alias.text, 0) < 0 ||
+         symlinkat(suffix, store->objects_fd, alias.text) < 0))
         errno = 0; /* it would only have saved a later transfer */
     return 0;
 }
@@ -136,10 +170,12 @@ int store_commit(struct store *store, struct incoming *incoming, const struct ob
 /* Makes the object from one with the same content but another mode or mtime. */
 static int copy_from_twin(struct store *store, const struct object *object, struct error *err)
 {
-    auto_free char *name = file_read_link(store->objects_fd, digest_to_hex(&object->digest).text);
-    const char *mtime = name ? strrchr(name, '-') : NULL;
+    struct digest_hex alias = digest_to_hex(&object->digest);
+    auto_free char *suffix = file_read_link(store->objects_fd, alias.text);
+    const char *mtime = suffix ? strrchr(suffix, '-') : NULL;
     if (!mtime)
         return STORE_MISSING;
+    auto_free char *name = xformat("%s%s", alias.text, suffix);
     struct object twin = { .size = object->size,
                            .mtime_ns = (int64_t)strtoull(mtime + 1, NULL, 16) };
     auto_close int twin_fd = openat(store->objects_fd, name, O_RDONLY | O_CLOEXEC);
@@ -174,7 +210,7 @@ int store_link(struct store *store, const struct object *object, int dir_fd, con
 
 bool store_is_over_limit(const struct store *store)
 {
-    return read_total(store) > store->limit_bytes;
+    return read_total(store) + store->uncounted_bytes > store->limit_bytes;
 }
 
 struct victim {
@@ -193,7 +229,7 @@ static void evict(struct store *store, const char *name)
 {
     auto_free char *alias = xstrndup(name, strcspn(name, "-")),
                    *target = file_read_link(store->objects_fd, alias);
-    if (string_is(target, name))
+    if (string_is(target, name + strlen(alias)))
         unlinkat(store->objects_fd, alias, 0);
     unlinkat(store->objects_fd, name, 0);
 }

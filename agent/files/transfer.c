@@ -115,6 +115,7 @@ static void ask_first(struct transfer *transfer)
     struct flow_end sink = { .fd = -1, .write = on_bytes, .done = on_end, .context = transfer };
     transfer->receiver = receiver_new(want->session->flows,
                                       session_key(want->session, id, RRUN__FRAME__CONTENT), &sink);
+    want->need.unpacks = true;
     session_send(want->session, id, &want->need);
 }
 

@@ -33,6 +33,7 @@ static void settle(struct tree *tree)
 static void fail(struct tree *tree, Rrun__Exit__Outcome outcome, const struct error *err)
 {
     cancel_wants(tree);
+    layer_writer_close(&tree->writer);
     tree->state = TREE_FAILED;
     tree->failure = outcome;
     tree->reason = xstrdup(err->text);
@@ -43,11 +44,12 @@ static void fail(struct tree *tree, Rrun__Exit__Outcome outcome, const struct er
     settle(tree);
 }
 
-static void finish(struct tree *tree, struct layer_writer *writer)
+static void finish(struct tree *tree)
 {
     for (size_t i = tree->selection.entries.count; i--;)
         if (chosen_entry(tree, i)->kind == RRUN__ENTRY__KIND__FOLDER)
-            layer_seal_folder(writer, chosen_entry(tree, i));
+            layer_seal_folder(&tree->writer, chosen_entry(tree, i));
+    layer_writer_close(&tree->writer);
     layer_share(&tree->agent->layers, tree->layer);
     tree->state = TREE_READY;
     settle(tree);
@@ -63,18 +65,15 @@ static void on_fetched(struct want *want, int result, const struct error *cause)
         fail(tree, RRUN__EXIT__OUTCOME__INPUT_CHANGED, &err);
         return;
     }
-    struct layer_writer writer = { .root_fd = -1, .parent_fd = -1 };
-    if (result == 0 &&
-        (result = layer_writer_open(&tree->agent->layers, tree->layer, &writer, &err)) == 0)
-        result = layer_add(&writer, entry, &err);
+    if (result == 0)
+        result = layer_add(&tree->writer, entry, &err);
     if (result == STORE_MISSING)
         error_format(&err, 0, "%s was evicted from the runner's cache as it arrived",
                      text_of(entry->path));
     if (result != 0)
         fail(tree, RRUN__EXIT__OUTCOME__FAULT, &err);
     else if (--tree->pending == 0)
-        finish(tree, &writer);
-    layer_writer_close(&writer);
+        finish(tree);
 }
 
 static void want_entry(struct tree *tree, uint32_t index)
@@ -95,18 +94,17 @@ static void want_entry(struct tree *tree, uint32_t index)
 
 static int fill_layer(struct tree *tree, struct error *err)
 {
-    __attribute__((cleanup(layer_writer_close))) struct layer_writer writer;
-    if (layer_writer_open(&tree->agent->layers, tree->layer, &writer, err) < 0)
+    if (layer_writer_open(&tree->agent->layers, tree->layer, &tree->writer, err) < 0)
         return -1;
     array_each(index, &tree->selection.entries) {
-        int result = layer_add(&writer, tree->parts.entries.items[*index], err);
+        int result = layer_add(&tree->writer, tree->parts.entries.items[*index], err);
         if (result < 0)
             return -1;
         if (result == STORE_MISSING)
             want_entry(tree, *index);
     }
     if (!tree->pending)
-        finish(tree, &writer);
+        finish(tree);
     return 0;
 }
 
@@ -239,9 +237,11 @@ int tree_on_part(struct session *session, const struct frame *frame, struct erro
         if (HASH_COUNT(session->trees) >= TREES_PER_SESSION_MAX)
             return error_set(err, 0, "a session may have at most %d trees", TREES_PER_SESSION_MAX);
         tree = xalloc(sizeof *tree);
-        *tree = (struct tree){
-            .id = frame->id, .agent = session->agent, .session = session, .users = 1
-        };
+        *tree = (struct tree){ .id = frame->id,
+                               .agent = session->agent,
+                               .session = session,
+                               .users = 1,
+                               .writer = { .root_fd = -1, .parent_fd = -1 } };
         HASH_ADD(hh, session->trees, id, sizeof tree->id, tree);
     }
     if (tree->state == TREE_FAILED)

@@ -29,7 +29,8 @@ struct tree {
     struct tree_parts parts;
     struct selection selection;
     struct layer *layer;
-    struct tree_node *by_path; /* made when it is first needed */
+    struct layer_writer writer; /* open while it is being fetched */
+    struct tree_node *by_path;  /* made when it is first needed */
     struct want *wants;
     size_t want_count, pending;
     UT_hash_handle hh;

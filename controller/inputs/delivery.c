@@ -150,6 +150,11 @@ int delivery_finish(struct delivery *delivery, const Rrun__Exit *exit, struct st
     return 0;
 }
 
+bool delivery_has_applied(const struct delivery *delivery)
+{
+    return delivery && delivery->written && !delivery->folder;
+}
+
 void delivery_free(struct delivery *delivery)
 {
     if (!delivery)

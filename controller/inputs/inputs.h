@@ -54,4 +54,6 @@ void delivery_on_running(struct delivery *delivery, const char *folder);
  * be blamed because a file could not be served. `notes` gets lines for the user. */
 int delivery_finish(struct delivery *delivery, const Rrun__Exit *exit, struct strings *notes,
                     struct error *err);
+/* Whether written files have begun to change the caller's own. The job must then not run again. */
+bool delivery_has_applied(const struct delivery *delivery);
 void delivery_free(struct delivery *delivery);

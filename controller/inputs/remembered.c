@@ -125,8 +125,10 @@ void remembered_add(const struct manifest *manifest, const struct digest *habit,
     auto_buffer struct buffer text = { 0 };
     array_each(record, &records.list)
         if (record == records.list.items || record->kind != record[-1].kind ||
-            !string_is(record->path, record[-1].path))
-            buffer_format(&text, "%c%ld %s%c", record->kind, record->day, record->path, 0);
+            !string_is(record->path, record[-1].path)) {
+            buffer_format(&text, "%c%ld ", record->kind, record->day);
+            buffer_add_field(&text, record->path);
+        }
     bool is_same = text.size == records.text.size &&
                    memcmp(buffer_text(&text), buffer_text(&records.text), text.size) == 0;
     if (!is_same && folder_make(AT_FDCWD, folder, 0700) == 0)

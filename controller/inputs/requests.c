@@ -134,9 +134,11 @@ void requests_send_more(struct supplier *supplier)
             note_fault(request, errno);
             request->left_bytes = 0;
         }
-        struct flow_end source = {
-            .fd = -1, .read = read_content, .done = on_content_sent, .context = request
-        };
+        struct flow_end source = { .fd = -1,
+                                   .read = read_content,
+                                   .done = on_content_sent,
+                                   .context = request,
+                                   .packer = request->unpacks ? &supplier->packer : NULL };
         request->sender = sender_new(&supplier->host->flows,
                                      host_key(request->id, RRUN__FRAME__CONTENT), &source);
     }

@@ -44,6 +44,12 @@ static void add_known(const struct manifest *manifest, const struct strings *pat
     }
 }
 
+static int compare_listings(const void *a, const void *b)
+{
+    return strcmp(text_of((*(Rrun__Listing *const *)a)->folder),
+                  text_of((*(Rrun__Listing *const *)b)->folder));
+}
+
 static void send_tree(struct offer *offer)
 {
     struct manifest *manifest = offer->manifest;
@@ -64,6 +70,8 @@ static void send_tree(struct offer *offer)
     size_t room = KNOWN_MAX_BYTES;
     add_known(manifest, &manifest->listings, RRUN__LOOKUP__WANT__CHILDREN, &part, &room, &arena);
     add_known(manifest, &manifest->lookups, RRUN__LOOKUP__WANT__NAME, &part, &room, &arena);
+    /* Parents first. */
+    qsort(part.known, part.n_known, sizeof *part.known, compare_listings);
     host_send(offer->supplier->host, offer->id, &part);
     offer->sent = true;
 }
@@ -171,5 +179,6 @@ void supplier_free(struct supplier *supplier)
     HASH_ITER(hh, supplier->offers, offer, next)
         offer_free(offer);
     watch_clear(&supplier->work);
+    packer_clear(&supplier->packer);
     free(supplier);
 }

@@ -3,6 +3,7 @@
 
 #include "base/loop.h"
 #include "controller/inputs/bundle.h"
+#include "proto/packing.h"
 
 /* A tree as one host has it. */
 struct offer {
@@ -29,6 +30,7 @@ struct supplier {
     struct requests waiting, sending, digesting;
     size_t request_count, sending_count;
     struct watch work;
+    struct packer packer;
     bool has_explained;
 };
 

@@ -142,6 +142,15 @@ struct view *view_take(struct mount *mount, struct mirror *mirror, struct job_fi
     return view;
 }
 
+bool view_note_change(struct view *view, const struct node *node)
+{
+    array_each(known, &view->changed)
+        if (*known == node)
+            return false;
+    array_push(&view->changed, node);
+    return true;
+}
+
 void view_release(struct view *view)
 {
     view->job = NULL;
@@ -153,5 +162,6 @@ void view_free(struct view *view)
     TAILQ_REMOVE(&view->mirror->idle_views, view, in_idle);
     HASH_DEL(view->mount->by_serial, view);
     view->mount->slots.items[view->slot] = NULL;
+    free(view->changed.items);
     free(view);
 }

@@ -13,7 +13,8 @@ struct view {
     char name[24];
     struct mount *mount;
     struct mirror *mirror;
-    struct job_files *job; /* NULL while it is idle */
+    struct job_files *job;              /* NULL while it is idle */
+    ARRAY(const struct node *) changed; /* those of which the kernel has been told */
     TAILQ_ENTRY(view) in_idle;
     UT_hash_handle hh;
 };
@@ -36,6 +37,8 @@ const char *mount_fault(const struct mount *mount);
 
 struct view *view_take(struct mount *mount, struct mirror *mirror, struct job_files *job,
                        struct error *err);
+/* Gives true the first time for each node. */
+bool view_note_change(struct view *view, const struct node *node);
 void view_release(struct view *view);
 /* For an idle view. */
 void view_free(struct view *view);

@@ -165,40 +165,39 @@ static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t 
         wait_begin(&(struct wait){ request, view, folder, try_readdir, size, offset });
 }
 
+/* If the file has changed since it was listed, the kernel must forget its size. With no range, the
+ * notice takes no lock that could be held against us. After ESTALE the kernel opens again. */
 static bool try_open(struct wait *wait)
 {
-    const struct job_files *job = wait->view->job;
-    bool is_first = wait->is_parked || !job || !job_files_has_pin(job, wait->node);
-    enum content state = wait_for_content(wait);
+    enum content state = wait_for_content(wait, wait->is_copy_up);
     if (state != CONTENT_THERE)
         return state == CONTENT_REFUSED;
-    if (!wait->node->has_changed || !is_first) {
+    wait->node->was_served = true;
+    if (!wait->node->has_changed || !view_note_change(wait->view, wait->node)) {
         fuse_reply_open(wait->request, &(struct fuse_file_info){ .keep_cache = 1 });
         return true;
     }
-    /* The file changed since it was listed. The kernel opens again after ESTALE. With no range,
-     * this drops only the attributes, and takes no lock that could be held against us. */
     fuse_lowlevel_notify_inval_inode(wait->view->mount->session, inode_of(wait->view, wait->node),
                                      -1, 0);
     fuse_reply_err(wait->request, ESTALE);
     return true;
 }
 
+/* The overlay opens a file for a test with O_NOATIME, and for itself without: to ask for its chattr
+ * flags, and to copy it up. It reads nothing of one that is being overwritten, so that need not
+ * travel. */
 static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file)
 {
     struct view *view;
     struct node *node = node_of(request, inode, &view);
-    /* Only the overlay's question about chattr flags comes with no flag at all. It is asked even of
-     * a file that is being overwritten, which need not travel for that. */
-    if (node && !file->flags)
-        fuse_reply_open(request, &(struct fuse_file_info){ .keep_cache = 1 });
-    else if (node)
-        wait_begin(&(struct wait){ request, view, node, try_open });
+    if (node)
+        wait_begin(&(struct wait){ request, view, node, try_open,
+                                   .is_copy_up = !(file->flags & O_NOATIME) });
 }
 
 static bool try_read(struct wait *wait)
 {
-    enum content state = wait_for_content(wait);
+    enum content state = wait_for_content(wait, false);
     if (state != CONTENT_THERE)
         return state == CONTENT_REFUSED;
     auto_close int fd = job_files_open_fetched(wait->view->job, wait->node);

@@ -40,12 +40,24 @@ static void refuse(struct wait *wait, int code)
     wait_free(wait);
 }
 
+static uint64_t read_signals(const char *status, const char *label)
+{
+    const char *found = status ? strstr(status, label) : NULL;
+    return found ? strtoull(found + strlen(label), NULL, 16) : 0;
+}
+
 static bool is_being_killed(pid_t thread)
 {
+    static const int harmless[] = { SIGCHLD, SIGCONT, SIGURG,  SIGWINCH,
+                                    SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU };
     auto_free char *path = xformat("/proc/%d/status", thread),
                    *status = file_read_line(AT_FDCWD, path);
-    const char *pending = status ? strstr(status, "\nSigPnd:") : NULL;
-    return pending && strtoull(pending + strlen("\nSigPnd:"), NULL, 16) >> (SIGKILL - 1) & 1;
+    uint64_t pending = read_signals(status, "\nSigPnd:") | read_signals(status, "\nShdPnd:");
+    uint64_t spared = read_signals(status, "\nSigBlk:") | read_signals(status, "\nSigIgn:") |
+                      read_signals(status, "\nSigCgt:");
+    for (size_t i = 0; i < COUNT_OF(harmless); i++)
+        spared |= 1ULL << (harmless[i] - 1);
+    return pending & ~spared;
 }
 
 /* A local open() does not fail for a signal that is caught, so only a fatal one ends the wait. The
@@ -170,7 +182,7 @@ static void on_fetched(struct want *want, int result, const struct error *cause)
     advance(wait);
 }
 
-enum content wait_for_content(struct wait *wait)
+enum content wait_for_content(struct wait *wait, bool digest_only)
 {
     if (is_cut_off(wait))
         return CONTENT_REFUSED;
@@ -185,7 +197,7 @@ enum content wait_for_content(struct wait *wait)
                       wait_fail(wait, RRUN__EXIT__OUTCOME__INPUT_CHANGED, &err);
         return is_answered ? CONTENT_REFUSED : CONTENT_COMING;
     }
-    int result = job_files_pin(job, node, &err);
+    int result = digest_only ? 0 : job_files_pin(job, node, &err);
     if (result == 0)
         return CONTENT_THERE;
     if (result < 0) {

@@ -13,6 +13,7 @@ struct wait {
     size_t size;
     off_t offset;
     char *name;
+    bool is_copy_up;
 
     unsigned questions; /* how many it has asked */
 
@@ -34,8 +35,8 @@ void wait_begin(const struct wait *wait);
 /* These two give what `try` should give. */
 bool wait_ask(struct wait *wait, const char *path, Rrun__Lookup__Want want);
 bool wait_fail(struct wait *wait, Rrun__Exit__Outcome outcome, const struct error *err);
-/* Gets the node's bytes into the job's folder of fetched files. */
-enum content wait_for_content(struct wait *wait);
+/* Gets the node's bytes into the job's folder of fetched files, or only settles what they are. */
+enum content wait_for_content(struct wait *wait, bool digest_only);
 
 int wait_on_listing(struct session *session, const struct frame *frame, struct error *err);
 /* Answers all of the job's requests with an error, or its processes could not even be killed. */

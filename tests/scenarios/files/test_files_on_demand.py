@@ -1,0 +1,233 @@
+"""The workspace is simply there, and only what a test touches travels."""
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from file_tools import caller, contents, fill, is_cached, library, unique
+
+from harness import find_processes, wait_until, write
+
+pytestmark = pytest.mark.usefixtures("needs_fuse")
+
+PLUGIN_LOADER = """#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+int answer(void) {
+    Dl_info self; char path[4096];
+    dladdr((void *)answer, &self);
+    sprintf(path, "%.*s/libplugin.so", (int)(strrchr(self.dli_fname, '/') - self.dli_fname),
+            self.dli_fname);
+    void *plugin = dlopen(path, RTLD_NOW);
+    return plugin ? ((int (*)(void))dlsym(plugin, "plugin"))() : -1;
+}"""
+
+
+def sees(rrun, runner, *paths, options=(), program=("sh",), **keywords):
+    """Which of the paths a test can read. They are not among its arguments."""
+    script = "".join(f"head -c1 '{path}' >/dev/null 2>&1 && echo '{path}'\n" for path in paths)
+    run = rrun(runner, *options, *program, input=script + "exit 0\n", **keywords)
+    return [path for path in paths if str(path) in run.out.splitlines()]
+
+
+def test_only_what_is_touched_travels(rrun, agents):
+    for runner in agents:
+        texts = {name: unique() for name in ("deep/read", "deep/looked_at", "other", "replaced")}
+        fill(rrun.cwd, texts)
+        run = rrun(runner, "sh", "-c", "ls -lR >/dev/null; echo > replaced; cat deep/read")
+        assert (run.out, run.err) == (texts["deep/read"], "")
+        assert [name for name in texts if is_cached(runner, texts[name])] == ["deep/read"]
+
+
+def test_the_view_is_as_it_is_here(rrun, agent):
+    fill(rrun.cwd, {"a b/\xff": "odd", "tool": "#!/bin/sh\necho ran\n", "empty": "",
+                    "big": os.urandom(3 << 20), **{f"many/{n}": str(n) for n in range(1200)}})
+    (rrun.cwd / "link").symlink_to("a b")
+    (rrun.cwd / "dangling").symlink_to("/nowhere")
+    shutil.copy("/bin/echo", rrun.cwd / "a b/echo")
+    os.utime(rrun.cwd / "empty", ns=(0, 1_500_000_000_123_456_789))
+    script = """cat many/7; ! test -e many/x; ./tool; link/echo mapped; cksum big empty link/?
+                find . -mindepth 1 -printf '%p %y %m %T@ %l\\n' | sort; stat -c%s big dangling"""
+    assert rrun(agent, "sh", "-c", script).stdout == rrun.tool("sh", "-c", script).stdout
+
+
+def test_each_call_sees_the_files_as_they_are_then(rrun, agent):
+    script = "cat data/file; ls data"
+    for files in ({"file": "one\n", "old": ""}, {"file": "two\n"}, {"file": "six\n", "new": ""}):
+        shutil.rmtree(rrun.cwd / "data", ignore_errors=True)
+        fill(rrun.cwd / "data", files)
+        assert rrun(agent, "sh", "-c", script).out == rrun.tool("sh", "-c", script).out
+    (rrun.cwd / "data/file").unlink()
+    assert rrun(agent, "sh", "-c", script).out == "new\n"
+
+
+def test_a_file_that_changes_after_its_listing_is_read_whole(rrun, agent):
+    write(rrun.cwd / "data", "short")
+    call = rrun.start(agent, "sh", "-c", "ls -l >/dev/null; echo ready; read line; cat data",
+                      stdin=subprocess.PIPE)
+    call.expect("ready\n")
+    write(rrun.cwd / "data", "a good deal longer")
+    assert call.finish(0, b"\n").out.endswith("a good deal longer")
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_a_library_loads_a_plugin_beside_it(rrun, agent, plain_agent, compile_c, outside, fuse):
+    library(compile_c, outside / "lib/libplugin.so", "plugin", 12)
+    needed = library(compile_c, outside / "lib/libhost.so.1.0", source=PLUGIN_LOADER)
+    program = caller(compile_c, outside / "bin/program", needed, "-Wl,-rpath,$ORIGIN/../lib")
+    assert rrun(agent if fuse else plain_agent, program).out == "12\n"
+
+
+def test_a_cache_folder_carries_over_between_hosts(rrun, agents):
+    rrun(agents[0], "sh", "-c", "mkdir -p cache/k && echo built > cache/k/0.bin")
+    reader = ["sh", "-c", "cat cache/k/0.bin 2>/dev/null || echo cold"]
+    assert [rrun(runner, *reader).out for runner in agents] == ["built\n"] * 2
+    shutil.rmtree(rrun.cwd / "cache")
+    assert [rrun(runner, *reader).out for runner in agents] == ["cold\n"] * 2
+
+
+@pytest.mark.parametrize("marker", [".git/HEAD", "rrun.conf", None])
+def test_the_project_is_a_root(rrun, agent, outside, marker):
+    fill(rrun.cwd, {"top": "", "sub/own": "", **({marker: ""} if marker else {})})
+    paths = [rrun.cwd / "sub/own", rrun.cwd / "top", write(outside / "file")]
+    assert sees(rrun, agent, *paths, cwd=rrun.cwd / "sub") == paths[:2 if marker else 1]
+
+
+def test_cmake_trees_prefixes_and_named_folders_are_roots(rrun, agent, compile_c, outside):
+    fill(outside, {"source/CMakeLists.txt": "", "prefix/share/data": "", "named/file": "",
+                   "build/CMakeCache.txt": f"# x\nCMAKE_HOME_DIRECTORY:INTERNAL={outside}/source\n",
+                   "other/file": ""})
+    needed = library(compile_c, outside / "prefix/lib/libanswer.so")
+    shell = outside / "build/tests/shell"
+    shell.parent.mkdir()
+    shutil.copy("/bin/sh", shell)
+    options = ["--root", outside / "named", "-e", f"LD_PRELOAD={needed}"]
+    paths = [outside / name for name in ("source/CMakeLists.txt", "build/CMakeCache.txt",
+                                         "prefix/share/data", "named/file", "other/file")]
+    assert sees(rrun, agent, *paths, options=options, program=[shell]) == paths[:4]
+
+    script = f"for d in {outside}/*/; do echo > $d/new; done"
+    run = rrun(agent, "-v", *options, shell, "-c", script)
+    assert sorted(path.parent.name for path in outside.rglob("new")) == ["build", "named", "source"]
+    assert all(f"root {outside}/{name} " in run.err for name in ("build", "source", "prefix", "named"))
+
+
+def test_a_home_folder_is_a_root_only_if_named(rrun, agent):
+    private = fill(rrun.home, {".git/HEAD": "", "diary": "", "work/file": ""}) / "diary"
+    own = rrun.home / "work/file"
+    assert sees(rrun, agent, private, own, cwd=rrun.home) == []
+    assert sees(rrun, agent, private, own, cwd=own.parent) == [own]
+    assert sees(rrun, agent, private, options=["--root", rrun.home]) == [private]
+
+
+def test_hidden_files_and_links_out_lead_nowhere(rrun, agent, lab, outside):
+    hidden = [".git/config", "sub/.ssh/id", ".env", "a/b/x.key", "secrets/one", "logs/a/b.log",
+              "top_only"]
+    shown = ["sub/file", ".envrc", "x.keys", "logs/b.txt", "sub/top_only"]
+    fill(rrun.cwd, dict.fromkeys(hidden + shown, "x"))
+    for name in ("user.pem", "innocent.txt"):
+        shutil.copy(lab.user(), rrun.cwd / name)
+    (rrun.cwd / "out").symlink_to(write(outside / "file", "x").parent)
+    (rrun.cwd / "git").symlink_to(".git")
+    options = ["--hide=*.key", "--hide=secrets/", "--hide=logs/**/*.log", "--hide=./top_only"]
+    others = ["user.pem", "innocent.txt", "out/file", "git/config"]
+    assert sees(rrun, agent, *hidden, *others, *shown, options=options) == shown
+    assert "was not sent: it is hidden" in rrun(agent, "cat", ".env", code=1).err
+
+
+def test_a_failure_names_a_file_outside_the_roots(rrun, agent, outside):
+    run = rrun(agent, "sh", "-c", f"cat {write(outside / 'data')}", code=1)
+    assert f"may have missed {outside}/data" in run.err and "--root" in run.err
+
+
+@pytest.mark.root
+def test_a_root_in_opt_replaces_the_runners(rrun, agent, outside):
+    write(outside / "project/data", "mine\n")
+    command = " ".join(rrun.command(agent, "sh", "-c", "'cat data; echo 1 > out'"))
+    rrun.tool("unshare", "-m", "sh", "-c",
+              f"mount --bind {outside} /opt && cd /opt/project && {command} > {rrun.cwd}/log")
+    assert (rrun.cwd / "log").read_text() == "mine\n"
+    assert contents(outside / "project") == {"data": "mine\n", "out": "1\n"}
+
+
+@pytest.mark.root
+def test_tests_that_want_one_file_cause_one_transfer(rrun, start_agent):
+    runner, size = start_agent(network=True, slots=4), 4 << 20
+    write(rrun.cwd / "data", os.urandom(size))
+    write(rrun.cwd / "tests.txt", "".join(f"sh -c 'cksum data # {n}'\n" for n in range(6)))
+    rrun.test(runner, "tests.txt")
+    assert size < runner.network.bytes_received() < 1.5 * size
+
+
+def start_waiting_test(rrun, agent, *options):
+    """Gives a stopped rrun whose test waits for a file, and a way to find that test."""
+    marker = f"marker-{os.urandom(6).hex()}"
+    write(rrun.cwd / "data", "arrived\n")
+    call = rrun.start(agent, "--keep=0", *options, "sh", "-c",
+                      "trap 'exec cat data $0' USR1; echo ready; sleep 60 & wait", marker)
+    call.expect("ready\n")
+    call.send_signal(signal.SIGSTOP)
+    for pid in set(find_processes(marker)) - {call.pid}:
+        os.kill(pid, signal.SIGUSR1)
+
+    def waiting():
+        return [pid for pid in find_processes(marker) if pid != call.pid and
+                open(f"/proc/{pid}/comm").read() == "cat\n"]
+
+    wait_until(waiting, "the test to open its file")
+    return call, waiting
+
+
+def test_waiting_for_a_file_does_not_count_against_the_timeout(rrun, agent):
+    call, waiting = start_waiting_test(rrun, agent, "--timeout=1.5")
+    rrun(agent, "--timeout=1.7", "sleep", "60", code=124)
+    call.send_signal(signal.SIGCONT)
+    assert "arrived" in call.finish(1).out
+
+
+def test_a_test_that_waits_for_a_file_can_be_killed(rrun, agent):
+    call, waiting = start_waiting_test(rrun, agent)
+    os.kill(waiting()[0], signal.SIGTERM)
+    wait_until(lambda: not waiting(), "the test to die")
+    call.send_signal(signal.SIGCONT)
+    call.finish(-signal.SIGTERM)
+
+
+@pytest.mark.parametrize("victim", ["controller", "agent"])
+def test_no_test_is_left_hanging_on_a_read(rrun, start_agent, victim):
+    runner = start_agent()
+    call, waiting = start_waiting_test(rrun, runner)
+    (call if victim == "controller" else runner).kill()
+    wait_until(lambda: not waiting(), "the test to die")
+
+
+def test_what_was_touched_is_sent_up_front_next_time(rrun, agent, plain_agent):
+    fill(rrun.cwd, {"deep/data": "one\n", "untouched": unique()})
+    (rrun.cwd / "link").symlink_to("deep")
+    command = ["sh", "-c", "cat link/data"]
+    rrun(plain_agent, *command, code=1)
+    rrun(agent, *command)
+    write(rrun.cwd / "deep/data", "two\n")
+    assert rrun(plain_agent, *command).out == "two\n"
+    assert not is_cached(plain_agent, (rrun.cwd / "untouched").read_text())
+    rrun(plain_agent, "--hide=data", *command, code=1)
+
+
+def test_a_warm_test_asks_for_nothing(rrun, agent):
+    fill(rrun.cwd, {"a/b/data": "x", "c/file": ""})
+    marker = f"marker-{os.urandom(6).hex()}"
+    script = "trap 'cat a/b/data; ls c; test -e a/none; exec sh -c \"sleep 60; :\" $0-done' USR1; " \
+             "echo ready; sleep 60 & wait"
+    for is_warm in (False, True):
+        call = rrun.start(agent, "--keep=0", "sh", "-c", script, marker)
+        call.expect("ready\n")
+        if is_warm:
+            call.send_signal(signal.SIGSTOP)
+        for pid in set(find_processes(marker)) - {call.pid}:
+            os.kill(pid, signal.SIGUSR1)
+        wait_until(lambda: find_processes(f"{marker}-done"), "the test to get through")
+        call.send_signal(signal.SIGCONT)
+        call.send_signal(signal.SIGTERM)
+        call.finish(-signal.SIGTERM)

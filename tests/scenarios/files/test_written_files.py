@@ -1,0 +1,136 @@
+"""What a test writes comes back, and nothing else here is touched."""
+import json
+import os
+import shutil
+
+import pytest
+from file_tools import contents, fill
+
+from harness import write
+
+BEFORE = {"changed": "old\n", "kept": "same\n", "removed": "x", "renamed": "moved\n", "tool": "t",
+          "was_file": "f", "was_folder/inner": "i", "emptied/a": "a", "emptied/sub/b": "b",
+          "moved/deep/c": "c", "gone/deep/d": "d"}
+EDITS = """
+echo new >> changed; rm removed; mv renamed target; chmod 755 tool; ln -s target link
+rm was_file; mkdir was_file; echo 1 > was_file/one; rm -r was_folder; echo 2 > was_folder
+rm -r emptied; mkdir -p emptied/sub; echo 3 > emptied/sub/fresh; mv moved arrived; rm -r gone
+mkdir -p made/empty; : > made/nothing; echo 4 > 'made/a b'; touch -d @1234567890 made/nothing
+echo 5 > locked; chmod 444 locked; exit 3
+"""
+
+
+@pytest.mark.parametrize("way", ["user", "root", "no-fuse", "no-namespaces"])
+def test_the_workspace_ends_as_after_a_local_run(rrun, agents, plain_agent, outside, way):
+    options = {"user": [agents[0]], "root": [agents[1]], "no-fuse": [plain_agent],
+               "no-namespaces": ["--sandbox", "no-namespaces"]}[way]
+    if way.startswith("no-") or not os.access("/dev/fuse", os.W_OK):
+        options += ["--send", "."]
+    fill(rrun.cwd, BEFORE)
+    inode = (rrun.cwd / "kept").stat().st_ino
+    rrun.tool("sh", "-c", EDITS, cwd=fill(outside, BEFORE), code=3)
+    rrun(*options, "sh", "-c", EDITS, code=3)
+    assert contents(rrun.cwd) == contents(outside)
+    for name in ("tool", "locked", "made/empty", "changed"):
+        assert (rrun.cwd / name).stat().st_mode == (outside / name).stat().st_mode
+    assert (rrun.cwd / "made/nothing").stat().st_mtime == 1234567890
+    assert (rrun.cwd / "kept").stat().st_ino == inode
+
+
+def test_discard_brings_nothing_back(rrun, agent):
+    before = contents(fill(rrun.cwd, BEFORE))
+    rrun(agent, "--discard", "--send", ".", "sh", "-c", EDITS, code=3)
+    assert contents(rrun.cwd) == before
+
+
+def test_files_come_back_after_a_crash_and_a_timeout(rrun, agent):
+    rrun(agent, "--no-evidence", "sh", "-c", "echo 1 > crashed; kill -KILL $$", code=-9)
+    rrun(agent, "--timeout", "0.3", "sh", "-c", "echo 2 > late; exec sleep 60", code=124)
+    assert contents(rrun.cwd) == {"crashed": "1\n", "late": "2\n"}
+
+
+def test_a_large_file_and_an_unreadable_one_arrive_whole(rrun, agent):
+    content = os.urandom(5 << 20)
+    write(rrun.cwd / "in", content)
+    rrun(agent, "sh", "-c", "mkdir d; cp $0 d/out; chmod 0 d/out d", "in")
+    for path in (rrun.cwd / "d", rrun.cwd / "d/out"):
+        assert path.stat().st_mode & 0o777 == 0
+        path.chmod(0o700)
+    assert (rrun.cwd / "d/out").read_bytes() == content
+
+
+def test_given_paths_come_back_and_their_neighbours_do_not(rrun, agent, outside):
+    fill(outside, {"named/file": "old\n", "named/other": "old\n", "results/keep": "old\n"})
+    script = f"""echo new > $0; echo new > {outside}/named/other; echo new > {outside}/stray
+                 echo new > ${{1#*=}}; echo new > ${{1#*=}}.log; echo x > /tmp/scratch-$$"""
+    rrun(agent, "sh", "-c", script, outside / "named/file", f"--out={outside}/results/out")
+    assert {name: text for name, text in contents(outside).items() if text} == {
+        "named/file": "new\n", "named/other": "old\n", "results/keep": "old\n",
+        "results/out": "new\n", "results/out.log": "new\n"}
+
+
+def test_what_the_test_could_not_see_survives(rrun, plain_agent):
+    fill(rrun.cwd, {"out/seen": "1", "out/unseen": "2", "logs/old": "3"})
+    rrun(plain_agent, "sh", "-c", "rm -r out; mkdir -p logs; echo 4 > logs/new", "out/seen")
+    assert contents(rrun.cwd) == {"out": None, "out/unseen": "2", "logs": None, "logs/old": "3",
+                                  "logs/new": "4\n"}
+
+
+def test_hidden_paths_are_not_written(rrun, agent):
+    before = contents(fill(rrun.cwd, {".git/config": "mine", "sub/.env": "mine", "a.key": "mine"}))
+    script = "rm -rf sub; mkdir -p .git/hooks sub; " \
+             "for f in .git/config .git/hooks/x sub/.env a.key; do echo theirs > $f; done"
+    run = rrun(agent, "--hide", "*.key", "sh", "-c", script)
+    assert contents(rrun.cwd) == before
+    assert "a.key was not brought back: it is hidden" in run.err
+
+
+def test_in_a_home_folder_dot_files_and_other_folders_are_safe(rrun, agent):
+    fill(rrun.home, {"bin/tool": "mine"})
+    script = "mkdir bin new; for f in .profile bin/tool new/file out; do echo theirs > $f; done"
+    rrun(agent, "sh", "-c", script, cwd=rrun.home)
+    assert not (rrun.home / ".profile").exists()
+    assert (rrun.home / "bin/tool").read_text() == "mine"
+    assert (rrun.home / "out").read_text() == (rrun.home / "new/file").read_text() == "theirs\n"
+
+
+def test_a_link_out_of_the_workspace_is_not_planted(rrun, agent, outside):
+    run = rrun(agent, "sh", "-c", f"ln -s {outside} out; ln -s /bin/sh shell; ln -s . here; "
+                                  "ln -s here/.. up")
+    assert sorted(os.listdir(rrun.cwd)) == ["here", "shell"]
+    assert "leads out of the workspace" in run.err
+
+
+def test_a_file_that_cannot_be_put_back_is_rruns_failure(rrun, plain_agent, outside):
+    (rrun.cwd / "out").symlink_to(outside)
+    run = rrun(plain_agent, "sh", "-c", "mkdir out; echo x > out/file; echo y > other", code=125)
+    assert f"cannot bring back {rrun.cwd}/out" in run.err
+    assert not os.listdir(outside) and (rrun.cwd / "other").read_text() == "y\n"
+
+
+def test_a_suite_leaves_written_files_with_its_results(rrun, agent):
+    write(rrun.cwd / "data", "old\n")
+    write(rrun.cwd / "tests.txt", "sh -c 'echo new > $0; echo 1 > out' data\ntrue\n")
+    before = contents(rrun.cwd)
+    rrun.test(agent, "tests.txt")
+    assert contents(rrun.cwd) == before
+    [out] = rrun.home.rglob("out")
+    assert str(out).endswith(f"{rrun.cwd}/out")
+    assert contents(out.parent) == {"data": "new\n", "out": "1\n"}
+
+
+@pytest.mark.needs("ctest")
+@pytest.mark.parametrize("fuse", [True, False])
+def test_a_test_starts_from_what_earlier_ones_wrote(rrun, agent, plain_agent, fuse):
+    fill(rrun.cwd, {"stale/file": "x", "kept": "kept\n"})
+    shutil.copy("/bin/cat", rrun.cwd / "tool")
+    tests = {"first": ["sh", "-c", "rm -r $0; mkdir db; echo 1 > db/a; cp $1 built", "stale", "tool"],
+             "second": ["sh", "-c", "echo 2 >> db/a; ! ls -d stale"],
+             "third": [f"{rrun.cwd}/built", "db/a", "kept"]}
+    write(rrun.cwd / "CTestTestfile.cmake", "".join(
+        f"add_test({name} {' '.join(map(json.dumps, words))})\n" for name, words in tests.items()
+    ) + """set_tests_properties(second PROPERTIES DEPENDS first)
+           set_tests_properties(third PROPERTIES DEPENDS second)""")
+    run = rrun.test(agent if fuse else plain_agent, ".")
+    assert open(run.by_test["third"]["stdout"]).read() == "1\n2\nkept\n"
+    assert (rrun.cwd / "stale/file").exists() and not (rrun.cwd / "db").exists()
