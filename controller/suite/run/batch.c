@@ -25,6 +25,7 @@ struct batch {
     struct suite *suite;
     struct trials trials;
     struct task *task;
+    uint64_t case_timeout_ms;
 
     /* While it runs: */
     struct member *members;
@@ -37,11 +38,6 @@ struct batch {
     struct watch stall;
     bool any_failed, suite_failed, over;
 };
-
-static uint64_t case_timeout_ms(const struct batch *batch)
-{
-    return test_timeout_ms(batch->suite, batch->trials.items[0]->test);
-}
 
 static void describe(void *context, struct plan_request *ret, struct arena *arena)
 {
@@ -70,8 +66,8 @@ static void on_stall(void *context)
 
 static void watch_for_stall(struct batch *batch)
 {
-    if (case_timeout_ms(batch))
-        watch_after(&batch->stall, case_timeout_ms(batch));
+    if (batch->case_timeout_ms)
+        watch_after(&batch->stall, batch->case_timeout_ms);
 }
 
 static const struct test *test_of(const struct batch *batch, const struct member *member)
@@ -165,7 +161,7 @@ static void forget_run(struct batch *batch)
     buffer_clear(&batch->prelude);
     watch_clear(&batch->stall);
     suite_count_running(batch->suite, -1);
-    *batch = (struct batch){ batch->suite, batch->trials, batch->task };
+    *batch = (struct batch){ batch->suite, batch->trials, batch->task, batch->case_timeout_ms };
 }
 
 static void leave_device(struct batch *batch, const struct outcome *outcome)
@@ -203,7 +199,7 @@ static struct verdict judge_last_case(const struct batch *batch, const struct ou
         return verdict_of_exit(test_of(batch, member), outcome->exit, &member->findings);
     if (member == batch->stalled && outcome->exit)
         return verdict_make(STATUS_TIMEOUT, "it ran for over %s in a batch",
-                            units_show_time(case_timeout_ms(batch)).text);
+                            units_show_time(batch->case_timeout_ms).text);
     return verdict_make(STATUS_LOST, "its batch was ended");
 }
 
@@ -286,6 +282,7 @@ static void submit(struct trials *trials)
     }
     struct batch *batch = xalloc(sizeof *batch);
     struct suite *suite = batch->suite = trials->items[0]->suite;
+    batch->case_timeout_ms = test_timeout_ms(suite, trials->items[0]->test);
     batch->trials = *trials;
     *trials = (struct trials){ 0 };
     uint64_t expected_ms = 0;

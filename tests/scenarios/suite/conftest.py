@@ -25,7 +25,7 @@ class Gate:
 
     def script(self, name="test"):
         # One read of two bytes, so that tests which wait together do not split an answer.
-        return (f'echo "{name} $RRUN_HOST $RRUN_DEVICE" >{self.folder}/arrivals; '
+        return (f'echo "{name} $RRUN_HOST $RRUN_DEVICE" | tee {self.folder}/arrivals >&2; '
                 f"exit $(dd if={self.folder}/answers bs=2 count=1 status=none)")
 
     def command(self, name="test"):

@@ -1,27 +1,41 @@
 """Hosts that fail in mid-run. No test is blamed for it, and each still gets exactly one verdict."""
+import collections
 import os
 import signal
 
 import pytest
 
-from harness import linux, read_events, write
+from harness import linux, read_events, wait_until, write
 
 NAMES = ["a", "b", "c", "d", "e", "f"]
+
+
+def count_logs(rrun, text):
+    return sum(path.is_file() and path.read_text() == text
+               for path in rrun.home.glob("**/logs/**/*"))
 
 
 @pytest.fixture
 def start_run(rrun, manifest, gate, tmp_path):
     """Starts a suite of tests that wait at the gate. Its end() gives each test's result."""
     def start(*arguments, names=NAMES):
+        seen = collections.Counter()
         running = rrun.start("test", *arguments, "--json", "r.jsonl",
                              manifest({name: gate.command(name) for name in names}))
+
+        def arrival():
+            """A test's name and host, once its log shows that rrun too knows of its start."""
+            name, host = gate.arrival()
+            seen[name, host] += 1
+            wait_until(lambda: count_logs(rrun, f"{name} {host} \n") >= seen[name, host], "its log")
+            return name, host
 
         def end(code=0):
             running.finish(code)
             results = read_events(tmp_path / "r.jsonl", "result")
             assert sorted(result["test"] for result in results) == names
             return {result["test"]: result for result in results}
-        running.end = end
+        running.arrival, running.end = arrival, end
         return running
     return start
 
@@ -43,9 +57,9 @@ def test_a_host_that_is_down_at_the_start_is_used_when_it_comes(start_agent, sta
     up, late = (start_agent(slots=1, system=gate.folder) for _ in range(2))
     late.stop()
     running = start_run(up, late)
-    assert gate.arrival()[1] == up.url
+    assert running.arrival()[1] == up.url
     late.start()
-    assert gate.arrival()[1] == late.url
+    assert running.arrival()[1] == late.url
     gate.answer(*[0] * len(NAMES))
     assert outcomes(running.end()) == {("pass", up.url), ("pass", late.url)}
 
@@ -56,7 +70,7 @@ def test_a_lost_hosts_tests_go_elsewhere(start_agent, start_run, gate, fault):
     good = start_agent(slots=1, system=gate.folder)
     bad = start_agent(slots=1, system=gate.folder, network=fault == "cut off")
     running = start_run(good, bad, "--link-timeout", 1)
-    started = {host: name for name, host in (gate.arrival(), gate.arrival())}
+    started = {host: name for name, host in (running.arrival(), running.arrival())}
     {"killed": bad.kill, "frozen": lambda: bad.signal(signal.SIGSTOP),
      "cut off": lambda: bad.network.cut()}[fault]()
     running.expect(f"lost {bad.url}", "stderr")
@@ -69,7 +83,7 @@ def test_a_lost_hosts_tests_go_elsewhere(start_agent, start_run, gate, fault):
 def test_the_only_host_is_used_again_when_it_returns(start_agent, start_run, gate):
     runner = start_agent(system=gate.folder)
     running = start_run(runner)
-    gate.arrival()
+    running.arrival()
     runner.kill()
     running.expect(f"lost {runner.url}", "stderr")
     runner.start()
@@ -81,7 +95,7 @@ def test_with_no_host_left_the_rest_are_lost(start_agent, start_run, gate):
     runner = start_agent(slots=1, system=gate.folder)
     running = start_run(runner, "--wait-for-hosts", 0.2, "-j", 1, names=["a", "b", "c"])
     gate.answer(1)
-    assert [gate.arrival()[0], gate.arrival()[0]] == ["a", "b"]
+    assert [running.arrival()[0], running.arrival()[0]] == ["a", "b"]
     runner.kill()
     assert [result["status"] for result in running.end(125).values()] == ["fail", "lost", "lost"]
 
@@ -90,7 +104,7 @@ def test_a_failure_stands_if_its_retry_is_lost(start_agent, start_run, gate):
     runner = start_agent(system=gate.folder)
     running = start_run(runner, "--wait-for-hosts", 0.1, "--retries", 1, names=["a"])
     gate.answer(3)
-    assert [gate.arrival()[0], gate.arrival()[0]] == ["a", "a"]
+    assert [running.arrival()[0], running.arrival()[0]] == ["a", "a"]
     runner.kill()
     result = running.end(1)["a"]
     assert (result["status"], result["exit_code"]) == ("fail", 3)
@@ -100,7 +114,7 @@ def test_a_test_that_takes_down_two_hosts_is_not_given_a_third(start_agent, star
     hosts = {host.url: host for host in (start_agent(system=gate.folder) for _ in range(3))}
     running = start_run(*hosts.values(), names=["killer"])
     for _ in range(2):
-        hosts[gate.arrival()[1]].kill()
+        hosts[running.arrival()[1]].kill()
     result = running.end(125)["killer"]
     assert (result["status"], result["attempts"]) == ("lost", 2)
     assert "not given a third" in result["reason"]
