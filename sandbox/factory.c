@@ -96,12 +96,10 @@ static uint64_t stamp_hidden_paths(const struct sandbox_config *config)
 {
     uint64_t stamp = 0;
     array_each(path, &config->hidden_paths) {
-        struct stat info;
-        stamp = stamp * 31 +
-                (stat(*path, &info) < 0
-                     ? 0
-                     : info.st_ino ^
-                           (S_ISDIR(info.st_mode) ? 0 : (uint64_t)file_time_ns(info.st_ctim)));
+        struct statx info = { 0 };
+        (void)statx(AT_FDCWD, *path, 0, STATX_INO | STATX_BTIME, &info);
+        stamp =
+            stamp * 31 + info.stx_ino + (uint64_t)info.stx_btime.tv_sec + info.stx_btime.tv_nsec;
     }
     return stamp;
 }

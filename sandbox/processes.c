@@ -96,7 +96,7 @@ void process_list_threads(pid_t pid, struct processes *ret)
     list_numbers(folder, ret);
 }
 
-void processes_list(struct processes *ret)
+static void list_by_parents(struct processes *ret)
 {
     auto_processes struct processes all = { 0 };
     ARRAY(struct facts) ties = { 0 };
@@ -113,6 +113,31 @@ void processes_list(struct processes *ret)
             break;
     }
     free(ties.items);
+}
+
+static void add_children(pid_t pid, struct processes *all)
+{
+    auto_processes struct processes threads = { 0 };
+    process_list_threads(pid, &threads);
+    array_each(tid, &threads.pids) {
+        auto_free char *file = xformat("task/%d/children", *tid), *text = process_read(pid, file);
+        long child;
+        for (char *at = text; at && (child = strtol(at, &at, 10)) > 0;)
+            array_push(&all->pids, (pid_t)child);
+    }
+}
+
+void processes_list(struct processes *ret)
+{
+    /* Few kernels lack these files. The other way reads about every process of the machine. */
+    if (access("/proc/thread-self/children", F_OK) < 0) {
+        list_by_parents(ret);
+        return;
+    }
+    *ret = (struct processes){ 0 };
+    add_children(getpid(), ret);
+    for (size_t i = 0; i < ret->pids.count; i++)
+        add_children(ret->pids.items[i], ret);
 }
 
 void processes_clear(struct processes *processes)

@@ -100,9 +100,11 @@ static void await_kill(struct sandbox *sandbox)
 
 static void kill_init(struct sandbox *sandbox)
 {
-    /* Without a pid namespace, the init's death would set the test free instead of ending it. */
-    if (sandbox->level == SANDBOX_FULL && sandbox->pidfd >= 0)
-        syscall(SYS_pidfd_send_signal, sandbox->pidfd, SIGKILL, NULL, 0);
+    /* Without a pid namespace, the init's death would set the test free instead of ending it. There
+     * the test may have stopped it, though. */
+    int signal_number = sandbox->level == SANDBOX_FULL ? SIGKILL : SIGCONT;
+    if (sandbox->pidfd >= 0)
+        syscall(SYS_pidfd_send_signal, sandbox->pidfd, signal_number, NULL, 0);
 }
 
 void sandbox_kill(struct sandbox *sandbox)

@@ -179,6 +179,15 @@ static long try_forks(void)
     return 0;
 }
 
+/* Every process keeps trying to double, which would end at 256 of them. */
+static long try_doubling(void)
+{
+    for (int i = 0; i < 8; i++)
+        while (fork() < 0)
+            usleep(20000);
+    return pause();
+}
+
 static long try_reserve(void)
 {
     return mmap(NULL, (size_t)number() * MIB, PROT_NONE,
@@ -229,8 +238,9 @@ int main(int argc, char **argv)
                      ATTEMPT(read),         ATTEMPT(write),      ATTEMPT(signal),
                      ATTEMPT(trace_parent), ATTEMPT(capability), ATTEMPT(unshare),
                      ATTEMPT(clone),        ATTEMPT(mount),      ATTEMPT(call),
-                     ATTEMPT(forks),        ATTEMPT(reserve),    ATTEMPT(use),
-                     ATTEMPT(rename),       ATTEMPT(wait),       ATTEMPT(hang) };
+                     ATTEMPT(forks),        ATTEMPT(doubling),   ATTEMPT(reserve),
+                     ATTEMPT(use),          ATTEMPT(rename),     ATTEMPT(wait),
+                     ATTEMPT(hang) };
     setvbuf(stdout, NULL, _IONBF, 0);
     for (int i = 1; i < argc; i++) {
         size_t size = strcspn(argv[i], "="), at = 0;

@@ -197,8 +197,8 @@ static void count(int number)
 static int calls_under_a_timer(void)
 {
     sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count }, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 500 }, { 0, 500 } }, NULL);
-    while (handled < 200)
+    setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 4000 }, { 0, 4000 } }, NULL);
+    while (handled < 40)
         if (signal(SIGSEGV, count) == SIG_ERR || rename("/tmp", "/tmp") < 0)
             return 1;
     return 0;

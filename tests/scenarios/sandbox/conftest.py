@@ -25,6 +25,6 @@ def lenient(start_module_agent):
 def attempt(rrun):
     """attempt([OPTION...], NAME...) gives 'ok' or an error's name for each. See attempt.c."""
     def run(options, *names):
-        lines = rrun(*options, program("attempt"), *names).out.splitlines()
+        lines = rrun(*options, "--discard", program("attempt"), *names).out.splitlines()
         return [line.rpartition(" ")[2] for line in lines]
     return run

@@ -4,6 +4,7 @@ import shutil
 import socket
 import uuid
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -88,7 +89,7 @@ def test_a_write_does_not_reach_the_cache(rrun, runner, tmp_path):
 def test_neighbours_are_out_of_sight(rrun, attempt, runner):
     made = ["write=/tmp/mine", "write=/dev/shm/mine", "write=/rrun/home/mine", "shmget=77"]
     marker = f"wait={uuid.uuid4().hex}"
-    first = rrun.start(runner, program("attempt"), *made, marker, stdin=-1)
+    first = rrun.start(runner, "--discard", program("attempt"), *made, marker, stdin=PIPE)
     assert first.expect("shmget=77 ok").count(" ok") == 4
     [pid] = find_processes(marker, below=runner.pid)
 
@@ -112,7 +113,7 @@ def test_a_test_is_not_root_and_has_no_hold_on_its_init(rrun, attempt, runner):
     assert rrun(runner, "sh", "-c", "kill -KILL 1; ls /proc/$$/fd").out.split() == ["0", "1", "2"]
 
     marker = f"wait={uuid.uuid4().hex}"
-    waiting = rrun.start(runner, program("attempt"), "memfd", marker, stdin=-1)
+    waiting = rrun.start(runner, program("attempt"), "memfd", marker, stdin=PIPE)
     waiting.expect("memfd ok")
     [pid] = find_processes(marker, below=runner.pid)
     status = Path(f"/proc/{pid}/status").read_text()

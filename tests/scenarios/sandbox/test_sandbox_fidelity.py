@@ -27,8 +27,9 @@ def test_no_signal_is_blocked_or_ignored(rrun, level):
 
 
 def test_what_drivers_need_works(attempt, runner):
-    needs = ["memfd", "comm", "mempolicy", "pty", "serve=4000", "read=/sys/devices/system/cpu/online",
-             "read=/proc/cpuinfo", "read=/dev/urandom", "write=/dev/stderr", "write=/dev/shm/x"]
+    needs = ["memfd", "comm", "mempolicy", "pty", "serve=4000", "read=/proc/cpuinfo",
+             "read=/sys/devices/system/cpu/online", "read=/dev/urandom",
+             "write=/dev/stderr", "write=/dev/shm/x"]
     assert attempt([runner], *needs) == ["ok"] * len(needs)
 
 

@@ -2,6 +2,7 @@
 import signal
 import uuid
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -63,10 +64,21 @@ def test_memory_is_limited_by_use_and_not_by_address_space(rrun, attempt, level)
 
 
 def test_a_test_that_keeps_forking_harms_no_neighbour(rrun, attempt, runner):
-    forker = rrun.start(runner, "--processes", "20", ATTEMPT, "forks", "wait", stdin=-1)
+    forker = rrun.start(runner, "--processes", "20", ATTEMPT, "forks", "wait", stdin=PIPE)
     forker.expect("forks EAGAIN")
     assert attempt([runner], "forks") == ["ok"]
     assert "killed 19 stray processes" in forker.finish(input=b"x").err
+
+
+def test_a_fork_bomb_stays_within_its_limit_and_ends_whole(rrun, agent):
+    marker = f"doubling={uuid.uuid4().hex}"
+    bomb = rrun.start(agent, "--processes", "30", ATTEMPT, marker)
+    wait_until(lambda: len(find_processes(marker, below=agent.pid)) >= 30, "the limit")
+    assert rrun(agent, "echo", "ran").out == "ran\n"
+    assert len(find_processes(marker, below=agent.pid)) == 30
+    bomb.send_signal(signal.SIGTERM)
+    bomb.finish(-signal.SIGTERM)
+    assert not find_processes(marker)
 
 
 def test_without_namespaces_too_many_processes_end_the_test(rrun, lenient):
@@ -77,7 +89,7 @@ def test_without_namespaces_too_many_processes_end_the_test(rrun, lenient):
 
 def test_a_full_scratch_space_harms_no_neighbour(rrun, runner):
     fill = "head -c 2M /dev/zero >/dev/shm/a; head -c 9M /dev/zero >/tmp/b || echo full; read x"
-    filler = rrun.start(runner, "--scratch", "4M", "sh", "-c", fill, stdin=-1)
+    filler = rrun.start(runner, "--scratch", "4M", "sh", "-c", fill, stdin=PIPE)
     filler.expect("full")
     rrun(runner, "--scratch", "4M", "sh", "-c", "head -c 3M /dev/zero >/tmp/b")
     assert "filled its scratch space of 4 MiB" in filler.finish(input=b"\n").err
