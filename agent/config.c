@@ -3,6 +3,7 @@
 #include "agent/jobs/slots.h"
 #include "base/ini.h"
 #include "base/path.h"
+#include "base/units.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -120,6 +121,23 @@ static int check_lists(const struct agent_config *config, struct error *err)
     return check_paths(&config->system, err) < 0 ? -1 : check_paths(&config->hide, err);
 }
 
+/* These settings take a path or "no", which may be spelled as any switch is. */
+static int settle_paths(struct agent_config *config, struct error *err)
+{
+    char **paths[] = { &config->discover, &config->socket, &config->kernel_log };
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        bool is_on;
+        if (*paths[i] && units_parse_switch(*paths[i], &is_on, err) == 0) {
+            free(*paths[i]);
+            *paths[i] = is_on ? NULL : xstrdup("no");
+        }
+    }
+    if (config->discover && !string_is(config->discover, "no") &&
+        access(config->discover, X_OK) < 0)
+        return error_set(err, errno, "discover: cannot look for GPUs in '%s'", config->discover);
+    return 0;
+}
+
 static int on_agent_line(void *context, const struct ini_line *line, struct error *err)
 {
     if (line->key && strcasecmp(line->key, "config") == 0)
@@ -188,7 +206,7 @@ int agent_config_load(struct agent_config *config, char **words, struct command_
         ini_read(path ? path : AGENT_CONFIG_PATH, sections, config, err) < 0)
         return -1;
     if (settings_parse(agent_settings, config, words, line, err) < 0 ||
-        check_lists(config, err) < 0)
+        check_lists(config, err) < 0 || settle_paths(config, err) < 0)
         return -1;
     if (line->operands.count)
         return error_set(err, 0, "unexpected argument '%s'", line->operands.items[0]);

@@ -42,6 +42,12 @@ static int read_line(void *context, char *text, unsigned number, struct error *e
     struct ini_line line = { .number = number };
     if (text[0] == '#' || text[0] == ';')
         return 0;
+    /* Text from a web page has them. Deeper in a value, one may be part of a path. */
+    const char *odd_space = strstr(text, "\xc2\xa0");
+    size_t key_size = strcspn(text, "=");
+    if (odd_space && (!text[key_size] || odd_space <= text + key_size ||
+                      strchr(" \t,=", odd_space[-1]) || !odd_space[2]))
+        return error_set(err, 0, "this line has a no-break space; replace it with a plain one");
     if (text[0] == '[') {
         if (open_section(reader, text, err) < 0)
             return -1;

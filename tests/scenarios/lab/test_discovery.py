@@ -161,6 +161,8 @@ def test_a_host_without_a_gpu_names_its_opencl_driver(host, rrun):
     ("[agent]\nslots = 0", ":2: slots: '0' is not a whole number from 1"),
     ("[agent]\nallow = network", ":2: allow: 'network' is not net"),
     ("[agent]\nadmins = ann # bob", ":2: admins: a comment needs a line of its own"),
+    ("[agent]\nfeatures = a,\u00a0b", ":2: this line has a no-break space"),
+    ("[env]\nA\u00a0= 1", ":2: this line has a no-break space"),
     ("[devices gpu0]", ":1: unknown section [devices]; did you mean [device]?"),
     ("[device a]\n[device a]", ":2: [device a] is there twice"),
     ("[device a]\nnodes = dri/card0", ":2: 'dri/card0' must be an absolute path"),
@@ -170,6 +172,12 @@ def test_a_host_without_a_gpu_names_its_opencl_driver(host, rrun):
 def test_a_bad_config_is_named_with_its_line(rrun, tmp_path, config, cause):
     write(tmp_path / "agent.conf", config)
     assert f"agent.conf{cause}" in rrun.tool(AGENT, "stdio", "--config", "agent.conf", code=2).err
+
+
+def test_discovery_is_never_off_by_a_slip(machine, host, rrun):
+    machine.nvidia("0000:01:00.0", 0)
+    assert not summary(rrun, host(flags="--discover OFF"))
+    assert "cannot look for GPUs" in rrun("hosts", *host(flags="--discover nope"), code=125).err
 
 
 def test_a_newer_state_folder_is_left_alone(machine, host, rrun):
