@@ -55,34 +55,56 @@ static void copy_up(const char *path)
                 (long)FILTER_OWN_CALL);
 }
 
-static void prepare_path(pid_t tid, int dir_fd, uint64_t address, int scratch_fd)
+/* One of the call's two paths, as this process can reach it. */
+static char *read_path(const struct held_call *call, size_t which)
 {
-    auto_free char *given = memory_copy(tid, address, PATH_MAX).bytes;
-    auto_free char *start =
-        dir_fd == AT_FDCWD ? xformat("/proc/%d/cwd", tid) : xformat("/proc/%d/fd/%d", tid, dir_fd);
-    auto_free char *path = path_join(start, given);
+    bool has_folders = true;
+#ifdef SYS_rename
+    has_folders = call->number != SYS_rename;
+#endif
+    int dir_fd = has_folders ? (int)call->arguments[2 * which] : AT_FDCWD;
+    auto_free char *given =
+        memory_copy(call->tid, call->arguments[has_folders ? 2 * which + 1 : which], PATH_MAX)
+            .bytes;
+    auto_free char *start = dir_fd == AT_FDCWD ? xformat("/proc/%d/cwd", call->tid)
+                                               : xformat("/proc/%d/fd/%d", call->tid, dir_fd);
+    return *given ? path_join(start, given) : xstrdup("");
+}
+
+/* Gives the real path if it is a folder that has something in a lower layer, or NULL. */
+static char *find_lower_folder(const char *path, int scratch_fd)
+{
     struct stat info, root, upper;
-    if (lstat(path, &info) < 0 || !S_ISDIR(info.st_mode) || !*given || stat("/", &root) < 0 ||
+    if (lstat(path, &info) < 0 || !S_ISDIR(info.st_mode) || stat("/", &root) < 0 ||
         info.st_dev != root.st_dev)
-        return;
+        return NULL;
     auto_free char *real = realpath(path, NULL);
     auto_free char *in_upper = real && real[1] ? xformat("upper%s", real) : NULL;
     /* An overlay gives a folder that is merged from several layers a link count of 1. */
-    if (in_upper &&
-        (info.st_nlink == 1 || fstatat(scratch_fd, in_upper, &upper, AT_SYMLINK_NOFOLLOW) < 0))
-        copy_up(real);
+    bool is_lower = in_upper && (info.st_nlink == 1 ||
+                                 fstatat(scratch_fd, in_upper, &upper, AT_SYMLINK_NOFOLLOW) < 0);
+    return is_lower ? xstrdup(real) : NULL;
+}
+
+/* A copy can be large, so none is made for a rename that will fail or do nothing anyway. */
+static bool may_move(const char *folder, const char *to)
+{
+    auto_free char *trimmed = xstrdup(to);
+    for (size_t size = strlen(trimmed); size > 1 && trimmed[size - 1] == '/'; size--)
+        trimmed[size - 1] = 0;
+    auto_free char *parent = path_parent(trimmed), *real_parent = realpath(parent, NULL),
+                   *real = realpath(trimmed, NULL);
+    return real_parent && !path_below(real_parent, folder) && !string_is(real, folder);
 }
 
 void rename_prepare(const struct held_call *call, int scratch_fd)
 {
-    const uint64_t *arguments = call->arguments;
-#ifdef SYS_rename
-    if (call->number == SYS_rename) {
-        prepare_path(call->tid, AT_FDCWD, arguments[0], scratch_fd);
-        return;
+    bool exchanges = call->number == SYS_renameat2 && (call->arguments[4] & RENAME_EXCHANGE);
+    for (size_t which = 0; which <= exchanges; which++) {
+        auto_free char *from = read_path(call, which),
+                       *folder = find_lower_folder(from, scratch_fd);
+        auto_free char *to = folder ? read_path(call, 1 - which) : NULL;
+        if (folder && may_move(folder, to))
+            copy_up(folder);
     }
-#endif
-    prepare_path(call->tid, (int)arguments[0], arguments[1], scratch_fd);
-    if (call->number == SYS_renameat2 && (arguments[4] & RENAME_EXCHANGE))
-        prepare_path(call->tid, (int)arguments[2], arguments[3], scratch_fd);
 }
