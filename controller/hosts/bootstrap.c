@@ -37,6 +37,7 @@ struct bootstrap {
     uint64_t last_sent_ms;
     struct buffer unread, chatter;
     bool done;
+    unsigned owners; /* the transport is one, and a link may free that last */
 };
 
 /* An agent is stored under a name that holds its digest, once that has been checked. It is dated
@@ -118,6 +119,7 @@ struct bootstrap *bootstrap_new(const char *agent_path, struct error *err)
 {
     struct bootstrap *bootstrap = xalloc(sizeof *bootstrap);
     bootstrap->agent_path = xstrdup(agent_path);
+    bootstrap->owners = 1;
     int fault = 0;
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
         bool native = string_is(architectures[i], ARCH_NAME);
@@ -244,11 +246,13 @@ static void wrapped_free(struct transport *transport)
 {
     struct transport *stream = ((struct bootstrap *)transport)->stream;
     stream->free(stream);
+    bootstrap_free((struct bootstrap *)transport);
 }
 
 struct transport *bootstrap_wrap(struct bootstrap *bootstrap, struct transport *stream)
 {
     bootstrap->stream = stream;
+    bootstrap->owners++;
     bootstrap->base = (struct transport){ .read_fd = stream->read_fd,
                                           .write_fd = stream->write_fd,
                                           .buffers_input = true,
@@ -271,7 +275,7 @@ const char *bootstrap_chatter(const struct bootstrap *bootstrap)
 
 void bootstrap_free(struct bootstrap *bootstrap)
 {
-    if (!bootstrap)
+    if (!bootstrap || --bootstrap->owners)
         return;
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
         fd_close(&bootstrap->agents[i].fd);

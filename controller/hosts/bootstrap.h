@@ -17,5 +17,5 @@ struct transport *bootstrap_wrap(struct bootstrap *bootstrap, struct transport *
 uint64_t bootstrap_last_sent_ms(const struct bootstrap *bootstrap);
 /* What else came on stdout, such as a login script's words, unless the script got to its end. */
 const char *bootstrap_chatter(const struct bootstrap *bootstrap) NEVER_NULL;
-/* The transport must have been freed. */
+
 void bootstrap_free(struct bootstrap *bootstrap);

@@ -16,5 +16,5 @@ uint64_t dial_excused_until_ms(const struct dial *dial);
 char *dial_take_said(struct dial *dial) NEVER_NULL;
 /* Once the stream has ended: adds what the child said, and the next step where that is known. */
 void dial_explain(struct dial *dial, bool agent_answered, struct error *err);
-/* The transport must have been freed. */
+/* The transport must not be used any more, but may be freed later. */
 void dial_free(struct dial *dial);

@@ -132,14 +132,18 @@ static void on_deadline(void *context)
     host->handlers->on_lost(host->context, &err);
 }
 
-static void on_dialled(void *context, struct transport *transport, const struct error *err)
+static void start_link(struct host *host, struct transport *transport)
 {
     static const struct link_handlers handlers = { on_frame, on_room, on_closed };
-    struct host *host = context;
+    flows_init(&host->flows, link_new(transport, LINK_CONTROLLER, &handlers, host));
+}
+
+static void on_dialled(void *context, struct transport *transport, const struct error *err)
+{
     if (transport)
-        flows_init(&host->flows, link_new(transport, LINK_CONTROLLER, &handlers, host));
+        start_link(context, transport);
     else
-        on_closed(host, err);
+        on_closed(context, err);
 }
 
 /* The keeper watches the time that connecting takes, and the caller only watches the keeper. */
@@ -154,7 +158,7 @@ static bool join_keeper(struct host *host)
             say("%s: the connection will not be kept: %s", host->address->name, err.text);
         return false;
     }
-    on_dialled(host, transport_from_fds(host->keeper_fd, host->keeper_fd), NULL);
+    start_link(host, transport_from_fds(host->keeper_fd, host->keeper_fd));
     link_set_silence(host->flows.link, options->link_timeout_ms);
     link_send_frame(host->flows.link,
                     &(struct frame){ .type = KEEPER_FRAME,

@@ -82,20 +82,21 @@ static unsigned count_ids(const char *list)
 }
 
 /* As in "gpu:a100:2(IDX:0,3),nic:1(IDX:0)". */
-static void count_resources(const char *text, struct slurm_grant *grant)
+static unsigned count_gpus(const char *text)
 {
+    unsigned count = 0;
     while (*text) {
         size_t size = strcspn(text, "(,");
         const char *colon = memrchr(text, ':', size), *ids = string_after(text + size, "(IDX:");
-        if (!string_after(text, "gpu:") && !string_after(text, "gpu("))
-            grant->has_other_resources |= size > 0;
-        else if (ids)
-            grant->gpus += count_ids(ids);
-        else if (colon)
-            grant->gpus += (unsigned)strtoul(colon + 1, NULL, 10);
+        bool is_gpu = string_after(text, "gpu:") || string_after(text, "gpu(");
+        if (is_gpu && ids)
+            count += count_ids(ids);
+        else if (is_gpu && colon)
+            count += (unsigned)strtoul(colon + 1, NULL, 10);
         text += text[size] == '(' ? strcspn(text, ")") : size;
         text += strspn(text, "),");
     }
+    return count;
 }
 
 bool slurm_grant_parse(const char *line, struct slurm_grant *ret)
@@ -111,7 +112,7 @@ bool slurm_grant_parse(const char *line, struct slurm_grant *ret)
         if ((value = string_after(*field, "CPU_IDs=")))
             ret->cpus = count_ids(value);
         else if ((value = string_after(*field, "GRES=")))
-            count_resources(value, ret);
+            ret->gpus = count_gpus(value);
     }
     return true;
 }

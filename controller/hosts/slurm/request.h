@@ -17,7 +17,6 @@ void slurm_request_clear(struct slurm_request *request);
 struct slurm_grant {
     char *nodes; /* as in "gpu[1-4,7]" */
     unsigned cpus, gpus;
-    bool has_other_resources;
 };
 
 /* Gives false unless this is such a line of `scontrol --details show job`. The caller

@@ -16,6 +16,7 @@ struct allocation {
     struct slurm_request request;
     struct lease *lease; /* NULL for one that somebody else holds */
     const char *job;
+    bool has_uneven_gpus;
     struct slurm_nodes nodes;
     struct allocation *next;
 };
@@ -67,15 +68,13 @@ static void add_node(struct allocation *allocation, const char *name,
     };
     strings_split(&node.srun,
                   "srun --job-name=rrun-agent --nodes=1 --ntasks=1 --overlap --unbuffered "
-                  "--mpi=none --cpu-bind=none --chdir=/ --export=HOME,PATH",
+                  "--mpi=none  --chdir=/ --export=HOME,PATH",
                   " ");
     strings_format(&node.srun, "--jobid=%s", allocation->job);
     strings_format(&node.srun, "--nodelist=%s", name);
-    /* Left to itself, a step asks one node for all that --gpus granted on several. */
-    if (grant->gpus)
-        strings_format(&node.srun, "--gres=gpu:%u", grant->gpus);
-    else if (!grant->has_other_resources)
-        strings_add(&node.srun, "--gres=none");
+    /* A step inherits the job's request. That suits a count for each node, but not one in all. */
+    if (allocation->has_uneven_gpus)
+        strings_format(&node.srun, grant->gpus ? "--gpus=%u" : "--gres=none", grant->gpus);
     strings_add_all(&node.srun, &allocation->request.for_steps);
     array_push(&allocation->nodes.list, node);
 }
@@ -99,9 +98,14 @@ static int find_nodes(struct allocation *allocation, bool warns, struct error *e
     if (ask_scontrol("job", allocation->job, &lines, err) < 0 ||
         (chosen && ask_scontrol("hostnames", chosen, &wanted, err) < 0))
         return error_context(err, "Slurm job %s", allocation->job);
+    static const char *const uneven[] = { " *TresPerJob=*gpu*", " *TresPerTask=*gpu*",
+                                          " *TresPerSocket=*gpu*", NULL };
     bool runs = false;
     array_each(line, &lines) {
         runs |= strstr(*line, " JobState=RUNNING") != NULL;
+        allocation->has_uneven_gpus |= string_matches_any(*line, uneven);
+    }
+    array_each(line, &lines) {
         struct slurm_grant grant;
         if (!runs || !slurm_grant_parse(*line, &grant))
             continue;

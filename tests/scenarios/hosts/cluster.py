@@ -1,10 +1,12 @@
 """A private Slurm: munged, slurmctld, and nodes that share no files with the controller."""
+import contextlib
 import os
 import shutil
+import signal
 import stat
 import subprocess
 
-from harness import Process, linux, wait_until
+from harness import Process, descendants, linux, wait_until
 from harness.agents import SYSTEM_PATH
 from servers import end_with_parent, enter_own_machine, find_server, free_port
 
@@ -84,7 +86,8 @@ class Cluster:
             devices = "[agent]\ndiscover = no\n"
             for index in range(GPUS):
                 path = folder / node / f"gpu{index}"
-                os.mknod(path, stat.S_IFCHR | 0o666, os.makedev(1, 3))
+                os.mknod(path, stat.S_IFCHR, os.makedev(1, 3))
+                path.chmod(0o666)
                 gres += f"NodeName={node} Name=gpu File={path}\n"
                 devices += f"[device gpu{index}]\nnodes = {path}\n"
             (folder / node / "etc/rrun/agent.conf").write_text(devices)
@@ -121,3 +124,8 @@ class Cluster:
         for name, process in reversed(self.processes.items()):
             print(f"log of {name}:\n{self.log(name)}")
             process.close()
+        # A slurmstepd outlives its slurmd, and waits a long time for an answer from it.
+        for pid in descendants(os.getpid()):
+            with contextlib.suppress(OSError):
+                if os.readlink(f"/proc/{pid}/exe") == str(self.folder / "bin/slurmstepd"):
+                    os.kill(pid, signal.SIGKILL)

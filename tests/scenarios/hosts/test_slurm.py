@@ -5,15 +5,16 @@ import subprocess
 
 import pytest
 
-from harness import descendants, find_processes, read_events, wait_until, write
+from harness import RRUN, SOURCE, descendants, find_processes, read_events, wait_until, write
 
 
 @pytest.fixture(autouse=True)
 def slurm_user(rrun, cluster):
     rrun.env.update(cluster.env)
     yield
-    rrun.close()
-    wait_until(lambda: not jobs(cluster), "Slurm to get the allocation back")
+    if left := jobs(cluster):
+        cluster.ask("scancel", *left)
+    assert not left, "Slurm did not get the allocation back"
 
 
 def jobs(cluster, state="RUNNING,PENDING"):
@@ -90,3 +91,16 @@ def test_tests_move_off_a_lost_node(rrun, cluster, tmp_path):
     call.finish()
     results = read_events(tmp_path / "events", "result")
     assert [(each["status"], each["host"]) for each in results] == [("pass", "n1")] * 6
+
+
+def test_the_health_check_drains_a_sick_node_and_resumes_only_its_own(rrun, cluster, tmp_path):
+    def check(node, canary):
+        rrun.tool(SOURCE / "deploy/slurm/health-check", env={
+            "SLURMD_NODENAME": node, "RRUN": RRUN, "RRUN_CANARY": canary, "RRUN_HOME": tmp_path,
+            "PATH": cluster.env["PATH"]})
+        return cluster.ask("sinfo", "-hNn", node, "-o", "%t %E").strip()
+
+    assert check("n1", "exit 3").startswith("drain rrun: the canary failed")
+    assert not check("n1", "true").startswith("drain")
+    cluster.ask("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=new fan")
+    assert check("n1", "true") == check("n1", "false") == "drain new fan"
