@@ -1,0 +1,104 @@
+/* What describes a suite, and what its tests print. */
+#include "../fuzz.h"
+
+#include "base/words.h"
+#include "controller/dispatch/expression.h"
+#include "controller/sources/ctest/ctest.h"
+#include "controller/sources/pattern.h"
+#include "controller/suite/expect/expectations.h"
+#include "controller/suite/judge/findings.h"
+
+/* Splitting what was quoted gives the same word. */
+static void check_quoting(const char *word)
+{
+    auto_buffer struct buffer quoted = { 0 };
+    auto_strings struct strings words = { 0 };
+    struct error err;
+    size_t size;
+    words_quote(&quoted, word);
+    require(words_split(quoted.data, &words, &size, &err) == 0);
+    require(words.count == 1 && string_is(words.items[0], word));
+}
+
+static void read_source(struct input input, const char *name)
+{
+    struct catalog catalog = { .cwd = scratch };
+    struct error err;
+    if (catalog_read(&catalog, input_save(input, name), &err) == 0)
+        array_each(test, &catalog.tests)
+            require((*test)->name && (*test)->argv[0] && (*test)->cwd[0] == '/');
+    catalog_clear(&catalog);
+}
+
+FUZZ_TARGET(list)
+{
+    read_source(input, "tests.txt");
+    check_quoting(input.text);
+}
+
+FUZZ_TARGET(manifest)
+{
+    read_source(input, "tests.jsonl");
+}
+
+/* One line of ctest's JSON listing, and then what `ctest -N -V` printed. */
+FUZZ_TARGET(ctest)
+{
+    auto_free char *json = input_take_line(&input);
+    json_auto_t *listing = json_loads(json, 0, NULL);
+    struct catalog catalog = { .cwd = scratch };
+    struct error err;
+    if (listing)
+        (void)ctest_read_listing(&catalog, listing, input.text, scratch, &err);
+    catalog_clear(&catalog);
+}
+
+FUZZ_TARGET(expectations)
+{
+    struct expectations expectations = { 0 };
+    struct error err;
+    if (expectations_read(&expectations, input_save(input, "expect.txt"), &err) == 0) {
+        auto_rules struct rules rules = { 0 };
+        expectations_find(&expectations, &(struct test){ .name = "usm/memcpy2d" }, &rules);
+        array_each(rule, &expectations.all)
+            require(!(*rule)->condition ||
+                    expression_evaluate((*rule)->condition, NULL, &err) >= 0);
+    }
+    expectations_clear(&expectations);
+}
+
+/* Whether an expression is well formed does not depend on the device. */
+FUZZ_TARGET(expression)
+{
+    auto_free char *expression = input_take_line(&input);
+    struct facts facts = { (const char *[]){ "gpu", "gpu-intel-gen12", NULL }, input.text };
+    struct error err;
+    require((expression_evaluate(expression, NULL, &err) < 0) ==
+            (expression_evaluate(expression, &facts, &err) < 0));
+}
+
+/* One line with a CMake regular expression, and then a test's output. */
+FUZZ_TARGET(output)
+{
+    auto_free char *regex = input_take_line(&input);
+    auto_strings struct strings cases = { 0 };
+    auto_buffer struct buffer filter = { 0 };
+    gtest_parse_listing(input.text, &cases);
+    array_each(name, &cases)
+        if (!gtest_is_disabled(*name))
+            gtest_add_to_filter(&filter, *name);
+
+    struct error err;
+    struct pattern *pattern = pattern_new(regex, &err);
+    struct ctest_rules rules = { .pass = (const struct pattern *[]){ pattern, NULL } };
+    struct test test = { .kind = TEST_GTEST_CASE,
+                         .gtest_case = "Suite.Case",
+                         .traits = &(struct test_traits){ .ctest = &rules } };
+    struct scanner scanner;
+    scanner_init(&scanner, &test);
+    scanner_feed(&scanner, input.text, input.size / 2);
+    scanner_feed(&scanner, input.text + input.size / 2, input.size - input.size / 2);
+    scanner_finish(&scanner);
+    if (pattern)
+        pattern_free(pattern);
+}

@@ -1,0 +1,114 @@
+/* A real controller, and an agent that says anything. */
+#include "../fuzz.h"
+
+#include "base/files.h"
+#include "controller/dispatch/site.h"
+#include "controller/evidence/diff/compare.h"
+#include "controller/evidence/render.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+extern const struct command command_run;
+
+static void save_hello(void)
+{
+    Rrun__Hello hello = RRUN__HELLO__INIT;
+    auto_arena struct arena arena = { 0 };
+    auto_strings struct strings abilities = { 0 };
+    strings_split(&abilities, "run records", " ");
+    message_set_list(&hello, abilities, &arena, &abilities);
+    hello.files = &(Rrun__FileService)RRUN__FILE_SERVICE__INIT;
+    hello.protocol = hello.oldest_protocol = hello.slots = 1;
+
+    auto_buffer struct buffer packed = { 0 }, stream = { 0 };
+    message_pack(&hello.base, &packed);
+    uint32_t header[3] = { htonl(RRUN__FRAME__HELLO << 24 | (uint32_t)packed.size) };
+    buffer_add_text(&stream, LINK_BANNER);
+    buffer_add(&stream, header, sizeof header);
+    buffer_add(&stream, packed.data, packed.size);
+    input_save((struct input){ stream.data, stream.size }, "hello");
+}
+
+/* The input is what the agent sends once it has the job. Only `work` is open to it. */
+FUZZ_TARGET(controller)
+{
+    static const char script[] = "#!/bin/sh\n";
+    static const char agent[] = "/bin/cat ../hello; /bin/dd bs=1 count=64 of=/dev/null status=none;"
+                                "exec /bin/cat ../frames";
+    save_hello();
+    input_save(input, "frames");
+    require(mkdir("work", 0700) == 0 && chdir("work") == 0);
+    input_save((struct input){ script, strlen(script) }, "test");
+    auto_strings struct strings words = { 0 };
+    strings_format(&words, "-Hexec:%s", agent);
+    strings_split(&words, "-n --keep=0 --link-timeout=5 ./test", " ");
+
+    struct call call = { .argv = words.items };
+    struct error err;
+    bool wants_help;
+    require(call_open(&call, &command_run, words.items, &wants_help, &err) == 0);
+    (void)command_run.run(&call, &err);
+    call_close(&call);
+
+    auto_strings struct strings names = { 0 };
+    require(chdir(scratch) == 0 && folder_remove(AT_FDCWD, "work") == 0);
+    require(folder_list(AT_FDCWD, ".", &names) == 0);
+    array_each(name, &names)
+        require(
+            string_among(*name, (const char *[]){ "hello", "frames", ".cache", ".local", NULL }));
+}
+
+static void use_hello(const Rrun__Hello *hello, struct arena *arena)
+{
+    auto_buffer struct buffer text = { 0 };
+    (void)sites_from_hello("runner", "runner", hello, arena);
+    evidence_render_fingerprint(hello->fingerprint, NULL, "gpu0", &text);
+}
+
+static void use_exit(const Rrun__Exit *exit)
+{
+    auto_buffer struct buffer text = { 0 };
+    evidence_render(exit, "gpu0", RECOVERED_SHOW, &text);
+    evidence_render_fingerprint(NULL, exit, "gpu0", &text);
+    require(!strchr(buffer_text(&text), '\033'));
+    free(evidence_signature(exit));
+    free(exit_summary(exit));
+}
+
+static void use_record(const Rrun__RecordReply *reply)
+{
+    const Rrun__Record *record = reply->record;
+    if (!record || !record->start || !record->exit || !record->fingerprint || !reply->fingerprint)
+        return;
+    struct recorded job = { "runner", "job", record, reply, "gpu0" };
+    struct recorded runner = { .host = "runner", .now = reply };
+    auto_differences struct differences differences = { 0 };
+    differences_of_jobs(&differences, (struct recorded[]){ job, job });
+    differences_from(&differences, &job, &runner);
+    free(record_command(record));
+    use_exit(record->exit);
+}
+
+/* A frame's type, and then its message. Whatever was unpacked can be packed and unpacked again. */
+FUZZ_TARGET(message)
+{
+    const ProtobufCMessageDescriptor *descriptor = message_descriptor((uint8_t)input.text[0]);
+    auto_arena struct arena arena = { 0 };
+    struct error err;
+    void *message = descriptor
+                        ? message_unpack(descriptor, input.text + 1, input.size - 1, &arena, &err)
+                        : NULL;
+    if (!message)
+        return;
+    auto_buffer struct buffer packed = { 0 };
+    message_pack(message, &packed);
+    require(message_unpack(descriptor, packed.data, packed.size, &arena, &err));
+    if (descriptor == &rrun__hello__descriptor)
+        use_hello(message, &arena);
+    else if (descriptor == &rrun__exit__descriptor)
+        use_exit(message);
+    else if (descriptor == &rrun__record_reply__descriptor)
+        use_record(message);
+}
