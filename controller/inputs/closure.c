@@ -432,7 +432,13 @@ static int add_program(struct walk *walk, const char *path, const struct object 
     const struct fact *file;
     uint32_t group;
     int result = add_by_path(walk, path, by, &file, &group);
-    return result <= 0 ? result : add_needs(walk, file->path, file->path, group, depth);
+    if (result <= 0)
+        return result;
+    if (!place_is_system(path))
+        strings_add_new(&walk->manifest->programs, path);
+    if (!group)
+        strings_add_new(&walk->manifest->programs, file->path);
+    return add_needs(walk, file->path, file->path, group, depth);
 }
 
 int closure_add(struct manifest *manifest, const struct wishes *wishes, const char *path,

@@ -57,6 +57,18 @@ static void add_anchored(struct buffer *glob, const char *base, const char *patt
     }
 }
 
+static void add_relative(struct buffer *glob, const char *cwd, const char *pattern)
+{
+    auto_free char *parent = path_parent(cwd);
+    const char *rest;
+    if ((rest = string_after(pattern, "../")))
+        add_relative(glob, parent, rest);
+    else if ((rest = string_after(pattern, "./")))
+        add_relative(glob, cwd, rest);
+    else
+        add_anchored(glob, cwd, pattern);
+}
+
 static int add_glob(struct fence *fence, const char *typed, struct error *err)
 {
     auto_strings struct strings parts = { 0 };
@@ -72,7 +84,7 @@ static int add_glob(struct fence *fence, const char *typed, struct error *err)
     else if ((rest = string_after(pattern, "~/")) && fence->home)
         add_anchored(&glob, fence->home, rest);
     else if (string_after(pattern, "./") || string_after(pattern, "../"))
-        add_anchored(&glob, fence->cwd, pattern);
+        add_relative(&glob, fence->cwd, pattern);
     else
         buffer_add_text(&glob, (rest = string_after(pattern, "**/")) ? rest : pattern);
     strings_add(&fence->globs, glob.data);

@@ -28,6 +28,7 @@ void manifest_free(struct manifest *manifest)
     strings_clear(&manifest->rpath_libraries);
     strings_clear(&manifest->runpath_folders);
     strings_clear(&manifest->libraries);
+    strings_clear(&manifest->programs);
     strings_clear(&manifest->roots);
     strings_clear(&manifest->lookups);
     strings_clear(&manifest->listings);

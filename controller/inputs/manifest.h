@@ -27,6 +27,7 @@ struct manifest {
     uint32_t last_group;
     struct strings library_folders, rpath_libraries, runpath_folders;
     struct strings libraries; /* the caller's own that are sent, as the loader finds them */
+    struct strings programs;  /* likewise, under each of their names */
     struct strings roots;
     bool differs; /* it holds something other than the caller's files are */
     ARRAY(struct scope) scopes;

@@ -72,13 +72,9 @@ static const char *cmake_source_of(struct workspace *workspace, const char *buil
     return workspace->cmake_source = value ? xstrndup(value, strcspn(value, "\r\n")) : NULL;
 }
 
-static void add_cmake_trees(struct manifest *manifest, const char *program)
+static void add_cmake_trees(struct manifest *manifest, const char *folder)
 {
     struct workspace *workspace = manifest->workspace;
-    const struct fact *file = facts_resolve(&workspace->facts, program);
-    if (!file)
-        return;
-    auto_free char *folder = path_parent(file->path);
     const char *build = find_above(workspace, folder, (const char *[]){ "CMakeCache.txt", NULL });
     if (!build)
         return;
@@ -102,8 +98,14 @@ void roots_add_workspace(struct manifest *manifest, const struct wishes *wishes)
     add_project(manifest, call->cwd);
     if (!string_is(wishes->cwd, call->cwd))
         add_project(manifest, wishes->cwd);
-    array_each(program, &wishes->programs)
-        add_cmake_trees(manifest, *program);
+    array_each(program, &wishes->programs) {
+        const struct fact *file = facts_resolve(&manifest->workspace->facts, *program);
+        auto_free char *folder = file ? path_parent(file->path) : NULL;
+        if (folder)
+            add_cmake_trees(manifest, folder);
+    }
+    /* ctest runs scripts there too, whose interpreters lie elsewhere. */
+    add_cmake_trees(manifest, wishes->cwd);
 }
 
 /* PREFIX/lib and PREFIX/lib/x86_64-linux-gnu give PREFIX. Any other folder gives itself. */
@@ -127,9 +129,28 @@ static void add_prefix(struct manifest *manifest, const struct fact *folder, con
         add_root(manifest, prefix, false, why);
 }
 
+/* An interpreter from conda, pyenv or a virtual environment needs the rest of its prefix. A folder
+ * such as ~/.cargo, which has programs and credentials but no libraries, is none. */
+static void add_program_prefix(struct manifest *manifest, const char *program)
+{
+    struct workspace *workspace = manifest->workspace;
+    auto_free char *folder = path_parent(program), *above = path_parent(folder);
+    if (!string_among(path_name(folder), (const char *[]){ "bin", "shims", NULL }))
+        return;
+    const struct fact *prefix = facts_resolve(&workspace->facts, above);
+    if (!prefix || !workspace_may_share(workspace, prefix->path) ||
+        (facts_get_child(&workspace->facts, prefix->path, "lib")->error &&
+         facts_get_child(&workspace->facts, prefix->path, "libexec")->error))
+        return;
+    auto_free char *why = xformat("the prefix of %s", path_name(program));
+    add_root(manifest, above, false, why);
+}
+
 void roots_add_prefixes(struct manifest *manifest)
 {
     struct facts *facts = &manifest->workspace->facts;
+    array_each(program, &manifest->programs)
+        add_program_prefix(manifest, *program);
     array_each(library, &manifest->libraries) {
         const struct fact *file = facts_resolve(facts, *library);
         auto_free char *found_in = path_parent(*library),

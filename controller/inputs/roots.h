@@ -6,5 +6,5 @@
 
 /* Those that the test may also write to: named ones, the project, and CMake's trees. */
 void roots_add_workspace(struct manifest *manifest, const struct wishes *wishes);
-/* The install prefixes of the libraries that are in the tree by now. */
+/* The install prefixes of the programs and libraries that are in the tree by now. */
 void roots_add_prefixes(struct manifest *manifest);

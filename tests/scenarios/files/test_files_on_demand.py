@@ -114,6 +114,22 @@ def test_cmake_trees_prefixes_and_named_folders_are_roots(rrun, agent, compile_c
     assert all(f"root {outside}/{name} " in run.err for name in ("build", "source", "prefix", "named"))
 
 
+@pytest.mark.parametrize("beside, is_root", [("libexec", True), ("registry", False)])
+def test_an_interpreters_prefix_is_a_root(rrun, agent, outside, beside, is_root):
+    data = write(outside / beside / "data")
+    shim = write(outside / "bin/shim", "#!/bin/sh\nexec sh\n")
+    write(rrun.cwd / "script", f"#!{shim}\n")
+    assert sees(rrun, agent, data, program=["./script"]) == [data] * is_root
+
+
+def test_a_working_folder_in_a_build_tree_brings_its_sources(rrun, agent, outside):
+    source = write(outside / "CMakeLists.txt")
+    write(rrun.cwd / "CMakeCache.txt", f"# x\nCMAKE_HOME_DIRECTORY:INTERNAL={outside}\n")
+    assert sees(rrun, agent, source) == [source]
+    source = source.rename(outside / "private")
+    assert sees(rrun, agent, source) == []
+
+
 def test_a_home_folder_is_a_root_only_if_named(rrun, agent):
     private = fill(rrun.home, {".git/HEAD": "", "diary": "", "work/file": ""}) / "diary"
     own = rrun.home / "work/file"
