@@ -106,6 +106,8 @@ static void on_granted(void *context)
     struct sandbox_spec spec;
     struct error err;
     int stdio[3] = { -1, -1, -1 };
+    /* Said now, since a test that takes its host down may do so before RUNNING has left. */
+    send_progress(job, RRUN__PROGRESS__STATE__STARTING);
     bool refused =
         request_to_spec(&job->request, job->tree, job->ticket.claim.held, &spec, &err) < 0;
     if (!refused)

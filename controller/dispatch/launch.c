@@ -242,6 +242,8 @@ static int on_progress(struct launch *launch, const struct frame *frame, struct 
             schedule_soon(task->dispatch, NULL);
     } else if (launch->is_probe) {
         schedule_on_probe(launch, true);
+    } else if (progress->state == RRUN__PROGRESS__STATE__STARTING) {
+        launch->state = LAUNCH_STARTING;
     } else if (progress->state == RRUN__PROGRESS__STATE__RUNNING) {
         on_running(launch, progress);
     }

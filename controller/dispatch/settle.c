@@ -86,7 +86,7 @@ static void retry(struct launch *launch, struct lane *lane, bool counts)
 static void on_host_lost(struct launch *launch)
 {
     struct task *task = launch->task;
-    bool was_running = launch->state == LAUNCH_RUNNING;
+    bool was_running = launch->state >= LAUNCH_STARTING;
     if (was_running)
         task->hosts_lost++;
     retry(launch, was_running ? lane_of_suspects(task->dispatch, task->lane) : task->lane, true);

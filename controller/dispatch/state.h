@@ -70,6 +70,7 @@ struct launch {
     enum {
         LAUNCH_SENT,
         LAUNCH_WAITING,
+        LAUNCH_STARTING,
         LAUNCH_RUNNING
     } state;
     bool is_probe, recalled, ended, host_was_lost;

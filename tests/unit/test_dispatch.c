@@ -127,7 +127,7 @@ static int on_machine_frame(void *context, const struct frame *frame, struct err
     struct sent *job = &machine->jobs[machine->job_count++];
     *job = (struct sent){ .id = frame->id, .wish = start->umask, .gpus = start->placement->gpus };
     for (size_t i = 0; i < start->placement->n_devices; i++)
-        job->allowed |= 1U << (text_of(start->placement->devices[i])[0] - '0');
+        job->allowed |= 1U << strtoul(text_of(start->placement->devices[i]), NULL, 10) % DEVICES;
     if (machine->refuses)
         end_job(machine, job, RRUN__EXIT__OUTCOME__REFUSED);
     watch_after(&machine->tick, 0);
