@@ -16,6 +16,14 @@ __attribute__((constructor)) static void become_spawner_if_asked(int argc, char 
         sandbox_spawner_main();
 }
 
+/* The linker sends calls of tls_gate_take_revoked() here, as this daemon has no port to guard. */
+__typeof__(tls_gate_take_revoked) __wrap_tls_gate_take_revoked;
+int __wrap_tls_gate_take_revoked(struct tls_gate *gate, const char *pem, struct error *err)
+{
+    (void)gate, (void)pem;
+    return error_set(err, 0, "there is no TLS here");
+}
+
 static void close_agent(void)
 {
     agent_close(&agent);
