@@ -128,6 +128,8 @@ static int run_suite(struct suite *suite, struct error *err)
             suite_print_name(suite, *test);
     if (suite->dispatch)
         suite_run(suite);
+    if (suite->list_errno)
+        return error_set(err, suite->list_errno, "cannot print the list");
     if (!suite->matched && !suite->total)
         return explain_no_test(suite, err);
     /* With --list, the only results are those of binaries that could not be listed. */

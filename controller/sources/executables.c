@@ -38,22 +38,22 @@ enum content {
 
 static enum content content_of(const char *path)
 {
-    char start[SELFMAG] = "";
+    Elf64_Ehdr header = { 0 };
     auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || read(fd, start, sizeof start) < 0)
+    if (fd < 0 || read(fd, &header, sizeof header) < 0)
         return CONTENT_DAMAGED;
-    if (memcmp(start, "#!", 2) == 0)
+    if (memcmp(header.e_ident, "#!", 2) == 0)
         return CONTENT_SCRIPT;
-    if (memcmp(start, ELFMAG, SELFMAG) != 0)
+    if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_type == ET_REL)
         return CONTENT_OTHER;
     if (string_ends_with(path, ".so") || strstr(path_name(path), ".so."))
         return CONTENT_OTHER;
     struct elf_file *file = elf_file_read(path);
     if (!file)
         return CONTENT_DAMAGED;
-    bool is_program = file->is_program;
+    bool is_program = file->is_program, is_library = file->soname || file->needs.count;
     elf_file_free(file);
-    return is_program ? CONTENT_PROGRAM : CONTENT_OTHER;
+    return is_program ? CONTENT_PROGRAM : is_library ? CONTENT_OTHER : CONTENT_DAMAGED;
 }
 
 struct search {

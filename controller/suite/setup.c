@@ -38,9 +38,10 @@ static int open_results(struct suite *suite, struct error *err)
     auto_free char *title =
         xformat("test %s%s%s", sources, shard ? " --shard " : "", shard ? shard : "");
     auto_free char *identity = xformat("%s in %s", title, call->cwd);
-    struct results_options history_only = { .history = call->options.results.history };
+    struct results_options for_list = { .json = call->options.results.json,
+                                        .history = call->options.results.history };
     struct results_setup setup = {
-        .options = suite->options->list ? &history_only : &call->options.results,
+        .options = suite->options->list ? &for_list : &call->options.results,
         .folder = call->state_dir,
         .title = title,
         .suite = identity,

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "controller/suite/run/execution.h"
 
+#include <jansson.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -52,10 +53,17 @@ void suite_advance(struct suite *suite)
 
 void suite_print_name(struct suite *suite, const struct test *test)
 {
-    auto_buffer struct buffer line = { 0 };
+    auto_buffer struct buffer line = { 0 }, name = { 0 };
+    text_make_valid(&name, test->name, strlen(test->name));
+    const char *json = suite->call->options.results.json;
+    if (json)
+        results_event(suite->results, "test", json_pack("{ss}", "test", buffer_text(&name)));
+    if (string_is(json, "-"))
+        return;
     text_escape(&line, test->name, strlen(test->name));
     buffer_add_text(&line, "\n");
-    (void)fd_write_all(results_output_fd(suite->results), line.data, line.size);
+    if (fd_write_all(results_output_fd(suite->results), line.data, line.size) < 0 && errno != EPIPE)
+        suite->list_errno = errno;
 }
 
 static unsigned repeat_count(const struct suite *suite)

@@ -50,6 +50,7 @@ struct suite {
     size_t failures, lost, pin_conflicts;
     size_t unlisted; /* GoogleTest binaries whose cases are not known */
     bool failed_on_flaky;
+    int list_errno; /* why --list could not print */
 
     char *stopped; /* why the run ends early, or NULL */
     bool stopped_by_failures;

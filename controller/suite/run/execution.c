@@ -4,6 +4,7 @@
 #include "controller/suite/run/request.h"
 
 #include <stdlib.h>
+#include <sys/wait.h>
 
 enum {
     LISTING_MAX_BYTES = 256 * 1024 * 1024
@@ -132,13 +133,37 @@ static bool on_fault(void *context, const struct outcome *outcome)
     return true;
 }
 
-static void on_listed(struct trial *trial, const struct execution *execution)
+/* A main() of its own may reject the flag. It can still run as one test, unless cases were asked
+ * for by name. */
+static bool can_run_whole(const struct trial *trial, const Rrun__Exit *exit)
+{
+    struct test whole = *trial->test;
+    whole.kind = TEST_COMMAND;
+    int status = (int)exit->wait_status;
+    return exit->outcome == RRUN__EXIT__OUTCOME__ENDED && WIFEXITED(status) &&
+           selection_matches(&trial->suite->selection, &whole);
+}
+
+/* Gives false, with the binary's verdict, if the listing failed. */
+static bool take_listing(struct trial *trial, const struct execution *execution,
+                         const Rrun__Exit *exit, struct verdict *verdict)
 {
     auto_strings struct strings cases = { 0 };
     gtest_parse_listing(buffer_text(&execution->listing), &cases);
+    if (execution->listing_too_long)
+        *verdict = verdict_make(STATUS_FAIL, "it printed too much");
+    if (verdict->status == STATUS_FAIL && !cases.count && can_run_whole(trial, exit)) {
+        results_say(trial->suite->results,
+                    "%s does not list its cases (%s), so it runs as one test", trial->test->name,
+                    verdict->reason);
+    } else if (verdict->status != STATUS_PASS) {
+        *verdict = verdict_make(verdict->status, "--gtest_list_tests: %s", verdict->reason);
+        return false;
+    }
     attempt_discard(execution->attempt);
     suite_add_cases(trial->suite, trial->test, trial->cell, &cases);
     trial_drop(trial);
+    return true;
 }
 
 static void on_ran(struct trial *trial, const struct execution *execution,
@@ -149,13 +174,8 @@ static void on_ran(struct trial *trial, const struct execution *execution,
     struct verdict verdict = verdict_of_exit(test, outcome->exit, findings);
     bool exited_well =
         outcome->exit->outcome == RRUN__EXIT__OUTCOME__ENDED && !outcome->exit->wait_status;
-    if (test->kind == TEST_GTEST_BINARY && exited_well && !execution->listing_too_long) {
-        on_listed(trial, execution);
+    if (test->kind == TEST_GTEST_BINARY && take_listing(trial, execution, outcome->exit, &verdict))
         return;
-    }
-    if (test->kind == TEST_GTEST_BINARY)
-        verdict = verdict_make(exited_well ? STATUS_FAIL : verdict.status, "--gtest_list_tests: %s",
-                               exited_well ? "it printed too much" : verdict.reason);
     if (test->kind == TEST_GTEST_CASE && exited_well && !trial->asked_for_xml &&
         findings_lack_case(findings)) {
         if (!is_quiet(trial))

@@ -120,6 +120,8 @@ int main(int argc, char **argv)
 {
     if (mode_is("crash"))
         abort();
+    if (mode_is("no-flags"))
+        return argc > 1;
     testing::InitGoogleTest(&argc, argv);
     testing::TestEventListeners &listeners = testing::UnitTest::GetInstance()->listeners();
     if (mode_is("quiet"))

@@ -68,7 +68,8 @@ class TestHangs:
             if "hangs" in tests:
                 tests["hangs"]["command"] = \
                     ["sh", "-c", f"echo hangs >{gate.folder}/arrivals; sleep 600; true", "hanging"]
-            running = rrun.start("test", runner, "--json", "r.jsonl", manifest(tests))
+            running = rrun.start("test", runner, "--json", "r.jsonl", "--no-evidence",
+                                 manifest(tests))
             assert {gate.arrival()[0] for _ in tests} == set(tests)
 
             def end(code):

@@ -79,6 +79,12 @@ def test_a_binary_that_cannot_list_its_cases_fails_the_run(rrun, agent):
     rrun("test", "--list", agent, "-e", "MODE=crash", "cases", code=1)
 
 
+def test_a_binary_that_rejects_the_flags_runs_as_one_test(rrun, agent):
+    assert rrun.test(agent, "-e", "MODE=no-flags", "cases").statuses == {"cases": "pass"}
+    run = rrun.test(agent, "-e", "MODE=no-flags", "--filter", "Good.*", "cases", code=1)
+    assert run.statuses == {"cases": "fail"}
+
+
 def test_cases_are_listed_on_the_device_that_runs_them(rrun, start_agent):
     runner = start_agent(devices=["gpu0", "gpu1"])
     run = rrun.test(runner, "--each", "device", "--filter", "Device.*", "cases")

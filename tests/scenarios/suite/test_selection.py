@@ -21,6 +21,15 @@ def test_list_prints_the_selected_names_and_needs_no_host(rrun, manifest):
         [["usm/copy"], ["usm/fill[2]"], ["image/read"], []]
 
 
+def test_list_gives_json_and_notices_a_full_disk(rrun, manifest):
+    tests = manifest({"two\nlines": "true"})
+    assert rrun("test", "--list", tests).out == "two\\x0alines\n"
+    events = read_events(rrun("test", "--list", "--json", "-", tests).out, "test")
+    assert [event["test"] for event in events] == ["two\nlines"]
+    with open("/dev/full", "w") as full:
+        assert "No space left" in rrun("test", "--list", tests, stdout=full, code=125).err
+
+
 def test_each_repeat_has_a_result(rrun, agent, manifest):
     run = rrun.test(agent, "--repeat", 3, manifest(a="true", b="false"), code=1)
     assert sorted((result["test"], result["status"]) for result in run.results) == \

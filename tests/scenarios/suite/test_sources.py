@@ -46,6 +46,14 @@ def test_a_folder_gives_its_executables(rrun, agent, tmp_path, compile_c):
     assert "suite/unzipped" in run.out + run.err
 
 
+def test_a_damaged_program_in_a_folder_is_not_overlooked(rrun, agent, tmp_path):
+    whole = Path(shutil.which("true")).read_bytes()
+    for size in (100, 2000):
+        write(tmp_path / f"suite/cut{size}", whole[:size], mode=0o755)
+    run = rrun.test(agent, "suite", "--no-evidence", code=1)
+    assert set(run.statuses) == {"cut100", "cut2000"} and "pass" not in run.statuses.values()
+
+
 def test_an_executable_is_named_as_given(rrun, agent, tmp_path):
     script(tmp_path / "false", "exit 0")
     assert rrun.test(agent, "false").statuses == {"false": "pass"}
