@@ -139,7 +139,7 @@ static bool open_log(struct archive *archive)
             break;
     }
     if (lseek(archive->log_fd, 0, SEEK_END) == 0)
-        records_prune_if_due(archive->dir_fd, UINT32_MAX, limits_of(archive));
+        records_prune_if_due(archive->dir_fd, PRUNE_NOW, limits_of(archive));
     return true;
 }
 

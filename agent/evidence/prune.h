@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #define USED_SUFFIX ".used"
+#define PRUNE_NOW (UINT64_MAX / 2) /* as `added_bytes` */
 
 /* Passing jobs have a part of the size to themselves, so that they never push a failure out. */
 struct record_limits {

@@ -123,13 +123,8 @@ static int run_and_report(struct hunt *hunt, struct planner *planner, struct err
 
 static int hunt_program(struct hunt *hunt, struct planner *planner, struct error *err)
 {
-    auto_buffer struct buffer name = { 0 };
-    array_each(word, &hunt->call->operands) {
-        buffer_add_text(&name, name.size ? " " : "");
-        words_quote(&name, *word);
-    }
-    hunt->request = (struct plan_request){ arena_strdup(&hunt->arena, buffer_text(&name)),
-                                           strings_list(&hunt->call->operands) };
+    const char *const *words = strings_list(&hunt->call->operands);
+    hunt->request = (struct plan_request){ .name = words[0], .words = words };
     array_each(variation, &hunt->matrix.variations) {
         hunt->request.vary = strings_list(variation);
         if (plan_check_pins(planner, &hunt->request, err) < 0)
@@ -148,11 +143,10 @@ static int prepare_job(struct call *call, struct recorded *job, struct spool *sp
         return -1;
     if (strchr(text, '@') && !strings_contain(&call->given, "host") &&
         !strings_contain(&call->given, "pool"))
-        replay_use_hosts(call, (const char *[]){ job->host, NULL });
-    bool stays = !options->pool &&
-                 (options->hosts.count
-                      ? options->hosts.count == 1 && string_is(options->hosts.items[0], job->host)
-                      : true);
+        replay_use_hosts(call, (const char *[]){ job->address, NULL });
+    bool stays = !options->pool;
+    array_each(host, &options->hosts)
+        stays &= string_is(*host, job->address) || string_is(*host, job->host);
     return stays ? 0 : spool_download(spool, call, job, err);
 }
 

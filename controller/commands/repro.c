@@ -63,6 +63,8 @@ static void say_changes(const struct recorded *job, const struct recorded *runne
                       : "nothing that rrun looks at has changed on the runner since");
     else if (changes.list.count)
         say("different on %s:", runner->host);
+    else
+        say("nothing that rrun looks at is different on %s", runner->host);
     for (size_t i = 0; i < SMALLER(changes.list.count, CHANGES_SHOWN_MAX); i++) {
         const struct difference *change = &changes.list.items[i];
         auto_free char *label = difference_label(change);
@@ -170,7 +172,7 @@ static int run_again(struct call *call, const struct recorded *job, const char *
 {
     auto_recorded struct recorded other = { 0 };
     auto_spool struct spool spool = { 0 };
-    bool elsewhere = !string_is(host, job->host);
+    bool elsewhere = !string_is(host, job->host) && !string_is(host, job->address);
     if (recorded_check_files(job, err) < 0)
         return COMMAND_FAILED;
     if (elsewhere) {
@@ -189,7 +191,7 @@ static int run_again(struct call *call, const struct recorded *job, const char *
         say("%s:\n%s", title, command);
         say_changes(job, elsewhere ? &other : job);
     }
-    return run_on(call, job, host, &spool, err);
+    return run_on(call, job, elsewhere ? host : job->host, &spool, err);
 }
 
 static int check_usage(struct call *call, struct error *err)

@@ -8,7 +8,9 @@
 enum {
     BASELINE_FAILURES = 8,
     BASELINE_RUNS_MAX = 100,
-    REPEATS_MAX = 500
+    REPEATS_MAX = 500,
+    PATIENCE_FACTOR = 10,
+    PATIENCE_LEAST_MS = 60000
 };
 
 struct reruns {
@@ -75,11 +77,27 @@ static void on_done(void *context, const struct outcome *outcome)
         series->other_ends++;
 }
 
+/* A mixture can hang where the job whose timeout it has did not. */
+static uint64_t longest_timeout_ms(const struct recorded *const sides[2])
+{
+    const Rrun__Exit *passing = sides[SIDE_PASSING]->record->exit,
+                     *failing = sides[SIDE_FAILING]->record->exit;
+    const Rrun__Limits *limits = sides[SIDE_FAILING]->record->start->limits;
+    uint64_t least_ms =
+        failing->outcome == RRUN__EXIT__OUTCOME__TIMEOUT && limits
+            ? limits->timeout_ms
+            : LARGER(PATIENCE_LEAST_MS, failing->duration_us / 1000 * PATIENCE_FACTOR);
+    return LARGER(least_ms, passing->duration_us / 1000 * PATIENCE_FACTOR);
+}
+
 static struct series run_series(struct reruns *reruns, const bool *taken, struct tally until)
 {
     static const struct task_handlers handlers = { describe, NULL, on_running, on_fault, on_done };
     auto_arena struct arena arena = { 0 };
     struct mixture mixture = factors_mix(reruns->factors, taken, &arena);
+    Rrun__Limits *limits = mixture.start.limits;
+    uint64_t longest_ms = longest_timeout_ms(reruns->factors->sides);
+    limits->timeout_ms = limits->timeout_ms ? SMALLER(limits->timeout_ms, longest_ms) : longest_ms;
     Rrun__Start *start = replay_start(reruns->call, reruns->planner, &mixture.start, NULL, &arena);
     const Rrun__Start *usual = mixture.runner->record->start;
     if (reruns->spool.path && (start->isolation > usual->isolation || start->net > usual->net))
@@ -122,7 +140,7 @@ static int inconclusive(struct reruns *reruns, int side, struct tally tally)
         reruns->err, 0,
         "job %s no longer ends as it did: run again, it showed the failure %u times in %u\n"
         "'rrun repro %s@%s' says what has changed on the runner, and what was not recorded",
-        job->job, tally.failures, tally.runs, job->job, job->host);
+        job->job, tally.failures, tally.runs, job->job, job->address);
     return RERUNS_INCONCLUSIVE;
 }
 
@@ -133,6 +151,8 @@ static int search(struct reruns *reruns, bool *causes)
     memset(causes, true, count);
     struct tally until = { LARGER(BASELINE_RUNS_MAX, finding->repeats),
                            finding->repeats ? 1 : BASELINE_FAILURES };
+    if (!reruns->call->options.quiet)
+        say("running both jobs again, and then mixtures of their %zu differences", count);
     finding->baseline = run_series(reruns, causes, until).tally;
     if (reruns->broke)
         return -1;
@@ -155,7 +175,7 @@ static int connect_runners(struct reruns *reruns)
     struct call *call = reruns->call;
     const struct recorded *const *sides = reruns->factors->sides;
     bool apart = !string_is(sides[0]->host, sides[1]->host);
-    replay_use_hosts(call, (const char *[]){ sides[0]->host, sides[1]->host, NULL });
+    replay_use_hosts(call, (const char *[]){ sides[0]->address, sides[1]->address, NULL });
     for (int side = 0; side < 2; side++) {
 
         if (apart && spool_download(&reruns->spool, call, sides[side], reruns->err) < 0)

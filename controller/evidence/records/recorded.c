@@ -45,7 +45,12 @@ int recorded_ask_libraries(const struct call *call, struct recorded *recorded,
 int recorded_open_host(const struct call *call, const char *host, struct recorded *ret,
                        struct error *err)
 {
-    ret->host = arena_strdup(&ret->arena, host);
+    /* A Slurm address stands for a node, which has a name of its own. */
+    __attribute__((cleanup(addresses_clear))) struct addresses addresses = { 0 };
+    if (addresses_add(&addresses, call, host, err) < 0)
+        return -1;
+    ret->address = arena_strdup(&ret->arena, host);
+    ret->host = arena_strdup(&ret->arena, addresses.list.items[0].name);
     return recorded_ask_libraries(call, ret, &(struct strings){ 0 }, err);
 }
 

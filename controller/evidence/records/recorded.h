@@ -5,7 +5,8 @@
 #include "controller/hosts/host.h"
 
 struct recorded {
-    const char *host;
+    const char *address;        /* as it was given */
+    const char *host;           /* its name in results and placements */
     const char *job;            /* NULL if only the runner was asked about */
     const Rrun__Record *record; /* if set, so are its start, exit and fingerprint */
     const Rrun__RecordReply *now;

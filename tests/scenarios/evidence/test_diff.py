@@ -75,6 +75,13 @@ def test_the_binary_can_be_the_cause(rrun, agents, compile_c, tmp_path):
     assert list(causes(rrun, "-n", 1, passed, moved)) == ["binary"]
 
 
+def test_a_hang_is_traced_although_the_pass_had_no_timeout(rrun, agent):
+    test = ["sh", "-c", '[ -z "$HANG" ] || exec sleep 86400']
+    passed = job_of(rrun, agent, *test)
+    failed = job_of(rrun, agent, "-eHANG=1", "--timeout", "1", *test, code=124)
+    assert list(causes(rrun, "-n", 1, passed, failed)) == ["HANG"]
+
+
 def test_a_failure_that_does_not_come_back_is_pinned_on_nothing(rrun, agent):
     test = ["sh", "-c", '[ -z "$TOKEN" ]']
     passed = job_of(rrun, agent, *test)

@@ -15,7 +15,8 @@ BINDLESS = ["--profile", "bindless"]
 def test_it_runs_the_same_bytes_arguments_variables_and_device(rrun, colleague, start_agent,
                                                                tmp_path):
     runner = start_agent(devices=["gpu0", "gpu1"])
-    write(tmp_path / "ci/data/input", "first")
+    write(tmp_path / "ci/fixtures/v1/input", "first")
+    (tmp_path / "ci/data").symlink_to("fixtures/v1")
     write(tmp_path / "ci/check", """
         #!/bin/sh
         echo "$(cat data/input) [$1] [$2] $A $ZE_DEBUG $UR_LOG $RRUN_DEVICE $PWD $(umask)"
@@ -63,10 +64,12 @@ def test_it_runs_on_another_host_that_never_saw_the_files(rrun, colleague, start
                                                           tmp_path):
     write(tmp_path / "big", os.urandom(5_000_000))
     write(tmp_path / "zero-length")
-    first = rrun("-v", agent, "sh", "-c", "cat $0 $1 | cksum; exit 1", "big", "zero-length", code=1)
+    write(tmp_path / "deep/fetched", "on demand")
+    first = rrun("-v", agent, "sh", "-c", "cat $0 $1 deep/* | cksum; exit 1", "big", "zero-length",
+                 code=1)
     job, other = re.search(r"as job (\w+)", first.err)[1], start_agent(features="spare")
     run = colleague("repro", "-H", agent.url, job, "--on", other.url, code=1)
-    assert run.out == first.out
+    assert run.out == first.out and run.out.endswith(" 5000009\n")
     assert f"different on {other.url}:\nrrun:   features: <none> -> spare" in run.err
     assert colleague("repro", "-H", other.url, f"{job}@{agent.url}", code=1).out == first.out
     assert not list(colleague.home.glob(".cache/rrun/recorded/*"))
