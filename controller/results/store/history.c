@@ -164,11 +164,12 @@ static int settle(struct history *history, struct error *err)
     disconnect(history);
     error_format(err, 0, "cannot use the history in %s: %s", history->path, sqlite3_errstr(fault));
     auto_free char *aside = xformat("%s.broken", history->path);
-    if ((fault == SQLITE_CORRUPT || fault == SQLITE_NOTADB) && is_ours_to_replace(history) &&
-        rename(history->path, aside) == 0)
+    /* With these queries, a plain SQLITE_ERROR means that a table is not as it should be. */
+    bool is_damaged = fault == SQLITE_CORRUPT || fault == SQLITE_NOTADB || fault == SQLITE_ERROR;
+    if (is_damaged && is_ours_to_replace(history) && rename(history->path, aside) == 0)
         return error_hint(err, "it is now %s, and a new history begins", aside);
     history->given_up = true;
-    return -1;
+    return is_damaged ? error_hint(err, "remove it, and a new history begins") : -1;
 }
 
 static int check_format(struct history *history, struct error *err)

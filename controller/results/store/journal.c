@@ -36,10 +36,11 @@ static int open_below(struct journal *journal, const char *state_folder)
     if (!made_run && errno != EEXIST)
         return -1;
     auto_close int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder_fd < 0 || folder_make(folder_fd, "logs", 0777) < 0 ||
-        folder_make(folder_fd, "journal", 0777) < 0)
+    if (folder_fd < 0)
         return -1;
-    (void)flock(folder_fd, LOCK_SH | LOCK_NB); /* against pruning */
+    (void)flock(folder_fd, LOCK_SH | LOCK_NB); /* so that no other call removes the run */
+    if (folder_make(folder_fd, "logs", 0777) < 0 || folder_make(folder_fd, "journal", 0777) < 0)
+        return -1;
 
     auto_free char *absolute = realpath(folder, NULL);
     if (!absolute)
@@ -123,9 +124,9 @@ char *journal_log_stem(struct journal *journal, const char *test)
 void journal_remove(struct journal *journal)
 {
     (void)unlink(journal->run.journals.items[0]);
-    if (journal->lock_fd < 0 || unlinkat(journal->lock_fd, "journal", AT_REMOVEDIR) < 0)
-        return;
-    (void)folder_remove(AT_FDCWD, journal->run.folder);
+    if (flock(journal->lock_fd, LOCK_EX | LOCK_NB) == 0 &&
+        unlinkat(journal->lock_fd, "journal", AT_REMOVEDIR) == 0)
+        (void)folder_remove(AT_FDCWD, journal->run.folder);
 }
 
 void journal_close(struct journal *journal)

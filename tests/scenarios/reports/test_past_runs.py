@@ -128,6 +128,10 @@ class TestTroubleWithTheHistory:
         assert Path(f"{self.path}.broken").read_bytes() == damaged
         assert self.run() == "" and self.recent()[0][1].endswith(".")
 
+    def test_one_that_lacks_a_table_is_set_aside(self):
+        self.change("DROP TABLE durations")
+        assert "a new history begins" in self.run() and self.recent() == [("passes", ".")]
+
     def test_a_locked_one_is_done_without(self):
         with contextlib.closing(sqlite3.connect(self.path)) as db:
             db.execute("BEGIN EXCLUSIVE")

@@ -1,0 +1,72 @@
+"""Every later rrun and agent must read what each released one has stored."""
+import os
+import shutil
+
+import pytest
+
+from harness import SOURCE, Device, read_events, write
+
+SAMPLES = sorted(path for path in (SOURCE / "tests/formats").iterdir() if path.is_dir())
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.name)
+def sample(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "sample", copy_function=shutil.copy)
+
+
+def events(rrun, sample, *arguments, kind=None):
+    return read_events(rrun(*arguments, "--home", sample / "home", "--json", "-").out, kind)
+
+
+def test_a_run(rrun, sample):
+    (run,) = events(rrun, sample, "runs")
+    assert (run["run"], run["verdict"]) == ("sample", "FAILED")
+    assert {status: count for status, count in run["counts"].items() if count} == {
+        "pass": 1, "fail": 1, "skip": 1}
+    text = rrun("show", "--home", sample / "home", "fails").out
+    assert text.count("| checking 3 with ZE_DEBUG=1") == 2 and "ZE_DEBUG=1  (--pin)" in text
+
+
+def test_the_history_is_read_and_added_to(rrun, sample, tmp_path):
+    write(tmp_path / "rrun.conf", "[host runner]\naddress = local\n")
+    write(tmp_path / "tests.jsonl", '{"name": "fails", "command": ["true"]}\n')
+    rrun("test", "-H", "runner", "--history", sample / "home/history.sqlite", "tests.jsonl")
+    (rate,) = events(rrun, sample, "runs", "--rates")
+    assert (rate["test"], rate["host"], rate["recent"]) == ("fails", "runner", "FF.")
+
+
+@pytest.fixture
+def runner(start_agent, sample):
+    agent = start_agent(devices=[Device(f"gpu{i}", driver="1.6.33276") for i in range(3)])
+    agent.stop()
+    shutil.rmtree(agent.state)
+    shutil.copytree(sample / "runner", agent.state)
+    for path in (agent.state, *agent.state.rglob("*")):
+        os.chown(path, agent.uid, -1)
+    # A cached file's name has its mode and its mtime, which git does not keep.
+    for stamp in agent.state.glob("records/files/*.used"):
+        _, mode, mtime = stamp.stem.split("-")
+        os.chmod(stamp.with_suffix(""), int(mode, 8))
+        os.utime(stamp.with_suffix(""), ns=(int(mtime, 16),) * 2)
+    return agent
+
+
+def test_a_runners_holds_and_records(rrun, sample, runner):
+    runner.start()
+    (host,) = read_events(rrun("hosts", runner, "--json", "-", code=None).out, "host")
+    assert [device["state"] for device in host["devices"]] == ["ready", "drained", "reserved"]
+
+    jobs = {result["test"]: result["job"]
+            for result in events(rrun, sample, "report", kind="result")}
+    assert rrun("repro", runner, jobs["fails"], code=3).out == "checking 3 with ZE_DEBUG=1\n"
+    assert "./check 0" in rrun("diff", runner, jobs["passes"], jobs["fails"], code=None).out
+
+
+def test_a_newer_state_is_refused_without_damage(rrun, runner):
+    def contents():
+        return {path: path.read_bytes() for path in runner.state.rglob("*") if path.is_file()}
+    (runner.state / "format").write_text("999\n")
+    before = contents()
+    run = rrun.tool("rrun-agent", "stdio", "--state", runner.state, input="", code=1,
+                    user=runner.uid if os.geteuid() == 0 else None)
+    assert "format 999" in run.err and contents() == before
