@@ -12,12 +12,8 @@ enum {
     STREAK_LEAST = 3,
     STREAK_IN_MID_RUN = 5,
     TIMEOUT_WEIGHT = 2,
-    WITNESSES_MAX = 4
-};
-
-struct witness {
-    const struct test *test;
-    const struct cell *cell;
+    PROVEN_MAX = 4,
+    WITNESSES_MAX = PROVEN_MAX + 2
 };
 
 struct device_record {
@@ -26,7 +22,8 @@ struct device_record {
     struct trials held;
     size_t streak, weight; /* of the different tests among those */
     struct witness witnesses[WITNESSES_MAX];
-    size_t witness_count, witnesses_failed;
+    size_t witness_count, witnesses_heard;
+    size_t proven_count; /* the first witnesses, which are known to pass somewhere */
     bool examining, cleared, banned;
 
     UT_hash_handle hh;
@@ -71,18 +68,18 @@ static void release(struct health *health, struct device_record *record)
     free(held.items);
 }
 
-static void add_witness(struct device_record *record, struct witness witness)
+static void add_witness(struct device_record *record, struct witness witness, size_t most)
 {
     for (size_t i = 0; i < record->witness_count; i++)
         if (record->witnesses[i].test == witness.test)
             return;
-    if (witness.test && record->witness_count < WITNESSES_MAX)
+    if (witness.test && record->witness_count < most)
         record->witnesses[record->witness_count++] = witness;
 }
 
 static void call_witness(struct health *health, struct device_record *record)
 {
-    struct witness witness = record->witnesses[record->witnesses_failed];
+    struct witness witness = record->witnesses[record->witnesses_heard];
     struct trial *trial = trial_new(health->suite, witness.test, witness.cell, 0);
     trial->examines = record->site;
     execution_submit(trial);
@@ -91,19 +88,22 @@ static void call_witness(struct health *health, struct device_record *record)
 /* What passed on the device itself goes first: it is the likeliest to clear it. */
 static bool examine(struct health *health, struct device_record *record)
 {
-    record->witness_count = record->witnesses_failed = 0;
-    add_witness(record, record->last_pass);
+    record->witness_count = record->witnesses_heard = 0;
+    add_witness(record, record->last_pass, PROVEN_MAX);
     bool has_peer = false;
     for (const struct device_record *peer = health->devices; peer; peer = peer->hh.next) {
         if (peer == record || !peer->last_pass.test ||
             !string_is(peer->site->kind, record->site->kind))
             continue;
         has_peer |= !peer->banned;
-        add_witness(record, peer->last_pass);
-        add_witness(record, peer->first_pass);
+        add_witness(record, peer->last_pass, PROVEN_MAX);
+        add_witness(record, peer->first_pass, PROVEN_MAX);
     }
     if (!has_peer)
         return false;
+    record->proven_count = record->witness_count;
+    add_witness(record, health->latest, WITNESSES_MAX);
+    add_witness(record, health->midway, WITNESSES_MAX);
     record->examining = true;
     record->cleared = false;
     call_witness(health, record);
@@ -148,13 +148,32 @@ bool health_hold(struct health *health, struct trial *trial, const struct site *
     return true;
 }
 
+static bool can_be_witness(const struct trial *trial)
+{
+    const struct test_traits *traits = trial->test->traits;
+    return !trial->step && trial->test->kind != TEST_GTEST_BINARY &&
+           (!traits->has_gpus || traits->gpus == 1);
+}
+
+void health_on_queued(struct health *health, const struct trial *trial)
+{
+    if (!can_be_witness(trial))
+        return;
+    health->latest = (struct witness){ trial->test, trial->cell };
+    size_t count = ++health->queued;
+    if ((count & (count - 1)) == 0) {
+        health->midway = health->next_midway;
+        health->next_midway = health->latest;
+    }
+}
+
 void health_on_pass(struct health *health, const struct trial *trial, const struct site *site)
 {
     if (!health->suite || !site->device)
         return;
     struct device_record *record = record_of(health, site);
     release(health, record);
-    if (!trial || trial->step || trial->test->traits->gpus > 1)
+    if (!trial || !can_be_witness(trial))
         return;
     record->last_pass = (struct witness){ trial->test, trial->cell };
     if (record->first_pass.test)
@@ -174,15 +193,18 @@ static void ban(struct health *health, struct device_record *record)
                    "its failures count against it, and run again elsewhere\n"
                    "to keep other runs off it: rrun drain -H %s --device %s --reason TEXT",
                    record->key, record->held.count,
-                   record->witnesses[record->witness_count - 1].test->name, record->site->host,
+                   record->witnesses[record->proven_count - 1].test->name, record->site->host,
                    record->site->device);
     dispatch_ban(health->suite->dispatch, record->site, "it fails everything");
 }
 
-void health_on_witness(struct health *health, const struct site *site, bool failed)
+void health_on_witness(struct health *health, const struct site *site, enum status status)
 {
     struct device_record *record = record_of(health, site);
-    if (failed && !record->cleared && ++record->witnesses_failed < record->witness_count) {
+    /* A witness that has passed nowhere may well be unable to run. */
+    bool failed = status_ran(status) ? status != STATUS_PASS
+                                     : record->witnesses_heard >= record->proven_count;
+    if (failed && !record->cleared && ++record->witnesses_heard < record->witness_count) {
         call_witness(health, record);
         return;
     }

@@ -7,18 +7,28 @@
 
 #include "controller/suite/run/trial.h"
 
+struct witness {
+    const struct test *test;
+    const struct cell *cell;
+};
+
 struct health {
     struct suite *suite; /* NULL if tests must stay where they are */
     struct device_record *devices;
     size_t held;
+    /* Two more witnesses, from far along the queue: tests that need something which one machine
+     * lacks tend to come together. `midway` was queued at the last power of two but one. */
+    struct witness latest, midway, next_midway;
+    size_t queued;
 };
 
+void health_on_queued(struct health *health, const struct trial *trial);
 /* Gives whether it holds the failed trial, to call trial_blame_test() or _device() later. */
 bool health_hold(struct health *health, struct trial *trial, const struct site *site,
                  enum status status);
 /* `trial` is NULL if the test would make a poor witness. */
 void health_on_pass(struct health *health, const struct trial *trial, const struct site *site);
-void health_on_witness(struct health *health, const struct site *site, bool failed);
+void health_on_witness(struct health *health, const struct site *site, enum status status);
 /* `devices` are ids between commas, or NULL. */
 bool health_is_banned(const struct health *health, const char *host, const char *devices);
 /* For when no task is left: examines or lets go of one device's failures. False if none is held. */

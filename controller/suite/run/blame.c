@@ -138,11 +138,11 @@ static struct trial_past *keep_sitting(struct trial *trial, struct attempt *atte
     return past;
 }
 
-void trial_testify(struct trial *trial, struct attempt *attempt, bool failed)
+void trial_testify(struct trial *trial, struct attempt *attempt, enum status status)
 {
     if (attempt)
         attempt_discard(attempt);
-    health_on_witness(&trial->suite->health, trial->examines, failed);
+    health_on_witness(&trial->suite->health, trial->examines, status);
     trial_drop(trial);
 }
 
@@ -151,7 +151,7 @@ void trial_ran(struct trial *trial, struct attempt *attempt, const struct attemp
 {
     bool failed = status_ran(end->status) && end->status != STATUS_PASS;
     if (trial->examines) {
-        trial_testify(trial, attempt, failed && !end->exit->disturbed);
+        trial_testify(trial, attempt, failed && end->exit->disturbed ? STATUS_LOST : end->status);
         return;
     }
     keep_sitting(trial, attempt, end, site);

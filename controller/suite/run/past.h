@@ -32,4 +32,4 @@ void trial_settle_as(struct trial *trial, struct verdict verdict);
 /* A failure stands if no later attempt gives a better answer. False if there was none. */
 bool trial_settle_by_earlier_failure(struct trial *trial);
 /* Ends a witness. `attempt` may be NULL. */
-void trial_testify(struct trial *trial, struct attempt *attempt, bool failed);
+void trial_testify(struct trial *trial, struct attempt *attempt, enum status status);

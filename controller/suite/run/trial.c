@@ -143,6 +143,7 @@ bool trial_prepare(struct trial *trial)
     const struct test_traits *traits = trial->test->traits;
     const struct step *setup = trial->step ? trial->step->failed_setup : NULL;
     const char *rule, *missing;
+    bool ready = false;
     if (traits->disabled)
         trial_settle(trial, STATUS_SKIP, traits->disabled);
     else if ((rule = trial_find_rule(trial, RULE_SKIP)))
@@ -162,8 +163,10 @@ bool trial_prepare(struct trial *trial)
         trial_settle_as(
             trial, verdict_make(STATUS_NOT_RUN, "%s of its REQUIRED_FILES is missing", missing));
     else
-        return check_pins(trial);
-    return false;
+        ready = check_pins(trial);
+    if (ready)
+        health_on_queued(&trial->suite->health, trial);
+    return ready;
 }
 
 /* A further attempt stays on the same kind of device, where a failure of that kind shows again. */
@@ -268,7 +271,7 @@ static void settle_unmatched(struct trial *trial, const char *reason)
 void trial_did_not_run(struct trial *trial, struct attempt *attempt, const struct outcome *outcome)
 {
     if (trial->examines) {
-        trial_testify(trial, attempt, false);
+        trial_testify(trial, attempt, STATUS_LOST);
         return;
     }
     bool cannot_start =

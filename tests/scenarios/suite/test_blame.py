@@ -36,8 +36,10 @@ def test_a_test_is_never_moved_from_where_it_was_asked_for(rrun, four, manifest,
     assert {result["attempts"] for result in run.results} == {1} and not is_quarantined(run)
 
 
-def test_failures_that_belong_to_one_device_are_not_hidden(rrun, four, manifest):
-    run = rrun.test(four, "-j", 4, manifest(many("true", 8, "good"), **many(FAILS_ON_GPU2)), code=1)
+@pytest.mark.parametrize("order", [1, -1], ids=["good-first", "good-last"])
+def test_failures_that_belong_to_one_device_are_not_hidden(rrun, four, manifest, order):
+    tests = [*many("true", 8, "good").items(), *many(FAILS_ON_GPU2, 80).items()]
+    run = rrun.test(four, manifest(tests[::order]), code=1)
     assert {result["attempts"] for result in run.results} == {1} and not is_quarantined(run)
     assert {name for name, status in run.statuses.items() if status == "fail"} == \
         {result["test"] for result in run.results

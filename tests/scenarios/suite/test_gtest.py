@@ -1,9 +1,10 @@
 """GoogleTest binaries: a test for each case, with the same verdicts alone and in a batch."""
+import signal
 from pathlib import Path
 
 import pytest
 
-from harness import write
+from harness import read_events, wait_until, write
 
 VERDICTS = {
     "Good.First": "pass", "Good.Second": "pass", "Good.Skips": "skip", "Good.DISABLED_Off": "skip",
@@ -53,6 +54,22 @@ def test_a_batch_is_one_process_and_each_case_keeps_its_output(rrun, agent):
 def test_a_hang_in_a_batch_is_pinned_on_its_case(rrun, agent):
     run = rrun.test(agent, "--batch", 9, "--timeout", 0.7, "--filter", "Slow.*", "cases", code=1)
     assert by_case(run) == {"Slow.Before": "pass", "Slow.Hangs": "timeout", "Slow.After": "pass"}
+
+
+@pytest.mark.parametrize("cause, first", [("signal", "pass"), ("lost host", "lost")])
+def test_a_batch_that_is_cut_short_blames_no_case(rrun, start_agent, tmp_path, cause, first):
+    runner = start_agent()
+    running = rrun.start("test", runner, "--batch", 9, "--filter", "Slow.*", "--json", "r.jsonl",
+                         "--wait-for-hosts", 0.1, "cases")
+    wait_until(lambda: list(rrun.home.glob("**/logs/**/*Slow.Hangs*")), "the second case")
+    if cause == "signal":
+        running.send_signal(signal.SIGINT)
+    else:
+        runner.kill()
+    running.finish(125)
+    assert {event["test"]: event["status"]
+            for event in read_events(tmp_path / "r.jsonl", "result")} == \
+        {"cases/Slow.Before": first, "cases/Slow.Hangs": "lost", "cases/Slow.After": "lost"}
 
 
 @pytest.mark.parametrize("batch", [1, 100])
