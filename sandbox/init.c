@@ -101,6 +101,23 @@ static int take_signals(void)
     return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
+static int start(struct supervisor *supervisor, int stdio[3], struct error *err)
+{
+    /* A root agent will read below this, and at the weaker levels any test could put a link here.
+     */
+    const char *written = supervisor->spec->level == SANDBOX_FULL ? "upper" : "root";
+    auto_close int written_fd =
+        file_open_beneath(supervisor->scratch_fd, written, O_RDONLY | O_DIRECTORY, 0);
+    if (written_fd < 0)
+        return error_set(err, errno, "cannot open the scratch space");
+    if (launch_test(supervisor, stdio, err) < 0)
+        return -1;
+    for (int i = 0; i < 3; i++)
+        fd_close(&stdio[i]);
+    report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_STARTED }, written_fd);
+    return 0;
+}
+
 static _Noreturn void give_up(int channel_fd, const struct error *err)
 {
     report_error(channel_fd, err);
@@ -123,11 +140,8 @@ void init_main(const struct init_kit *kit, int fds[SPAWN_FDS])
     }
     fd_close(&fds[SPAWN_SPEC]);
     fd_close(&fds[SPAWN_CGROUP]);
-    if (isolate(kit, &supervisor, &err) < 0 ||
-        launch_test(&supervisor, &fds[SPAWN_STDIN], &err) < 0)
+    if (isolate(kit, &supervisor, &err) < 0 || start(&supervisor, &fds[SPAWN_STDIN], &err) < 0)
         give_up(supervisor.channel_fd, &err);
-    for (int i = SPAWN_STDIN; i <= SPAWN_STDERR; i++)
-        fd_close(&fds[i]);
     supervise(&supervisor);
     _exit(0);
 }

@@ -238,7 +238,8 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
         sandbox->exited = true;
         result->wait_status = report->value;
         result->duration_us = report->duration_us;
-        await_kill(sandbox);
+        if (sandbox->awaited != AWAIT_TERM)
+            await_kill(sandbox);
         break;
     case REPORT_CRASH:
         take_crash_report(sandbox, *fd, report->value);

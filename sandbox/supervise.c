@@ -155,9 +155,9 @@ static enum children reap(struct supervisor *supervisor)
     }
     if (pid < 0)
         return CHILDREN_GONE;
-    if (supervisor->test_ended && !supervisor->killing) {
-        if (!supervisor->timed_out)
-            note_strays(supervisor);
+    /* After a timeout, those that a wrapper leaves get their time to act on SIGTERM too. */
+    if (supervisor->test_ended && !supervisor->killing && !supervisor->timed_out) {
+        note_strays(supervisor);
         kill_all(supervisor);
     } else if (supervisor->killing && any_died && !has_namespaces(supervisor)) {
         kill_all(supervisor); /* a process can fork between the list and the kill */
@@ -274,10 +274,6 @@ static bool await_children(struct supervisor *supervisor)
 
 void supervise(struct supervisor *supervisor)
 {
-    int written_fd =
-        folder_open(supervisor->scratch_fd, has_namespaces(supervisor) ? "upper" : "root");
-    report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_STARTED }, written_fd);
-    fd_close(&written_fd);
     if (samples_memory(supervisor) || samples_processes(supervisor) || samples_scratch(supervisor))
         supervisor->next_sample_ms = clock_ms() + SAMPLE_MS;
     if (!await_children(supervisor)) {

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 enum {
-    STORM_SIGNALS = 500,
+    STORM_SIGNALS = 200,
     STORM_WITHIN_MS = 100,
     STORM_AWAY_MS = 500,
     RELEASE_WAIT_MS = 2000,

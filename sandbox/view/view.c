@@ -84,9 +84,15 @@ static int mount_overlay(struct builder *builder)
     return spec->grafts.count ? mount_bind("root", "overlay", builder->err) : 0;
 }
 
-static bool has_mounts_below(const struct template *template, const char *folder)
+/* It goes by the folder's real place, since links on the runner give a folder other names. */
+static bool has_mounts_below(struct builder *builder, int folder_fd)
 {
-    array_each(point, &template->mount_points)
+    auto_free char *root = realpath("root", NULL),
+                   *real = file_read_link(AT_FDCWD, fd_path(builder, folder_fd));
+    const char *folder = root && real ? string_after(real, root) : NULL;
+    if (!folder || folder[0] != '/')
+        return true;
+    array_each(point, &builder->template->mount_points)
         if (path_below(*point, folder) && !string_is(*point, folder))
             return true;
     return false;
@@ -139,7 +145,7 @@ static int extend_folder(struct builder *builder, const char *folder)
     auto_close int tree_fd = open_sent(builder->tree, folder);
     const char *runner = fd_path(builder, runner_fd), *tree = fd_path(builder, tree_fd);
     const char *options = arena_format(&builder->arena, "lowerdir=%s:%s,userxattr", tree, runner);
-    if (!has_mounts_below(builder->template, folder) &&
+    if (!has_mounts_below(builder, runner_fd) &&
         mount_new("overlay", target, MS_RDONLY, options, builder->err) == 0)
         return 0;
 

@@ -71,6 +71,21 @@ def test_key_and_cache_are_masked_inside_a_system_folder(rrun, start_agent):
     assert rrun(*look).out == "public"
 
 
+@pytest.mark.parametrize("root", [False, True])
+def test_a_file_sent_into_a_system_folder_lifts_no_mask(rrun, start_agent, tmp_path, root):
+    tools = tmp_path / "tools"
+
+    def make_runners_folder(agent):
+        for name in ["secret", "public", "plain/public"]:
+            write(tools / name, f"{name}\n")
+
+    runner = start_agent(root=root, system=tools, hide=tools / "secret",
+                         prepare=make_runners_folder)
+    sent = [write(tools / name, "sent\n") for name in ["new", "plain/new"]]
+    run = rrun(runner, "sh", "-c", "cat $0 $1; cd tools; cat secret public plain/public", *sent)
+    assert run.out.split() == ["sent", "sent", "public", "plain/public"]
+
+
 def test_system_folders_are_read_only(attempt, start_agent, lab):
     tools = lab.new_folder("tools-")
     tools.chmod(0o777)

@@ -30,8 +30,9 @@ def test_a_stray_process_is_noted_and_killed(rrun, level, seconds):
 
 
 def test_a_timeout_sends_sigterm_first(rrun, level):
-    script = "trap 'echo cleaned up; exit 0' TERM; echo started; sleep 600 & wait"
-    run = rrun(*level, "--timeout", "1", "sh", "-c", script, code=124)
+    script = "trap 'sleep 0.1; echo cleaned up; exit 0' TERM; echo started; sleep 600 & wait"
+    wrapper = ["sh", "-c", 'sh -c "$0"; echo not reached']
+    run = rrun(*level, "--timeout", "1", *wrapper, script, code=124)
     assert run.out == "started\ncleaned up\n"
 
 
