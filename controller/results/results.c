@@ -28,7 +28,7 @@ struct results {
     struct history *history;
     struct journal journal;
     struct log_rules log_rules;
-    bool started, warned_of_logs;
+    bool started, warned_of_logs, failed;
     struct strings unfinished;
     /* Results share a record of what they ran on. One that has dropped out is written again. */
     uint64_t known_setups[KNOWN_SETUPS];
@@ -114,7 +114,6 @@ static void start(struct results *results)
     record_set(record, "run", results->journal.run.id);
     record_set(record, "folder", results->journal.run.folder);
     record_set(record, "title", results->setup.title);
-    json_object_set_new(record, "flaky_fails", json_boolean(results->setup.flaky_fails));
     write_record(results, record);
 }
 
@@ -133,11 +132,6 @@ void results_set_activity(struct results *results, const char *text)
 {
     free(results->console.activity);
     results->console.activity = text ? xstrdup(text) : NULL;
-}
-
-size_t results_count(const struct results *results, enum status status)
-{
-    return results->console.counts[status];
 }
 
 void results_say(struct results *results, const char *format, ...)
@@ -284,12 +278,15 @@ void results_add(struct results *results, const struct result *result)
         json_object_set_new(record, "labels", record_strings(result->labels));
     if (result->left)
         json_object_set_new(record, "left", json_true());
+    if (result->unexpected)
+        json_object_set_new(record, "unexpected", json_true());
+    bool fails = record_fails(record);
+    results->failed |= fails;
     add_attempts(results, result, record);
     console_add_result(&results->console, record);
     write_record(results, record);
 
-    if (result->left || result->status == STATUS_LOST || status_is_failure(result->status) ||
-        (result->status == STATUS_FLAKY && results->setup.flaky_fails))
+    if (result->left || result->status == STATUS_LOST || fails)
         strings_add(&results->unfinished, result->test);
 }
 
@@ -344,7 +341,7 @@ static void results_free(struct results *results)
 int results_close(struct results *results)
 {
     start(results);
-    int code = status_exit_code(results->console.counts, results->setup.flaky_fails);
+    int code = results->console.counts[STATUS_LOST] ? EXIT_OWN_FAILURE : results->failed;
     json_t *record = timed_record("end");
     json_object_set_new(record, "counts", record_counts(results->console.counts));
     write_record(results, record);

@@ -38,7 +38,6 @@ struct results_setup {
     const struct strings *secrets; /* the names given to --secret: their values are masked */
     enum results_console console;
     bool quiet, verbose;
-    bool flaky_fails;   /* whether STATUS_FLAKY fails the run */
     bool outside_rates; /* keep the run out of history, as a hunt would skew its failure rates */
 };
 
@@ -58,7 +57,6 @@ void results_set_total(struct results *results, size_t total);
 void results_set_running(struct results *results, size_t running);
 /* Shown at the end of the progress line, such as "waiting for a free GPU". NULL removes it. */
 void results_set_activity(struct results *results, const char *text);
-size_t results_count(const struct results *results, enum status status);
 
 /* say(), but it keeps out of the progress line's way. */
 void results_say(struct results *results, const char *format, ...) PRINTF(2, 3);
@@ -124,7 +122,8 @@ struct result {
     const struct strings *vary; /* NAME=VALUE each */
     unsigned repeat;            /* from 1; 0 if tests are not repeated */
     const struct strings *labels;
-    bool left; /* the run stopped before it: among the last failures, whatever its status */
+    bool unexpected; /* it is STATUS_FLAKY, and that fails the run */
+    bool left;       /* the run stopped before it: among the last failures, whatever its status */
     /* Ended ones, in order; none if it never started. The last decides: the result's host, device,
      * logs and duration are its. results_add() frees them, but not this array. */
     struct attempt *const *attempts;

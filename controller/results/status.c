@@ -1,7 +1,6 @@
 #include "controller/results/status.h"
 
 #include "base/strings.h"
-#include "controller/call.h"
 
 static const struct {
     const char *name;
@@ -51,14 +50,4 @@ bool status_needs_a_look(enum status status)
 bool status_ran(enum status status)
 {
     return statuses[status].ran;
-}
-
-int status_exit_code(const size_t counts[STATUS_COUNT], bool flaky_fails)
-{
-    if (counts[STATUS_LOST])
-        return EXIT_OWN_FAILURE;
-    for (enum status status = 0; status < STATUS_COUNT; status++)
-        if (counts[status] && status_is_failure(status))
-            return 1;
-    return counts[STATUS_FLAKY] && flaky_fails;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 
 enum status {
     STATUS_PASS,
@@ -30,5 +29,3 @@ bool status_had_failure(enum status status);
 bool status_needs_a_look(enum status status);
 /* Whether the program ran to a verdict of its own. */
 bool status_ran(enum status status);
-/* A suite's exit code, from how many results have each status. */
-int status_exit_code(const size_t counts[STATUS_COUNT], bool flaky_fails);

@@ -57,7 +57,7 @@ static void add_result(void *context, const json_t *result)
     enum status status = record_status(result);
     if (!status_had_failure(status))
         return;
-    bool is_error = overview_fails_on(github->overview, status);
+    bool is_error = record_fails(result);
     auto_buffer struct buffer heading = { 0 }, details = { 0 };
     if ((is_error ? github->errors : github->warnings) < ANNOTATIONS_MAX) {
         auto_free char *name = record_title(result);

@@ -22,13 +22,14 @@ struct junit {
 };
 
 /* The element that marks a case, or NULL for a success. */
-static const char *element_of(const struct overview *overview, enum status status)
+static const char *element_of(const json_t *result)
 {
+    enum status status = record_status(result);
     if (status == STATUS_NOT_RUN || status == STATUS_LOST)
         return "error";
     if (status == STATUS_SKIP || status == STATUS_XFAIL)
         return "skipped";
-    return overview_fails_on(overview, status) ? "failure" : NULL;
+    return record_fails(result) ? "failure" : NULL;
 }
 
 static void add_attribute(struct buffer *xml, const char *name, const char *value)
@@ -75,7 +76,7 @@ static void open_mark(struct buffer *xml, const char *element, const json_t *att
 static void add_marks(struct junit *junit, const json_t *result, size_t log_bytes)
 {
     const struct run *run = junit->overview->run;
-    const char *element = element_of(junit->overview, record_status(result));
+    const char *element = element_of(result);
     auto_buffer struct buffer body = { 0 };
     if (element) {
         describe_attempts(run, result, string_is(element, "skipped") ? 0 : log_bytes, &body);
@@ -138,13 +139,11 @@ static void add_case(void *context, const json_t *result)
 
 static void open_suite(const struct overview *overview, const char *element, struct buffer *xml)
 {
-    size_t unended = overview->open_calls > 0, failures = 0, errors = unended, skipped = 0;
-    for (enum status status = 0; status < STATUS_COUNT; status++) {
-        const char *mark = element_of(overview, status);
-        failures += string_is(mark, "failure") * overview->counts[status];
-        errors += string_is(mark, "error") * overview->counts[status];
-        skipped += string_is(mark, "skipped") * overview->counts[status];
-    }
+    const size_t *counts = overview->counts;
+    size_t unended = overview->open_calls > 0,
+           failures = overview->failures - counts[STATUS_NOT_RUN],
+           errors = counts[STATUS_NOT_RUN] + counts[STATUS_LOST] + unended,
+           skipped = counts[STATUS_SKIP] + counts[STATUS_XFAIL];
     buffer_format(xml, "<%s", element);
     add_attribute(xml, "name", overview->title);
     buffer_format(xml,

@@ -56,11 +56,11 @@ static void add_record(void *context, const json_t *record)
     add_time(overview, record_number(record, "time"));
     if (record_is(record, "result")) {
         overview->counts[record_status(record)]++;
+        overview->failures += record_fails(record);
         if (status_is_failure(record_status(record)) && *record_text(record, "crash"))
             add_crash(overview, record);
     } else if (record_is(record, "start")) {
         overview->open_calls++;
-        overview->flaky_fails |= json_is_true(json_object_get(record, "flaky_fails"));
         /* Calls that share a run may each have their own title. */
         const char *title = record_text(record, "title");
         title = !overview->title || string_is(overview->title, title) ? title : overview->run->id;
@@ -113,16 +113,11 @@ void overview_clear(struct overview *overview)
     *overview = (struct overview){ 0 };
 }
 
-bool overview_fails_on(const struct overview *overview, enum status status)
-{
-    return status_is_failure(status) || (status == STATUS_FLAKY && overview->flaky_fails);
-}
-
 int overview_exit_code(const struct overview *overview)
 {
-    if (overview->open_calls || !overview->total)
+    if (overview->counts[STATUS_LOST] || overview->open_calls || !overview->total)
         return EXIT_OWN_FAILURE;
-    return status_exit_code(overview->counts, overview->flaky_fails);
+    return overview->failures > 0;
 }
 
 const char *overview_word(const struct overview *overview)

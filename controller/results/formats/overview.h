@@ -20,7 +20,7 @@ struct overview {
     char *title;
     double started, ended;
     size_t counts[STATUS_COUNT], total;
-    bool flaky_fails;
+    size_t failures;   /* results that make the run fail */
     size_t open_calls; /* those that still run, or were killed: results may be missing */
     struct strings notices;
     ARRAY(struct crash_group *) crashes; /* the largest first */
@@ -32,8 +32,6 @@ void overview_clear(struct overview *overview);
 #define auto_overview __attribute__((cleanup(overview_clear)))
 
 struct crash_group *overview_crash_of(const struct overview *overview, const json_t *result);
-/* Whether a result of this status makes the run fail. */
-bool overview_fails_on(const struct overview *overview, enum status status);
 /* As a suite's. A run that is empty or has not ended is one with no verdict. */
 int overview_exit_code(const struct overview *overview);
 /* "PASSED", "FAILED", or "INCOMPLETE" if tests have no verdict. */

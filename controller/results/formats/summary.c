@@ -78,7 +78,7 @@ static void add_reasons(struct summary *summary, enum status status, struct reas
 /* Both passes over the failures ask this in the same order, and so get the same answers. */
 static bool is_shown_in_full(struct summary *summary, const json_t *result)
 {
-    if (!overview_fails_on(summary->overview, record_status(result)))
+    if (!record_fails(result))
         return false;
     struct crash_group *group = overview_crash_of(summary->overview, result);
     bool is_more_of_the_same = group && group->shown++ >= CRASH_GROUP_NAMED;

@@ -94,6 +94,12 @@ enum status record_status(const json_t *record)
     return status_from_name(record_text(record, "status"));
 }
 
+bool record_fails(const json_t *result)
+{
+    return status_is_failure(record_status(result)) ||
+           json_is_true(json_object_get(result, "unexpected"));
+}
+
 const json_t *record_attempt(const json_t *result, size_t index)
 {
     const json_t *earlier = json_object_get(result, "earlier");

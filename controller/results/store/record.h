@@ -28,6 +28,8 @@ const char *record_text(const json_t *record, const char *key) NEVER_NULL;
 double record_number(const json_t *record, const char *key);
 uint64_t record_duration_ms(const json_t *record);
 enum status record_status(const json_t *record);
+/* Whether a result makes its run fail. */
+bool record_fails(const json_t *result);
 
 /* A result's attempts. The last is the result itself. Gives NULL past the end. */
 const json_t *record_attempt(const json_t *result, size_t index);
