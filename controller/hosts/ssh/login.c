@@ -18,15 +18,12 @@ static const char *const foreign_keywords[] = {
 };
 
 static const struct {
-    const char *keyword, *always;
-    int methods[2];
+    const char *keyword;
+    int method;
 } algorithm_lists[] = {
-    /* libssh2 1.11.0 offers these extensions only if they are in the list. */
-    { "KexAlgorithms",
-      ",ext-info-c,kex-strict-c-v00@openssh.com",
-      { LIBSSH2_METHOD_KEX, LIBSSH2_METHOD_KEX } },
-    { "Ciphers", "", { LIBSSH2_METHOD_CRYPT_CS, LIBSSH2_METHOD_CRYPT_SC } },
-    { "MACs", "", { LIBSSH2_METHOD_MAC_CS, LIBSSH2_METHOD_MAC_SC } },
+    { "KexAlgorithms", LIBSSH2_METHOD_KEX }, { "Ciphers", LIBSSH2_METHOD_CRYPT_CS },
+    { "Ciphers", LIBSSH2_METHOD_CRYPT_SC },  { "MACs", LIBSSH2_METHOD_MAC_CS },
+    { "MACs", LIBSSH2_METHOD_MAC_SC },
 };
 
 const char *login_last_error(const struct login *login)
@@ -58,18 +55,38 @@ static int check_config(const struct login *login, struct error *err)
     return 0;
 }
 
+/* libssh2 1.10 would drop the names that it lacks by itself, but with an overlapping memcpy(). */
+static void add_supported(const struct login *login, int method, const char *wanted,
+                          struct strings *chosen)
+{
+    const char **supported = NULL;
+    int count = libssh2_session_supported_algs(login->session, method, &supported);
+    auto_strings struct strings names = { 0 };
+    strings_split(&names, wanted, ",");
+    array_each(name, &names)
+        for (int i = 0; i < count; i++)
+            if (string_is(*name, supported[i]))
+                strings_add(chosen, *name);
+    if (count > 0)
+        libssh2_free(login->session, (void *)supported);
+}
+
 static int set_algorithms(const struct login *login, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(algorithm_lists); i++) {
         const char *wanted = ssh_config_get(login->config, algorithm_lists[i].keyword);
+        int method = algorithm_lists[i].method;
         if (!wanted || strchr("+^", *wanted))
             continue;
-        auto_free char *list = xformat("%s%s", wanted, algorithm_lists[i].always);
-        for (size_t way = 0; way < 2; way++)
-            if (*wanted == '-' ||
-                libssh2_session_method_pref(login->session, algorithm_lists[i].methods[way], list))
-                return error_set(err, 0, "libssh2 cannot honour %s %s", algorithm_lists[i].keyword,
-                                 wanted);
+        auto_strings struct strings chosen = { 0 };
+        add_supported(login, method, wanted, &chosen);
+        bool has_some = chosen.count && *wanted != '-';
+        /* libssh2 1.11.0 offers these extensions only if they are in the list. */
+        add_supported(login, method, "ext-info-c,kex-strict-c-v00@openssh.com", &chosen);
+        auto_free char *list = strings_join(&chosen, ",");
+        if (!has_some || libssh2_session_method_pref(login->session, method, list))
+            return error_set(err, 0, "libssh2 cannot honour %s %s", algorithm_lists[i].keyword,
+                             wanted);
     }
     return 0;
 }
