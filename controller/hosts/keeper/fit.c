@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/process.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -13,7 +14,9 @@
 static const char *const job_marks[] = { "RUNNER_TRACKING_ID", "JENKINS_NODE_COOKIE", "CI_JOB_ID",
                                          "SLURM_JOB_ID", NULL };
 
-static const char *const ssh_variables[] = { "SSH_AUTH_SOCK", "SSH_ASKPASS*", "KRB5*", NULL };
+/* The last three choose the account of the usual ProxyCommands. */
+static const char *const ssh_variables[] = { "SSH_AUTH_SOCK", "SSH_ASKPASS*", "KRB5*", "AWS_*",
+                                             "CLOUDSDK_*",    "TELEPORT_*",   NULL };
 
 static const char *const local_variables[] = {
     "HOME", "XDG_*", "LD_PRELOAD", "OCL_ICD_*", "*_VISIBLE_DEVICES", NULL
@@ -26,6 +29,27 @@ static const char *const per_test_variables[] = {
     "MESON_*",  "CTEST_*", "CARGO_*", "NEXTEST_*", "PYTEST_*", NULL
 };
 
+static bool is_mentioned(const char *text, const char *name)
+{
+    for (const char *at = text; (at = strchr(at, '$'));) {
+        const char *rest = string_after(at += 1 + (at[1] == '{'), name);
+        if (rest && *rest != '_' && !isalnum((unsigned char)*rest))
+            return true;
+    }
+    return false;
+}
+
+/* The text that may refer to variables: the command, or the SSH config. */
+static char *steering_text(const struct address *address)
+{
+    if (address->kind != ADDRESS_SSH)
+        return xstrdup(address->kind == ADDRESS_EXEC ? address->command : "");
+    const char *home = getenv("HOME"), *named = address->login.ssh_config;
+    auto_free char *usual = path_join(home ? home : "/", ".ssh/config");
+    char *text = file_read_line(AT_FDCWD, named ? named : usual);
+    return text ? text : xstrdup("");
+}
+
 static bool variable_counts(const struct address *address, const char *name)
 {
     if (string_matches_any(name, job_marks))
@@ -36,8 +60,7 @@ static bool variable_counts(const struct address *address, const char *name)
     case ADDRESS_LOCAL:
         return string_matches_any(name, local_variables);
     case ADDRESS_EXEC:
-        return !string_matches_any(name, per_test_variables) ||
-               (name[1] && strstr(address->command, name));
+        return !string_matches_any(name, per_test_variables);
     default:
         return false;
     }
@@ -46,9 +69,10 @@ static bool variable_counts(const struct address *address, const char *name)
 static void add_variables(struct hasher *hasher, const struct address *address)
 {
     auto_strings struct strings chosen = { 0 };
+    auto_free char *text = steering_text(address);
     for (char **entry = environ; *entry; entry++) {
         auto_free char *name = xstrndup(*entry, strcspn(*entry, "="));
-        if (*name && variable_counts(address, name))
+        if (variable_counts(address, name) || is_mentioned(text, name))
             strings_add(&chosen, *entry);
     }
     strings_sort(&chosen);

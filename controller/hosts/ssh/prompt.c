@@ -21,6 +21,7 @@
 enum {
     ANSWER_MAX_BYTES = 4096,
     ASKER_CHECK_MS = 50,
+    WITHDRAWAL_ROUNDS = 10,
 };
 
 struct ssh_asker ssh_asker_here(void)
@@ -36,9 +37,41 @@ struct ssh_asker ssh_asker_here(void)
     return (struct ssh_asker){ 0 };
 }
 
-static bool is_there(const struct ssh_asker *asker)
+static int open_terminal(const struct ssh_asker *asker)
 {
-    return kill(asker->pid, 0) == 0;
+    return asker->terminal ? open(asker->terminal, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC) : -1;
+}
+
+/* A question holds a flock() on the terminal. */
+bool ssh_question_is_open(void)
+{
+    struct ssh_asker self = ssh_asker_here();
+    auto_close int fd = open_terminal(&self);
+    return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+}
+
+/* An asker that wants no more questions locks the terminal's byte of its own number. */
+static struct flock refusal_of(const struct ssh_asker *asker)
+{
+    return (struct flock){ .l_type = F_WRLCK, .l_start = asker->pid, .l_len = 1 };
+}
+
+void ssh_stop_asking(void)
+{
+    static int fd = -1;
+    struct ssh_asker self = ssh_asker_here();
+    struct flock refusal = refusal_of(&self);
+    if (fd >= 0 || (fd = open_terminal(&self)) < 0 || fcntl(fd, F_OFD_SETLK, &refusal) < 0)
+        return;
+    for (int round = 0; round < WITHDRAWAL_ROUNDS && ssh_question_is_open(); round++)
+        (void)poll(NULL, 0, ASKER_CHECK_MS);
+}
+
+static bool is_there(const struct ssh_asker *asker, int fd)
+{
+    struct flock refusal = refusal_of(asker);
+    return kill(asker->pid, 0) == 0 &&
+           (fcntl(fd, F_OFD_GETLK, &refusal) < 0 || refusal.l_type == F_UNLCK);
 }
 
 /* The server writes parts of a question, and must not get to control the terminal. */
@@ -61,7 +94,7 @@ static char *read_answer(const struct ssh_asker *asker, int fd, int signal_fd)
     for (size_t size = 0; size < ANSWER_MAX_BYTES;) {
         struct pollfd waits[] = { { fd, POLLIN, 0 }, { signal_fd, POLLIN, 0 } };
         if (poll(waits, COUNT_OF(waits), ASKER_CHECK_MS) < 0 || waits[1].revents ||
-            !is_there(asker))
+            !is_there(asker, fd))
             break;
         ssize_t got = read(fd, answer + size, 1);
         if (got == 0 || (got < 0 && errno != EAGAIN))
@@ -90,18 +123,17 @@ static char *ask_on(const struct ssh_asker *asker, int fd, int signal_fd, const 
         return NULL;
     show(fd, question);
     char *answer = read_answer(asker, fd, signal_fd);
-    /* If the asker has ended, its shell may have set the terminal up anew. */
+    /* If the asker has ended, its shell may have set the terminal up anew. Half an answer is
+     * not for the next reader. */
     if (tcgetattr(fd, &after) == 0 && after.c_lflag == during.c_lflag)
-        (void)tcsetattr(fd, TCSANOW, &before);
+        (void)tcsetattr(fd, answer ? TCSANOW : TCSAFLUSH, &before);
     return answer;
 }
 
 char *prompt_ask(const struct ssh_asker *asker, const char *question, bool is_secret)
 {
-    if (!asker->terminal)
-        return NULL;
-    auto_close int fd = open(asker->terminal, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0 || flock(fd, LOCK_EX) < 0 || !is_there(asker))
+    auto_close int fd = open_terminal(asker);
+    if (fd < 0 || flock(fd, LOCK_EX) < 0 || !is_there(asker, fd))
         return NULL;
     /* SIGTERM waits until the terminal echoes again. */
     sigset_t ending, usual;

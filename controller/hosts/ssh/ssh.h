@@ -39,6 +39,10 @@ struct ssh_settings {
 
 /* This process, if it is in the foreground of a terminal. The path is in static storage. */
 struct ssh_asker ssh_asker_here(void);
+/* Whether a login is waiting for an answer on this process's terminal. */
+bool ssh_question_is_open(void);
+/* Withdraws this process's questions, and allows no more: what is typed is now a program's. */
+void ssh_stop_asking(void);
 
 /* For a child process in a session of its own. Logs in, has the login shell run `command` on this
  * process's stdin, stdout and stderr, and exits as it does. If the login fails, it writes the cause

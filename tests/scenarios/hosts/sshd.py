@@ -1,6 +1,7 @@
 """A private OpenSSH server, with one user who cannot see the controller's files."""
 import os
 import shutil
+import stat
 import subprocess
 from pathlib import Path
 
@@ -65,6 +66,12 @@ class Sshd:
     def _enter(self):
         enter_own_machine(self.folder)
         linux.bind(self.folder / "passwd", "/etc/passwd")
+        if linux.IS_ROOT and os.path.exists("/dev/fuse"):  # which the machine may keep for root
+            os.mknod("/dev/shm/fuse", stat.S_IFCHR | 0o600, os.stat("/dev/fuse").st_rdev)
+            os.chown("/dev/shm/fuse", self.uid, -1)
+            linux.bind("/dev/shm/fuse", "/dev/fuse")
+        if os.path.isdir("/etc/OpenCL"):  # each new agent would spend a while on asking a driver
+            linux.mount_tmpfs("/etc/OpenCL")
         if self.prepare:
             self.prepare(self)
         if self.uid != os.geteuid():

@@ -162,6 +162,13 @@ def test_a_change_to_a_file_that_the_login_used_counts(rrun, sshd, changed, tmp_
     rrun(*options, "true", code=125)
 
 
+def test_a_variable_that_the_ssh_config_uses_counts(rrun, sshd, tmp_path):
+    config = write(tmp_path / "config", "IdentityFile ${KEY}\n")
+    options = sshd.options(ssh_key=None, ssh_config=config)
+    rrun(*options, "true", env={"KEY": sshd.key})
+    rrun(*options, "true", env={"KEY": "/no/key"}, code=125)
+
+
 def test_a_replaced_identity_counts(rrun, agent, lab, tmp_path):
     shutil.copy(lab.user(), tmp_path / "me.pem")
     rrun(agent, "--identity", "me.pem", "true")

@@ -98,7 +98,7 @@ def test_the_health_check_drains_a_sick_node_and_resumes_only_its_own(rrun, clus
         rrun.tool(SOURCE / "deploy/slurm/health-check", env={
             "SLURMD_NODENAME": node, "RRUN": RRUN, "RRUN_CANARY": canary, "RRUN_HOME": tmp_path,
             "PATH": cluster.env["PATH"]})
-        return cluster.ask("sinfo", "-hNn", node, "-o", "%t %E").strip()
+        return cluster.ask("sinfo", "-hNn", node, "-o", "%t %E").strip().replace("*", "")
 
     assert check("n1", "exit 3").startswith("drain rrun: the canary failed")
     assert not check("n1", "true").startswith("drain")
