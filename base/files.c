@@ -7,8 +7,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
@@ -58,8 +60,7 @@ char *file_read_link(int dir_fd, const char *path)
     return size < 0 ? NULL : xstrndup(target, (size_t)size);
 }
 
-/* One component at a time, since containers' filters and older kernels lack openat2(). */
-int file_open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
+static int open_by_components(int dir_fd, const char *path, int flags, mode_t mode)
 {
     auto_close int parent_fd = -1;
     for (const char *slash; (slash = strchr(path, '/')); path = slash + 1) {
@@ -71,6 +72,18 @@ int file_open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
         parent_fd = dir_fd;
     }
     return openat(dir_fd, *path ? path : ".", flags | O_NOFOLLOW | O_CLOEXEC, mode);
+}
+
+int file_open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
+{
+    struct open_how how = { .flags = (unsigned)flags | O_NOFOLLOW | O_CLOEXEC,
+                            .mode = flags & O_CREAT ? mode & 07777 : 0,
+                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
+    int fd = (int)syscall(SYS_openat2, dir_fd, *path ? path : ".", &how, sizeof how);
+    /* Containers' filters and older kernels lack the call, and it is stricter about flags. */
+    bool declined = fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN ||
+                               errno == EINVAL || errno == ENAMETOOLONG);
+    return declined ? open_by_components(dir_fd, path, flags, mode) : fd;
 }
 
 int64_t file_time_ns(struct timespec time)

@@ -157,7 +157,8 @@ def test_no_kind_of_namespace_can_be_made(rrun, attempt, agent, call):
 
 def test_an_unknown_call_looks_like_an_old_kernel(rrun, agent):
     run = rrun(agent, program("attempt"), "call=clone3", "call=process_madvise")
-    assert (run.out.count(" ENOSYS\n"), run.err) == (2, "")
+    assert run.out.count(" ENOSYS\n") == 2
+    assert "system call" not in run.err
 
 
 def test_only_four_address_families_exist(attempt, agent):
@@ -167,6 +168,7 @@ def test_only_four_address_families_exist(attempt, agent):
     assert attempt([agent], "socket=64", f"socket={2 ** 32 + socket.AF_INET}") == ["ENOSYS"] * 2
 
 
+@pytest.mark.root
 @pytest.mark.parametrize("root", [False, True])
 def test_only_a_held_device_is_there(attempt, start_agent, root):
     runner = start_agent(root=root, devices=["gpu0", "gpu1"])

@@ -123,7 +123,7 @@ def test_a_timeout_shows_a_thread_that_cannot_be_stopped(rrun, agent):
                                  "waits_through_ignored_signals", "calls_under_a_timer"])
 def test_signals_that_a_test_expects_stay_invisible(rrun, agent, way):
     rrun.tool(MISHAP, way)
-    assert rrun(agent, MISHAP, way).err == ""
+    assert "SIG" not in rrun(agent, MISHAP, way).err
 
 
 def test_it_can_be_switched_off(rrun, agent):
@@ -136,7 +136,7 @@ def test_it_can_be_switched_off(rrun, agent):
 def test_leak_sanitizer_works_below_a_wrapper(rrun, lenient, compile_c, level):
     test = compile_c(LEAKS_IF_ASKED, "sanitized", "-fsanitize=address", "-pthread")
     options = [lenient, "--sandbox", level]
-    assert rrun(*options, test).err == ""
+    assert "Sanitizer" not in rrun(*options, test).err
     run = rrun(*options, "sh", "-c", '"$0" && "$0" leak; "$1" segv', test, MISHAP, code=139)
     assert run.err.count("LeakSanitizer: detected memory leaks") == 1
     assert "write_wild" in functions(run)

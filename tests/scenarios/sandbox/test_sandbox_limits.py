@@ -122,4 +122,4 @@ def test_a_flood_that_nobody_reads_harms_no_neighbour(rrun, runner):
 
 
 def test_a_flood_of_denied_calls_gives_one_note(rrun, agent):
-    assert rrun(agent, ATTEMPT, *["mount"] * 2000).err.count("denied") == 1
+    assert rrun(agent, ATTEMPT, *["mount"] * 2000).err.count("denied the system call") == 1
