@@ -21,7 +21,7 @@ char *xformat(const char *format, ...) PRINTF(1, 2) NEVER_NULL;
 char *xvformat(const char *format, va_list args) PRINTF(1, 0) NEVER_NULL;
 
 void free_indirect(void *pointer_to_pointer);
-#define auto_free __attribute__((cleanup(free_indirect)))
+#define auto_free __attribute__((cleanup(free_indirect), unused))
 
 #define ARRAY(type)                                                                                \
     struct {                                                                                       \

@@ -5,6 +5,8 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/strings.h"
+#include "proto/job.pb-c.h"
+#include "proto/records.pb-c.h"
 #include "proto/rrun.pb-c.h"
 
 enum {

@@ -81,7 +81,7 @@ static size_t name_length(const char *text)
 {
     const char *at = text;
     for (const char *end;; at++) {
-        if (string_after(at, "{{") && (end = strstr(at + 3, "}}")))
+        if (string_after(at, "{{") && at[2] && (end = strstr(at + 3, "}}")))
             at = end + 1;
         else if (!isalnum((unsigned char)*at) && (!*at || !strchr("-+=._", *at)))
             return (size_t)(at - text);
@@ -96,7 +96,7 @@ static int has_feature(const struct parser *parser, const char *name)
         return string_among(name, features);
     auto_strings struct strings parts = { 0 };
     for (const char *at = name, *end; *at; at++) {
-        if (string_after(at, "{{") && (end = strstr(at + 3, "}}"))) {
+        if (string_after(at, "{{") && at[2] && (end = strstr(at + 3, "}}"))) {
             strings_format(&parts, "(%.*s)", (int)(end - at - 2), at + 2);
             at = end + 1;
         } else {

@@ -96,6 +96,7 @@ static void leave_runner(struct launch *launch)
     launch->runner->dispatch->launch_count--;
     sender_free(launch->input);
     launch->input = NULL;
+    launch->changed_files = delivery_has_applied(launch->delivery);
     if (launch->delivery)
         delivery_free(launch->delivery);
     launch->delivery = NULL;

@@ -68,7 +68,8 @@ static void retry(struct launch *launch, struct lane *lane, bool counts)
     struct task *task = launch->task;
     bool single = task->dispatch->settings.single;
     launch->outcome.kind = OUTCOME_LOST;
-    bool may_retry = task->handlers->on_fault(task->context, &launch->outcome);
+    bool may_retry =
+        task->handlers->on_fault(task->context, &launch->outcome) && !launch->changed_files;
     if (counts || single)
         task->faults++;
     if (task->hosts_lost >= HOSTS_LOST_MAX)

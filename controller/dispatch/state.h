@@ -74,6 +74,7 @@ struct launch {
         LAUNCH_RUNNING
     } state;
     bool is_probe, recalled, ended, host_was_lost;
+    bool changed_files; /* the caller's own, so it must not run again */
     struct delivery *delivery;
     struct sender *input;
     struct launch_output {
