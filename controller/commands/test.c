@@ -77,15 +77,10 @@ static int sum_up(struct suite *suite)
                        "skipped for a pin conflict: %zu\n"
                        "to run them, choose a winner with --on-pin-conflict pin or test",
                        suite->pin_conflicts);
-    if (suite->failed_on_flaky)
-        results_notice(suite->results, "flaky",
-                       "--fail-on-flaky: a test is flaky, and no rule expects that");
     bool written = !suite->options->write_expect || write_baseline(suite);
     int code = results_close(suite->results);
     suite->results = NULL;
-    if (!written)
-        return EXIT_OWN_FAILURE;
-    return code == 0 && suite->failed_on_flaky ? 1 : code;
+    return written ? code : EXIT_OWN_FAILURE;
 }
 
 static bool needs_hosts(const struct suite *suite)

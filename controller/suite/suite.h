@@ -49,7 +49,7 @@ struct suite {
     size_t tasks, running; /* with the dispatcher, and those of them that run */
     size_t failures, lost, pin_conflicts;
     size_t unlisted; /* GoogleTest binaries whose cases are not known */
-    bool failed_on_flaky;
+
     int list_errno; /* why --list could not print */
 
     char *stopped; /* why the run ends early, or NULL */

@@ -53,13 +53,11 @@ const char *trial_find_rule(const struct trial *trial, enum rule_verb verb)
     return NULL;
 }
 
-static void count_result(struct trial *trial, enum status status)
+static void count_result(struct trial *trial, enum status status, bool flaky_fails)
 {
     struct suite *suite = trial->suite;
     const struct suite_options *options = suite->options;
-    bool flaky_fails =
-        status == STATUS_FLAKY && options->fail_on_flaky && !trial_find_rule(trial, RULE_FLAKY);
-    suite->failed_on_flaky |= flaky_fails;
+
     suite->failures += flaky_fails || status_is_failure(status);
     suite->lost += status == STATUS_LOST;
     size_t limit = options->fail_fast ? 1 : (size_t)options->max_failures;
@@ -82,6 +80,8 @@ void trial_settle(struct trial *trial, enum status status, const char *reason)
         if (access(folder, F_OK) == 0)
             strings_add(trial->step->folders, folder);
     }
+    bool flaky_fails = status == STATUS_FLAKY && suite->options->fail_on_flaky &&
+                       !trial_find_rule(trial, RULE_FLAKY);
     auto_strings struct strings labels = { 0 };
     list_each(label, trial->test->traits->labels)
         strings_add(&labels, *label);
@@ -94,10 +94,11 @@ void trial_settle(struct trial *trial, enum status status, const char *reason)
                                     .repeat = trial->repeat,
                                     .labels = &labels,
                                     .left = trial->left,
+                                    .unexpected = flaky_fails,
                                     .attempts = past ? past->attempts.items : NULL,
                                     .attempt_count = past ? past->attempts.count : 0,
                                 });
-    count_result(trial, status);
+    count_result(trial, status, flaky_fails);
     if (trial->step)
         order_finish(&suite->order, trial->step, status);
     trial_free(trial);
