@@ -128,3 +128,17 @@ def test_show_prints_what_a_test_ran_on(rrun, start_agent, lab, usm_copy):
                    r"libstandin_driver\.so: libstandin_driver\.so\.1\.6\.33276, build \w{16}",
                    r"UseBindlessMode=1 .*bindless", r"EnableDirectSubmission=1 .*runner"]:
         assert re.search(wanted, shown), wanted
+
+
+def test_a_pass_and_a_plain_failure_have_a_fingerprint_too(rrun, good, compile_c, tmp_path):
+    loads = compile_c("""
+        #include <dlfcn.h>
+        int main(int count, char **words) {
+            return dlopen("libstandin_driver.so", RTLD_NOW) && count > 1;
+        }""")
+    write(tmp_path / "tests.txt", f"{loads}\n{loads} fail\n")
+    run = rrun.test(good, "--inherit-env", "tests.txt", env={"DEPLOY_KEY": "very-private"}, code=1)
+    shown = {each["status"]: rrun("show", each["job"]).out for each in run.results}
+    for text in shown.values():
+        assert "driver gpu0: 1.6.33276" in text and "DEPLOY_KEY=<not recorded>" in text
+    assert "libstandin_driver.so.1.6.33276, build" in shown["fail"]

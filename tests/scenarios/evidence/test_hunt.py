@@ -17,7 +17,7 @@ def hunt(rrun, *arguments, code):
 
 
 def test_it_finds_the_runner_where_a_test_fails_now_and_then(rrun, good, bad, usm_copy):
-    run = hunt(rrun, good, bad, *BINDLESS, "-e", "DRIVER_RACE=60", "-n", 50, "--", usm_copy, code=1)
+    run = hunt(rrun, good, bad, *BINDLESS, "-e", "DRIVER_RACE=50", "-n", 50, "--", usm_copy, code=1)
     clean, flaky = run.cells
     failures = [result for result in run.results if result["status"] != "pass"]
     assert (clean["host"], clean["runs"], clean["failures"], clean["rate_low"]) == (good.url, 50, 0,
