@@ -1,10 +1,15 @@
 /* Which task goes to which runner. Each runner is given twice what it can run, so that it never
  * waits for a round trip, and one that runs dry takes back what waits at another. */
 #include "controller/dispatch/state.h"
+#include "controller/hosts/ssh/ssh.h"
 
 /* A task that two busy runners kept handing each other would never reach the head of a queue. */
 enum {
     MOVES_MAX = 2
+};
+
+enum {
+    QUESTION_RETRY_MS = 100
 };
 
 enum depth {
@@ -155,7 +160,10 @@ static void hand_out(struct dispatch *dispatch, bool to_all)
             runners[count++] = runner;
     }
     struct lane *lane = TAILQ_FIRST(&dispatch->waiting);
-    if (!dispatch->settings.single && dispatch->may_start)
+    /* A passphrase that is being typed for one host must not reach a program on another. */
+    if (ssh_question_is_open())
+        watch_after(&dispatch->start_anyway, QUESTION_RETRY_MS);
+    else if (!dispatch->settings.single && dispatch->may_start)
         fill(dispatch, runners, count);
     else if (dispatch->settings.single && lane && launch_plan(lane->heap.items[0]))
         offer_single(dispatch, lane->heap.items[0]);

@@ -1,6 +1,7 @@
 #include "controller/program/program.h"
 
 #include "base/path.h"
+#include "controller/hosts/ssh/ssh.h"
 #include "controller/program/ending.h"
 #include "controller/program/recording.h"
 #include "controller/program/signals.h"
@@ -102,6 +103,7 @@ static void on_running(void *context, const struct site *site, const char *job,
     if (running->call->options.verbose)
         say("running on %s%s%s as job %s", site->host, site->device ? ", " : "",
             site->device ? site->device : "", job);
+    ssh_stop_asking();
     if (running->program->wants_terminal) {
         terminal_make_raw();
         kill(getpid(), SIGWINCH); /* it may have changed while the job waited */
@@ -199,6 +201,7 @@ static int run(struct running *running, struct planner *planner, struct error *e
         return COMMAND_MISUSED;
     running->relay =
         (struct signal_relay){ .has_terminal = program->wants_terminal,
+                               .link_timeout_ms = running->call->options.link_timeout_ms,
                                .task = dispatch_add(running->dispatch, program->placement, 0,
                                                     &handlers, running) };
     signal_relay_start(&running->relay);

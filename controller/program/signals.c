@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/process.h"
+#include "base/units.h"
 #include "controller/program/terminal.h"
 
 #include <sys/signalfd.h>
@@ -15,7 +16,10 @@ static void stop_self(void *context)
 {
     const struct signal_relay *relay = context;
     terminal_restore();
+    uint64_t stopped_ms = clock_ms();
     kill(getpid(), SIGSTOP);
+    if (relay->link_timeout_ms && clock_ms() - stopped_ms > relay->link_timeout_ms)
+        say("this was stopped for longer than --link-timeout, after which a runner frees its GPU");
     if (relay->has_terminal && relay->task)
         terminal_make_raw();
 }

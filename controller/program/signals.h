@@ -8,6 +8,7 @@
 struct signal_relay {
     struct task *task; /* NULL once it has ended */
     bool has_terminal;
+    uint64_t link_timeout_ms;
     int fd;
     sigset_t mask_before;
     struct watch readable, stop;
