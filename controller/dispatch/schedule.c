@@ -161,7 +161,7 @@ static void hand_out(struct dispatch *dispatch, bool to_all)
     }
     struct lane *lane = TAILQ_FIRST(&dispatch->waiting);
     /* A passphrase that is being typed for one host must not reach a program on another. */
-    if (ssh_question_is_open())
+    if (dispatch->settings.single && lane && ssh_question_is_open())
         watch_after(&dispatch->start_anyway, QUESTION_RETRY_MS);
     else if (!dispatch->settings.single && dispatch->may_start)
         fill(dispatch, runners, count);
