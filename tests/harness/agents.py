@@ -38,8 +38,6 @@ class Device:
         self.keys = {"nodes": self.node, **keys}
 
     def make_node(self):
-        if not linux.IS_ROOT:
-            return linux.bind("/dev/null", self.node)
         os.makedirs(os.path.dirname(self.node), exist_ok=True)
         os.mknod(self.node, stat.S_IFCHR, os.makedev(1, 3))
         os.chown(self.node, 0, self.group)
@@ -130,6 +128,7 @@ class Agent:
                 [self.lab.agent_program, "serve", "--listen", f"{self.address}:{self.port}",
                  "--identity", self.identity, "--state", self.state, "--config", self.config],
                 env=self.env, cwd=self.folder, stderr=log, preexec_fn=self._enter_runner)
+        self.lab.agent_pids.add(self.pid)
         try:
             self.port = int(self.process.expect("\n").rpartition(":")[2])
         except AssertionError as failure:

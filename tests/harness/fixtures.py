@@ -56,7 +56,9 @@ def new_user(lab, tmp_path):
     yield make
     for user in users:
         user.close()
-    stubborn = processes.end_children(lambda pid: pid not in earlier and processes.is_ours(pid))
+    # A shared agent may have been started on demand, in the middle of this scenario.
+    spared = earlier | lab.agent_pids
+    stubborn = processes.end_children(lambda pid: pid not in spared and processes.is_ours(pid))
     for user in users:
         user.remove_home()
     _check_aftermath(stubborn)
@@ -71,7 +73,8 @@ def rrun(new_user):
 def _agent_starter(lab):
     with contextlib.ExitStack() as stack:
         def start(**options):
-            if not linux.IS_ROOT and any(map(options.get, ("root", "groups", "network"))):
+            needs_root = any(map(options.get, ("root", "groups", "network", "devices")))
+            if needs_root and not linux.IS_ROOT:
                 pytest.skip("needs root")
             agent = stack.enter_context(contextlib.closing(Agent(lab, **options)))
             stack.callback(lambda: print(f"log of {agent.url}:", *agent.log.splitlines()[-15:],

@@ -14,6 +14,7 @@ class Lab:
         # Runners have a /tmp of their own, but share /var/tmp.
         self.folder = Path(tempfile.mkdtemp(prefix="rrun-lab-", dir="/var/tmp"))
         self.folder.chmod(0o755)
+        self.agent_pids = set()
 
     def _pki(self, *arguments):
         Process([RRUN, "pki", *arguments], env={"HOME": str(self.folder)}, cwd=self.folder).finish()

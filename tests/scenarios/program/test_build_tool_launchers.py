@@ -43,6 +43,7 @@ def test_ctest(rrun, agents, tmp_path, variable):
             set_tests_properties(exit${code} PROPERTIES ENVIRONMENT OWN=1 SKIP_RETURN_CODE 77)
         endforeach()
         """)
+    rrun.env["PATH"] = os.environ["PATH"]  # a newer CMake may be there
     launcher = ";".join(rrun.command(*agents, "--inherit-env"))
     rrun.tool("cmake", "-B", "build", "-G", "Ninja", f"-D{variable}={launcher}")
     rrun.tool("cmake", "--build", "build")

@@ -1,6 +1,8 @@
 """Signals, time limits and lost peers: how a program is ended, and what rrun then says."""
+import shlex
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +140,19 @@ def test_misuse_is_125_and_says_what_is_wrong(rrun, words, named):
     run = rrun(*words, code=125)
     assert run.stdout == b"" and named in run.err
     assert all(line.startswith("rrun: ") for line in run.err.splitlines())
+
+
+def test_ctrl_z_stops_the_program_and_fg_resumes_it(rrun, via):
+    terminal = rrun.tool_terminal("bash", "--norc", env={"PS1": "ready> "})
+    terminal.type(shlex.join(rrun.command(*via, "sed", "-u", "s/^/got-/;q4")) + "\n")
+    # The pattern is among rrun's own arguments too.
+    pid = wait_until(lambda: [pid for pid in find_processes("s/^/got-/;q4")
+                              if Path(f"/proc/{pid}/comm").read_text() == "sed\n"])[0]
+    terminal.type("\x1a")
+    terminal.expect("Stopped")
+    wait_until(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text().title(), "a stop")
+    terminal.type("fg; exit\n")
+    terminal.expect("q4")
+    terminal.type("line\n")
+    terminal.expect("got-line")
+    terminal.finish(4)
