@@ -4,6 +4,7 @@ project(rrun VERSION 0.1.0 LANGUAGES C)
 option(RRUN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(RRUN_WERROR "Treat warnings as errors" OFF)
 option(RRUN_STATIC_AGENT "Link rrun-agent statically, so that it runs on any Linux host" ON)
+option(RRUN_STATIC_LIBRARIES "Link all libraries but glibc statically, for a quicker start" ON)
 option(RRUN_STATIC_CONTROLLER "Link rrun statically too" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

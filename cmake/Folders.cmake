@@ -68,13 +68,40 @@ function(rrun_folder name)
     set(${name}_static_libraries ${${name}_packages_STATIC_LIBRARIES} CACHE INTERNAL "")
 endfunction()
 
-# The link map tells the packaging whose licences to ship.
-function(rrun_link_statically program folder)
-    target_link_options(${program} PRIVATE
-        -static-pie LINKER:-Map=${PROJECT_BINARY_DIR}/${program}.map)
+# Packed relocations make a program start sooner, but a glibc before 2.36 cannot apply them.
+include(CheckCSourceRuns)
+if(NOT CMAKE_CROSSCOMPILING)
+    set(CMAKE_REQUIRED_LINK_OPTIONS -pie -Wl,-z,pack-relative-relocs,--fatal-warnings)
+    set(CMAKE_REQUIRED_FLAGS -fPIE)
+    check_c_source_runs("int x, *volatile p = &x; int main(void) { return p != &x; }" HAVE_RELR)
+    unset(CMAKE_REQUIRED_LINK_OPTIONS)
+    unset(CMAKE_REQUIRED_FLAGS)
+endif()
+
+# Links the folder's libraries statically, and glibc too if `with_glibc` is true. The link map tells
+# the packaging whose licences to ship.
+function(rrun_link_statically program folder with_glibc)
+    set(libraries ${${folder}_static_libraries} ${base_static_libraries})
     # Static libraries do not bring their own dependencies along, and they must come last.
-    target_link_libraries(${program} PRIVATE rrun_base
-        ${${folder}_static_libraries} ${base_static_libraries})
+    target_link_libraries(${program} PRIVATE rrun_base ${libraries})
+    target_link_options(${program} PRIVATE LINKER:-Map=${PROJECT_BINARY_DIR}/${program}.map
+        $<$<BOOL:${HAVE_RELR}>:LINKER:-z,pack-relative-relocs>)
+    if(with_glibc)
+        target_link_options(${program} PRIVATE -static-pie)
+        return()
+    endif()
+    # The linker takes a library from the first folder that has it, and this one has only archives.
+    set(archives ${PROJECT_BINARY_DIR}/archives/${program})
+    file(MAKE_DIRECTORY ${archives})
+    target_link_directories(${program} BEFORE PRIVATE ${archives})
+    list(APPEND libraries ${proto_static_libraries})
+    list(REMOVE_ITEM libraries c dl m pthread rt)
+    foreach(library IN LISTS libraries)
+        find_library(${library}_archive lib${library}.a)
+        if(${library}_archive)
+            file(CREATE_LINK ${${library}_archive} ${archives}/lib${library}.a SYMBOLIC)
+        endif()
+    endforeach()
 endfunction()
 
 # Makes and installs a program from the current folder's main.c. The target PROGRAM-static, which
@@ -88,12 +115,12 @@ function(rrun_program program folder static)
         target_compile_definitions(${program} PRIVATE SANITIZER_FOLDER="${sanitizer_folder}")
         return()
     endif()
-    if(static)
-        rrun_link_statically(${program} ${folder})
+    if(static OR RRUN_STATIC_LIBRARIES)
+        rrun_link_statically(${program} ${folder} ${static})
     endif()
     add_executable(${program}-static EXCLUDE_FROM_ALL main.c)
     target_link_libraries(${program}-static PRIVATE rrun_${folder})
-    rrun_link_statically(${program}-static ${folder})
+    rrun_link_statically(${program}-static ${folder} ON)
     set_target_properties(${program}-static PROPERTIES
         OUTPUT_NAME ${program} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/static)
 endfunction()
