@@ -27,7 +27,9 @@ static unsigned roomy_packers;
 int packing_choose_effort(int effort, uint64_t period_us, uint64_t wire_bytes, uint64_t packing_us)
 {
     uint64_t bytes_per_us = wire_bytes / period_us, load_percent = packing_us * 100 / period_us;
-    if (effort && (load_percent > 85 || bytes_per_us > 2 * SLOW_BYTES_PER_US))
+    /* Bytes that pack very well keep the core busy on any link, so that alone does not end it. */
+    if (effort > 1 ? load_percent > 85 || bytes_per_us > SLOW_BYTES_PER_US
+                   : effort && bytes_per_us > SLOW_BYTES_PER_US * 3 / 2)
         return effort - 1;
     if (bytes_per_us >= SLOW_BYTES_PER_US || load_percent > 55)
         return effort;

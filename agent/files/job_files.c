@@ -5,6 +5,7 @@
 #include "agent/files/demand/wait.h"
 #include "agent/files/outbound.h"
 #include "agent/session.h"
+#include "base/path.h"
 #include "base/units.h"
 
 #include <fcntl.h>
@@ -71,10 +72,11 @@ void job_files_follow_waits(struct job_files *files)
         sandbox_pause_clock(files->sandbox, is_waiting);
 }
 
-void job_files_note_question(struct job_files *files, const char *path, Rrun__Lookup__Want want)
+void job_files_note_answer(struct job_files *files, const struct node *folder, const char *name)
 {
-    struct strings *list = want == RRUN__LOOKUP__WANT__NAME ? &files->looked_up : &files->listed;
-    if (want != RRUN__LOOKUP__WANT__DIGEST && list->count < REPORTED_MAX)
+    struct strings *list = name ? &files->looked_up : &files->listed;
+    auto_free char *path = path_join(text_of(folder->entry.path), name ? name : "");
+    if (list->count < REPORTED_MAX)
         strings_add(list, path);
 }
 

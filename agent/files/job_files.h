@@ -40,7 +40,8 @@ struct job_files {
 void job_files_fail(struct job_files *files, Rrun__Exit__Outcome outcome, const struct error *err);
 /* Pauses or resumes the clock, after `waits` changed. */
 void job_files_follow_waits(struct job_files *files);
-void job_files_note_question(struct job_files *files, const char *path, Rrun__Lookup__Want want);
+/* For the report: the job had to ask for a name in the folder, or with NULL got all of it. */
+void job_files_note_answer(struct job_files *files, const struct node *folder, const char *name);
 
 /* Gives 0, STORE_MISSING or -1. */
 int job_files_pin(struct job_files *files, struct node *node, struct error *err);

@@ -108,7 +108,8 @@ bool object_is_intact(const struct object *object, int dir_fd, const char *name)
 
 int store_begin(struct store *store, struct incoming *ret, struct error *err)
 {
-    *ret = (struct incoming){ .name = random_hex(16) };
+    *ret = (struct incoming){ 0 };
+    snprintf(ret->name.text, sizeof ret->name.text, "incoming-%" PRIu64, ++store->last_incoming);
     hasher_start(&ret->hasher);
     ret->fd = openat(store->work_fd, ret->name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     return ret->fd < 0 ? error_set(err, errno, "cannot write to the runner's cache") : 0;

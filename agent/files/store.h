@@ -19,13 +19,16 @@ struct store {
     uint64_t limit_bytes;
     uid_t uid; /* tests must own their files, to write to them through an overlay */
     gid_t gid;
+    uint64_t last_incoming;
     uint64_t uncounted_bytes, counted_ms; /* the total on disk is kept up in batches */
 };
 
 /* A file on its way in. */
 struct incoming {
     int fd;
-    struct digest_hex name;
+    struct {
+        char text[32];
+    } name;
     struct hasher hasher;
     uint64_t size;
 };

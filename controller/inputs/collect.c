@@ -191,14 +191,11 @@ static const struct fact *add_guessed(struct collector *collector, const char *p
 }
 
 /* Without lookups, the links that lead to a file must be there beforehand too. */
-static void add_links_beside(struct collector *collector, const char *path, struct strings *done)
+static void add_links_in(struct collector *collector, const char *folder)
 {
-    auto_free char *folder = path_parent(path);
     auto_strings struct strings names = { 0 };
-    if (strings_contain(done, folder) || !manifest_has_root_of(collector->manifest, folder))
-        return;
-    strings_add(done, folder);
-    (void)folder_list(AT_FDCWD, folder, &names);
+    if (manifest_has_root_of(collector->manifest, folder))
+        (void)folder_list(AT_FDCWD, folder, &names);
     for (size_t i = 0; i < SMALLER(names.count, SMALL_FOLDER_FILES); i++) {
         const struct fact *fact =
             facts_get_child(&collector->workspace->facts, folder, names.items[i]);
@@ -211,20 +208,20 @@ static void add_remembered(struct collector *collector)
 {
     struct manifest *manifest = collector->manifest;
     struct remembered remembered = { 0 };
-    auto_strings struct strings done = { 0 };
+
     remembered_load(collector->workspace, &collector->wishes->habit, !collector->on_demand,
                     &remembered);
-    array_each(path, &remembered.opened) {
+    array_each(path, &remembered.opened)
         add_guessed(collector, *path);
-        if (!collector->on_demand)
-            add_links_beside(collector, *path, &done);
-    }
     if (collector->on_demand) {
         strings_add_all(&manifest->lookups, &remembered.looked_up);
         strings_add_all(&manifest->listings, &remembered.listed);
     } else {
+        array_each(path, &remembered.listed)
+            add_links_in(collector, *path);
         array_each(path, &remembered.looked_up)
-            add_links_beside(collector, *path, &done);
+            if (facts_get(&collector->workspace->facts, *path)->target)
+                add_guessed(collector, *path);
     }
     remembered_clear(&remembered);
 }

@@ -9,11 +9,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-/* Telling of this many neighbours costs less than one more round trip on any real link. */
-enum {
-    NEIGHBOURS_MAX = 128
-};
-
 bool listing_may_serve(const struct manifest *manifest, const char *path)
 {
     return path_is_clean(path) && manifest_has_root_of(manifest, path) &&
@@ -86,43 +81,60 @@ static int read_names(int folder_fd, size_t most, struct strings *names)
     return 0;
 }
 
-static void add_children(const struct manifest *manifest, Rrun__Listing *listing, int folder_fd,
-                         const struct strings *names, struct arena *arena)
+static int add_children(const struct manifest *manifest, Rrun__Listing *listing, int folder_fd,
+                        size_t most, struct arena *arena)
 {
-    listing->children = arena_new(arena, Rrun__Entry *, names->count);
+    auto_strings struct strings names = { 0 };
+    if (read_names(folder_fd, most, &names) < 0)
+        return -1;
+    listing->children = arena_new(arena, Rrun__Entry *, names.count);
     listing->n_children = 0;
-    array_each(name, names) {
+    array_each(name, &names) {
         Rrun__Entry *child = describe_child(manifest, listing, folder_fd, *name, arena);
         if (child->kind != RRUN__ENTRY__KIND__GONE)
             listing->children[listing->n_children++] = child;
     }
+    listing->complete = true;
+    return 0;
 }
 
-Rrun__Listing *listing_make(const struct manifest *manifest, const char *path,
-                            Rrun__Lookup__Want want, struct arena *arena)
+/* Gives the folder's descriptor, or -1 if the listing is to stay empty. */
+static int begin_listing(const struct manifest *manifest, const char *folder, Rrun__Listing **ret,
+                         struct arena *arena)
 {
-    bool wants_all = want == RRUN__LOOKUP__WANT__CHILDREN;
-    auto_free char *folder = wants_all ? xstrdup(path) : path_parent(path);
-    Rrun__Listing *listing = arena_new(arena, Rrun__Listing, 1);
+    Rrun__Listing *listing = *ret = arena_new(arena, Rrun__Listing, 1);
     rrun__listing__init(listing);
     listing->folder = bytes_copy(arena, folder);
-    listing->children = arena_new(arena, Rrun__Entry *, 1);
-    listing->children[0] = missing_child(path_name(path), arena);
-    listing->n_children = !wants_all;
-    listing->complete = wants_all;
-    if (!path_is_clean(path) || !listing_may_serve(manifest, folder))
-        return listing;
-
-    auto_close int folder_fd = fence_open(folder, O_PATH | O_DIRECTORY);
-    auto_strings struct strings names = { 0 };
-    if (folder_fd >= 0 && want != RRUN__LOOKUP__WANT__DIGEST &&
-        read_names(folder_fd, wants_all ? SIZE_MAX : NEIGHBOURS_MAX, &names) == 0) {
-        add_children(manifest, listing, folder_fd, &names, arena);
-        listing->complete = true;
-    } else if (folder_fd < 0 || wants_all) {
+    if (!listing_may_serve(manifest, folder))
+        return -1;
+    int fd = fence_open(folder, O_PATH | O_DIRECTORY);
+    if (fd < 0)
         listing_fail(listing, errno, folder, arena);
-    } else {
-        listing->children[0] = describe_child(manifest, listing, folder_fd, path_name(path), arena);
-    }
+    return fd;
+}
+
+Rrun__Listing *listing_of_folder(const struct manifest *manifest, const char *folder, size_t most,
+                                 struct arena *arena)
+{
+    Rrun__Listing *listing;
+    auto_close int fd = begin_listing(manifest, folder, &listing, arena);
+    if (fd >= 0 && add_children(manifest, listing, fd, most, arena) < 0)
+        listing_fail(listing, errno, folder, arena);
+    listing->complete = true;
+    return listing;
+}
+
+Rrun__Listing *listing_of_name(const struct manifest *manifest, const char *path, size_t few,
+                               struct arena *arena)
+{
+    auto_free char *folder = path_is_clean(path) ? path_parent(path) : xstrdup("");
+    Rrun__Listing *listing;
+    auto_close int fd = begin_listing(manifest, folder, &listing, arena);
+    if (fd >= 0 && few && add_children(manifest, listing, fd, few, arena) == 0)
+        return listing;
+    listing->children = arena_new(arena, Rrun__Entry *, 1);
+    listing->children[listing->n_children++] =
+        fd < 0 ? missing_child(path_name(path), arena)
+               : describe_child(manifest, listing, fd, path_name(path), arena);
     return listing;
 }

@@ -6,8 +6,11 @@
 
 /* Whether a runner may learn of this path at all. */
 bool listing_may_serve(const struct manifest *manifest, const char *path);
-/* For DIGEST, the caller adds the digest to the one child. */
-Rrun__Listing *listing_make(const struct manifest *manifest, const char *path,
-                            Rrun__Lookup__Want want, struct arena *arena);
+/* What is at the path, or all that is in its folder if that is at most `few` things. */
+Rrun__Listing *listing_of_name(const struct manifest *manifest, const char *path, size_t few,
+                               struct arena *arena);
+/* A folder with more than `most` things in it is a fault. */
+Rrun__Listing *listing_of_folder(const struct manifest *manifest, const char *folder, size_t most,
+                                 struct arena *arena);
 /* Makes the listing say what `code` means: missing, denied, or a fault of ours. */
 void listing_fail(Rrun__Listing *listing, int code, const char *path, struct arena *arena);

@@ -95,9 +95,6 @@ struct item *manifest_add(struct manifest *manifest, const struct fact *fact, ui
         item = new_item(manifest, fact->path);
         describe(manifest, item, fact);
         item->entry.runner_first = place_is_system(fact->path);
-        /* The times of /tmp and its like change all day, and each change would cost a new layer. */
-        if (S_ISDIR(fact->mode) && place_is_wide(fact->path, manifest->workspace->fence.home))
-            item->entry.mtime_ns = 0;
     }
     if (is_always_used)
         item->entry.n_groups = 0;
@@ -145,7 +142,7 @@ bool manifest_may_send(const struct manifest *manifest, const struct fact *fact)
         errno = EPERM;
         return false;
     }
-    return !is_file || access(fact->path, R_OK) == 0;
+    return !is_file || (fact->mode & 0444) == 0444 || access(fact->path, R_OK) == 0;
 }
 
 bool manifest_has_root_of(const struct manifest *manifest, const char *path)
@@ -167,6 +164,14 @@ void manifest_add_scope(struct manifest *manifest, const char *path)
                                !is_named && place_is_wide(path, workspace->fence.home) });
 }
 
+static bool only_leads_to_roots(const struct manifest *manifest, const char *path)
+{
+    bool leads = path_below(manifest->workspace->call->cwd, path);
+    array_each(root, &manifest->roots)
+        leads |= path_below(*root, path) != NULL;
+    return leads && !manifest_has_root_of(manifest, path);
+}
+
 /* An earlier test may have deleted a folder, or put a file in its place. */
 void manifest_seal(struct manifest *manifest)
 {
@@ -177,6 +182,10 @@ void manifest_seal(struct manifest *manifest)
                                       parent->entry.kind != RRUN__ENTRY__KIND__FOLDER);
         if (!item->dropped)
             array_push(&manifest->items, item);
+        /* The times of /tmp and its like change all day, and each change would cost the runner a
+         * new layer. */
+        if (only_leads_to_roots(manifest, text_of(item->entry.path)))
+            item->entry.mtime_ns = 0;
     }
 }
 

@@ -180,8 +180,7 @@ static void answer_digest(struct request *request, const struct stamp *stamp, st
                           int code)
 {
     auto_arena struct arena arena = { 0 };
-    Rrun__Listing *listing =
-        listing_make(request->offer->manifest, request->path, RRUN__LOOKUP__WANT__DIGEST, &arena);
+    Rrun__Listing *listing = listing_of_name(request->offer->manifest, request->path, 0, &arena);
     Rrun__Entry *entry = listing->children[0];
     if (entry->kind == RRUN__ENTRY__KIND__FILE && digest) {
         entry->size = stamp->size;
@@ -235,8 +234,11 @@ static void on_lookup(struct offer *offer, uint32_t id, const Rrun__Lookup *look
     struct supplier *supplier = offer->supplier;
     auto_arena struct arena arena = { 0 };
     if (lookup->want != RRUN__LOOKUP__WANT__DIGEST) {
+        const char *path = text_of(lookup->path);
         send_listing(offer, id,
-                     listing_make(offer->manifest, text_of(lookup->path), lookup->want, &arena));
+                     lookup->want == RRUN__LOOKUP__WANT__CHILDREN
+                         ? listing_of_folder(offer->manifest, path, SIZE_MAX, &arena)
+                         : listing_of_name(offer->manifest, path, lookup->few, &arena));
         return;
     }
     request_move(request_new(offer, id, text_of(lookup->path)), &supplier->digesting);

@@ -6,7 +6,8 @@
 enum {
     PART_BYTES = 256 * 1024,
     /* Beyond this, the test had better ask for the few that it still needs. */
-    KNOWN_MAX_BYTES = 4 * 1024 * 1024
+    KNOWN_MAX_BYTES = 4 * 1024 * 1024,
+    KNOWN_CHILDREN_MAX = 8192
 };
 
 /* Leaves the last of them in `part`. */
@@ -25,29 +26,33 @@ static void send_entries(struct offer *offer, Rrun__Tree *part, struct arena *ar
     }
 }
 
-static void add_known(const struct manifest *manifest, const struct strings *paths,
-                      Rrun__Lookup__Want want, Rrun__Tree *part, size_t *room, struct arena *arena)
-{
-    array_each(path, paths) {
-        Rrun__Listing *listing = listing_make(manifest, *path, want, arena);
-        const Rrun__Listing *last = part->n_known ? part->known[part->n_known - 1] : NULL;
-        bool repeats =
-            last && last->complete && string_is(text_of(last->folder), text_of(listing->folder));
-        size_t bytes = listing->folder.len + (listing->n_children + 1) * sizeof(Rrun__Entry);
-        for (size_t i = 0; i < listing->n_children; i++)
-            bytes += listing->children[i]->path.len + listing->children[i]->target.len;
-        if (!repeats && !listing->denied && !listing->fault.len && bytes < *room &&
-            listing_may_serve(manifest, text_of(listing->folder))) {
-            part->known[part->n_known++] = listing;
-            *room -= bytes;
-        }
-    }
-}
-
 static int compare_listings(const void *a, const void *b)
 {
     return strcmp(text_of((*(Rrun__Listing *const *)a)->folder),
                   text_of((*(Rrun__Listing *const *)b)->folder));
+}
+
+static void add_known(const struct manifest *manifest, Rrun__Tree *part, struct arena *arena)
+{
+    const struct strings *folders = &manifest->listings, *names = &manifest->lookups;
+    part->known = arena_new(arena, Rrun__Listing *, folders->count + names->count);
+    size_t bytes = 0;
+    for (size_t i = 0; i < folders->count + names->count; i++) {
+        Rrun__Listing *listing =
+            i < folders->count
+                ? listing_of_folder(manifest, folders->items[i], KNOWN_CHILDREN_MAX, arena)
+                : listing_of_name(manifest, names->items[i - folders->count], 0, arena);
+        bytes += sizeof *listing + listing->folder.len;
+        for (size_t j = 0; j < listing->n_children; j++)
+            bytes += sizeof(Rrun__Entry) + listing->children[j]->path.len +
+                     listing->children[j]->target.len;
+        if (bytes > KNOWN_MAX_BYTES)
+            break;
+        if (!listing->denied && !listing->fault.len)
+            part->known[part->n_known++] = listing;
+    }
+    /* Parents first. */
+    qsort(part->known, part->n_known, sizeof *part->known, compare_listings);
 }
 
 static void send_tree(struct offer *offer)
@@ -65,13 +70,7 @@ static void send_tree(struct offer *offer)
     message_set_list(&part, runpath_folders, &arena, &manifest->runpath_folders);
     message_set_list(&part, roots, &arena, &manifest->roots);
     part.differs = manifest->differs;
-    part.known =
-        arena_new(&arena, Rrun__Listing *, manifest->lookups.count + manifest->listings.count);
-    size_t room = KNOWN_MAX_BYTES;
-    add_known(manifest, &manifest->listings, RRUN__LOOKUP__WANT__CHILDREN, &part, &room, &arena);
-    add_known(manifest, &manifest->lookups, RRUN__LOOKUP__WANT__NAME, &part, &room, &arena);
-    /* Parents first. */
-    qsort(part.known, part.n_known, sizeof *part.known, compare_listings);
+    add_known(manifest, &part, &arena);
     host_send(offer->supplier->host, offer->id, &part);
     offer->sent = true;
 }

@@ -40,6 +40,7 @@ static void test_effort_falls_when_the_core_is_the_limit(void **state)
     (void)state;
     assert_int_equal(packing_choose_effort(3, SECOND_US, 10 * MB, SECOND_US), 2);
     assert_int_equal(packing_choose_effort(1, SECOND_US, 200 * MB, SECOND_US / 2), 0);
+    assert_int_equal(packing_choose_effort(1, SECOND_US, 1 * MB, SECOND_US), 1);
     /* The packers of other hosts have taken it. */
     assert_int_equal(packing_choose_effort(0, SECOND_US, 1 * MB, SECOND_US), 0);
 }

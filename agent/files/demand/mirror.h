@@ -10,6 +10,7 @@ struct node {
     struct digest digest;
     struct node *parent;
     ARRAY(struct node *) children; /* only ever added to */
+    unsigned questions;            /* how often a name in it had to be asked for */
     bool complete;                 /* a name that is not among its children is not there */
     bool was_served;               /* the kernel may hold its bytes, so they must not change */
     bool has_changed;              /* between its listing and its first opening */

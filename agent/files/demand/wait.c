@@ -11,6 +11,8 @@
 
 enum {
     DIGEST_QUESTIONS_MAX = 4,
+    FEW_NEIGHBOURS = 128,
+    FEW_STEPS = 3,
     KILL_CHECK_MS = 50
 };
 
@@ -151,11 +153,16 @@ bool wait_ask(struct wait *wait, const char *path, Rrun__Lookup__Want want)
     lookup.tree = job->tree->id;
     lookup.path = bytes_of(path);
     lookup.want = want;
+    /* A huge folder is not worth sending for one name, but each round trip makes it more so. */
+    if (want == RRUN__LOOKUP__WANT__NAME) {
+        lookup.few = (uint32_t)FEW_NEIGHBOURS << 2 * SMALLER(wait->node->questions, FEW_STEPS);
+        wait->node->questions++;
+    }
     wait->questions++;
     wait->question_id = files->last_question_id = LARGER(files->last_question_id + 1, 1);
     HASH_ADD(hh, files->questions, question_id, sizeof wait->question_id, wait);
     session_send(job->session, wait->question_id, &lookup);
-    job_files_note_question(job, path, want);
+
     return false;
 }
 
@@ -261,6 +268,8 @@ static void take_answer(struct wait *wait, const Rrun__Listing *listing)
     if (listing->more)
         return;
     close_question(wait);
+    if (!is_about_file)
+        job_files_note_answer(job, wait->node, listing->complete ? NULL : wait->name);
     if (listing->denied)
         refuse(wait, EACCES);
     else if (!is_about_file || take_digest(wait, listing))

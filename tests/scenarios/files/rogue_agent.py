@@ -31,7 +31,7 @@ def probe(tree, path):
     """Asks about a path in every way. Gives the names that it learnt, and the bytes."""
     names = set()
     for want in files_pb2.Lookup.Want.values():
-        send(rrun_pb2.LOOKUP, 1, files_pb2.Lookup(tree=tree, path=path, want=want))
+        send(rrun_pb2.LOOKUP, 1, files_pb2.Lookup(tree=tree, path=path, want=want, few=99))
         listing = files_pb2.Listing.FromString(receive(rrun_pb2.LISTING)[1])
         names |= {child.path.decode() for child in listing.children
                   if child.kind != files_pb2.Entry.GONE}
@@ -52,8 +52,8 @@ def main():
         plan = json.load(source)
     sys.stdout.buffer.write(b"\nrrun-agent speaks\n")
     send(rrun_pb2.HELLO, 0, rrun_pb2.Hello(
-        protocol=1, oldest_protocol=1, slots=1, abilities=[b"run"], architecture=plan["arch"].encode(),
-        files=files_pb2.FileService()))
+        protocol=1, oldest_protocol=1, slots=1, abilities=[b"run"],
+        architecture=plan["arch"].encode(), files=files_pb2.FileService()))
     job, payload = receive(rrun_pb2.START)
     tree = job_pb2.Start.FromString(payload).tree
     send(rrun_pb2.PROGRESS, job, job_pb2.Progress(state="RUNNING", job=b"0123456789ab"))

@@ -1,12 +1,17 @@
-"""The runner's cache and the controller's digests: verified, bounded, and never the test's fault."""
+"""The runner's cache and the caller's digests: verified, bounded, and never the test's fault."""
+import contextlib
 import os
+import select
 import signal
+import socket
 import subprocess
+import threading
+import time
 
 import pytest
 from file_tools import is_cached, unique
 
-from harness import wait_until, write
+from harness import linux, wait_until, write
 
 
 def objects(agent):
@@ -58,6 +63,20 @@ def test_a_damaged_or_evicted_object_is_sent_again(rrun, start_agent):
         assert rrun(runner, "cat", "data").out == text
 
 
+def test_objects_from_just_before_a_boot_are_not_trusted(rrun, start_agent):
+    """A power cut can leave a new file with its size and mtime, but not its bytes."""
+    runner, text = start_agent(), unique()
+    write(rrun.cwd / "data", text)
+    rrun(runner, "cat", "data")
+    runner.stop()
+    [path] = objects(runner)
+    info = path.stat()
+    path.write_bytes(bytes(info.st_size))
+    os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns))
+    os.utime(runner.state / "objects-size", (1_000_000_000, 1_000_000_000))
+    assert rrun(runner.start(), "cat", "data").out == text
+
+
 def test_a_test_cannot_change_the_cache(rrun, agents):
     text = unique()
     write(rrun.cwd / "data", text)
@@ -78,7 +97,7 @@ def start_stalled_upload(rrun, runner, *command):
     """Gives a call whose large file is part of the way to the runner."""
     with open(rrun.cwd / "big", "wb") as big:
         big.write(unique().encode())
-        big.truncate(96 << 20)
+        big.truncate(48 << 20)
     write(rrun.cwd / "tests.txt", "test -s big\n")
     call = rrun.start(*command)
 
@@ -113,8 +132,6 @@ def test_a_file_that_changes_during_its_upload_is_sent_afresh(rrun, start_agent)
 
 @pytest.mark.root
 def test_a_full_cache_disk_is_the_runners_fault(rrun, start_agent):
-    from harness import linux
-
     def small_disk(agent):
         agent.state.mkdir(exist_ok=True)
         linux.mount_tmpfs(agent.state, f"size=2m,uid={agent.uid}")
@@ -125,3 +142,30 @@ def test_a_full_cache_disk_is_the_runners_fault(rrun, start_agent):
         assert "No space left" in rrun(runner, *command, code=125).err
     assert not is_cached(runner, content)
     rrun(runner, "true")
+
+
+def relay(listener, port, counts):
+    """Carries one connection, the way to the runner at 4 MB/s and with little in its buffers."""
+    near, far = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+    with near, far, contextlib.suppress(ConnectionError):
+        while True:
+            source = select.select([far, near], [], [])[0][0]
+            if not (data := source.recv(65536)):
+                return
+            (near if source is far else far).sendall(data)
+            if source is near:
+                counts.append(len(data))
+                time.sleep(len(data) / 4e6)
+
+
+def test_a_slow_link_carries_files_compressed(rrun, agent, lab):
+    content = unique().encode() + b"".join(b"line %d\n" % (n % 5000) for n in range(3_000_000))
+    write(rrun.cwd / "big", content)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        counts = []
+        threading.Thread(target=relay, args=(listener, agent.port, counts), daemon=True).start()
+        run = rrun("-H", f"tls://127.0.0.1:{listener.getsockname()[1]}", "--identity", lab.user(),
+                   "--keep=0", "cksum", "big")
+    assert run.out == rrun.tool("cksum", "big").out
+    assert sum(counts) < len(content) / 3

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from file_tools import caller, contents, fill, is_cached, library, unique
@@ -10,6 +11,8 @@ from file_tools import caller, contents, fill, is_cached, library, unique
 from harness import find_processes, wait_until, write
 
 pytestmark = pytest.mark.usefixtures("needs_fuse")
+
+PIGLIT = next(Path("/usr/lib").glob("*/piglit"), Path("/usr/lib/piglit"))
 
 PLUGIN_LOADER = """#define _GNU_SOURCE
 #include <dlfcn.h>
@@ -80,6 +83,30 @@ def test_a_library_loads_a_plugin_beside_it(rrun, agent, plain_agent, compile_c,
     assert rrun(agent if fuse else plain_agent, program).out == "12\n"
 
 
+@pytest.mark.needs(PIGLIT, "/etc/OpenCL/vendors/pocl.icd")
+@pytest.mark.unsanitized("nearly all of its time goes to PoCL's compiler")
+def test_opencl_finds_its_sources_and_a_cache_that_it_can_write(rrun, agent):
+    """With a cache that is read-only, PoCL has no device, and piglit skips and exits with 0."""
+    tester = shutil.copy(PIGLIT / "bin/cl-program-tester", rrun.cwd)
+    fill(rrun.cwd, {"include/answer.h": "#define ANSWER 42\n",
+                    "kernel.cl": '#include "answer.h"\n'
+                                 "kernel void answer(global int *out) { *out = ANSWER; }\n",
+                    "answer.program_test": f"""
+                        [config]
+                        program_source_file: kernel.cl
+                        build_options: -I {rrun.cwd}/include
+                        kernel_name: answer
+
+                        [test]
+                        arg_out: 0 buffer int[1] 42
+                        """})
+    for env in ({}, {"POCL_CACHE_DIR": rrun.cwd / "cache"}):
+        options = [f"--env={name}={value}" for name, value in env.items()]
+        run = rrun(agent, *options, tester, "answer.program_test")
+        assert run.out.splitlines()[-1] == 'PIGLIT: {"result": "pass" }'
+    assert any((rrun.cwd / "cache").rglob("answer.so"))
+
+
 def test_a_cache_folder_carries_over_between_hosts(rrun, agents):
     rrun(agents[0], "sh", "-c", "mkdir -p cache/k && echo built > cache/k/0.bin")
     reader = ["sh", "-c", "cat cache/k/0.bin 2>/dev/null || echo cold"]
@@ -111,7 +138,8 @@ def test_cmake_trees_prefixes_and_named_folders_are_roots(rrun, agent, compile_c
     script = f"for d in {outside}/*/; do echo > $d/new; done"
     run = rrun(agent, "-v", *options, shell, "-c", script)
     assert sorted(path.parent.name for path in outside.rglob("new")) == ["build", "named", "source"]
-    assert all(f"root {outside}/{name} " in run.err for name in ("build", "source", "prefix", "named"))
+    for name in ("build", "source", "prefix", "named"):
+        assert f"root {outside}/{name} " in run.err
 
 
 @pytest.mark.parametrize("beside, is_root", [("libexec", True), ("registry", False)])
@@ -234,8 +262,8 @@ def test_what_was_touched_is_sent_up_front_next_time(rrun, agent, plain_agent):
 def test_a_warm_test_asks_for_nothing(rrun, agent):
     fill(rrun.cwd, {"a/b/data": "x", "c/file": ""})
     marker = f"marker-{os.urandom(6).hex()}"
-    script = "trap 'cat a/b/data; ls c; test -e a/none; exec sh -c \"sleep 60; :\" $0-done' USR1; " \
-             "echo ready; sleep 60 & wait"
+    script = "trap 'cat a/b/data; ls c; test -e a/none; exec sh -c \"sleep 60; :\" $0-done' " \
+             "USR1; echo ready; sleep 60 & wait"
     for is_warm in (False, True):
         call = rrun.start(agent, "--keep=0", "sh", "-c", script, marker)
         call.expect("ready\n")

@@ -124,7 +124,8 @@ def test_a_suite_leaves_written_files_with_its_results(rrun, agent):
 def test_a_test_starts_from_what_earlier_ones_wrote(rrun, agent, plain_agent, fuse):
     fill(rrun.cwd, {"stale/file": "x", "kept": "kept\n"})
     shutil.copy("/bin/cat", rrun.cwd / "tool")
-    tests = {"first": ["sh", "-c", "rm -r $0; mkdir db; echo 1 > db/a; cp $1 built", "stale", "tool"],
+    setup = "rm -r $0; mkdir db; echo 1 > db/a; cp $1 built"
+    tests = {"first": ["sh", "-c", setup, "stale", "tool"],
              "second": ["sh", "-c", "echo 2 >> db/a; ! ls -d stale"],
              "third": [f"{rrun.cwd}/built", "db/a", "kept"]}
     write(rrun.cwd / "CTestTestfile.cmake", "".join(
