@@ -217,15 +217,26 @@ static const char *const *find_programs(struct unwrapped *command,
     return programs;
 }
 
+/* For a path whose last parts are not here. */
+static char *resolve_existing_part(const char *path)
+{
+    char *real = realpath(path, NULL);
+    if (real || errno != ENOENT || !path_is_name(path_name(path)))
+        return real;
+    auto_free char *parent = path_parent(path), *real_parent = resolve_existing_part(parent);
+    return real_parent ? path_join(real_parent, path_name(path)) : NULL;
+}
+
 static int settle_cwd(const struct planner *planner, const struct plan_request *request,
                       const char *folder, struct plan *plan, struct error *err)
 {
     const char *start = request->cwd ? request->cwd : planner->call->cwd;
     auto_free char *named = folder ? path_join(start, folder) : xstrdup(start);
-    auto_free char *real =
-        string_is(named, planner->call->cwd) ? xstrdup(named) : realpath(named, NULL);
-    if (!real)
-        return error_set(err, errno, "cannot enter the working folder %s", named);
+    bool is_callers = string_is(named, planner->call->cwd);
+    auto_free char *real = is_callers ? xstrdup(named) : resolve_existing_part(named);
+    /* A fixture's setup may have made it. */
+    if (!real || (!is_callers && !inputs_exists(real, request->earlier)))
+        return error_set(err, real ? ENOENT : errno, "cannot enter the working folder %s", named);
     plan->start.cwd = bytes_copy(&plan->arena, real);
     return 0;
 }
