@@ -63,8 +63,10 @@ static void add_node(struct allocation *allocation, const char *name,
     /* Two allocations of one call may share a node. */
     struct slurm_node node = {
         .name = slurm_find_node(name) ? xformat("%s.%s", name, allocation->job) : xstrdup(name),
-        .text = xformat("slurm:%s%s--nodes=1 --nodelist=%s", allocation->options,
-                        *allocation->options ? " " : "", name),
+        .text = string_is(allocation->request.nodes, name)
+                    ? xformat("slurm:%s", allocation->options)
+                    : xformat("slurm:%s%s--nodes=1 --nodelist=%s", allocation->options,
+                              *allocation->options ? " " : "", name),
     };
     strings_split(&node.srun,
                   "srun --job-name=rrun-agent --nodes=1 --ntasks=1 --overlap --unbuffered "

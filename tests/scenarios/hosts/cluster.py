@@ -8,7 +8,7 @@ import subprocess
 
 from harness import Process, descendants, linux, wait_until
 from harness.agents import SYSTEM_PATH
-from servers import end_with_parent, enter_own_machine, find_server, free_port
+from servers import end_with_parent, enter_own_machine, find_server, free_port, hide_opencl
 
 CLIENTS = ["salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"]
 SERVERS = ["munged", "slurmctld", "slurmd", "slurmstepd"]
@@ -105,6 +105,7 @@ class Cluster:
             enter_own_machine(self.folder)
             linux.mount("overlay", "/etc", "overlay",
                         options=f"lowerdir={self.folder}/{node}/etc:/etc")
+            hide_opencl()
             end_with_parent()
         self._start(node, "slurmd", "-D", "-N", node, "-d", self.folder / "bin/slurmstepd",
                     enter=enter)

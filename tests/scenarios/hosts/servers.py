@@ -34,5 +34,11 @@ def enter_own_machine(*shared):
         linux.bind(f"/proc/self/fd/{fd}", path)
 
 
+def hide_opencl():
+    """Each agent with a new cache would spend a while on asking the driver for its version."""
+    if os.path.isdir("/etc/OpenCL"):
+        linux.mount_tmpfs("/etc/OpenCL")
+
+
 def end_with_parent():
     linux.call("prctl", linux.PR_SET_PDEATHSIG, int(signal.SIGKILL))

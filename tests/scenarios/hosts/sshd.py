@@ -70,8 +70,6 @@ class Sshd:
             os.mknod("/dev/shm/fuse", stat.S_IFCHR | 0o600, os.stat("/dev/fuse").st_rdev)
             os.chown("/dev/shm/fuse", self.uid, -1)
             linux.bind("/dev/shm/fuse", "/dev/fuse")
-        if os.path.isdir("/etc/OpenCL"):  # each new agent would spend a while on asking a driver
-            linux.mount_tmpfs("/etc/OpenCL")
         if self.prepare:
             self.prepare(self)
         if self.uid != os.geteuid():

@@ -36,7 +36,7 @@ def test_a_login_becomes_a_runner_and_can_be_upgraded(rrun, start_sshd):
 
 
 def test_a_labs_own_ca_is_used(rrun, start_sshd, lab):
-    runner = start_sshd()
+    runner = start_sshd(has_agent=True)
     options = ["--identity", lab.user(), f"--port={free_port()}"]
     assert "--pki" in install(rrun, runner, *options, code=125).err
     rrun("pki", "init", "other")
@@ -47,7 +47,7 @@ def test_a_labs_own_ca_is_used(rrun, start_sshd, lab):
 
 
 def test_a_failure_leaves_the_config_alone(rrun, start_sshd):
-    runner = start_sshd()
+    runner = start_sshd(has_agent=True)
     run = install(rrun, runner, f"--port={runner.port}", code=125)
     assert "Address already in use" in run.err
     assert not (rrun.home / ".config/rrun/rrun.conf").exists()

@@ -28,7 +28,7 @@ def start_holder(rrun, *options, **more):
 
 
 def test_64_calls_share_one_login_per_host(rrun, start_sshd):
-    servers = [start_sshd(), start_sshd()]
+    servers = [start_sshd(has_agent=True), start_sshd(has_agent=True)]
     servers[1].authorize((servers[0].folder / "id.pub").read_text())
     with open(servers[0].known_hosts, "a") as known:
         known.write(servers[1].known_hosts.read_text())

@@ -1,5 +1,6 @@
 """slurm: hosts, on a real Slurm whose nodes have no agent and none of the controller's files."""
 import os
+import shlex
 import signal
 import subprocess
 
@@ -56,6 +57,13 @@ def test_the_granted_cpus_are_the_slots(rrun):
     assert (host["host"], host["slots"], host["devices"]) == ("n2", 3, [])
 
 
+def test_a_repro_line_asks_for_the_same_node(rrun, tmp_path):
+    write_suite(tmp_path, 1, "echo on $RRUN_HOST; test $RRUN_HOST = n1")
+    run = rrun.test("-H", "slurm:-N2", "--each=host", "tests.txt", code=1)
+    [line] = [each["repro"] for each in run.results if each["status"] == "fail"]
+    assert rrun.tool(RRUN, *shlex.split(line)[1:], code=1).out == "on n2\n"
+
+
 def test_streams_are_exact(rrun):
     data = bytes(range(256)) * 4096
     assert rrun("-H", "slurm:", "cat", input=data).stdout == data
@@ -74,6 +82,14 @@ def test_killing_rrun_withdraws_a_pending_job(rrun, cluster):
     call = rrun.start("-H", "slurm:--hold", "true")
     wait_until(lambda: jobs(cluster, "PENDING"), "the job to be queued")
     call.kill()
+    wait_until(lambda: not jobs(cluster), "the job to be withdrawn")
+
+
+def test_ctrl_c_withdraws_a_pending_job(rrun, cluster):
+    call = rrun.start("-H", "slurm:--hold", "true")
+    wait_until(lambda: jobs(cluster, "PENDING"), "the job to be queued")
+    call.send_signal(signal.SIGINT)
+    call.finish(-signal.SIGINT)
     wait_until(lambda: not jobs(cluster), "the job to be withdrawn")
 
 

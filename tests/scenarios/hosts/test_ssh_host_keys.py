@@ -68,7 +68,7 @@ def test_auto_leaves_a_host_certificate_to_ssh(rrun, start_sshd, lab, tmp_path):
         return f"HostCertificate {server.folder}/host_ed25519-cert.pub"
 
     known = write(tmp_path / "known", f"@cert-authority * {make_key(tmp_path / 'ca')}\n")
-    server = start_sshd(config=certify)
+    server = start_sshd(config=certify, has_agent=True)
     rrun(*server.options(known_hosts=known), "true")
     run = rrun(*server.options("libssh2", known_hosts=known), "true", code=125)
     assert "host certificate" in run.err

@@ -1,11 +1,13 @@
 """Logging in: keys, ssh-agent, the SSH config, and the choice of client."""
 import os
 import shutil
+import signal
 import socket
 
 import pytest
 
-from harness import wait_until, write
+from harness import AGENT, find_processes, wait_until, write
+from harness.processes import children
 from sshd import USER, make_key
 
 ONCE = "--keep=0"
@@ -30,7 +32,7 @@ def test_a_program_runs_as_it_would_here(rrun, sshd, client, tmp_path):
 
 
 def test_100_mb_flow_both_ways_across_new_key_exchanges(rrun, start_sshd, client, tmp_path):
-    server = start_sshd(config="RekeyLimit 16M")
+    server = start_sshd(config="RekeyLimit 16M", has_agent=True)
     with open(tmp_path / "in", "wb") as data:
         for _ in range(100):
             data.write(os.urandom(1000 * 1000))
@@ -105,7 +107,7 @@ def test_auto_leaves_a_jump_host_to_ssh(rrun, sshd, tmp_path):
 
 
 def test_auto_leaves_certificates_to_ssh(rrun, start_sshd, tmp_path):
-    server = start_sshd()
+    server = start_sshd(has_agent=True)
     make_key(tmp_path / "mine")
     server.authorize(f"cert-authority {make_key(tmp_path / 'ca')}")
     rrun.tool("ssh-keygen", "-s", "ca", "-I", "mine", "-n", USER, "mine.pub")
@@ -137,8 +139,39 @@ def test_ctrl_c_at_a_question_gives_the_terminal_back(rrun, sshd, client, tmp_pa
     wait_until(lambda: terminal.modes() == terminal.first_modes, "echo to be back on")
 
 
+def test_an_answer_never_goes_to_a_program_on_another_host(rrun, sshd, tmp_path):
+    sshd.authorize(make_key(tmp_path / "locked", passphrase="open sesame"))
+    other = f"exec:until test -e go; do sleep 0.01; done; echo up >&2; exec {AGENT} stdio"
+    terminal = rrun.terminal(*sshd.options(ssh_key="locked"), "-H", other, "-v", "sh", "-c",
+                             "echo RUNNING | tr A-Z a-z; read line; echo got $line")
+    terminal.expect("Enter passphrase")
+    write(tmp_path / "go", "")
+    terminal.expect("stdio: up")
+    terminal.type("open sesame\n")
+    terminal.expect("running\r\n")
+    terminal.type("input\n")
+    assert "got input" in terminal.finish()
+
+
+def test_a_lost_connection_ends_the_call_and_the_test(rrun, start_sshd, client):
+    server = start_sshd(has_agent=True)
+    call = rrun.start(*server.options(client), "sh", "-c", "echo running; exec sleep 4715")
+    call.expect("running")
+    for session in children(server.process.pid):
+        for pid in [*children(session), session]:
+            os.kill(pid, signal.SIGKILL)
+    assert "lost" in call.finish(125).err
+    wait_until(lambda: not find_processes("4715"), "the test to die")
+
+
+def test_a_suite_is_sharded_over_ssh(rrun, sshd, client, tmp_path):
+    write(tmp_path / "tests.txt", "true\nfalse\nsh -c 'kill -SEGV $$'\n")
+    run = rrun.test(*sshd.options(client), "tests.txt", code=1)
+    assert sorted(run.statuses.values()) == ["crash", "fail", "pass"]
+
+
 def test_a_password_is_asked_for(rrun, start_sshd, client, tmp_path):
-    server = start_sshd(config="PasswordAuthentication yes")
+    server = start_sshd(config="PasswordAuthentication yes", has_agent=True)
     server.set_account(password_hash=SESAME)
     make_key(tmp_path / "other")
     terminal = rrun.terminal(*server.options(client, ssh_key="other"), "true")
@@ -148,7 +181,7 @@ def test_a_password_is_asked_for(rrun, start_sshd, client, tmp_path):
 
 
 def test_a_server_that_turns_logins_away_is_tried_again(rrun, start_sshd, client):
-    server = start_sshd(config="MaxStartups 1")
+    server = start_sshd(config="MaxStartups 1", has_agent=True)
     with socket.create_connection(("127.0.0.1", server.port)) as pending:
         assert pending.recv(4) == b"SSH-"
         call = rrun.start(*server.options(client), "true")
@@ -165,7 +198,7 @@ def test_a_closed_port_and_a_silent_one_are_told_apart(rrun, sshd, client):
 
 
 def test_a_key_whose_forced_command_is_the_agent(rrun, start_sshd, lab, tmp_path):
-    server = start_sshd()
+    server = start_sshd(has_agent=True)
     shutil.copy(lab.agent_program, server.folder / "agent")
     key = make_key(tmp_path / "only")
     server.authorize(f'restrict,command="{server.folder}/agent stdio" {key}')
