@@ -80,10 +80,13 @@ static void use_exit(const Rrun__Exit *exit)
 static void use_record(const Rrun__RecordReply *reply)
 {
     const Rrun__Record *record = reply->record;
-    if (!record || !record->start || !record->exit || !record->fingerprint || !reply->fingerprint)
-        return;
-    struct recorded job = { "runner", "job", record, reply, "gpu0" };
-    struct recorded runner = { .host = "runner", .now = reply };
+    if (!reply->fingerprint || !record || !record->start || !record->start->n_arguments ||
+        !record->exit || !record->exit->evidence || !record->fingerprint)
+        return; /* as recorded_open_job() refuses it */
+    struct recorded runner = { .address = "runner", .host = "runner", .now = reply }, job = runner;
+    job.job = "job";
+    job.record = record;
+    job.devices = "gpu0";
     auto_differences struct differences differences = { 0 };
     differences_of_jobs(&differences, (struct recorded[]){ job, job });
     differences_from(&differences, &job, &runner);

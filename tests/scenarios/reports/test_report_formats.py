@@ -1,4 +1,5 @@
 """JSON, JUnit and GitHub's formats, and that a test's name and output stay text in each."""
+import functools
 import os
 import re
 from html.parser import HTMLParser
@@ -83,11 +84,18 @@ def test_github_annotations_and_step_summary(mixed):
     assert tags == {"h3", "p", "code", "blockquote", "details", "summary", "b", "pre"}
 
 
-def test_every_attempt_of_a_flaky_test_is_kept(rrun, manifest, lab, tmp_path):
+@pytest.fixture
+def flaky(rrun, manifest, lab):
+    """Runs a test that fails only the first time, which it can tell only without a sandbox."""
     flag = lab.new_folder("flag-") / "flag"
     flag.parent.chmod(0o777)
     manifest({"wobbles": f"test -e {flag} && exec echo second; touch {flag}; echo first; exit 3"})
-    run = rrun.test("--sandbox", "off", "--retries", "1", "--junit", "junit.xml", "tests.jsonl")
+    return functools.partial(rrun.test, "--sandbox", "off", "--retries", "1",
+                             "--junit", "junit.xml", "tests.jsonl")
+
+
+def test_every_attempt_of_a_flaky_test_is_kept(rrun, flaky, tmp_path):
+    run = flaky()
     (result,) = run.results
     (earlier,) = result["earlier"]
     assert (result["status"], result["attempts"], earlier["exit_code"]) == ("flaky", 2, 3)
@@ -98,6 +106,14 @@ def test_every_attempt_of_a_flaky_test_is_kept(rrun, manifest, lab, tmp_path):
     assert case.find("failure") is None and "first" in case.findtext("flakyFailure/stackTrace")
     assert [rate["recent"] for rate in
             read_events(rrun("runs", "--rates", "--json", "-").out)] == ["F."]
+
+
+def test_a_flaky_test_that_fails_the_run_does_so_in_every_report(rrun, flaky, tmp_path):
+    run = flaky("--fail-on-flaky", code=1)
+    assert "| first" in run.out and run.out.splitlines()[-1].startswith("FAILED: ")
+    suite, cases = junit_cases(tmp_path / "junit.xml")
+    assert suite.failures == 1 and cases["wobbles"].result[0].type == "flaky"
+    assert "::error title=FLAKY" in rrun("report", "--github", "--check", code=1).out
 
 
 def test_a_name_that_is_not_utf8(rrun, agent, tmp_path):
