@@ -37,6 +37,8 @@ foreach(source IN LISTS programs)
         RUNTIME_OUTPUT_DIRECTORY programs LIBRARY_OUTPUT_DIRECTORY programs)
 endforeach()
 
+add_subdirectory(fuzz)
+
 # The harness reads this.
 file(CONFIGURE OUTPUT sanitizer-folder CONTENT "${sanitizer_folder}")
 

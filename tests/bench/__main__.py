@@ -9,11 +9,12 @@ from pathlib import Path
 
 from harness import SANITIZED, linux, network, processes
 
-from . import calls, suites, transfers
+from . import calls, suites, transfers, workspaces
 from .bed import Bed
 from .table import HEADING
 
-ROWS = {row.__name__: row for module in (suites, calls, transfers) for row in module.ROWS}
+ROWS = {row.__name__: row for module in (suites, calls, transfers, workspaces)
+        for row in module.ROWS}
 
 
 def describe_machine():
