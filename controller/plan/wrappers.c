@@ -107,6 +107,34 @@ static const char *const *take_env(const char *const *words, struct unwrapped *c
     return at;
 }
 
+/* `cmake -E env` itself stays, since it turns a crash into exit code 1, and WILL_FAIL may count on
+ * that. Gives the command that it runs, or NULL if this is something else. */
+static const char *const *take_cmake_env(const char *const *words, struct unwrapped *command)
+{
+    if (!string_is(path_name(words[0]), "cmake") || !string_is(words[1], "-E") ||
+        !string_is(words[2], "env"))
+        return NULL;
+    const char *const *end = words + 3;
+    while (*end && (string_after(*end, "--unset=")
+                        ? (*end)[strlen("--unset=")]
+                        : **end != '-' && **end != '=' && strchr(*end, '=') != NULL))
+        end++;
+    if (!*end || (**end == '-' && !string_is(*end, "--")))
+        return NULL;
+    add_program(command, words[0]);
+    array_push(&command->words, words[1]);
+    array_push(&command->words, words[2]);
+    for (words += 3; words < end; words++) {
+        if (string_matches_any(*words, loader_settings))
+            array_push(&command->words, *words);
+        else
+            array_push(&command->changes, **words == '-' ? *words + strlen("--unset=") : *words);
+    }
+    if (string_is(*end, "--"))
+        array_push(&command->words, *end++);
+    return end;
+}
+
 void wrappers_remove(const char *const *words, struct unwrapped *ret)
 {
     *ret = (struct unwrapped){ 0 };
@@ -114,7 +142,7 @@ void wrappers_remove(const char *const *words, struct unwrapped *ret)
         const char *const *next =
             string_among(*words, (const char *[]){ "env", "/usr/bin/env", "/bin/env", NULL })
                 ? take_env(words, ret)
-                : NULL;
+                : take_cmake_env(words, ret);
         if (next) {
             words = next;
             continue;

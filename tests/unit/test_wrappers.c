@@ -55,6 +55,10 @@ static void wrappers_are_seen_through(void **state)
     check("timeout -- 60 t", "*timeout -- 60 *t");
     check("timeout 60", "*timeout 60");
     check("not", "*not");
+    check("/bin/cmake -E env A=1 --unset=B LD_PRELOAD=x -- t C=2",
+          "[A=1] [B] */bin/cmake -E env LD_PRELOAD=x -- *t C=2");
+    check("cmake -E env A=1 --modify A=reset: t", "*cmake -E env A=1 --modify A=reset: t");
+    check("cmake -E", "*cmake -E");
 }
 
 static void a_preload_does_not_reach_the_wrapper(void **state)
