@@ -188,6 +188,18 @@ static int settle(struct call *call, struct error *err)
     return apply_config(&settler, err) < 0 ? -1 : find_own_folders(call, err);
 }
 
+/* A mistake elsewhere in a launcher string must reach the log too, or every `not rrun` passes. */
+static void find_fault_log(struct options *options, char **words)
+{
+    const char *path = getenv("RRUN_FAULT_LOG");
+    for (; *words && !string_is(*words, "--"); words++) {
+        const char *joined = string_after(*words, "--fault-log=");
+        path = joined ? joined : string_is(*words, "--fault-log") ? words[1] : path;
+    }
+    if (!options->fault_log && path && *path)
+        options->fault_log = xstrdup(path);
+}
+
 int call_open(struct call *call, const struct command *command, char **words, bool *ret_wants_help,
               struct error *err)
 {
@@ -210,7 +222,11 @@ int call_open(struct call *call, const struct command *command, char **words, bo
     call->operands = line.operands;
     call->given = line.given;
     *ret_wants_help = line.wants_help;
-    return result < 0 || line.wants_help ? result : settle(call, err);
+    if (result == 0 && !line.wants_help)
+        result = settle(call, err);
+    if (result < 0 && (command->groups & FOR_PROGRAM))
+        find_fault_log(&call->options, words);
+    return result;
 }
 
 void call_say_fault(const struct call *call, const char *format, ...)

@@ -4,6 +4,8 @@
 #include "agent/files/files.h"
 #include "base/units.h"
 
+#include <sys/wait.h>
+
 static void describe_exec_failure(int code, Rrun__Exit *exit, struct arena *arena)
 {
     /* Only some errors are about the program. The others are the runner's own trouble. */
@@ -14,6 +16,16 @@ static void describe_exec_failure(int code, Rrun__Exit *exit, struct arena *aren
                                                       : RRUN__EXIT__OUTCOME__FAULT;
     exit->reason =
         bytes_of(arena_format(arena, "the runner cannot execute it: %s", strerror(code)));
+}
+
+/* Some supervisors send SIGTERM to a daemon and all of its processes alike. A shell whose child
+ * got it exits with 143. */
+static bool fell_with_the_agent(const struct job *job)
+{
+    int status = job->result->wait_status;
+    return job->agent->lifecycle.finishing && job->result->outcome == SANDBOX_ENDED &&
+           (WIFSIGNALED(status) ? WTERMSIG(status) == SIGTERM
+                                : WEXITSTATUS(status) == 128 + SIGTERM);
 }
 
 static void describe_outcome(struct job *job, Rrun__Exit *exit)
@@ -42,6 +54,10 @@ static void describe_outcome(struct job *job, Rrun__Exit *exit)
     case SANDBOX_BROKE:
         exit->reason = bytes_of(result->error.text);
         break;
+    }
+    if (fell_with_the_agent(job)) {
+        exit->outcome = RRUN__EXIT__OUTCOME__FAULT;
+        exit->reason = bytes_of("the test got SIGTERM while the agent was being stopped");
     }
     if (job->cancelled) {
         exit->outcome = RRUN__EXIT__OUTCOME__CANCELLED;
