@@ -27,6 +27,12 @@ put_config() {
     sed -i "s/^\\(listen *=.*\\):[0-9]*\$/\\1:$port/" "$1" || fail "cannot change $1"
 }
 
+start_service() {
+    systemctl "$1" daemon-reload && systemctl "$1" -q enable rrun-agent &&
+        systemctl "$1" restart rrun-agent && return
+    fail "the service did not start" "'journalctl $1 -u rrun-agent' there says why"
+}
+
 install_system() {
     [ -d /run/systemd/system ] || fail "the host does not run systemd" "leave --system out"
     case $agent in
@@ -45,8 +51,7 @@ install_system() {
     put_config /etc/rrun/agent.conf
     put /etc/rrun/identity.pem 600 "$identity"
     chown rrun /etc/rrun/identity.pem || fail "cannot give the identity to the user rrun"
-    systemctl daemon-reload && systemctl -q enable rrun-agent && systemctl restart rrun-agent ||
-        fail "the service did not start" "'journalctl -u rrun-agent' there says why"
+    start_service --system
     echo "it runs as the service rrun-agent, with the config /etc/rrun/agent.conf"
 }
 
@@ -59,9 +64,7 @@ start_user_service() {
         s|^ExecStart=.*|ExecStart=\"$program\" serve $options\\nWorkingDirectory=$folder|
         s|^WantedBy=.*|WantedBy=default.target|")
 "
-    systemctl --user daemon-reload && systemctl --user -q enable rrun-agent &&
-        systemctl --user restart rrun-agent ||
-        fail "the service did not start" "'journalctl --user -u rrun-agent' there says why"
+    start_service --user
     echo "it runs as your user service rrun-agent, with the config $folder/agent.conf"
 }
 
@@ -93,7 +96,8 @@ start_detached() {
 install_user() {
     folder=${XDG_DATA_HOME:-$HOME/.local/share}/rrun/runner
     options="--identity identity.pem --config agent.conf --state state"
-    (umask 077 && mkdir -p "$folder") && cd "$folder" || fail "cannot make $folder"
+    (umask 077 && mkdir -p "$folder")
+    cd "$folder" || fail "cannot make $folder"
     # An installed agent may have an AppArmor profile, which a copy would lack.
     case $agent in
     /usr/*) program=$agent ;;
@@ -113,4 +117,8 @@ install_user() {
 
 agent=$1
 PATH=$PATH:/usr/sbin:/sbin
-"install_$mode" </dev/null && echo "done"; exit
+# Its stdin is this script, which does not end.
+{
+    if [ "$mode" = system ]; then install_system; else install_user; fi && echo "done"
+    exit
+} </dev/null

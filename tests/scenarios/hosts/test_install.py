@@ -71,7 +71,7 @@ def with_systemd(server):
     start = f"""case "$*" in *restart*)
         unit=$(cat /etc/systemd/system/*.service ~/.config/systemd/user/*.service 2>/dev/null)
         mkdir -p ~/{INSTALLED}; cd ~/{INSTALLED}
-        eval "setsid $(echo "$unit" | sed -n 's/^ExecStart=//p') >log 2>&1 &"; echo $! >pid;; esac"""
+        eval "setsid $(echo "$unit" | sed -n 's/^ExecStart=//p') >log 2>&1 &";; esac"""
     for name, text in (("sudo", 'shift; exec "$@"'), ("systemd-sysusers", "cat >/dev/null"),
                        ("chown", ""), ("loginctl", ""), ("systemctl", start)):
         write(Path("/usr/local/bin") / name,
@@ -80,7 +80,7 @@ def with_systemd(server):
 
 @pytest.mark.parametrize("options, told", [
     ([], ["enable-linger tester", "systemctl --user -q enable rrun-agent"]),
-    (["--system"], ["sudo -n", "systemd-sysusers", "chown rrun", "systemctl -q enable rrun-agent"]),
+    (["--system"], ["sudo -n", "systemd-sysusers", "chown rrun", "--system -q enable rrun-agent"]),
 ], ids=["user", "system"])
 def test_systemd_gets_a_unit_that_starts_the_agent(rrun, start_sshd, options, told):
     server = start_sshd(prepare=with_systemd)
