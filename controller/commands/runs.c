@@ -28,7 +28,7 @@ static void add_run(struct answer *answer, const struct overview *overview, int 
 {
     double seconds = overview->ended - overview->started;
     auto_free char *counts = overview_counts(overview);
-    display_line(&answer->text, "%-*s  %-19s  %11s  %-10s  %s (%s)", id_width, overview->run->id,
+    display_line(&answer->text, "%-*s  %-19s  %11s  %-11s  %s (%s)", id_width, overview->run->id,
                  timestamp_of(overview->started).text,
                  units_show_time((uint64_t)(seconds * 1e3)).text, overview_word(overview),
                  overview->title, counts);
@@ -53,7 +53,7 @@ static void list_runs(struct answer *answer, const char *state_folder, size_t co
     for (size_t i = 0; i < count; i++)
         id_width = LARGER(id_width, (int)strlen(ids.items[i]));
     if (count)
-        display_line(&answer->text, "%-*s  %-19s  %11s  %-10s  %s", id_width, "RUN",
+        display_line(&answer->text, "%-*s  %-19s  %11s  %-11s  %s", id_width, "RUN",
                      "STARTED (UTC)", "TOOK", "VERDICT", "WHAT");
     else
         display_line(&answer->text, "No run is stored yet.");

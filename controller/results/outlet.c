@@ -50,13 +50,25 @@ bool outlet_is_stdout(const struct outlet *outlet)
     return outlet->is_standard && outlet->fd == STDOUT_FILENO;
 }
 
+static bool writes_to(const struct outlet *outlet, const struct stat *file)
+{
+    struct stat own;
+    return outlet->is_file && fstat(outlet->fd, &own) == 0 && own.st_dev == file->st_dev &&
+           own.st_ino == file->st_ino;
+}
+
+bool outlet_is_file(const struct outlet *outlet, const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && writes_to(outlet, &file);
+}
+
 bool outlet_same_place(const struct outlet *a, const struct outlet *b)
 {
-    struct stat first, second;
+    struct stat file;
     if (!a->is_file || !b->is_file)
         return outlet_is_stdout(a) && outlet_is_stdout(b);
-    return fstat(a->fd, &first) == 0 && fstat(b->fd, &second) == 0 &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    return fstat(b->fd, &file) == 0 && writes_to(a, &file);
 }
 
 void outlet_begin(struct outlet *outlet)

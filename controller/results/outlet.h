@@ -20,6 +20,7 @@ void outlet_open_standard(struct outlet *outlet, int fd);
 /* "-" is stdout. What the file holds stays until outlet_begin(), and for good with `append`. */
 int outlet_open(struct outlet *outlet, const char *path, bool append, struct error *err);
 bool outlet_is_stdout(const struct outlet *outlet);
+bool outlet_is_file(const struct outlet *outlet, const char *path);
 bool outlet_same_place(const struct outlet *a, const struct outlet *b);
 void outlet_begin(struct outlet *outlet);
 

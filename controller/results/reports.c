@@ -1,10 +1,35 @@
 #include "controller/results/reports.h"
 
+#include "base/fd.h"
 #include "controller/results/formats/display.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A bare --json takes the next word for its file, and that is mostly a program or a manifest. */
+static bool holds_tests(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) < 0 || !S_ISREG(info.st_mode))
+        return false;
+    char start[512] = "";
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (read(fd, start, sizeof start - 1) <= 0)
+        return false;
+    return string_after(start, "\177ELF") || string_after(start, "#!") ||
+           (string_ends_with(path, ".jsonl") && strstr(start, "\"command\"") &&
+            !strstr(start, "\"event\""));
+}
 
 static int open_one(struct outlet *outlet, const char *option, const char *path, bool append,
                     struct error *err)
 {
+    if (path && !string_is(path, "-") && holds_tests(path))
+        return error_set(err, 0,
+                         "%s would overwrite %s, which is a program or a manifest\n%s needs a FILE "
+                         "of its own, or - for stdout",
+                         option, path, option);
     if (path && outlet_open(outlet, path, append, err) < 0)
         return error_context(err, "%s", option);
     return 0;
@@ -35,6 +60,16 @@ int reports_open(struct reports *reports, const struct results_options *options,
     struct error ignored;
     (void)reports_close(reports, &ignored);
     return -1;
+}
+
+int reports_spare(const struct reports *reports, const char *path, struct error *err)
+{
+    if (outlet_is_file(&reports->json, path) || outlet_is_file(&reports->junit, path) ||
+        outlet_is_file(&reports->html, path))
+        return error_set(
+            err, 0, "a report would overwrite %s, which the run reads\ngive it a file of its own",
+            path);
+    return 0;
 }
 
 bool reports_use_stdout(const struct reports *reports)

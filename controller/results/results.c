@@ -28,7 +28,7 @@ struct results {
     struct history *history;
     struct journal journal;
     struct log_rules log_rules;
-    bool started, warned_of_logs, failed;
+    bool started, has_tests, warned_of_logs, failed;
     struct strings unfinished;
     /* Results share a record of what they ran on. One that has dropped out is written again. */
     uint64_t known_setups[KNOWN_SETUPS];
@@ -62,6 +62,14 @@ struct results *results_open(const struct results_setup *setup, struct error *er
     console_open(&results->console,
                  reports_use_stdout(&results->reports) ? STDERR_FILENO : STDOUT_FILENO, setup);
     return results;
+}
+
+int results_spare(const struct results *results, const struct strings *paths, struct error *err)
+{
+    array_each(path, paths)
+        if (reports_spare(&results->reports, *path, err) < 0)
+            return -1;
+    return 0;
 }
 
 static void say_safely(struct results *results, const char *text)
@@ -117,10 +125,24 @@ static void start(struct results *results)
     write_record(results, record);
 }
 
+/* One program has no suite to run again. */
+static bool is_suite(const struct results *results)
+{
+    return results->setup.console == CONSOLE_SUITE && !results->setup.outside_rates;
+}
+
 void results_set_total(struct results *results, size_t total)
 {
     results->console.total = total;
     start(results);
+    if (results->has_tests || !is_suite(results))
+        return;
+    /* If this run is killed, an earlier one that passed must not be taken for the last. */
+    results->has_tests = true;
+    struct error err;
+    if (history_add(results->history, &(struct history_update){ .suite = results->setup.suite },
+                    &err) < 0)
+        warn(results, &err);
 }
 
 void results_set_running(struct results *results, size_t running)
@@ -312,11 +334,8 @@ static int write_reports(struct results *results, struct error *err)
 
 static void update_history(struct results *results)
 {
-    /* One program has no suite to run again, and nothing but results of its own makes a last run.
-     */
-    bool is_suite = results->setup.console == CONSOLE_SUITE && results->console.done;
     struct history_update update = { .run = &results->journal.run,
-                                     .suite = is_suite ? results->setup.suite : NULL,
+                                     .suite = results->has_tests ? results->setup.suite : NULL,
                                      .unfinished = &results->unfinished,
                                      .prune = results->journal.made_run };
     struct error err;

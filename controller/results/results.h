@@ -44,6 +44,8 @@ struct results_setup {
 /* Fails if a report cannot be written where it was asked for. Stores nothing until there is
  * something to store, so it is cheap to open for the history alone and then cancel. */
 struct results *results_open(const struct results_setup *setup, struct error *err);
+/* Fails if a report would overwrite one of these files, which the run reads. */
+int results_spare(const struct results *results, const struct strings *paths, struct error *err);
 /* Prints the summary, writes the reports, updates history and frees `results`. Gives the suite's
  * exit code: 125 if a test was lost or a report could not be written, else 1 if a test was not as
  * expected, else 0. Every attempt must have been added or discarded. */
@@ -73,7 +75,7 @@ int results_output_fd(struct results *results);
 /* From history: how long the test usually takes, or 0 if that is not known. */
 uint64_t results_expected_ms(struct results *results, const char *test);
 /* From history: the tests that failed or were lost in the suite's last run, sorted. Fails if no
- * run of it is known. */
+ * run of it is known to its end. Ask before results_set_total(). */
 int results_last_failures(struct results *results, struct strings *tests, struct error *err);
 
 enum attempt_stream {

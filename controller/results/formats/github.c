@@ -83,8 +83,8 @@ static void add_overview(struct github *github)
     auto_free char *verdict = overview_verdict(overview);
     add_block(github, "<h3>", verdict, "</h3>\n\n");
     add_block(github, "<p><code>", overview->title, "</code></p>\n\n");
-    if (overview_exit_code(overview))
-        annotate(github, true, "rrun", verdict);
+    if (overview_exit_code(overview) || overview_ran_nothing(overview))
+        annotate(github, overview_exit_code(overview), "rrun", verdict);
     for (size_t i = 0; i < overview->notices.count; i++) {
         annotate(github, false, "rrun", overview->notices.items[i]);
         if (github->summary.size < SUMMARY_MAX_BYTES)

@@ -120,10 +120,17 @@ int overview_exit_code(const struct overview *overview)
     return overview->failures > 0;
 }
 
+bool overview_ran_nothing(const struct overview *overview)
+{
+    return overview->counts[STATUS_SKIP] == overview->total;
+}
+
 const char *overview_word(const struct overview *overview)
 {
     int code = overview_exit_code(overview);
-    return code == 0 ? "PASSED" : code == 1 ? "FAILED" : "INCOMPLETE";
+    if (code)
+        return code == 1 ? "FAILED" : "INCOMPLETE";
+    return overview_ran_nothing(overview) ? "NOTHING RAN" : "PASSED";
 }
 
 char *overview_counts(const struct overview *overview)

@@ -34,7 +34,9 @@ void overview_clear(struct overview *overview);
 struct crash_group *overview_crash_of(const struct overview *overview, const json_t *result);
 /* As a suite's. A run that is empty or has not ended is one with no verdict. */
 int overview_exit_code(const struct overview *overview);
-/* "PASSED", "FAILED", or "INCOMPLETE" if tests have no verdict. */
+/* Whether every test was skipped. That does not fail a run, but must not read as a pass. */
+bool overview_ran_nothing(const struct overview *overview);
+/* "PASSED", "FAILED", "NOTHING RAN", or "INCOMPLETE" if tests have no verdict. */
 const char *overview_word(const struct overview *overview) NEVER_NULL;
 /* "1990 pass, 9 fail, 1 crash" */
 char *overview_counts(const struct overview *overview) NEVER_NULL;

@@ -175,7 +175,9 @@ void summary_write(const struct overview *overview, struct summary_style style,
     if (overview->run->folder)
         display_line(out, "Stored in %s", overview->run->folder);
     auto_free char *verdict = overview_verdict(overview);
-    const char *colour = overview_exit_code(overview) ? RED : GREEN;
+    const char *colour = overview_exit_code(overview)     ? RED
+                         : overview_ran_nothing(overview) ? YELLOW
+                                                          : GREEN;
     buffer_format(out, "%s%s%s\n", style.colour ? colour : "", verdict, style.colour ? PLAIN : "");
     outlet_take(outlet, out);
     buffer_clear(out);

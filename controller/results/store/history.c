@@ -73,6 +73,7 @@ struct history {
     sqlite3_stmt *statements[QUERY_COUNT];
     int fault; /* the first of SQLite's errors; later statements then do nothing */
     bool empty, given_up;
+    bool is_foreign; /* it is no history at all */
 };
 
 struct history *history_new(const char *path, const char *state_folder)
@@ -169,6 +170,7 @@ static int settle(struct history *history, struct error *err)
     if (is_damaged && is_ours_to_replace(history) && rename(history->path, aside) == 0)
         return error_hint(err, "it is now %s, and a new history begins", aside);
     history->given_up = true;
+    history->is_foreign = is_damaged;
     return is_damaged ? error_hint(err, "remove it, and a new history begins") : -1;
 }
 
@@ -187,6 +189,7 @@ static int check_format(struct history *history, struct error *err)
         return 0;
     disconnect(history);
     history->given_up = true;
+    history->is_foreign = application != APPLICATION_ID;
     return error_set(err, 0, "cannot use the history in %s: %s", history->path,
                      application == APPLICATION_ID
                          ? "a newer rrun wrote it\nupgrade rrun, or name another with --history"
@@ -226,14 +229,10 @@ int history_duration(struct history *history, const char *test, uint64_t *ret_ms
     return settle(history, err);
 }
 
-static char *last_run_of(struct history *history, const char *suite)
+/* While this file exists, a run could not be entered, so no suite's last run is known. */
+static char *doubt_path(const struct history *history)
 {
-    char *run = NULL;
-    for (sqlite3_stmt *row = begin(history, GET_SUITE, suite, NULL); next(history, row);) {
-        free(run);
-        run = xstrdup(column(row, 0));
-    }
-    return run;
+    return xformat("%s.doubt", history->path);
 }
 
 int history_unfinished(struct history *history, const char *suite, struct strings *tests,
@@ -242,16 +241,27 @@ int history_unfinished(struct history *history, const char *suite, struct string
     int readable = open_to_read(history, err);
     if (readable < 0)
         return -1;
-    auto_free char *run = readable ? last_run_of(history, suite) : NULL;
-    if (run)
+    bool is_known = false, has_ended = false;
+    if (readable) {
+        auto_free char *doubt = doubt_path(history);
+        execute(history, "BEGIN");
+        for (sqlite3_stmt *row = begin(history, GET_SUITE, suite, NULL); next(history, row);) {
+            is_known = true;
+            has_ended = *column(row, 0) && access(doubt, F_OK) < 0;
+        }
         for (sqlite3_stmt *row = begin(history, GET_UNFINISHED, suite, NULL); next(history, row);)
             strings_add(tests, column(row, 0));
+        execute(history, "COMMIT");
+    }
     if (settle(history, err) < 0)
         return -1;
-    return run ? 0
-               : error_set(err, 0,
-                           "no earlier run of these tests is known\n"
-                           "run them all once, with the same sources, --home and --history");
+    if (has_ended)
+        return 0;
+    return error_set(
+        err, 0, "%s\nrun them all once, with the same sources, --home and --history",
+        is_known
+            ? "the last run of these tests was killed, still runs, or is missing from the history"
+            : "no earlier run of these tests is known");
 }
 
 int history_rates(struct history *history, const char *test, history_rate_visitor *visit,
@@ -297,12 +307,9 @@ static void add_result(void *context, const json_t *result)
 
 static void add_suite(struct history *history, const struct history_update *update)
 {
-    /* Calls that share a run, such as shards, add to one list. */
-    auto_free char *last_run = last_run_of(history, update->suite);
-    if (!string_is(last_run, update->run->id))
-        next(history, begin(history, DROP_UNFINISHED, update->suite, NULL));
-    next(history, begin(history, ADD_SUITE, update->suite, update->run->id));
-    for (size_t i = 0; i < update->unfinished->count; i++)
+    next(history, begin(history, DROP_UNFINISHED, update->suite, NULL));
+    next(history, begin(history, ADD_SUITE, update->suite, update->run ? update->run->id : ""));
+    for (size_t i = 0; update->run && i < update->unfinished->count; i++)
         next(history, begin(history, ADD_UNFINISHED, update->suite, update->unfinished->items[i]));
 }
 
@@ -325,20 +332,34 @@ static int open_to_write(struct history *history, struct error *err)
     return 0;
 }
 
-int history_add(struct history *history, const struct history_update *update, struct error *err)
+static int add(struct history *history, const struct history_update *update, struct error *err)
 {
-    if (history->given_up)
-        return 0;
     if (open_to_write(history, err) < 0)
         return -1;
-    if (run_read(update->run, NULL, add_result, history, err) < 0) {
+    if (update->run && run_read(update->run, NULL, add_result, history, err) < 0) {
         disconnect(history);
         return -1;
     }
+    auto_free char *doubt = doubt_path(history);
+    bool is_in_doubt = access(doubt, F_OK) == 0;
+    if (is_in_doubt)
+        execute(history, "UPDATE suites SET run = ''");
     if (update->suite)
         add_suite(history, update);
     if (update->prune)
         execute(history, pruning);
     execute(history, "COMMIT");
+    if (is_in_doubt && !history->fault)
+        (void)unlink(doubt);
     return settle(history, err);
+}
+
+int history_add(struct history *history, const struct history_update *update, struct error *err)
+{
+    int result = history->given_up ? 0 : add(history, update, err);
+    if (update->suite && history->path && history->given_up && !history->is_foreign) {
+        auto_free char *doubt = doubt_path(history);
+        (void)file_replace(doubt, "", 0, 0644);
+    }
+    return result;
 }

@@ -18,6 +18,7 @@ void history_free(struct history *history);
 /* Gives 0 ms for a test that is not known. */
 int history_duration(struct history *history, const char *test, uint64_t *ret_ms,
                      struct error *err);
+/* Fails unless the suite's last run is known to its end. */
 int history_unfinished(struct history *history, const char *suite, struct strings *tests,
                        struct error *err);
 
@@ -32,8 +33,8 @@ int history_rates(struct history *history, const char *test, history_rate_visito
                   void *context, struct error *err);
 
 struct history_update {
-    const struct run *run;
-    const char *suite; /* NULL: leave the suites' last runs as they are */
+    const struct run *run; /* NULL: the suite only begins, and its last run no longer counts */
+    const char *suite;     /* NULL: leave the suites' last runs as they are */
     const struct strings *unfinished;
     bool prune;
 };

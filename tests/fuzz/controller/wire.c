@@ -8,6 +8,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <unistd.h>
 
 extern const struct command command_run;
@@ -49,7 +50,13 @@ FUZZ_TARGET(controller)
     struct error err;
     bool wants_help;
     require(call_open(&call, &command_run, words.items, &wants_help, &err) == 0);
+    /* rrun would pass the signal of libFuzzer's timer on to the test. */
+    sigset_t timer;
+    sigemptyset(&timer);
+    sigaddset(&timer, SIGALRM);
+    sigprocmask(SIG_BLOCK, &timer, NULL);
     (void)command_run.run(&call, &err);
+    sigprocmask(SIG_UNBLOCK, &timer, NULL);
     call_close(&call);
 
     auto_strings struct strings names = { 0 };

@@ -90,6 +90,14 @@ def test_a_dead_pool_is_summed_up(rrun, manifest):
     assert "and 199 more" in run.out and run.out.splitlines()[-1].startswith("INCOMPLETE")
 
 
+def test_a_run_of_skips_does_not_read_as_a_pass(rrun, agent, manifest):
+    manifest({"passes": "true"})
+    run = rrun("test", agent, "--require", "mistyped", "tests.jsonl",
+               env={"GITHUB_ACTIONS": "true"})
+    assert run.out.splitlines()[-1].startswith("NOTHING RAN: 1 test")
+    assert "::warning title=rrun::NOTHING RAN" in run.out
+
+
 def test_tests_that_were_left_are_summed_up(rrun, agent, manifest):
     manifest({f"test{i}": "exit 1" for i in range(50)})
     run = rrun.test(agent, "-j1", "--fail-fast", "tests.jsonl", code=1)

@@ -74,6 +74,8 @@ def test_many_launcher_calls_share_one_run(rrun, agent, tmp_path):
 
 
 def test_a_killed_run_never_looks_green(rrun, agent, manifest, tmp_path):
+    manifest({"passes": "true"})
+    rrun("test", agent, "tests.jsonl")
     manifest({"passes": "true", "waits": "sleep 600"})
     write(tmp_path / "junit.xml", "an earlier run's report")
     running = rrun.start("test", agent, "--junit", "junit.xml", "tests.jsonl")
@@ -86,6 +88,7 @@ def test_a_killed_run_never_looks_green(rrun, agent, manifest, tmp_path):
     rrun("report", "--junit", "junit.xml", "--check", code=125)
     report = junitparser.JUnitXml.fromfile(str(tmp_path / "junit.xml"))
     assert (report.tests, report.errors) == (2, 1)
+    assert "was killed" in rrun("test", agent, "--rerun-failed", "tests.jsonl", code=2).err
 
 
 def test_old_runs_are_pruned_but_not_those_in_progress(rrun, agent, manifest, tmp_path):
@@ -110,7 +113,8 @@ class TestTroubleWithTheHistory:
     def first_run(self, rrun, agent, manifest, tmp_path):
         manifest({"passes": "true"})
         self.path = tmp_path / "h.db"
-        self.run = lambda: rrun("test", agent, "--history", self.path, "tests.jsonl").err
+        self.run = lambda *options, code=0: rrun("test", agent, "--history", self.path, *options,
+                                                 "tests.jsonl", code=code).err
         assert self.run() == ""
 
     def change(self, sql):
@@ -137,6 +141,8 @@ class TestTroubleWithTheHistory:
             db.execute("BEGIN EXCLUSIVE")
             assert self.run().count("database is locked") == 1
         assert self.recent() == [("passes", ".")]
+        assert "missing from the history" in self.run("--rerun-failed", code=2)
+        assert self.run() == "" and "nothing failed" in self.run("--rerun-failed")
 
     @pytest.mark.parametrize("sql, message", [
         ("PRAGMA user_version = 2", "a newer rrun wrote it"),

@@ -145,6 +145,17 @@ def test_a_report_with_no_place_stops_the_run_before_it_starts(rrun, manifest, t
     assert (tmp_path / "kept").read_text() == "as it was" and not (tmp_path / "new").exists()
 
 
+@pytest.mark.parametrize("name, text, source", [
+    ("first", "#!/bin/sh\n", "other.txt"),
+    ("first.jsonl", '{"name": "a", "command": ["true"]}\n', "other.txt"),
+])
+def test_a_report_never_overwrites_tests(rrun, tmp_path, name, text, source):
+    write(tmp_path / "other.txt", "true\n")
+    write(tmp_path / name, text)
+    assert f"would overwrite {name}" in rrun("test", "--json", name, source, code=2).err
+    assert (tmp_path / name).read_text() == text
+
+
 def test_a_report_that_is_lost_fails_the_run(rrun, agent, manifest):
     manifest({"passes": "true"})
     run = rrun("test", agent, "--junit", "/dev/full", "tests.jsonl", code=125)
