@@ -7,7 +7,8 @@
 #include <stdlib.h>
 
 enum {
-    NESTING_MAX = 200
+    NESTING_MAX = 200,
+    PATTERN_MAX_BYTES = 20000
 };
 
 struct parser {
@@ -88,12 +89,27 @@ static size_t name_length(const char *text)
     }
 }
 
+/* glibc's regcomp() copies a group for each repetition, so its size grows as their product. */
+static bool is_too_large(const char *pattern)
+{
+    uint64_t size = strlen(pattern);
+    for (const char *at = pattern; *at && size <= PATTERN_MAX_BYTES; at++) {
+        if (*at == '+')
+            size *= 2;
+        else if ((*at == '{' || *at == ',') && isdigit((unsigned char)at[1]))
+            size *= SMALLER(strtoull(at + 1, NULL, 10), PATTERN_MAX_BYTES) + 1;
+    }
+    return size > PATTERN_MAX_BYTES;
+}
+
 static int has_feature(const struct parser *parser, const char *name)
 {
     const char *const *features =
         parser->facts ? parser->facts->features : (const char *[]){ NULL };
     if (!strstr(name, "{{"))
         return string_among(name, features);
+    if (is_too_large(name))
+        return error_set(parser->err, 0, "the regular expression is too large; split it with ||");
     auto_strings struct strings parts = { 0 };
     for (const char *at = name, *end; *at; at++) {
         if (string_after(at, "{{") && at[2] && (end = strstr(at + 3, "}}"))) {

@@ -70,6 +70,7 @@ static void a_bad_expression_says_where(void **state)
         { "drivr < 2", "only 'driver'" },
         { "{{[}}", "regular expression" },
         { "cuda && ", "at the end" },
+        { "{{(a{999}){999} }}", "too large" },
         { "a{{", "before '{{'" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
