@@ -111,7 +111,7 @@ static int run_suite(struct suite *suite, struct error *err)
     const struct call *call = suite->call;
     if (needs_hosts(suite)) {
         struct dispatch_settings dispatching = {
-            .on_answered = call->options.each == EACH_NONE ? NULL : suite_add_tests,
+            .on_answered = suite_waits_for_hosts(suite) ? suite_add_tests : NULL,
             .on_notice = on_host_notice,
             .context = suite,
         };
@@ -123,6 +123,11 @@ static int run_suite(struct suite *suite, struct error *err)
             suite_print_name(suite, *test);
     if (suite->dispatch)
         suite_run(suite);
+    if (suite->unknown_device) {
+        error_format(err, 0, "no host has the device %s\n'rrun hosts' lists the devices",
+                     suite->unknown_device);
+        return COMMAND_MISUSED;
+    }
     if (suite->list_errno)
         return error_set(err, suite->list_errno, "cannot print the list");
     if (!suite->matched && !suite->total)

@@ -32,8 +32,9 @@ const struct test *catalog_find(const struct catalog *catalog, const char *name)
 const char *const *catalog_keep_list(struct catalog *catalog, const struct strings *list);
 /* The absolute folder that a list's or manifest's relative paths start at. */
 const char *catalog_folder_of(struct catalog *catalog, const char *file);
-/* Spells a relative program so that it is found in `folder` from `cwd`. If it is not in `folder`,
- * a bare name is left to PATH, and a path that leads somewhere from `cwd` is left too. */
+/* Spells a relative program, also behind wrappers, so that it is found in `folder` from `cwd`. If
+ * it is not in `folder`, a bare name is left to PATH, and a path that leads somewhere from `cwd` is
+ * left too. */
 void command_find_program(struct strings *words, const char *folder, const char *cwd);
 
 /* The traits of a test that asks for nothing. */

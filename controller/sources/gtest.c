@@ -46,29 +46,68 @@ bool gtest_is_binary(const char *path)
     return links_it || holds_help_text(path);
 }
 
-/* The size of a name that is followed by nothing but a comment on its parameter, or 0. Names that
- * are registered at run time may hold blanks. */
-static size_t listed_name_size(const char *line)
+/* `at` is inside an attribute's quotes. */
+static void read_attribute(const char *at, struct buffer *out)
 {
-    const char *comment = strstr(line, "  # ");
-    size_t size = comment ? (size_t)(comment - line) : strlen(line);
-    return isspace((unsigned char)*line) ? 0 : size;
+    static const struct {
+        const char *entity, *text;
+    } entities[] = {
+        { "&lt;", "<" },    { "&gt;", ">" },    { "&amp;", "&" },   { "&apos;", "'" },
+        { "&quot;", "\"" }, { "&#x09;", "\t" }, { "&#x0A;", "\n" }, { "&#x0D;", "\r" }
+    };
+    while (*at && *at != '"') {
+        const char *rest = NULL;
+        for (size_t i = 0; i < COUNT_OF(entities) && !rest; i++)
+            if ((rest = string_after(at, entities[i].entity)))
+                buffer_add_text(out, entities[i].text);
+        if (!rest)
+            buffer_add(out, at, 1);
+        at = rest ? rest : at + 1;
+    }
+}
+
+static void parse_xml_listing(const struct strings *lines, struct strings *cases)
+{
+    auto_buffer struct buffer suite = { 0 };
+    array_each(line, lines) {
+        auto_buffer struct buffer name = { 0 };
+        const char *at;
+        if ((at = string_after(*line, "  <testsuite name=\""))) {
+            buffer_clear(&suite);
+            read_attribute(at, &suite);
+        } else if ((at = string_after(*line, "    <testcase name=\""))) {
+            read_attribute(at, &name);
+        }
+        if (name.size)
+            strings_format(cases, "%s.%s", buffer_text(&suite), buffer_text(&name));
+    }
+}
+
+/* Other output can pass for a name here. That gives a case which is reported as not there, whereas
+ * passing over a doubtful line could lose a real one. */
+static void parse_text_listing(struct strings *lines, struct strings *cases)
+{
+    const char *suite = NULL;
+    array_each(line, lines) {
+        char *comment = strstr(*line, "  # ");
+        if (comment)
+            *comment = 0;
+        const char *name = string_after(*line, "  ");
+        if (!name && string_ends_with(*line, "."))
+            suite = *line;
+        else if (name && suite && *name && !isspace((unsigned char)*name))
+            strings_format(cases, "%s%s", suite, name);
+    }
 }
 
 void gtest_parse_listing(const char *text, struct strings *cases)
 {
     auto_strings struct strings lines = { 0 };
     strings_split(&lines, text, "\r\n");
-    const char *suite = NULL;
-    array_each(line, &lines) {
-        char *name = *line + (string_after(*line, "  ") ? 2 : 0);
-        size_t size = listed_name_size(name);
-        name[size] = 0;
-        if (name == *line)
-            suite = size > 1 && name[size - 1] == '.' && !strchr(name, ' ') ? name : NULL;
-        else if (suite && size)
-            strings_format(cases, "%s%s", suite, name);
-    }
+    if (strings_contain(&lines, "</testsuites>"))
+        parse_xml_listing(&lines, cases);
+    else
+        parse_text_listing(&lines, cases);
 }
 
 bool gtest_is_disabled(const char *name)

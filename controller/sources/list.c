@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/words.h"
+#include "controller/plan/wrappers.h"
 #include "controller/sources/catalog.h"
 
 #include <ctype.h>
@@ -21,9 +22,9 @@ static bool is_assignment(const char *word)
     return size && word[size] == '=' && !isdigit((unsigned char)word[0]);
 }
 
-void command_find_program(struct strings *words, const char *folder, const char *cwd)
+static void find_program(char **word, const char *folder, const char *cwd)
 {
-    char *name = words->items[0];
+    char *name = *word;
     bool bare = !strchr(name, '/');
     if (*name == '/' || (!bare && string_is(folder, cwd)))
         return;
@@ -32,8 +33,23 @@ void command_find_program(struct strings *words, const char *folder, const char 
     bool found = stat(here, &info) == 0 && S_ISREG(info.st_mode) && (info.st_mode & 0111);
     if (!found && (bare || stat(there, &info) == 0))
         return;
-    words->items[0] = string_is(folder, cwd) ? xformat("./%s", name) : xstrdup(here);
+    *word = string_is(folder, cwd) ? xformat("./%s", name) : xstrdup(here);
     free(name);
+}
+
+void command_find_program(struct strings *words, const char *folder, const char *cwd)
+{
+    auto_unwrapped struct unwrapped command;
+    wrappers_remove(strings_list(words), &command);
+    /* `env -C` names a folder of its own to start at. */
+    if (command.folder)
+        return;
+    array_each(place, &command.programs)
+        array_each(word, words)
+            if (*word == command.words.items[*place]) {
+                find_program(word, folder, cwd);
+                break;
+            }
 }
 
 static int read_line(void *context, char *line, unsigned number, struct error *err)

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 
+#include <limits.h>
 #include <regex.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,22 +19,30 @@ static void add_literal(struct buffer *out, char character)
     buffer_add(out, &character, 1);
 }
 
-/* CMake has no classes such as [:alpha:], so a '[' in a set must not open one. */
+/* CMake has no classes such as [:alpha:], and a range starts at whatever came before the '-', even
+ * the end of another range. So each member is spelled out. A bad set is left open. */
 static const char *add_set(struct buffer *out, const char *at)
 {
-    size_t opening = at[1] == '^' ? 2 : 1;
-    if (at[opening] == ']')
-        opening++;
-    buffer_add(out, at, opening);
-    for (at += opening; *at && *at != ']'; at++) {
-        if (*at == '[')
-            buffer_add_text(out, "[.[.]");
-        else
-            buffer_add(out, at, 1);
+    bool members[UCHAR_MAX + 1] = { 0 }, negated = *++at == '^', valid = true;
+    const char *first = at += negated;
+    for (; *at && (*at != ']' || at == first); at++) {
+        unsigned from = (unsigned char)*at, to = from;
+        if (*at == '-' && at > first && at[1] && at[1] != ']') {
+            from = (unsigned char)at[-1];
+            to = (unsigned char)*++at;
+        }
+        valid &= from <= to;
+        while (from <= to)
+            members[from++] = true;
     }
-    if (*at)
-        buffer_add(out, at++, 1);
-    return at;
+    buffer_add_text(out, negated ? "[^" : "[");
+    for (int member = 1; member <= UCHAR_MAX; member++)
+        if (members[member])
+            buffer_format(out, "[.%c.]", member);
+    if (!valid || !*at)
+        return "";
+    buffer_add_text(out, "]");
+    return at + 1;
 }
 
 /* CMake's syntax is POSIX's extended one, but braces are plain and a backslash only ever quotes. */

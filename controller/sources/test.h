@@ -42,6 +42,7 @@ struct test_traits {
     bool has_timeout, has_gpus, exclusive;
     uint32_t gpus;
     uint64_t timeout_ms;                        /* 0 is no limit */
+    bool timeout_is_default;                    /* its source's, which gives way to --timeout */
     const char *required, *unsupported, *xfail; /* expressions, or NULL */
     const struct ctest_rules *ctest;
 };

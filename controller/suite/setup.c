@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "controller/suite/run/request.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 enum {
@@ -105,8 +106,18 @@ static int check_pins(struct suite *suite, struct error *err)
     return 0;
 }
 
-static int check_writable(const char *path, struct error *err)
+static int check_writable(const struct suite_options *options, struct error *err)
 {
+    const char *path = options->write_expect;
+    auto_free char *real = realpath(path, NULL);
+    array_each(read, &options->expect) {
+        auto_free char *other = realpath(*read, NULL);
+        if (string_is(real, other))
+            return error_set(err, 0,
+                             "--write-expect would replace %s, and lose its comments and its other "
+                             "rules\nwrite to another file, and merge the two",
+                             *read);
+    }
     auto_free char *folder = strchr(path, '/') ? path_parent(path) : xstrdup(".");
     if (access(folder, W_OK) < 0)
         return error_set(err, errno, "--write-expect: cannot write %s", path);
@@ -116,8 +127,8 @@ static int check_writable(const char *path, struct error *err)
 /* The planner would read a limit of 0 as --timeout, but a test may ask for none at all. */
 static void take_timeout(struct suite *suite, struct call *call)
 {
-    bool is_set = call->options.timeout_ms || strings_contain(&call->given, "timeout");
-    suite->timeout_ms = is_set ? call->options.timeout_ms : DEFAULT_TIMEOUT_MS;
+    suite->timeout_is_given = call->options.timeout_ms || strings_contain(&call->given, "timeout");
+    suite->timeout_ms = suite->timeout_is_given ? call->options.timeout_ms : DEFAULT_TIMEOUT_MS;
     call->options.timeout_ms = 0;
 }
 
@@ -131,7 +142,7 @@ int suite_set_up(struct suite *suite, struct call *call, const struct suite_opti
         call->options.each = EACH_NONE;
         strings_clear(&call->options.vary);
     }
-    if ((options->write_expect && check_writable(options->write_expect, err) < 0) ||
+    if ((options->write_expect && check_writable(options, err) < 0) ||
         matrix_vary(&suite->matrix, &call->options, err) < 0 || read_sources(suite, err) < 0 ||
         !(suite->planner = planner_new(call, true, err)) || open_results(suite, err) < 0)
         return -1;

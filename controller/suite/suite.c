@@ -164,10 +164,35 @@ static void add_round(struct suite *suite, const struct cell *cell, unsigned rep
     }
 }
 
+/* NULL if every --device exists, or may do so on a host that has not answered. */
+static const char *find_unknown_device(const struct suite *suite)
+{
+    auto_strings struct strings known = { 0 };
+    const struct strings *wanted = &suite->call->options.devices;
+    for (size_t i = 0; wanted->count && i < dispatch_host_count(suite->dispatch); i++) {
+        struct host_view host = dispatch_host(suite->dispatch, i);
+        if (!host.site_count)
+            return NULL;
+        for (size_t j = 0; j < host.sites->hello->n_devices; j++)
+            strings_add(&known, text_of(host.sites->hello->devices[j]->id));
+    }
+    array_each(id, wanted)
+        if (!strings_contain(&known, *id))
+            return *id;
+    return NULL;
+}
+
+bool suite_waits_for_hosts(const struct suite *suite)
+{
+    return suite->call->options.each != EACH_NONE || suite->call->options.devices.count;
+}
+
 void suite_add_tests(void *context)
 {
     struct suite *suite = context;
     matrix_make_cells(&suite->matrix, &suite->call->options, suite->dispatch);
+    if ((suite->unknown_device = find_unknown_device(suite)))
+        return;
     array_each(host, &suite->matrix.silent_hosts)
         results_notice(suite->results, "coverage",
                        "%s has not answered, so --each cannot tell what it has\n"
@@ -222,7 +247,7 @@ void suite_run(struct suite *suite)
     watch_init_timer(&suite->time_limit, on_time_limit, suite);
     if (suite->options->time_limit_ms)
         watch_after(&suite->time_limit, suite->options->time_limit_ms);
-    if (options->each == EACH_NONE)
+    if (!suite_waits_for_hosts(suite))
         suite_add_tests(suite);
     dispatch_run(suite->dispatch);
     /* Stopped before the hosts had answered: the tests are still due their verdicts. */

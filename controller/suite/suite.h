@@ -27,6 +27,7 @@ struct suite {
     const struct call *call;
     const struct suite_options *options;
     uint64_t timeout_ms; /* of a test that has none of its own; 0 is no limit */
+    bool timeout_is_given;
     struct catalog catalog;
     struct selection selection; /* borrows the options' lists */
     struct strings last_failures;
@@ -50,7 +51,8 @@ struct suite {
     size_t failures, lost, pin_conflicts;
     size_t unlisted; /* GoogleTest binaries whose cases are not known */
 
-    int list_errno; /* why --list could not print */
+    const char *unknown_device; /* a --device that no host has, so that nothing was run */
+    int list_errno;             /* why --list could not print */
 
     char *stopped; /* why the run ends early, or NULL */
     bool stopped_by_failures;
@@ -60,9 +62,10 @@ struct suite {
 /* Reads and checks all that it can without a host. The caller clears the suite either way. */
 int suite_set_up(struct suite *suite, struct call *call, const struct suite_options *options,
                  struct error *err);
-/* Runs every test to its verdict. With --each, suite_add_tests() must be the dispatcher's
- * `on_answered`. */
+/* Runs every test to its verdict. If the suite waits for its hosts, suite_add_tests() must be the
+ * dispatcher's `on_answered`. */
 void suite_run(struct suite *suite);
+bool suite_waits_for_hosts(const struct suite *suite);
 void suite_add_tests(void *context);
 void suite_clear(struct suite *suite);
 

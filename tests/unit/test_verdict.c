@@ -79,24 +79,22 @@ static void a_mark_is_found_at_the_end_of_a_line_of_any_length(void **state)
     }
 }
 
-static void a_listing_gives_its_cases_and_nothing_else(void **state)
+static void a_listing_without_xml_loses_no_case(void **state)
 {
     (void)state;
     auto_strings struct strings cases = { 0 };
     gtest_parse_listing("Running main() from gtest_main.cc\n"
-                        "Found these devices.\n"
                         "  gpu0\n"
                         "Plain.\r\n"
+                        "driver: loading\n"
                         "  One\n"
-                        "Typed/0.  # TypeParam = int\n"
+                        "Typed/unsigned int.  # TypeParam = unsigned int\n"
                         "  Two\n"
                         "Few/Valued.\n"
-                        "  Three/0  # GetParam() = \"a.b\"\n"
-                        "driver: unloading\n"
-                        "  done\n",
+                        "  Three/0  # GetParam() = \"a.b\"\n",
                         &cases);
-    auto_free char *joined = strings_join(&cases, " ");
-    assert_string_equal(joined, "Plain.One Typed/0.Two Few/Valued.Three/0");
+    auto_free char *joined = strings_join(&cases, ",");
+    assert_string_equal(joined, "Plain.One,Typed/unsigned int.Two,Few/Valued.Three/0");
 }
 
 static bool matches(const char *expression, const char *output)
@@ -121,7 +119,10 @@ static void expressions_are_read_as_cmake_reads_them(void **state)
     assert_true(matches("^[]\\]+$", "]\\"));
     assert_false(matches("[[:alpha:]]", "b"));
     assert_true(matches("(ab|c)+d?$", "xabc"));
+    assert_true(matches("^[0-9-_]+[^.^]$", "1A_\xe9"));
+    assert_true(matches("^[\xc3\xa9.-]+$", "\xc3\xa9-."));
     struct error err;
+    assert_null(pattern_new("[z-a]]", &err));
     assert_null(pattern_new("[a", &err));
 }
 
@@ -130,7 +131,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_case_passes_only_if_it_says_so_and_the_process_agrees),
         cmocka_unit_test(a_mark_is_found_at_the_end_of_a_line_of_any_length),
-        cmocka_unit_test(a_listing_gives_its_cases_and_nothing_else),
+        cmocka_unit_test(a_listing_without_xml_loses_no_case),
         cmocka_unit_test(expressions_are_read_as_cmake_reads_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

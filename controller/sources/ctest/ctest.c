@@ -1,13 +1,16 @@
 /* The tests of a CMake build tree, as ctest lists them. */
 #include "controller/sources/ctest/ctest.h"
 
+#include "base/files.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "controller/sources/pattern.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 #define LISTING_TIMEOUT_MS (10ULL * 60 * 1000)
+#define SETTINGS_MAX_BYTES (16UL * 1024 * 1024)
 #define TIMEOUT_MAX_S 1e9
 
 /* DEF_SOURCE_LINE only tells editors where a test is. */
@@ -36,10 +39,11 @@ struct reading {
     struct catalog *catalog;
     json_t *listing;
     const char *folder;
-    const char *verbose;    /* from the next program that is not built */
-    json_t *all_properties; /* of each test that was added */
-    json_t *unhonoured;     /* property: the names of the tests that have it */
-    json_t *patterns;       /* text: its place among the catalog's patterns */
+    const char *verbose;      /* from the next program that is not built */
+    json_t *all_properties;   /* of each test that was added */
+    json_t *unhonoured;       /* property: the names of the tests that have it */
+    json_t *patterns;         /* text: its place among the catalog's patterns */
+    double default_timeout_s; /* 0 if the tree has none */
 };
 
 void ctest_property_list(json_t *properties, const char *name, struct strings *out)
@@ -130,7 +134,11 @@ static struct test_traits *read_traits(struct reading *reading, json_t *properti
 
     json_t *timeout = json_object_get(properties, "TIMEOUT");
     double seconds = SMALLER(json_number_value(timeout), TIMEOUT_MAX_S);
-    traits->has_timeout = json_is_number(timeout) && seconds >= 0;
+    if (!timeout && reading->default_timeout_s > 0) {
+        seconds = SMALLER(reading->default_timeout_s, TIMEOUT_MAX_S);
+        traits->timeout_is_default = true;
+    }
+    traits->has_timeout = traits->timeout_is_default || (json_is_number(timeout) && seconds >= 0);
     traits->timeout_ms = seconds > 0 ? (uint64_t)(seconds * 1000 + 0.999) : 0;
     traits->exclusive = json_is_true(json_object_get(properties, "RUN_SERIAL"));
     if (json_is_true(json_object_get(properties, "DISABLED")))
@@ -217,6 +225,30 @@ static int add_unavailable_tests(struct catalog *catalog, const char *verbose, s
     return 0;
 }
 
+/* What follows `key` in a file of the tree, up to the end of the line, or NULL. */
+static char *find_setting(const char *folder, const char *file, const char *key)
+{
+    auto_free char *path = path_join(folder, file);
+    auto_buffer struct buffer text = { 0 };
+    (void)file_read(AT_FDCWD, path, SETTINGS_MAX_BYTES, &text);
+    const char *at = strstr(buffer_text(&text), key);
+    return at ? xstrndup(at + strlen(key), strcspn(at + strlen(key), "\n")) : NULL;
+}
+
+static void read_settings(struct reading *reading)
+{
+    auto_free char *timeout = find_setting(reading->folder, "DartConfiguration.tcl", "\nTimeOut:");
+    reading->default_timeout_s = timeout ? strtod(timeout, NULL) : 0;
+    static const char *const hooks[] = { "CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST" };
+    for (size_t i = 0; i < COUNT_OF(hooks); i++) {
+        auto_free char *hook = find_setting(reading->folder, "CTestCustom.cmake", hooks[i]);
+        if (hook)
+            strings_format(&reading->catalog->warnings,
+                           "%s is not honoured\nrun its command yourself, or make it a fixture",
+                           hooks[i]);
+    }
+}
+
 int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *verbose,
                        const char *folder, struct error *err)
 {
@@ -227,6 +259,7 @@ int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *ver
                 *patterns = json_object();
     struct reading reading = { catalog,        listing,    folder,  verbose,
                                all_properties, unhonoured, patterns };
+    read_settings(&reading);
     size_t first = catalog->tests.count, i;
     json_array_foreach(tests, i, item)
         if (add_test(&reading, item, err) < 0)
@@ -242,15 +275,38 @@ int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *ver
     return add_unavailable_tests(catalog, verbose, err);
 }
 
-static int run_ctest(const struct catalog *catalog, const char *folder, const char *flag,
-                     struct buffer *out, struct error *err)
+/* Even a listing overwrites ctest's log of the last run, so ctest works in a folder of its own,
+ * which leads to the tree. */
+static int write_stand_in(const char *stand_in, const char *folder)
 {
-    const char *config = catalog->build_config;
-    const char *argv[] = { "ctest", "--test-dir",         folder, "-N",
-                           flag,    config ? "-C" : NULL, config, NULL };
-    if (process_capture(argv, LISTING_TIMEOUT_MS, out, err) < 0)
-        return error_context(err, "cannot list the tests of %s", folder);
-    return 0;
+    auto_free char *tests = xformat("subdirs([====[%s]====])\n", folder);
+    auto_free char *custom = xformat("include([====[%s/CTestCustom.cmake]====] OPTIONAL)\n"
+                                     "include([====[%s/CTestCustom.ctest]====] OPTIONAL)\n",
+                                     folder, folder);
+    auto_free char *tests_path = path_join(stand_in, "CTestTestfile.cmake");
+    auto_free char *custom_path = path_join(stand_in, "CTestCustom.cmake");
+    if (file_replace(tests_path, tests, strlen(tests), 0600) < 0)
+        return -1;
+    return file_replace(custom_path, custom, strlen(custom), 0600);
+}
+
+static int run_ctest(const char *folder, const char *config, struct buffer *json,
+                     struct buffer *verbose, struct error *err)
+{
+    const char *parent = getenv("TMPDIR");
+    auto_free char *stand_in = path_join(parent && *parent ? parent : "/tmp", "rrun-ctest-XXXXXX");
+    if (!mkdtemp(stand_in))
+        return error_set(err, errno, "cannot make the folder %s", stand_in);
+    const char *argv[] = { "ctest",  "--show-only=json-v1", "-N",   "--test-dir",
+                           stand_in, config ? "-C" : NULL,  config, NULL };
+    int result = write_stand_in(stand_in, folder) < 0
+                     ? error_set(err, errno, "cannot write in %s", stand_in)
+                     : process_capture(argv, LISTING_TIMEOUT_MS, json, err);
+    argv[1] = "-V";
+    if (result == 0)
+        result = process_capture(argv, LISTING_TIMEOUT_MS, verbose, err);
+    (void)folder_remove(AT_FDCWD, stand_in);
+    return result;
 }
 
 int ctest_read(struct catalog *catalog, const char *folder, struct error *err)
@@ -259,8 +315,8 @@ int ctest_read(struct catalog *catalog, const char *folder, struct error *err)
     auto_free char *real = realpath(folder, NULL);
     if (!real)
         return error_set(err, errno, "cannot read tests from %s", folder);
-    if (run_ctest(catalog, real, "--show-only=json-v1", &out, err) < 0)
-        return -1;
+    if (run_ctest(real, catalog->build_config, &out, &verbose, err) < 0)
+        return error_context(err, "cannot list the tests of %s", folder);
     /* Scripts that discover tests may print before the listing. */
     const char *text = buffer_text(&out), *start = strstr(text, "{\n  \"backtraceGraph\"");
     json_error_t problem;
@@ -268,7 +324,5 @@ int ctest_read(struct catalog *catalog, const char *folder, struct error *err)
     if (!listing)
         return error_set(err, 0, "cannot read ctest's listing of %s: %s", folder, problem.text);
     buffer_clear(&out);
-    if (run_ctest(catalog, real, "-V", &verbose, err) < 0)
-        return -1;
     return ctest_read_listing(catalog, listing, buffer_text(&verbose), real, err);
 }

@@ -197,7 +197,10 @@ static struct verdict judge_last_case(const struct batch *batch, const struct ou
     const struct member *member = batch->current;
     if (outcome->kind == OUTCOME_RAN)
         return verdict_of_exit(test_of(batch, member), outcome->exit, &member->findings);
-    if (member == batch->stalled && outcome->exit)
+    /* This clock, unlike the runner's, also runs while files are fetched. */
+    const Rrun__FileReport *files = outcome->exit->files;
+    bool waited_much = files && files->waited_us / 1000 > batch->case_timeout_ms / 10;
+    if (member == batch->stalled && !waited_much)
         return verdict_make(STATUS_TIMEOUT, "it ran for over %s in a batch",
                             units_show_time(batch->case_timeout_ms).text);
     return verdict_make(STATUS_LOST, "its batch was ended");
@@ -234,20 +237,43 @@ static void hand_over(struct batch *batch, struct member *member, const struct o
         trial_ran(trial, attempt, &end, outcome->site);
 }
 
+/* A failure hides what the process's end would have said of the cases that passed, such as a leak.
+ * That matters if the failure may not fail the run. */
+static bool may_hide_a_failure(const struct batch *batch)
+{
+    const struct suite *suite = batch->suite;
+    bool excusable = suite->options->retries || batch->stalled, any_failed = false;
+    for (const struct member *member = batch->members;
+         member < batch->members + batch->trials.count; member++) {
+        if (member != batch->current && member->findings.case_end != GTEST_FAILED)
+            continue;
+        auto_rules struct rules rules = { 0 };
+        expectations_find(&suite->expectations, test_of(batch, member), &rules);
+        excusable |= rules.count > 0;
+        any_failed = true;
+    }
+    return any_failed && excusable && !suite->stopped;
+}
+
 static void split(struct batch *batch, const struct outcome *outcome)
 {
     bool explained = outcome->exit && is_explained(batch, outcome);
-    struct trials unstarted = { 0 };
+    bool in_doubt = explained && may_hide_a_failure(batch);
+    struct trials doubted = { 0 }, unstarted = { 0 };
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[i];
-        if (explained && member->attempt)
+        if (in_doubt && member->findings.case_end == GTEST_OK)
+            array_push(&doubted, batch->trials.items[i]);
+        else if (explained && member->attempt)
             hand_over(batch, member, outcome);
         else if (explained && batch->current)
             array_push(&unstarted, batch->trials.items[i]);
         else
             execution_submit(batch->trials.items[i]);
     }
+    batches_submit(&doubted);
     batches_submit(&unstarted);
+    free(doubted.items);
     free(unstarted.items);
 }
 

@@ -50,12 +50,13 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     const char **words = arena_new(arena, const char *, 4);
     words[0] = test->argv[0];
     words[1] = "--gtest_list_tests";
+    words[2] = GTEST_XML_FLAG;
     if (test->kind == TEST_GTEST_CASE) {
         auto_buffer struct buffer filter = { 0 };
         gtest_add_to_filter(&filter, test->gtest_case);
         words[1] = arena_strdup(arena, buffer_text(&filter));
         trial->asked_for_xml = is_quiet(trial);
-        words[2] = trial->asked_for_xml ? "--gtest_output=xml:/dev/stdout" : NULL;
+        words[2] = trial->asked_for_xml ? GTEST_XML_FLAG : NULL;
     }
     ret->words = words;
 }

@@ -4,7 +4,9 @@
 
 uint64_t test_timeout_ms(const struct suite *suite, const struct test *test)
 {
-    return test->traits->has_timeout ? test->traits->timeout_ms : suite->timeout_ms;
+    const struct test_traits *traits = test->traits;
+    bool has_own = traits->has_timeout && !(traits->timeout_is_default && suite->timeout_is_given);
+    return has_own ? traits->timeout_ms : suite->timeout_ms;
 }
 
 void test_describe(const struct suite *suite, const struct test *test, const struct strings *vary,
@@ -48,7 +50,7 @@ struct placement test_placement(const struct suite *suite, const struct test *te
     /* Such a test would fit no cell at all. */
     if (placement.gpus == 0 && cell->kind_has_device)
         placement.kind = NULL;
-    if (placement.gpus > 1)
+    if ((traits->has_gpus ? traits->gpus : suite->call->options.gpus) > 1)
         placement.device = NULL;
 
     auto_strings struct strings unsupported = { 0 };

@@ -57,7 +57,6 @@ static void count_result(struct trial *trial, enum status status, bool flaky_fai
 {
     struct suite *suite = trial->suite;
     const struct suite_options *options = suite->options;
-
     suite->failures += flaky_fails || status_is_failure(status);
     suite->lost += status == STATUS_LOST;
     size_t limit = options->fail_fast ? 1 : (size_t)options->max_failures;

@@ -110,6 +110,13 @@ class NoDevice : public testing::Environment {
     }
 };
 
+class LeakCheck : public testing::Environment {
+    void TearDown() override
+    {
+        FAIL() << "device memory leaked";
+    }
+};
+
 class Extra : public testing::Test {
     void TestBody() override
     {
@@ -128,6 +135,13 @@ int main(int argc, char **argv)
         delete listeners.Release(listeners.default_result_printer());
     if (mode_is("no-device"))
         testing::AddGlobalTestEnvironment(new NoDevice);
+    if (mode_is("leak"))
+        testing::AddGlobalTestEnvironment(new LeakCheck);
+    if (mode_is("odd")) {
+        printf("Found these.\n  gpu0\nstarting... ");
+        testing::RegisterTest("Vec<unsigned int>", "a&b-c", nullptr, nullptr, __FILE__, __LINE__,
+                              []() -> Extra * { return new Extra; });
+    }
     if (const char *device = getenv("RRUN_DEVICE"); device && *device)
         testing::RegisterTest("Device", device, nullptr, nullptr, __FILE__, __LINE__,
                               []() -> Extra * { return new Extra; });

@@ -41,6 +41,10 @@ def test_verdicts_are_ctests(rrun, agents, tree, tmp_path):
         lines=("echo a; echo b >&2; printf c", "PASS_REGULAR_EXPRESSION [=[^a.b\nc\n$]=]"),
         anchored=("echo a; echo b", "PASS_REGULAR_EXPRESSION ^b"),
         braces=("echo 'd{2} [w]'", r"PASS_REGULAR_EXPRESSION [=[\d{2} [[:]\w]]=]"),
+        ranges=("echo a_-", "PASS_REGULAR_EXPRESSION [=[^[a-zA-Z0-9-_]+[]-]]=]"),
+        makes=("mkdir made", "FIXTURES_SETUP folder"),
+        enters=("test ${PWD##*/} = made",
+                f"FIXTURES_REQUIRED folder WORKING_DIRECTORY {tmp_path}/build/made"),
         forbidden=("echo ERROR ok", "FAIL_REGULAR_EXPRESSION ERROR PASS_REGULAR_EXPRESSION ok"),
         inverted=("echo ERROR", "FAIL_REGULAR_EXPRESSION ERROR WILL_FAIL ON"),
         skip_text=("echo no GPU; exit 1", 'SKIP_REGULAR_EXPRESSION "no GPU"'),
@@ -58,8 +62,10 @@ def test_verdicts_are_ctests(rrun, agents, tree, tmp_path):
         skipped_setup=("exit 9", "FIXTURES_SETUP skipped SKIP_RETURN_CODE 9"),
         unblocked=("true", "FIXTURES_REQUIRED skipped"))
     run = rrun.test(*agents, folder, code=1)
+    assert not (tmp_path / folder / "Testing").exists()
     assert run.statuses == verdicts_of_ctest(rrun, tmp_path / folder)
-    assert run.statuses["variables"] == run.statuses["braces"] == run.statuses["lines"] == "pass"
+    for name in ("variables", "braces", "lines", "ranges", "enters"):
+        assert run.statuses[name] == "pass"
     assert "never_built" in run.by_test["unbuilt"]["reason"]
     assert "bad_setup" in run.by_test["blocked"]["reason"]
 
@@ -119,6 +125,21 @@ def test_a_property_that_is_not_honoured_is_named(rrun, agent, tree):
     for name in ("PROCESSORS", "TIMEOUT_AFTER_MATCH"):
         assert f"{name} is not honoured" in run.out + run.err
     assert Path(run.by_test["wide"]["stdout"]).read_text() == "ran\n"
+
+
+def test_the_trees_own_settings_are_followed_or_named(rrun, agent, tree, tmp_path):
+    write(tmp_path / "build/DartConfiguration.tcl", "# settings\nTimeOut: 0.1\n")
+    write(tmp_path / "build/CTestCustom.cmake", "set(CTEST_CUSTOM_PRE_TEST true)")
+    folder = tree(plain=("sleep $PAUSE", ""), own=("sleep 0.4", "TIMEOUT 600"))
+    run = rrun.test(agent, "--no-evidence", "-e", "PAUSE=600", folder, code=1)
+    assert run.statuses == {"plain": "timeout", "own": "pass"}
+    assert "CTEST_CUSTOM_PRE_TEST is not honoured" in run.out
+    rrun.test(agent, "--timeout", 600, "-e", "PAUSE=0.3", "--filter", "plain", folder)
+
+
+def test_what_ctest_is_told_to_ignore_is_left_out(rrun, tree, tmp_path):
+    write(tmp_path / "build/CTestCustom.cmake", "set(CTEST_CUSTOM_TESTS_IGNORE ignored)")
+    assert rrun("test", "--list", tree(kept=("true", ""), ignored=("true", ""))).out == "kept\n"
 
 
 def test_a_tree_with_several_configurations_needs_one_chosen(rrun, agent, tmp_path):

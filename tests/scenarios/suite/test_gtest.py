@@ -96,6 +96,21 @@ def test_a_binary_that_cannot_list_its_cases_fails_the_run(rrun, agent):
     rrun("test", "--list", agent, "-e", "MODE=crash", "cases", code=1)
 
 
+def test_neither_odd_names_nor_other_output_lose_a_case(rrun, agent):
+    odd = "Vec<unsigned int>.a&b-c"
+    listed = rrun("test", "--list", agent, "-e", "MODE=odd", "--exclude", "Slow.*", "cases")
+    assert sorted(listed.out.splitlines()) == sorted(f"cases/{name}" for name in [*VERDICTS, odd])
+    run = rrun.test(agent, "-e", "MODE=odd", "--filter", "Vec*", "cases")
+    assert by_case(run) == {odd: "pass"}
+
+
+def test_an_expected_failure_does_not_hide_a_leak_in_its_batch(rrun, agent, tmp_path):
+    write(tmp_path / "rules", "xfail Few/Valued.IsOne/1")
+    run = rrun.test(agent, "--batch", 9, "-e", "MODE=leak", "--expect", "rules", "--filter", "Few*",
+                    "cases", code=1)
+    assert by_case(run) == {"Few/Valued.IsOne/0": "fail", "Few/Valued.IsOne/1": "xfail"}
+
+
 def test_a_binary_that_rejects_the_flags_runs_as_one_test(rrun, agent):
     assert rrun.test(agent, "-e", "MODE=no-flags", "cases").statuses == {"cases": "pass"}
     run = rrun.test(agent, "-e", "MODE=no-flags", "--filter", "Good.*", "cases", code=1)

@@ -38,6 +38,11 @@ def test_a_hole_in_coverage_is_a_skip_that_the_summary_shows(rrun, pool, manifes
     assert "hole in coverage: 1 skipped for want of vulkan; gen12, such as vulkan" in run.out
 
 
+def test_a_device_that_no_host_has_is_misuse(rrun, pool, manifest):
+    run = rrun.test(*pool, "--device", "a0,gpu7", manifest(one="true"), code=2)
+    assert "no host has the device gpu7" in run.err and run.results == []
+
+
 def test_what_a_silent_host_might_have_run_is_lost(rrun, pool, manifest):
     run = rrun.test(*pool, "-H", "exec:false", "--wait-for-hosts", 0.1,
                     manifest(runs="true", vulkan={"requires": "vulkan"}), code=125)
@@ -78,6 +83,8 @@ def test_a_test_with_no_gpu_or_several_still_runs_in_a_matrix(rrun, pool, manife
     for each, cells in [("kind", 1), ("device", 2)]:
         run = rrun.test(pool[0], "--each", each, tests)
         assert [result["status"] for result in run.results] == ["pass"] * 2 * cells
+    run = rrun.test(pool[0], "--each", "device", "--gpus", 2, manifest(one="true"))
+    assert places(run, "one") == [("a0,a1", "pass")] * 2
 
 
 def test_vary_combines_every_value_of_every_name(rrun, pool, manifest):

@@ -41,17 +41,20 @@ def test_a_folder_gives_its_executables(rrun, agent, tmp_path, compile_c):
     script(tmp_path / "suite/CMakeFiles/probe", "exit 1")
     write(tmp_path / "suite/data.bin", "data", mode=0o755)
     shutil.copyfile(tmp_path / "suite/program", tmp_path / "suite/unzipped")
+    (tmp_path / "suite/unbuilt").symlink_to("nowhere")
     run = rrun.test(agent, "suite")
     assert run.statuses == {"deep/er/script": "pass", "program": "pass"}
-    assert "suite/unzipped" in run.out + run.err
+    for left_out in ("unzipped", "data.bin", "unbuilt"):
+        assert f"such as suite/{left_out}" in run.out
 
 
 def test_a_damaged_program_in_a_folder_is_not_overlooked(rrun, agent, tmp_path):
     whole = Path(shutil.which("true")).read_bytes()
-    for size in (100, 2000):
+    for size in (0, 100, 2000):
         write(tmp_path / f"suite/cut{size}", whole[:size], mode=0o755)
     run = rrun.test(agent, "suite", "--no-evidence", code=1)
-    assert set(run.statuses) == {"cut100", "cut2000"} and "pass" not in run.statuses.values()
+    assert set(run.statuses) == {"cut0", "cut100", "cut2000"}
+    assert "pass" not in run.statuses.values()
 
 
 def test_an_executable_is_named_as_given(rrun, agent, tmp_path):
@@ -74,6 +77,12 @@ def test_a_list_is_read_as_a_shell_would_from_its_folder(rrun, agent, tmp_path):
         r'''./show data 'a b' "" c\ d e#f''': "[data][a b][][c d][e#f][]here",
         "show data": "[data][]here", "show data (2)": "[data][]here",
         "A='x;y' ./show data": "[data][x;y]here"}
+
+
+def test_a_program_beside_the_list_is_found_behind_wrappers_too(rrun, agent, tmp_path):
+    script(tmp_path / "true", "exit 3")
+    run = rrun.test(agent, "-", input="true\nA=1 true\nenv A=1 timeout 60 true\n", code=1)
+    assert [result["exit_code"] for result in run.results] == [3, 3, 3]
 
 
 def test_a_manifest_gives_a_folder_variables_and_files(rrun, agent, tmp_path):
@@ -125,6 +134,7 @@ def test_a_bad_line_is_named_before_anything_runs(rrun, tmp_path, file, line, me
     (["t.txt", "--vary", "=1"], "names no variable"),
     (["t.txt", "--rerun-failed"], "--rerun-failed"),
     (["t.txt", "--write-expect", "absent/rules"], "cannot write"),
+    (["t.txt", "--expect", "notes.md", "--write-expect", "./notes.md"], "would replace"),
 ])
 def test_misuse_and_finding_no_test_exit_with_2(rrun, tmp_path, arguments, message):
     write(tmp_path / "t.txt", "true")
