@@ -49,7 +49,8 @@ static const struct {
     { "Host key verification failed",
       "the host key is unknown; add it to known_hosts, or accept it on a terminal" },
     { "Permission denied (",
-      "name a key that the host accepts with --ssh-key, or add one to ssh-agent" },
+      "name a key that the host accepts with --ssh-key, or add one to ssh-agent; a passphrase is "
+      "asked for only on a terminal" },
     { SSH_TURNED_AWAY, "check that this is sshd's port, and that it has not too many logins "
                        "pending (MaxStartups)" },
 };

@@ -22,6 +22,7 @@ struct attempt {
     struct strings paths;
     ARRAY(struct identity_file) files;
     struct strings notes;  /* what became of each key */
+    bool is_dry;           /* it only looks for a key that could be offered */
     bool has_foreign_keys; /* that only the system's ssh can use */
 };
 
@@ -84,6 +85,8 @@ static bool try_agent_keys(struct attempt *attempt, LIBSSH2_AGENT *agent, bool o
         auto_free char *name = xformat("ssh-agent's key %s", held->comment);
         if (!can_use(attempt, name, type))
             continue;
+        if (attempt->is_dry)
+            return true;
         int fault = libssh2_agent_userauth(agent, attempt->config->user, held);
         if (note_outcome(attempt, name, fault))
             return true;
@@ -156,6 +159,8 @@ static bool try_encrypted_file(struct attempt *attempt, const struct identity_fi
                        file->path);
         return false;
     }
+    if (attempt->is_dry)
+        return true;
     if (server_declines(attempt, file))
         return false;
     auto_free char *question = xformat("Enter passphrase for key '%s': ", file->path);
@@ -183,7 +188,8 @@ static bool try_files(struct attempt *attempt, bool encrypted)
             strings_format(&attempt->notes, "%s: others may read it; chmod 600 makes it usable",
                            file->path);
         else if (encrypted ? try_encrypted_file(attempt, file)
-                           : note_outcome(attempt, file->path, offer_file(attempt, file->path, "")))
+                           : attempt->is_dry || note_outcome(attempt, file->path,
+                                                             offer_file(attempt, file->path, "")))
             return true;
     }
     return false;
@@ -261,6 +267,29 @@ static bool try_all(struct attempt *attempt)
     return !has_fallback && ssh_config_may_ask(attempt->config) && try_passwords(attempt);
 }
 
+static void attempt_clear(struct attempt *attempt)
+{
+    array_each(file, &attempt->files)
+        key_file_clear(&file->key);
+    free(attempt->files.items);
+    strings_clear(&attempt->paths);
+    strings_clear(&attempt->notes);
+}
+
+/* A connection that is given up costs time, and sshd may hold it against the address. */
+int login_prepare_keys(struct login *login, struct error *err)
+{
+    struct attempt attempt = { .login = login, .config = login->config, .is_dry = true };
+    login->cannot_serve = login->has_fallback && !try_all(&attempt);
+    if (login->cannot_serve) {
+        error_format(err, 0, "libssh2 has no key to offer");
+        array_each(note, &attempt.notes)
+            error_append(err, "%s", *note);
+    }
+    attempt_clear(&attempt);
+    return login->cannot_serve ? -1 : 0;
+}
+
 int login_authenticate(struct login *login, struct error *err)
 {
     struct attempt attempt = { .login = login, .config = login->config };
@@ -275,10 +304,6 @@ int login_authenticate(struct login *login, struct error *err)
         error_append(err,
                      "name a key that the host accepts with --ssh-key, or add one to ssh-agent");
     }
-    array_each(file, &attempt.files)
-        key_file_clear(&file->key);
-    free(attempt.files.items);
-    strings_clear(&attempt.paths);
-    strings_clear(&attempt.notes);
+    attempt_clear(&attempt);
     return done ? 0 : -1;
 }

@@ -102,7 +102,7 @@ int login_prepare(struct login *login, struct error *err)
         login->cannot_serve = true;
         return -1;
     }
-    return login_prepare_host_key(login, err);
+    return login_prepare_keys(login, err) < 0 ? -1 : login_prepare_host_key(login, err);
 }
 
 static int connect_to(const struct addrinfo *address, uint64_t wait_ms)

@@ -31,6 +31,8 @@ void login_clear(struct login *login);
 
 /* For login_prepare(): reads known_hosts and sets the host key algorithms to match. */
 int login_prepare_host_key(struct login *login, struct error *err);
+/* For login_prepare(): leaves the login to ssh if libssh2 has no key to offer. */
+int login_prepare_keys(struct login *login, struct error *err);
 /* For login_prepare(): takes the socket's reads and writes over from libssh2. */
 void login_prepare_tunnel(struct login *login);
 const char *login_last_error(const struct login *login);

@@ -94,8 +94,16 @@ def test_auto_takes_libssh2_where_it_can_serve(rrun, sshd):
 
 def test_auto_logs_in_with_an_rsa_key(rrun, sshd, tmp_path):
     sshd.authorize(make_key(tmp_path / "rsa", "rsa"))
-    said = rrun(*sshd.options(ssh_key="rsa"), "-v", "true").err
-    assert "libssh2 1.10" not in said or "turning to the system's ssh" in said
+    given_up = sshd.log.count("[preauth]")
+    rrun(*sshd.options(ssh_key="rsa"), "true")
+    assert sshd.log.count("[preauth]") == given_up and "ssh2: RSA" in sshd.log
+
+
+def test_auto_turns_to_ssh_when_libssh2s_key_is_not_accepted(rrun, sshd, tmp_path):
+    sshd.authorize(make_key(tmp_path / "rsa", "rsa"))
+    make_key(tmp_path / "other")
+    config = write(tmp_path / "config", f"IdentityFile {tmp_path}/rsa\n")
+    rrun(*sshd.options(ssh_key="other", ssh_config=config), "true")
 
 
 def test_auto_leaves_a_jump_host_to_ssh(rrun, sshd, tmp_path):
