@@ -10,6 +10,7 @@
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -188,6 +189,23 @@ static int remove_entry(struct removal *removal, int dir_fd, const char *path, u
 int folder_remove(int dir_fd, const char *path)
 {
     return remove_entry(&(struct removal){ -1, 0 }, dir_fd, path, 0);
+}
+
+int folder_make_locked(const char *parent, const char *name, mode_t mode)
+{
+    auto_close int parent_fd =
+        folder_make(AT_FDCWD, parent, 0700) < 0 ? -1 : folder_open(AT_FDCWD, parent);
+    auto_strings struct strings names = { 0 };
+    /* The parent's lock keeps a new folder from looking dead before it is locked itself. */
+    if (parent_fd < 0 || flock(parent_fd, LOCK_EX) < 0 || folder_list(parent_fd, ".", &names) < 0)
+        return -1;
+    array_each(other, &names) {
+        auto_close int fd = folder_open(parent_fd, *other);
+        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+            (void)folder_remove(parent_fd, *other);
+    }
+    auto_close int fd = mkdirat(parent_fd, name, mode) < 0 ? -1 : folder_open(parent_fd, name);
+    return fd < 0 || flock(fd, LOCK_EX) < 0 ? -1 : fd_take(&fd);
 }
 
 int folder_walk(int dir_fd, const char *path, folder_visitor *visit, void *context)

@@ -29,6 +29,10 @@ int folder_list(int dir_fd, const char *path, struct strings *names);
 /* Removes a file or a whole tree, read-only folders included. A missing one is no error. */
 int folder_remove(int dir_fd, const char *path);
 
+/* Makes the folder `name` in `parent`, and gives a descriptor whose lock marks it as in use. First
+ * removes the folders there that are no longer locked, since their makers have died. */
+int folder_make_locked(const char *parent, const char *name, mode_t mode);
+
 /* Calls `visit` for everything below `path`, in order of name, parents first. Links are not
  * followed. `visit` gives FOLDER_ENTER, FOLDER_SKIP, or -1 to stop. */
 enum {

@@ -25,6 +25,7 @@ enum report_kind {
     REPORT_TERMINAL,    /* with the master side */
     REPORT_STARTED,     /* with the folder of written files */
     REPORT_NOTE,
+    REPORT_KILLED, /* for the limit that `text` names */
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */
     REPORT_CRASH,  /* with a file that holds a crash report; `value` is 1 if a better one follows */

@@ -231,6 +231,11 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
     case REPORT_NOTE:
         strings_add(&result->notes, report->text);
         break;
+    case REPORT_KILLED:
+        if (decide(sandbox, SANDBOX_ENDED))
+            result->killed_for = xstrdup(report->text);
+        strings_add(&result->notes, report->text);
+        break;
     case REPORT_OUT_OF_MEMORY:
         decide(sandbox, SANDBOX_OUT_OF_MEMORY);
         break;
@@ -362,6 +367,7 @@ void sandbox_free(struct sandbox *sandbox)
     fd_close(&sandbox->terminal_fd);
     fd_close(&sandbox->written_fd);
     strings_clear(&sandbox->result.notes);
+    free(sandbox->result.killed_for);
     crash_report_clear(&sandbox->result.crash);
     free(sandbox->cgroup_name);
     free(sandbox->scratch);

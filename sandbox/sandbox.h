@@ -71,6 +71,7 @@ struct sandbox_result {
     int wait_status;
     uint64_t duration_us;
     const char *memory_limit_by;
+    char *killed_for; /* a sentence, if it was killed at its limit of scratch space or processes */
     bool survived_kill; /* a process is stuck in the kernel, and on_gone waits for it */
     struct crash_report crash;
     struct strings notes;

@@ -14,6 +14,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
 #include <sys/statvfs.h>
@@ -120,19 +121,42 @@ static void note_full_scratch(const struct supervisor *supervisor, const char *w
                 units_show_size(supervisor->spec->limits.scratch_bytes).text);
 }
 
+static bool scratch_is_full(const struct supervisor *supervisor)
+{
+    struct statvfs space;
+    return fstatvfs(supervisor->scratch_fd, &space) == 0 && space.f_blocks &&
+           (space.f_bavail * space.f_frsize < FULL_MARGIN_BYTES ||
+            (space.f_files && !space.f_favail));
+}
+
+/* A test that was within its limit is not to blame if the runner had less room than that. */
+static void check_disk(const struct supervisor *supervisor)
+{
+    uint64_t limit_bytes = supervisor->spec->limits.scratch_bytes;
+    if (!supervisor->disk_was_full && !scratch_is_full(supervisor))
+        return;
+    if (limit_bytes && folder_usage_bytes(supervisor->scratch_fd) > limit_bytes) {
+        note_full_scratch(supervisor, "outgrew");
+        return;
+    }
+    struct error err;
+    error_format(&err, 0,
+                 "the runner's disk became full while the test ran\nfree some space there");
+    report_error(supervisor->channel_fd, &err);
+}
+
 static void on_test_ended(struct supervisor *supervisor, int status)
 {
-    supervisor->test_ended = true;
-    supervisor->test_failed = status != 0;
     struct report report = { .kind = REPORT_EXITED,
                              .value = status,
                              .duration_us = clock_us() - supervisor->started_us };
-    report_send(supervisor->channel_fd, &report, -1);
-    struct statvfs space;
-    if (!supervisor->scratch_on_disk && supervisor->spec->limits.scratch_bytes &&
-        fstatvfs(supervisor->scratch_fd, &space) == 0 &&
-        (space.f_bfree * space.f_frsize < FULL_MARGIN_BYTES || !space.f_ffree))
+    supervisor->test_ended = true;
+    supervisor->test_failed = status != 0;
+    if (supervisor->scratch_on_disk && supervisor->test_failed && !supervisor->cut_short)
+        check_disk(supervisor);
+    else if (!supervisor->scratch_on_disk && scratch_is_full(supervisor))
         note_full_scratch(supervisor, "filled");
+    report_send(supervisor->channel_fd, &report, -1);
 }
 
 enum children {
@@ -196,19 +220,22 @@ static bool samples_scratch(const struct supervisor *supervisor)
 static bool is_over_a_limit(const struct supervisor *supervisor, const struct processes *processes)
 {
     const struct sandbox_limits *limits = &supervisor->spec->limits;
+    struct report report = { .kind = REPORT_KILLED };
     if (samples_memory(supervisor) &&
         processes_memory_bytes(processes, limits->memory_bytes) > limits->memory_bytes)
-        report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_OUT_OF_MEMORY }, -1);
+        report.kind = REPORT_OUT_OF_MEMORY;
     else if (samples_processes(supervisor) && processes->pids.count > limits->processes)
-        report_note(supervisor->channel_fd,
-                    "the test was killed for having over %" PRIu64
-                    " processes; --processes sets the limit",
-                    limits->processes);
+        snprintf(report.text, sizeof report.text,
+                 "killed for having over %" PRIu64 " processes; --processes sets the limit",
+                 limits->processes);
     else if (samples_scratch(supervisor) &&
              folder_usage_bytes(supervisor->scratch_fd) > limits->scratch_bytes)
-        note_full_scratch(supervisor, "was killed for outgrowing");
+        snprintf(report.text, sizeof report.text,
+                 "killed for outgrowing its scratch space of %s; --scratch sets the size",
+                 units_show_size(limits->scratch_bytes).text);
     else
         return false;
+    report_send(supervisor->channel_fd, &report, -1);
     return true;
 }
 
@@ -218,6 +245,8 @@ static void sample(struct supervisor *supervisor)
     uint64_t began_ms = clock_ms();
     auto_processes struct processes processes = { 0 };
     processes_list(&processes);
+    /* A test that fails to write often removes the file before it ends. */
+    supervisor->disk_was_full |= supervisor->scratch_on_disk && scratch_is_full(supervisor);
     if (is_over_a_limit(supervisor, &processes))
         cut_short(supervisor);
     supervisor->next_sample_ms =

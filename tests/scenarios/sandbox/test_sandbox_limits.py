@@ -6,7 +6,7 @@ from subprocess import PIPE
 
 import pytest
 
-from harness import find_processes, is_alive, program, wait_until
+from harness import find_processes, is_alive, linux, program, wait_until
 
 ATTEMPT = program("attempt")
 
@@ -111,6 +111,19 @@ def test_scratch_space_on_disk_is_limited_and_removed(rrun, start_agent, level):
     run = rrun(*options, 'head -c 9M /dev/zero >"$TMPDIR/big"; sleep 600', code=-signal.SIGKILL)
     assert "outgrowing its scratch space of 4 MiB" in run.err
     wait_until(lambda: not list(runner.state.glob("work/*/scratch/[0-9a-f]*")), "the clean-up")
+
+
+@pytest.mark.parametrize("level", ["full", "off"])
+def test_a_full_disk_is_the_runners_fault(rrun, start_agent, level):
+    def mount_small_disk(agent):
+        agent.state.mkdir()
+        linux.mount_tmpfs(agent.state, "mode=0777,size=20m")
+
+    runner = start_agent(scratch_on_disk="yes", allow="off", prepare=mount_small_disk)
+    options = [runner, "--sandbox", level, "sh", "-c"]
+    rrun(*options, "exit 3", code=3)
+    run = rrun(*options, 'head -c 30M /dev/zero >"$TMPDIR/big"', code=125)
+    assert "the runner's disk became full" in run.err
 
 
 def test_a_flood_that_nobody_reads_harms_no_neighbour(rrun, runner):
