@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 #include <unistd.h>
+
+#define HASH_FUNCTION(key, size, hash) ((hash) = hash_of(key))
 #include <uthash.h>
 
 enum {
@@ -39,6 +41,11 @@ struct tap {
     void *context;
     UT_hash_handle hh;
 };
+
+static unsigned hash_of(const struct flow_key *key)
+{
+    return ((key->session * 31 + key->type) * 0x9e3779b1U >> 8) + key->id;
+}
 
 void flows_init(struct flows *flows, struct link *link)
 {

@@ -69,6 +69,13 @@ static Rrun__Entry *add_change(struct finder *finder, const char *path, Rrun__En
         entry.mtime_ns = file_time_ns(info->st_mtim);
         entry.size = S_ISREG(info->st_mode) ? (uint64_t)info->st_size : 0;
     }
+    const Rrun__Entry *old = find_old(finder, path);
+    if (old && old->kind != RRUN__ENTRY__KIND__FOLDER) {
+        entry.before = arena_new(&finder->changes->arena, Rrun__Before, 1);
+        rrun__before__init(entry.before);
+        entry.before->size = old->size;
+        entry.before->mtime_ns = old->mtime_ns;
+    }
     array_push(&finder->changes->entries, entry);
     return &finder->changes->entries.items[finder->changes->entries.count - 1];
 }
@@ -85,19 +92,20 @@ static void add_deleted(struct finder *finder, const char *path)
         add_change(finder, path, RRUN__ENTRY__KIND__GONE, NULL);
 }
 
-static bool is_unchanged_copy(const struct finder *finder, int dir_fd, const char *name,
-                              const struct stat *info, const Rrun__Entry *old)
+/* The overlay copies a file up as soon as it is opened for writing. */
+static bool is_unchanged(const struct finder *finder, int dir_fd, const char *name,
+                         const struct stat *info, const Rrun__Entry *old)
 {
-    if (!finder->is_copy || !old || old->kind != RRUN__ENTRY__KIND__FILE ||
-        (uint64_t)info->st_size != old->size ||
-        (info->st_mode & 0777) != ((old->mode & 0777) | 0400) ||
-        info->st_mtim.tv_sec != file_time_from_ns(old->mtime_ns).tv_sec)
+    if (!old || old->kind != RRUN__ENTRY__KIND__FILE)
+        return false;
+    struct object object = entry_object(old);
+    if ((info->st_mode & 0777) != (object.mode | 0400) || !object_is_intact(&object, dir_fd, name))
         return false;
     if (file_time_ns(info->st_ctim) < finder->copied_ns)
         return true;
     auto_close int fd = file_open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0);
-    struct digest now, before = digest_from_bytes(old->digest);
-    return fd >= 0 && digest_of_file(fd, &now) == 0 && digest_equal(&now, &before);
+    struct digest now;
+    return fd >= 0 && digest_of_file(fd, &now) == 0 && digest_equal(&now, &object.digest);
 }
 
 static void add_link(struct finder *finder, int dir_fd, const char *path, const struct stat *info,
@@ -155,7 +163,7 @@ static int scan_entry(struct finder *finder, int dir_fd, const char *path, bool 
     if (S_ISLNK(info.st_mode) && is_returned(finder, path))
         add_link(finder, dir_fd, path, &info, old);
     else if (S_ISREG(info.st_mode) && is_returned(finder, path) &&
-             !is_unchanged_copy(finder, dir_fd, path_name(path), &info, old))
+             !is_unchanged(finder, dir_fd, path_name(path), &info, old))
         add_change(finder, path, RRUN__ENTRY__KIND__FILE, &info);
     return 0;
 }

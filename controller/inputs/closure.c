@@ -3,6 +3,7 @@
 #include "base/arch.h"
 #include "base/path.h"
 #include "base/script.h"
+#include "controller/inputs/drivers.h"
 #include "controller/inputs/places.h"
 
 #include <fcntl.h>
@@ -146,12 +147,13 @@ static void add_folders(struct walk *walk, struct search *search, const char *li
 
 static void search_open(struct walk *walk, const struct object *object, struct search *search)
 {
-    for (const struct object *up = object; up && !object->elf->runpath; up = up->loader)
+    const char *runpath = object->elf->runpath, *origin = object->origin;
+    for (const struct object *up = runpath ? NULL : object; up; up = up->loader)
         if (!up->elf->runpath)
             add_folders(walk, search, up->elf->rpath, up->origin, true);
     search->rpath_count = search->folders.count;
     add_folders(walk, search, walk->wishes->library_path, walk->objects.items[0]->origin, false);
-    add_folders(walk, search, object->elf->runpath, object->origin, true);
+    add_folders(walk, search, runpath, origin, true);
 }
 
 static void search_clear(struct search *search)
@@ -286,10 +288,10 @@ static int add_library(struct walk *walk, const struct elf_need *need, const str
         return add_library_by_path(walk, need->name, by);
 
     size_t place = 0;
-    bool is_runners =
-        library_is_driver(need->name) || (library_is_glibc(need->name) && !walk->has_own_glibc);
+    bool is_runners = library_is_glibc(need->name) && !walk->has_own_glibc;
     auto_free char *path = is_runners ? NULL : search_run(walk, search, need->name, &place);
-    if (!path) {
+    if (!path ||
+        (library_is_driver(need->name) && !driver_is_sent(walk->workspace, walk->wishes, path))) {
         shut_out(walk, search, need->name);
         require_library(walk, need, by, search, NULL);
         return 0;

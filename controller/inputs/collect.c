@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/path.h"
 #include "controller/inputs/closure.h"
+#include "controller/inputs/drivers.h"
 #include "controller/inputs/earlier.h"
 #include "controller/inputs/places.h"
 #include "controller/inputs/remembered.h"
@@ -275,6 +276,7 @@ static int add_all(struct collector *collector)
     add_remembered(collector);
     if (!collector->on_demand)
         add_plugins(collector);
+    drivers_warn_on_search_path(collector->manifest, wishes);
     collector->outcome = RRUN__EXIT__OUTCOME__FAULT;
     array_each(folder, &wishes->earlier)
         if (earlier_add(collector->manifest, *folder, collector->err) < 0)

@@ -127,6 +127,16 @@ static void explain_failure(struct delivery *delivery, struct strings *notes)
     missed_name(offer->inputs, offer->manifest, delivery->on_demand, output, notes);
 }
 
+/* Without FUSE, a command that is run again should at least find what it wrote itself. */
+static void remember(const struct delivery *delivery, const Rrun__FileReport *report)
+{
+    auto_arena struct arena arena = { 0 };
+    Rrun__FileReport touched = *report;
+    if (!delivery->on_demand && delivery->written)
+        message_set_list(&touched, opened, &arena, written_placed(delivery->written));
+    remembered_add(delivery->offer->manifest, &delivery->offer->inputs->wishes.habit, &touched);
+}
+
 int delivery_finish(struct delivery *delivery, const Rrun__Exit *exit, struct strings *notes,
                     struct error *err)
 {
@@ -135,7 +145,8 @@ int delivery_finish(struct delivery *delivery, const Rrun__Exit *exit, struct st
     bool is_our_fault = exit->outcome == RRUN__EXIT__OUTCOME__FAULT ||
                         exit->outcome == RRUN__EXIT__OUTCOME__INPUT_CHANGED;
     offer->retired |= is_our_fault;
-    if (delivery->written && written_finish(delivery->written, notes, err) < 0)
+    bool is_whole = report && report->wrote && delivery->stream_ended;
+    if (delivery->written && written_finish(delivery->written, is_whole, notes, err) < 0)
         return -1;
     if (report && report->wrote && !delivery->stream_ended)
         return error_set(err, 0, "the files that the test wrote did not arrive");
@@ -144,7 +155,7 @@ int delivery_finish(struct delivery *delivery, const Rrun__Exit *exit, struct st
     if (offer->inputs->is_given)
         return 0;
     if (report)
-        remembered_add(offer->manifest, &offer->inputs->wishes.habit, report);
+        remember(delivery, report);
     if (exit->outcome == RRUN__EXIT__OUTCOME__ENDED && exit->wait_status)
         explain_failure(delivery, notes);
     return 0;

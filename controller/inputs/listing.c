@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "controller/inputs/drivers.h"
 #include "controller/inputs/places.h"
 
 #include <dirent.h>
@@ -38,6 +39,8 @@ static Rrun__Entry *describe_child(const struct manifest *manifest, Rrun__Listin
     Rrun__Entry *entry = missing_child(name, arena);
     auto_free char *path = path_join(text_of(listing->folder), name), *target = NULL;
     struct stat info;
+    if (library_is_driver(name) && faccessat(folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        driver_warn(manifest, path);
     if (!listing_may_serve(manifest, path))
         return entry;
     if (fstatat(folder_fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0 ||

@@ -87,6 +87,7 @@ void workspace_free(struct workspace *workspace)
     fence_clear(&workspace->fence);
     strings_clear(&workspace->named_roots);
     strings_clear(&workspace->said);
+    strings_clear(&workspace->searched);
     free(workspace->cmake_build);
     free(workspace->cmake_source);
     free(workspace);

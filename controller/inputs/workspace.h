@@ -14,6 +14,7 @@ struct workspace {
     struct digests digests;
     struct strings named_roots; /* from --root, free of links */
     struct strings said;
+    struct strings searched;          /* folders that have been searched for drivers */
     char *cmake_build, *cmake_source; /* the last pair that was looked up */
 
     struct inputs *by_key;

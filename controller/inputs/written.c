@@ -4,16 +4,18 @@
 #include "base/files.h"
 #include "base/path.h"
 #include "controller/inputs/earlier.h"
-#include "controller/inputs/places.h"
+#include "controller/inputs/scopes.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#define KEPT_SUFFIX ".rrun-old"
 enum {
     HEADER_MAX_BYTES = 16384,
-    NOTES_MAX = 5
+    NOTES_MAX = 5,
+    KEPT_MAX = 9
 };
 
 struct made_folder {
@@ -21,8 +23,14 @@ struct made_folder {
     mode_t mode;
 };
 
+struct deletion {
+    char *path;
+    bool is_folder;
+    Rrun__Before before;
+};
+
 struct written {
-    const struct manifest *manifest;
+    struct judge judge;
     char *folder;
     int root_fd, parent_fd;
     char *parent;
@@ -35,17 +43,18 @@ struct written {
     char temporary[32];
 
     ARRAY(struct made_folder) folders; /* get their modes last, as one may be read-only */
-    struct strings new_folders;        /* made in a shallow scope, and so open to the test */
-    struct buffer deleted;
-    struct strings notes;
-    size_t refusals, failures;
+    /* A rename comes as a deletion and a new file, so deletions wait until all has arrived. */
+    ARRAY(struct deletion) deletions;
+    ARRAY(int64_t) refused_mtimes;
+    struct strings notes, placed;
+    size_t note_count, failures;
     struct error error;
 };
 
 struct written *written_new(const struct manifest *manifest, const char *folder)
 {
     struct written *written = xalloc(sizeof *written);
-    *written = (struct written){ .manifest = manifest,
+    *written = (struct written){ .judge = { .manifest = manifest, .in_place = !folder },
                                  .folder = folder ? xstrdup(folder) : NULL,
                                  .root_fd = -1,
                                  .parent_fd = -1,
@@ -59,92 +68,42 @@ static void fail(struct written *written, int code, const char *path)
         error_format(&written->error, code, "cannot bring back %s", path);
 }
 
-static bool refuse(struct written *written, const char *path, const char *why)
+static void note(struct written *written, const char *path, const char *what, const char *why)
 {
-    if (written->refusals++ < NOTES_MAX)
-        strings_format(&written->notes, "%s was not brought back: %s", path, why);
-    return false;
+    if (written->note_count++ < NOTES_MAX)
+        strings_format(&written->notes, "%s %s: %s", path, what, why);
 }
 
-static bool is_in_shallow_scope(struct written *written, const struct scope *scope,
-                                const Rrun__Entry *entry)
+/* Gives 0. Without `why`, it goes unsaid. */
+static int refuse(struct written *written, const char *why)
 {
-    const char *path = text_of(entry->path), *rest = path_below(path, scope->path);
-    if (!*rest || *rest == '.' || entry->kind == RRUN__ENTRY__KIND__GONE)
-        return false;
-    auto_free char *top = xformat("%s/%.*s", scope->path, (int)strcspn(rest, "/"), rest);
-    struct stat info;
-    if (strings_contain(&written->new_folders, top))
-        return true;
-    if (lstat(top, &info) == 0)
-        return S_ISREG(info.st_mode) && string_is(top, path);
-    if (entry->kind == RRUN__ENTRY__KIND__FOLDER || !string_is(top, path))
-        strings_add(&written->new_folders, top);
-    return true;
-}
-
-static bool is_in_scope(struct written *written, const Rrun__Entry *entry)
-{
-    const char *path = text_of(entry->path);
-    const struct scope *shallow = NULL;
-    array_each(scope, &written->manifest->scopes) {
-        if (path_below(path, scope->path) && !scope->shallow)
-            return true;
-        if (path_below(path, scope->path) && (!shallow || path_below(scope->path, shallow->path)))
-            shallow = scope;
-    }
-    if (shallow && is_in_shallow_scope(written, shallow, entry))
-        return true;
-    if (!shallow && !written->failures++)
-        error_format(&written->error, 0, "the runner sent back %s, which is outside the workspace",
-                     path);
-    if (shallow && entry->kind != RRUN__ENTRY__KIND__FOLDER)
-        refuse(written, path, "it is outside the roots; see --root");
-    return false;
-}
-
-/* A later call follows a link that its arguments name, so a runner must not be able to plant one
- * that leads to the caller's other files. */
-static bool link_stays_in(const struct written *written, const Rrun__Entry *entry)
-{
-    const char *target = text_of(entry->target);
-    auto_strings struct strings parts = { 0 };
-    strings_split(&parts, target, "/");
-    auto_free char *end = target[0] == '/' ? xstrdup("/") : path_parent(text_of(entry->path));
-    bool has_descended = false;
-    array_each(part, &parts) {
-        bool ascends = string_is(*part, "..");
-        if (ascends && has_descended)
-            return false; /* what came before may be a link itself */
-        has_descended |= path_is_name(*part);
-        char *next = ascends ? path_parent(end) : path_join(end, *part);
-        free(end);
-        end = next;
-    }
-    array_each(scope, &written->manifest->scopes) {
-        const char *rest = path_below(end, scope->path);
-        if (rest && (!scope->shallow || (path_is_name(rest) && *rest != '.' && access(end, F_OK))))
-            return true;
-    }
-    return manifest_find(written->manifest, end)
-               ? manifest_find(written->manifest, end)->entry.kind == RRUN__ENTRY__KIND__FILE ||
-                     manifest_has_root_of(written->manifest, end)
-               : manifest_has_root_of(written->manifest, end) || place_is_system(end) ||
-                     string_is(end, "/dev/null");
+    const Rrun__Entry *entry = written->entry;
+    if (entry->kind == RRUN__ENTRY__KIND__FILE || entry->kind == RRUN__ENTRY__KIND__LINK)
+        array_push(&written->refused_mtimes, entry->mtime_ns);
+    if (why)
+        note(written, text_of(entry->path), "was not brought back", why);
+    return 0;
 }
 
 static bool is_allowed(struct written *written, const Rrun__Entry *entry)
 {
     const char *path = text_of(entry->path);
-    if (!is_in_scope(written, entry))
-        return false;
-    if (fence_hides(&written->manifest->workspace->fence, path)) {
-        auto_free char *parent = path_parent(path);
-        return !fence_hides(&written->manifest->workspace->fence, parent) &&
-               refuse(written, path, "it is hidden");
-    }
-    return entry->kind != RRUN__ENTRY__KIND__LINK || link_stays_in(written, entry) ||
-           refuse(written, path, "it is a link that leads out of the workspace");
+    enum ruling ruling = scopes_judge(&written->judge, entry);
+    auto_free char *parent = path_parent(path);
+    if (ruling == RULING_TOO_DEEP)
+        refuse(written, entry->kind == RRUN__ENTRY__KIND__FOLDER
+                            ? NULL
+                            : "it is outside the roots; see --root");
+    else if (ruling == RULING_HIDDEN)
+        refuse(written, fence_hides(&written->judge.manifest->workspace->fence, parent)
+                            ? NULL
+                            : "it is hidden");
+    else if (ruling == RULING_LEADS_OUT)
+        refuse(written, "it is a link that leads out of the workspace");
+    else if (ruling == RULING_OUTSIDE && !written->failures++)
+        error_format(&written->error, 0, "the runner sent back %s, which is outside the workspace",
+                     path);
+    return ruling == RULING_ALLOWED;
 }
 
 static int open_folder(struct written *written, const char *path, bool make)
@@ -176,25 +135,56 @@ static int enter_parent(struct written *written, const char *path, bool make)
     return written->parent_fd;
 }
 
-static int apply_gone(struct written *written, const char *path)
+static bool is_as_before(const struct stat *info, const Rrun__Before *before)
 {
-    if (written->folder) {
-        buffer_add_field(&written->deleted, path);
-        return 0;
-    }
+    return before && file_time_ns(info->st_mtim) == before->mtime_ns &&
+           (S_ISLNK(info->st_mode) || (uint64_t)info->st_size == before->size);
+}
+
+/* A rename keeps the mtime. */
+static bool was_renamed_in_vain(const struct written *written, const struct deletion *deletion)
+{
+    array_each(mtime_ns, &written->refused_mtimes)
+        if (*mtime_ns == deletion->before.mtime_ns)
+            return true;
+    return false;
+}
+
+static void apply_deletion(struct written *written, const struct deletion *deletion)
+{
+    const char *path = deletion->path, *name = path_name(path);
     int dir_fd = enter_parent(written, path, false);
     struct stat info;
-    if (dir_fd < 0 || fstatat(dir_fd, path_name(path), &info, AT_SYMLINK_NOFOLLOW) < 0)
-        return errno == ENOENT || errno == ENOTDIR ? 0 : -1;
-    if (S_ISREG(info.st_mode) && fence_is_identity(dir_fd, path_name(path), (uint64_t)info.st_size))
-        return refuse(written, path, "it is hidden");
-    if (!S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode) && !S_ISLNK(info.st_mode))
-        return 0;
-    /* A folder stays if it holds something that the test did not see. */
-    return unlinkat(dir_fd, path_name(path), S_ISDIR(info.st_mode) ? AT_REMOVEDIR : 0) == 0 ||
-                   errno == ENOTEMPTY || errno == ENOENT
-               ? 0
-               : -1;
+    if (dir_fd < 0 || fstatat(dir_fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0) {
+        if (errno != ENOENT && errno != ENOTDIR)
+            fail(written, errno, path);
+    } else if (S_ISREG(info.st_mode) && fence_is_identity(dir_fd, name, (uint64_t)info.st_size)) {
+        note(written, path, "was not deleted", "it is hidden");
+    } else if (deletion->is_folder ? !S_ISDIR(info.st_mode)
+                                   : !is_as_before(&info, &deletion->before)) {
+        note(written, path, "was not deleted", "it changed here while the test ran");
+    } else if (!deletion->is_folder && was_renamed_in_vain(written, deletion)) {
+        note(written, path, "was not deleted", "it seems to have been renamed to one of those");
+    } else if (unlinkat(dir_fd, name, deletion->is_folder ? AT_REMOVEDIR : 0) < 0 &&
+               errno != ENOTEMPTY && errno != ENOENT) {
+        /* A folder stays if it holds something that the test did not see. */
+        fail(written, errno, path);
+    }
+}
+
+/* Whatever a new file or folder displaces comes just before it in the stream. */
+static void make_way(struct written *written, const char *path)
+{
+    size_t first = written->deletions.count;
+    if (written->folder || !first || !string_is(written->deletions.items[first - 1].path, path))
+        return;
+    while (first && path_below(written->deletions.items[first - 1].path, path))
+        first--;
+    for (size_t i = first; i < written->deletions.count; i++) {
+        apply_deletion(written, &written->deletions.items[i]);
+        free(written->deletions.items[i].path);
+    }
+    written->deletions.count = first;
 }
 
 static int apply_folder(struct written *written, const Rrun__Entry *entry)
@@ -218,24 +208,58 @@ static void abandon_file(struct written *written)
     errno = cause;
 }
 
+static bool is_same_file(int dir_fd, const char *one, const char *other)
+{
+    auto_free char *one_target = file_read_link(dir_fd, one),
+                   *other_target = file_read_link(dir_fd, other);
+    auto_close int one_fd = file_open_beneath(dir_fd, one, O_RDONLY | O_NONBLOCK, 0),
+                   other_fd = file_open_beneath(dir_fd, other, O_RDONLY | O_NONBLOCK, 0);
+    struct digest a, b;
+    return string_is(one_target, other_target) ||
+           (one_fd >= 0 && other_fd >= 0 && digest_of_file(one_fd, &a) == 0 &&
+            digest_of_file(other_fd, &b) == 0 && digest_equal(&a, &b));
+}
+
+/* What is here now may hold bytes that the test never saw, and meant to add to or leave alone. */
+static int keep_if_unseen(struct written *written)
+{
+    const Rrun__Entry *entry = written->entry;
+    const char *name = path_name(text_of(entry->path));
+    int dir_fd = written->parent_fd;
+    struct stat info;
+    if (written->folder || fstatat(dir_fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0 || !info.st_size ||
+        is_as_before(&info, entry->before) || is_same_file(dir_fd, name, written->temporary))
+        return 0;
+    auto_free char *kept = xformat("%.240s" KEPT_SUFFIX, name);
+    for (int i = 2; i <= KEPT_MAX && fstatat(dir_fd, kept, &info, AT_SYMLINK_NOFOLLOW) == 0; i++) {
+        free(kept);
+        kept = xformat("%.240s" KEPT_SUFFIX "%d", name, i);
+    }
+    auto_free char *what = xformat("was replaced, and yours is now %s", kept);
+    note(written, text_of(entry->path), what,
+         entry->before ? "it changed here while the test ran" : "the test had not seen it");
+    return renameat(dir_fd, name, dir_fd, kept);
+}
+
 /* Files appear by rename, so a stream that is cut leaves the old one whole, and a hard link to a
  * file elsewhere is not written through. */
 static int put_in_place(struct written *written)
 {
     const Rrun__Entry *entry = written->entry;
+    const char *path = text_of(entry->path);
     struct timespec mtime = file_time_from_ns(entry->mtime_ns), now = { .tv_nsec = UTIME_NOW };
     (void)utimensat(written->parent_fd, written->temporary, (struct timespec[]){ now, mtime },
                     AT_SYMLINK_NOFOLLOW);
     mode_t mode = (entry->mode & 0777) | (written->folder ? 0400 : 0);
-    int result = (written->file_fd >= 0 &&
-                  (fchmod(written->file_fd, mode) < 0 || close(fd_take(&written->file_fd)) < 0))
-                     ? -1
-                     : renameat(written->parent_fd, written->temporary, written->parent_fd,
-                                path_name(text_of(entry->path)));
-    if (result == 0)
-        *written->temporary = 0;
-    abandon_file(written);
-    return result;
+    if ((written->file_fd >= 0 &&
+         (fchmod(written->file_fd, mode) < 0 || close(fd_take(&written->file_fd)) < 0)) ||
+        keep_if_unseen(written) < 0 ||
+        renameat(written->parent_fd, written->temporary, written->parent_fd, path_name(path)) < 0)
+        return -1;
+    *written->temporary = 0;
+    if (!written->folder)
+        strings_add(&written->placed, path);
+    return 0;
 }
 
 static int begin_file(struct written *written, const Rrun__Entry *entry)
@@ -247,9 +271,9 @@ static int begin_file(struct written *written, const Rrun__Entry *entry)
         return -1;
     bool exists = fstatat(dir_fd, path_name(path), &old, AT_SYMLINK_NOFOLLOW) == 0;
     if (exists && !S_ISREG(old.st_mode) && !S_ISLNK(old.st_mode))
-        return refuse(written, path, "a folder or a special file is in its place");
+        return refuse(written, "a folder or a special file is in its place");
     if (exists && fence_is_identity(dir_fd, path_name(path), (uint64_t)old.st_size))
-        return refuse(written, path, "it is hidden");
+        return refuse(written, "it is hidden");
     snprintf(written->temporary, sizeof written->temporary, ".rrun-%s", random_hex(16).text);
     if (entry->kind == RRUN__ENTRY__KIND__LINK)
         return symlinkat(text_of(entry->target), dir_fd, written->temporary) < 0
@@ -278,10 +302,16 @@ static bool begin_entry(struct written *written)
     written->left_bytes = entry->kind == RRUN__ENTRY__KIND__FILE ? entry->size : 0;
     if (!is_allowed(written, entry))
         return true;
-    int result = entry->kind == RRUN__ENTRY__KIND__GONE ? apply_gone(written, text_of(entry->path))
-                 : entry->kind == RRUN__ENTRY__KIND__FOLDER ? apply_folder(written, entry)
-                                                            : begin_file(written, entry);
-    if (result < 0) {
+    if (entry->kind == RRUN__ENTRY__KIND__GONE) {
+        array_push(
+            &written->deletions,
+            (struct deletion){ xstrdup(text_of(entry->path)), !entry->before,
+                               entry->before ? *entry->before : (Rrun__Before)RRUN__BEFORE__INIT });
+        return true;
+    }
+    make_way(written, text_of(entry->path));
+    if ((entry->kind == RRUN__ENTRY__KIND__FOLDER ? apply_folder : begin_file)(written, entry) <
+        0) {
         fail(written, errno, text_of(entry->path));
         abandon_file(written);
     }
@@ -332,14 +362,34 @@ static void save_deleted(struct written *written)
     auto_free char *path = path_join(written->folder, DELETED_LIST_NAME);
     auto_buffer struct buffer text = { 0 };
     buffer_add_text(&text, DELETED_LIST_HEADER);
-    buffer_add(&text, written->deleted.data, written->deleted.size);
+    array_each(deletion, &written->deletions)
+        buffer_add_field(&text, deletion->path);
     if (folder_make(AT_FDCWD, written->folder, 0777) < 0 ||
         file_replace(path, text.data, text.size, 0644) < 0)
         fail(written, errno, path);
 }
 
-int written_finish(struct written *written, struct strings *notes, struct error *err)
+static void finish_deletions(struct written *written, struct strings *notes)
 {
+    if (written->folder) {
+        save_deleted(written);
+    } else if (written->failures) {
+        strings_add(notes, "what the test deleted or renamed is still here");
+    } else {
+        array_each(deletion, &written->deletions)
+            apply_deletion(written, deletion);
+    }
+}
+
+int written_finish(struct written *written, bool is_whole, struct strings *notes, struct error *err)
+{
+    if ((!is_whole || written->left_bytes || written->header.size) && !written->failures) {
+        written->failures = 1;
+        error_format(&written->error, 0, "the files that the test wrote were cut short");
+    }
+    abandon_file(written);
+    if (written->deletions.count)
+        finish_deletions(written, notes);
     for (size_t i = written->folders.count; i--;) {
         const struct made_folder *folder = &written->folders.items[i];
         auto_close int fd = file_open_beneath(written->root_fd, path_from_root(folder->path),
@@ -348,18 +398,19 @@ int written_finish(struct written *written, struct strings *notes, struct error 
         if (fd >= 0 && fstat(fd, &info) == 0)
             (void)fchmod(fd, folder->mode | (info.st_mode & S_ISGID));
     }
-    if (written->deleted.size)
-        save_deleted(written);
     strings_add_all(notes, &written->notes);
-    if (written->refusals > NOTES_MAX)
-        strings_format(notes, "nor were %zu more", written->refusals - NOTES_MAX);
-    if (!written->failures && (written->left_bytes || written->header.size))
-        return error_set(err, 0, "the files that the test wrote were cut short");
+    if (written->note_count > NOTES_MAX)
+        strings_format(notes, "and so on for %zu more files", written->note_count - NOTES_MAX);
     if (!written->failures)
         return 0;
     *err = written->error;
     return written->failures > 1 ? error_hint(err, "%zu more files failed", written->failures - 1)
                                  : -1;
+}
+
+const struct strings *written_placed(const struct written *written)
+{
+    return &written->placed;
 }
 
 void written_free(struct written *written)
@@ -372,10 +423,15 @@ void written_free(struct written *written)
     array_each(folder, &written->folders)
         free(folder->path);
     free(written->folders.items);
-    strings_clear(&written->new_folders);
+    array_each(deletion, &written->deletions)
+        free(deletion->path);
+    free(written->deletions.items);
+    free(written->refused_mtimes.items);
+    strings_clear(&written->judge.new_folders);
+    strings_clear(&written->placed);
     strings_clear(&written->notes);
     buffer_clear(&written->header);
-    buffer_clear(&written->deleted);
+
     arena_clear(&written->arena);
     free(written->parent);
     free(written->folder);

@@ -8,6 +8,9 @@
 struct written *written_new(const struct manifest *manifest, const char *folder);
 /* Takes the next bytes of a WRITTEN stream. Gives false if the stream makes no sense. */
 bool written_add(struct written *written, const void *data, size_t size);
-/* Fails if anything could not be put in place. */
-int written_finish(struct written *written, struct strings *notes, struct error *err);
+/* Fails if anything could not be put in place, and then deletes nothing more. */
+int written_finish(struct written *written, bool is_whole, struct strings *notes,
+                   struct error *err);
+/* The files and links that were put among the caller's own. */
+const struct strings *written_placed(const struct written *written);
 void written_free(struct written *written);

@@ -3,6 +3,7 @@
 PLAN is JSON: paths to "read", and entries to "write". REPORT gets every answer that came.
 """
 import json
+import os
 import struct
 import sys
 
@@ -42,8 +43,12 @@ def probe(tree, path):
 
 def record(path, kind, text=""):
     is_file = kind == "FILE"
-    header = files_pb2.Entry(path=path.encode(), kind=kind, mode=0o4777, size=len(text) * is_file,
-                             target=b"" if is_file else text.encode()).SerializeToString()
+    entry = files_pb2.Entry(path=path.encode(), kind=kind, mode=0o4777, size=len(text) * is_file,
+                            target=b"" if is_file else text.encode())
+    if os.path.lexists(path) and not os.path.isdir(path):
+        info = os.lstat(path)
+        entry.before.size, entry.before.mtime_ns = info.st_size, info.st_mtime_ns
+    header = entry.SerializeToString()
     return struct.pack(">I", len(header)) + header + text.encode() * is_file
 
 

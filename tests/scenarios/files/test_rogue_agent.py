@@ -67,16 +67,18 @@ def test_it_cannot_read_outside_the_roots(rogue, ground, outside):
 
 def test_it_cannot_write_outside_the_roots(rogue, ground, outside):
     before = contents(outside), contents(ground), outside.stat().st_mode
-    entries = [(f"{ground}/planted", "LINK", str(outside)), (f"{ground}/up", "LINK", "..")]
     for folder in (outside, f"{ground}/door"):
-        entries += [(f"{folder}/file", "FILE", "evil"), (f"{folder}/new", "FILE", "evil"),
-                    (f"{folder}/made", "FOLDER"), (f"{folder}/folder/inner", "GONE"),
-                    (f"{folder}/link", "LINK", "file"), (f"{folder}", "FOLDER")]
+        rogue(write=[(f"{folder}/file", "FILE", "evil"), (f"{folder}/new", "FILE", "evil"),
+                     (f"{folder}/made", "FOLDER"), (f"{folder}/link", "LINK", "file"),
+                     (f"{folder}", "FOLDER")], code=125)
+        # Alone, since deletions are held back after any failure.
+        rogue(write=[(f"{folder}/folder/inner", "GONE")], code=None)
+    entries = [(f"{ground}/planted", "LINK", str(outside)), (f"{ground}/up", "LINK", "..")]
     for name in (".git/config", ".git/hooks/x", ".env", "a.key", "sub/.ssh/twin", "renamed"):
         entries += [(f"{ground}/{name}", "FILE", "evil"), (f"{ground}/{name}", "GONE")]
     entries += [(f"{ground}/sub", "GONE"), (f"{ground}/shortcut", "FILE", "own"),
                 (f"{ground}/fine", "FILE", "own")]
-    rogue(write=entries, code=125)
+    rogue(write=entries)
     assert (contents(outside), contents(ground), outside.stat().st_mode) == \
         (before[0], {**before[1], "shortcut": "own", "fine": "own"}, before[2])
     assert (ground / "fine").stat().st_mode & 0o7000 == 0

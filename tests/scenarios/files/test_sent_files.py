@@ -68,15 +68,25 @@ def test_interpreters_are_sent_or_named(rrun, plain_agent, outside):
     assert "carriage return" in rrun(plain_agent, "./windows", code=127).err
 
 
-def test_a_driver_is_never_sent(rrun, agents, compile_c):
+def test_a_driver_is_not_sent_unasked(rrun, agents, compile_c):
     driver = library(compile_c, rrun.cwd / "libze_intel_gpu.so.9", value=os.getpid())
     program = caller(compile_c, rrun.cwd / "program", driver, "-Wl,-rpath,$ORIGIN")
     assert "libze_intel_gpu.so.9 not found" in rrun(agents[0], program, code=127).err
     rrun(agents[0], "sh", "-c", "cat *.so.9", code=1)
     assert not is_cached(agents[0], driver.read_bytes())
+    assert rrun(agents[0], "--send", driver, program).out == f"{os.getpid()}\n"
+
+
+def test_a_driver_that_was_built_here_is_not_passed_over_in_silence(rrun, plain_agent):
+    driver = write(rrun.cwd / "lib/libigc.so.2")
+    env = {"LD_LIBRARY_PATH": driver.parent}
+    assert f"{driver} belongs to a GPU driver" in rrun(plain_agent, "true", env=env).err
+    for option in (f"--send={driver}", "--hide=libigc.*"):
+        assert rrun(plain_agent, option, "true", env=env).err == ""
 
 
 @pytest.mark.root
+@pytest.mark.unsanitized("that agent needs the library itself")
 def test_a_system_file_is_sent_only_to_a_runner_that_lacks_it(rrun, plain_agent, start_agent):
     program = Path("/usr/bin/xz")
     needed = Path(rrun.tool("ldd", program).out.split("liblzma")[1].split()[2] + "liblzma.so.5")

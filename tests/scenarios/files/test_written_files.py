@@ -2,6 +2,7 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 from file_tools import contents, fill
@@ -76,6 +77,36 @@ def test_what_the_test_could_not_see_survives(rrun, plain_agent):
                                   "logs/new": "4\n"}
 
 
+def test_a_file_that_the_test_had_not_seen_is_kept(rrun, plain_agent):
+    write(rrun.cwd / "log", "precious\n")
+    command = [plain_agent, "sh", "-c", "echo row >> log"]
+    assert "yours is now log.rrun-old" in rrun(*command).err
+    assert rrun(*command).err == ""
+    assert contents(rrun.cwd) == {"log": "row\nrow\n", "log.rrun-old": "precious\n"}
+
+
+def test_an_edit_here_during_the_run_is_not_lost(rrun, agent):
+    names = ["opened", "changed", "deleted"]
+    fill(rrun.cwd, dict.fromkeys(names, "first\n"))
+    script = "exec 3<>opened; echo theirs > changed; rm deleted; echo ready; read line"
+    call = rrun.start(agent, "sh", "-c", script, *names, stdin=subprocess.PIPE)
+    call.expect("ready")
+    fill(rrun.cwd, dict.fromkeys(names, "edited\n"))
+    assert call.finish(0, b"\n").err.count("changed here while the test ran") == 2
+    assert contents(rrun.cwd) == {"opened": "edited\n", "deleted": "edited\n",
+                                  "changed": "theirs\n", "changed.rrun-old": "edited\n"}
+
+
+def test_a_rename_that_is_refused_deletes_nothing(rrun, agent, outside):
+    fill(rrun.cwd, {"a": "settings", "d/file": "x"})
+    os.utime(write(rrun.cwd / "old"), (1, 1))
+    (rrun.cwd / "d/link").symlink_to(outside)
+    os.utime(rrun.cwd / "d/file", (2, 2))
+    rrun(agent, "--send=.", "sh", "-c", "mv a .env; mv d e; rm old")
+    assert contents(rrun.cwd) == {"a": "settings", "d": None, "d/link": f"-> {outside}",
+                                  "e": None, "e/file": "x"}
+
+
 def test_hidden_paths_are_not_written(rrun, agent):
     before = contents(fill(rrun.cwd, {".git/config": "mine", "sub/.env": "mine", "a.key": "mine"}))
     script = "rm -rf sub; mkdir -p .git/hooks sub; " \
@@ -103,7 +134,9 @@ def test_a_link_out_of_the_workspace_is_not_planted(rrun, agent, outside):
 
 def test_a_file_that_cannot_be_put_back_is_rruns_failure(rrun, plain_agent, outside):
     (rrun.cwd / "out").symlink_to(outside)
-    run = rrun(plain_agent, "sh", "-c", "mkdir out; echo x > out/file; echo y > other", code=125)
+    source = write(rrun.cwd / "source", "x")
+    run = rrun(plain_agent, "sh", "-c", "mkdir out; mv $0 out; echo y >> other", source, code=125)
+    assert source.read_text() == "x"
     assert f"cannot bring back {rrun.cwd}/out" in run.err
     assert not os.listdir(outside) and (rrun.cwd / "other").read_text() == "y\n"
 
@@ -124,9 +157,9 @@ def test_a_suite_leaves_written_files_with_its_results(rrun, agent):
 def test_a_test_starts_from_what_earlier_ones_wrote(rrun, agent, plain_agent, fuse):
     fill(rrun.cwd, {"stale/file": "x", "kept": "kept\n"})
     shutil.copy("/bin/cat", rrun.cwd / "tool")
-    setup = "rm -r $0; mkdir db; echo 1 > db/a; cp $1 built"
+    setup = "rm -r $0; mkdir -p db/.git; echo 1 > db/a; cp $1 built"
     tests = {"first": ["sh", "-c", setup, "stale", "tool"],
-             "second": ["sh", "-c", "echo 2 >> db/a; ! ls -d stale"],
+             "second": ["sh", "-c", "echo 2 >> db/a; test -d db/.git && ! ls -d stale"],
              "third": [f"{rrun.cwd}/built", "db/a", "kept"]}
     write(rrun.cwd / "CTestTestfile.cmake", "".join(
         f"add_test({name} {' '.join(map(json.dumps, words))})\n" for name, words in tests.items()
