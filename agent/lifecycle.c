@@ -4,6 +4,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 enum {
@@ -43,6 +44,16 @@ void agent_check_finished(struct agent *agent)
         watch_soon(&lifecycle->linger);
     else if (!lifecycle->linger.armed)
         watch_after(&lifecycle->linger, LINGER_MS);
+}
+
+int agent_check_state(struct agent *agent, struct error *err)
+{
+    struct stat info;
+    if (fstat(agent->state.work_fd, &info) < 0 || info.st_nlink)
+        return 0;
+    agent->lifecycle.lost_state = true;
+    watch_soon(&agent->lifecycle.linger);
+    return error_set(err, 0, "the agent's state folder was removed");
 }
 
 static void free_old_configs(struct lifecycle *lifecycle)

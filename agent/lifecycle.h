@@ -8,7 +8,7 @@
 struct agent;
 
 struct lifecycle {
-    bool finishing, stopping;
+    bool finishing, stopping, lost_state;
     struct watch signals[4], linger, stop_deadline;
     ARRAY(struct agent_config) old_configs; /* jobs borrow from them */
 };
@@ -18,6 +18,9 @@ void lifecycle_close(struct lifecycle *lifecycle);
 
 /* Drops every connection, and ends the loop once their tests are gone. */
 void agent_stop(struct agent *agent);
+/* Fails if somebody has removed the state folder. The agent then stops, so that a new one starts.
+ */
+int agent_check_state(struct agent *agent, struct error *err);
 void agent_on_job_gone(struct agent *agent);
 /* To be called when a job turns out to be unkillable, or a connection has closed. */
 void agent_check_finished(struct agent *agent);

@@ -55,6 +55,8 @@ static int run_daemon(struct agent *agent, struct error *err)
     listener_free(metrics);
     local_gate_close(local_gate);
     tls_gate_free(agent->tls_gate);
+    if (agent->lifecycle.lost_state)
+        return error_set(err, 0, "the state folder %s was removed", agent->state.path);
     return is_open ? 0 : -1;
 }
 
