@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    NESTING_MAX = 10
+};
+
 struct pattern {
     char *text;
     regex_t compiled;
@@ -45,10 +49,17 @@ static const char *add_set(struct buffer *out, const char *at)
     return at + 1;
 }
 
-/* CMake's syntax is POSIX's extended one, but braces are plain and a backslash only ever quotes. */
-static void translate(const char *at, struct buffer *out)
+/* CMake's syntax is POSIX's extended one, but braces are plain and a backslash only ever quotes.
+ * Gives what is wrong with it, or NULL. */
+static const char *translate(const char *at, struct buffer *out)
 {
-    while (*at) {
+    for (int depth = 0; *at;) {
+        /* Either would let regcomp() double its memory with each further '+'. */
+        if (strchr("*+?", *at) && at[1] && strchr("*+?", at[1]))
+            return "one repeat follows another";
+        depth += (*at == '(') - (*at == ')' && depth > 0);
+        if (depth > NESTING_MAX)
+            return "its groups nest too deep";
         if (*at == '[') {
             at = add_set(out, at);
         } else if (*at == '\\' && at[1]) {
@@ -60,12 +71,17 @@ static void translate(const char *at, struct buffer *out)
             buffer_add(out, at++, 1);
         }
     }
+    return NULL;
 }
 
 struct pattern *pattern_new(const char *text, struct error *err)
 {
     auto_buffer struct buffer posix = { 0 };
-    translate(text, &posix);
+    const char *fault = translate(text, &posix);
+    if (fault) {
+        error_format(err, 0, "'%s' is not a regular expression: %s", text, fault);
+        return NULL;
+    }
     struct pattern *pattern = xalloc(sizeof *pattern);
     int code = regcomp(&pattern->compiled, buffer_text(&posix), REG_EXTENDED | REG_NOSUB);
     if (code != 0) {

@@ -53,7 +53,9 @@ static int open_results(struct suite *suite, struct error *err)
         .outside_rates = suite->options->list,
     };
     suite->results = results_open(&setup, err);
-    return suite->results ? 0 : -1;
+    if (!suite->results || results_spare(suite->results, &call->operands, err) < 0)
+        return -1;
+    return results_spare(suite->results, &suite->options->expect, err);
 }
 
 static int select_tests(struct suite *suite, struct error *err)

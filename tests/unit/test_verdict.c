@@ -124,6 +124,9 @@ static void expressions_are_read_as_cmake_reads_them(void **state)
     struct error err;
     assert_null(pattern_new("[z-a]]", &err));
     assert_null(pattern_new("[a", &err));
+    assert_null(pattern_new("a++", &err));
+    assert_null(pattern_new("(((((((((((a+)+)+)+)+)+)+)+)+)+)+)", &err));
+    assert_true(matches("c\\++[*]+", "c++*"));
 }
 
 int main(void)

@@ -134,6 +134,7 @@ def test_a_bad_line_is_named_before_anything_runs(rrun, tmp_path, file, line, me
     (["t.txt", "--vary", "=1"], "names no variable"),
     (["t.txt", "--rerun-failed"], "--rerun-failed"),
     (["t.txt", "--write-expect", "absent/rules"], "cannot write"),
+    (["t.txt", "--junit", "./t.txt"], "t.txt"),
     (["t.txt", "--expect", "notes.md", "--write-expect", "./notes.md"], "would replace"),
 ])
 def test_misuse_and_finding_no_test_exit_with_2(rrun, tmp_path, arguments, message):
