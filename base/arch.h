@@ -22,6 +22,7 @@
 /* Only where a tracer can still decide that an interrupted system call starts again. */
 #define ARCH_CALL_NUMBER(r) (r).orig_rax
 #define ARCH_CALL_RESULT(r) (r).rax
+#define ARCH_FOURTH_ARGUMENT(r) (r).r10
 #elif defined(__aarch64__)
 #define ARCH_NAME "aarch64"
 #define ARCH_ELF_MACHINE EM_AARCH64

@@ -1,5 +1,6 @@
 #include "sandbox/crash/registers.h"
 
+#include "base/units.h"
 #include "sandbox/filter.h"
 #include "sandbox/processes.h"
 
@@ -44,7 +45,23 @@ void registers_read_sleeping(pid_t tid, struct registers *ret)
     }
 }
 
-void registers_undo_interruption(pid_t tid)
+#ifdef ARCH_CALL_RESULT
+/* With its whole timeout each time, a wait would never end while ignored signals keep coming. Every
+ * restart takes a little off, which tells the same wait from a new one. */
+static void shorten_wait(struct user_regs_struct *raw, struct restart *last)
+{
+    int timeout_ms = (int)ARCH_FOURTH_ARGUMENT(*raw);
+    uint64_t now_ms = clock_ms(), passed_ms = now_ms - last->at_ms;
+    if (timeout_ms <= 0)
+        return;
+    bool is_same = timeout_ms == last->timeout_ms;
+    *last = (struct restart){ now_ms, timeout_ms - (int)SMALLER(is_same ? passed_ms : 1,
+                                                                (uint64_t)timeout_ms) };
+    ARCH_FOURTH_ARGUMENT(*raw) = (unsigned)last->timeout_ms;
+}
+#endif
+
+void registers_undo_interruption(pid_t tid, int signal_number, struct restart *last)
 {
 #ifdef ARCH_CALL_RESULT
     struct user_regs_struct raw = { 0 };
@@ -57,10 +74,13 @@ void registers_undo_interruption(pid_t tid)
         wanted = -RESTART_UNLESS_HANDLED;
     else if (result == -RESTART_IF_ASKED && filter_call_kind((int)call) != CALL_DENIED)
         wanted = -RESTART_ALWAYS;
+    if (result == -EINTR && (call == SYS_epoll_wait || call == SYS_epoll_pwait) &&
+        !process_handles(tid, signal_number))
+        shorten_wait(&raw, last);
     ARCH_CALL_RESULT(raw) = (unsigned long)wanted;
     if (wanted != result)
         transfer(PTRACE_SETREGSET, tid, &raw);
 #else
-    (void)tid;
+    (void)tid, (void)signal_number, (void)last;
 #endif
 }

@@ -19,5 +19,13 @@ struct registers {
 bool registers_read(pid_t tid, struct registers *ret);
 /* Of a thread that sleeps in the kernel, traced or not. */
 void registers_read_sleeping(pid_t tid, struct registers *ret);
-/* Has a stopped thread's system call start again, if only being watched made it end early. */
-void registers_undo_interruption(pid_t tid);
+
+/* The timeout with which a thread's epoll_wait was last started again, and when. */
+struct restart {
+    uint64_t at_ms;
+    int timeout_ms;
+};
+
+/* Has a stopped thread's system call start again, if only being watched made it end early.
+ * `signal_number` is what it stopped for, or 0. */
+void registers_undo_interruption(pid_t tid, int signal_number, struct restart *last);

@@ -87,16 +87,22 @@ static struct tracee *note_signal(struct tracer *tracer, pid_t tid)
         last->fault = last->info;
         last->fault_sp = registers.values[ARCH_DWARF_SP];
     } else {
-        registers_undo_interruption(tid);
+        registers_undo_interruption(tid, last->info.si_signo, &tracee->restart);
     }
     return tracee;
 }
 
-/* Each traced signal costs two context switches, and GPU drivers migrate pages by SIGSEGV. */
+/* Each traced signal costs two context switches, and GPU drivers migrate pages by SIGSEGV. But a
+ * thread that gets signals at any moment, as from a timer, stays: they would fail its held calls.
+ */
 static bool is_in_a_storm(const struct tracer *tracer, struct tracee *tracee)
 {
     uint64_t now_ms = clock_ms();
-    if (now_ms - tracee->burst_began_ms > STORM_WITHIN_MS) {
+    const siginfo_t *info = &tracee->last.info;
+    bool is_own_doing =
+        signal_is_fault(info) ||
+        ((info->si_code == SI_TKILL || info->si_code == SI_USER) && info->si_pid == tracee->tid);
+    if (!is_own_doing || now_ms - tracee->burst_began_ms > STORM_WITHIN_MS) {
         tracee->burst_began_ms = now_ms;
         tracee->burst_count = 0;
     }
@@ -133,7 +139,7 @@ static void on_stop(struct tracer *tracer, pid_t tid, int code, bool lets_go)
     } else if (event == PTRACE_EVENT_EXIT) {
         on_exit_stop(tracer, tid);
     } else if (event == PTRACE_EVENT_STOP && signal_number == SIGTRAP) {
-        registers_undo_interruption(tid);
+        registers_undo_interruption(tid, 0, &(struct restart){ 0 });
     }
     bool is_job_stop = event == PTRACE_EVENT_STOP && signal_number != SIGTRAP;
     (void)ptrace(lets_go       ? PTRACE_DETACH

@@ -12,6 +12,7 @@
 struct tracee {
     pid_t tid;
     struct last_signal last;
+    struct restart restart;
     unsigned burst_count;
     uint64_t burst_began_ms;
 };

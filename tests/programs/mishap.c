@@ -188,6 +188,19 @@ static int waits_through_ignored_signals(void)
     return epoll_wait(waiter, &event, 1, -1) != 1 || wait(NULL) < 0;
 }
 
+/* The signals go on until the wait has ended. */
+static int times_out_through_ignored_signals(void)
+{
+    struct epoll_event event;
+    pid_t pid = fork();
+    while (pid == 0 && kill(getppid(), SIGWINCH) == 0)
+        usleep(10000);
+    if (pid == 0)
+        _exit(0);
+    int ready = epoll_wait(epoll_create1(0), &event, 1, 300);
+    return kill(pid, SIGKILL) < 0 || wait(NULL) < 0 || ready != 0;
+}
+
 static void count(int number)
 {
     handled += number != 0;
@@ -202,6 +215,31 @@ static int calls_under_a_timer(void)
         if (signal(SIGSEGV, count) == SIG_ERR || rename("/tmp", "/tmp") < 0)
             return 1;
     return 0;
+}
+
+static int is_traced(void)
+{
+    char line[64] = "";
+    FILE *status = fopen("/proc/self/status", "re");
+    while (status && fgets(line, sizeof line, status) && !strstr(line, "TracerPid"))
+        continue;
+    return status && fclose(status) == 0 && !strstr(line, "\t0");
+}
+
+static int tells_if_traced(void)
+{
+    return puts(is_traced() ? "traced" : "free") < 0;
+}
+
+/* So many signals could pass for a storm. */
+static int tells_after_a_fast_timer(void)
+{
+    sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count }, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 250 }, { 0, 250 } }, NULL);
+    while (handled < 600)
+        pause();
+    signal(SIGALRM, SIG_IGN);
+    return tells_if_traced();
 }
 
 static void *spin(void *started)
@@ -245,20 +283,6 @@ static int breaks(void)
     return 0;
 }
 
-static int is_traced(void)
-{
-    char line[64] = "";
-    FILE *status = fopen("/proc/self/status", "re");
-    while (status && fgets(line, sizeof line, status) && !strstr(line, "TracerPid"))
-        continue;
-    return status && fclose(status) == 0 && !strstr(line, "\t0");
-}
-
-static int tells_if_traced(void)
-{
-    return puts(is_traced() ? "traced" : "free") < 0;
-}
-
 #define WAY(name)                                                                                  \
     {                                                                                              \
 #name, name                                                                                \
@@ -284,7 +308,9 @@ int main(int argc, char **argv)
                  WAY(death_tests),
                  WAY(stops_and_continues),
                  WAY(waits_through_ignored_signals),
+                 WAY(times_out_through_ignored_signals),
                  WAY(calls_under_a_timer),
+                 WAY(tells_after_a_fast_timer),
                  WAY(hangs),
                  WAY(sleeps_uninterruptibly),
                  WAY(hangs_with_untraced_child),

@@ -120,10 +120,16 @@ def test_a_timeout_shows_a_thread_that_cannot_be_stopped(rrun, agent):
 
 
 @pytest.mark.parametrize("way", ["storm", "death_tests", "stops_and_continues",
-                                 "waits_through_ignored_signals", "calls_under_a_timer"])
+                                 "waits_through_ignored_signals", "calls_under_a_timer",
+                                 "times_out_through_ignored_signals"])
 def test_signals_that_a_test_expects_stay_invisible(rrun, agent, way):
     rrun.tool(MISHAP, way)
     assert "SIG" not in rrun(agent, MISHAP, way).err
+
+
+def test_a_thread_with_a_fast_timer_is_not_let_go(rrun, agent):
+    """Its next rename could then fail with EINTR."""
+    assert rrun(agent, MISHAP, "tells_after_a_fast_timer").out == "traced\n"
 
 
 def test_it_can_be_switched_off(rrun, agent):
