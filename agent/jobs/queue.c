@@ -3,6 +3,7 @@
 #include "base/units.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 enum {
     PROMISE_MS = 5000,
@@ -14,8 +15,8 @@ static device_set lock_devices(struct queue *queue, device_set wanted)
 {
     device_set foreign = 0;
     for (unsigned i = 0; i < queue->slots.device_count; i++)
-        if (device_set_has(wanted, i) &&
-            !device_lock_take(&queue->locks[i], queue->devices->list.items[i].lock_path))
+        if (device_set_has(wanted, i) && !device_lock_take(&queue->locks[queue->lock_of[i]],
+                                                           queue->devices->list.items[i].lock_path))
             foreign |= device_set_of(i);
     queue->awaited |= foreign;
     if (foreign)
@@ -25,8 +26,12 @@ static device_set lock_devices(struct queue *queue, device_set wanted)
 
 static void unlock_idle_devices(struct queue *queue, void (*unlock)(struct device_lock *lock))
 {
+    device_set needed = 0;
     for (unsigned i = 0; i < queue->slots.device_count; i++)
-        if (!queue->slots.shares_used[i] && !device_set_has(queue->borrowed | queue->awaited, i))
+        if (queue->slots.shares_used[i] || device_set_has(queue->borrowed | queue->awaited, i))
+            needed |= device_set_of(queue->lock_of[i]);
+    for (unsigned i = 0; i < queue->slots.device_count; i++)
+        if (!device_set_has(needed, i))
             unlock(&queue->locks[i]);
 }
 
@@ -155,13 +160,30 @@ static void run_pass(void *context)
     unlock_idle_devices(queue, device_lock_drop);
 }
 
+static unsigned first_with_same_lock(const struct devices *devices, unsigned index)
+{
+    const char *path = devices->list.items[index].lock_path;
+    struct stat own, other;
+    if (!path || stat(path, &own) < 0)
+        return index;
+    for (unsigned i = 0; i < index; i++) {
+        path = devices->list.items[i].lock_path;
+        if (path && stat(path, &other) == 0 && other.st_dev == own.st_dev &&
+            other.st_ino == own.st_ino)
+            return i;
+    }
+    return index;
+}
+
 void queue_init(struct queue *queue, const struct devices *devices, struct queue_rules rules)
 {
     *queue = (struct queue){ .devices = devices,
                              .rules = rules,
                              .slots.device_count = (unsigned)devices->list.count };
-    for (size_t i = 0; i < devices->list.count; i++)
+    for (unsigned i = 0; i < devices->list.count; i++) {
         queue->locks[i].fd = -1;
+        queue->lock_of[i] = first_with_same_lock(devices, i);
+    }
     TAILQ_INIT(&queue->waiting);
     TAILQ_INIT(&queue->running);
     watch_init_timer(&queue->pass, run_pass, queue);

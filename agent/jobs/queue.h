@@ -56,6 +56,8 @@ struct queue {
     device_set borrowed; /* stay locked although no ticket holds them */
     device_set awaited;  /* another agent has them, and a ticket of this pass waits for that */
     struct device_lock locks[DEVICES_MAX];
+    /* Devices that lie behind one node, as the tiles of a card do, share the first one's lock. */
+    unsigned lock_of[DEVICES_MAX];
     struct tickets waiting, running;
     ARRAY(struct turn *) order;
     struct watch pass, later_pass;

@@ -184,3 +184,8 @@ def test_sighup_reloads_the_config_under_running_tests(start_agent, connect):
     assert (later.ending(), later.output, alice.hello.slots) == ("ENDED", b"new\n", 2)
     assert running.finish().output == b"old\n"
     assert "reloaded the config; only a restart changes hide\n" in runner.log
+
+
+def test_devices_behind_one_node_do_not_lock_each_other_out(rrun, start_agent):
+    runner = start_agent(devices=[Device("tile0"), Device("tile1", nodes="/dev/standin/tile0")])
+    assert rrun(runner, "--gpus", 2, "printenv", "RRUN_DEVICE").out == "tile0,tile1\n"
