@@ -39,6 +39,44 @@ static void scrub(const struct scrubber *scrubber, ProtobufCBinaryData *field)
     *field = bytes_copy(scrubber->arena, buffer_text(&clean));
 }
 
+/* For text that was cut out of something longer, as libc's buffer is, and so may begin or end in
+ * the middle of a secret. */
+static void scrub_excerpt(const struct scrubber *scrubber, ProtobufCBinaryData *field)
+{
+    scrub(scrubber, field);
+    for (size_t i = 0; i < scrubber->start->n_environment; i++) {
+        const Rrun__Variable *variable = scrubber->start->environment[i];
+        const char *value = text_of(variable->value), *text = text_of(*field),
+                   *name = text_of(variable->name);
+        if (!variable->secret || field->len < COPY_LEAST_BYTES)
+            continue;
+        size_t head = SMALLER(variable->value.len, field->len), tail = head;
+        while (head >= COPY_LEAST_BYTES &&
+               memcmp(text, value + variable->value.len - head, head) != 0)
+            head--;
+        while (tail >= COPY_LEAST_BYTES && memcmp(text + field->len - tail, value, tail) != 0)
+            tail--;
+        head = strstr(value, text) ? field->len : head < COPY_LEAST_BYTES ? 0 : head;
+        tail = tail < COPY_LEAST_BYTES ? 0 : SMALLER(tail, field->len - head);
+        auto_free char *mark = xformat("<secret %s>", name);
+        *field =
+            bytes_of(arena_format(scrubber->arena, "%s%.*s%s", head ? mark : "",
+                                  (int)(field->len - head - tail), text + head, tail ? mark : ""));
+    }
+}
+
+static void scrub_evidence(const struct scrubber *scrubber, Rrun__Evidence *evidence)
+{
+    scrub_excerpt(scrubber, &evidence->unwritten_stdout);
+    for (size_t i = 0; i < evidence->n_threads; i++)
+        scrub_excerpt(scrubber, &evidence->threads[i]->thread_name);
+    for (size_t i = 0; i < evidence->n_crashes; i++) {
+        scrub_excerpt(scrubber, &evidence->crashes[i]->unwritten_stdout);
+        if (evidence->crashes[i]->stack)
+            scrub_excerpt(scrubber, &evidence->crashes[i]->stack->thread_name);
+    }
+}
+
 static ProtobufCBinaryData *scrub_list(const struct scrubber *scrubber,
                                        const ProtobufCBinaryData *list, size_t count)
 {
@@ -89,8 +127,6 @@ Rrun__Start *secrets_remove(const Rrun__Start *start, Rrun__Exit *exit, struct a
     exit->notes = scrub_list(&scrubber, exit->notes, exit->n_notes);
     scrub(&scrubber, &copy->name);
     scrub(&scrubber, &exit->reason);
-    scrub(&scrubber, &exit->evidence->unwritten_stdout);
-    for (size_t i = 0; i < exit->evidence->n_crashes; i++)
-        scrub(&scrubber, &exit->evidence->crashes[i]->unwritten_stdout);
+    scrub_evidence(&scrubber, exit->evidence);
     return copy;
 }

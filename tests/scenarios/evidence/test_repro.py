@@ -156,3 +156,21 @@ def test_secrets_and_inherited_values_are_never_stored(rrun, start_agent, compil
 ])
 def test_misuse_is_named(rrun, agent, words, message):
     assert message in rrun("repro", agent, *words, code=125).err
+
+
+def test_a_secret_that_libc_cut_in_two_is_not_stored(rrun, start_agent, compile_c):
+    runner = start_agent()
+    test = compile_c("""
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/prctl.h>
+        int main(void) {
+            prctl(PR_SET_NAME, getenv("TOKEN"));
+            for (int i = 0; i < 4090; i++)
+                putchar('.');
+            printf("%s and more", getenv("TOKEN"));
+            abort();
+        }""")
+    run = rrun(runner, "--secret", "TOKEN", test, env={"TOKEN": "hunter2SECRETvalue"}, code=-6)
+    assert "<secret TOKEN> and more" in run.err
+    assert b"SECRET" not in stored_bytes(runner.state) + run.stderr
