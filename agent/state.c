@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -30,32 +29,13 @@ static int check_format(const char *path, struct error *err)
     return 0;
 }
 
-static void remove_dead_work(int parent_fd)
-{
-    auto_strings struct strings names = { 0 };
-    (void)folder_list(parent_fd, ".", &names);
-    array_each(name, &names) {
-        auto_close int fd = folder_open(parent_fd, *name);
-        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
-            (void)folder_remove(parent_fd, *name);
-    }
-}
-
 static int make_work_folder(struct state *state, struct error *err)
 {
     auto_free char *parent = path_join(state->path, "work");
-    auto_close int parent_fd =
-        folder_make(AT_FDCWD, parent, 0700) < 0 ? -1 : folder_open(AT_FDCWD, parent);
-    /* The parent's lock keeps a new folder from looking dead before it is locked itself. */
-    if (parent_fd < 0 || flock(parent_fd, LOCK_EX) < 0)
-        return error_set(err, errno, "cannot use %s", parent);
-    remove_dead_work(parent_fd);
     struct digest_hex name = random_hex(8);
     state->work_path = path_join(parent, name.text);
-    if (mkdirat(parent_fd, name.text, 0755) < 0 ||
-        (state->work_fd = folder_open(parent_fd, name.text)) < 0 ||
-        flock(state->work_fd, LOCK_EX) < 0 || mkdirat(state->work_fd, "trees", 0755) < 0 ||
-        mkdirat(state->work_fd, "scratch", 0755) < 0)
+    if ((state->work_fd = folder_make_locked(parent, name.text, 0755)) < 0 ||
+        mkdirat(state->work_fd, "trees", 0755) < 0 || mkdirat(state->work_fd, "scratch", 0755) < 0)
         return error_set(err, errno, "cannot make %s", state->work_path);
     return 0;
 }

@@ -234,7 +234,6 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
     case REPORT_KILLED:
         if (decide(sandbox, SANDBOX_ENDED))
             result->killed_for = xstrdup(report->text);
-        strings_add(&result->notes, report->text);
         break;
     case REPORT_OUT_OF_MEMORY:
         decide(sandbox, SANDBOX_OUT_OF_MEMORY);

@@ -36,6 +36,7 @@ static void describe_outcome(struct job *job, Rrun__Exit *exit)
     switch (result->outcome) {
     case SANDBOX_ENDED:
         exit->outcome = RRUN__EXIT__OUTCOME__ENDED;
+        exit->reason = bytes_of(result->killed_for);
         break;
     case SANDBOX_TIMED_OUT:
         exit->outcome = RRUN__EXIT__OUTCOME__TIMEOUT;

@@ -45,7 +45,7 @@ static void say_evidence(const struct outcome *outcome, enum status status)
 static int report_run(const struct call *call, const char *name, const struct outcome *outcome)
 {
     enum status status = ending_status(outcome);
-    if (status == STATUS_TIMEOUT || status == STATUS_OOM)
+    if (status == STATUS_TIMEOUT || status == STATUS_OOM || outcome->reason)
         call_say_fault(call, "%s on %s: %s", name, outcome->site->host,
                        outcome->reason ? outcome->reason : status_name(status));
     if (!call->options.quiet && status_is_failure(status))

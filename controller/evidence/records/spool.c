@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 struct download {
@@ -21,24 +20,10 @@ struct download {
 /* A spool is locked while it is in use, so that the next call can remove one that was left. */
 static int spool_make(struct spool *spool, const struct call *call, struct error *err)
 {
-    auto_free char *parent = call->cache_dir ? path_join(call->cache_dir, "recorded")
-                                             : folder_private("/var/tmp", "rrun-recorded");
-    auto_close int parent_fd =
-        !parent || folder_make(AT_FDCWD, parent, 0700) < 0 ? -1 : folder_open(AT_FDCWD, parent);
-    if (parent_fd < 0 || flock(parent_fd, LOCK_EX) < 0)
-        return error_set(err, errno, "cannot make a folder for the job's files");
-    auto_strings struct strings names = { 0 };
-    (void)folder_list(parent_fd, ".", &names);
-    array_each(name, &names) {
-        auto_close int fd = folder_open(parent_fd, *name);
-        if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
-            (void)folder_remove(parent_fd, *name);
-    }
+    auto_free char *parent = path_join(call->cache_dir, "recorded");
     struct digest_hex name = random_hex(8);
-    if (mkdirat(parent_fd, name.text, 0700) < 0 ||
-        (spool->lock_fd = folder_open(parent_fd, name.text)) < 0)
+    if ((spool->lock_fd = folder_make_locked(parent, name.text, 0700)) < 0)
         return error_set(err, errno, "cannot write to %s", parent);
-    (void)flock(spool->lock_fd, LOCK_EX);
     spool->path = path_join(parent, name.text);
     return 0;
 }
