@@ -28,7 +28,8 @@ struct attempt *attempt_new(struct journal *journal, const char *test,
                             const struct log_rules *rules)
 {
     struct attempt *attempt = xalloc(sizeof *attempt);
-    attempt->stem = journal_log_stem(journal, test);
+    auto_free char *name = mask_text(&rules->secret_values, test);
+    attempt->stem = journal_log_stem(journal, name);
     attempt->rules = rules;
     return attempt;
 }
@@ -144,13 +145,11 @@ static void record_wait_status(const Rrun__Exit *exit, json_t *record)
         json_object_set_new(record, "exit_code", json_integer(WEXITSTATUS(status)));
 }
 
-static void record_evidence(const struct attempt *attempt, const struct attempt_end *end,
-                            json_t *record)
+static void record_evidence(const struct attempt_end *end, json_t *record)
 {
     auto_buffer struct buffer evidence = { 0 };
     evidence_render(end->exit, end->device, RECOVERED_SHOW, &evidence);
-    auto_free char *masked = mask_text(&attempt->rules->secret_values, evidence.data);
-    record_if_any(record, "evidence", masked);
+    record_if_any(record, "evidence", evidence.data);
     /* A test that passed may have had a child die on purpose. */
     auto_free char *signature = end->status == STATUS_PASS ? NULL : evidence_signature(end->exit);
     record_if_any(record, "crash", signature);
@@ -180,7 +179,7 @@ void attempt_end(struct attempt *attempt, const struct attempt_end *end)
     record_times(end, record);
     if (end->exit && !end->in_batch) {
         record_wait_status(end->exit, record);
-        record_evidence(attempt, end, record);
+        record_evidence(end, record);
     }
     record_logs(attempt, record);
     record_notes(attempt, end, record);
@@ -198,9 +197,7 @@ void attempt_end(struct attempt *attempt, const struct attempt_end *end)
 void attempt_revise(struct attempt *attempt, enum status status, const char *reason)
 {
     record_set(attempt->record, "status", status_name(status));
-    /* A reason may quote the output. */
-    auto_free char *masked = mask_text(&attempt->rules->secret_values, reason);
-    record_set(attempt->record, "reason", masked);
+    record_set(attempt->record, "reason", reason);
 }
 
 json_t *attempt_record(const struct attempt *attempt)

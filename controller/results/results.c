@@ -30,6 +30,7 @@ struct results {
     struct log_rules log_rules;
     bool started, has_tests, warned_of_logs, failed;
     struct strings unfinished;
+    bool unfinished_has_secret; /* then the list cannot be kept, and the last run stays unknown */
     /* Results share a record of what they ran on. One that has dropped out is written again. */
     uint64_t known_setups[KNOWN_SETUPS];
 };
@@ -53,11 +54,14 @@ struct results *results_open(const struct results_setup *setup, struct error *er
     results->setup = *setup;
     results->setup.folder = keep(results, setup->folder);
     results->setup.title = keep(results, setup->title);
-    results->setup.suite = keep(results, setup->suite ? setup->suite : setup->title);
+
     results->log_rules.limit_bytes =
         options->log_limit_bytes ? options->log_limit_bytes : DEFAULT_LOG_LIMIT_BYTES;
     if (setup->secrets)
         mask_add_secrets(&results->log_rules.secret_values, setup->secrets);
+    auto_free char *suite =
+        mask_text(&results->log_rules.secret_values, setup->suite ? setup->suite : setup->title);
+    results->setup.suite = keep(results, suite);
     results->history = history_new(options->history, setup->folder);
     console_open(&results->console,
                  reports_use_stdout(&results->reports) ? STDERR_FILENO : STDOUT_FILENO, setup);
@@ -75,7 +79,8 @@ int results_spare(const struct results *results, const struct strings *paths, st
 static void say_safely(struct results *results, const char *text)
 {
     auto_buffer struct buffer plain = { 0 };
-    display_text(&plain, text, strlen(text));
+    auto_free char *masked = mask_text(&results->log_rules.secret_values, text);
+    display_text(&plain, masked, strlen(masked));
     console_make_room(&results->console);
     say("%s", buffer_text(&plain));
 }
@@ -91,7 +96,10 @@ static void write_record(struct results *results, json_t *record)
 {
     auto_buffer struct buffer line = { 0 };
     struct error err;
+    mask_record(&results->log_rules.secret_values, record);
     record_dump(record, &line);
+    if (record_is(record, "result"))
+        console_add_result(&results->console, record);
     json_decref(record);
     reports_add_record(&results->reports, line.data);
     buffer_add_text(&line, "\n");
@@ -287,10 +295,8 @@ void results_add(struct results *results, const struct result *result)
     json_t *record = record_new("result");
     record_set(record, "status", status_name(result->status)); /* see RECORD_PASS_PREFIX */
     record_set(record, "test", result->test);
-    if (result->reason) {
-        auto_free char *masked = mask_text(&results->log_rules.secret_values, result->reason);
-        record_set(record, "reason", masked);
-    }
+    if (result->reason)
+        record_set(record, "reason", result->reason);
     if (result->cell)
         record_set(record, "cell", result->cell);
     json_object_set_new(record, "vary", vary_object(result->vary));
@@ -305,11 +311,13 @@ void results_add(struct results *results, const struct result *result)
     bool fails = record_fails(record);
     results->failed |= fails;
     add_attempts(results, result, record);
-    console_add_result(&results->console, record);
     write_record(results, record);
 
-    if (result->left || result->status == STATUS_LOST || fails)
-        strings_add(&results->unfinished, result->test);
+    if (!result->left && result->status != STATUS_LOST && !fails)
+        return;
+    auto_free char *masked = mask_text(&results->log_rules.secret_values, result->test);
+    results->unfinished_has_secret |= !string_is(masked, result->test);
+    strings_add(&results->unfinished, result->test);
 }
 
 static int write_reports(struct results *results, struct error *err)
@@ -335,7 +343,9 @@ static int write_reports(struct results *results, struct error *err)
 static void update_history(struct results *results)
 {
     struct history_update update = { .run = &results->journal.run,
-                                     .suite = results->has_tests ? results->setup.suite : NULL,
+                                     .suite = results->has_tests && !results->unfinished_has_secret
+                                                  ? results->setup.suite
+                                                  : NULL,
                                      .unfinished = &results->unfinished,
                                      .prune = results->journal.made_run };
     struct error err;

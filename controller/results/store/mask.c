@@ -1,5 +1,7 @@
 #include "controller/results/store/mask.h"
 
+#include "base/words.h"
+
 #include <stdlib.h>
 
 enum {
@@ -10,8 +12,16 @@ void mask_add_secrets(struct strings *values, const struct strings *variable_nam
 {
     array_each(name, variable_names) {
         const char *value = getenv(*name);
-        if (value && strlen(value) >= VALUE_MIN_BYTES)
-            strings_add_new(values, value);
+        if (!value || strlen(value) < VALUE_MIN_BYTES)
+            continue;
+        strings_add_new(values, value);
+        /* One program is named by its quoted command line. */
+        auto_buffer struct buffer quoted = { 0 };
+        words_quote(&quoted, value);
+        if (!strstr(quoted.data, value)) {
+            quoted.data[quoted.size - 1] = 0;
+            strings_add_new(values, strchr(quoted.data, '\'') + 1);
+        }
     }
 }
 
@@ -59,4 +69,29 @@ char *mask_text(const struct strings *values, const char *text)
     buffer_add_text(&in, text ? text : "");
     mask_move(values, &in, true, &out);
     return xstrdup(buffer_text(&out));
+}
+
+static void mask_value(const struct strings *values, json_t *value)
+{
+    if (json_is_string(value)) {
+        auto_free char *masked = mask_text(values, json_string_value(value));
+        json_string_set(value, masked);
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        mask_value(values, json_array_get(value, i));
+    mask_record(values, value);
+}
+
+void mask_record(const struct strings *values, json_t *record)
+{
+    static const char *const own[] = { "event",  "status", "signal", "version", "run",
+                                       "folder", "id",     "setup",  "job",     "stdout",
+                                       "stderr", "files",  NULL };
+    const char *key;
+    json_t *value;
+    if (!values->count)
+        return;
+    json_object_foreach(record, key, value)
+        if (!string_among(key, own))
+            mask_value(values, value);
 }

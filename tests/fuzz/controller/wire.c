@@ -51,12 +51,10 @@ FUZZ_TARGET(controller)
     bool wants_help;
     require(call_open(&call, &command_run, words.items, &wants_help, &err) == 0);
     /* rrun would pass the signal of libFuzzer's timer on to the test. */
-    sigset_t timer;
-    sigemptyset(&timer);
-    sigaddset(&timer, SIGALRM);
-    sigprocmask(SIG_BLOCK, &timer, NULL);
+    struct sigaction timer;
+    sigaction(SIGALRM, &(struct sigaction){ .sa_handler = SIG_IGN }, &timer);
     (void)command_run.run(&call, &err);
-    sigprocmask(SIG_UNBLOCK, &timer, NULL);
+    sigaction(SIGALRM, &timer, NULL);
     call_close(&call);
 
     auto_strings struct strings names = { 0 };

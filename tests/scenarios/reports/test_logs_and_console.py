@@ -21,16 +21,36 @@ def test_a_long_log_keeps_head_and_tail(rrun, agent, manifest):
     assert re.search(r"(?s)\| 1\n.*dropped from the log.*\| the line that matters\n", run.out)
 
 
-def test_a_secret_that_a_test_prints_is_masked(rrun, agent, manifest, tmp_path):
+def all_that_is_stored(rrun):
+    """The names and contents of the files in the working folder and of rrun's state."""
+    paths = [*rrun.cwd.rglob("*"), *(rrun.home / ".local").rglob("*")]
+    return b"".join(bytes(path) + path.read_bytes() for path in paths if path.is_file())
+
+
+def test_a_secret_that_a_test_prints_is_masked(rrun, agent, manifest):
     manifest({"leaks": 'echo "token $TOKEN."; printf sesame >&2; exit 1'})
     run = rrun.test(agent, "--secret", "TOKEN", "--junit", "junit.xml", "--html", "report.html",
                     "tests.jsonl", env={"TOKEN": "sesame-1234"}, code=1)
     result = run.results[0]
     assert Path(result["stdout"]).read_text() == "token [secret].\n"
     assert Path(result["stderr"]).read_text() == "sesame"
-    files = [path for folder in (tmp_path, rrun.home / ".local") for path in folder.rglob("*")
-             if path.is_file()]
-    assert not any(b"sesame-1234" in text for text in (run.stdout, *map(Path.read_bytes, files)))
+    assert b"sesame-1234" not in run.stdout + all_that_is_stored(rrun)
+
+
+@pytest.mark.parametrize("secret", ["sesame-1234", "ses'ame-1234"])
+def test_a_secret_among_the_arguments_is_masked(rrun, agent, secret):
+    run = rrun(agent, "--secret", "TOKEN", "--json", "events", "--junit", "junit.xml",
+               "sh", "-c", 'echo "$0"', f"key={secret}", env={"TOKEN": secret})
+    assert run.out == f"key={secret}\n"
+    stored = all_that_is_stored(rrun)
+    assert b"key=[secret]" in stored and b"ame-1234" not in stored
+
+
+def test_a_secret_cannot_change_a_verdict(rrun, agent, manifest):
+    manifest({"a": "true", "compass": "exit 1"})
+    run = rrun.test(agent, "--secret", "TOKEN", "tests.jsonl", env={"TOKEN": "pass"}, code=1)
+    assert run.statuses == {"a": "pass", "com[secret]": "fail"}
+    rrun("test", agent, "--rerun-failed", "tests.jsonl", code=2)
 
 
 def test_a_ci_log_has_a_line_for_each_result_then_the_failures(mixed):

@@ -148,11 +148,13 @@ def test_a_report_with_no_place_stops_the_run_before_it_starts(rrun, manifest, t
 @pytest.mark.parametrize("name, text, source", [
     ("first", "#!/bin/sh\n", "other.txt"),
     ("first.jsonl", '{"name": "a", "command": ["true"]}\n', "other.txt"),
+    ("list.txt", "true\n", "./list.txt"),
 ])
 def test_a_report_never_overwrites_tests(rrun, tmp_path, name, text, source):
     write(tmp_path / "other.txt", "true\n")
     write(tmp_path / name, text)
-    assert f"would overwrite {name}" in rrun("test", "--json", name, source, code=2).err
+    run = rrun("test", "--json", name, source, code=2)
+    assert "would overwrite" in run.err and name in run.err
     assert (tmp_path / name).read_text() == text
 
 
