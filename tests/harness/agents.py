@@ -146,8 +146,8 @@ class Agent:
         """Ends it and its tests at once. It must exit with 0."""
         process, self.process = self.process, None
         try:
+            process.send_signal(signal.SIGCONT)  # first, for the reason in end_children
             process.send_signal(signal.SIGINT)
-            process.send_signal(signal.SIGCONT)
             code = process.wait(PATIENCE_S)
         finally:
             process.close()

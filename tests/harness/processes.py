@@ -127,8 +127,9 @@ def end_children(chosen):
     stubborn = []
     while pids := [pid for pid in children(os.getpid()) if chosen(pid)]:
         for pid in pids:
-            os.kill(pid, signal.SIGTERM)
+            # A SIGCONT during the exit would cancel the stop that LeakSanitizer waits for.
             os.kill(pid, signal.SIGCONT)
+            os.kill(pid, signal.SIGTERM)
         for pid in pids:
             with open(os.pidfd_open(pid)) as ended:
                 if not select.select([ended], [], [], PATIENCE_S / 4)[0]:
