@@ -6,12 +6,16 @@
 
 #include <fcntl.h>
 #include <net/if.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+/* After libc's headers, whose types it would otherwise define again. */
+#include <linux/ipv6.h>
 
 int mount_new(const char *type, const char *target, unsigned long flags, const char *options,
               struct error *err)
@@ -83,6 +87,23 @@ int namespace_enter_user(int more_flags, struct error *err)
     return 0;
 }
 
+/* With AI_ADDRCONFIG, glibc finds not even localhost unless there is an address besides the usual
+ * two. */
+static void add_other_addresses(int socket_fd)
+{
+    struct ifreq request = { .ifr_name = "lo:1" };
+    struct sockaddr_in address = { .sin_family = AF_INET,
+                                   .sin_addr = { htonl(INADDR_LOOPBACK + 1) } };
+    memcpy(&request.ifr_addr, &address, sizeof address);
+    (void)ioctl(socket_fd, SIOCSIFADDR, &request);
+
+    struct in6_ifreq request6 = { .ifr6_addr.s6_addr = { 0xfd, [15] = 1 },
+                                  .ifr6_prefixlen = 128,
+                                  .ifr6_ifindex = 1 };
+    auto_close int socket6_fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    (void)ioctl(socket6_fd, SIOCSIFADDR, &request6);
+}
+
 int namespace_enter_new_network(struct error *err)
 {
     if (unshare(CLONE_NEWNET) < 0)
@@ -91,6 +112,7 @@ int namespace_enter_new_network(struct error *err)
     struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
     if (socket_fd < 0 || ioctl(socket_fd, SIOCSIFFLAGS, &request) < 0)
         return error_set(err, errno, "cannot bring loopback up");
+    add_other_addresses(socket_fd);
     int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     return fd < 0 ? error_set(err, errno, "cannot open the network namespace") : fd;
 }

@@ -73,7 +73,8 @@ static int mount_overlay(struct builder *builder)
     if (mkdir("root", 0755) < 0 || mkdir("work", 0700) < 0 || mkdir("shm", 01777) < 0 ||
         mkdir("upper", 0755) < 0 || chown("upper", config->uid, config->gid) < 0)
         return error_set(builder->err, errno, "cannot make folders in the scratch space");
-    /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder. */
+    /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder.
+     * "xino=on" would give files their folders' device number, but logs a line for every mount. */
     const char *options = arena_format(
         &builder->arena,
         "lowerdir=" TEMPLATE_FRAME ":%s%s%s,upperdir=upper,workdir=work,userxattr,volatile",

@@ -1,6 +1,7 @@
 """A test behaves in the sandbox as it does outside."""
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,22 @@ def test_what_drivers_need_works(attempt, runner):
              "read=/sys/devices/system/cpu/online", "read=/dev/urandom",
              "write=/dev/stderr", "write=/dev/shm/x"]
     assert attempt([runner], *needs) == ["ok"] * len(needs)
+
+
+def test_loopback_counts_as_a_configured_network(rrun, runner):
+    """getent asks as most programs do, with AI_ADDRCONFIG."""
+    assert "127.0.0.1" in rrun(runner, "getent", "ahostsv4", "127.0.0.1").out
+    if os.path.exists("/proc/net/if_inet6"):
+        assert "::1" in rrun(runner, "getent", "ahostsv6", "::1").out
+
+
+def test_an_unused_network_namespace_is_used_again(rrun, start_agent):
+    runner = start_agent(slots=1)
+    look = [runner, "readlink", "/proc/self/ns/net"]
+    first = rrun(*look).out
+    held = Path(f"/proc/{runner.pid}/fd")
+    assert any(os.path.realpath(path).endswith(first.strip()) for path in held.iterdir())
+    assert rrun(*look).out == first
 
 
 def test_home_and_tmp_are_writable_and_executable(rrun, level):
