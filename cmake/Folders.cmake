@@ -82,6 +82,10 @@ endif()
 # the packaging whose licences to ship.
 function(rrun_link_statically program folder with_glibc)
     set(libraries ${${folder}_static_libraries} ${base_static_libraries})
+    # Debian's libssh2.pc names this library, which libssh2 neither uses nor installs.
+    if(NOT "gcrypt" IN_LIST libraries)
+        list(REMOVE_ITEM libraries gpg-error)
+    endif()
     # Static libraries do not bring their own dependencies along, and they must come last.
     target_link_libraries(${program} PRIVATE rrun_base ${libraries})
     target_link_options(${program} PRIVATE LINKER:-Map=${PROJECT_BINARY_DIR}/${program}.map
