@@ -58,7 +58,7 @@ static void secrets_are_masked_however_the_stream_is_cut(void **state)
             mask_move(&values, &in, false, &out);
         }
         mask_move(&values, &in, true, &out);
-        assert_string_equal(out.data, "ab[secret] [secret] [secret] [secret][secret] [secret]e");
+        assert_string_equal(out.data, "ab<secret> <secret> <secret> <secret><secret> <secret>e");
     }
 }
 

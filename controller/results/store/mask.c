@@ -55,7 +55,7 @@ void mask_move(const struct strings *values, struct buffer *in, bool is_end, str
             continue;
         }
         buffer_add(out, in->data, plain);
-        buffer_add_text(out, "[secret]");
+        buffer_add_text(out, "<secret>");
         buffer_consume(in, plain + length);
         plain = 0;
     }

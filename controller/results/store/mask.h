@@ -9,7 +9,7 @@
 /* Adds the values that are long enough to be told from other output. */
 void mask_add_secrets(struct strings *values, const struct strings *variable_names);
 
-/* Moves `in` to `out`, with "[secret]" for each value. Unless it is the stream's end, what may be
+/* Moves `in` to `out`, with "<secret>" for each value. Unless it is the stream's end, what may be
  * the start of a value stays in `in`. */
 void mask_move(const struct strings *values, struct buffer *in, bool is_end, struct buffer *out);
 /* The same for a whole text, which may be NULL. */

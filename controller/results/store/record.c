@@ -1,9 +1,9 @@
 #include "controller/results/store/record.h"
 
 #include "base/text.h"
+#include "base/units.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 #define DURATION_MAX_S 1e9
 
@@ -49,10 +49,7 @@ void record_set(json_t *record, const char *key, const char *text)
 
 double record_now(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    long ms = now.tv_nsec / 1000000;
-    return (double)now.tv_sec + (double)ms / 1e3;
+    return (double)clock_wall_ms() / 1e3;
 }
 
 static int add_piece(const char *data, size_t size, void *out)
@@ -106,7 +103,8 @@ const json_t *record_attempt(const json_t *result, size_t index)
     return index == json_array_size(earlier) ? result : json_array_get(earlier, index);
 }
 
-char *record_cell(const json_t *result)
+/* What sets a result's cell apart: "gen12-a, ZE_DEBUG=1". */
+static char *cell_of(const json_t *result)
 {
     auto_strings struct strings parts = { 0 };
     if (*record_text(result, "cell"))
@@ -122,7 +120,7 @@ char *record_cell(const json_t *result)
 char *record_title(const json_t *result)
 {
     auto_buffer struct buffer title = { 0 };
-    auto_free char *cell = record_cell(result);
+    auto_free char *cell = cell_of(result);
     buffer_add_text(&title, record_text(result, "test"));
     if (*cell)
         buffer_format(&title, " [%s]", cell);

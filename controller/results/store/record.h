@@ -33,8 +33,6 @@ bool record_fails(const json_t *result);
 
 /* A result's attempts. The last is the result itself. Gives NULL past the end. */
 const json_t *record_attempt(const json_t *result, size_t index);
-/* What sets a result's cell apart: "gen12-a, ZE_DEBUG=1". */
-char *record_cell(const json_t *result) NEVER_NULL;
 /* The test's name with its cell and repeat. */
 char *record_title(const json_t *result) NEVER_NULL;
 /* "HOST", or "HOST/DEVICE". */

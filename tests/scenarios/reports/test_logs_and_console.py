@@ -32,7 +32,7 @@ def test_a_secret_that_a_test_prints_is_masked(rrun, agent, manifest):
     run = rrun.test(agent, "--secret", "TOKEN", "--junit", "junit.xml", "--html", "report.html",
                     "tests.jsonl", env={"TOKEN": "sesame-1234"}, code=1)
     result = run.results[0]
-    assert Path(result["stdout"]).read_text() == "token [secret].\n"
+    assert Path(result["stdout"]).read_text() == "token <secret>.\n"
     assert Path(result["stderr"]).read_text() == "sesame"
     assert b"sesame-1234" not in run.stdout + all_that_is_stored(rrun)
 
@@ -43,13 +43,13 @@ def test_a_secret_among_the_arguments_is_masked(rrun, agent, secret):
                "sh", "-c", 'echo "$0"', f"key={secret}", env={"TOKEN": secret})
     assert run.out == f"key={secret}\n"
     stored = all_that_is_stored(rrun)
-    assert b"key=[secret]" in stored and b"ame-1234" not in stored
+    assert b"key=<secret>" in stored and b"ame-1234" not in stored
 
 
 def test_a_secret_cannot_change_a_verdict(rrun, agent, manifest):
     manifest({"a": "true", "compass": "exit 1"})
     run = rrun.test(agent, "--secret", "TOKEN", "tests.jsonl", env={"TOKEN": "pass"}, code=1)
-    assert run.statuses == {"a": "pass", "com[secret]": "fail"}
+    assert run.statuses == {"a": "pass", "com<secret>": "fail"}
     rrun("test", agent, "--rerun-failed", "tests.jsonl", code=2)
 
 
