@@ -29,7 +29,8 @@ static void decode_utf16(const uint8_t *bytes, size_t size, bool big_endian, str
     }
 }
 
-int text_normalize(const char *data, size_t size, struct buffer *out, struct error *err)
+/* Turns UTF-16 into UTF-8, drops byte-order marks, and ends every line with LF alone. */
+static int normalize(const char *data, size_t size, struct buffer *out, struct error *err)
 {
     auto_buffer struct buffer decoded = { 0 };
     const uint8_t *bytes = (const uint8_t *)data;
@@ -67,7 +68,7 @@ int text_each_line(const char *path, text_line_handler *handle, void *context, s
     if ((from_stdin ? fd_read_all(STDIN_FILENO, TEXT_MAX_BYTES, &raw)
                     : file_read(AT_FDCWD, path, TEXT_MAX_BYTES, &raw)) < 0)
         return error_set(err, errno, "cannot read %s", name);
-    if (text_normalize(raw.data, raw.size, &text, err) < 0)
+    if (normalize(raw.data, raw.size, &text, err) < 0)
         return error_context(err, "cannot read %s", name);
     buffer_clear(&raw);
 
@@ -124,6 +125,11 @@ static void add_spelled(struct buffer *out, const char *data, size_t size, bool 
 void text_escape(struct buffer *out, const char *data, size_t size)
 {
     add_spelled(out, data, size, true);
+}
+
+void text_escape_string(struct buffer *out, const char *text)
+{
+    text_escape(out, text, strlen(text));
 }
 
 void text_make_valid(struct buffer *out, const char *data, size_t size)

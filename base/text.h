@@ -8,15 +8,14 @@ enum {
     TEXT_MAX_BYTES = 256 * 1024 * 1024
 };
 
-/* Turns UTF-16 into UTF-8, drops byte-order marks, and ends every line with LF alone. */
-int text_normalize(const char *data, size_t size, struct buffer *out, struct error *err);
-
-/* Calls `handle` for each line that is not blank, with white space cut from both ends. An error
- * gets "NAME:LINE" before it. The path "-" is standard input. */
+/* Calls `handle` for each line that is not blank, with white space cut from both ends. UTF-16,
+ * byte-order marks and any line ends are taken. An error gets "NAME:LINE" before it. The path "-"
+ * is standard input. */
 typedef int text_line_handler(void *context, char *line, unsigned number, struct error *err);
 int text_each_line(const char *path, text_line_handler *handle, void *context, struct error *err);
 
 /* Adds `data` as valid UTF-8 in which every control character but a tab is spelled \xNN. */
 void text_escape(struct buffer *out, const char *data, size_t size);
+void text_escape_string(struct buffer *out, const char *text);
 /* Adds `data` as valid UTF-8. Only bytes that are not are spelled \xNN. */
 void text_make_valid(struct buffer *out, const char *data, size_t size);

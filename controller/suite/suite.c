@@ -60,7 +60,7 @@ void suite_print_name(struct suite *suite, const struct test *test)
         results_event(suite->results, "test", json_pack("{ss}", "test", buffer_text(&name)));
     if (string_is(json, "-"))
         return;
-    text_escape(&line, test->name, strlen(test->name));
+    text_escape_string(&line, test->name);
     buffer_add_text(&line, "\n");
     if (fd_write_all(results_output_fd(suite->results), line.data, line.size) < 0 && errno != EPIPE)
         suite->list_errno = errno;
