@@ -81,27 +81,19 @@ static int apply_variables(struct settler *settler, struct error *err)
     return 0;
 }
 
-static bool leaves_checkout(const struct config_default *entry)
-{
-    /* A file that is yet to be made lies where its folder does, unless a dangling link stands
-     * there. */
-    struct stat info;
-    auto_free char *parent = path_parent(entry->value),
-                   *checkout = realpath(entry->file->folder, NULL);
-    auto_free char *path = realpath(lstat(entry->value, &info) == 0 ? entry->value : parent, NULL);
-    return !path || !checkout || !path_below(path, checkout);
-}
-
-static int check_consent(const struct config_default *entry, struct error *err)
+static int check_consent(const struct config_default *entry, const char *cwd, struct error *err)
 {
     const char *name = entry->setting->name;
     auto_free char *deed = NULL;
     if (entry->setting->tags & NEEDS_TRUST)
         deed = xformat("set '%s'", name);
-    else if ((entry->setting->tags & STAYS_IN_CHECKOUT) && leaves_checkout(entry))
+    else if ((entry->setting->tags & STAYS_IN_CHECKOUT) &&
+             !config_holds_path(entry->file, entry->value))
         deed = xformat("set '%s' to %s, outside that checkout,", name, entry->value);
     else if (string_is(name, "env") && !strchr(entry->value, '='))
         deed = xformat("pass your variable %s", entry->value);
+    else if (string_is(name, "env") || string_is(name, "pin"))
+        return config_check_variable(entry->file, entry->line, entry->value, cwd, err);
     else if (string_is(name, "host") &&
              (strstr(entry->value, "exec:") || strstr(entry->value, "slurm:")))
         deed = xstrdup("run a local command");
@@ -122,7 +114,8 @@ static int apply_config(struct settler *settler, struct error *err)
         if (string_is(entry->setting->name, "pool") &&
             !config_find(&call->config, "pool", entry->value, err))
             return error_context(err, "%s:%u", entry->file->path, entry->line);
-        if (check_consent(entry, err) < 0 || apply(call, entry->setting, entry->value, err) < 0)
+        if (check_consent(entry, call->cwd, err) < 0 ||
+            apply(call, entry->setting, entry->value, err) < 0)
             return -1;
     }
     return 0;

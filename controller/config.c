@@ -5,6 +5,7 @@
 #include "base/ini.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "controller/inputs/places.h"
 #include "proto/environment.h"
 
 #include <fcntl.h>
@@ -102,14 +103,13 @@ static int on_pool(void *context, const struct ini_line *line, struct error *err
         return open_section(config, "pool", line, err);
     if (strcasecmp(line->key, "hosts") != 0)
         return error_set(err, 0, "unknown setting %s; did you mean hosts?", line->key);
-    auto_strings struct strings names = { 0 };
-    strings_split(&names, line->value, ",");
-    array_each(item, &names) {
-        const char *name = string_trim(*item);
-        if (string_after(name, "exec:") || string_after(name, "slurm:"))
-            strings_add(&current_section(config)->items, name);
-        else
-            strings_split(&current_section(config)->items, name, " \t");
+    struct strings *hosts = &current_section(config)->items;
+    for (const char *at = line->value; *(at += strspn(at, ", \t"));) {
+        /* These may hold commas and blanks of their own, and so take the rest of the line. */
+        bool is_command = string_after(at, "exec:") || string_after(at, "slurm:");
+        size_t length = is_command ? strlen(at) : strcspn(at, ", \t");
+        strings_format(hosts, "%.*s", (int)length, at);
+        at += length;
     }
     return 0;
 }
@@ -174,6 +174,42 @@ int config_require_trust(const struct config_file *file, unsigned line, const ch
                      "%s:%u: a config file in a checkout may not %s without your consent\n"
                      "read the file, then run 'rrun trust', or name it with --config",
                      file->path, line, deed);
+}
+
+bool config_holds_path(const struct config_file *file, const char *path)
+{
+    /* A file that is yet to be made lies where its folder does, unless a dangling link is there. */
+    struct stat info;
+    auto_free char *parent = path_parent(path), *checkout = realpath(file->folder, NULL);
+    auto_free char *real = realpath(lstat(path, &info) == 0 ? path : parent, NULL);
+    return real && checkout && path_below(real, checkout);
+}
+
+static bool leads_outside(const struct config_file *file, const char *word, const char *cwd)
+{
+    /* A test may start in any folder, so nothing says where such a path ends. */
+    if (string_matches_any(word, (const char *[]){ "..", "../*", "*/..", "*/../*", NULL }))
+        return true;
+    auto_free char *path = path_join(cwd, word), *real = realpath(path, NULL);
+    if (real && place_is_system(real))
+        return false;
+    auto_free char *parent = path_parent(path);
+    return (real || (access(parent, F_OK) == 0 && !string_is(parent, "/"))) &&
+           !config_holds_path(file, path);
+}
+
+int config_check_variable(const struct config_file *file, unsigned line, const char *assignment,
+                          const char *cwd, struct error *err)
+{
+    auto_strings struct strings words = { 0 };
+    if (!file->trusted)
+        strings_split(&words, assignment + strcspn(assignment, "="), "=:;, \t");
+    array_each(word, &words) {
+        auto_free char *deed = xformat("name %s, outside that checkout,", *word);
+        if (leads_outside(file, *word, cwd))
+            return config_require_trust(file, line, deed, err);
+    }
+    return 0;
 }
 
 /* Anybody can leave a file in a folder such as /tmp. */

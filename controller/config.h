@@ -48,5 +48,11 @@ char *config_find_nearest(const char *cwd);
 /* Fails, saying how to consent, unless the file is trusted. `deed` reads "run a local command". */
 int config_require_trust(const struct config_file *file, unsigned line, const char *deed,
                          struct error *err);
+/* Whether the absolute path, links followed, lies in the file's folder. */
+bool config_holds_path(const struct config_file *file, const char *path);
+/* What a variable names is sent to the runner, so a NAME=VALUE that leads out of the checkout needs
+ * consent. */
+int config_check_variable(const struct config_file *file, unsigned line, const char *assignment,
+                          const char *cwd, struct error *err);
 /* Records consent to the file as it is now. */
 int config_trust(const char *path, const char *state_dir, struct error *err);

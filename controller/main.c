@@ -36,7 +36,8 @@ static int run(const struct command *command, char **argv, char **words)
         call_say_fault(&call, "%s", err.text);
     call_close(&call);
     loop_free();
-    if (status == COMMAND_MISUSED && !command->ends_as_program)
+    /* Slurm is asked for its nodes while the hosts are still being read. */
+    if (status == COMMAND_MISUSED && !command->ends_as_program && err.code != EHOSTUNREACH)
         return EXIT_USAGE;
     return status < 0 ? EXIT_OWN_FAILURE : status;
 }

@@ -119,8 +119,12 @@ static int add_profile(const struct call *call, const char *name, struct environ
             "there is no profile '%s'; did you mean '%s'?\n[profile NAME] in rrun.conf defines one",
             name, suggestion.best);
     auto_free char *origin = xformat("--profile %s", name);
-    for (; *pins; pins++)
+    for (; *pins; pins++) {
+        if (section &&
+            config_check_variable(section->file, section->line, *pins, call->cwd, err) < 0)
+            return -1;
         variables_add(environment, *pins, RRUN__VARIABLE__LAYER__PIN, origin, arena);
+    }
     return 0;
 }
 

@@ -103,7 +103,9 @@ def test_a_checkout_runs_no_command_without_consent(rrun, tmp_path, text):
 
 @pytest.mark.parametrize("line", ["send = ../private", "send = link", "root = ..", "root = ~/",
                                   "send = {private}", "env = TOKEN", "inherit-env = yes",
-                                  "secret = TOKEN", "sandbox = off"])
+                                  "secret = TOKEN", "sandbox = off", "env = VK_LAYER_PATH=../x",
+                                  "pin = LD_PRELOAD=libm.so.6:{private}", "env = OCL_X=link",
+                                  "[profile p]\nOCL_X = {private}\n[defaults]\nprofile = p"])
 def test_a_checkout_gives_nothing_away_without_consent(rrun, agent, tmp_path, line):
     private, checkout = write(tmp_path / "private", "mine"), tmp_path / "checkout"
     write(checkout / "rrun.conf", f"[defaults]\n{line.format(private=private)}\n")
