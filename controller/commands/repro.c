@@ -79,7 +79,8 @@ static void say_changes(const struct recorded *job, const struct recorded *runne
 static size_t place_of_debuggee(const Rrun__Record *record)
 {
     const Rrun__Evidence *evidence = record->exit->evidence;
-    const Rrun__Stack *stack = evidence->n_crashes   ? evidence->crashes[0]->stack
+    const Rrun__Crash *crash = evidence_deciding_crash(evidence);
+    const Rrun__Stack *stack = crash                 ? crash->stack
                                : evidence->n_threads ? evidence->threads[evidence->n_threads - 1]
                                                      : NULL;
     for (size_t i = 0; stack && i < record->start->n_arguments; i++)
@@ -107,8 +108,12 @@ static void make_interactive(const struct call *call, const struct recorded *job
                              Rrun__Start *start, struct arena *arena)
 {
     static const char gdb[] =
-        "command -v gdb >/dev/null && exec gdb -q --args \"$@\"; "
-        "echo 'rrun: the runner has no gdb; install it there, or use --shell' >&2; exit 127";
+        "command -v gdb >/dev/null || "
+        "{ echo 'rrun: the runner has no gdb; install it there, or use --shell' >&2; exit 127; }; "
+        "[ \"$(head -c2 \"$1\" 2>/dev/null)\" = '#!' ] || exec gdb -q --args \"$@\"; "
+        /* A script is run by its interpreter, and gdb follows all that it starts. */
+        "exec gdb -q -ex 'set detach-on-fork off' -ex 'set schedule-multiple on' "
+        "--args $(sed -n '1s/^#!//p' \"$1\") \"$@\"";
     static const char shell[] =
         "command -v bash >/dev/null && exec bash --norc -s \"$@\"; exec sh -s \"$@\"";
     const struct repro_options *own = call->own;

@@ -118,8 +118,10 @@ void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered
 }
 
 /* A wrapper may end by raising its child's signal, which says nothing about the cause. */
-static const Rrun__Crash *deciding_crash(const Rrun__Evidence *evidence)
+const Rrun__Crash *evidence_deciding_crash(const Rrun__Evidence *evidence)
 {
+    if (!evidence->n_crashes)
+        return NULL;
     const Rrun__Crash *last = evidence->crashes[evidence->n_crashes - 1];
     const Rrun__Crash *before =
         evidence->n_crashes > 1 ? evidence->crashes[evidence->n_crashes - 2] : NULL;
@@ -132,7 +134,7 @@ char *evidence_signature(const Rrun__Exit *exit)
 {
     if (!exit || !exit->evidence || !exit->evidence->n_crashes)
         return NULL;
-    const Rrun__Crash *crash = deciding_crash(exit->evidence);
+    const Rrun__Crash *crash = evidence_deciding_crash(exit->evidence);
     auto_buffer struct buffer line = { 0 };
     buffer_format(&line, "%s%s", signal_name_of((int)crash->signal).text,
                   crash->while_exiting ? " while exiting" : "");

@@ -16,6 +16,9 @@ enum recovered_stdout {
 void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered_stdout recovered,
                      struct buffer *out);
 
+/* The crash that explains the job's end, or NULL. */
+const Rrun__Crash *evidence_deciding_crash(const Rrun__Evidence *evidence);
+
 /* One line that is the same for crashes with the same top frames, such as "SIGSEGV in
  * compile (libcpu.so) < build (libcpu.so)". NULL without a crash. The caller frees it. */
 char *evidence_signature(const Rrun__Exit *exit);

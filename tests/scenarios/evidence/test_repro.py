@@ -113,6 +113,14 @@ def test_gdb_debugs_the_program_behind_a_wrapper(rrun, bad, usm_copy):
     assert re.search(r"SIGSEGV.*driver_submit.*main \(\) at", run.out, re.S)
 
 
+@pytest.mark.needs("gdb")
+def test_gdb_follows_a_script(rrun, bad, usm_copy, tmp_path):
+    write(tmp_path / "wrapper", f"#!/bin/sh\n{usm_copy}\nkill -SEGV $$\n")
+    run = rrun("repro", job_of(rrun, bad, *BINDLESS, "./wrapper", code=SEGV), "--gdb",
+               input="run\nbacktrace\n")
+    assert re.search(r"SIGSEGV.*driver_submit", run.out, re.S)
+
+
 def stored_bytes(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
