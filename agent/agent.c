@@ -131,7 +131,8 @@ static bool are_same_devices(const struct devices *old, const struct devices *fr
         const struct device *a = &old->list.items[i], *b = &fresh->list.items[i];
         auto_free char *a_nodes = strings_join(&a->nodes, " "),
                        *b_nodes = strings_join(&b->nodes, " ");
-        if (!string_is(a->id, b->id) || !string_is(a_nodes, b_nodes))
+        /* Sandboxes are cut from a template that has only the nodes of the agent's start. */
+        if (!string_is(a->id, b->id) || !string_is(a_nodes, b_nodes) || (a->fault && !b->fault))
             return false;
     }
     return true;

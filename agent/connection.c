@@ -52,7 +52,7 @@ static int on_frame(void *context, const struct frame *frame, struct error *err)
         return 0;
     }
     if (!session) {
-        if (agent_check_state(connection->agent, err) < 0)
+        if (agent_check_current(connection->agent, err) < 0)
             return -1;
         if (HASH_COUNT(connection->sessions) >= SESSIONS_MAX)
             return error_set(err, 0, "a connection may have at most %d sessions", SESSIONS_MAX);

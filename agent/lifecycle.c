@@ -1,6 +1,8 @@
 #include "agent/lifecycle.h"
 
+#include "agent/access/local_gate.h"
 #include "agent/connection.h"
+#include "base/fd.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -46,14 +48,38 @@ void agent_check_finished(struct agent *agent)
         watch_after(&lifecycle->linger, LINGER_MS);
 }
 
-int agent_check_state(struct agent *agent, struct error *err)
+/* Takes no more tests, and stops once the running ones have ended. */
+static void finish(struct agent *agent)
+{
+    agent->lifecycle.finishing = true;
+    holds_put(&agent->lab.holds,
+              (struct hold){ RRUN__OUTAGE__KIND__STOPPING, WHOLE_HOST, .transient = true }, NULL,
+              NULL);
+    lab_on_holds_changed(&agent->lab);
+}
+
+static bool daemon_has_started(const struct agent *agent)
+{
+    auto_close int fd = -1;
+    struct error ignored;
+    return !agent->is_daemon && !agent->config.granted &&
+           (local_gate_dial(&agent->config, &fd, &ignored) < 0 || fd >= 0);
+}
+
+int agent_check_current(struct agent *agent, struct error *err)
 {
     struct stat info;
-    if (fstat(agent->state.work_fd, &info) < 0 || info.st_nlink)
+    if (fstat(agent->state.work_fd, &info) == 0 && !info.st_nlink) {
+        agent->lifecycle.lost_state = true;
+        watch_soon(&agent->lifecycle.linger);
+        return error_set(err, 0, "the agent's state folder was removed");
+    }
+    if (agent->lifecycle.finishing || !daemon_has_started(agent))
         return 0;
-    agent->lifecycle.lost_state = true;
-    watch_soon(&agent->lifecycle.linger);
-    return error_set(err, 0, "the agent's state folder was removed");
+    if (!has_live_jobs(agent))
+        return error_set(err, 0, "a daemon has started on this host");
+    finish(agent);
+    return 0;
 }
 
 static void free_old_configs(struct lifecycle *lifecycle)
@@ -82,12 +108,8 @@ static void on_terminate(void *context)
         agent_stop(agent);
         return;
     }
-    agent->lifecycle.finishing = true;
     say("stopping once the running tests have ended; another SIGTERM kills them");
-    holds_put(&agent->lab.holds,
-              (struct hold){ RRUN__OUTAGE__KIND__STOPPING, WHOLE_HOST, .transient = true }, NULL,
-              NULL);
-    lab_on_holds_changed(&agent->lab);
+    finish(agent);
 }
 
 static void on_hang_up(void *context)

@@ -18,9 +18,9 @@ void lifecycle_close(struct lifecycle *lifecycle);
 
 /* Drops every connection, and ends the loop once their tests are gone. */
 void agent_stop(struct agent *agent);
-/* Fails if somebody has removed the state folder. The agent then stops, so that a new one starts.
- */
-int agent_check_state(struct agent *agent, struct error *err);
+/* For each new session. A keeper can hold an agent for days, so it stops, and makes way for a new
+ * one, once its state folder is gone or a daemon has taken over the host. */
+int agent_check_current(struct agent *agent, struct error *err);
 void agent_on_job_gone(struct agent *agent);
 /* To be called when a job turns out to be unkillable, or a connection has closed. */
 void agent_check_finished(struct agent *agent);

@@ -50,8 +50,9 @@ static char *find_node_fault(const char *node, uid_t uid)
 {
     struct stat info;
     if (stat(node, &info) < 0)
-        return xformat(
-            "its node %s is missing; load the driver, or pass the node to this container", node);
+        return xformat("its node %s is missing; load the driver, or pass the node to this "
+                       "container, and restart the agent",
+                       node);
     /* Root's tests are given the node's group, unless that is root's own. */
     bool opens = uid == geteuid()
                      ? faccessat(AT_FDCWD, node, R_OK | W_OK, AT_EACCESS) == 0

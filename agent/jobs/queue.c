@@ -114,6 +114,10 @@ static bool grant_next(struct queue *queue)
     if (queue->slots.used >= queue->slots.total)
         return false;
     struct slots_pass pass = { .blocked = queue->paused };
+    /* With several shares, a device would never fall idle for another agent by itself. */
+    for (unsigned i = 0; i < queue->slots.device_count; i++)
+        if (queue->slots.shares_used[i] && device_lock_is_overdue(&queue->locks[queue->lock_of[i]]))
+            pass.blocked |= device_set_of(i);
     for (size_t place = 0, count = queue_sort(queue); place < count && !pass.closed; place++) {
         struct ticket *ticket = queue_at(queue, place);
         if (ticket->ready && try_grant(queue, ticket, &pass)) {

@@ -205,3 +205,13 @@ def test_an_idle_agent_sleeps(start_agent, rrun):
         time.sleep(1.1)  # nothing to wait for: the absence of events is the point
         return wakeups() == before
     wait_until(has_slept, "a second without a wake-up", timeout=15)
+
+
+def test_a_kept_agent_makes_way_for_a_daemon(start_agent, lab, rrun):
+    door = lab.new_folder("door-")
+    door.chmod(0o777)
+    login = ("-H", f"exec:{lab.agent_program} stdio --socket {door}/socket")
+    rrun(*login, "true")
+    runner = start_agent(socket=door / "socket")
+    rrun(*login, "true")
+    assert " runs " in runner.log

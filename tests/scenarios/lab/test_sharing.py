@@ -189,3 +189,14 @@ def test_sighup_reloads_the_config_under_running_tests(start_agent, connect):
 def test_devices_behind_one_node_do_not_lock_each_other_out(rrun, start_agent):
     runner = start_agent(devices=[Device("tile0"), Device("tile1", nodes="/dev/standin/tile0")])
     assert rrun(runner, "--gpus", 2, "printenv", "RRUN_DEVICE").out == "tile0,tile1\n"
+
+
+def test_a_busy_agent_leaves_another_a_turn_at_the_gpu(rrun, start_agent):
+    device = Device("gpu0", shares=2, nodes=write(rrun.lab.new_folder("node-") / "gpu", mode=0o666))
+    device.keys["nodes"].parent.chmod(0o755)
+    busy, other = start_agent(devices=[device]), start_agent(devices=[device])
+    write(rrun.cwd / "tests.txt", "sleep 0.13\nsleep 0.29\n")
+    suite = rrun.start("test", busy, "--repeat", 5000, "tests.txt")
+    suite.expect("PASS")
+    rrun(other, "true")
+    assert suite.poll() is None
