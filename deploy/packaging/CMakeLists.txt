@@ -25,7 +25,8 @@ install(FILES completions/rrun.zsh RENAME _rrun
     DESTINATION ${data}/zsh/vendor-completions COMPONENT rrun)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/docs
     COMPONENT rrun OPTIONAL)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC COMPONENT rrun)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/SECURITY.md
+    TYPE DOC COMPONENT rrun)
 
 # The unit names the program without a folder, so it serves /usr and /usr/local alike.
 install(FILES rrun-agent.service DESTINATION lib/systemd/system COMPONENT rrun-agent)

@@ -82,11 +82,12 @@ def test_the_debs_install_serve_and_purge(rrun, dist, lab, private_system):
           "install -d -o rrun -m 700 /var/lib/rrun")
     service = rrun.start_tool(
         "sh", "-c", "install -d -o rrun /run/rrun; exec setpriv --reuid rrun --regid rrun "
-        f"--groups video,render --no-new-privs {command}",
+        f"--groups video,render --inh-caps +syslog --ambient-caps +syslog {command}",
         preexec_fn=private_system, env={"PATH": SYSTEM_PATH, "HOME": "/var/lib/rrun"}, cwd="/")
     service.expect("listening on 0.0.0.0:7411")
-    assert rrun("-H", "tls://127.0.0.1", "--identity", lab.user(), "echo", "served").out \
-        == "served\n"
+    assert rrun("-H", "tls://127.0.0.1", "--identity", lab.user(), "grep", "-E",
+                "^(CapPrm|NoNewPrivs)", "/proc/self/status").out.split() \
+        == ["CapPrm:", "0" * 16, "NoNewPrivs:", "1"]
     service.terminate()
     service.finish()
 
