@@ -73,31 +73,47 @@ static int find_login(struct installation *plan, struct error *err)
     return plan->login ? 0 : -1;
 }
 
-static int choose_names(struct installation *plan, struct error *err)
+/* A runner that is in the config already stays where it is, unless the options say otherwise. */
+static int choose_address(struct installation *plan, const char *earlier, struct error *err)
 {
-    const struct call *call = plan->call;
     const struct install_options *own = plan->own;
-    struct ssh_settings ssh = address_ssh_settings(plan->login, call);
-    plan->host = own->address ? own->address : keep(plan, ssh_host_name(&ssh, err));
+    struct endpoint endpoint = { .port = -1 };
+    if (earlier && endpoint_parse(earlier, &endpoint, err) < 0)
+        return -1;
+    struct ssh_settings ssh = address_ssh_settings(plan->login, plan->call);
+    plan->host = own->address
+                     ? own->address
+                     : keep(plan, earlier ? xstrdup(endpoint.host) : ssh_host_name(&ssh, err));
     if (!plan->host)
         return -1;
-    plan->port = own->port ? (int)own->port : PROTOCOL_PORT;
+    plan->port = own->port ? (int)own->port : endpoint.port < 0 ? PROTOCOL_PORT : endpoint.port;
     plan->url =
         arena_format(&plan->arena, strchr(plan->host, ':') ? "tls://[%s]:%d" : "tls://%s:%d",
                      plan->host, plan->port);
-    struct endpoint parsed;
-    if (endpoint_parse(plan->url + strlen("tls://"), &parsed, err) < 0)
+    plan->is_in_config = string_is(endpoint.host, plan->host) &&
+                         plan->port == (endpoint.port < 0 ? PROTOCOL_PORT : endpoint.port);
+    if (endpoint_parse(plan->url + strlen("tls://"), &endpoint, err) < 0)
         return error_context(err, "--address");
-    plan->name = own->name ? own->name : ssh.host;
+    return 0;
+}
+
+static int choose_names(struct installation *plan, struct error *err)
+{
+    const struct call *call = plan->call;
+    plan->name = plan->own->name ? plan->own->name : plan->login->endpoint.host;
     if (!*plan->name || strpbrk(plan->name, " \t\r\n[],") || string_is(plan->name, "local"))
         return error_set(err, 0,
                          "'%s' cannot name a host in the config\nchoose another with --name",
                          plan->name);
     const struct config_section *section = config_find(&call->config, "host", plan->name, NULL);
-    plan->is_in_config = section != NULL;
-    if (section && !string_is(section->address, plan->url))
+    if (choose_address(
+            plan, section && section->address ? string_after(section->address, "tls://") : NULL,
+            err) < 0)
+        return -1;
+    if (section && !plan->is_in_config)
         return error_set(err, 0,
-                         "%s:%u: the host %s is there already, and is not %s\nchoose another name "
+                         "%s:%u: the host %s is there already, and is not %s\nchange its address "
+                         "there, or choose another name "
                          "with --name",
                          section->file->path, section->line, plan->name, plan->url);
     plan->config_path = section                ? section->file->path

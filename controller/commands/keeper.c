@@ -54,7 +54,7 @@ static char *address_of_keeper(pid_t pid)
         !string_is(words.data + strlen(words.data) + 1, "keeper"))
         return NULL;
     const char *last = (const char *)memrchr(words.data, 0, words.size - 1) + 1;
-    text_escape(&shown, last, strlen(last));
+    text_escape_string(&shown, last);
     return xstrdup(buffer_text(&shown));
 }
 

@@ -60,8 +60,10 @@ start_user_service() {
     units=${XDG_CONFIG_HOME:-$HOME/.config}/systemd/user
     mkdir -p "$units"
     put "$units/rrun-agent.service" 644 "$(printf '%s' "$unit" | sed -E "
-        /^(Condition|User=|Group=|SupplementaryGroups=|StateDirectory)/d
+        /^(User=|Group=|SupplementaryGroups=|StateDirectory)/d
+        s|^(ConditionPathExists)=.*|\\1=$folder/identity.pem|
         s|^ExecStart=.*|ExecStart=\"$program\" serve $options\\nWorkingDirectory=$folder|
+        s|$folder|$runners/%H|g
         s|^WantedBy=.*|WantedBy=default.target|")
 "
     start_service --user
@@ -94,8 +96,10 @@ start_detached() {
 }
 
 install_user() {
-    folder=${XDG_DATA_HOME:-$HOME/.local/share}/rrun/runner
-    options="--identity identity.pem --config agent.conf --state state"
+    # Several hosts may share the home folder. An agent started over SSH finds the socket there.
+    runners=${XDG_DATA_HOME:-$HOME/.local/share}/rrun/runner
+    folder=$runners/$(uname -n)
+    options="--identity identity.pem --config agent.conf --state state --socket agent.sock"
     (umask 077 && mkdir -p "$folder")
     cd "$folder" || fail "cannot make $folder"
     # An installed agent may have an AppArmor profile, which a copy would lack.

@@ -4,7 +4,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/process.h"
-#include "controller/hosts/keeper/fit.h"
+#include "controller/hosts/keeper/reuse.h"
 #include "controller/hosts/keeper/sockets.h"
 
 #include <sys/wait.h>
@@ -96,7 +96,7 @@ static int connect_locked(const struct call *call, const struct address *address
     auto_close int fd = sockets_connect(folder_fd, name);
     if (fd >= 0)
         return fd_take(&fd);
-    auto_free char *prefix = xstrndup(name, FIT_ADDRESS_DIGITS);
+    auto_free char *prefix = xstrndup(name, REUSE_ADDRESS_DIGITS);
     if (find_living(folder_fd, prefix, false, NULL) >= KEEPERS_PER_ADDRESS_MAX)
         return error_set(err, 0, "the host has %d keepers already", KEEPERS_PER_ADDRESS_MAX);
     auto_close int listen_fd = sockets_listen(folder_fd, name);
@@ -111,7 +111,7 @@ int keeper_connect(const struct call *call, const struct address *address, struc
     auto_close int folder_fd = sockets_open_folder(call, err);
     if (folder_fd < 0)
         return -1;
-    struct digest_hex name = fit_name(call, address);
+    struct digest_hex name = reuse_name(call, address);
     int fd = sockets_connect(folder_fd, name.text);
     if (fd >= 0)
         return fd;
@@ -129,7 +129,7 @@ void keeper_give_up(const struct call *call, const struct address *address, int 
     if (folder_fd < 0 || sockets_lock(folder_fd) < 0)
         return;
     /* Another caller may have replaced it already. */
-    struct digest_hex name = fit_name(call, address);
+    struct digest_hex name = reuse_name(call, address);
     auto_close int fd = sockets_connect(folder_fd, name.text);
     if (fd < 0 || sockets_peer(fd) == sockets_peer(socket_fd))
         (void)unlinkat(folder_fd, name.text, 0);

@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/units.h"
 #include "controller/hosts/host.h"
-#include "controller/hosts/keeper/fit.h"
+#include "controller/hosts/keeper/reuse.h"
 #include "controller/hosts/keeper/sockets.h"
 
 #include <fcntl.h>
@@ -33,7 +33,7 @@ struct keeper {
     struct host *host; /* NULL once it is lost */
     Rrun__Hello hello; /* as a new connection would get it now */
     struct arena hello_arena, availability_arena;
-    struct fit_files files;
+    struct reuse_files files;
     struct caller *callers;
     uint32_t last_session;
     bool has_paused_callers;
@@ -163,7 +163,7 @@ static void on_caller(void *context)
     }
     if (fd < 0 || sockets_peer(fd) < 0)
         return;
-    if (fit_files_unchanged(&keeper->files))
+    if (reuse_files_unchanged(&keeper->files))
         add_caller(keeper, fd_take(&fd));
     else
         retire(keeper);
@@ -178,7 +178,7 @@ static void on_ready(void *context)
 {
     struct keeper *keeper = context;
     keeper->hello = *keeper->host->hello;
-    fit_files_note_login(&keeper->files);
+    reuse_files_note_login(&keeper->files);
     if (chdir("/") < 0) /* so as not to keep the first caller's file system busy */
         retire(keeper);
     for (struct caller *caller = keeper->callers; caller; caller = caller->hh.next)
@@ -242,7 +242,7 @@ static void close_keeper(struct keeper *keeper)
         watch_clear(&keeper->signals[i]);
     arena_clear(&keeper->hello_arena);
     arena_clear(&keeper->availability_arena);
-    fit_files_clear(&keeper->files);
+    reuse_files_clear(&keeper->files);
     fd_close(&keeper->folder_fd);
 }
 
@@ -258,7 +258,7 @@ int keeper_serve(struct call *call, const struct address *address, int listen_fd
         return -1;
     auto_free char *name = sockets_name(listen_fd);
     keeper.socket_inode = find_socket(&keeper, name);
-    fit_files_open(&keeper.files, call, address);
+    reuse_files_open(&keeper.files, call, address);
     call->options.keep_ms = 0;
     keeper.host = host_open(call, address, &handlers, &keeper);
 

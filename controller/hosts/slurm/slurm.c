@@ -57,6 +57,25 @@ static int ask_scontrol(const char *topic, const char *subject, struct strings *
     return 0;
 }
 
+/* Where a job's id is also that of its array, scontrol prints every task of the array. */
+static int describe_job(const char *job, struct strings *ret, struct error *err)
+{
+    auto_strings struct strings lines = { 0 };
+    if (ask_scontrol("job", job, &lines, err) < 0)
+        return -1;
+    auto_free char *heading = xformat("JobId=%s ", job);
+    bool is_ours = false;
+    array_each(line, &lines) {
+        if (string_after(*line, "JobId="))
+            is_ours = string_after(*line, heading) != NULL;
+        if (is_ours)
+            strings_add(ret, *line);
+    }
+    if (!ret->count) /* as for 12_3 */
+        strings_add_all(ret, &lines);
+    return 0;
+}
+
 static void add_node(struct allocation *allocation, const char *name,
                      const struct slurm_grant *grant)
 {
@@ -97,7 +116,7 @@ static int find_nodes(struct allocation *allocation, bool warns, struct error *e
 {
     auto_strings struct strings lines = { 0 }, wanted = { 0 };
     const char *chosen = allocation->lease ? NULL : allocation->request.nodes;
-    if (ask_scontrol("job", allocation->job, &lines, err) < 0 ||
+    if (describe_job(allocation->job, &lines, err) < 0 ||
         (chosen && ask_scontrol("hostnames", chosen, &wanted, err) < 0))
         return error_context(err, "Slurm job %s", allocation->job);
     static const char *const uneven[] = { " *TresPerJob=*gpu*", " *TresPerTask=*gpu*",
@@ -134,8 +153,6 @@ static int find_nodes(struct allocation *allocation, bool warns, struct error *e
 static int open_allocation(struct allocation *allocation, const struct call *call,
                            struct error *err)
 {
-    if (slurm_request_parse(allocation->options, &allocation->request, err) < 0)
-        return -1;
     allocation->job = allocation->request.job ? allocation->request.job : getenv("SLURM_JOB_ID");
     if (!allocation->job || !*allocation->job) {
         allocation->lease =
@@ -157,7 +174,9 @@ const struct slurm_nodes *slurm_nodes_of(const struct call *call, const char *op
             return &each->nodes;
     struct allocation *allocation = xalloc(sizeof *allocation);
     allocation->options = xstrdup(options);
-    if (open_allocation(allocation, call, err) < 0) {
+    bool parsed = slurm_request_parse(options, &allocation->request, err) == 0;
+    if (!parsed || open_allocation(allocation, call, err) < 0) {
+        err->code = parsed ? EHOSTUNREACH : 0;
         allocation_free(allocation);
         return NULL;
     }

@@ -14,7 +14,8 @@ struct slurm_nodes {
     ARRAY(struct slurm_node) list;
 };
 
-/* For `slurm:OPTIONS`. It blocks until Slurm grants an allocation, unless there is one already. */
+/* For `slurm:OPTIONS`. It blocks until Slurm grants an allocation, unless there is one already.
+ * err->code is EHOSTUNREACH if it is Slurm that failed or refused. */
 const struct slurm_nodes *slurm_nodes_of(const struct call *call, const char *options,
                                          struct error *err);
 /* Among the allocations so far, by name or by text. */

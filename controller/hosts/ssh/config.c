@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <glob.h>
+#include <limits.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -185,24 +186,49 @@ void ssh_config_identity_files(const struct ssh_config *config, struct strings *
             add_expanded(config, usual[i], paths);
 }
 
-static void add_listed(const struct ssh_config *config, const char *key, const char *by_default,
-                       struct strings *paths)
+/* `ssh -G` puts a blank between two names, and does not quote one that holds a blank. */
+static size_t first_name_size(const char *list)
 {
-    auto_strings struct strings words = { 0 };
-    strings_split(&words, ssh_config_has(config, key) ? first_value(config, key) : by_default, " ");
-    array_each(word, &words)
-        add_expanded(config, *word, paths);
+    size_t guess = 0;
+    for (size_t size = 0; list[size];) {
+        size += 1 + strcspn(list + size + 1, " ");
+        auto_free char *name = xstrndup(list, size);
+        struct stat info;
+        if (stat(name, &info) == 0 && !S_ISDIR(info.st_mode))
+            guess = size;
+        if (!list[size] || size > PATH_MAX || strchr("/~%$", list[size + 1]))
+            return guess ? guess : size;
+    }
+    return 0;
 }
 
-void ssh_config_known_hosts_files(const struct ssh_config *config, struct strings *user_paths,
+static bool add_listed(const struct ssh_config *config, const char *key, const char *by_default,
+                       struct strings *paths)
+{
+    const char *list = ssh_config_has(config, key) ? first_value(config, key) : by_default;
+    while (*(list += strspn(list, " "))) {
+        auto_free char *name = xstrndup(list, first_name_size(list));
+        list += strlen(name);
+        /* ssh has expanded the tokens already. */
+        bool is_final = config->has_openssh && *name != '~';
+        auto_free char *path = is_final ? xstrdup(name) : ssh_config_expand(config, name);
+        if (!path)
+            return false;
+        if (!string_is(path, "none"))
+            strings_add_new(paths, path);
+    }
+    return true;
+}
+
+bool ssh_config_known_hosts_files(const struct ssh_config *config, struct strings *user_paths,
                                   struct strings *global_paths)
 {
     if (config->settings->known_hosts) {
         strings_add(user_paths, config->settings->known_hosts);
-        return;
+        return true;
     }
-    add_listed(config, "userknownhostsfile", "~/.ssh/known_hosts", user_paths);
-    add_listed(config, "globalknownhostsfile", "/etc/ssh/ssh_known_hosts", global_paths);
+    return add_listed(config, "UserKnownHostsFile", "~/.ssh/known_hosts", user_paths) &&
+           add_listed(config, "GlobalKnownHostsFile", "/etc/ssh/ssh_known_hosts", global_paths);
 }
 
 bool ssh_config_may_ask(const struct ssh_config *config)

@@ -29,7 +29,8 @@ void ssh_config_named_files(const struct ssh_config *config, const char *key,
                             struct strings *paths);
 void ssh_config_own_files(const struct ssh_config *config, struct strings *paths);
 void ssh_config_identity_files(const struct ssh_config *config, struct strings *paths);
-void ssh_config_known_hosts_files(const struct ssh_config *config, struct strings *user_paths,
+/* Gives false if a name cannot be expanded. */
+bool ssh_config_known_hosts_files(const struct ssh_config *config, struct strings *user_paths,
                                   struct strings *global_paths);
 
 enum ssh_unknown_key {

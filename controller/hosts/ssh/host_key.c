@@ -3,7 +3,9 @@
 
 #include "controller/hosts/ssh/prompt.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static void offer_type(const struct login *login, const char *type, struct strings *offered)
 {
@@ -23,7 +25,10 @@ static int read_known_hosts(struct login *login, struct error *err)
     const char *alias = ssh_config_get(config, "hostkeyalias");
     known_hosts_init(&login->known, alias ? alias : config->host_name, alias ? "22" : config->port);
     auto_strings struct strings paths = { 0 };
-    ssh_config_known_hosts_files(config, &login->known_hosts_paths, &paths);
+    if (!ssh_config_known_hosts_files(config, &login->known_hosts_paths, &paths)) {
+        login->cannot_serve = true;
+        return error_set(err, 0, "cannot expand the name of a known_hosts file in the SSH config");
+    }
     strings_add_all(&paths, &login->known_hosts_paths);
     array_each(path, &paths)
         if (known_hosts_read(&login->known, *path, err) < 0)
@@ -95,7 +100,10 @@ static int settle_unknown(const struct login *login, struct public_key key, cons
                          "if that is the host's key, add it to %s, or accept it on a terminal",
                          login->known.name, type, fingerprint, path ? path : "known_hosts");
     bool hashed = ssh_config_is_on(login->config, "hashknownhosts", false);
-    return path ? known_hosts_append(&login->known, path, key, hashed, err) : 0;
+    /* As with ssh, an accepted key serves this once even if it cannot be stored. */
+    if (path && known_hosts_append(&login->known, path, key, hashed, err) < 0)
+        dprintf(STDERR_FILENO, "%s\n", err->text);
+    return 0;
 }
 
 int login_check_host_key(struct login *login, struct error *err)

@@ -115,7 +115,7 @@ void ssh_list_files(const struct ssh_settings *settings, struct strings *credent
         for (size_t i = 0; i < COUNT_OF(keywords); i++)
             ssh_config_named_files(&config, keywords[i], credentials);
         ssh_config_own_files(&config, credentials);
-        ssh_config_known_hosts_files(&config, known_hosts, known_hosts);
+        (void)ssh_config_known_hosts_files(&config, known_hosts, known_hosts);
     }
     ssh_config_clear(&config);
 }

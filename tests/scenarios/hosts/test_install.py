@@ -7,7 +7,7 @@ import pytest
 from harness import is_alive, linux, write
 from servers import free_port
 
-INSTALLED = ".local/share/rrun/runner"
+INSTALLED = f".local/share/rrun/runner/{os.uname().nodename}"
 
 
 def daemon(server):
@@ -30,7 +30,7 @@ def test_a_login_becomes_a_runner_and_can_be_upgraded(rrun, start_sshd):
 
     with open(runner.home / INSTALLED / "agent.conf", "a") as settings:
         settings.write("[env]\nKEPT = yes\n")
-    install(rrun, runner, *options)
+    install(rrun, runner, "--name=gpu-7")
     assert not is_alive(first) and config.read_text() == text
     assert rrun("-H", "gpu-7", "printenv", "KEPT").out == "yes\n"
 
@@ -54,7 +54,7 @@ def test_a_failure_leaves_the_config_alone(rrun, start_sshd):
 
 
 def test_a_name_that_is_taken_is_refused(rrun, sshd):
-    write(rrun.home / ".config/rrun/rrun.conf", "[host gpu-7]\naddress = tls://elsewhere\n")
+    write(rrun.home / ".config/rrun/rrun.conf", "[host gpu-7]\naddress = me@elsewhere\n")
     assert "rrun.conf:1" in install(rrun, sshd, "--name=gpu-7", code=2).err
     assert "not an SSH login" in rrun("install", "local", code=2).err
 
@@ -71,7 +71,8 @@ def with_systemd(server):
     start = f"""case "$*" in *restart*)
         unit=$(cat /etc/systemd/system/*.service ~/.config/systemd/user/*.service 2>/dev/null)
         mkdir -p ~/{INSTALLED}; cd ~/{INSTALLED}
-        eval "setsid $(echo "$unit" | sed -n 's/^ExecStart=//p') >log 2>&1 &";; esac"""
+        eval "setsid $(echo "$unit" | sed -n "s/%H/$(uname -n)/; s/^ExecStart=//p") \\
+            >log 2>&1 &";; esac"""
     for name, text in (("sudo", 'shift; exec "$@"'), ("systemd-sysusers", "cat >/dev/null"),
                        ("chown", ""), ("loginctl", ""), ("systemctl", start)):
         write(Path("/usr/local/bin") / name,

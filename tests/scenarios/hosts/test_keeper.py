@@ -176,6 +176,25 @@ def test_a_replaced_identity_counts(rrun, agent, lab, tmp_path):
     assert "not a user's" in rrun(agent, "--identity", "me.pem", "true", code=125).err
 
 
+def test_a_runner_that_has_been_revoked_gets_no_more_calls(rrun, start_agent, tmp_path):
+    rrun("pki", "init", "ca")
+    rrun("pki", "issue", "ca", "--host", "127.0.0.1", "-o", "runner.pem")
+    rrun("pki", "issue", "ca", "--user", "ann", "-o", "ann.pem")
+    call = [start_agent(identity=tmp_path / "runner.pem"), "--identity", "ann.pem", "true"]
+    rrun(*call)
+    rrun("pki", "revoke", "ca", "127.0.0.1")
+    shutil.copy(tmp_path / "ca/revoked.pem", tmp_path)
+    assert "revoked" in rrun(*call, code=125).err
+
+
+def test_a_kept_agent_whose_cache_is_removed_is_replaced(rrun, tmp_path):
+    write(tmp_path / "test", "#!/bin/sh\necho ran\n").chmod(0o755)
+    rrun("./test")
+    wait_until(lambda: shutil.rmtree(rrun.home / ".cache", ignore_errors=True)
+               or not (rrun.home / ".cache").exists(), "the cache to be gone")
+    assert rrun("./test").out == "ran\n"
+
+
 @pytest.mark.root
 def test_a_caller_without_a_network_does_not_borrow_one(rrun, agent):
     rrun(agent, "true")

@@ -52,6 +52,21 @@ def test_the_current_allocation_is_used_and_kept(rrun, cluster, tmp_path):
     assert run.err.count("still RUNNING") == 1
 
 
+def test_a_task_of_an_array_uses_only_its_own_node(rrun, cluster):
+    """The last task has the array's own id."""
+    first = rrun.tool("sbatch", "--parsable", "--array=0-1", "--exclusive", "--chdir=/",
+                      "--output=/dev/null", "--wrap", "sleep 600").out.strip()
+    wait_until(lambda: len(jobs(cluster, "RUNNING")) == 2, "both tasks to run")
+    run = rrun("hosts", "-H", "slurm:", "--json=-", env={"SLURM_JOB_ID": first})
+    cluster.ask("scancel", first)
+    assert len(read_events(run.out, "host")) == 1
+
+
+def test_a_refusal_by_slurm_is_not_misuse(rrun):
+    rrun("test", "-H", "slurm:-p nowhere", "/bin/true", code=125)
+    rrun("test", "-H", "slurm:nowhere", "/bin/true", code=2)
+
+
 def test_the_granted_cpus_are_the_slots(rrun):
     [host] = read_events(rrun("hosts", "-H", "slurm:-wn2 -c3", "--json=-").out, "host")
     assert (host["host"], host["slots"], host["devices"]) == ("n2", 3, [])

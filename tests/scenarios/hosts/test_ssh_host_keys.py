@@ -61,6 +61,22 @@ def test_the_config_may_accept_new_keys_under_an_alias(rrun, sshd, client, tmp_p
     assert "|1|" in rrun.tool("ssh-keygen", "-F", "gpu-7", "-f", "known").out
 
 
+@pytest.mark.parametrize("written, name", [('"{}/a b  c/kh"', "a b  c/kh"), ("{}/p%%q", "p%q"),
+                                           ("/dev/null kh", "kh"), ("kh {}/other", "kh")])
+def test_known_hosts_is_found_under_an_odd_name(rrun, sshd, written, name, tmp_path):
+    write(tmp_path / name, f"{sshd.name} {make_key(tmp_path / 'wrong')}\n")
+    config = write(tmp_path / "config", "StrictHostKeyChecking accept-new\n"
+                                        f"UserKnownHostsFile {written.format(tmp_path)}\n")
+    options = sshd.options("libssh2", known_hosts=None, ssh_config=config)
+    for env in ({}, {"PATH": "/nowhere"}):
+        assert "changed" in rrun(*options, "--keep=0", "/bin/true", env=env, code=125).err
+
+
+def test_an_accepted_key_serves_even_if_it_cannot_be_stored(rrun, sshd, client, tmp_path):
+    config = write(tmp_path / "config", "StrictHostKeyChecking accept-new\n")
+    rrun(*sshd.options(client, known_hosts=config / "known", ssh_config=config), "true")
+
+
 def test_auto_leaves_a_host_certificate_to_ssh(rrun, start_sshd, lab, tmp_path):
     def certify(server):
         rrun.tool("ssh-keygen", "-s", "ca", "-I", "host", "-h", "-n", "127.0.0.1",

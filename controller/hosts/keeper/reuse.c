@@ -1,8 +1,9 @@
-#include "controller/hosts/keeper/fit.h"
+#include "controller/hosts/keeper/reuse.h"
 
 #include "base/files.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "proto/revoked.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -147,7 +148,7 @@ static bool depends_on_folder(const char *command)
     return false;
 }
 
-struct digest_hex fit_name(const struct call *call, const struct address *address)
+struct digest_hex reuse_name(const struct call *call, const struct address *address)
 {
     const struct login *login = &address->login;
     bool is_ssh = address->kind == ADDRESS_SSH, is_local = address->kind == ADDRESS_LOCAL;
@@ -174,9 +175,9 @@ struct digest_hex fit_name(const struct call *call, const struct address *addres
 
     struct digest all = hasher_finish(&hasher);
     struct digest of_address = digest_of(address->text, strlen(address->text));
-    memcpy(all.bytes, of_address.bytes, FIT_ADDRESS_DIGITS / 2);
+    memcpy(all.bytes, of_address.bytes, REUSE_ADDRESS_DIGITS / 2);
     struct digest_hex name = digest_to_hex(&all);
-    name.text[FIT_ADDRESS_DIGITS + 32] = 0;
+    name.text[REUSE_ADDRESS_DIGITS + 32] = 0;
     return name;
 }
 
@@ -189,15 +190,19 @@ static struct digest stamp_of(const struct strings *paths)
     return hasher_finish(&hasher);
 }
 
-void fit_files_open(struct fit_files *files, const struct call *call, const struct address *address)
+void reuse_files_open(struct reuse_files *files, const struct call *call,
+                      const struct address *address)
 {
-    *files = (struct fit_files){ 0 };
+    *files = (struct reuse_files){ 0 };
     struct strings *paths = &files->credentials;
     strings_add(paths, address->kind == ADDRESS_TLS ? address->login.identity : call->agent_path);
     if (address->kind == ADDRESS_SSH) {
         struct ssh_settings settings = address_ssh_settings(address, call);
         ssh_list_files(&settings, paths, &files->known_hosts);
-    } else if (address->kind != ADDRESS_TLS) {
+    } else if (address->kind == ADDRESS_TLS) {
+        auto_free char *folder = path_parent(address->login.identity);
+        strings_format(paths, "%s/" REVOKED_FILE, folder);
+    } else {
         strings_add(paths, "/etc/rrun/agent.conf");
     }
     auto_strings struct strings words = { 0 };
@@ -208,15 +213,15 @@ void fit_files_open(struct fit_files *files, const struct call *call, const stru
             strings_add(paths, path);
     }
     files->credentials_stamp = stamp_of(paths);
-    fit_files_note_login(files);
+    reuse_files_note_login(files);
 }
 
-void fit_files_note_login(struct fit_files *files)
+void reuse_files_note_login(struct reuse_files *files)
 {
     files->known_hosts_stamp = stamp_of(&files->known_hosts);
 }
 
-bool fit_files_unchanged(const struct fit_files *files)
+bool reuse_files_unchanged(const struct reuse_files *files)
 {
     struct digest credentials = stamp_of(&files->credentials);
     struct digest known_hosts = stamp_of(&files->known_hosts);
@@ -224,7 +229,7 @@ bool fit_files_unchanged(const struct fit_files *files)
            digest_equal(&known_hosts, &files->known_hosts_stamp);
 }
 
-void fit_files_clear(struct fit_files *files)
+void reuse_files_clear(struct reuse_files *files)
 {
     strings_clear(&files->credentials);
     strings_clear(&files->known_hosts);
