@@ -120,8 +120,3 @@ void loop_free(void)
         event_base_free(current);
     current = NULL;
 }
-
-void loop_forget(void)
-{
-    current = NULL;
-}

@@ -31,5 +31,3 @@ void watch_clear(struct watch *watch);
 void loop_run(void);
 void loop_quit(void);
 void loop_free(void);
-/* For a forked child that wants a loop of its own. The parent's watches must not be touched. */
-void loop_forget(void);

@@ -27,7 +27,7 @@ struct signal_name signal_name_of(int signal_number)
     return name;
 }
 
-void signals_reset(void)
+static void signals_reset(void)
 {
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);

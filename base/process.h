@@ -11,8 +11,6 @@ struct signal_name {
 };
 
 struct signal_name signal_name_of(int signal_number);
-/* For a new process: default actions, and nothing blocked. */
-void signals_reset(void);
 /* Ends this process by the signal, with no core dump. */
 _Noreturn void process_die_by(int signal_number);
 

@@ -71,10 +71,9 @@ static int add_remedy(struct error *err)
                           "'userns,', or as root: "
                           "sysctl kernel.apparmor_restrict_unprivileged_userns=0");
     else if (err->code == EPERM || err->code == EACCES)
-        error_append(err, "namespaces are denied; in Docker, add --security-opt seccomp=unconfined "
-                          "--security-opt "
-                          "apparmor=unconfined --security-opt systempaths=unconfined, and run as "
-                          "an ordinary user");
+        error_append(err,
+                     "namespaces are denied; in Docker, add --security-opt seccomp=unconfined "
+                     "--security-opt apparmor=unconfined --security-opt systempaths=unconfined");
     else
         error_append(err, "it needs Linux 5.14 or later with namespaces and overlayfs");
     return error_hint(err, "to run with less isolation, ask for it with --sandbox no-namespaces");

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "sandbox/processes.h"
 
 #include <fcntl.h>
 #include <net/if.h>
@@ -12,6 +13,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* After libc's headers, whose types it would otherwise define again. */
@@ -85,6 +87,42 @@ int namespace_enter_user(int more_flags, struct error *err)
         file_write_setting(AT_FDCWD, "/proc/self/gid_map", gid_map) < 0)
         return error_set(err, errno, "cannot map ids in a user namespace");
     return 0;
+}
+
+static int map_all_ids(pid_t pid, const char *file)
+{
+    auto_free char *own = process_read(getpid(), file), *path = xformat("/proc/%d/%s", pid, file);
+    auto_buffer struct buffer map = { 0 };
+    for (char *at = own; at && *at;) {
+        unsigned long first = strtoul(at, &at, 10);
+        (void)strtoul(at, &at, 10);
+        buffer_format(&map, "%lu %lu %lu\n", first, first, strtoul(at, &at, 10));
+    }
+    return file_write_setting(AT_FDCWD, path, buffer_text(&map));
+}
+
+/* More than one id can be mapped only from outside, so a child stays behind to do it. */
+int namespace_enter_user_as_root(int more_flags, struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_set(err, errno, "cannot make a user namespace");
+    pid_t pid = fork();
+    if (pid == 0) {
+        char nothing;
+        close(ends[1]);
+        bool failed = read(ends[0], &nothing, 1) < 0 || map_all_ids(getppid(), "uid_map") < 0 ||
+                      map_all_ids(getppid(), "gid_map") < 0;
+        _exit(failed ? errno : 0);
+    }
+    int cause = pid < 0 || unshare(CLONE_NEWUSER | more_flags) < 0 ? errno : 0, status = 0;
+    close(ends[0]);
+    close(ends[1]);
+    if (pid > 0)
+        waitpid(pid, &status, 0);
+    if (cause)
+        return error_set(err, cause, "cannot make a user namespace");
+    return status ? error_set(err, WEXITSTATUS(status), "cannot map ids in a user namespace") : 0;
 }
 
 /* With AI_ADDRCONFIG, glibc finds not even localhost unless there is an address besides the usual

@@ -18,6 +18,8 @@ int mount_attach(const char *source, const char *target, unsigned long flags, st
 int mount_copy_link(const char *source, const char *target, struct error *err);
 /* Leaves for a new user namespace in which this process keeps its ids. */
 int namespace_enter_user(int more_flags, struct error *err);
+/* The same, with every user and group that there is. It takes the right to change ids. */
+int namespace_enter_user_as_root(int more_flags, struct error *err);
 /* Gives a descriptor of a new network namespace, which is now this process's, with loopback up. */
 int namespace_enter_new_network(struct error *err);
 /* Whether this process's network namespace has never carried a packet, and so holds no state. */

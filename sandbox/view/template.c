@@ -174,8 +174,10 @@ int template_enter(struct template *template, struct error *err)
     /* Root stays itself until each test starts, so that it can set that test's groups. */
     if (config->uid == geteuid() && namespace_enter_user(CLONE_NEWNS, err) < 0)
         return -1;
-    if (config->uid != geteuid() && unshare(CLONE_NEWNS) < 0)
-        return error_set(err, errno, "cannot make a mount namespace");
+    /* A container's root may mount nothing, except in a user namespace of its own. */
+    if (config->uid != geteuid() && unshare(CLONE_NEWNS) < 0 &&
+        namespace_enter_user_as_root(CLONE_NEWNS, err) < 0)
+        return -1;
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_set(err, errno, "cannot make the mounts private");
 

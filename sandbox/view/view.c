@@ -99,7 +99,7 @@ static bool has_mounts_below(struct builder *builder, int folder_fd)
     return false;
 }
 
-static int copy_entry(struct builder *builder, const char *source, const char *target)
+static int bind_entry(struct builder *builder, const char *source, const char *target)
 {
     struct stat info;
     if (lstat(target, &info) == 0 || lstat(source, &info) < 0)
@@ -108,27 +108,27 @@ static int copy_entry(struct builder *builder, const char *source, const char *t
                                  : mount_bind(source, target, builder->err);
 }
 
-static int copy_entries(struct builder *builder, const char *source, const char *target)
+static int bind_entries(struct builder *builder, const char *source, const char *target)
 {
     auto_strings struct strings names = { 0 };
     if (folder_list(AT_FDCWD, source, &names) < 0)
         return error_set(builder->err, errno, "cannot list %s", target);
     array_each(name, &names) {
         auto_free char *from = path_join(source, *name), *to = path_join(target, *name);
-        if (copy_entry(builder, from, to) < 0)
+        if (bind_entry(builder, from, to) < 0)
             return -1;
     }
     return 0;
 }
 
-static int copy_grafts(struct builder *builder, const char *folder, const char *target)
+static int bind_grafts(struct builder *builder, const char *folder, const char *target)
 {
     array_each(path, &builder->spec->grafts) {
         const char *name = path_below(*path, folder);
         if (!name || !path_is_name(name))
             continue;
         auto_free char *from = xformat("%s%s", builder->tree, *path), *to = path_join(target, name);
-        if (copy_entry(builder, from, to) < 0)
+        if (bind_entry(builder, from, to) < 0)
             return -1;
     }
     return 0;
@@ -153,7 +153,7 @@ static int extend_folder(struct builder *builder, const char *folder)
     const char *shadow = arena_format(&builder->arena, "shadow%zu", builder->extended.count);
     if (mount_make_point(shadow, S_IFDIR, builder->err) < 0 ||
         mount_new("tmpfs", shadow, 0, "mode=0755", builder->err) < 0 ||
-        copy_grafts(builder, folder, shadow) < 0 || copy_entries(builder, runner, shadow) < 0 ||
+        bind_grafts(builder, folder, shadow) < 0 || bind_entries(builder, runner, shadow) < 0 ||
         mount_make_read_only(shadow, builder->err) < 0)
         return -1;
     return mount_attach(shadow, target, MS_MOVE, builder->err);
@@ -188,7 +188,7 @@ static int add_dev(struct builder *builder)
         if (mount_attach(TEMPLATE_DEV, "root/dev", MS_MOVE, builder->err) < 0)
             return -1;
     } else if (mount_new("tmpfs", "root/dev", MS_NOEXEC, "mode=0755,size=64k", builder->err) < 0 ||
-               copy_entries(builder, TEMPLATE_DEV, "root/dev") < 0) {
+               bind_entries(builder, TEMPLATE_DEV, "root/dev") < 0) {
         return -1;
     }
     array_each(node, &spec->nodes) {

@@ -185,6 +185,19 @@ def test_a_device_of_a_supplementary_group_opens(attempt, start_agent, options):
     assert attempt([start_agent(devices=[device], **options)], f"write={device.node}") == ["ok"]
 
 
+@pytest.mark.root
+def test_a_containers_root_has_the_full_sandbox(rrun, attempt, start_agent, tmp_path):
+    def drop_the_right_to_mount(agent):
+        pr_capbset_drop, cap_sys_admin = 24, 21
+        linux.call("prctl", pr_capbset_drop, cap_sys_admin, 0, 0, 0)
+
+    device = Device("gpu0", mode=0o660, group=61044)
+    runner = start_agent(root=True, devices=[device], prepare=drop_the_right_to_mount)
+    write(tmp_path / "fetched", "on demand")
+    assert rrun(runner, "sh", "-c", "id -u; cat fetch*").out == "65534\non demand"
+    assert attempt([runner], "capability", f"write={device.node}") == ["EPERM", "ok"]
+
+
 def test_without_namespaces_nothing_runs_unless_asked(rrun):
     def call(*options, code):
         # An ordinary user, in a user namespace that may have no more of them.
