@@ -2,14 +2,17 @@
 
 #include "agent/connection.h"
 #include "base/fd.h"
+#include "base/files.h"
 #include "base/path.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 enum {
@@ -41,6 +44,22 @@ static int socket_address(const struct agent_config *config, struct sockaddr_un 
     return 0;
 }
 
+/* The daemon that `rrun install` runs for this user, or -1. Its folder's path may be too long for
+ * a socket's address. */
+static int dial_own_daemon(void)
+{
+    struct utsname system = { 0 };
+    (void)uname(&system);
+    auto_free char *name = xformat("rrun/runner/%s", system.nodename),
+                   *folder = folder_xdg("XDG_DATA_HOME", ".local/share", name);
+    auto_close int folder_fd = folder ? folder_open(AT_FDCWD, folder) : -1;
+    auto_close int fd = folder_fd < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/agent.sock", folder_fd);
+    return fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0 ? fd_take(&fd)
+                                                                                    : -1;
+}
+
 int local_gate_dial(const struct agent_config *config, int *ret_fd, struct error *err)
 {
     struct sockaddr_un address;
@@ -54,6 +73,8 @@ int local_gate_dial(const struct agent_config *config, int *ret_fd, struct error
         *ret_fd = fd_take(&fd);
     else if (errno != ENOENT && errno != ECONNREFUSED)
         return error_set(err, errno, "cannot reach this host's daemon at %s", address.sun_path);
+    else if (!config->socket)
+        *ret_fd = dial_own_daemon();
     return 0;
 }
 
