@@ -84,7 +84,7 @@ const struct setting shared_options[] = {
     { "log-limit", 0, SETTING_SIZE, AT(results.log_limit_bytes), "SIZE",
       "A longer log keeps its head and its tail (8M)", FOR_REPORTS | IN_CONFIG },
     { "keep-runs", 0, SETTING_NUMBER, AT(results.keep_runs), "N",
-      "How many past runs are kept (50)", FOR_REPORTS | IN_CONFIG | NEEDS_TRUST, 1, COUNT_MAX },
+      "Keep the newest N runs (50), and all of the last hour", FOR_REPORTS | IN_CONFIG | NEEDS_TRUST, 1, COUNT_MAX },
     { "fault-log", 0, SETTING_TEXT, AT(fault_log), "FILE", "Add a line here if the exit status is not the program's own",
       FOR_PROGRAM | IN_CONFIG | IS_PATH | STAYS_IN_CHECKOUT },
 
