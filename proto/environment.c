@@ -67,7 +67,9 @@ static bool same_value(const Rrun__Variable *a, const Rrun__Variable *b)
     return a->unset == b->unset && string_is(text_of(a->value), text_of(b->value));
 }
 
-bool variable_conflicts(const Rrun__Variable *asked, const Rrun__Variable *pin)
+/* Whether `asked` wants something other than `pin` holds, by its name or by one that overrides it.
+ */
+static bool variable_conflicts(const Rrun__Variable *asked, const Rrun__Variable *pin)
 {
     const char *name = text_of(asked->name), *pinned = text_of(pin->name);
     return (string_is(name, pinned) || (!asked->unset && overrides(name, pinned))) &&
@@ -81,8 +83,8 @@ static char *describe(const Rrun__Variable *variable)
                    text_of(variable->origin));
 }
 
-int variable_describe_conflict(const Rrun__Variable *asked, const Rrun__Variable *pin,
-                               struct error *err)
+static int variable_describe_conflict(const Rrun__Variable *asked, const Rrun__Variable *pin,
+                                      struct error *err)
 {
     auto_free char *wanted = describe(asked), *pinned = describe(pin);
     bool same_name = string_is(text_of(asked->name), text_of(pin->name));

@@ -14,11 +14,6 @@ Rrun__Variable *variable_new(struct arena *arena, const char *name, const char *
                              Rrun__Variable__Layer layer, const char *origin);
 bool variable_name_is_valid(const char *name);
 bool variable_is_search_path(const char *name);
-/* Whether `asked` wants something other than `pin` holds, by its name or by one that overrides it.
- */
-bool variable_conflicts(const Rrun__Variable *asked, const Rrun__Variable *pin);
-int variable_describe_conflict(const Rrun__Variable *asked, const Rrun__Variable *pin,
-                               struct error *err);
 
 /* Leaves one variable for each name, sorted by name. Unset ones stay, so that they still count
  * when further layers are added. Fails only for a pin conflict that `policy` does not settle. */

@@ -8,8 +8,7 @@
 #include <time.h>
 
 enum {
-    RECENT_MS = 1000,
-    EXIT_CODE_SKIP = 77
+    RECENT_MS = 1000
 };
 
 struct evidence *evidence_new(struct agent *agent)

@@ -1,11 +1,10 @@
 /* rrun diff: what differs between two runners or two jobs, and which of it causes a failure. */
-#include "base/fd.h"
+#include "base/text.h"
 #include "controller/evidence/diff/reruns.h"
 #include "controller/evidence/facts.h"
 #include "controller/evidence/records/replay.h"
-#include "controller/results/store/record.h"
+#include "controller/results/answer.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -27,40 +26,38 @@ static const struct setting settings[] = {
 struct diff {
     struct call *call;
     struct recorded sides[2];
-    int text_fd, json_fd;
-    bool output_failed;
+    struct answer answer;
 };
 
 static void print(struct diff *diff, const struct buffer *text)
 {
-    diff->output_failed |= fd_write_all(diff->text_fd, text->data, text->size) < 0;
+    buffer_add_text(&diff->answer.text, buffer_text(text));
+    answer_flush(&diff->answer);
 }
 
 static void report(struct diff *diff, const char *event, const struct difference *difference)
 {
     auto_buffer struct buffer text = { 0 };
     auto_free char *label = difference_label(difference);
-    add_escaped(&text, label);
+    text_escape_string(&text, label);
     for (int side = 0; side < 2; side++) {
         const char *value = difference->values[side], *origin = difference->origins[side];
         buffer_add_text(&text, side ? "\n  + " : "\n  - ");
-        add_escaped(&text, !value ? "<none>" : *value ? value : "''");
+        text_escape_string(&text, !value ? "<none>" : *value ? value : "''");
         if (origin) {
             buffer_add_text(&text, "  (");
-            add_escaped(&text, origin);
+            text_escape_string(&text, origin);
             buffer_add_text(&text, ")");
         }
     }
     buffer_add_text(&text, "\n");
     print(diff, &text);
-    if (diff->json_fd < 0)
-        return;
+
     json_t *fields =
         json_pack("{ss ss so so so}", "event", event, "topic", topic_name(difference->topic),
                   "name", record_string(difference->name), "from",
                   value_as_json(difference->values[0]), "to", value_as_json(difference->values[1]));
-    auto_free char *line = json_dumps(fields, 0), *ended = xformat("%s\n", line);
-    diff->output_failed |= fd_write_all(diff->json_fd, ended, strlen(ended)) < 0;
+    answer_add_record(&diff->answer, fields);
     json_decref(fields);
 }
 
@@ -72,7 +69,7 @@ static void report_all(struct diff *diff, const struct differences *differences)
         auto_free char *end = each->job ? exit_summary(each->record->exit) : NULL;
         auto_free char *name = end ? xformat("%s@%s, which %s", each->job, each->host, end) : NULL;
         buffer_add_text(&title, side ? "+++ " : "--- ");
-        add_escaped(&title, name ? name : each->host);
+        text_escape_string(&title, name ? name : each->host);
         buffer_add_text(&title, "\n");
     }
     if (!differences->list.count)
@@ -157,7 +154,7 @@ static int compare_jobs(struct diff *diff, struct error *err)
     if (((const struct diff_options *)call->own)->minimize)
         return find_cause(diff, err);
     for (int side = 0; side < 2; side++)
-        record_list_libraries(diff->sides[side].record, &libraries);
+        recorded_list_libraries(diff->sides[side].record, &libraries);
     for (int side = 0; side < 2; side++)
         if (recorded_ask_libraries(call, &diff->sides[side], &libraries, err) < 0)
             return COMMAND_FAILED;
@@ -202,22 +199,14 @@ static int run(struct call *call, struct error *err)
 {
     if (check_usage(call, err) < 0)
         return COMMAND_MISUSED;
-    const char *json = call->options.results.json;
-    bool json_is_stdout = string_is(json, "-");
-    auto_close int json_fd = !json ? -1
-                             : json_is_stdout
-                                 ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
-                                 : open(json, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (json && json_fd < 0)
-        return error_set(err, errno, "cannot write %s", json);
-    struct diff diff = { call, .text_fd = json_is_stdout ? STDERR_FILENO : STDOUT_FILENO,
-                         .json_fd = json_fd };
+    struct diff diff = { .call = call };
+    if (answer_open(&diff.answer, &call->options.results, err) < 0)
+        return COMMAND_MISUSED;
     int result = recorded_is_job(call->operands.items[0]) ? compare_jobs(&diff, err)
                                                           : compare_runners(&diff, err);
     recorded_clear(&diff.sides[0]);
     recorded_clear(&diff.sides[1]);
-    return result >= 0 && diff.output_failed ? error_set(err, 0, "cannot write the differences")
-                                             : result;
+    return answer_close(&diff.answer, result, err);
 }
 
 const struct command command_diff = {

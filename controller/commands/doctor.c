@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "controller/lab/output.h"
 #include "controller/lab/survey.h"
+#include "controller/lab/table.h"
 #include "proto/identity.h"
 
 #include <openssl/x509v3.h>
@@ -16,7 +17,7 @@ enum {
 };
 
 struct doctor {
-    struct output output;
+    struct answer output;
     struct table table;
     const char *host;
     bool quiet, found_fault;
@@ -29,8 +30,8 @@ static void add_finding(struct doctor *doctor, const char *check, Rrun__Finding_
     doctor->found_fault |= level != OK && level != WARNING;
     output_event(&doctor->output,
                  json_pack("{ss so so ss so so}", "event", "finding", "host",
-                           event_text(doctor->host), "check", event_text(check), "status", status,
-                           "text", event_text(text), "remedy", event_text(remedy)));
+                           record_string(doctor->host), "check", record_string(check), "status",
+                           status, "text", record_string(text), "remedy", record_string(remedy)));
     if (doctor->quiet && level == OK)
         return;
     table_row(&doctor->table, "", status, check, text);
@@ -81,7 +82,7 @@ static void check_identity(struct doctor *doctor, const char *path)
 }
 
 /* The runner read its clock at some time between the question and the answer. */
-static void check_clock(struct doctor *doctor, const struct answer *answer)
+static void check_clock(struct doctor *doctor, const struct host_answer *answer)
 {
     uint64_t theirs = answer->reply->time_ms;
     uint64_t ahead_ms = theirs > answer->answered_ms ? theirs - answer->answered_ms : 0,
@@ -97,7 +98,7 @@ static void check_clock(struct doctor *doctor, const struct answer *answer)
                 "run NTP on both; certificates, reservations and files' times depend on it");
 }
 
-static void check_runner(struct doctor *doctor, const struct answer *answer)
+static void check_runner(struct doctor *doctor, const struct host_answer *answer)
 {
     const Rrun__LabReply *reply = answer->reply;
     auto_free char *text =
@@ -116,7 +117,7 @@ static void check_runner(struct doctor *doctor, const struct answer *answer)
         check_clock(doctor, answer);
 }
 
-static void examine(struct doctor *doctor, const struct answer *answer)
+static void examine(struct doctor *doctor, const struct host_answer *answer)
 {
     const struct address *address = answer->address;
     doctor->host = answer->name;
@@ -137,16 +138,16 @@ static int run(struct call *call, struct error *err)
     struct doctor doctor = { .quiet = call->options.quiet };
     if (call_refuse_operands(call, err) < 0 ||
         (!call_names_hosts(call) && addresses_add(&survey.addresses, call, "local", err) < 0) ||
-        output_open(&doctor.output, call, err) < 0)
+        answer_open(&doctor.output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
     if (survey_run(&survey, err) < 0)
-        return output_close(&doctor.output, COMMAND_MISUSED, err);
+        return answer_close(&doctor.output, COMMAND_MISUSED, err);
     array_each(answer, &survey.answers)
         examine(&doctor, answer);
     auto_buffer struct buffer text = { 0 };
     table_finish(&doctor.table, &text);
     output_text(&doctor.output, &text);
-    return output_close(&doctor.output, doctor.found_fault ? EXIT_DECLINED : 0, err);
+    return answer_close(&doctor.output, doctor.found_fault ? EXIT_DECLINED : 0, err);
 }
 
 const struct command command_doctor = {

@@ -26,7 +26,7 @@ static const struct setting settings[] = {
 };
 
 struct view {
-    struct output output;
+    struct answer output;
     struct buffer shown;
     json_t *events; /* the last one of each host, by name */
 };
@@ -50,7 +50,7 @@ static bool show(struct survey *survey)
         output_text(&view->output, &text);
     buffer_clear(&view->shown);
     buffer_add_text(&view->shown, text.data);
-    return !view->output.failure;
+    return !view->output.screen.error && !view->output.reports.json.error;
 }
 
 static bool has_outage(const struct survey *survey)
@@ -93,13 +93,14 @@ static int run(struct call *call, struct error *err)
         return COMMAND_MISUSED;
     }
     struct view view = { 0 };
-    if (call_refuse_operands(call, err) < 0 || output_open(&view.output, call, err) < 0)
+    if (call_refuse_operands(call, err) < 0 ||
+        answer_open(&view.output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
     view.events = json_object();
     int status = ask_hosts(call, &view, err);
     json_decref(view.events);
     buffer_clear(&view.shown);
-    return output_close(&view.output, status, err);
+    return answer_close(&view.output, status, err);
 }
 
 const struct command command_hosts = {

@@ -1,5 +1,6 @@
 /* rrun hunt: how often a program or a recorded job fails, and where. */
 #include "controller/evidence/hunt/hunt.h"
+#include "base/text.h"
 
 #include "base/fd.h"
 #include "base/words.h"
@@ -56,7 +57,7 @@ static void add_failures(const struct hunt *hunt, struct buffer *out)
     for (size_t i = 0; i < SMALLER(hunt->failures.count, ENDINGS_SHOWN_MAX); i++) {
         const struct ending *ending = &hunt->failures.items[i];
         buffer_format(out, "%u run%s: ", ending->count, ending->count == 1 ? "" : "s");
-        add_escaped(out, ending->what);
+        text_escape_string(out, ending->what);
         buffer_format(out, "\n%s%s%s", ending->repro ? "  " : "",
                       ending->repro ? ending->repro : "", ending->repro ? "\n" : "");
     }
@@ -71,7 +72,7 @@ static void add_failures(const struct hunt *hunt, struct buffer *out)
     buffer_add_text(&line, " ");
     words_quote(&line, hunt->failures.items->job);
     buffer_add_text(out, "to compare a pass with a failure:\n  ");
-    add_escaped(out, buffer_text(&line));
+    text_escape_string(out, buffer_text(&line));
     buffer_add_text(out, "\n");
 }
 
@@ -154,7 +155,7 @@ static int hunt_job(struct hunt *hunt, struct call *call, struct planner *planne
                     const struct recorded *job, const struct spool *spool, struct error *err)
 {
     auto_strings struct strings notes = { 0 };
-    auto_free char *name = record_command(job->record);
+    auto_free char *name = recorded_command(job->record);
     Rrun__Start *start = replay_start(call, planner, job->record->start, &notes, &hunt->arena);
     if (spool->path)
         replay_confine(call, start, &notes);

@@ -56,7 +56,7 @@ static int issue(struct call *call, struct error *err)
     return authority_issue(call->operands.items[1], &order, own->output, err);
 }
 
-static int spread(const struct call *call, const char *list, struct output *output,
+static int spread(const struct call *call, const char *list, struct answer *output,
                   struct error *err)
 {
     auto_survey struct survey survey = { call, RRUN__LAB_REQUEST__INIT };
@@ -79,16 +79,17 @@ static int revoke_name(struct call *call, struct error *err)
     if (call->operands.count != 3)
         return misuse(err, "pki revoke takes the CA's folder, and a user's or a host's name");
     const char *folder = call->operands.items[1], *name = call->operands.items[2];
-    struct output output;
-    if (output_open(&output, call, err) < 0)
+    struct answer output;
+    if (answer_open(&output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
     auto_buffer struct buffer list = { 0 }, text = { 0 };
     int count = authority_revoke(folder, name, &list, err);
     if (count < 0)
-        return output_close(&output, COMMAND_FAILED, err);
+        return answer_close(&output, COMMAND_FAILED, err);
     auto_free char *path = path_join(folder, REVOKED_FILE);
-    output_event(&output, json_pack("{ss so si so}", "event", "revoked", "name", event_text(name),
-                                    "certificates", count, "list", event_text(path)));
+    output_event(&output,
+                 json_pack("{ss so si so}", "event", "revoked", "name", record_string(name),
+                           "certificates", count, "list", record_string(path)));
     buffer_format(&text, "%s lists %d certificate%s of %s\n", path, count, count == 1 ? "" : "s",
                   name);
     bool has_hosts = call->options.hosts.count || call->options.pool;
@@ -98,7 +99,7 @@ static int revoke_name(struct call *call, struct error *err)
             "No runner has been told yet: repeat this with -H or --pool, or copy that file to the\n"
             "folder of each runner's identity.\n");
     output_text(&output, &text);
-    return output_close(&output, has_hosts ? spread(call, list.data, &output, err) : 0, err);
+    return answer_close(&output, has_hosts ? spread(call, list.data, &output, err) : 0, err);
 }
 
 static int run(struct call *call, struct error *err)

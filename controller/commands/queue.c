@@ -1,6 +1,7 @@
 /* rrun queue: who runs and who waits where. */
 #include "base/units.h"
 #include "controller/lab/host_view.h"
+#include "controller/lab/table.h"
 
 #include <inttypes.h>
 
@@ -24,7 +25,7 @@ static const char *job_state(const Rrun__QueuedJob *job)
 
 static json_t *job_event(const char *host, const Rrun__QueuedJob *job)
 {
-    return json_pack("{ss so sI ss so so so si sb sf}", "event", "job", "host", event_text(host),
+    return json_pack("{ss so sI ss so so so si sb sf}", "event", "job", "host", record_string(host),
                      "ticket", (json_int_t)job->ticket, "state", job_state(job), "user",
                      event_bytes(job->user), "test", event_bytes(job->name), "devices",
                      event_list(job->devices, job->n_devices), "priority", job->priority,
@@ -41,7 +42,7 @@ static void add_row(const char *host, const Rrun__QueuedJob *job, struct table *
               text_of(job->user), priority, text_of(job->name));
 }
 
-static void show(const struct survey *survey, struct output *output)
+static void show(const struct survey *survey, struct answer *output)
 {
     struct table table = { 0 };
     table_row(&table, "HOST", "TICKET", "STATE", "FOR", "DEVICE", "USER", "PRIORITY", "TEST");
@@ -77,13 +78,13 @@ static int prepare(const struct call *call, struct survey *survey, struct error 
 static int run(struct call *call, struct error *err)
 {
     auto_survey struct survey survey = { call, RRUN__LAB_REQUEST__INIT };
-    struct output output;
-    if (prepare(call, &survey, err) < 0 || output_open(&output, call, err) < 0)
+    struct answer output;
+    if (prepare(call, &survey, err) < 0 || answer_open(&output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
     if (survey_run(&survey, err) < 0)
-        return output_close(&output, COMMAND_MISUSED, err);
+        return answer_close(&output, COMMAND_MISUSED, err);
     show(&survey, &output);
-    return output_close(&output, survey_report_trouble(&survey), err);
+    return answer_close(&output, survey_report_trouble(&survey), err);
 }
 
 const struct command command_queue = {

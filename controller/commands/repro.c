@@ -1,5 +1,6 @@
 /* rrun repro: runs a recorded job again. */
 #include "base/path.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "controller/evidence/diff/compare.h"
 #include "controller/evidence/facts.h"
@@ -39,13 +40,13 @@ static char *describe_job(const struct recorded *job)
 static int show_record(const struct recorded *job)
 {
     const Rrun__Record *record = job->record;
-    auto_free char *title = describe_job(job), *command = record_command(record);
+    auto_free char *title = describe_job(job), *command = recorded_command(record);
     auto_buffer struct buffer out = { 0 };
-    add_escaped(&out, title);
+    text_escape_string(&out, title);
     buffer_add_text(&out, "\ncommand: ");
-    add_escaped(&out, command);
+    text_escape_string(&out, command);
     buffer_add_text(&out, "\nfolder: ");
-    add_escaped(&out, text_of(record->start->cwd));
+    text_escape_string(&out, text_of(record->start->cwd));
     buffer_add_text(&out, "\n");
     evidence_render(record->exit, job->devices, RECOVERED_SHOW, &out);
     evidence_render_fingerprint(record->fingerprint, record->exit, job->devices, &out);
@@ -182,7 +183,7 @@ static int run_again(struct call *call, const struct recorded *job, const char *
         return COMMAND_FAILED;
     if (elsewhere) {
         auto_strings struct strings libraries = { 0 };
-        record_list_libraries(job->record, &libraries);
+        recorded_list_libraries(job->record, &libraries);
         other.host = host;
         if (recorded_ask_libraries(call, &other, &libraries, err) < 0 ||
             spool_download(&spool, call, job, err) < 0)
@@ -192,7 +193,7 @@ static int run_again(struct call *call, const struct recorded *job, const char *
         message_get_list(job->record, devices, &call->options.devices);
     }
     if (!call->options.quiet) {
-        auto_free char *title = describe_job(job), *command = record_command(job->record);
+        auto_free char *title = describe_job(job), *command = recorded_command(job->record);
         say("%s:\n%s", title, command);
         say_changes(job, elsewhere ? &other : job);
     }

@@ -3,11 +3,6 @@
 #include "base/text.h"
 #include "controller/results/store/record.h"
 
-void add_escaped(struct buffer *out, const char *text)
-{
-    text_escape(out, text, strlen(text));
-}
-
 bool fact_concerns(const Rrun__Fact *fact, const char *devices)
 {
     if (!devices || !fact->device.len)

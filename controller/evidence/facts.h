@@ -3,8 +3,6 @@
 
 #include "proto/message.h"
 
-void add_escaped(struct buffer *out, const char *text);
-
 /* `devices` are ids between commas. With NULL, the facts of every device count. */
 bool fact_concerns(const Rrun__Fact *fact, const char *devices);
 /* Such as "kernel" or "library libc.so.6". Not escaped. */

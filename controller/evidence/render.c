@@ -14,7 +14,7 @@ static void add_cause(const Rrun__Crash *crash, struct buffer *out)
 {
     if (crash->cause.len) {
         buffer_add_text(out, ": ");
-        add_escaped(out, text_of(crash->cause));
+        text_escape_string(out, text_of(crash->cause));
     }
     if (crash->address_known)
         buffer_format(out, ", fault address 0x%" PRIx64, crash->address);
@@ -45,12 +45,13 @@ static void add_crash(const Rrun__Crash *crash, enum recovered_stdout recovered,
     const Rrun__Stack *stack = crash->stack;
     if (crash->is_child)
         buffer_add_text(out, "child process ");
-    add_escaped(out, stack && stack->program.len ? path_name(text_of(stack->program)) : "the test");
+    text_escape_string(out, stack && stack->program.len ? path_name(text_of(stack->program))
+                                                        : "the test");
     buffer_format(out, " died by %s%s", signal_name_of((int)crash->signal).text,
                   crash->while_exiting ? " while exiting" : "");
     if (stack && stack->thread && stack->thread != stack->process) {
         buffer_format(out, " in thread %u \"", stack->thread);
-        add_escaped(out, text_of(stack->thread_name));
+        text_escape_string(out, text_of(stack->thread_name));
         buffer_add_text(out, "\"");
     }
     add_cause(crash, out);
@@ -64,7 +65,7 @@ static void add_fact(const Rrun__Fact *fact, const char *indent, struct buffer *
     auto_free char *label = fact_label(fact);
     auto_free char *line =
         xformat("%s%s: %s", indent, *indent ? text_of(fact->name) : label, text_of(fact->value));
-    add_escaped(out, line);
+    text_escape_string(out, line);
     buffer_add_text(out, "\n");
 }
 
@@ -111,7 +112,7 @@ void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered
     add_recovered(text_of(evidence->unwritten_stdout), recovered, out);
     for (size_t i = 0; i < evidence->n_kernel_log; i++) {
         buffer_add_text(out, "kernel log: ");
-        add_escaped(out, text_of(evidence->kernel_log[i]));
+        text_escape_string(out, text_of(evidence->kernel_log[i]));
         buffer_add_text(out, "\n");
     }
     add_versions(evidence, devices, out);
@@ -150,7 +151,7 @@ static void add_variables(const Rrun__Exit *exit, struct buffer *out)
         const Rrun__Variable *variable = exit->environment[i];
         auto_free char *line = xformat("  %s=%s  (%s)", text_of(variable->name),
                                        variable_shown_value(variable), text_of(variable->origin));
-        add_escaped(out, line);
+        text_escape_string(out, line);
         buffer_add_text(out, "\n");
     }
 }
@@ -162,7 +163,7 @@ static void add_paths(const char *title, const ProtobufCBinaryData *paths, size_
         buffer_format(out, "%s:\n", title);
     for (size_t i = 0; i < count; i++) {
         buffer_add_text(out, "  ");
-        add_escaped(out, text_of(paths[i]));
+        text_escape_string(out, text_of(paths[i]));
         buffer_add_text(out, "\n");
     }
 }
@@ -182,7 +183,7 @@ void evidence_render_fingerprint(const Rrun__Fingerprint *runner, const Rrun__Ex
         return;
     if (evidence && evidence->isolation.len) {
         buffer_add_text(out, "isolation: ");
-        add_escaped(out, text_of(evidence->isolation));
+        text_escape_string(out, text_of(evidence->isolation));
         buffer_add_text(out, "\n");
     }
     if (evidence && evidence->n_libraries) {
@@ -205,6 +206,6 @@ char *evidence_repro_line(const Rrun__Exit *exit, const char *address, const cha
     words_quote(&words, address);
     buffer_add_text(&words, " ");
     words_quote(&words, job);
-    add_escaped(&line, buffer_text(&words));
+    text_escape_string(&line, buffer_text(&words));
     return xstrdup(buffer_text(&line));
 }

@@ -1,6 +1,7 @@
 #include "controller/evidence/stacks.h"
 
 #include "base/path.h"
+#include "base/text.h"
 #include "controller/evidence/facts.h"
 
 #include <inttypes.h>
@@ -12,7 +13,7 @@ enum {
 
 static void add_library(const Rrun__StackFrame *frame, bool with_offset, struct buffer *out)
 {
-    add_escaped(out, path_name(text_of(frame->library)));
+    text_escape_string(out, path_name(text_of(frame->library)));
     if (with_offset)
         buffer_format(out, "%s0x%" PRIx64, frame->library.len ? "+" : "", frame->offset);
 }
@@ -23,7 +24,7 @@ static void add_place(const Rrun__StackFrame *frame, bool with_offset, struct bu
         add_library(frame, true, out);
         return;
     }
-    add_escaped(out, text_of(frame->function));
+    text_escape_string(out, text_of(frame->function));
     buffer_add_text(out, " (");
     add_library(frame, with_offset, out);
     buffer_add_text(out, ")");
@@ -43,7 +44,7 @@ void stack_render(const Rrun__Stack *stack, struct buffer *out)
         add_place(frame, true, out);
         if (frame->file.len) {
             buffer_add_text(out, " at ");
-            add_escaped(out, text_of(frame->file));
+            text_escape_string(out, text_of(frame->file));
             buffer_format(out, ":%u", frame->line);
         }
         if (frame->inlined)
@@ -73,7 +74,7 @@ static void name_thread(const Rrun__Stack *thread, struct buffer *out)
     buffer_format(out, "%s%u", out->size ? ", " : "", thread->thread);
     if (thread->thread_name.len && thread->thread != thread->process) {
         buffer_add_text(out, " \"");
-        add_escaped(out, text_of(thread->thread_name));
+        text_escape_string(out, text_of(thread->thread_name));
         buffer_add_text(out, "\"");
     }
 }
@@ -96,11 +97,11 @@ void stack_render_threads(Rrun__Stack *const *threads, size_t count, struct buff
         if (alike > THREADS_NAMED_MAX)
             buffer_format(&names, " and %zu more", alike - THREADS_NAMED_MAX);
         buffer_format(out, "thread%s %s of ", alike > 1 ? "s" : "", buffer_text(&names));
-        add_escaped(out, path_name(text_of(threads[i]->program)));
+        text_escape_string(out, path_name(text_of(threads[i]->program)));
         buffer_add_text(out, " at the timeout");
         if (threads[i]->state.len) {
             buffer_add_text(out, ", ");
-            add_escaped(out, text_of(threads[i]->state));
+            text_escape_string(out, text_of(threads[i]->state));
         }
         buffer_add_text(out, threads[i]->n_frames ? ":\n" : "\n");
         stack_render(threads[i], out);

@@ -18,7 +18,7 @@ static bool is_busy(const struct survey *survey, const Rrun__LabReply *reply)
 }
 
 /* Gives whether a device that was named to resume is still drained or quarantined. */
-static bool report_still_out(const struct survey *survey, const struct answer *answer)
+static bool report_still_out(const struct survey *survey, const struct host_answer *answer)
 {
     bool found = false;
     for (size_t i = 0; i < survey->request.n_devices; i++) {
@@ -32,7 +32,7 @@ static bool report_still_out(const struct survey *survey, const struct answer *a
     return found;
 }
 
-static int show(const struct survey *survey, struct output *output)
+static int show(const struct survey *survey, struct answer *output)
 {
     int status = survey_report_trouble(survey);
     bool changed = false;
@@ -79,9 +79,9 @@ int change_run(struct call *call, Rrun__LabRequest__Action action, struct error 
         survey.is_pending = is_busy;
     else if (action == RRUN__LAB_REQUEST__ACTION__RESUME)
         survey.is_pending = survey_is_checking;
-    struct output output;
-    if (check_usage(call, err) < 0 || output_open(&output, call, err) < 0)
+    struct answer output;
+    if (check_usage(call, err) < 0 || answer_open(&output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
-    return output_close(
+    return answer_close(
         &output, survey_run(&survey, err) < 0 ? COMMAND_MISUSED : show(&survey, &output), err);
 }

@@ -1,4 +1,5 @@
 #include "controller/lab/host_view.h"
+#include "controller/lab/table.h"
 
 static int gravity(const Rrun__Outage *outage)
 {
@@ -40,7 +41,7 @@ static void add_state(json_t *event, const Rrun__Outage *outage)
                                          : json_null());
 }
 
-static json_t *device_event(const struct answer *answer, const Rrun__DeviceStatus *status)
+static json_t *device_event(const struct host_answer *answer, const Rrun__DeviceStatus *status)
 {
     const Rrun__Device *device = status->device;
     json_t *features = event_list(device->features, device->n_features);
@@ -56,16 +57,16 @@ static json_t *device_event(const struct answer *answer, const Rrun__DeviceStatu
     return event;
 }
 
-json_t *host_view_event(const struct answer *answer)
+json_t *host_view_event(const struct host_answer *answer)
 {
     const Rrun__Hello *hello = answer->hello;
     const Rrun__LabReply *reply = answer->reply;
     json_t *devices = json_array(),
-           *event = json_pack("{ss so}", "event", "host", "host", event_text(answer->name));
+           *event = json_pack("{ss so}", "event", "host", "host", record_string(answer->name));
     if (!reply) {
         json_object_update_new(event, json_pack("{ss so sn so}", "state", "unreachable", "reason",
-                                                event_text(answer->fault), "isolation", "devices",
-                                                devices));
+                                                record_string(answer->fault), "isolation",
+                                                "devices", devices));
         return event;
     }
     add_state(event, host_view_outage(reply, ""));
@@ -113,7 +114,7 @@ static void note_features(const ProtobufCBinaryData *features, size_t count, str
     add_note(notes, list);
 }
 
-static void add_device_row(const struct answer *answer, const Rrun__DeviceStatus *status,
+static void add_device_row(const struct host_answer *answer, const Rrun__DeviceStatus *status,
                            bool verbose, struct table *table)
 {
     const Rrun__Device *device = status->device;
@@ -129,7 +130,7 @@ static void add_device_row(const struct answer *answer, const Rrun__DeviceStatus
               text_of(device->model), text_of(device->driver), buffer_text(&notes));
 }
 
-static void add_host_rows(const struct answer *answer, bool verbose, struct table *table)
+static void add_host_rows(const struct host_answer *answer, bool verbose, struct table *table)
 {
     const Rrun__Hello *hello = answer->hello;
     const Rrun__LabReply *reply = answer->reply;

@@ -4,7 +4,7 @@
 #include "controller/lab/output.h"
 #include "controller/lab/survey.h"
 
-json_t *host_view_event(const struct answer *answer);
+json_t *host_view_event(const struct host_answer *answer);
 /* With `verbose`, also the features. */
 void host_view_table(const struct survey *survey, bool verbose, struct buffer *out);
 

@@ -30,7 +30,7 @@ bool survey_is_checking(const struct survey *survey, const Rrun__LabReply *reply
     return false;
 }
 
-static void settle(struct answer *answer)
+static void settle(struct host_answer *answer)
 {
     struct survey *survey = answer->survey;
     if (survey->on_round)
@@ -55,7 +55,7 @@ static void on_round(void *context)
 
 static void ask(void *context)
 {
-    struct answer *answer = context;
+    struct host_answer *answer = context;
     Rrun__LabRequest request = answer->survey->request;
     /* A change is asked for only once. */
     if (answer->reply && request.action > RRUN__LAB_REQUEST__ACTION__DOCTOR) {
@@ -66,7 +66,7 @@ static void ask(void *context)
     host_send(answer->host, REQUEST_ID, &request);
 }
 
-static int take_reply(struct answer *answer, const struct frame *frame, struct error *err)
+static int take_reply(struct host_answer *answer, const struct frame *frame, struct error *err)
 {
     arena_clear(&answer->arena);
     const Rrun__LabReply *reply = answer->reply = frame_unpack(frame, &answer->arena, err);
@@ -84,7 +84,7 @@ static int take_reply(struct answer *answer, const struct frame *frame, struct e
 
 static int on_frame(void *context, const struct frame *frame, struct error *err)
 {
-    struct answer *answer = context;
+    struct host_answer *answer = context;
     const struct survey *survey = answer->survey;
     if (frame->type != RRUN__FRAME__LAB_REPLY)
         return 0;
@@ -104,7 +104,7 @@ static int on_frame(void *context, const struct frame *frame, struct error *err)
 
 static void on_lost(void *context, const struct error *err)
 {
-    struct answer *answer = context;
+    struct host_answer *answer = context;
     watch_stop(&answer->again);
     /* A final answer stands. Its Hello lives as long as the host does. */
     if (answer->is_settled && !answer->survey->on_round)
@@ -121,7 +121,7 @@ static void on_lost(void *context, const struct error *err)
 static void ask_or_dial(void *context)
 {
     static const struct host_handlers handlers = { ask, on_frame, on_lost };
-    struct answer *answer = context;
+    struct host_answer *answer = context;
     if (answer->host)
         ask(answer);
     else
@@ -136,8 +136,9 @@ int survey_run(struct survey *survey, struct error *err)
     if (!survey->addresses.list.count)
         return error_set(err, 0, "there is no host to ask");
     array_each(address, &survey->addresses.list)
-        array_push(&survey->answers,
-                   (struct answer){ .name = address->name, .survey = survey, .address = address });
+        array_push(
+            &survey->answers,
+            (struct host_answer){ .name = address->name, .survey = survey, .address = address });
     watch_init_timer(&survey->round, on_round, survey);
     array_each(answer, &survey->answers) {
         watch_init_timer(&answer->again, ask_or_dial, answer);

@@ -10,7 +10,7 @@ enum {
     EXIT_DECLINED = 1 /* a host refused, or is not as it should be */
 };
 
-struct answer {
+struct host_answer {
     const char *name;
     /* Either `fault` is set, or these two are. */
     const Rrun__Hello *hello;
@@ -40,7 +40,7 @@ struct survey {
     void *context;
 
     struct addresses addresses;
-    ARRAY(struct answer) answers; /* in the order of the addresses */
+    ARRAY(struct host_answer) answers; /* in the order of the addresses */
     struct watch round;
 };
 

@@ -5,10 +5,6 @@
 
 #include <sys/wait.h>
 
-enum {
-    EXIT_SKIPPED = 77
-};
-
 enum status ending_status(const struct outcome *outcome)
 {
     if (outcome->kind == OUTCOME_LOST || outcome->kind == OUTCOME_CANCELLED)
@@ -20,9 +16,9 @@ enum status ending_status(const struct outcome *outcome)
         return outcome->exit->outcome == RRUN__EXIT__OUTCOME__TIMEOUT ? STATUS_TIMEOUT : STATUS_OOM;
     if (WIFSIGNALED(status))
         return STATUS_CRASH;
-    return WEXITSTATUS(status) == 0              ? STATUS_PASS
-           : WEXITSTATUS(status) == EXIT_SKIPPED ? STATUS_SKIP
-                                                 : STATUS_FAIL;
+    return WEXITSTATUS(status) == 0                ? STATUS_PASS
+           : WEXITSTATUS(status) == EXIT_CODE_SKIP ? STATUS_SKIP
+                                                   : STATUS_FAIL;
 }
 
 static void say_evidence(const struct outcome *outcome, enum status status)
@@ -69,7 +65,7 @@ int ending_report(const struct call *call, const char *name, const struct outcom
     if (outcome->kind == OUTCOME_PIN_CONFLICT &&
         call->options.on_pin_conflict == ON_CONFLICT_SKIP) {
         call_say_fault(call, "skipped %s: %s", name, outcome->reason);
-        return EXIT_SKIPPED;
+        return EXIT_CODE_SKIP;
     }
     bool is_its_own = outcome->kind == OUTCOME_NOT_FOUND || outcome->kind == OUTCOME_NOT_EXECUTABLE;
     bool names_host = is_its_own && outcome->site;

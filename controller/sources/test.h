@@ -6,10 +6,6 @@
 
 struct pattern;
 
-enum {
-    EXIT_CODE_SKIP = 77
-};
-
 /* How ctest reads a test's ending. */
 struct ctest_rules {
     const struct pattern *const *pass, *const *fail, *const *skip;

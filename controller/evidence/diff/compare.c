@@ -126,19 +126,19 @@ static const Rrun__Variable *find_variable(Rrun__Variable *const *variables, siz
     return NULL;
 }
 
-const Rrun__Variable *record_asked_variable(const Rrun__Record *record, const char *name)
+const Rrun__Variable *recorded_asked_variable(const Rrun__Record *record, const char *name)
 {
     return find_variable(record->start->environment, record->start->n_environment, name);
 }
 
-const Rrun__Variable *record_variable(const Rrun__Record *record, const char *name)
+const Rrun__Variable *recorded_variable(const Rrun__Record *record, const char *name)
 {
     const Rrun__Variable *got =
         find_variable(record->exit->environment, record->exit->n_environment, name);
     /* Without mounts, paths in the values were pointed into a scratch folder that is gone. */
     const Rrun__Variable *asked = record->start->isolation == RRUN__ISOLATION__FULL
                                       ? NULL
-                                      : record_asked_variable(record, name);
+                                      : recorded_asked_variable(record, name);
     if (got && asked && asked->layer == got->layer)
         got = asked;
     return got && !got->unset ? got : NULL;
@@ -148,7 +148,7 @@ static void add_variables(struct table *table, int side, const Rrun__Record *rec
 {
     for (size_t i = 0; i < record->exit->n_environment; i++) {
         const char *name = text_of(record->exit->environment[i]->name);
-        const Rrun__Variable *variable = record_variable(record, name);
+        const Rrun__Variable *variable = recorded_variable(record, name);
         if (!variable)
             continue;
         struct row *row = set(table, side, ABOUT_VARIABLE, name, variable_shown_value(variable));
@@ -184,7 +184,7 @@ static void add_settings(struct table *table, int side, const struct recorded *j
 {
     const Rrun__Start *start = job->record->start;
     struct arena *arena = &table->out->arena;
-    auto_free char *command = record_command(job->record);
+    auto_free char *command = recorded_command(job->record);
     set(table, side, ABOUT_SETTING, "command", command);
     set(table, side, ABOUT_SETTING, "program", text_of(start->program));
     set(table, side, ABOUT_SETTING, "folder", text_of(start->cwd));
@@ -244,14 +244,14 @@ char *difference_label(const struct difference *difference)
                : xformat("%s %s", topic_name(difference->topic), difference->name);
 }
 
-void record_list_libraries(const Rrun__Record *record, struct strings *paths)
+void recorded_list_libraries(const Rrun__Record *record, struct strings *paths)
 {
     const Rrun__Evidence *seen = record->exit->evidence;
     for (size_t i = 0; i < seen->n_libraries; i++)
         strings_add(paths, text_of(seen->libraries[i]->name));
 }
 
-char *record_command(const Rrun__Record *record)
+char *recorded_command(const Rrun__Record *record)
 {
     auto_buffer struct buffer line = { 0 };
     for (size_t i = 0; i < record->start->n_arguments; i++) {

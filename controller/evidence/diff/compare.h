@@ -38,12 +38,12 @@ const char *topic_name(enum topic topic);
 char *difference_label(const struct difference *difference) NEVER_NULL;
 
 /* The paths of the runner's libraries that the job used. */
-void record_list_libraries(const Rrun__Record *record, struct strings *paths);
+void recorded_list_libraries(const Rrun__Record *record, struct strings *paths);
 /* The variable as the test got it, or NULL if it was not set. */
-const Rrun__Variable *record_variable(const Rrun__Record *record, const char *name);
+const Rrun__Variable *recorded_variable(const Rrun__Record *record, const char *name);
 /* The variable as the controller sent it, which may be to unset it; or NULL. */
-const Rrun__Variable *record_asked_variable(const Rrun__Record *record, const char *name);
+const Rrun__Variable *recorded_asked_variable(const Rrun__Record *record, const char *name);
 /* The command, quoted as for a shell. Not escaped. */
-char *record_command(const Rrun__Record *record) NEVER_NULL;
+char *recorded_command(const Rrun__Record *record) NEVER_NULL;
 /* Such as "exited with 1" or "died by SIGSEGV". */
 char *exit_summary(const Rrun__Exit *exit) NEVER_NULL;

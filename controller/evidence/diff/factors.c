@@ -25,8 +25,8 @@ static const Rrun__Entry *find_file(const Rrun__Tree *tree, const char *path)
 /* A runner's part of a search path leads to its own drivers, and so stays with the runner. */
 static const Rrun__Variable *movable_variable(const struct recorded *job, const char *name)
 {
-    return (variable_is_search_path(name) ? record_asked_variable : record_variable)(job->record,
-                                                                                     name);
+    return (variable_is_search_path(name) ? recorded_asked_variable
+                                          : recorded_variable)(job->record, name);
 }
 
 /* A variable whose value was not recorded cannot be tried. */
@@ -162,7 +162,7 @@ static void start_variables(const struct factors *factors, Rrun__Start *start, s
         const Rrun__Record *record = factors->sides[side]->record;
         for (size_t i = 0; i < record->exit->n_environment; i++) {
             const char *name = text_of(record->exit->environment[i]->name);
-            if (!is_runners(record_variable(record, name)))
+            if (!is_runners(recorded_variable(record, name)))
                 take_variable(start, factors->sides[side], name, arena);
         }
     }

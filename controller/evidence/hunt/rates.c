@@ -1,6 +1,7 @@
 #include "controller/evidence/hunt/rates.h"
 
 #include "base/strings.h"
+#include "base/text.h"
 #include "controller/evidence/facts.h"
 
 #include <stdio.h>
@@ -39,9 +40,9 @@ static double rate_of(const struct rate *rate)
 static char *label_of(const struct rate *rate)
 {
     auto_buffer struct buffer label = { 0 };
-    add_escaped(&label, rate->place);
+    text_escape_string(&label, rate->place);
     buffer_add_text(&label, *rate->place && *rate->vary ? " " : "");
-    add_escaped(&label, rate->vary);
+    text_escape_string(&label, rate->vary);
     return xstrdup(buffer_text(&label));
 }
 

@@ -117,7 +117,7 @@ static void use_record(const Rrun__RecordReply *reply)
     auto_differences struct differences differences = { 0 };
     differences_of_jobs(&differences, (struct recorded[]){ job, job });
     differences_from(&differences, &job, &runner);
-    free(record_command(record));
+    free(recorded_command(record));
     use_exit(record->exit);
 }
 
