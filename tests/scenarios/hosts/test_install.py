@@ -35,6 +35,13 @@ def test_a_login_becomes_a_runner_and_can_be_upgraded(rrun, start_sshd):
     assert rrun("-H", "gpu-7", "printenv", "KEPT").out == "yes\n"
 
 
+def test_ssh_relays_to_the_installed_daemon(rrun, start_sshd):
+    runner = start_sshd(has_agent=True)
+    install(rrun, runner, "--name=gpu-7", f"--port={free_port()}")
+    rrun("drain", "-H", "gpu-7", "--reason", "new fan")
+    assert "new fan" in rrun(*runner.options(), "true", code=125).err
+
+
 def test_a_labs_own_ca_is_used(rrun, start_sshd, lab):
     runner = start_sshd(has_agent=True)
     options = ["--identity", lab.user(), f"--port={free_port()}"]
