@@ -51,3 +51,5 @@ foreach(area IN LISTS areas)
     set_tests_properties(scenarios/${area} PROPERTIES
         LABELS scenario TIMEOUT 900 COST 100 ENVIRONMENT RRUN_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
+# The longest start first.
+set_tests_properties(scenarios/project scenarios/program scenarios/hosts PROPERTIES COST 200)
