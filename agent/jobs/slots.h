@@ -45,5 +45,5 @@ static inline bool device_set_has(device_set set, size_t index)
 
 static inline device_set device_set_of(size_t index)
 {
-    return (device_set)1 << index;
+    return index < DEVICES_MAX ? (device_set)1 << index : 0;
 }

@@ -110,7 +110,7 @@ def test_the_shell_is_in_the_jobs_sandbox(rrun, bad, usm_copy):
 def test_gdb_debugs_the_program_behind_a_wrapper(rrun, bad, usm_copy):
     job = job_of(rrun, bad, *BINDLESS, "timeout", "600", usm_copy, code=SEGV)
     run = rrun("repro", job, "--gdb", input="run\nbacktrace\n")
-    assert re.search(r"SIGSEGV.*driver_submit.*main \(\) at", run.out, re.S)
+    assert re.search(r"SIGSEGV.*driver_submit.*main \(\)\s+at", run.out, re.S)
 
 
 @pytest.mark.needs("gdb")
