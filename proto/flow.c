@@ -152,7 +152,7 @@ static void on_kick(void *context)
     flows_on_room(((struct sender *)context)->flows);
 }
 
-void sender_wake(struct sender *sender)
+static void sender_wake(struct sender *sender)
 {
     sender_enqueue(sender);
     watch_soon(&sender->kick);

@@ -10,6 +10,12 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+/* Holes travel as zeros, and would fill the caller's disk. */
+#define HOLES_MAX_BYTES (1LL << 30)
+enum {
+    NOTES_MAX = 5
+};
+
 struct finder {
     struct job_files *files;
     struct changes *changes;
@@ -108,6 +114,15 @@ static bool is_unchanged(const struct finder *finder, int dir_fd, const char *na
     return fd >= 0 && digest_of_file(fd, &now) == 0 && digest_equal(&now, &object.digest);
 }
 
+static void add_file(struct finder *finder, const char *path, const struct stat *info)
+{
+    if (info->st_size - info->st_blocks * 512 <= HOLES_MAX_BYTES)
+        add_change(finder, path, RRUN__ENTRY__KIND__FILE, info);
+    else if (finder->files->notes.count < NOTES_MAX)
+        strings_format(&finder->files->notes, "%s was not brought back: it has over 1 GiB of holes",
+                       path);
+}
+
 static void add_link(struct finder *finder, int dir_fd, const char *path, const struct stat *info,
                      const Rrun__Entry *old)
 {
@@ -164,7 +179,7 @@ static int scan_entry(struct finder *finder, int dir_fd, const char *path, bool 
         add_link(finder, dir_fd, path, &info, old);
     else if (S_ISREG(info.st_mode) && is_returned(finder, path) &&
              !is_unchanged(finder, dir_fd, path_name(path), &info, old))
-        add_change(finder, path, RRUN__ENTRY__KIND__FILE, &info);
+        add_file(finder, path, &info);
     return 0;
 }
 

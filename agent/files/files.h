@@ -29,8 +29,6 @@ void job_files_describe(struct job_files *files, Rrun__Exit *exit, struct arena 
 void job_files_detach(struct job_files *files);
 void job_files_free(struct job_files *files);
 
-/* One tree with no roots that stands for all that the job was sent and all that it fetched. Files
- * that it only looked at are left out. The message borrows from the job and its tree. */
+/* One tree with no roots that stands for all that the job was sent and all that it fetched. A file
+ * that it only looked at has no digest. The message borrows from the job and its tree. */
 Rrun__Tree *job_files_snapshot(const struct job_files *files, struct arena *arena);
-/* If this is 0, the snapshot depends on the job's tree alone. */
-size_t job_files_fetched_count(const struct job_files *files);

@@ -202,6 +202,11 @@ void job_files_describe(struct job_files *files, Rrun__Exit *exit, struct arena 
     report->looked_up = report_list(&files->looked_up, &report->n_looked_up, arena);
     report->listed = report_list(&files->listed, &report->n_listed, arena);
 
+    files->has_failed = exit->wait_status || exit->outcome != RRUN__EXIT__OUTCOME__ENDED;
+    if (files->notes.count) {
+        message_get_list(exit, notes, &files->notes);
+        message_set_list(exit, notes, arena, &files->notes);
+    }
     if (exit->outcome == RRUN__EXIT__OUTCOME__CANCELLED)
         return;
     if (files->fault) {
@@ -241,6 +246,7 @@ void job_files_free(struct job_files *files)
         mirror_release(files->mirror);
     strings_clear(&files->looked_up);
     strings_clear(&files->listed);
+    strings_clear(&files->notes);
     free(files->fault);
     free(files);
 }

@@ -17,7 +17,7 @@ struct job_files {
     const Rrun__Start *start;
     struct tree *tree;
     struct sandbox *sandbox;
-    bool has_ended;
+    bool has_ended, has_failed;
     Rrun__Exit__Outcome failure;
     char *fault;
 
@@ -25,7 +25,7 @@ struct job_files {
     struct view *view;
     struct layer *fetched; /* holds a link to each of `pins`, which keeps it in the cache */
     struct pin *pins;
-    size_t met_count;
+    bool has_met; /* it added to the mirror's `met` */
     struct strings looked_up, listed;
     TAILQ_HEAD(, wait) waits;
     uint64_t waiting_since_us, waited_us;
@@ -33,6 +33,7 @@ struct job_files {
     struct outbound *outbound;
     struct sender *sender;
     bool is_returned, wrote;
+    struct strings notes;
     loop_callback *done;
     void *context;
 };

@@ -13,7 +13,13 @@
 
 enum {
     IDLE_LAYERS_MAX = 64,
-    TIDY_DELAY_MS = 200
+    TIDY_DELAY_MS = 200,
+    OBJECT_KEY_BYTES = offsetof(struct object, mode) + sizeof(uint32_t) /* without padding */
+};
+
+struct linked_object {
+    struct object object;
+    UT_hash_handle hh;
 };
 
 struct object entry_object(const Rrun__Entry *entry)
@@ -151,6 +157,8 @@ void layer_writer_close(struct layer_writer *writer)
     fd_close(&writer->parent_fd);
     free(writer->parent);
     writer->parent = NULL;
+    HASH_CLEAR(hh, writer->linked);
+    arena_clear(&writer->arena);
 }
 
 /* Folders that the runner has too are not among a tree's entries, and are made as needed. */
@@ -186,14 +194,53 @@ static void set_mtime(int dir_fd, const char *name, const Rrun__Entry *entry)
         (void)utimensat(dir_fd, name, (struct timespec[]){ mtime, mtime }, AT_SYMLINK_NOFOLLOW);
 }
 
+/* With no `source_fd`, the file is one hole. */
+static int make_own_file(const struct layer_writer *writer, int dir_fd, const Rrun__Entry *entry,
+                         int source_fd, struct error *err)
+{
+    const char *path = text_of(entry->path), *name = path_name(path);
+    struct timespec mtime = file_time_from_ns(entry->mtime_ns);
+    auto_close int fd = file_open_beneath(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (fd < 0 ||
+        (source_fd < 0 ? ftruncate(fd, (off_t)entry->size) : fd_copy(source_fd, fd)) < 0 ||
+        hand_to_tests(writer->layers, dir_fd, name) < 0 ||
+        fchmod(fd, (entry->mode & 0777) | 0400) < 0 ||
+        futimens(fd, (struct timespec[]){ mtime, mtime }) < 0)
+        return error_set(err, errno, "cannot make %s on the runner", path);
+    return 0;
+}
+
+/* Two of the caller's files must not become one inode: cp would refuse them, and the loader would
+ * load only the first. So an object's second use in a layer is a copy. */
+static int add_file(struct layer_writer *writer, int dir_fd, const Rrun__Entry *entry,
+                    struct error *err)
+{
+    const char *name = path_name(text_of(entry->path));
+    if (!entry->digest.len)
+        return make_own_file(writer, dir_fd, entry, -1, err);
+    struct linked_object *linked, *wanted = arena_new(&writer->arena, struct linked_object, 1);
+    wanted->object = entry_object(entry);
+    int result = store_link(writer->layers->store, &wanted->object, dir_fd, name, err);
+    if (result != 0)
+        return result;
+    HASH_FIND(hh, writer->linked, &wanted->object, OBJECT_KEY_BYTES, linked);
+    if (!linked) {
+        HASH_ADD(hh, writer->linked, object, OBJECT_KEY_BYTES, wanted);
+        return 0;
+    }
+    auto_close int source_fd = file_open_beneath(dir_fd, name, O_RDONLY, 0);
+    if (source_fd < 0 || unlinkat(dir_fd, name, 0) < 0)
+        return error_set(err, errno, "cannot read %s from the runner's cache",
+                         text_of(entry->path));
+    return make_own_file(writer, dir_fd, entry, source_fd, err);
+}
+
 int layer_add(struct layer_writer *writer, const Rrun__Entry *entry, struct error *err)
 {
     const char *path = text_of(entry->path), *name = path_name(path);
     int dir_fd = enter_parent(writer, path);
-    if (dir_fd >= 0 && entry->kind == RRUN__ENTRY__KIND__FILE) {
-        struct object object = entry_object(entry);
-        return store_link(writer->layers->store, &object, dir_fd, name, err);
-    }
+    if (dir_fd >= 0 && entry->kind == RRUN__ENTRY__KIND__FILE)
+        return add_file(writer, dir_fd, entry, err);
     bool is_link = entry->kind == RRUN__ENTRY__KIND__LINK;
     if (dir_fd < 0 ||
         (is_link ? symlinkat(text_of(entry->target), dir_fd, name) : mkdirat(dir_fd, name, 0755)) <

@@ -34,6 +34,8 @@ struct layer_writer {
     struct layers *layers;
     int root_fd, parent_fd;
     char *parent;
+    struct linked_object *linked;
+    struct arena arena;
 };
 
 int layers_init(struct layers *layers, struct store *store, int work_fd, struct error *err);

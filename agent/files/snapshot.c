@@ -1,11 +1,6 @@
 /* The files that a job used, as one tree that can stand in for its controller's. */
 #include "agent/files/job_files.h"
 
-size_t job_files_fetched_count(const struct job_files *files)
-{
-    return HASH_COUNT(files->pins) + files->met_count;
-}
-
 static int compare_nodes(const void *a, const void *b)
 {
     uint32_t left = (*(const struct node *const *)a)->number,
@@ -13,19 +8,32 @@ static int compare_nodes(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* Links and folders that an earlier job of the session met are in the kernel's cache, so this one
- * may have gone through any of them unseen. */
-static void add_fetched(const struct job_files *files, Rrun__Tree *snapshot)
+static bool is_pinned(const struct job_files *files, const struct node *node)
+{
+    struct pin *pin;
+    HASH_FIND_PTR(files->pins, &node, pin);
+    return pin;
+}
+
+/* What an earlier job of the session met is in the kernel's cache, so this one may have looked at
+ * any of it unseen. */
+static void add_fetched(const struct job_files *files, Rrun__Tree *snapshot, struct arena *arena)
 {
     ARRAY(const struct node *) nodes = { 0 };
     for (const struct pin *pin = files->pins; pin; pin = pin->hh.next)
-        array_push(&nodes, pin->node);
+        if (!pin->node->was_met)
+            array_push(&nodes, pin->node);
     array_each(node, &files->mirror->met)
         array_push(&nodes, *node);
     array_sort(&nodes, compare_nodes);
-    array_each(node, &nodes)
-        if (!tree_lookup(files->tree, text_of((*node)->entry.path)))
-            snapshot->entries[snapshot->n_entries++] = (Rrun__Entry *)&(*node)->entry;
+    array_each(node, &nodes) {
+        if (tree_lookup(files->tree, text_of((*node)->entry.path)))
+            continue;
+        Rrun__Entry *entry = arena_copy(arena, &(*node)->entry, sizeof *entry);
+        if (!is_pinned(files, *node))
+            entry->digest = bytes_of(NULL);
+        snapshot->entries[snapshot->n_entries++] = entry;
+    }
     free(nodes.items);
 }
 
@@ -33,7 +41,8 @@ Rrun__Tree *job_files_snapshot(const struct job_files *files, struct arena *aren
 {
     const struct tree *tree = files->tree;
     const struct tree_parts *parts = &tree->parts;
-    bool has_fetched = job_files_fetched_count(files);
+    /* A suite's many plain passes stay cheap, and share one snapshot. */
+    bool has_fetched = files->mirror && (files->pins || files->has_met || files->has_failed);
     size_t most = tree->selection.entries.count +
                   (has_fetched ? HASH_COUNT(files->pins) + files->mirror->met.count : 0);
     Rrun__Tree *snapshot = arena_new(arena, Rrun__Tree, 1);
@@ -42,7 +51,7 @@ Rrun__Tree *job_files_snapshot(const struct job_files *files, struct arena *aren
     array_each(index, &tree->selection.entries)
         snapshot->entries[snapshot->n_entries++] = (Rrun__Entry *)parts->entries.items[*index];
     if (has_fetched)
-        add_fetched(files, snapshot);
+        add_fetched(files, snapshot, arena);
 
     snapshot->requirements = arena_new(arena, Rrun__Requirement *, parts->requirements.count);
     array_each(requirement, &parts->requirements) {

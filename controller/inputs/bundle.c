@@ -8,10 +8,10 @@ enum {
     IDLE_MAX = 64
 };
 
-static struct inputs *inputs_new(struct workspace *workspace, struct manifest *manifest)
+static struct inputs *inputs_new(struct workspace *workspace, struct inventory *inventory)
 {
     struct inputs *inputs = xalloc(sizeof *inputs);
-    *inputs = (struct inputs){ .workspace = workspace, .manifest = manifest, .users = 1 };
+    *inputs = (struct inputs){ .workspace = workspace, .inventory = inventory, .users = 1 };
     TAILQ_INIT(&inputs->offers);
     return inputs;
 }
@@ -20,8 +20,8 @@ static void inputs_free(struct inputs *inputs)
 {
     list_each_safe(offer, &inputs->offers, in_inputs)
         offer_withdraw(offer);
-    manifest_free(inputs->manifest);
-    manifest_free(inputs->fallback);
+    inventory_free(inputs->inventory);
+    inventory_free(inputs->fallback);
     wishes_clear(&inputs->wishes);
     free(inputs);
 }
@@ -57,14 +57,15 @@ struct inputs *inputs_find(struct workspace *workspace, const struct inputs_requ
     wishes_make(workspace, request, &wishes);
     struct inputs *inputs;
     HASH_FIND(hh, workspace->by_key, &wishes.key, sizeof wishes.key, inputs);
-    struct manifest *manifest = inputs ? NULL : collect(workspace, &wishes, true, ret_outcome, err);
-    if (!manifest) {
+    struct inventory *inventory =
+        inputs ? NULL : collect(workspace, &wishes, true, ret_outcome, err);
+    if (!inventory) {
         if (inputs && inputs->users++ == 0)
             leave_idle(inputs);
         wishes_clear(&wishes);
         return inputs;
     }
-    inputs = inputs_new(workspace, manifest);
+    inputs = inputs_new(workspace, inventory);
     inputs->wishes = wishes;
     inputs->shared = true;
     HASH_ADD(hh, workspace->by_key, wishes.key, sizeof wishes.key, inputs);
@@ -73,23 +74,23 @@ struct inputs *inputs_find(struct workspace *workspace, const struct inputs_requ
 
 struct inputs *inputs_from_tree(const Rrun__Tree *tree, const char *folder)
 {
-    struct manifest *manifest = manifest_new(NULL);
+    struct inventory *inventory = inventory_new(NULL);
     for (size_t i = 0; i < tree->n_entries; i++) {
-        struct item *item = arena_new(&manifest->arena, struct item, 1);
+        struct item *item = arena_new(&inventory->arena, struct item, 1);
         struct digest digest = digest_from_bytes(tree->entries[i]->digest);
         item->entry = *tree->entries[i];
         if (folder)
             item->source =
-                arena_format(&manifest->arena, "%s/%s", folder, digest_to_hex(&digest).text);
-        array_push(&manifest->items, item);
+                arena_format(&inventory->arena, "%s/%s", folder, digest_to_hex(&digest).text);
+        array_push(&inventory->items, item);
     }
-    manifest->digested = manifest->items.count;
+    inventory->digested = inventory->items.count;
     for (size_t i = 0; i < tree->n_requirements; i++)
-        array_push(&manifest->requirements, tree->requirements[i]);
-    message_get_list(tree, library_folders, &manifest->library_folders);
-    message_get_list(tree, rpath_libraries, &manifest->rpath_libraries);
-    message_get_list(tree, runpath_folders, &manifest->runpath_folders);
-    struct inputs *inputs = inputs_new(NULL, manifest);
+        array_push(&inventory->requirements, tree->requirements[i]);
+    message_get_list(tree, library_folders, &inventory->library_folders);
+    message_get_list(tree, rpath_libraries, &inventory->rpath_libraries);
+    message_get_list(tree, runpath_folders, &inventory->runpath_folders);
+    struct inputs *inputs = inputs_new(NULL, inventory);
     inputs->is_given = true;
     return inputs;
 }
@@ -108,14 +109,14 @@ void inputs_release(struct inputs *inputs)
         unshare(TAILQ_FIRST(&workspace->idle));
 }
 
-struct manifest *inputs_manifest(struct inputs *inputs, bool on_demand)
+struct inventory *inputs_inventory(struct inputs *inputs, bool on_demand)
 {
-    if (on_demand || !inputs->manifest->roots.count)
-        return inputs->manifest;
+    if (on_demand || !inputs->inventory->roots.count)
+        return inputs->inventory;
     /* If a file has gone since, the first tree will run into that too, and say so. */
     Rrun__Exit__Outcome outcome;
     struct error err;
     if (!inputs->fallback)
         inputs->fallback = collect(inputs->workspace, &inputs->wishes, false, &outcome, &err);
-    return inputs->fallback ? inputs->fallback : inputs->manifest;
+    return inputs->fallback ? inputs->fallback : inputs->inventory;
 }

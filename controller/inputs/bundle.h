@@ -2,14 +2,15 @@
  * only. */
 #pragma once
 
-#include "controller/inputs/manifest.h"
+#include "controller/inputs/inventory.h"
 #include "controller/inputs/wishes.h"
 
 struct inputs {
     struct workspace *workspace;
     struct wishes wishes;
-    struct manifest *manifest;
-    struct manifest *fallback; /* for runners that cannot fetch on demand; made when first needed */
+    struct inventory *inventory;
+    struct inventory
+        *fallback; /* for runners that cannot fetch on demand; made when first needed */
     bool is_given, shared;
     unsigned users;
     TAILQ_HEAD(, offer) offers;
@@ -17,6 +18,6 @@ struct inputs {
     UT_hash_handle hh;
 };
 
-struct manifest *inputs_manifest(struct inputs *inputs, bool on_demand);
+struct inventory *inputs_inventory(struct inputs *inputs, bool on_demand);
 /* Later tests get inputs that are collected afresh. */
 void inputs_unshare_all(struct workspace *workspace);

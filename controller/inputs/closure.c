@@ -23,7 +23,7 @@ struct object {
 };
 
 struct walk {
-    struct manifest *manifest;
+    struct inventory *inventory;
     struct workspace *workspace;
     const struct wishes *wishes;
     bool lenient;
@@ -55,12 +55,12 @@ static bool covers(const Rrun__Requirement *known, const char *name, uint32_t wi
 static Rrun__Requirement *require(struct walk *walk, const char *name, const struct object *by,
                                   uint32_t group, const struct strings *versions)
 {
-    struct manifest *manifest = walk->manifest;
+    struct inventory *inventory = walk->inventory;
     bool is_new = true;
-    array_each(known, &manifest->requirements)
+    array_each(known, &inventory->requirements)
         is_new = is_new && !((*known)->group == group &&
                              covers(*known, name, by->group, walk->lenient, versions));
-    struct arena *arena = is_new ? &manifest->arena : &walk->arena;
+    struct arena *arena = is_new ? &inventory->arena : &walk->arena;
     Rrun__Requirement *requirement = arena_new(arena, Rrun__Requirement, 1);
     rrun__requirement__init(requirement);
     requirement->name = bytes_copy(arena, name);
@@ -71,7 +71,7 @@ static Rrun__Requirement *require(struct walk *walk, const char *name, const str
     if (versions)
         message_set_list(requirement, versions, arena, versions);
     if (is_new)
-        array_push(&manifest->requirements, requirement);
+        array_push(&inventory->requirements, requirement);
     return requirement;
 }
 
@@ -89,7 +89,7 @@ static int add_file(struct walk *walk, const struct trail *trail, const struct o
                     uint32_t *ret_group)
 {
     const struct step *system = find_system_step(trail);
-    bool sendable = !trail->error && manifest_may_send(walk->manifest, trail->end);
+    bool sendable = !trail->error && inventory_may_send(walk->inventory, trail->end);
     if (!sendable && !system && !walk->lenient)
         return errno == EPERM
                    ? error_set(walk->err, 0,
@@ -97,11 +97,11 @@ static int add_file(struct walk *walk, const struct trail *trail, const struct o
                                trail->end->path, by->path)
                    : error_set(walk->err, errno, "cannot read %s, which %s needs", trail->end->path,
                                by->path);
-    *ret_group = system && sendable ? ++walk->manifest->last_group : 0;
+    *ret_group = system && sendable ? ++walk->inventory->last_group : 0;
     array_each(step, &trail->steps) {
         bool is_callers = !place_is_system(step->fact->path) && (!system || step < system);
         if (sendable || (is_callers && system))
-            manifest_add(walk->manifest, step->fact, is_callers ? 0 : *ret_group);
+            inventory_add(walk->inventory, step->fact, is_callers ? 0 : *ret_group);
     }
     return sendable;
 }
@@ -197,8 +197,8 @@ static void require_library(struct walk *walk, const struct elf_need *need, cons
 {
     Rrun__Requirement *requirement =
         require(walk, need->name, by, found ? found->group : 0, &need->versions);
-    message_set_list(requirement, searched, &walk->manifest->arena, &search->folders);
-    requirement->folder = bytes_copy(&walk->manifest->arena, found ? found->origin : NULL);
+    message_set_list(requirement, searched, &walk->inventory->arena, &search->folders);
+    requirement->folder = bytes_copy(&walk->inventory->arena, found ? found->origin : NULL);
 }
 
 /* The caller's own copy must not turn up on demand either. */
@@ -210,23 +210,23 @@ static void shut_out(struct walk *walk, const struct search *search, const char 
             real ? facts_get_child(&walk->workspace->facts, real->path, name) : NULL;
         if (copy && !copy->error && library_is_glibc(name) &&
             workspace_may_share(walk->workspace, real->path) &&
-            !manifest_find(walk->manifest, copy->path) &&
-            manifest_add_path(walk->manifest, real->path))
-            manifest_put(walk->manifest, copy->path, NULL);
+            !inventory_find(walk->inventory, copy->path) &&
+            inventory_add_path(walk->inventory, real->path))
+            inventory_put(walk->inventory, copy->path, NULL);
     }
 }
 
 static void note_own_library(struct walk *walk, const struct search *search, size_t place,
                              const struct object *library)
 {
-    struct manifest *manifest = walk->manifest;
-    strings_add_new(&manifest->libraries, library->path);
+    struct inventory *inventory = walk->inventory;
+    strings_add_new(&inventory->libraries, library->path);
     if (place == search->folders.count) {
-        strings_add_new(&manifest->library_folders, library->origin);
+        strings_add_new(&inventory->library_folders, library->origin);
     } else if (strings_contain(&search->absolute, search->folders.items[place])) {
-        strings_add_new(&manifest->runpath_folders, library->origin);
+        strings_add_new(&inventory->runpath_folders, library->origin);
         if (place < search->rpath_count)
-            strings_add_new(&manifest->rpath_libraries, library->path);
+            strings_add_new(&inventory->rpath_libraries, library->path);
     }
 }
 
@@ -272,7 +272,7 @@ static int add_library_by_path(struct walk *walk, const char *name, const struct
     if (result > 0)
         add_object(walk, name, path.items[0], file->path, by, group);
     if (result > 0 && !group)
-        strings_add_new(&walk->manifest->libraries, path.items[0]);
+        strings_add_new(&walk->inventory->libraries, path.items[0]);
     return result;
 }
 
@@ -397,7 +397,7 @@ static int add_command(struct walk *walk, const char *name, const struct object 
     Rrun__Requirement *requirement = require(walk, name, by, group, NULL);
     requirement->is_command = true;
     /* The runner's config may give its tests another PATH, but then the agent knows. */
-    message_set_list(requirement, searched, &walk->manifest->arena, &folders);
+    message_set_list(requirement, searched, &walk->inventory->arena, &folders);
     return 0;
 }
 
@@ -437,16 +437,16 @@ static int add_program(struct walk *walk, const char *path, const struct object 
     if (result <= 0)
         return result;
     if (!place_is_system(path))
-        strings_add_new(&walk->manifest->programs, path);
+        strings_add_new(&walk->inventory->programs, path);
     if (!group)
-        strings_add_new(&walk->manifest->programs, file->path);
+        strings_add_new(&walk->inventory->programs, file->path);
     return add_needs(walk, file->path, file->path, group, depth);
 }
 
-int closure_add(struct manifest *manifest, const struct wishes *wishes, const char *path,
+int closure_add(struct inventory *inventory, const struct wishes *wishes, const char *path,
                 const char *bytes, bool lenient, struct error *err)
 {
-    struct walk walk = { manifest, manifest->workspace, wishes, lenient, err };
+    struct walk walk = { inventory, inventory->workspace, wishes, lenient, err };
     int result = bytes ? add_needs(&walk, path, bytes, 0, 0)
                        : add_program(&walk, path, &(struct object){ .path = "the command" }, 0);
     free(walk.objects.items);

@@ -2,10 +2,10 @@
  * loader would find them. What lies in a system folder is left for the runner to decide on. */
 #pragma once
 
-#include "controller/inputs/manifest.h"
+#include "controller/inputs/inventory.h"
 #include "controller/inputs/wishes.h"
 
 /* If `lenient`, the program may never be run, so nothing that it lacks holds the job up. `bytes` is
  * NULL, or where the program's bytes are if an earlier test wrote it. */
-int closure_add(struct manifest *manifest, const struct wishes *wishes, const char *path,
+int closure_add(struct inventory *inventory, const struct wishes *wishes, const char *path,
                 const char *bytes, bool lenient, struct error *err);

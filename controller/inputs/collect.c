@@ -21,7 +21,7 @@ enum {
 struct collector {
     struct workspace *workspace;
     const struct wishes *wishes;
-    struct manifest *manifest;
+    struct inventory *inventory;
     bool on_demand;
     Rrun__Exit__Outcome outcome;
     struct error *err;
@@ -37,8 +37,8 @@ static int add_working_folder(struct collector *collector)
     const char *cwd = collector->wishes->cwd;
     auto_trail struct trail trail = facts_follow(&collector->workspace->facts, cwd);
     if (trail.error == ENOENT && collector->wishes->earlier.count) {
-        manifest_add_trail(collector->manifest, &trail, 0);
-        manifest_add_scope(collector->manifest, trail.end->path);
+        inventory_add_trail(collector->inventory, &trail, 0);
+        inventory_add_scope(collector->inventory, trail.end->path);
         return 0;
     }
     if (trail.error || !S_ISDIR(trail.end->mode))
@@ -49,8 +49,8 @@ static int add_working_folder(struct collector *collector)
                          "cannot use the working folder %s, as a test has a /dev of its own\nrun "
                          "it from another folder",
                          cwd);
-    manifest_add_trail(collector->manifest, &trail, 0);
-    manifest_add_scope(collector->manifest, trail.end->path);
+    inventory_add_trail(collector->inventory, &trail, 0);
+    inventory_add_scope(collector->inventory, trail.end->path);
     return 0;
 }
 
@@ -61,7 +61,7 @@ static int add_program(struct collector *collector, const char *path)
     auto_trail struct trail trail = facts_follow(&workspace->facts, path);
     bool is_missing = trail.error == ENOENT || trail.error == ENOTDIR;
     if (written || (is_missing && place_is_system(path)))
-        return closure_add(collector->manifest, collector->wishes, path, written, written != NULL,
+        return closure_add(collector->inventory, collector->wishes, path, written, written != NULL,
                            collector->err);
     if (is_missing && trail.steps.count && trail.steps.items[trail.steps.count - 1].is_last)
         return error_set(collector->err, 0, "%s not found\nneeded by the link %s", trail.end->path,
@@ -79,7 +79,7 @@ static int add_program(struct collector *collector, const char *path)
     if (workspace_check_named(workspace, "cannot send", path, collector->err) < 0)
         return -1;
     collector->outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
-    return closure_add(collector->manifest, collector->wishes, path, NULL, false, collector->err);
+    return closure_add(collector->inventory, collector->wishes, path, NULL, false, collector->err);
 }
 
 /* A program or library that the test may start or load. */
@@ -87,7 +87,7 @@ static void add_if_loadable(struct collector *collector, const char *path, const
 {
     struct error ignored;
     if (S_ISREG(file->mode) && ((file->mode & 0111) || strstr(path_name(file->path), ".so")))
-        (void)closure_add(collector->manifest, collector->wishes, path, NULL, true, &ignored);
+        (void)closure_add(collector->inventory, collector->wishes, path, NULL, true, &ignored);
 }
 
 static int add_found(void *context, const char *path, const struct stat *info)
@@ -97,10 +97,10 @@ static int add_found(void *context, const char *path, const struct stat *info)
     struct fact fact = {
         .path = path, .target = target, .mode = info->st_mode, .stamp = stamp_of(info)
     };
-    if (!manifest_may_send(collector->manifest, &fact) || (S_ISLNK(fact.mode) && !target) ||
+    if (!inventory_may_send(collector->inventory, &fact) || (S_ISLNK(fact.mode) && !target) ||
         (place_is_system(path) && library_is_driver(path_name(path))))
         return FOLDER_SKIP;
-    manifest_add(collector->manifest, &fact, 0);
+    inventory_add(collector->inventory, &fact, 0);
     return S_ISDIR(fact.mode) && access(path, R_OK | X_OK) == 0 ? FOLDER_ENTER : FOLDER_SKIP;
 }
 
@@ -116,35 +116,35 @@ static int measure_found(void *context, const char *path, const struct stat *inf
 
 static void add_named_folder(struct collector *collector, const char *folder)
 {
-    struct manifest *manifest = collector->manifest;
+    struct inventory *inventory = collector->inventory;
     if (!workspace_may_share(collector->workspace, folder) ||
-        (collector->on_demand && manifest_has_root_of(manifest, folder)))
+        (collector->on_demand && inventory_has_root_of(inventory, folder)))
         return;
     struct folder_size size = { .fence = &collector->workspace->fence };
     if (folder_walk(AT_FDCWD, folder, measure_found, &size) == 0)
         (void)folder_walk(AT_FDCWD, folder, add_found, collector);
     else
-        strings_format(&manifest->hints,
+        strings_format(&inventory->hints,
                        "the folder %s is too large to be sent unasked; pass %s %s", folder,
                        collector->on_demand ? "--root" : "--send", folder);
 }
 
 static void add_named(struct collector *collector, const char *path)
 {
-    struct manifest *manifest = collector->manifest;
+    struct inventory *inventory = collector->inventory;
     const struct fact *end = facts_resolve(&collector->workspace->facts, path);
     if (!end || strings_contain(&collector->wishes->programs, path))
         return;
-    if (!manifest_may_send(manifest, end)) {
-        strings_format(&manifest->hints, "%s was not sent: %s", path,
+    if (!inventory_may_send(inventory, end)) {
+        strings_format(&inventory->hints, "%s was not sent: %s", path,
                        errno == EPERM ? "it is hidden" : strerror(errno));
         return;
     }
     const char *name = path_name(end->path);
     if (place_is_system(end->path) && (library_is_glibc(name) || library_is_driver(name)))
         return;
-    manifest_add_path(manifest, path);
-    manifest_add_scope(manifest, end->path);
+    inventory_add_path(inventory, path);
+    inventory_add_scope(inventory, end->path);
     add_if_loadable(collector, path, end);
     if (S_ISDIR(end->mode))
         add_named_folder(collector, end->path);
@@ -156,9 +156,9 @@ static void add_output(struct collector *collector, const char *path)
     if (trail.error != ENOENT || fence_hides(&collector->workspace->fence, trail.end->path))
         return;
     auto_free char *parent = path_parent(trail.end->path);
-    manifest_add_trail(collector->manifest, &trail, 0);
-    manifest_add_scope(collector->manifest, parent);
-    manifest_add_scope(collector->manifest, trail.end->path);
+    inventory_add_trail(collector->inventory, &trail, 0);
+    inventory_add_scope(collector->inventory, parent);
+    inventory_add_scope(collector->inventory, trail.end->path);
 }
 
 static int add_sent(struct collector *collector, const char *path)
@@ -166,11 +166,11 @@ static int add_sent(struct collector *collector, const char *path)
     if (workspace_check_named(collector->workspace, "cannot send", path, collector->err) < 0)
         return -1;
     const struct fact *end = facts_resolve(&collector->workspace->facts, path);
-    if (!manifest_may_send(collector->manifest, end) ||
-        (manifest_add_path(collector->manifest, path),
+    if (!inventory_may_send(collector->inventory, end) ||
+        (inventory_add_path(collector->inventory, path),
          S_ISDIR(end->mode) && folder_walk(AT_FDCWD, end->path, add_found, collector) < 0))
         return error_set(collector->err, errno, "cannot send %s", path);
-    manifest_add_scope(collector->manifest, end->path);
+    inventory_add_scope(collector->inventory, end->path);
     add_if_loadable(collector, path, end);
     return 0;
 }
@@ -178,16 +178,16 @@ static int add_sent(struct collector *collector, const char *path)
 /* For a path that no person named: it must lie below a root, with no link on the way. */
 static const struct fact *add_guessed(struct collector *collector, const char *path)
 {
-    struct manifest *manifest = collector->manifest;
+    struct inventory *inventory = collector->inventory;
     const struct fact *fact = facts_get(&collector->workspace->facts, path);
     auto_free char *parent = path_parent(path);
     const struct fact *folder = facts_resolve(&collector->workspace->facts, parent);
     if (fact->error || !folder || !string_is(folder->path, parent) ||
-        !manifest_has_root_of(manifest, path) || manifest_find(manifest, path) ||
-        library_is_driver(path_name(path)) || !manifest_may_send(manifest, fact))
+        !inventory_has_root_of(inventory, path) || inventory_find(inventory, path) ||
+        library_is_driver(path_name(path)) || !inventory_may_send(inventory, fact))
         return NULL;
-    manifest_add_path(manifest, parent);
-    manifest_add(manifest, fact, 0);
+    inventory_add_path(inventory, parent);
+    inventory_add(inventory, fact, 0);
     return fact;
 }
 
@@ -195,7 +195,7 @@ static const struct fact *add_guessed(struct collector *collector, const char *p
 static void add_links_in(struct collector *collector, const char *folder)
 {
     auto_strings struct strings names = { 0 };
-    if (manifest_has_root_of(collector->manifest, folder))
+    if (inventory_has_root_of(collector->inventory, folder))
         (void)folder_list(AT_FDCWD, folder, &names);
     for (size_t i = 0; i < SMALLER(names.count, SMALL_FOLDER_FILES); i++) {
         const struct fact *fact =
@@ -207,7 +207,7 @@ static void add_links_in(struct collector *collector, const char *folder)
 
 static void add_remembered(struct collector *collector)
 {
-    struct manifest *manifest = collector->manifest;
+    struct inventory *inventory = collector->inventory;
     struct remembered remembered = { 0 };
 
     remembered_load(collector->workspace, &collector->wishes->habit, !collector->on_demand,
@@ -215,8 +215,8 @@ static void add_remembered(struct collector *collector)
     array_each(path, &remembered.opened)
         add_guessed(collector, *path);
     if (collector->on_demand) {
-        strings_add_all(&manifest->lookups, &remembered.looked_up);
-        strings_add_all(&manifest->listings, &remembered.listed);
+        strings_add_all(&inventory->lookups, &remembered.looked_up);
+        strings_add_all(&inventory->listings, &remembered.listed);
     } else {
         array_each(path, &remembered.listed)
             add_links_in(collector, *path);
@@ -244,7 +244,7 @@ static void add_plugins_in(struct collector *collector, const char *folder, uint
 static void add_plugins(struct collector *collector)
 {
     auto_strings struct strings folders = { 0 };
-    array_each(library, &collector->manifest->libraries) {
+    array_each(library, &collector->inventory->libraries) {
         const struct fact *file = facts_resolve(&collector->workspace->facts, *library);
         auto_free char *folder = file ? path_parent(file->path) : NULL;
         if (folder)
@@ -258,13 +258,13 @@ static void add_plugins(struct collector *collector)
 static int add_all(struct collector *collector)
 {
     const struct wishes *wishes = collector->wishes;
-    roots_add_workspace(collector->manifest, wishes);
+    roots_add_workspace(collector->inventory, wishes);
     if (add_working_folder(collector) < 0)
         return -1;
     array_each(path, &wishes->programs)
         if (add_program(collector, *path) < 0)
             return -1;
-    roots_add_prefixes(collector->manifest);
+    roots_add_prefixes(collector->inventory);
     array_each(path, &wishes->send)
         if (add_sent(collector, *path) < 0)
             return -1;
@@ -272,29 +272,29 @@ static int add_all(struct collector *collector)
         add_named(collector, *path);
     array_each(path, &wishes->outputs)
         add_output(collector, *path);
-    roots_add_prefixes(collector->manifest);
+    roots_add_prefixes(collector->inventory);
     add_remembered(collector);
     if (!collector->on_demand)
         add_plugins(collector);
-    drivers_warn_on_search_path(collector->manifest, wishes);
+    drivers_warn_on_search_path(collector->inventory, wishes);
     collector->outcome = RRUN__EXIT__OUTCOME__FAULT;
     array_each(folder, &wishes->earlier)
-        if (earlier_add(collector->manifest, *folder, collector->err) < 0)
+        if (earlier_add(collector->inventory, *folder, collector->err) < 0)
             return -1;
     return 0;
 }
 
-struct manifest *collect(struct workspace *workspace, const struct wishes *wishes, bool on_demand,
-                         Rrun__Exit__Outcome *ret_outcome, struct error *err)
+struct inventory *collect(struct workspace *workspace, const struct wishes *wishes, bool on_demand,
+                          Rrun__Exit__Outcome *ret_outcome, struct error *err)
 {
     struct collector collector = {
-        workspace, wishes, manifest_new(workspace), on_demand, RRUN__EXIT__OUTCOME__NOT_FOUND, err
+        workspace, wishes, inventory_new(workspace), on_demand, RRUN__EXIT__OUTCOME__NOT_FOUND, err
     };
     if (add_all(&collector) == 0) {
-        manifest_seal(collector.manifest);
-        return collector.manifest;
+        inventory_seal(collector.inventory);
+        return collector.inventory;
     }
     *ret_outcome = collector.outcome;
-    manifest_free(collector.manifest);
+    inventory_free(collector.inventory);
     return NULL;
 }

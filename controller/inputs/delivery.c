@@ -62,12 +62,12 @@ struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, 
                                    .on_demand = has_mounts && !why,
                                    .use = RRUN__FILE_USE__INIT };
     delivery->offer = offer_take(supplier, inputs, delivery->on_demand);
-    const struct manifest *manifest = delivery->offer->manifest;
-    if (why && has_mounts && manifest->roots.count && !supplier->host->hello->isolation_fault.len)
+    const struct inventory *inventory = delivery->offer->inventory;
+    if (why && has_mounts && inventory->roots.count && !supplier->host->hello->isolation_fault.len)
         explain_no_demand(supplier, why);
 
-    delivery->use.returned = xalloc(manifest->scopes.count * sizeof *delivery->use.returned);
-    array_each(scope, &manifest->scopes)
+    delivery->use.returned = xalloc(inventory->scopes.count * sizeof *delivery->use.returned);
+    array_each(scope, &inventory->scopes)
         if (!supplier->workspace->call->options.discard || inputs->wishes.is_linked)
             delivery->use.returned[delivery->use.n_returned++] = bytes_of(scope->path);
     start->tree = delivery->offer->id;
@@ -79,7 +79,7 @@ static ssize_t on_written_bytes(void *context, const void *data, size_t size)
 {
     struct delivery *delivery = context;
     if (!delivery->written)
-        delivery->written = written_new(delivery->offer->manifest, delivery->folder);
+        delivery->written = written_new(delivery->offer->inventory, delivery->folder);
     if (written_add(delivery->written, data, size))
         return (ssize_t)size;
     errno = EPROTO;
@@ -123,8 +123,8 @@ static void explain_failure(struct delivery *delivery, struct strings *notes)
     struct buffer *output = &delivery->tails[1];
     buffer_add_text(output, "\n");
     buffer_add(output, buffer_text(&delivery->tails[0]), delivery->tails[0].size);
-    strings_add_all(notes, &offer->manifest->hints);
-    missed_name(offer->inputs, offer->manifest, delivery->on_demand, output, notes);
+    strings_add_all(notes, &offer->inventory->hints);
+    missed_name(offer->inputs, offer->inventory, delivery->on_demand, output, notes);
 }
 
 /* Without FUSE, a command that is run again should at least find what it wrote itself. */
@@ -134,7 +134,7 @@ static void remember(const struct delivery *delivery, const Rrun__FileReport *re
     Rrun__FileReport touched = *report;
     if (!delivery->on_demand && delivery->written)
         message_set_list(&touched, opened, &arena, written_placed(delivery->written));
-    remembered_add(delivery->offer->manifest, &delivery->offer->inputs->wishes.habit, &touched);
+    remembered_add(delivery->offer->inventory, &delivery->offer->inputs->wishes.habit, &touched);
 }
 
 int delivery_finish(struct delivery *delivery, const Rrun__Exit *exit, struct strings *notes,

@@ -21,30 +21,30 @@ bool driver_is_sent(struct workspace *workspace, const struct wishes *wishes, co
     return false;
 }
 
-static bool is_in_workspace(const struct manifest *manifest, const char *path)
+static bool is_in_workspace(const struct inventory *inventory, const char *path)
 {
-    array_each(scope, &manifest->scopes)
+    array_each(scope, &inventory->scopes)
         if (!scope->shallow && path_below(path, scope->path))
             return true;
     return false;
 }
 
-void driver_warn(const struct manifest *manifest, const char *path)
+void driver_warn(const struct inventory *inventory, const char *path)
 {
-    if (is_in_workspace(manifest, path) && !manifest_find(manifest, path) &&
-        !fence_hides(&manifest->workspace->fence, path))
-        workspace_say_once(manifest->workspace,
+    if (is_in_workspace(inventory, path) && !inventory_find(inventory, path) &&
+        !fence_hides(&inventory->workspace->fence, path))
+        workspace_say_once(inventory->workspace,
                            "%s belongs to a GPU driver, so the runner's own is used\n"
                            "pass --send to test yours, or --hide to silence this",
                            path);
 }
 
-static void warn_in(const struct manifest *manifest, const char *cwd, const char *folder)
+static void warn_in(const struct inventory *inventory, const char *cwd, const char *folder)
 {
-    struct workspace *workspace = manifest->workspace;
+    struct workspace *workspace = inventory->workspace;
     auto_free char *absolute = path_join(cwd, folder);
     const struct fact *real = facts_resolve(&workspace->facts, absolute);
-    if (!real || !is_in_workspace(manifest, real->path) ||
+    if (!real || !is_in_workspace(inventory, real->path) ||
         strings_contain(&workspace->searched, real->path))
         return;
     if (workspace->searched.count < SEARCHED_MAX)
@@ -54,14 +54,14 @@ static void warn_in(const struct manifest *manifest, const char *cwd, const char
     array_each(name, &names) {
         auto_free char *path = library_is_driver(*name) ? path_join(real->path, *name) : NULL;
         if (path)
-            driver_warn(manifest, path);
+            driver_warn(inventory, path);
     }
 }
 
-void drivers_warn_on_search_path(const struct manifest *manifest, const struct wishes *wishes)
+void drivers_warn_on_search_path(const struct inventory *inventory, const struct wishes *wishes)
 {
     /* Every dynamic program requires libc, which is searched for in all of its folders. */
-    array_each(requirement, &manifest->requirements)
+    array_each(requirement, &inventory->requirements)
         for (size_t i = 0; !(*requirement)->is_command && i < (*requirement)->n_searched; i++)
-            warn_in(manifest, wishes->cwd, text_of((*requirement)->searched[i]));
+            warn_in(inventory, wishes->cwd, text_of((*requirement)->searched[i]));
 }

@@ -2,12 +2,12 @@
  * or a broken driver would pass its tests. */
 #pragma once
 
-#include "controller/inputs/manifest.h"
+#include "controller/inputs/inventory.h"
 #include "controller/inputs/wishes.h"
 
 /* Whether --send names the file, or a folder above it. */
 bool driver_is_sent(struct workspace *workspace, const struct wishes *wishes, const char *path);
 /* For a library that is being withheld. */
-void driver_warn(const struct manifest *manifest, const char *path);
+void driver_warn(const struct inventory *inventory, const char *path);
 /* For those in the folders that the loader will search. */
-void drivers_warn_on_search_path(const struct manifest *manifest, const struct wishes *wishes);
+void drivers_warn_on_search_path(const struct inventory *inventory, const struct wishes *wishes);

@@ -10,7 +10,7 @@ enum {
 };
 
 struct layering {
-    struct manifest *manifest;
+    struct inventory *inventory;
     const char *folder;
 };
 
@@ -68,15 +68,15 @@ bool inputs_exists(const char *path, const char *const *earlier)
     return exists;
 }
 
-static int add_deleted(struct manifest *manifest, const char *folder, struct error *err)
+static int add_deleted(struct inventory *inventory, const char *folder, struct error *err)
 {
     auto_strings struct strings paths = { 0 };
     if (read_deleted(folder, &paths, err) < 0)
         return -1;
     array_each(path, &paths) {
         auto_free char *parent = path_parent(*path);
-        if (manifest_find(manifest, parent) || manifest_add_path(manifest, parent))
-            manifest_put(manifest, *path, NULL);
+        if (inventory_find(inventory, parent) || inventory_add_path(inventory, parent))
+            inventory_put(inventory, *path, NULL);
     }
     return 0;
 }
@@ -84,33 +84,34 @@ static int add_deleted(struct manifest *manifest, const char *folder, struct err
 static int add_written(void *context, const char *source, const struct stat *info)
 {
     const struct layering *layering = context;
-    struct manifest *manifest = layering->manifest;
+    struct inventory *inventory = layering->inventory;
     const char *path = source + strlen(layering->folder);
     if (string_is(path, "/" DELETED_LIST_NAME))
         return FOLDER_SKIP;
-    const struct item *known = manifest_find(manifest, path);
-    const struct fact *here = facts_get(&manifest->workspace->facts, path);
+    const struct item *known = inventory_find(inventory, path);
+    const struct fact *here = facts_get(&inventory->workspace->facts, path);
     auto_free char *target = S_ISLNK(info->st_mode) ? file_read_link(AT_FDCWD, source) : NULL;
     struct fact written = {
         .path = source, .target = target, .mode = info->st_mode, .stamp = stamp_of(info)
     };
     /* Most folders here only lead to a file, and the caller's own say more. */
     if (S_ISDIR(info->st_mode) && !known && S_ISDIR(here->mode))
-        manifest_add(manifest, here, 0);
+        inventory_add(inventory, here, 0);
     else if (!S_ISDIR(info->st_mode) || !known || known->entry.kind != RRUN__ENTRY__KIND__FOLDER ||
              known->entry.n_groups)
-        manifest_put(manifest, path, &written);
+        inventory_put(inventory, path, &written);
     return FOLDER_ENTER;
 }
 
-int earlier_add(struct manifest *manifest, const char *folder, struct error *err)
+int earlier_add(struct inventory *inventory, const char *folder, struct error *err)
 {
     auto_free char *real = realpath(folder, NULL);
     if (!real && errno == ENOENT)
         return 0; /* that test wrote nothing */
-    if (real && add_deleted(manifest, real, err) < 0)
+    if (real && add_deleted(inventory, real, err) < 0)
         return -1;
-    if (!real || folder_walk(AT_FDCWD, real, add_written, &(struct layering){ manifest, real }) < 0)
+    if (!real ||
+        folder_walk(AT_FDCWD, real, add_written, &(struct layering){ inventory, real }) < 0)
         return error_set(err, errno, "cannot read what an earlier test wrote, in %s", folder);
     return 0;
 }

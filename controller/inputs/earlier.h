@@ -2,7 +2,7 @@
  * path, and a list of what was deleted. */
 #pragma once
 
-#include "controller/inputs/manifest.h"
+#include "controller/inputs/inventory.h"
 
 /* A line that names the format, then paths that each end with a NUL. */
 #define DELETED_LIST_NAME ".rrun-deleted"
@@ -10,4 +10,4 @@
 
 /* Where the newest of the folders holds a file at `path`, or NULL. */
 char *earlier_find(struct workspace *workspace, const struct strings *folders, const char *path);
-int earlier_add(struct manifest *manifest, const char *folder, struct error *err);
+int earlier_add(struct inventory *inventory, const char *folder, struct error *err);

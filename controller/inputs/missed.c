@@ -14,7 +14,7 @@ enum {
 };
 
 struct guesser {
-    const struct manifest *manifest;
+    const struct inventory *inventory;
     bool on_demand;
     struct strings folders; /* where a relative name may start */
     struct strings found;
@@ -23,7 +23,7 @@ struct guesser {
 
 static void guess_path(struct guesser *guesser, const char *path)
 {
-    struct workspace *workspace = guesser->manifest->workspace;
+    struct workspace *workspace = guesser->inventory->workspace;
     auto_trail struct trail trail = facts_follow(&workspace->facts, path);
     if (trail.error || !S_ISREG(trail.end->mode) || place_is_system(trail.end->path) ||
         fence_hides(&workspace->fence, trail.end->path))
@@ -31,8 +31,8 @@ static void guess_path(struct guesser *guesser, const char *path)
     bool was_there = true;
     array_each(step, &trail.steps)
         was_there &=
-            manifest_find(guesser->manifest, step->fact->path) ||
-            (guesser->on_demand && manifest_has_root_of(guesser->manifest, step->fact->path));
+            inventory_find(guesser->inventory, step->fact->path) ||
+            (guesser->on_demand && inventory_has_root_of(guesser->inventory, step->fact->path));
     if (!was_there && guesser->found.count < NAMED_MAX)
         strings_add_new(&guesser->found, path_is_clean(path) ? path : trail.end->path);
 }
@@ -104,10 +104,10 @@ static void scan_program(struct guesser *guesser, const char *path)
     }
 }
 
-void missed_name(const struct inputs *inputs, const struct manifest *manifest, bool on_demand,
+void missed_name(const struct inputs *inputs, const struct inventory *inventory, bool on_demand,
                  const struct buffer *output, struct strings *notes)
 {
-    struct guesser guesser = { .manifest = manifest, .on_demand = on_demand };
+    struct guesser guesser = { .inventory = inventory, .on_demand = on_demand };
     const struct strings *programs = &inputs->wishes.programs;
     strings_add(&guesser.folders, inputs->wishes.cwd);
     auto_strings struct strings library_folders = { 0 };

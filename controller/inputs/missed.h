@@ -4,5 +4,5 @@
 #include "controller/inputs/bundle.h"
 
 /* `output` is the end of what the test printed. */
-void missed_name(const struct inputs *inputs, const struct manifest *manifest, bool on_demand,
+void missed_name(const struct inputs *inputs, const struct inventory *inventory, bool on_demand,
                  const struct buffer *output, struct strings *notes);

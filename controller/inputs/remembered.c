@@ -77,12 +77,12 @@ void remembered_load(const struct workspace *workspace, const struct digest *hab
     records_clear(&records);
 }
 
-static void add_reported(struct records *records, const struct manifest *manifest, char kind,
+static void add_reported(struct records *records, const struct inventory *inventory, char kind,
                          const ProtobufCBinaryData *paths, size_t count)
 {
     for (size_t i = 0; i < count && records->list.count < RECORDS_MAX; i++) {
         const char *path = text_of(paths[i]);
-        if (path_is_clean(path) && manifest_has_root_of(manifest, path))
+        if (path_is_clean(path) && inventory_has_root_of(inventory, path))
             array_push(&records->list, (struct record){ kind, today(), path });
     }
 }
@@ -110,17 +110,17 @@ static void remove_old_neighbours(const char *folder)
     }
 }
 
-void remembered_add(const struct manifest *manifest, const struct digest *habit,
+void remembered_add(const struct inventory *inventory, const struct digest *habit,
                     const Rrun__FileReport *report)
 {
     if (!report->n_opened && !report->n_looked_up && !report->n_listed)
         return;
-    auto_free char *path = path_of(manifest->workspace, habit), *folder = path_parent(path);
+    auto_free char *path = path_of(inventory->workspace, habit), *folder = path_parent(path);
     struct records records = { 0 };
     records_read(path, &records);
-    add_reported(&records, manifest, 'o', report->opened, report->n_opened);
-    add_reported(&records, manifest, 'n', report->looked_up, report->n_looked_up);
-    add_reported(&records, manifest, 'l', report->listed, report->n_listed);
+    add_reported(&records, inventory, 'o', report->opened, report->n_opened);
+    add_reported(&records, inventory, 'n', report->looked_up, report->n_looked_up);
+    add_reported(&records, inventory, 'l', report->listed, report->n_listed);
     array_sort(&records.list, compare_records);
     auto_buffer struct buffer text = { 0 };
     array_each(record, &records.list)

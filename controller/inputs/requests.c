@@ -117,7 +117,7 @@ static int open_content(struct request *request)
         return open(item->source, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (item)
         return item->source ? fence_open_file(item->source, &info) : -1;
-    if (listing_may_serve(request->offer->manifest, request->path))
+    if (listing_may_serve(request->offer->inventory, request->path))
         return fence_open_file(request->path, &info);
     errno = ENOENT;
     return -1;
@@ -146,16 +146,17 @@ void requests_send_more(struct supplier *supplier)
 
 static int on_need(struct offer *offer, uint32_t id, const Rrun__Need *need, struct error *err)
 {
-    const struct manifest *manifest = offer->manifest;
-    const struct item *item = offer->sent && need->entry < manifest->items.count
-                                  ? manifest->items.items[need->entry]
+    const struct inventory *inventory = offer->inventory;
+    const struct item *item = offer->sent && need->entry < inventory->items.count
+                                  ? inventory->items.items[need->entry]
                                   : NULL;
     if (!need->path.len && (!item || item->entry.kind != RRUN__ENTRY__KIND__FILE))
         return error_set(err, 0, "the agent asked for a file that is not in the tree");
     struct request *request = request_new(offer, id, need->path.len ? text_of(need->path) : NULL);
     request->item = need->path.len ? NULL : item;
     request->left_bytes = need->path.len ? need->size : item->entry.size;
-    request->unpacks = need->unpacks;
+    /* Between two processes of one machine, a low rate only means that it is busy. */
+    request->unpacks = need->unpacks && offer->supplier->host->address->kind != ADDRESS_LOCAL;
     request_move(request, &offer->supplier->waiting);
     requests_send_more(offer->supplier);
     return 0;
@@ -180,7 +181,7 @@ static void answer_digest(struct request *request, const struct stamp *stamp, st
                           int code)
 {
     auto_arena struct arena arena = { 0 };
-    Rrun__Listing *listing = listing_of_name(request->offer->manifest, request->path, 0, &arena);
+    Rrun__Listing *listing = listing_of_name(request->offer->inventory, request->path, 0, &arena);
     Rrun__Entry *entry = listing->children[0];
     if (entry->kind == RRUN__ENTRY__KIND__FILE && digest) {
         entry->size = stamp->size;
@@ -200,7 +201,7 @@ static void digest_some(struct request *request)
     struct digest digest;
     if (!request->reading) {
         struct stat info = { 0 };
-        bool may_serve = listing_may_serve(request->offer->manifest, request->path);
+        bool may_serve = listing_may_serve(request->offer->inventory, request->path);
         auto_close int fd = may_serve ? fence_open_file(request->path, &info) : -1;
         struct stamp stamp = stamp_of(&info);
         if (fd < 0 || digests_find(digests, request->path, &stamp, &digest)) {
@@ -237,8 +238,8 @@ static void on_lookup(struct offer *offer, uint32_t id, const Rrun__Lookup *look
         const char *path = text_of(lookup->path);
         send_listing(offer, id,
                      lookup->want == RRUN__LOOKUP__WANT__CHILDREN
-                         ? listing_of_folder(offer->manifest, path, SIZE_MAX, &arena)
-                         : listing_of_name(offer->manifest, path, lookup->few, &arena));
+                         ? listing_of_folder(offer->inventory, path, SIZE_MAX, &arena)
+                         : listing_of_name(offer->inventory, path, lookup->few, &arena));
         return;
     }
     request_move(request_new(offer, id, text_of(lookup->path)), &supplier->digesting);

@@ -11,18 +11,18 @@ enum {
 };
 
 /* `path` keeps its links, since that is how the test will spell it. */
-static void add_root(struct manifest *manifest, const char *path, bool writable, const char *why)
+static void add_root(struct inventory *inventory, const char *path, bool writable, const char *why)
 {
-    struct workspace *workspace = manifest->workspace;
+    struct workspace *workspace = inventory->workspace;
     const struct fact *root = facts_resolve(&workspace->facts, path);
     if (!root || !S_ISDIR(root->mode))
         return;
-    struct item *item = manifest_add_path(manifest, path);
+    struct item *item = inventory_add_path(inventory, path);
     if (writable)
-        manifest_add_scope(manifest, root->path);
-    if (manifest_has_root_of(manifest, root->path))
+        inventory_add_scope(inventory, root->path);
+    if (inventory_has_root_of(inventory, root->path))
         return;
-    strings_add(&manifest->roots, root->path);
+    strings_add(&inventory->roots, root->path);
     if (item) {
         item->entry.replaces = true;
         item->entry.runner_first = false;
@@ -46,15 +46,15 @@ static const char *find_above(struct workspace *workspace, const char *start,
     return NULL;
 }
 
-static void add_project(struct manifest *manifest, const char *cwd)
+static void add_project(struct inventory *inventory, const char *cwd)
 {
-    struct workspace *workspace = manifest->workspace;
+    struct workspace *workspace = inventory->workspace;
     const char *project = find_above(workspace, cwd, (const char *[]){ "rrun.conf", ".git", NULL });
     const struct fact *folder = facts_resolve(&workspace->facts, cwd);
     if (project)
-        add_root(manifest, project, true, "the project");
+        add_root(inventory, project, true, "the project");
     else if (folder && workspace_may_share(workspace, folder->path))
-        add_root(manifest, folder->path, true, "the working folder");
+        add_root(inventory, folder->path, true, "the working folder");
 }
 
 static const char *cmake_source_of(struct workspace *workspace, const char *build)
@@ -72,40 +72,40 @@ static const char *cmake_source_of(struct workspace *workspace, const char *buil
     return workspace->cmake_source = value ? xstrndup(value, strcspn(value, "\r\n")) : NULL;
 }
 
-static void add_cmake_trees(struct manifest *manifest, const char *folder)
+static void add_cmake_trees(struct inventory *inventory, const char *folder)
 {
-    struct workspace *workspace = manifest->workspace;
+    struct workspace *workspace = inventory->workspace;
     const char *build = find_above(workspace, folder, (const char *[]){ "CMakeCache.txt", NULL });
     if (!build)
         return;
-    add_root(manifest, build, true, "CMake's build tree");
+    add_root(inventory, build, true, "CMake's build tree");
     const char *source = cmake_source_of(workspace, build);
     const struct fact *real = source ? facts_resolve(&workspace->facts, source) : NULL;
     /* A test can write the cache file, so it must not be able to name just any folder. */
     if (real && workspace_may_share(workspace, real->path) &&
         !facts_get_child(&workspace->facts, real->path, "CMakeLists.txt")->error)
-        add_root(manifest, source, true, "CMake's source tree");
+        add_root(inventory, source, true, "CMake's source tree");
 }
 
-void roots_add_workspace(struct manifest *manifest, const struct wishes *wishes)
+void roots_add_workspace(struct inventory *inventory, const struct wishes *wishes)
 {
-    const struct call *call = manifest->workspace->call;
+    const struct call *call = inventory->workspace->call;
     array_each(path, &call->options.roots) {
-        const struct fact *root = facts_resolve(&manifest->workspace->facts, *path);
-        if (root && strings_contain(&manifest->workspace->named_roots, root->path))
-            add_root(manifest, *path, true, "--root");
+        const struct fact *root = facts_resolve(&inventory->workspace->facts, *path);
+        if (root && strings_contain(&inventory->workspace->named_roots, root->path))
+            add_root(inventory, *path, true, "--root");
     }
-    add_project(manifest, call->cwd);
+    add_project(inventory, call->cwd);
     if (!string_is(wishes->cwd, call->cwd))
-        add_project(manifest, wishes->cwd);
+        add_project(inventory, wishes->cwd);
     array_each(program, &wishes->programs) {
-        const struct fact *file = facts_resolve(&manifest->workspace->facts, *program);
+        const struct fact *file = facts_resolve(&inventory->workspace->facts, *program);
         auto_free char *folder = file ? path_parent(file->path) : NULL;
         if (folder)
-            add_cmake_trees(manifest, folder);
+            add_cmake_trees(inventory, folder);
     }
     /* ctest runs scripts there too, whose interpreters lie elsewhere. */
-    add_cmake_trees(manifest, wishes->cwd);
+    add_cmake_trees(inventory, wishes->cwd);
 }
 
 /* PREFIX/lib and PREFIX/lib/x86_64-linux-gnu give PREFIX. Any other folder gives itself. */
@@ -121,19 +121,19 @@ static char *prefix_of(const struct workspace *workspace, const char *folder)
     return workspace_may_share(workspace, prefix) ? xstrdup(prefix) : NULL;
 }
 
-static void add_prefix(struct manifest *manifest, const struct fact *folder, const char *library)
+static void add_prefix(struct inventory *inventory, const struct fact *folder, const char *library)
 {
-    auto_free char *prefix = folder ? prefix_of(manifest->workspace, folder->path) : NULL;
+    auto_free char *prefix = folder ? prefix_of(inventory->workspace, folder->path) : NULL;
     auto_free char *why = xformat("the prefix of %s", path_name(library));
-    if (prefix && !manifest_has_root_of(manifest, prefix))
-        add_root(manifest, prefix, false, why);
+    if (prefix && !inventory_has_root_of(inventory, prefix))
+        add_root(inventory, prefix, false, why);
 }
 
 /* An interpreter from conda, pyenv or a virtual environment needs the rest of its prefix. A folder
  * such as ~/.cargo, which has programs and credentials but no libraries, is none. */
-static void add_program_prefix(struct manifest *manifest, const char *program)
+static void add_program_prefix(struct inventory *inventory, const char *program)
 {
-    struct workspace *workspace = manifest->workspace;
+    struct workspace *workspace = inventory->workspace;
     auto_free char *folder = path_parent(program), *above = path_parent(folder);
     if (!string_among(path_name(folder), (const char *[]){ "bin", "shims", NULL }))
         return;
@@ -143,15 +143,15 @@ static void add_program_prefix(struct manifest *manifest, const char *program)
          facts_get_child(&workspace->facts, prefix->path, "libexec")->error))
         return;
     auto_free char *why = xformat("the prefix of %s", path_name(program));
-    add_root(manifest, above, false, why);
+    add_root(inventory, above, false, why);
 }
 
-void roots_add_prefixes(struct manifest *manifest)
+void roots_add_prefixes(struct inventory *inventory)
 {
-    struct facts *facts = &manifest->workspace->facts;
-    array_each(program, &manifest->programs)
-        add_program_prefix(manifest, *program);
-    array_each(library, &manifest->libraries) {
+    struct facts *facts = &inventory->workspace->facts;
+    array_each(program, &inventory->programs)
+        add_program_prefix(inventory, *program);
+    array_each(library, &inventory->libraries) {
         const struct fact *file = facts_resolve(facts, *library);
         auto_free char *found_in = path_parent(*library),
                        *lies_in = path_parent(file ? file->path : *library);
@@ -159,7 +159,7 @@ void roots_add_prefixes(struct manifest *manifest)
         const struct fact *folders[] = { facts_resolve(facts, found_in),
                                          facts_resolve(facts, lies_in) };
         for (size_t i = 0; i < COUNT_OF(folders); i++)
-            if (folders[i] && !manifest_has_root_of(manifest, folders[i]->path))
-                add_prefix(manifest, folders[i], *library);
+            if (folders[i] && !inventory_has_root_of(inventory, folders[i]->path))
+                add_prefix(inventory, folders[i], *library);
     }
 }

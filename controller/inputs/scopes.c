@@ -26,7 +26,7 @@ static enum ruling judge_place(struct judge *judge, const Rrun__Entry *entry)
 {
     const char *path = text_of(entry->path);
     const struct scope *shallow = NULL;
-    array_each(scope, &judge->manifest->scopes) {
+    array_each(scope, &judge->inventory->scopes) {
         if (path_below(path, scope->path) && !scope->shallow)
             return RULING_ALLOWED;
         if (path_below(path, scope->path) && (!shallow || path_below(scope->path, shallow->path)))
@@ -39,7 +39,7 @@ static enum ruling judge_place(struct judge *judge, const Rrun__Entry *entry)
 
 /* A later call follows a link that its arguments name, so a runner must not be able to plant one
  * that leads to the caller's other files. */
-static bool link_stays_in(const struct manifest *manifest, const Rrun__Entry *entry)
+static bool link_stays_in(const struct inventory *inventory, const Rrun__Entry *entry)
 {
     const char *target = text_of(entry->target);
     auto_strings struct strings parts = { 0 };
@@ -55,14 +55,14 @@ static bool link_stays_in(const struct manifest *manifest, const Rrun__Entry *en
         free(end);
         end = next;
     }
-    array_each(scope, &manifest->scopes) {
+    array_each(scope, &inventory->scopes) {
         const char *rest = path_below(end, scope->path);
         if (rest && (!scope->shallow || (path_is_name(rest) && *rest != '.' && access(end, F_OK))))
             return true;
     }
-    const struct item *sent = manifest_find(manifest, end);
+    const struct item *sent = inventory_find(inventory, end);
     return (sent && sent->entry.kind == RRUN__ENTRY__KIND__FILE) ||
-           manifest_has_root_of(manifest, end) || place_is_system(end) ||
+           inventory_has_root_of(inventory, end) || place_is_system(end) ||
            string_is(end, "/dev/null");
 }
 
@@ -72,9 +72,9 @@ enum ruling scopes_judge(struct judge *judge, const Rrun__Entry *entry)
     if (ruling != RULING_ALLOWED)
         return ruling;
     /* In a result folder, a .git is the test's own, and a later test may need it. */
-    if (judge->in_place && fence_hides(&judge->manifest->workspace->fence, text_of(entry->path)))
+    if (judge->in_place && fence_hides(&judge->inventory->workspace->fence, text_of(entry->path)))
         return RULING_HIDDEN;
-    return entry->kind == RRUN__ENTRY__KIND__LINK && !link_stays_in(judge->manifest, entry)
+    return entry->kind == RRUN__ENTRY__KIND__LINK && !link_stays_in(judge->inventory, entry)
                ? RULING_LEADS_OUT
                : RULING_ALLOWED;
 }

@@ -1,7 +1,7 @@
 /* Judges each entry of a WRITTEN stream against a tree's scopes. */
 #pragma once
 
-#include "controller/inputs/manifest.h"
+#include "controller/inputs/inventory.h"
 
 enum ruling {
     RULING_ALLOWED,
@@ -12,7 +12,7 @@ enum ruling {
 };
 
 struct judge {
-    const struct manifest *manifest;
+    const struct inventory *inventory;
     bool in_place;              /* among the caller's files, not in a result folder */
     struct strings new_folders; /* made in a shallow scope, and so open to the test */
 };

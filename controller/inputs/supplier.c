@@ -13,10 +13,10 @@ enum {
 /* Leaves the last of them in `part`. */
 static void send_entries(struct offer *offer, Rrun__Tree *part, struct arena *arena)
 {
-    const struct manifest *manifest = offer->manifest;
-    part->entries = arena_new(arena, Rrun__Entry *, manifest->items.count);
+    const struct inventory *inventory = offer->inventory;
+    part->entries = arena_new(arena, Rrun__Entry *, inventory->items.count);
     size_t bytes = 0;
-    array_each(item, &manifest->items) {
+    array_each(item, &inventory->items) {
         Rrun__Entry *entry = part->entries[part->n_entries++] = &(*item)->entry;
         bytes += sizeof *entry + entry->path.len + entry->target.len + 4 * entry->n_groups;
         if (bytes >= PART_BYTES) {
@@ -32,16 +32,16 @@ static int compare_listings(const void *a, const void *b)
                   text_of((*(Rrun__Listing *const *)b)->folder));
 }
 
-static void add_known(const struct manifest *manifest, Rrun__Tree *part, struct arena *arena)
+static void add_known(const struct inventory *inventory, Rrun__Tree *part, struct arena *arena)
 {
-    const struct strings *folders = &manifest->listings, *names = &manifest->lookups;
+    const struct strings *folders = &inventory->listings, *names = &inventory->lookups;
     part->known = arena_new(arena, Rrun__Listing *, folders->count + names->count);
     size_t bytes = 0;
     for (size_t i = 0; i < folders->count + names->count; i++) {
         Rrun__Listing *listing =
             i < folders->count
-                ? listing_of_folder(manifest, folders->items[i], KNOWN_CHILDREN_MAX, arena)
-                : listing_of_name(manifest, names->items[i - folders->count], 0, arena);
+                ? listing_of_folder(inventory, folders->items[i], KNOWN_CHILDREN_MAX, arena)
+                : listing_of_name(inventory, names->items[i - folders->count], 0, arena);
         bytes += sizeof *listing + listing->folder.len;
         for (size_t j = 0; j < listing->n_children; j++)
             bytes += sizeof(Rrun__Entry) + listing->children[j]->path.len +
@@ -57,20 +57,20 @@ static void add_known(const struct manifest *manifest, Rrun__Tree *part, struct 
 
 static void send_tree(struct offer *offer)
 {
-    struct manifest *manifest = offer->manifest;
+    struct inventory *inventory = offer->inventory;
     auto_arena struct arena arena = { 0 };
     Rrun__Tree part = RRUN__TREE__INIT;
     part.more = true;
     send_entries(offer, &part, &arena);
     part.more = false;
-    part.requirements = manifest->requirements.items;
-    part.n_requirements = manifest->requirements.count;
-    message_set_list(&part, library_folders, &arena, &manifest->library_folders);
-    message_set_list(&part, rpath_libraries, &arena, &manifest->rpath_libraries);
-    message_set_list(&part, runpath_folders, &arena, &manifest->runpath_folders);
-    message_set_list(&part, roots, &arena, &manifest->roots);
-    part.differs = manifest->differs;
-    add_known(manifest, &part, &arena);
+    part.requirements = inventory->requirements.items;
+    part.n_requirements = inventory->requirements.count;
+    message_set_list(&part, library_folders, &arena, &inventory->library_folders);
+    message_set_list(&part, rpath_libraries, &arena, &inventory->rpath_libraries);
+    message_set_list(&part, runpath_folders, &arena, &inventory->runpath_folders);
+    message_set_list(&part, roots, &arena, &inventory->roots);
+    part.differs = inventory->differs;
+    add_known(inventory, &part, &arena);
     host_send(offer->supplier->host, offer->id, &part);
     offer->sent = true;
 }
@@ -79,7 +79,7 @@ static void work(void *context)
 {
     struct supplier *supplier = context;
     struct offer *offer = TAILQ_FIRST(&supplier->unsent);
-    if (offer && manifest_digest_some(offer->manifest)) {
+    if (offer && inventory_digest_some(offer->inventory)) {
         TAILQ_REMOVE(&supplier->unsent, offer, in_unsent);
         send_tree(offer);
     }
@@ -89,15 +89,16 @@ static void work(void *context)
 }
 
 static struct offer *offer_new(struct supplier *supplier, struct inputs *inputs,
-                               struct manifest *manifest)
+                               struct inventory *inventory)
 {
     struct offer *offer = xalloc(sizeof *offer);
-    *offer = (struct offer){
-        .id = ++supplier->last_tree_id, .supplier = supplier, .inputs = inputs, .manifest = manifest
-    };
+    *offer = (struct offer){ .id = ++supplier->last_tree_id,
+                             .supplier = supplier,
+                             .inputs = inputs,
+                             .inventory = inventory };
     HASH_ADD(hh, supplier->offers, id, sizeof offer->id, offer);
     TAILQ_INSERT_HEAD(&inputs->offers, offer, in_inputs);
-    if (manifest_digest_some(manifest)) {
+    if (inventory_digest_some(inventory)) {
         send_tree(offer);
         return offer;
     }
@@ -112,13 +113,13 @@ static struct offer *offer_new(struct supplier *supplier, struct inputs *inputs,
 
 struct offer *offer_take(struct supplier *supplier, struct inputs *inputs, bool on_demand)
 {
-    struct manifest *manifest = inputs_manifest(inputs, on_demand);
+    struct inventory *inventory = inputs_inventory(inputs, on_demand);
     struct offer *offer;
     TAILQ_FOREACH(offer, &inputs->offers, in_inputs)
-        if (offer->supplier == supplier && offer->manifest == manifest && !offer->retired)
+        if (offer->supplier == supplier && offer->inventory == inventory && !offer->retired)
             break;
     if (!offer)
-        offer = offer_new(supplier, inputs, manifest);
+        offer = offer_new(supplier, inputs, inventory);
     offer->deliveries++;
     return offer;
 }

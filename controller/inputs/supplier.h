@@ -10,7 +10,7 @@ struct offer {
     uint32_t id;
     struct supplier *supplier;
     struct inputs *inputs;
-    struct manifest *manifest;
+    struct inventory *inventory;
     bool sent;    /* false while its digests are worked out */
     bool retired; /* it failed there, so later jobs get a new one */
     unsigned deliveries;

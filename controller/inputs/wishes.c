@@ -1,10 +1,9 @@
 #include "controller/inputs/wishes.h"
 
-#include "base/files.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "controller/inputs/places.h"
 
-#include <fcntl.h>
 #include <limits.h>
 
 enum {
@@ -40,15 +39,24 @@ static const struct fact *consider(struct workspace *workspace, struct wishes *w
     return NULL;
 }
 
+/* Tools differ in how they quote, so words are tried both with their blanks and without. */
+static int split_response_line(void *words, char *line, unsigned number, struct error *err)
+{
+    (void)number, (void)err;
+    strings_split(words, line, " \t\"'");
+    if (strpbrk(line, " \t"))
+        strings_split(words, line, "\"'");
+    return 0;
+}
+
 static void scan_response_file(struct workspace *workspace, struct wishes *wishes,
                                const struct fact *file)
 {
-    auto_buffer struct buffer text = { 0 };
     auto_strings struct strings words = { 0 };
-    if (!S_ISREG(file->mode) || fence_hides(&workspace->fence, file->path) ||
-        file_read(AT_FDCWD, file->path, RESPONSE_FILE_MAX_BYTES, &text) < 0)
-        return;
-    strings_split(&words, buffer_text(&text), " \t\r\n\"'");
+    struct error ignored;
+    if (S_ISREG(file->mode) && file->stamp.size <= RESPONSE_FILE_MAX_BYTES &&
+        !fence_hides(&workspace->fence, file->path))
+        (void)text_each_line(file->path, split_response_line, &words, &ignored);
     array_each(word, &words)
         scan_argument(workspace, wishes, *word, true);
 }

@@ -51,10 +51,10 @@ struct written {
     struct error error;
 };
 
-struct written *written_new(const struct manifest *manifest, const char *folder)
+struct written *written_new(const struct inventory *inventory, const char *folder)
 {
     struct written *written = xalloc(sizeof *written);
-    *written = (struct written){ .judge = { .manifest = manifest, .in_place = !folder },
+    *written = (struct written){ .judge = { .inventory = inventory, .in_place = !folder },
                                  .folder = folder ? xstrdup(folder) : NULL,
                                  .root_fd = -1,
                                  .parent_fd = -1,
@@ -95,7 +95,7 @@ static bool is_allowed(struct written *written, const Rrun__Entry *entry)
                             ? NULL
                             : "it is outside the roots; see --root");
     else if (ruling == RULING_HIDDEN)
-        refuse(written, fence_hides(&written->judge.manifest->workspace->fence, parent)
+        refuse(written, fence_hides(&written->judge.inventory->workspace->fence, parent)
                             ? NULL
                             : "it is hidden");
     else if (ruling == RULING_LEADS_OUT)

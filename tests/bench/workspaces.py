@@ -17,7 +17,7 @@ def workspace(bed):
             path = user.cwd / f"{number % FOLDERS}/{number // FOLDERS}"
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(path, "w") as file:
-                file.write(f"{number}\n")
+                file.write("" if number else "read")
                 file.truncate(FILE_BYTES)
     os.sync()
 
@@ -27,8 +27,8 @@ def workspace(bed):
         bed.run("rrun", *bed.tls(runner.port), "sh", "-c", script, user=user)
 
     large, empty = take_turns(bed.rounds(200), *(timed(read_one, user) for user in users))
-    arrived = [path for path in (runner.state / "objects").iterdir() if not path.is_symlink()]
-    assert len(arrived) == 1, f"{len(arrived)} files travelled"
+    arrived = {path.name[:64] for path in (runner.state / "objects").iterdir()}
+    assert len(arrived) == 1, "more than that one file travelled"
     yield beside(f"One file read among {count:,} ({count * FILE_BYTES / 1e9:.0f} GB, sparse)",
                  large, "with that file alone", empty, 1.2)
 

@@ -24,7 +24,7 @@ struct mirror {
     struct strings roots;
     struct node *by_path;
     ARRAY(struct node *) nodes;
-    ARRAY(const struct node *) met; /* folders and links through which tests have gone */
+    ARRAY(const struct node *) met; /* what tests have looked at or listed */
     struct arena arena;
     unsigned users;
     TAILQ_HEAD(, view) idle_views;

@@ -13,6 +13,9 @@
 #include <unistd.h>
 
 #define FOR_EVER_S 1e9
+enum {
+    MET_MAX = 10000
+};
 
 static fuse_ino_t inode_of(const struct view *view, const struct node *node)
 {
@@ -67,6 +70,18 @@ static void reply_entry(fuse_req_t request, const struct view *view, const struc
     fuse_reply_entry(request, &entry);
 }
 
+static void meet(const struct view *view, struct node *node)
+{
+    struct mirror *mirror = view->mirror;
+    if (node->was_met || node->entry.kind == RRUN__ENTRY__KIND__GONE ||
+        (node->entry.kind == RRUN__ENTRY__KIND__FILE && mirror->met.count >= MET_MAX))
+        return;
+    node->was_met = true;
+    array_push(&mirror->met, node);
+    if (view->job)
+        view->job->has_met = true;
+}
+
 static bool try_lookup(struct wait *wait)
 {
     struct mirror *mirror = wait->view->mirror;
@@ -74,14 +89,8 @@ static bool try_lookup(struct wait *wait)
     struct node *node = mirror_find(mirror, path);
     if (!node && !wait->node->complete && !wait->questions)
         return wait_ask(wait, path, RRUN__LOOKUP__WANT__NAME);
-    if (node && !node->was_met &&
-        (node->entry.kind == RRUN__ENTRY__KIND__FOLDER ||
-         node->entry.kind == RRUN__ENTRY__KIND__LINK)) {
-        node->was_met = true;
-        array_push(&mirror->met, node);
-        if (wait->view->job)
-            wait->view->job->met_count++;
-    }
+    if (node)
+        meet(wait->view, node);
     reply_entry(wait->request, wait->view, node, FOR_EVER_S);
     return true;
 }
@@ -150,6 +159,8 @@ static bool try_readdir(struct wait *wait)
         if (size > wait->size - used)
             break;
         used += size;
+        if (place >= 2)
+            meet(wait->view, folder->children.items[place - 2]);
     }
     fuse_reply_buf(wait->request, page, used);
     return true;

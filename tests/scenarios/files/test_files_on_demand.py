@@ -205,6 +205,15 @@ def test_tests_that_want_one_file_cause_one_transfer(rrun, start_agent):
     assert size < runner.network.bytes_received() < 1.5 * size
 
 
+def test_a_record_has_what_was_opened_looked_at_and_listed(rrun, agent):
+    fill(rrun.cwd, {"in/opened": "text\n", "in/looked_at": "12345", "listed/a": "", "listed/b": ""})
+    write(rrun.cwd / "tests.txt", "sh -c 'cat in/opened; stat -c%s in/looked_at; ls listed; false'")
+    [result] = rrun.test(agent, "tests.txt", code=1).results
+    for name in ("in", "listed"):
+        shutil.rmtree(rrun.cwd / name)
+    assert rrun("repro", agent, result["job"], code=1).out == "text\n5\na\nb\n"
+
+
 def start_waiting_test(rrun, agent, *options):
     """Gives a stopped rrun whose test waits for a file, and a way to find that test."""
     marker = f"marker-{os.urandom(6).hex()}"
@@ -217,8 +226,7 @@ def start_waiting_test(rrun, agent, *options):
         os.kill(pid, signal.SIGUSR1)
 
     def waiting():
-        return [pid for pid in find_processes(marker) if pid != call.pid and
-                open(f"/proc/{pid}/comm").read() == "cat\n"]
+        return sorted(set(find_processes(marker)) & set(find_processes("cat")) - {call.pid})
 
     wait_until(waiting, "the test to open its file")
     return call, waiting

@@ -1,5 +1,7 @@
 """What is sent up front. These agents have no FUSE, so nothing else can make up for a gap."""
 import os
+import re
+import shlex
 import shutil
 import stat
 from pathlib import Path
@@ -68,6 +70,14 @@ def test_interpreters_are_sent_or_named(rrun, plain_agent, outside):
     assert "carriage return" in rrun(plain_agent, "./windows", code=127).err
 
 
+def test_a_glibc_that_is_too_old_is_named(rrun, plain_agent, compile_c):
+    program = compile_c("int main(void) { return 0; }")
+    newer, count = re.subn(rb"GLIBC_2\.(\d\d)\0", rb"GLIBC_9.\1" + b"\0", program.read_bytes())
+    assert count
+    error = rrun(plain_agent, write(rrun.cwd / "newer", newer, 0o755), code=127).err
+    assert re.search(r"version GLIBC_9\.\d\d not found in the runner's \S*libc.so.6", error)
+
+
 def test_a_driver_is_not_sent_unasked(rrun, agents, compile_c):
     driver = library(compile_c, rrun.cwd / "libze_intel_gpu.so.9", value=os.getpid())
     program = caller(compile_c, rrun.cwd / "program", driver, "-Wl,-rpath,$ORIGIN")
@@ -110,13 +120,13 @@ def test_a_system_file_is_sent_only_to_a_runner_that_lacks_it(rrun, plain_agent,
 
 
 def test_files_that_arguments_name_are_sent(rrun, plain_agent, outside):
-    names = ["plain", "option", "attached", "listed", "folder/deep/file"]
+    names = ["plain", "option", "attached", "listed too", "folder/deep/file"]
     fill(outside, {name: f"{name}\n" for name in [*names, "unnamed"]})
-    write(rrun.cwd / "response", f"--flag '{outside}/listed'\n")
-    script = f"cd {outside} && cat {' '.join(names)} && ! test -e unnamed"
+    write(rrun.cwd / "response", f"--flag '{outside}/listed too'\r\n")
+    script = f"cd {outside} && cat {shlex.join(names)} && ! test -e unnamed"
     run = rrun(plain_agent, "sh", "-c", script, f"{outside}/plain", f"--in={outside}/option",
                f"-I{outside}/attached", "@response", f"{outside}/folder")
-    assert run.out.split() == names
+    assert run.out.splitlines() == names
 
 
 def test_a_program_in_the_arguments_gets_its_libraries(rrun, plain_agent, compile_c, outside):
@@ -154,6 +164,14 @@ def test_a_bad_path_option_is_refused(rrun, option, message):
     fill(rrun.cwd, {".env": "", "file": ""})
     os.mknod(rrun.cwd / "fifo", stat.S_IFIFO | 0o600)
     assert message in rrun(option, "true", code=125).err
+
+
+def test_equal_files_stay_two_files(rrun, plain_agent):
+    shutil.copy2(write(rrun.cwd / "a", "same"), rrun.cwd / "b")
+    for _ in ("arriving", "cached"):
+        run = rrun(plain_agent, "sh", "-c", "! test a -ef b && cat a b", "a", "b")
+        assert run.out == "samesame"
+        os.utime(rrun.cwd)
 
 
 def test_the_callers_etc_is_not_sent(rrun, plain_agent):

@@ -60,6 +60,12 @@ def test_a_large_file_and_an_unreadable_one_arrive_whole(rrun, agent):
     assert (rrun.cwd / "d/out").read_bytes() == content
 
 
+def test_a_vast_sparse_file_is_left_out(rrun, agent):
+    run = rrun(agent, "sh", "-c", "truncate -s 1T vast; truncate -s 100K small")
+    assert "vast was not brought back" in run.err
+    assert contents(rrun.cwd) == {"small": "\0" * 102400}
+
+
 def test_given_paths_come_back_and_their_neighbours_do_not(rrun, agent, outside):
     fill(outside, {"named/file": "old\n", "named/other": "old\n", "results/keep": "old\n"})
     script = f"""echo new > $0; echo new > {outside}/named/other; echo new > {outside}/stray

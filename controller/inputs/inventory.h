@@ -18,11 +18,11 @@ struct scope {
     bool shallow; /* a wide folder: not its dot files, nor the folders that it has already */
 };
 
-struct manifest {
+struct inventory {
     struct workspace *workspace;
     struct arena arena;
     struct item *by_path;       /* in the order of their making, so parents come first */
-    ARRAY(struct item *) items; /* those that are sent; set by manifest_seal() */
+    ARRAY(struct item *) items; /* those that are sent; set by inventory_seal() */
     ARRAY(Rrun__Requirement *) requirements;
     uint32_t last_group;
     struct strings library_folders, rpath_libraries, runpath_folders;
@@ -38,26 +38,26 @@ struct manifest {
     struct reading reading;
 };
 
-struct manifest *manifest_new(struct workspace *workspace);
-void manifest_free(struct manifest *manifest);
+struct inventory *inventory_new(struct workspace *workspace);
+void inventory_free(struct inventory *inventory);
 
-struct item *manifest_find(const struct manifest *manifest, const char *path);
+struct item *inventory_find(const struct inventory *inventory, const char *path);
 /* Its parent must be there already. Group 0 is used on every runner. */
-struct item *manifest_add(struct manifest *manifest, const struct fact *fact, uint32_t group);
-void manifest_add_trail(struct manifest *manifest, const struct trail *trail, uint32_t group);
+struct item *inventory_add(struct inventory *inventory, const struct fact *fact, uint32_t group);
+void inventory_add_trail(struct inventory *inventory, const struct trail *trail, uint32_t group);
 /* Adds the path with all that is on the way to it. Gives its item, or NULL for "/" and on failure.
  */
-struct item *manifest_add_path(struct manifest *manifest, const char *path);
+struct item *inventory_add_path(struct inventory *inventory, const char *path);
 /* Puts `fact` at `path` in place of whatever is there. With NULL, the path is made to be missing.
  */
-void manifest_put(struct manifest *manifest, const char *path, const struct fact *fact);
+void inventory_put(struct inventory *inventory, const char *path, const struct fact *fact);
 /* Whether the file can be read and is not hidden. Otherwise errno says why not. */
-bool manifest_may_send(const struct manifest *manifest, const struct fact *fact);
-bool manifest_has_root_of(const struct manifest *manifest, const char *path);
-void manifest_add_scope(struct manifest *manifest, const char *path);
+bool inventory_may_send(const struct inventory *inventory, const struct fact *fact);
+bool inventory_has_root_of(const struct inventory *inventory, const char *path);
+void inventory_add_scope(struct inventory *inventory, const char *path);
 
-void manifest_seal(struct manifest *manifest);
+void inventory_seal(struct inventory *inventory);
 /* Works on the digests for a moment. Gives true once all are known. */
-bool manifest_digest_some(struct manifest *manifest);
+bool inventory_digest_some(struct inventory *inventory);
 
 void entry_describe(Rrun__Entry *entry, mode_t mode, const struct stamp *stamp);
