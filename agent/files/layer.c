@@ -5,7 +5,6 @@
 #include "base/path.h"
 #include "base/units.h"
 
-#include <assert.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -30,8 +29,7 @@ struct object entry_object(const Rrun__Entry *entry)
 
 void layer_unshare(struct layers *layers, struct layer *layer)
 {
-    assert(!layer->shared || layers->by_key);
-    if (layer->shared)
+    if (layer->shared && layers->by_key)
         HASH_DEL(layers->by_key, layer);
     layer->shared = false;
 }
