@@ -172,7 +172,8 @@ static void send_listing(const struct offer *offer, uint32_t id, const Rrun__Lis
         part.more = left > 0;
         part.complete = listing->complete && !left;
         host_send(offer->supplier->host, id, &part);
-        part.children += part.n_children;
+        if (left)
+            part.children += part.n_children;
     } while (left);
 }
 
