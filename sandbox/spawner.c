@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <linux/sched.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -120,6 +121,8 @@ void sandbox_spawner_main(void)
         _exit(1);
     }
     signal(SIGCHLD, SIG_IGN); /* the kernel reaps the inits */
+    /* Each init copies these pages, and the filters have left many small holes in them. */
+    malloc_trim(0);
     report_ready(&kit.template);
     for (;;) {
         char nothing;
