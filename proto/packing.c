@@ -12,6 +12,11 @@ enum {
     FIRST_PERIOD_US = 80000,
     PERIOD_US = 500000,
     IDLE_MS = 2000,
+    /* At first every link looks fast, since the buffers along it take this much. What goes into
+     * them unpacked would have to drain slowly, so all but a small first part is packed on trust.
+     */
+    TRUST_FROM_BYTES = 512 * 1024,
+    TRUST_UNTIL_BYTES = 16 * 1024 * 1024,
     /* A long window finds what binaries have in common, but costs some 40 MiB. */
     ROOMY_WINDOW_LOG = 25,
     ROOMY_PACKERS_MAX = 2,
@@ -110,10 +115,15 @@ void packer_count(struct packer *packer, size_t wire_bytes)
 {
     add_busy_time(packer);
     packer->wire_bytes += wire_bytes;
-    if (packer->busy_us < (packer->effort ? PERIOD_US : FIRST_PERIOD_US))
+    if (!packer->has_measured && packer->wire_bytes >= TRUST_FROM_BYTES)
+        packer->effort = 1;
+    bool is_past_buffers = !packer->has_measured && packer->wire_bytes >= TRUST_UNTIL_BYTES;
+    if (!is_past_buffers && packer->busy_us < (packer->effort ? PERIOD_US : FIRST_PERIOD_US))
         return;
-    int effort = packing_choose_effort(packer->effort, packer->busy_us, packer->wire_bytes,
-                                       packing_total_us - packer->packing_at_start_us);
+    packer->has_measured = true;
+    int effort =
+        packing_choose_effort(packer->effort, LARGER(packer->busy_us, 1), packer->wire_bytes,
+                              packing_total_us - packer->packing_at_start_us);
     if (effort != packer->effort)
         drop_context(packer);
     packer->effort = effort;

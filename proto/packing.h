@@ -1,4 +1,5 @@
-/* Compresses file contents, but only on a link so slow that this saves time.
+/* Compresses file contents, but once a link has been measured, only if it is so slow that this
+ * saves time.
  *
  * All PACKED frames of a session form one zstd stream, so that small files gain from each other.
  * Each stands for one CONTENT frame with the same id. Its first byte is 1 if a new zstd stream
@@ -16,7 +17,7 @@ enum {
 struct packer {
     int effort; /* 0 sends bytes as they are */
     struct ZSTD_CCtx_s *context;
-    bool is_roomy;
+    bool is_roomy, has_measured;
     unsigned streams;
     struct watch idle;
     /* The period that is being measured. Time counts only while there are streams. */
