@@ -144,9 +144,11 @@ def test_misuse_is_125_and_says_what_is_wrong(rrun, words, named):
 
 def test_ctrl_z_stops_the_program_and_fg_resumes_it(rrun, via):
     terminal = rrun.tool_terminal("bash", "--norc", env={"PS1": "ready> "})
-    terminal.type(shlex.join(rrun.command(*via, "sed", "-u", "s/^/got-/;q4")) + "\n")
+    terminal.type(shlex.join(rrun.command(*via, "sed", "-u", "s/^/got-/;2q4")) + "\n")
+    terminal.type("first\n")
+    terminal.expect("got-first")
     # The pattern is among rrun's own arguments too.
-    pid = wait_until(lambda: [pid for pid in find_processes("s/^/got-/;q4")
+    pid = wait_until(lambda: [pid for pid in find_processes("s/^/got-/;2q4")
                               if Path(f"/proc/{pid}/comm").read_text() == "sed\n"])[0]
     terminal.type("\x1a")
     terminal.expect("Stopped")

@@ -50,7 +50,7 @@ LINES = r"""
     $run sh -c 'echo a; echo b >&2' > out 2> errors; cat out errors
     $run sh -c 'exec >&-; read line; echo $line >&2' <<< a
     $run yes | $run head -1
-    $run seq 100000 | $run tac | $run tail -1
+    $run seq 100000 | $run tac | tail -1
     $run sh -c '(sleep 0.2; echo late) & echo early; wait'
     $run stat -c '%a %Y %s' lines
     $run getent hosts localhost > /dev/null
