@@ -4,6 +4,7 @@
 #include "agent/connection.h"
 #include "agent/service_manager.h"
 #include "base/fd.h"
+#include "base/log.h"
 
 #include <signal.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 /* rrun-agent: runs tests for controllers. */
 #include "agent/serve.h"
 #include "base/fd.h"
+#include "base/log.h"
 
 #include <signal.h>
 #include <stdio.h>

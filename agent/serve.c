@@ -5,6 +5,7 @@
 #include "agent/lab/metrics.h"
 #include "agent/service_manager.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/units.h"
 
 #include <fcntl.h>

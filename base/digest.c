@@ -3,6 +3,8 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include "base/digest.h"
 
+#include "base/loop.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +43,7 @@ struct digest digest_of(const void *data, size_t size)
 
 int digest_of_file(int fd, struct digest *ret)
 {
+    loop_expect_off("hashing a file");
     struct hasher hasher;
     hasher_start(&hasher);
     char chunk[64 * 1024];

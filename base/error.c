@@ -1,14 +1,7 @@
 #include "base/error.h"
 
-#include "base/buffer.h"
-#include "base/fd.h"
-#include "base/text.h"
-
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
-
-static const char *speaker = "rrun";
 
 void error_format(struct error *err, int code, const char *format, ...)
 {
@@ -44,27 +37,4 @@ void error_append(struct error *err, const char *format, ...)
     auto_free char *text = xvformat(format, args);
     va_end(args);
     error_join(err, err->text, "\n", text);
-}
-
-void say_as(const char *program_name)
-{
-    speaker = program_name;
-}
-
-void say(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    auto_free char *text = xvformat(format, args);
-    va_end(args);
-
-    auto_buffer struct buffer out = { 0 };
-    for (const char *line = text; *line;) {
-        size_t size = strcspn(line, "\n");
-        buffer_format(&out, "%s: %s", speaker, line == text ? "" : "  ");
-        text_escape(&out, line, size);
-        buffer_add_text(&out, "\n");
-        line += size + (line[size] != 0);
-    }
-    (void)fd_write_all(STDERR_FILENO, out.data, out.size);
 }

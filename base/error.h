@@ -24,8 +24,3 @@ static inline int error_failure(void)
 #define error_set(err, code, ...) (error_format(err, code, __VA_ARGS__), error_failure())
 #define error_context(err, ...) (error_prepend(err, __VA_ARGS__), error_failure())
 #define error_hint(err, ...) (error_append(err, __VA_ARGS__), error_failure())
-
-/* Prints to stderr in one write, with the program's name before every line. Control characters
- * are escaped, since the text may quote a peer or a test. */
-void say(const char *format, ...) PRINTF(1, 2);
-void say_as(const char *program_name);

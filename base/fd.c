@@ -1,6 +1,7 @@
 #include "base/fd.h"
 
-#include "base/units.h"
+#include "base/clock.h"
+#include "base/loop.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -61,6 +62,7 @@ int fd_read_all(int fd, size_t max_bytes, struct buffer *out)
 
 bool fd_read_until(int fd, uint64_t deadline_ms, size_t max_bytes, struct buffer *out)
 {
+    loop_expect_off("waiting for output");
     for (uint64_t now; (now = clock_ms()) < deadline_ms && out->size < max_bytes;) {
         if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
                  (int)SMALLER(deadline_ms - now, INT32_MAX)) <= 0)
@@ -75,6 +77,7 @@ bool fd_read_until(int fd, uint64_t deadline_ms, size_t max_bytes, struct buffer
 
 int fd_copy(int from_fd, int to_fd)
 {
+    loop_expect_off("copying a file");
     while (copy_file_range(from_fd, NULL, to_fd, NULL, (size_t)1 << 30, 0) > 0)
         continue;
     /* The kernel declines some pairs of file systems. What is left, if anything, goes by hand. */

@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include "base/fd.h"
+#include "base/loop.h"
 #include "base/path.h"
 #include "base/units.h"
 
@@ -201,6 +202,7 @@ static int remove_entry(struct removal *removal, int dir_fd, const char *path, u
 
 int folder_remove(int dir_fd, const char *path)
 {
+    loop_expect_off("removing a tree");
     return remove_entry(&(struct removal){ -1, 0 }, dir_fd, path, 0);
 }
 
@@ -223,6 +225,7 @@ int folder_make_locked(const char *parent, const char *name, mode_t mode)
 
 int folder_walk(int dir_fd, const char *path, folder_visitor *visit, void *context)
 {
+    loop_expect_off("walking a tree");
     auto_strings struct strings names = { 0 };
     if (folder_list(dir_fd, path, &names) < 0)
         return -1;

@@ -1,7 +1,7 @@
 #include "base/ini.h"
 
+#include "base/lines.h"
 #include "base/strings.h"
-#include "base/text.h"
 
 #include <stdlib.h>
 
@@ -70,7 +70,7 @@ static int read_line(void *context, char *text, unsigned number, struct error *e
 int ini_read(const char *path, const struct ini_section *sections, void *context, struct error *err)
 {
     struct reader reader = { .sections = sections, .context = context };
-    int result = text_each_line(path, read_line, &reader, err);
+    int result = lines_each(path, read_line, &reader, err);
     free(reader.title);
     return result;
 }

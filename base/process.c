@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/units.h"

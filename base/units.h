@@ -1,4 +1,4 @@
-/* Numbers, times and sizes as people write them, and the clock. */
+/* Numbers, times and sizes as people write them. */
 #pragma once
 
 #include "base/error.h"
@@ -19,9 +19,3 @@ struct quantity units_show_size(uint64_t bytes);
 struct quantity units_show_count(uint64_t count, const char *noun);
 /* A clock_wall_ms() as "2025-03-01 14:05 UTC". */
 struct quantity units_show_date(uint64_t ms);
-
-/* Monotonic. */
-uint64_t clock_us(void);
-uint64_t clock_ms(void);
-/* Since 1970. It can jump. */
-uint64_t clock_wall_ms(void);

@@ -42,30 +42,52 @@ function(rrun_embed_texts target)
     endforeach()
 endfunction()
 
-# Makes the library rrun_NAME from the C files in and below the current folder, main.c aside.
-# Its headers are reached through a link in a folder of its own, so that a folder can include only
-# the headers of the folders that it USES.
-function(rrun_folder name)
+# Makes a library from the C files in and below a folder, which is named from the top of the
+# checkout: agent/cache becomes rrun_agent_cache. main.c is left out, and so are subfolders that are
+# libraries already. The headers are reached through a link in a folder of their own, so that a
+# folder can include only the headers of the folders that it USES, which must have been made before.
+function(rrun_folder path)
     cmake_parse_arguments(PARSE_ARGV 1 folder "" "" "USES;PACKAGES")
-    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+    string(MAKE_C_IDENTIFIER ${path} name)
+    set(root ${PROJECT_SOURCE_DIR}/${path})
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+        ${root}/*.c ${root}/*.html ${root}/*.css ${root}/*.js ${root}/*.sh)
+    get_property(taken GLOBAL PROPERTY RRUN_SOURCES)
+    list(REMOVE_ITEM sources ${taken} "")
     list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    set_property(GLOBAL APPEND PROPERTY RRUN_SOURCES ${sources})
+    set(texts ${sources})
+    list(FILTER sources INCLUDE REGEX "\\.c$")
+    list(FILTER texts EXCLUDE REGEX "\\.c$")
     add_library(rrun_${name} STATIC ${sources})
-    file(GLOB_RECURSE texts CONFIGURE_DEPENDS *.html *.css *.js *.sh)
     rrun_embed_texts(rrun_${name} ${texts})
 
     set(headers ${PROJECT_BINARY_DIR}/include/${name})
-    file(MAKE_DIRECTORY ${headers})
-    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${headers}/${name} SYMBOLIC)
-    list(TRANSFORM folder_USES PREPEND rrun_)
+    cmake_path(GET path PARENT_PATH parent)
+    file(MAKE_DIRECTORY ${headers}/${parent})
+    file(CREATE_LINK ${root} ${headers}/${path} SYMBOLIC)
+    target_include_directories(rrun_${name} PUBLIC ${headers})
+
     if(folder_PACKAGES)
         pkg_check_modules(${name}_packages REQUIRED ${folder_PACKAGES})
     endif()
-    target_include_directories(rrun_${name} PUBLIC ${headers})
     target_include_directories(rrun_${name} SYSTEM PUBLIC ${${name}_packages_INCLUDE_DIRS})
     target_link_directories(rrun_${name} PUBLIC ${${name}_packages_LIBRARY_DIRS})
-    target_link_libraries(rrun_${name}
-        PUBLIC rrun_flags ${folder_USES} ${${name}_packages_LIBRARIES})
-    set(${name}_static_libraries ${${name}_packages_STATIC_LIBRARIES} CACHE INTERNAL "")
+    set(static_libraries ${${name}_packages_STATIC_LIBRARIES})
+    foreach(used IN LISTS folder_USES)
+        string(MAKE_C_IDENTIFIER ${used} used)
+        if(NOT TARGET rrun_${used})
+            message(FATAL_ERROR "${path} may use only folders that are listed before it")
+        endif()
+        target_link_libraries(rrun_${name} PUBLIC rrun_${used})
+        list(APPEND static_libraries ${${used}_static_libraries})
+    endforeach()
+    target_link_libraries(rrun_${name} PUBLIC rrun_flags ${${name}_packages_LIBRARIES})
+    # A static library must come after all that need it, so the last mention of each is kept.
+    list(REVERSE static_libraries)
+    list(REMOVE_DUPLICATES static_libraries)
+    list(REVERSE static_libraries)
+    set(${name}_static_libraries ${static_libraries} CACHE INTERNAL "")
 endfunction()
 
 # Packed relocations make a program start sooner, but a glibc before 2.36 cannot apply them.
@@ -81,7 +103,7 @@ endif()
 # Links the folder's libraries statically, and glibc too if `with_glibc` is true. The link map tells
 # the packaging whose licences to ship.
 function(rrun_link_statically program folder with_glibc)
-    set(libraries ${${folder}_static_libraries} ${base_static_libraries})
+    set(libraries ${${folder}_static_libraries})
     # Debian's libssh2.pc names this library, which libssh2 neither uses nor installs.
     if(NOT "gcrypt" IN_LIST libraries)
         list(REMOVE_ITEM libraries gpg-error)
@@ -98,7 +120,6 @@ function(rrun_link_statically program folder with_glibc)
     set(archives ${PROJECT_BINARY_DIR}/archives/${program})
     file(MAKE_DIRECTORY ${archives})
     target_link_directories(${program} BEFORE PRIVATE ${archives})
-    list(APPEND libraries ${proto_static_libraries})
     list(REMOVE_ITEM libraries c dl m pthread rt)
     foreach(library IN LISTS libraries)
         find_library(${library}_archive lib${library}.a)

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"

@@ -3,8 +3,8 @@
 #include "base/digest.h"
 #include "base/files.h"
 #include "base/ini.h"
+#include "base/lines.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/words.h"
 #include "controller/inputs/places.h"
 
@@ -172,7 +172,7 @@ static char *consent_path(const char *path, const char *state_dir)
 {
     auto_buffer struct buffer text = { 0 };
     buffer_add_field(&text, path);
-    if (!state_dir || file_read(AT_FDCWD, path, TEXT_MAX_BYTES, &text) < 0)
+    if (!state_dir || file_read(AT_FDCWD, path, LINES_FILE_MAX_BYTES, &text) < 0)
         return NULL;
     struct digest digest = digest_of(text.data, text.size);
     return xformat("%s/" CONSENT_FOLDER "/%s", state_dir, digest_to_hex(&digest).text);

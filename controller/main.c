@@ -1,5 +1,6 @@
 /* rrun: runs test programs on other machines' GPUs. */
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/loop.h"
 #include "base/process.h"
 #include "controller/help.h"

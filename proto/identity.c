@@ -1,5 +1,6 @@
 #include "proto/identity.h"
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/units.h"
 

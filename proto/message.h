@@ -15,11 +15,6 @@ enum {
     PROTOCOL_PORT = 7411
 };
 
-/* By which a test says that it skipped itself, as under automake. */
-enum {
-    EXIT_CODE_SKIP = 77
-};
-
 /* NULL for a stream, and for a type that this version does not know. */
 const ProtobufCMessageDescriptor *message_descriptor(unsigned frame_type);
 uint8_t message_frame_type(const ProtobufCMessage *message);

@@ -1,6 +1,6 @@
 #include "proto/packing.h"
 
-#include "base/units.h"
+#include "base/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

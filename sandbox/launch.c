@@ -2,8 +2,8 @@
  * makes only plain system calls, and the init does nothing but wait meanwhile. */
 #include "sandbox/launch.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
-#include "base/units.h"
 #include "sandbox/channel.h"
 #include "sandbox/processes.h"
 

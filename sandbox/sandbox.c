@@ -2,11 +2,11 @@
  * process, because one that is stuck in a GPU driver survives SIGKILL. */
 #include "sandbox/sandbox.h"
 
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/loop.h"
-#include "base/units.h"
 #include "sandbox/cgroup.h"
 #include "sandbox/crash/codec.h"
 #include "sandbox/crash/describe.h"

@@ -1,5 +1,6 @@
 #include "sandbox/supervise.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/units.h"

@@ -3,6 +3,7 @@
 #include "agent/connection.h"
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/path.h"
 
 #include <fcntl.h>

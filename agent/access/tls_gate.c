@@ -1,10 +1,11 @@
 #include "agent/access/tls_gate.h"
 
 #include "agent/connection.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/path.h"
-#include "base/units.h"
 
 #include <limits.h>
 #include <stdlib.h>

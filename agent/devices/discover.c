@@ -3,6 +3,7 @@
 
 #include "base/arch.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/path.h"
 
 #include <fcntl.h>

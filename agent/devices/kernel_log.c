@@ -1,7 +1,7 @@
 #include "agent/devices/kernel_log.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
-#include "base/units.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

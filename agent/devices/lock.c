@@ -1,8 +1,9 @@
 #include "agent/devices/lock.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
-#include "base/units.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
 

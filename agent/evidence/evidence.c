@@ -1,7 +1,8 @@
 #include "agent/evidence/internal.h"
 
+#include "base/clock.h"
 #include "base/path.h"
-#include "base/units.h"
+#include "proto/ending.h"
 
 #include <stdlib.h>
 #include <sys/wait.h>

@@ -6,8 +6,8 @@
 #include "agent/files/intact.h"
 #include "agent/files/outbound.h"
 #include "agent/session.h"
+#include "base/clock.h"
 #include "base/path.h"
-#include "base/units.h"
 
 #include <fcntl.h>
 #include <stdio.h>

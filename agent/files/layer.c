@@ -1,9 +1,9 @@
 #include "agent/files/layer.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
-#include "base/units.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -3,10 +3,10 @@
  * and one that is evicted under an agent's hands is fetched again. */
 #include "agent/files/store.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
-#include "base/units.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -2,8 +2,8 @@
 
 #include "agent/files/files.h"
 #include "agent/jobs/exit.h"
+#include "base/clock.h"
 #include "base/fd.h"
-#include "base/units.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "agent/jobs/queue.h"
 
-#include "base/units.h"
+#include "base/clock.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -1,9 +1,10 @@
 #include "agent/lab/lab.h"
 
 #include "agent/connection.h"
+#include "base/clock.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/path.h"
-#include "base/units.h"
 #include "proto/identity.h"
 
 #include <fcntl.h>

@@ -2,6 +2,7 @@
 
 #include "agent/lab/checkup.h"
 #include "agent/lab/status.h"
+#include "base/clock.h"
 #include "base/units.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 #include "agent/lab/status.h"
 
 #include "agent/agent.h"
-#include "base/units.h"
+#include "base/clock.h"
 #include "proto/identity.h"
 
 /* A reply must fit in one frame. */

@@ -1,4 +1,5 @@
 /* rrun diff: what differs between two runners or two jobs, and which of it causes a failure. */
+#include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "controller/debug/diff/reruns.h"

@@ -1,5 +1,6 @@
 /* rrun features: what a pool's devices have in common, for lit's REQUIRES, UNSUPPORTED
  * and XFAIL. */
+#include "base/log.h"
 #include "controller/call.h"
 
 #include "controller/dispatch/dispatch.h"

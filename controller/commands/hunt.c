@@ -1,5 +1,6 @@
 /* rrun hunt: how often a program or a recorded job fails, and where. */
 #include "controller/debug/hunt/hunt.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #include "base/fd.h"

@@ -2,6 +2,7 @@
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "controller/hosts/install/remote.h"
 #include "controller/pki/authority.h"

@@ -1,4 +1,5 @@
 /* rrun repro: runs a recorded job again. */
+#include "base/log.h"
 #include "base/path.h"
 #include "controller/debug/diff/compare.h"
 #include "controller/debug/records/replay.h"

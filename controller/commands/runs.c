@@ -1,4 +1,5 @@
 /* rrun runs: the stored runs, or the failure rates in the history. */
+#include "base/log.h"
 #include "controller/call.h"
 
 #include "base/table.h"

@@ -1,4 +1,5 @@
 /* rrun show: a past run's summary, or all that is known of one test or job. */
+#include "base/log.h"
 #include "controller/call.h"
 
 #include "base/units.h"

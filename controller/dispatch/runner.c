@@ -1,5 +1,6 @@
 /* One host of the pool, through its losses and returns. */
-#include "base/units.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "controller/dispatch/state.h"
 
 #include <stdlib.h>

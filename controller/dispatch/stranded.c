@@ -1,4 +1,5 @@
 /* Ends the tasks that no runner can take, once there is no more reason to wait for one. */
+#include "base/clock.h"
 #include "base/units.h"
 #include "controller/dispatch/state.h"
 

@@ -1,10 +1,10 @@
 #include "controller/hosts/bootstrap.h"
 
 #include "base/arch.h"
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/files.h"
-#include "base/units.h"
 #include "proto/link.h"
 
 #include <fcntl.h>

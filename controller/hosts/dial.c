@@ -1,9 +1,9 @@
 #include "controller/hosts/dial.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/loop.h"
 #include "base/process.h"
-#include "base/units.h"
 #include "controller/hosts/bootstrap.h"
 #include "controller/hosts/slurm/slurm.h"
 #include "controller/hosts/tcp.h"

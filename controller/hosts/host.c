@@ -1,5 +1,7 @@
 #include "controller/hosts/host.h"
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "controller/hosts/dial.h"
 #include "controller/hosts/keeper/keeper.h"

@@ -1,5 +1,6 @@
 /* One job's use of its inputs: its tree, what it wrote, and what is learnt from how it went. */
 #include "base/files.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "controller/inputs/missed.h"
 #include "controller/inputs/remembered.h"

@@ -1,7 +1,7 @@
 #include "controller/inputs/wishes.h"
 
+#include "base/lines.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "controller/inputs/places.h"
 
 #include <limits.h>
@@ -56,7 +56,7 @@ static void scan_response_file(struct workspace *workspace, struct wishes *wishe
     struct error ignored;
     if (S_ISREG(file->mode) && file->stamp.size <= RESPONSE_FILE_MAX_BYTES &&
         !fence_hides(&workspace->fence, file->path))
-        (void)text_each_line(file->path, split_response_line, &words, &ignored);
+        (void)lines_each(file->path, split_response_line, &words, &ignored);
     array_each(word, &words)
         scan_argument(workspace, wishes, *word, true);
 }

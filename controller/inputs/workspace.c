@@ -1,5 +1,6 @@
 #include "controller/inputs/workspace.h"
 
+#include "base/log.h"
 #include "controller/inputs/bundle.h"
 #include "controller/inputs/places.h"
 

@@ -1,5 +1,6 @@
 #include "controller/lab/change.h"
 
+#include "base/log.h"
 #include "controller/lab/host_view.h"
 
 static bool is_meant(const struct survey *survey, const Rrun__DeviceStatus *status)

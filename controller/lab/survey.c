@@ -1,6 +1,7 @@
 #include "controller/lab/survey.h"
 
-#include "base/units.h"
+#include "base/clock.h"
+#include "base/log.h"
 
 #include <stdlib.h>
 

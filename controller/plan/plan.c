@@ -1,6 +1,7 @@
 #include "controller/plan/plan.h"
 
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/units.h"
 #include "controller/plan/variables.h"

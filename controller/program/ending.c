@@ -1,7 +1,9 @@
 #include "controller/program/ending.h"
 
+#include "base/log.h"
 #include "controller/evidence/render.h"
 #include "controller/program/stdio.h"
+#include "proto/ending.h"
 
 #include <sys/wait.h>
 

@@ -1,5 +1,6 @@
 #include "controller/program/program.h"
 
+#include "base/log.h"
 #include "base/path.h"
 #include "controller/hosts/ssh/ssh.h"
 #include "controller/program/ending.h"

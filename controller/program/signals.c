@@ -1,8 +1,9 @@
 #include "controller/program/signals.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/process.h"
-#include "base/units.h"
 #include "controller/program/terminal.h"
 
 #include <sys/signalfd.h>

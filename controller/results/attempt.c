@@ -1,8 +1,8 @@
 #include "controller/results/attempt.h"
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/process.h"
-#include "base/units.h"
 #include "controller/evidence/render.h"
 #include "controller/results/store/mask.h"
 #include "controller/results/store/rawlog.h"

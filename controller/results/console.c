@@ -1,6 +1,6 @@
 #include "controller/results/console.h"
 
-#include "base/units.h"
+#include "base/clock.h"
 #include "controller/results/formats/describe.h"
 #include "controller/results/formats/display.h"
 #include "controller/results/formats/formats.h"

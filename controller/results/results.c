@@ -2,8 +2,9 @@
  * and the reports are made from the journal at the end. */
 #include "controller/results/results.h"
 
+#include "base/clock.h"
 #include "base/digest.h"
-#include "base/units.h"
+#include "base/log.h"
 #include "controller/exit_codes.h"
 #include "controller/results/attempt.h"
 #include "controller/results/console.h"

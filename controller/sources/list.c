@@ -1,6 +1,6 @@
 /* Lists: one command a line. */
+#include "base/lines.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/words.h"
 #include "controller/plan/wrappers.h"
 #include "controller/sources/catalog.h"
@@ -91,5 +91,5 @@ int list_read(struct catalog *catalog, const char *path, struct error *err)
         .file = arena_strdup(&catalog->arena, string_is(path, "-") ? "<stdin>" : path),
         .folder = catalog_folder_of(catalog, path),
     };
-    return text_each_line(path, read_line, &list, err);
+    return lines_each(path, read_line, &list, err);
 }

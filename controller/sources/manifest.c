@@ -1,6 +1,6 @@
 /* Manifests: one JSON object a line. */
+#include "base/lines.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "controller/dispatch/site.h"
 #include "controller/sources/catalog.h"
@@ -279,5 +279,5 @@ int manifest_read(struct catalog *catalog, const char *path, struct error *err)
         .file = arena_strdup(&catalog->arena, path),
         .folder = catalog_folder_of(catalog, path),
     };
-    return text_each_line(path, read_line, &manifest, err);
+    return lines_each(path, read_line, &manifest, err);
 }

@@ -3,8 +3,8 @@
  * first with no stacks, then with function names, then with files and lines. */
 #include "sandbox/crash/describe.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
-#include "base/units.h"
 #include "sandbox/channel.h"
 #include "sandbox/crash/codec.h"
 #include "sandbox/crash/unwind.h"

@@ -1,6 +1,6 @@
 #include "sandbox/crash/registers.h"
 
-#include "base/units.h"
+#include "base/clock.h"
 #include "sandbox/filter.h"
 #include "sandbox/processes.h"
 

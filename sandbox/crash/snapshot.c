@@ -1,7 +1,7 @@
 #include "sandbox/crash/snapshot.h"
 
+#include "base/clock.h"
 #include "base/files.h"
-#include "base/units.h"
 #include "sandbox/crash/cause.h"
 #include "sandbox/crash/unflushed.h"
 #include "sandbox/processes.h"

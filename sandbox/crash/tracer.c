@@ -1,6 +1,6 @@
 #include "sandbox/crash/tracer.h"
 
-#include "base/units.h"
+#include "base/clock.h"
 #include "sandbox/crash/breakpoint.h"
 #include "sandbox/crash/cause.h"
 #include "sandbox/processes.h"

@@ -1,5 +1,6 @@
 /* Picks the target that --target=NAME names, and gives it a folder to work in. */
 #include "fuzz.h"
+#include "base/log.h"
 
 #include "base/fd.h"
 #include "base/files.h"

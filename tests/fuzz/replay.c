@@ -1,4 +1,5 @@
 /* Stands in for libFuzzer's main(): runs a target on each file of its corpus. */
+#include "base/log.h"
 #include "fuzz.h"
 
 #include "base/files.h"

@@ -1,5 +1,6 @@
 #include "controller/debug/diff/reruns.h"
 
+#include "base/log.h"
 #include "controller/debug/diff/minimize.h"
 #include "controller/debug/records/replay.h"
 

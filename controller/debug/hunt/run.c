@@ -1,5 +1,5 @@
 /* One run of a hunt, from its task to its count. */
-#include "base/units.h"
+#include "base/clock.h"
 #include "controller/debug/hunt/place.h"
 #include "controller/debug/records/replay.h"
 #include "controller/evidence/render.h"

@@ -1,9 +1,9 @@
 /* The keeper's side: frames pass between its callers and the one agent, with only the session
  * number changed. Streams carry their own credit from end to end, which bounds what waits here. */
+#include "base/clock.h"
 #include "controller/hosts/keeper/keeper.h"
 
 #include "base/fd.h"
-#include "base/units.h"
 #include "controller/hosts/host.h"
 #include "controller/hosts/keeper/reuse.h"
 #include "controller/hosts/keeper/sockets.h"

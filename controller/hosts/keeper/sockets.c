@@ -1,9 +1,9 @@
 #include "controller/hosts/keeper/sockets.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
-#include "base/units.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -4,6 +4,7 @@
 #include "controller/hosts/slurm/lease.h"
 
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/process.h"
 
 #include <fcntl.h>

@@ -1,5 +1,6 @@
 #include "controller/hosts/slurm/slurm.h"
 
+#include "base/log.h"
 #include "base/process.h"
 #include "base/units.h"
 #include "controller/hosts/slurm/job.h"

@@ -1,9 +1,9 @@
 #include "controller/hosts/ssh/config.h"
 
 #include "base/files.h"
+#include "base/lines.h"
 #include "base/path.h"
 #include "base/process.h"
-#include "base/text.h"
 #include "base/units.h"
 
 #include <ctype.h>
@@ -138,7 +138,7 @@ void ssh_config_named_files(const struct ssh_config *config, const char *key, st
 static void read_lines(const char *path, struct strings *lines)
 {
     auto_buffer struct buffer text = { 0 };
-    if (file_read(AT_FDCWD, path, TEXT_MAX_BYTES, &text) == 0)
+    if (file_read(AT_FDCWD, path, LINES_FILE_MAX_BYTES, &text) == 0)
         strings_split(lines, buffer_text(&text), "\r\n");
 }
 
@@ -360,7 +360,7 @@ static int read_file(struct ssh_config *config, struct error *err)
     const char *path = settings->config                    ? settings->config
                        : usual && access(usual, F_OK) == 0 ? usual
                                                            : NULL;
-    if (path && text_each_line(path, on_file_line, &(struct file_reader){ config, true }, err) < 0)
+    if (path && lines_each(path, on_file_line, &(struct file_reader){ config, true }, err) < 0)
         return -1;
     strings_add(&config->lines, "hostname %h");
     strings_add(&config->lines, "port 22");

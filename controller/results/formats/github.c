@@ -1,6 +1,7 @@
 /* GitHub Actions: annotations, which are commands in the step's log, and the step's summary. The
  * summary is Markdown. Whatever a test said stands in HTML blocks without a line end, inside which
  * Markdown means nothing. */
+#include "base/log.h"
 #include "controller/results/formats/describe.h"
 #include "controller/results/formats/display.h"
 #include "controller/results/formats/formats.h"

@@ -1,5 +1,6 @@
 #include "controller/results/formats/overview.h"
 
+#include "base/log.h"
 #include "base/units.h"
 #include "controller/exit_codes.h"
 

@@ -1,9 +1,9 @@
 #include "controller/results/store/journal.h"
 
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/files.h"
-#include "base/units.h"
 
 #include <ctype.h>
 #include <fcntl.h>

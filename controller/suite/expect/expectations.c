@@ -1,6 +1,6 @@
 #include "controller/suite/expect/expectations.h"
 
-#include "base/text.h"
+#include "base/lines.h"
 #include "base/words.h"
 #include "controller/dispatch/expression.h"
 
@@ -139,7 +139,7 @@ static int read_line(void *context, char *line, unsigned number, struct error *e
 
 int expectations_read(struct expectations *expectations, const char *path, struct error *err)
 {
-    return text_each_line(path, read_line, &(struct reading){ expectations, path }, err);
+    return lines_each(path, read_line, &(struct reading){ expectations, path }, err);
 }
 
 static void find_in_index(const struct rule_index *index, const char *name, bool at_end,

@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "controller/sources/pattern.h"
+#include "proto/ending.h"
 
 #include <stdio.h>
 #include <sys/wait.h>

@@ -1,5 +1,6 @@
 /* Runs several GoogleTest cases in one process, and tells from its output which case did what.
  * Where that cannot be told, the cases run again with a process each. */
+#include "base/clock.h"
 #include "base/units.h"
 #include "controller/suite/run/execution.h"
 #include "controller/suite/run/request.h"

@@ -1,5 +1,5 @@
 /* Whose doing an attempt's failure is, and so whether the test runs again. */
-#include "base/units.h"
+#include "base/clock.h"
 #include "controller/suite/run/execution.h"
 #include "controller/suite/run/past.h"
 

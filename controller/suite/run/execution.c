@@ -1,6 +1,6 @@
 #include "controller/suite/run/execution.h"
 
-#include "base/units.h"
+#include "base/clock.h"
 #include "controller/suite/run/request.h"
 
 #include <stdlib.h>

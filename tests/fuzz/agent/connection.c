@@ -3,6 +3,7 @@
 
 #include "agent/connection.h"
 #include "base/fd.h"
+#include "base/log.h"
 
 #include <sys/socket.h>
 
