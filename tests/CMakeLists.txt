@@ -22,6 +22,13 @@ foreach(source IN LISTS units)
     set_tests_properties(unit/${name} PROPERTIES LABELS unit TIMEOUT 120)
 endforeach()
 
+foreach(program IN ITEMS rrun rrun-agent)
+    add_test(NAME structure/${program} COMMAND_EXPAND_LISTS
+        COMMAND ${RRUN_PYTHON} ${PROJECT_SOURCE_DIR}/cmake/check_structure.py
+            ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${${program}_objects})
+    set_tests_properties(structure/${program} PROPERTIES LABELS structure)
+endforeach()
+
 # These stand for users' tests, so they get neither sanitizers nor hardening.
 file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
 foreach(source IN LISTS programs)
