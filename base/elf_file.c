@@ -20,7 +20,7 @@ enum {
     VERSION_TABLE_MAX_BYTES = 64 * 1024
 };
 
-struct reader {
+struct elf_reader {
     Elf *elf;
     size_t header_count;
     Elf_Data *dynamic;
@@ -29,14 +29,14 @@ struct reader {
     size_t strings_left_bytes; /* entries can overlap, so the file's size does not bound them */
 };
 
-static Elf_Data *read_chunk(const struct reader *reader, uint64_t offset, uint64_t size,
+static Elf_Data *read_chunk(const struct elf_reader *reader, uint64_t offset, uint64_t size,
                             Elf_Type type)
 {
     return offset > INT64_MAX ? NULL
                               : elf_getdata_rawchunk(reader->elf, (int64_t)offset, size, type);
 }
 
-static bool dynamic_value(const struct reader *reader, int64_t tag, uint64_t *ret)
+static bool dynamic_value(const struct elf_reader *reader, int64_t tag, uint64_t *ret)
 {
     GElf_Dyn entry;
     for (int i = 0; gelf_getdyn(reader->dynamic, i, &entry) && entry.d_tag != DT_NULL; i++) {
@@ -49,7 +49,7 @@ static bool dynamic_value(const struct reader *reader, int64_t tag, uint64_t *re
 }
 
 /* Where the table that a dynamic tag points to lies in the file. Cuts `size` to its segment. */
-static bool find_table(const struct reader *reader, int64_t tag, uint64_t *ret_offset,
+static bool find_table(const struct elf_reader *reader, int64_t tag, uint64_t *ret_offset,
                        uint64_t *size)
 {
     uint64_t address;
@@ -69,13 +69,13 @@ static bool find_table(const struct reader *reader, int64_t tag, uint64_t *ret_o
     return false;
 }
 
-static Elf_Data *version_table(const struct reader *reader, int64_t tag, Elf_Type type)
+static Elf_Data *version_table(const struct elf_reader *reader, int64_t tag, Elf_Type type)
 {
     uint64_t offset, size = VERSION_TABLE_MAX_BYTES;
     return find_table(reader, tag, &offset, &size) ? read_chunk(reader, offset, size, type) : NULL;
 }
 
-static char *read_string(struct reader *reader, uint64_t offset, uint64_t most)
+static char *read_string(struct elf_reader *reader, uint64_t offset, uint64_t most)
 {
     auto_buffer struct buffer text = { 0 };
     most = SMALLER(most, reader->strings_left_bytes);
@@ -91,13 +91,13 @@ static char *read_string(struct reader *reader, uint64_t offset, uint64_t most)
     return xstrdup(buffer_text(&text));
 }
 
-static char *string_at(struct reader *reader, uint64_t index, uint64_t most)
+static char *string_at(struct elf_reader *reader, uint64_t index, uint64_t most)
 {
     uint64_t rest = reader->strings_size - SMALLER(index, reader->strings_size);
     return read_string(reader, reader->strings_offset + index, SMALLER(most, rest));
 }
 
-static char *dynamic_string(struct reader *reader, int64_t tag)
+static char *dynamic_string(struct elf_reader *reader, int64_t tag)
 {
     uint64_t index;
     return dynamic_value(reader, tag, &index) ? string_at(reader, index, STRINGS_MAX_BYTES / 4)
@@ -110,7 +110,7 @@ static int next_record(int offset, uint32_t step)
     return step == 0 || step > VERSION_TABLE_MAX_BYTES ? -1 : offset + (int)step;
 }
 
-static void read_needed_versions(struct reader *reader, struct elf_file *file)
+static void read_needed_versions(struct elf_reader *reader, struct elf_file *file)
 {
     Elf_Data *table = version_table(reader, DT_VERNEED, ELF_T_VNEED);
     GElf_Verneed library;
@@ -133,7 +133,7 @@ static void read_needed_versions(struct reader *reader, struct elf_file *file)
     }
 }
 
-static void read_defined_versions(struct reader *reader, struct elf_file *file)
+static void read_defined_versions(struct elf_reader *reader, struct elf_file *file)
 {
     Elf_Data *table = version_table(reader, DT_VERDEF, ELF_T_VDEF);
     GElf_Verdef version;
@@ -149,7 +149,7 @@ static void read_defined_versions(struct reader *reader, struct elf_file *file)
     }
 }
 
-static void read_dynamic(struct reader *reader, struct elf_file *file)
+static void read_dynamic(struct elf_reader *reader, struct elf_file *file)
 {
     uint64_t flags = 0;
     dynamic_value(reader, DT_STRSZ, &reader->strings_size);
@@ -175,7 +175,7 @@ static void read_dynamic(struct reader *reader, struct elf_file *file)
 
 static struct elf_file *read_elf(Elf *elf, int fd)
 {
-    struct reader reader = { .elf = elf, .fd = fd, .strings_left_bytes = STRINGS_MAX_BYTES };
+    struct elf_reader reader = { .elf = elf, .fd = fd, .strings_left_bytes = STRINGS_MAX_BYTES };
     GElf_Phdr dynamic = { 0 };
     GElf_Ehdr top;
     if (!gelf_getehdr(elf, &top) || elf_getphdrnum(elf, &reader.header_count) < 0)

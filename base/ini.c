@@ -5,13 +5,13 @@
 
 #include <stdlib.h>
 
-struct reader {
+struct ini_reader {
     const struct ini_section *sections, *current;
     char *title;
     void *context;
 };
 
-static int open_section(struct reader *reader, char *line, struct error *err)
+static int open_section(struct ini_reader *reader, char *line, struct error *err)
 {
     char *end = strchr(line, ']');
     if (!end || !strchr("#;", *string_trim(end + 1)))
@@ -38,7 +38,7 @@ static int open_section(struct reader *reader, char *line, struct error *err)
 
 static int read_line(void *context, char *text, unsigned number, struct error *err)
 {
-    struct reader *reader = context;
+    struct ini_reader *reader = context;
     struct ini_line line = { .number = number };
     if (text[0] == '#' || text[0] == ';')
         return 0;
@@ -69,7 +69,7 @@ static int read_line(void *context, char *text, unsigned number, struct error *e
 
 int ini_read(const char *path, const struct ini_section *sections, void *context, struct error *err)
 {
-    struct reader reader = { .sections = sections, .context = context };
+    struct ini_reader reader = { .sections = sections, .context = context };
     int result = lines_each(path, read_line, &reader, err);
     free(reader.title);
     return result;

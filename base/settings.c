@@ -119,7 +119,7 @@ int settings_apply_key(const struct setting *table, void *target, const char *ke
     return setting_apply(setting, target, value, err) < 0 ? error_context(err, "%s", key) : 0;
 }
 
-struct parser {
+struct settings_parser {
     struct setting *table; /* the command's own settings, then the shared ones */
     size_t own_count;
     void *target;
@@ -127,7 +127,7 @@ struct parser {
     struct command_line *line;
 };
 
-static void join_tables(struct parser *parser, const struct setting *shared)
+static void join_tables(struct settings_parser *parser, const struct setting *shared)
 {
     ARRAY(struct setting) all = { 0 };
     for (const struct setting *own = parser->line->own_table; own && own->name; own++) {
@@ -140,8 +140,8 @@ static void join_tables(struct parser *parser, const struct setting *shared)
     parser->table = all.items;
 }
 
-static int take_option(struct parser *parser, const struct setting *setting, const char *value,
-                       struct error *err)
+static int take_option(struct settings_parser *parser, const struct setting *setting,
+                       const char *value, struct error *err)
 {
     if (!value && setting->kind == SETTING_SWITCH)
         value = "yes";
@@ -155,7 +155,7 @@ static int take_option(struct parser *parser, const struct setting *setting, con
     return 0;
 }
 
-static int parse_long(struct parser *parser, const char *word, struct error *err)
+static int parse_long(struct settings_parser *parser, const char *word, struct error *err)
 {
     const char *equals = strchr(word, '=');
     auto_free char *name = xstrndup(word, strcspn(word, "="));
@@ -164,7 +164,7 @@ static int parse_long(struct parser *parser, const char *word, struct error *err
     return setting ? take_option(parser, setting, equals ? equals + 1 : NULL, err) : -1;
 }
 
-static int parse_letters(struct parser *parser, const char *letters, struct error *err)
+static int parse_letters(struct settings_parser *parser, const char *letters, struct error *err)
 {
     for (; *letters; letters++) {
         const struct setting *setting = parser->table;
@@ -184,7 +184,7 @@ static int parse_letters(struct parser *parser, const char *letters, struct erro
 int settings_parse(const struct setting *table, void *target, char **words,
                    struct command_line *line, struct error *err)
 {
-    struct parser parser = { .target = target, .next = words, .line = line };
+    struct settings_parser parser = { .target = target, .next = words, .line = line };
     join_tables(&parser, table);
     auto_free struct setting *joined = parser.table;
     bool only_operands = false;

@@ -51,7 +51,7 @@ void report_note(int channel_fd, const char *format, ...) PRINTF(2, 3);
 ssize_t report_receive(int channel_fd, struct report *report, int *ret_fd);
 
 /* From the agent to an init. */
-struct order {
+struct init_order {
     int signal_number;
     enum {
         ORDER_START, /* the first, unless the test is not to run */

@@ -104,7 +104,7 @@ static int take_signals(void)
 /* Any other order, or the agent's end, means that the test is not to run. */
 static void await_start(int channel_fd)
 {
-    struct order order;
+    struct init_order order;
     if (fd_receive(channel_fd, &order, sizeof order, NULL, 0) <= 0 || order.target != ORDER_START)
         _exit(1);
 }

@@ -45,7 +45,7 @@ struct sandbox {
     struct sandbox_result result;
 };
 
-static void order(struct sandbox *sandbox, struct order order)
+static void order(struct sandbox *sandbox, struct init_order order)
 {
     (void)fd_send(sandbox->channel_fd, &order, sizeof order, NULL, 0);
 }
@@ -107,7 +107,7 @@ static void kill_init(struct sandbox *sandbox)
 
 void sandbox_kill(struct sandbox *sandbox)
 {
-    order(sandbox, (struct order){ SIGKILL, ORDER_ALL });
+    order(sandbox, (struct init_order){ SIGKILL, ORDER_ALL });
     if (!sandbox->started)
         kill_init(sandbox);
     await_kill(sandbox);
@@ -115,12 +115,12 @@ void sandbox_kill(struct sandbox *sandbox)
 
 void sandbox_start(struct sandbox *sandbox)
 {
-    order(sandbox, (struct order){ 0, ORDER_START });
+    order(sandbox, (struct init_order){ 0, ORDER_START });
 }
 
 void sandbox_signal(struct sandbox *sandbox, int signal_number, bool to_group)
 {
-    order(sandbox, (struct order){ signal_number, to_group ? ORDER_GROUP : ORDER_TEST });
+    order(sandbox, (struct init_order){ signal_number, to_group ? ORDER_GROUP : ORDER_TEST });
 }
 
 static void on_timer(void *context)
@@ -128,7 +128,7 @@ static void on_timer(void *context)
     struct sandbox *sandbox = context;
     if (sandbox->awaited == AWAIT_TIMEOUT) {
         decide(sandbox, SANDBOX_TIMED_OUT);
-        order(sandbox, (struct order){ SIGTERM, ORDER_ALL_LATE });
+        order(sandbox, (struct init_order){ SIGTERM, ORDER_ALL_LATE });
         sandbox->awaited = AWAIT_TERM;
         watch_after(&sandbox->timer, TERM_GRACE_MS);
     } else if (sandbox->awaited == AWAIT_TERM) {

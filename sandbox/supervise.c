@@ -59,7 +59,7 @@ static bool is_traced(const struct supervisor *supervisor)
 
 static void obey(struct supervisor *supervisor, struct pollfd *channel)
 {
-    struct order order = { SIGKILL, ORDER_ALL };
+    struct init_order order = { SIGKILL, ORDER_ALL };
     if (fd_receive(channel->fd, &order, sizeof order, NULL, 0) <= 0)
         channel->fd = -1; /* the agent is gone, and so the test goes too */
     if (order.target == ORDER_ALL) {

@@ -79,14 +79,14 @@ void crash_report_encode(const struct crash_report *report, struct buffer *out)
 }
 
 /* Once it has failed, every number is 0 and every text empty. */
-struct reader {
+struct crash_decoder {
     const char *at;
     size_t left;
     bool failed;
     struct arena *arena;
 };
 
-static uint64_t get_number(struct reader *reader, uint64_t most)
+static uint64_t get_number(struct crash_decoder *reader, uint64_t most)
 {
     uint64_t number = 0;
     reader->failed |= reader->left < sizeof number;
@@ -99,7 +99,7 @@ static uint64_t get_number(struct reader *reader, uint64_t most)
     return reader->failed ? 0 : number;
 }
 
-static const char *get_bytes(struct reader *reader, size_t max_bytes, size_t *ret_size)
+static const char *get_bytes(struct crash_decoder *reader, size_t max_bytes, size_t *ret_size)
 {
     size_t size = get_number(reader, max_bytes);
     reader->failed |= size > reader->left;
@@ -110,13 +110,13 @@ static const char *get_bytes(struct reader *reader, size_t max_bytes, size_t *re
     return copy;
 }
 
-static const char *get_text(struct reader *reader)
+static const char *get_text(struct crash_decoder *reader)
 {
     size_t size;
     return get_bytes(reader, TEXT_MAX_BYTES, &size);
 }
 
-static struct crash_thread get_thread(struct reader *reader)
+static struct crash_thread get_thread(struct crash_decoder *reader)
 {
     struct crash_thread thread = { .id = (int)get_number(reader, INT32_MAX) };
     thread.name = get_text(reader);
@@ -134,7 +134,7 @@ static struct crash_thread get_thread(struct reader *reader)
     return thread;
 }
 
-static struct crash_process get_process(struct reader *reader)
+static struct crash_process get_process(struct crash_decoder *reader)
 {
     struct crash_process process = { .pid = (int)get_number(reader, INT32_MAX) };
     process.program = get_text(reader);
@@ -154,7 +154,7 @@ static struct crash_process get_process(struct reader *reader)
 bool crash_report_decode(const char *data, size_t size, struct crash_report *ret)
 {
     *ret = (struct crash_report){ 0 };
-    struct reader reader = { data, size, size > CRASH_REPORT_MAX_BYTES, &ret->arena };
+    struct crash_decoder reader = { data, size, size > CRASH_REPORT_MAX_BYTES, &ret->arena };
     ret->more_processes = (unsigned)get_number(&reader, UINT32_MAX);
     for (uint64_t count = get_number(&reader, CRASH_PROCESSES_MAX); count; count--)
         array_push(&ret->processes, get_process(&reader));

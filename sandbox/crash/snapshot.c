@@ -21,7 +21,7 @@ enum {
     STOP_POLL_US = 200
 };
 
-static void snapshot_free(struct snapshot *snapshot)
+static void snapshot_free(struct process_snapshot *snapshot)
 {
     array_each(thread, &snapshot->threads)
         for (size_t i = 0; i < COUNT_OF(thread->stacks); i++)
@@ -32,7 +32,7 @@ static void snapshot_free(struct snapshot *snapshot)
     free(snapshot);
 }
 
-static int worth(const struct snapshot *snapshot)
+static int worth(const struct process_snapshot *snapshot)
 {
     const struct crash_process *facts = &snapshot->facts;
     if (snapshot->is_routine)
@@ -47,7 +47,7 @@ static void make_room(struct snapshots *all)
 {
     if (all->list.count < CRASH_PROCESSES_MAX)
         return;
-    struct snapshot **least = all->list.items, **end = all->list.items + all->list.count;
+    struct process_snapshot **least = all->list.items, **end = all->list.items + all->list.count;
     array_each(other, &all->list)
         if (worth(*other) < worth(*least))
             least = other;
@@ -74,16 +74,16 @@ void snapshots_add_libraries(struct snapshots *all, pid_t pid)
     add_libraries(all, &maps);
 }
 
-static const char *keep(struct snapshot *snapshot, char *text)
+static const char *keep(struct process_snapshot *snapshot, char *text)
 {
     const char *kept = arena_strdup(&snapshot->arena, text ? text : "");
     free(text);
     return kept;
 }
 
-static struct snapshot *add_empty(struct snapshots *all, pid_t pid, int signal_number)
+static struct process_snapshot *add_empty(struct snapshots *all, pid_t pid, int signal_number)
 {
-    struct snapshot *snapshot = xalloc(sizeof *snapshot);
+    struct process_snapshot *snapshot = xalloc(sizeof *snapshot);
     snapshot->facts = (struct crash_process){ .pid = pid,
                                               .program = "",
                                               .is_test = pid == all->test_pid,
@@ -96,9 +96,10 @@ static struct snapshot *add_empty(struct snapshots *all, pid_t pid, int signal_n
 }
 
 /* Everything is read through `tid`, since the process's first thread may be gone. */
-static struct snapshot *add_process(struct snapshots *all, pid_t pid, pid_t tid, int signal_number)
+static struct process_snapshot *add_process(struct snapshots *all, pid_t pid, pid_t tid,
+                                            int signal_number)
 {
-    struct snapshot *snapshot = add_empty(all, pid, signal_number);
+    struct process_snapshot *snapshot = add_empty(all, pid, signal_number);
     auto_free char *program = xformat("/proc/%d/exe", tid);
     snapshot->facts.program = keep(snapshot, file_read_link(AT_FDCWD, program));
     maps_read(tid, &snapshot->maps);
@@ -112,8 +113,8 @@ static struct snapshot *add_process(struct snapshots *all, pid_t pid, pid_t tid,
 }
 
 /* After an overflow the stack pointer lies below the stack, so the next mapping up is taken. */
-static struct memory_copy copy_stack(const struct snapshot *snapshot, pid_t tid, uint64_t sp,
-                                     size_t max_bytes)
+static struct memory_copy copy_stack(const struct process_snapshot *snapshot, pid_t tid,
+                                     uint64_t sp, size_t max_bytes)
 {
     array_each(mapping, &snapshot->maps.list) {
         if (sp < RED_ZONE_BYTES || mapping->end <= sp || !mapping->writable)
@@ -126,7 +127,7 @@ static struct memory_copy copy_stack(const struct snapshot *snapshot, pid_t tid,
     return (struct memory_copy){ 0 };
 }
 
-static struct thread_snapshot *add_thread(struct snapshot *snapshot, pid_t tid)
+static struct thread_snapshot *add_thread(struct process_snapshot *snapshot, pid_t tid)
 {
     array_push(&snapshot->threads,
                (struct thread_snapshot){
@@ -141,8 +142,8 @@ static bool has_overflowed(const struct maps *maps, uint64_t sp, uint64_t addres
 }
 
 /* Ctrl-C, and the end of a pipeline whose reader has left, need no explaining. */
-static bool is_routine(const struct snapshot *snapshot, const struct thread_snapshot *thread,
-                       const siginfo_t *info)
+static bool is_routine(const struct process_snapshot *snapshot,
+                       const struct thread_snapshot *thread, const siginfo_t *info)
 {
     uint64_t written_fd = thread->registers.values[ARCH_DWARF_FIRST_ARGUMENT];
     if (info->si_signo == SIGPIPE)
@@ -153,7 +154,7 @@ static bool is_routine(const struct snapshot *snapshot, const struct thread_snap
     return !signal_is_crash(info->si_signo) && info->si_code == SI_USER && info->si_pid == getpid();
 }
 
-static void blame(struct snapshot *snapshot, struct thread_snapshot *thread,
+static void blame(struct process_snapshot *snapshot, struct thread_snapshot *thread,
                   const struct last_signal *last)
 {
     struct crash_process *facts = &snapshot->facts;
@@ -178,7 +179,7 @@ static void blame(struct snapshot *snapshot, struct thread_snapshot *thread,
         facts->cause = keep(snapshot, signal_cause(info, facts->pid));
 }
 
-static struct snapshot *find_dying(const struct snapshots *all, pid_t pid)
+static struct process_snapshot *find_dying(const struct snapshots *all, pid_t pid)
 {
     array_each(snapshot, &all->list)
         if ((*snapshot)->facts.pid == pid && (*snapshot)->facts.signal_number &&
@@ -198,7 +199,7 @@ void snapshots_add_dying(struct snapshots *all, pid_t tid, int signal_number,
     pid_t pid = is_first ? tid : thread_owner(tid);
     if (signal_number == SIGPIPE && pid != all->test_pid)
         return;
-    struct snapshot *snapshot = find_dying(all, pid);
+    struct process_snapshot *snapshot = find_dying(all, pid);
     if (!snapshot)
         snapshot = add_process(all, pid, tid, signal_number);
     got_it = got_it && last->order > snapshot->signal_order;
@@ -216,7 +217,7 @@ void snapshots_add_dying(struct snapshots *all, pid_t tid, int signal_number,
 
 void snapshots_on_death(struct snapshots *all, pid_t pid, int status)
 {
-    struct snapshot *snapshot = find_dying(all, pid);
+    struct process_snapshot *snapshot = find_dying(all, pid);
     if (!snapshot && pid == all->test_pid && WIFSIGNALED(status) &&
         signal_is_crash(WTERMSIG(status)))
         snapshot = add_empty(all, pid, WTERMSIG(status));
@@ -224,7 +225,7 @@ void snapshots_on_death(struct snapshots *all, pid_t pid, int status)
         snapshot->is_complete = true;
 }
 
-static const char *describe_state(struct snapshot *snapshot, pid_t tid, char state)
+static const char *describe_state(struct process_snapshot *snapshot, pid_t tid, char state)
 {
     if (state == 'R')
         return "running";
@@ -238,7 +239,7 @@ static const char *describe_state(struct snapshot *snapshot, pid_t tid, char sta
 }
 
 /* A thread that a debugger has, or that is stuck in a driver, will not stop. */
-static void add_living_thread(struct snapshot *snapshot, pid_t tid, char state)
+static void add_living_thread(struct process_snapshot *snapshot, pid_t tid, char state)
 {
     struct thread_snapshot *thread = add_thread(snapshot, tid);
     thread->is_shown = true;
@@ -247,7 +248,7 @@ static void add_living_thread(struct snapshot *snapshot, pid_t tid, char state)
     thread->may_stop = state != 'D' && ptrace(PTRACE_INTERRUPT, tid, 0L, 0L) == 0;
 }
 
-static void copy_living_threads(struct snapshot *snapshot, uint64_t deadline_ms)
+static void copy_living_threads(struct process_snapshot *snapshot, uint64_t deadline_ms)
 {
     array_each(thread, &snapshot->threads) {
         while (thread->may_stop && !registers_read(thread->id, &thread->registers) &&
@@ -261,7 +262,7 @@ static void copy_living_threads(struct snapshot *snapshot, uint64_t deadline_ms)
 static void add_living_process(struct snapshots *all, pid_t pid)
 {
     auto_processes struct processes threads = { 0 };
-    struct snapshot *snapshot = NULL;
+    struct process_snapshot *snapshot = NULL;
     process_list_threads(pid, &threads);
     array_each(tid, &threads.pids) {
         char state = process_state(*tid);

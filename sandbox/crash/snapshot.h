@@ -26,7 +26,7 @@ struct thread_snapshot {
     bool is_shown; /* or kept only to see whether it was in exit() */
 };
 
-struct snapshot {
+struct process_snapshot {
     struct crash_process facts; /* all but the threads */
     struct maps maps;
     ARRAY(struct thread_snapshot) threads;
@@ -37,7 +37,7 @@ struct snapshot {
 
 struct snapshots {
     pid_t test_pid;
-    ARRAY(struct snapshot *) list;
+    ARRAY(struct process_snapshot *) list;
     unsigned dropped;
     struct strings libraries;
 };

@@ -11,7 +11,7 @@
 #define VDSO "[vdso]"
 
 struct unwinder {
-    const struct snapshot *snapshot;
+    const struct process_snapshot *snapshot;
     bool with_lines;
     struct arena *arena;
     Dwfl *dwfl;
@@ -166,8 +166,8 @@ static bool is_exiting(const struct crash_thread *thread)
     return false;
 }
 
-void unwind_process(const struct snapshot *snapshot, bool with_lines, struct crash_process *process,
-                    struct arena *arena)
+void unwind_process(const struct process_snapshot *snapshot, bool with_lines,
+                    struct crash_process *process, struct arena *arena)
 {
     static const Dwfl_Thread_Callbacks thread_callbacks = {
         .next_thread = next_thread, .memory_read = read_word, .set_initial_registers = set_registers
