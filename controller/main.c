@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/process.h"
-#include "controller/help.h"
-#include "controller/hosts/ssh/ssh.h"
+#include "controller/cli/help.h"
+#include "controller/links/ssh/ssh.h"
 #include "controller/program/program.h"
 
 #include <signal.h>

@@ -7,17 +7,13 @@ enum {
     CANCEL_DEADLINE_MS = 3000
 };
 
-static int join_requirements(struct dispatch *dispatch, struct error *err)
+static void join_requirements(struct dispatch *dispatch)
 {
-    const struct strings *given = &dispatch->call->options.require;
+    const struct strings *given = &dispatch->pool.require;
     auto_strings struct strings parts = { 0 };
-    array_each(text, given) {
-        if (expression_evaluate(*text, NULL, err) < 0)
-            return error_context(err, "--require");
+    array_each(text, given)
         strings_format(&parts, strstr(*text, "||") ? "(%s)" : "%s", *text);
-    }
     dispatch->require = parts.count ? strings_join(&parts, " && ") : NULL;
-    return 0;
 }
 
 static void on_cancel_deadline(void *context)
@@ -28,24 +24,21 @@ static void on_cancel_deadline(void *context)
             launch_abandon(TAILQ_FIRST(&dispatch->runners[i].launches), "cancelled");
 }
 
-struct dispatch *dispatch_new(const struct call *call, struct planner *planner,
-                              const struct dispatch_settings *settings, struct error *err)
+struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_settings *pool,
+                              struct planner *planner, const struct dispatch_settings *settings)
 {
     struct dispatch *dispatch = xalloc(sizeof *dispatch);
-    *dispatch = (struct dispatch){ .call = call, .planner = planner, .settings = *settings };
+    *dispatch = (struct dispatch){
+        .addresses = *addresses, .pool = *pool, .planner = planner, .settings = *settings
+    };
     schedule_init(dispatch);
     watch_init_timer(&dispatch->cancel_deadline, on_cancel_deadline, dispatch);
-    struct addresses *addresses = &dispatch->addresses;
-    if (join_requirements(dispatch, err) < 0 ||
-        (settings->only_host ? addresses_add(addresses, call, settings->only_host, err)
-                             : addresses_of_call(call, addresses, err)) < 0) {
-        dispatch_free(dispatch);
-        return NULL;
-    }
-    dispatch->runner_count = addresses->list.count;
+    *addresses = (struct addresses){ 0 };
+    join_requirements(dispatch);
+    dispatch->runner_count = dispatch->addresses.list.count;
     dispatch->runners = arena_new(&dispatch->arena, struct runner, dispatch->runner_count);
     for (size_t i = 0; i < dispatch->runner_count; i++)
-        runner_open(&dispatch->runners[i], dispatch, &addresses->list.items[i]);
+        runner_open(&dispatch->runners[i], dispatch, &dispatch->addresses.list.items[i]);
     return dispatch;
 }
 
@@ -131,7 +124,7 @@ static bool send_to_job(const struct task *task, void *message)
     const struct launch *launch = task->launch;
     if (!launch || !launch->runner || !launch->runner->ready || launch->ended)
         return false;
-    host_send(launch->runner->host, launch->id, message);
+    runner_link_send(launch->runner->host, launch->id, message);
     return launch->state == LAUNCH_RUNNING;
 }
 
@@ -168,7 +161,7 @@ struct host_view dispatch_host(const struct dispatch *dispatch, size_t index)
 {
     const struct runner *runner = &dispatch->runners[index];
     const struct sites *sites = &runner->standing.sites;
-    bool by_device = sites->device_count && dispatch->call->options.gpus != 0;
+    bool by_device = sites->device_count && dispatch->pool.gpus != 0;
     return (struct host_view){ .name = runner->address->name,
                                .trouble = runner_trouble(runner),
                                .sites = by_device ? sites->devices : sites->host,
@@ -191,7 +184,7 @@ void dispatch_keep_record(struct dispatch *dispatch, const struct site *site, co
     request.kind = RRUN__RECORD_REQUEST__KIND__KEEP;
     request.job = bytes_of(job);
     if (runner->ready)
-        host_send(runner->host, 0, &request);
+        runner_link_send(runner->host, 0, &request);
 }
 
 void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason)

@@ -2,7 +2,7 @@
  * runner fails, and ends each task exactly once. What a test's own end means is its owner's job. */
 #pragma once
 
-#include "controller/dispatch/site.h"
+#include "controller/model/site.h"
 #include "controller/plan/plan.h"
 
 /* Where a task may run, besides --require, --device and --exclusive. Strings may be NULL. */
@@ -57,11 +57,21 @@ struct task_handlers {
     void (*on_done)(void *context, const struct outcome *outcome);
 };
 
+/* What a call says about where its tasks run. Borrows its lists. */
+struct pool_settings {
+    struct strings require; /* expressions whose syntax was checked */
+    struct strings devices;
+    int gpus; /* -1 if not given */
+    bool exclusive;
+    size_t jobs; /* 0 if not given */
+    uint64_t wait_for_hosts_ms;
+    bool quiet, verbose;
+};
+
 struct dispatch_settings {
     /* For one program: it takes the first share to come free on any host, waits for no host that
      * is down, and says nothing about hosts unless it must. */
     bool single;
-    const char *only_host; /* instead of -H and --pool; may be NULL */
     /* Every host has answered or failed, for the first time. May be NULL. Tasks that were added
      * before do not wait for it. */
     void (*on_answered)(void *context);
@@ -70,9 +80,9 @@ struct dispatch_settings {
     void *context;
 };
 
-/* Starts dialling. An error is the user's misuse. The planner must outlive the dispatcher. */
-struct dispatch *dispatch_new(const struct call *call, struct planner *planner,
-                              const struct dispatch_settings *settings, struct error *err);
+/* Takes the addresses, and starts dialling. The planner must outlive the dispatcher. */
+struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_settings *pool,
+                              struct planner *planner, const struct dispatch_settings *settings);
 /* Runs the loop until no task is left, and `on_answered`, if any, was called. It may be called
  * again after adding more. */
 void dispatch_run(struct dispatch *dispatch);
@@ -108,4 +118,4 @@ void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char
 void dispatch_keep_record(struct dispatch *dispatch, const struct site *site, const char *job);
 
 /* What a host must have for it, in words. */
-char *placement_describe(const struct placement *placement, const struct options *options);
+char *placement_describe(const struct placement *placement, const struct strings *devices);

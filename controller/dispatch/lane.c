@@ -41,7 +41,7 @@ static char *key_of(const struct placement *placement)
 
 struct lane *lane_for(struct dispatch *dispatch, const struct placement *placement)
 {
-    const struct options *options = &dispatch->call->options;
+    const struct pool_settings *pool = &dispatch->pool;
     bool is_new;
     struct lane *lane = find_or_make(dispatch, key_of(placement), &is_new);
     if (!is_new)
@@ -53,8 +53,8 @@ struct lane *lane_for(struct dispatch *dispatch, const struct placement *placeme
                 ? arena_format(arena, "(%s) && %s", placement->require, dispatch->require)
                 : copy_or_null(arena, placement->require ? placement->require : dispatch->require),
         .unsupported = copy_or_null(arena, placement->unsupported),
-        .gpus = placement->gpus >= 0 ? placement->gpus : (int)options->gpus,
-        .exclusive = placement->exclusive || options->exclusive,
+        .gpus = placement->gpus >= 0 ? placement->gpus : pool->gpus,
+        .exclusive = placement->exclusive || pool->exclusive,
         .host = copy_or_null(arena, placement->host),
         .device = copy_or_null(arena, placement->device),
         .kind = copy_or_null(arena, placement->kind),
@@ -108,7 +108,7 @@ struct fit lane_fit(struct lane *lane, const struct runner *runner)
     if (known->generation == runner->generation)
         return known->fit;
     known->generation = runner->generation;
-    known->fit = fit_of(&lane->placement, &dispatch->call->options.devices, &runner->standing);
+    known->fit = fit_of(&lane->placement, &dispatch->pool.devices, &runner->standing);
     for (const struct lane *step = lane; step; step = step->parent)
         if (step->excluded == runner)
             known->fit.kind = FIT_BARRED;

@@ -52,7 +52,7 @@ void launch_send(struct launch *launch, struct runner *runner, struct fit fit)
     place(launch, start);
     if (launch->plan.inputs)
         launch->delivery = delivery_new(runner->supplier, launch->plan.inputs, launch->id, start);
-    host_send(runner->host, launch->id, start);
+    runner_link_send(runner->host, launch->id, start);
 }
 
 void launch_send_probe(struct task *task, struct runner *runner, struct fit fit)
@@ -72,7 +72,7 @@ void launch_recall(struct launch *launch, bool only_if_waiting)
     Rrun__Cancel cancel = RRUN__CANCEL__INIT;
     cancel.only_if_waiting = only_if_waiting;
     launch->recalled = true;
-    host_send(launch->runner->host, launch->id, &cancel);
+    runner_link_send(launch->runner->host, launch->id, &cancel);
 }
 
 void launches_drop_probes(struct dispatch *dispatch)
@@ -193,14 +193,15 @@ static void open_streams(struct launch *launch, const struct task_streams *strea
             .fd = output->end.fd, .write = write_output, .done = on_output_done, .context = output
         };
         output->receiver = receiver_new(
-            flows, host_key(launch->id, i ? RRUN__FRAME__STDERR : RRUN__FRAME__STDOUT), &sink);
+            flows, runner_link_key(launch->id, i ? RRUN__FRAME__STDERR : RRUN__FRAME__STDOUT),
+            &sink);
     }
     launch->input_end = streams->input;
     struct flow_end source = {
         .fd = streams->input.fd, .read = read_input, .done = on_input_done, .context = launch
     };
     if (launch->plan.start.has_input)
-        launch->input = sender_new(flows, host_key(launch->id, RRUN__FRAME__STDIN), &source);
+        launch->input = sender_new(flows, runner_link_key(launch->id, RRUN__FRAME__STDIN), &source);
 }
 
 static void on_running(struct launch *launch, const Rrun__Progress *progress)

@@ -34,8 +34,7 @@ static void PRINTF(2, 3) notice(const struct runner *runner, const char *format,
     va_end(args);
     if (settings->on_notice)
         settings->on_notice(settings->context, text);
-    else if (settings->single ? runner->dispatch->call->options.verbose
-                              : !runner->dispatch->call->options.quiet)
+    else if (settings->single ? runner->dispatch->pool.verbose : !runner->dispatch->pool.quiet)
         say("%s", text);
 }
 
@@ -62,7 +61,7 @@ static void take_availability(struct runner *runner, const Rrun__Availability *a
         notice(runner, "%s", reason);
     replace_text(&runner->service_reason, reason);
     for (size_t i = 0; availability && !runner->warned && i < availability->n_warnings; i++)
-        if (!runner->dispatch->call->options.quiet)
+        if (!runner->dispatch->pool.quiet)
             say("warning: %s: %s", standing->name, text_of(availability->warnings[i]));
     runner->warned |= availability && availability->n_warnings;
     runner->absent_since_ms = clock_ms();
@@ -116,7 +115,7 @@ static void hang_up(struct runner *runner)
 {
     if (runner->supplier)
         supplier_free(runner->supplier);
-    host_close(runner->host);
+    runner_link_close(runner->host);
     runner->supplier = NULL;
     runner->host = NULL;
 }
@@ -150,9 +149,9 @@ static void on_lost(void *context, const struct error *err)
 
 static void dial(void *context)
 {
-    static const struct host_handlers handlers = { on_ready, on_frame, on_lost };
+    static const struct runner_link_handlers handlers = { on_ready, on_frame, on_lost };
     struct runner *runner = context;
-    runner->host = host_open(runner->dispatch->call, runner->address, &handlers, runner);
+    runner->host = runner_link_open(runner->address, &handlers, runner);
 }
 
 static void on_rested(void *context)

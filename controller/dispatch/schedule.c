@@ -1,7 +1,7 @@
 /* Which task goes to which runner. Each runner is given twice what it can run, so that it never
  * waits for a round trip, and one that runs dry takes back what waits at another. */
 #include "controller/dispatch/state.h"
-#include "controller/hosts/ssh/ssh.h"
+#include "controller/links/ssh/ssh.h"
 
 /* A task that two busy runners kept handing each other would never reach the head of a queue. */
 enum {
@@ -41,7 +41,7 @@ static bool has_room(const struct runner *runner, const struct lane *lane, struc
  * and can then be sent tasks ahead. */
 static size_t launch_limit(const struct dispatch *dispatch)
 {
-    size_t jobs = (size_t)dispatch->call->options.jobs, slots = 0;
+    size_t jobs = dispatch->pool.jobs, slots = 0;
     for (size_t i = 0; jobs && i < dispatch->runner_count && slots <= jobs; i++) {
         const struct site *host = dispatch->runners[i].standing.sites.host;
         slots += host ? host->shares : jobs + 1;
@@ -192,7 +192,7 @@ static void run_pass(void *context)
 
     bool all = dispatch->all_changed;
     dispatch->all_changed = false;
-    hand_out(dispatch, all || dispatch->call->options.jobs);
+    hand_out(dispatch, all || dispatch->pool.jobs);
     if (all)
         stranded_review(dispatch);
     if (!dispatch->task_count &&

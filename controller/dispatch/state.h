@@ -47,7 +47,7 @@ struct lane {
 struct runner {
     struct dispatch *dispatch;
     const struct address *address;
-    struct host *host;
+    struct runner_link *host;
     struct supplier *supplier;
     bool ready, tried, resting, changed, warned;
     struct standing standing;
@@ -90,7 +90,7 @@ struct launch {
 };
 
 struct dispatch {
-    const struct call *call;
+    struct pool_settings pool;
     struct planner *planner;
     struct dispatch_settings settings;
     struct addresses addresses;

@@ -12,7 +12,7 @@ enum {
 static uint64_t hope_ends_ms(const struct runner *runner, enum fit_kind kind)
 {
     const struct dispatch *dispatch = runner->dispatch;
-    uint64_t wait_ms = dispatch->call->options.wait_for_hosts_ms;
+    uint64_t wait_ms = dispatch->pool.wait_for_hosts_ms;
     if (kind < FIT_LATER)
         return 0;
     if (!runner->tried || (kind == FIT_NOW && runner->faults_in_row < 2))
@@ -27,7 +27,7 @@ static uint64_t hope_ends_ms(const struct runner *runner, enum fit_kind kind)
     return dispatch->any_answered ? runner->absent_since_ms + wait_ms : 0;
 }
 
-char *placement_describe(const struct placement *placement, const struct options *options)
+char *placement_describe(const struct placement *placement, const struct strings *devices)
 {
     auto_strings struct strings needs = { 0 };
     if (placement->gpus > 0)
@@ -40,7 +40,7 @@ char *placement_describe(const struct placement *placement, const struct options
         strings_add(&needs, placement->kind);
     if (placement->host)
         strings_format(&needs, "the host %s", placement->host);
-    auto_free char *ids = strings_join(&options->devices, " or ");
+    auto_free char *ids = strings_join(devices, " or ");
     if (placement->device || *ids)
         strings_format(&needs, "the device %s", placement->device ? placement->device : ids);
     return strings_join(&needs, "; ");
@@ -55,7 +55,7 @@ static void end_tasks(struct dispatch *dispatch, struct lane *lane, enum fit_kin
             buffer_format(&troubles, "%s%s", named++ ? "\n" : "", trouble);
     }
     if (best == FIT_NEVER) {
-        auto_free char *needs = placement_describe(&lane->placement, &dispatch->call->options);
+        auto_free char *needs = placement_describe(&lane->placement, &dispatch->pool.devices);
         buffer_format(&troubles, "no host has what it needs: %s", needs);
     }
     while (lane->heap.count) {

@@ -2,6 +2,7 @@
  * stand after it. */
 #pragma once
 
+#include "controller/cli/call.h"
 #include "controller/lab/survey.h"
 
 /* Their own options. Each command's table names those that it takes. */

@@ -1,4 +1,5 @@
 #include "controller/lab/survey.h"
+#include "controller/cli/hosts.h"
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -52,7 +53,7 @@ static void ask(void *context)
         request.action = RRUN__LAB_REQUEST__ACTION__STATUS;
     }
     answer->asked_ms = clock_wall_ms();
-    host_send(answer->host, REQUEST_ID, &request);
+    runner_link_send(answer->host, REQUEST_ID, &request);
 }
 
 static int take_reply(struct host_answer *answer, const struct frame *frame, struct error *err)
@@ -102,25 +103,24 @@ static void on_lost(void *context, const struct error *err)
     answer->fault = xstrdup(err->text);
     answer->hello = NULL;
     answer->reply = NULL;
-    host_close(answer->host);
+    runner_link_close(answer->host);
     answer->host = NULL;
     settle(answer);
 }
 
 static void ask_or_dial(void *context)
 {
-    static const struct host_handlers handlers = { ask, on_frame, on_lost };
+    static const struct runner_link_handlers handlers = { ask, on_frame, on_lost };
     struct host_answer *answer = context;
     if (answer->host)
         ask(answer);
     else
-        answer->host = host_open(answer->survey->call, answer->address, &handlers, answer);
+        answer->host = runner_link_open(answer->address, &handlers, answer);
 }
 
 int survey_run(struct survey *survey, struct error *err)
 {
-    if (!survey->addresses.list.count &&
-        addresses_of_call(survey->call, &survey->addresses, err) < 0)
+    if (!survey->addresses.list.count && hosts_of_call(survey->call, &survey->addresses, err) < 0)
         return -1;
     if (!survey->addresses.list.count)
         return error_set(err, 0, "there is no host to ask");
@@ -140,7 +140,7 @@ int survey_run(struct survey *survey, struct error *err)
 void survey_clear(struct survey *survey)
 {
     array_each(answer, &survey->answers) {
-        host_close(answer->host);
+        runner_link_close(answer->host);
         watch_clear(&answer->again);
         arena_clear(&answer->arena);
         free(answer->fault);

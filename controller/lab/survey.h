@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/loop.h"
-#include "controller/hosts/host.h"
+#include "controller/cli/call.h"
+#include "controller/links/runner_link.h"
 
 /* The exit codes of the lab's commands, beside 0, EXIT_USAGE and, for a host that gave no answer,
  * EXIT_OWN_FAILURE. */
@@ -20,7 +21,7 @@ struct host_answer {
 
     struct survey *survey;
     const struct address *address;
-    struct host *host;
+    struct runner_link *host;
     struct arena arena;
     struct watch again;
     uint64_t first_reply_ms;

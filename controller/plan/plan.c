@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/units.h"
+#include "controller/model/wrappers.h"
 #include "controller/plan/variables.h"
-#include "controller/plan/wrappers.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -18,7 +18,7 @@ enum {
 };
 
 struct planner {
-    const struct call *call;
+    struct plan_settings settings;
     struct workspace *workspace;
     struct arena arena;
     struct environment environment;
@@ -49,7 +49,7 @@ static void warn_of_traps(struct planner *planner, const struct environment *env
                            path);
     }
     array_each(warning, &warnings) {
-        if (planner->call->options.quiet || planner->warned.count >= WARNINGS_MAX ||
+        if (planner->settings.quiet || planner->warned.count >= WARNINGS_MAX ||
             strings_contain(&planner->warned, *warning))
             continue;
         strings_add(&planner->warned, *warning);
@@ -63,29 +63,29 @@ static uint64_t soft_limit(int resource)
     return getrlimit((__rlimit_resource_t)resource, &limit) == 0 ? limit.rlim_cur : 0;
 }
 
-static void describe_common(struct planner *planner, bool in_suite)
+static void describe_common(struct planner *planner)
 {
-    const struct options *options = &planner->call->options;
+    const struct plan_settings *settings = &planner->settings;
     Rrun__Start *start = &planner->start;
     rrun__start__init(start);
     start->on_pin_conflict =
-        options->on_pin_conflict == ON_CONFLICT_PIN    ? RRUN__ON_PIN_CONFLICT__PIN_WINS
-        : options->on_pin_conflict == ON_CONFLICT_TEST ? RRUN__ON_PIN_CONFLICT__TEST_WINS
-                                                       : RRUN__ON_PIN_CONFLICT__REFUSE;
-    start->isolation = (Rrun__Isolation)options->sandbox;
-    start->net = options->net;
-    start->priority = (int32_t)options->priority;
-    start->no_evidence = options->no_evidence;
-    start->in_suite = in_suite;
+        settings->on_pin_conflict == ON_CONFLICT_PIN    ? RRUN__ON_PIN_CONFLICT__PIN_WINS
+        : settings->on_pin_conflict == ON_CONFLICT_TEST ? RRUN__ON_PIN_CONFLICT__TEST_WINS
+                                                        : RRUN__ON_PIN_CONFLICT__REFUSE;
+    start->isolation = settings->isolation;
+    start->net = settings->net;
+    start->priority = settings->priority;
+    start->no_evidence = settings->no_evidence;
+    start->in_suite = settings->in_suite;
     start->umask = umask(0);
     umask(start->umask);
 
     Rrun__Limits *limits = &planner->limits;
     rrun__limits__init(limits);
-    limits->timeout_ms = options->timeout_ms;
-    limits->memory_bytes = options->memory_bytes;
-    limits->scratch_bytes = options->scratch_bytes;
-    limits->processes = (uint64_t)options->processes;
+    limits->timeout_ms = settings->timeout_ms;
+    limits->memory_bytes = settings->memory_bytes;
+    limits->scratch_bytes = settings->scratch_bytes;
+    limits->processes = settings->processes;
     limits->stack_bytes = soft_limit(RLIMIT_STACK);
     limits->open_files = soft_limit(RLIMIT_NOFILE);
     fd_raise_limit(); /* only now, so that tests get the caller's own */
@@ -101,13 +101,14 @@ static int check_own_pins(struct planner *planner, struct error *err)
     return environment_resolve(&pins, RRUN__ON_PIN_CONFLICT__REFUSE, &planner->arena, err);
 }
 
-struct planner *planner_new(const struct call *call, bool in_suite, struct error *err)
+struct planner *planner_new(const struct plan_settings *settings, struct error *err)
 {
     struct planner *planner = xalloc(sizeof *planner);
-    planner->call = call;
-    describe_common(planner, in_suite);
-    if (variables_of_call(call, &planner->environment, &planner->arena, err) == 0 &&
-        check_own_pins(planner, err) == 0 && (planner->workspace = workspace_new(call, err)))
+    planner->settings = *settings;
+    describe_common(planner);
+    if (variables_of_call(settings, &planner->environment, &planner->arena, err) == 0 &&
+        check_own_pins(planner, err) == 0 &&
+        (planner->workspace = workspace_new(&settings->files, err)))
         return planner;
     planner_free(planner);
     return NULL;
@@ -164,10 +165,10 @@ static int settle_environment(struct planner *planner, const struct plan_request
     }
     array_each(variable, &ret->variables)
         (*variable)->secret =
-            strings_contain(&planner->call->options.secrets, text_of((*variable)->name));
+            strings_contain(&planner->settings.secrets, text_of((*variable)->name));
     if (environment_resolve(ret, planner->start.on_pin_conflict, arena, err) < 0)
         return -1;
-    warn_of_traps(planner, ret, request->cwd ? request->cwd : planner->call->cwd);
+    warn_of_traps(planner, ret, request->cwd ? request->cwd : planner->settings.files.cwd);
     return 0;
 }
 
@@ -233,9 +234,9 @@ static char *resolve_existing_part(const char *path)
 static int settle_cwd(const struct planner *planner, const struct plan_request *request,
                       const char *folder, struct plan *plan, struct error *err)
 {
-    const char *start = request->cwd ? request->cwd : planner->call->cwd;
+    const char *start = request->cwd ? request->cwd : planner->settings.files.cwd;
     auto_free char *named = folder ? path_join(start, folder) : xstrdup(start);
-    bool is_callers = string_is(named, planner->call->cwd);
+    bool is_callers = string_is(named, planner->settings.files.cwd);
     auto_free char *real = is_callers ? xstrdup(named) : resolve_existing_part(named);
     /* A fixture's setup may have made it. */
     if (!real || (!is_callers && !inputs_exists(real, request->earlier)))

@@ -2,7 +2,8 @@
  * variables and its files. */
 #pragma once
 
-#include "controller/inputs/inputs.h"
+#include "controller/files/find/inputs.h"
+#include "controller/plan/settings.h"
 
 /* Borrows everything. Lists end with NULL, and may be NULL. */
 struct plan_request {
@@ -32,7 +33,7 @@ struct plan {
 
 /* Reads the caller's variables, pins and profiles. An error is the user's misuse. Settings that
  * will not do what they seem to are warned of, once each. */
-struct planner *planner_new(const struct call *call, bool in_suite, struct error *err);
+struct planner *planner_new(const struct plan_settings *settings, struct error *err);
 struct workspace *planner_workspace(const struct planner *planner);
 /* Rows 3 to 6 of the environment as the call itself gives them, not yet resolved. */
 const struct environment *planner_environment(const struct planner *planner);

@@ -28,7 +28,7 @@ static const char *const hosts_own[] = {
     "SHLVL", "_", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_*", "DBUS_*", "SSH_*", "SUDO_*",
     "SLURM_*", "RRUN_*", NULL };
 
-static const struct profile {
+static const struct {
     const char *name, *pins[3];
 } built_in_profiles[] = {
     { "bindless", { "NEOReadDebugKeys=1", "UseBindlessMode=1" } },
@@ -50,7 +50,7 @@ static Rrun__Variable *last_added(const struct environment *environment)
     return environment->variables.items[environment->variables.count - 1];
 }
 
-static void add_callers(const struct options *options, struct environment *environment,
+static void add_callers(const struct plan_settings *settings, struct environment *environment,
                         struct arena *arena)
 {
     bool reads_debug_keys = getenv("NEOReadDebugKeys") != NULL;
@@ -61,21 +61,21 @@ static void add_callers(const struct options *options, struct environment *envir
         bool is_setting =
             (string_matches_any(name, passed) && !string_matches_any(name, credentials)) ||
             (reads_debug_keys && variable_is_driver_key(name));
-        if (options->inherit_env)
+        if (settings->inherit_env)
             variables_add(environment, *entry, RRUN__VARIABLE__LAYER__OPTION, "--inherit-env",
                           arena);
         else if (is_setting)
             variables_add(environment, *entry, RRUN__VARIABLE__LAYER__CALLER, "your environment",
                           arena);
-        if (options->inherit_env && !is_setting)
+        if (settings->inherit_env && !is_setting)
             last_added(environment)->unrecorded = !variable_is_search_path(name);
     }
 }
 
-static int add_options(const struct options *options, struct environment *environment,
+static int add_options(const struct plan_settings *settings, struct environment *environment,
                        struct arena *arena, struct error *err)
 {
-    array_each(text, &options->env) {
+    array_each(text, &settings->env) {
         if (!**text || **text == '=')
             return error_set(err, 0, "-e needs NAME or NAME=VALUE, not '%s'", *text);
         /* As with docker, passing a variable that is not set passes nothing. */
@@ -85,7 +85,7 @@ static int add_options(const struct options *options, struct environment *enviro
             array_push(&environment->variables, variable_new(arena, *text, getenv(*text),
                                                              RRUN__VARIABLE__LAYER__OPTION, "-e"));
     }
-    array_each(name, &options->secrets) {
+    array_each(name, &settings->secrets) {
         if (!variable_name_is_valid(*name))
             return error_set(err, 0,
                              "--secret takes only a name, since others can read a command "
@@ -99,15 +99,16 @@ static int add_options(const struct options *options, struct environment *enviro
     return 0;
 }
 
-static int add_profile(const struct call *call, const char *name, struct environment *environment,
-                       struct arena *arena, struct error *err)
+static int add_profile(const struct plan_settings *settings, const char *name,
+                       struct environment *environment, struct arena *arena, struct error *err)
 {
-    const struct config_section *section = config_find(&call->config, "profile", name, NULL);
-    const char *const *pins = section ? strings_list(&section->items) : NULL;
+    const char *const *pins = NULL;
     struct suggestion suggestion = { .typed = name };
-    array_each(other, &call->config.sections)
-        if (string_is(other->kind, "profile"))
-            suggestion_offer(&suggestion, other->name);
+    for (size_t i = 0; !pins && i < settings->own_profile_count; i++) {
+        suggestion_offer(&suggestion, settings->own_profiles[i].name);
+        if (string_is(settings->own_profiles[i].name, name))
+            pins = settings->own_profiles[i].pins;
+    }
     for (size_t i = 0; !pins && i < COUNT_OF(built_in_profiles); i++) {
         suggestion_offer(&suggestion, built_in_profiles[i].name);
         if (string_is(built_in_profiles[i].name, name))
@@ -119,29 +120,25 @@ static int add_profile(const struct call *call, const char *name, struct environ
             "there is no profile '%s'; did you mean '%s'?\n[profile NAME] in rrun.conf defines one",
             name, suggestion.best);
     auto_free char *origin = xformat("--profile %s", name);
-    for (; *pins; pins++) {
-        if (section &&
-            config_check_variable(section->file, section->line, *pins, call->cwd, err) < 0)
-            return -1;
+    for (; *pins; pins++)
         variables_add(environment, *pins, RRUN__VARIABLE__LAYER__PIN, origin, arena);
-    }
     return 0;
 }
 
-static int add_pins(const struct call *call, struct environment *environment, struct arena *arena,
-                    struct error *err)
+static int add_pins(const struct plan_settings *settings, struct environment *environment,
+                    struct arena *arena, struct error *err)
 {
-    array_each(name, &call->options.profiles)
-        if (add_profile(call, *name, environment, arena, err) < 0)
+    array_each(name, &settings->profiles)
+        if (add_profile(settings, *name, environment, arena, err) < 0)
             return -1;
-    array_each(text, &call->options.pins) {
+    array_each(text, &settings->pins) {
         if (**text == '=' || !strchr(*text, '='))
             return error_set(
                 err, 0, "--pin needs NAME=VALUE, not '%s'\n--pin-unset NAME holds a variable unset",
                 *text);
         variables_add(environment, *text, RRUN__VARIABLE__LAYER__PIN, "--pin", arena);
     }
-    array_each(name, &call->options.pin_unsets) {
+    array_each(name, &settings->pin_unsets) {
         if (!variable_name_is_valid(*name))
             return error_set(err, 0, "--pin-unset needs a NAME, not '%s'", *name);
         variables_add(environment, *name, RRUN__VARIABLE__LAYER__PIN, "--pin-unset", arena);
@@ -149,13 +146,13 @@ static int add_pins(const struct call *call, struct environment *environment, st
     return 0;
 }
 
-int variables_of_call(const struct call *call, struct environment *ret, struct arena *arena,
-                      struct error *err)
+int variables_of_call(const struct plan_settings *settings, struct environment *ret,
+                      struct arena *arena, struct error *err)
 {
-    add_callers(&call->options, ret, arena);
-    if (add_options(&call->options, ret, arena, err) < 0 || add_pins(call, ret, arena, err) < 0)
+    add_callers(settings, ret, arena);
+    if (add_options(settings, ret, arena, err) < 0 || add_pins(settings, ret, arena, err) < 0)
         return -1;
     array_each(variable, &ret->variables)
-        (*variable)->secret = strings_contain(&call->options.secrets, text_of((*variable)->name));
+        (*variable)->secret = strings_contain(&settings->secrets, text_of((*variable)->name));
     return 0;
 }

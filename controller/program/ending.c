@@ -1,8 +1,8 @@
 #include "controller/program/ending.h"
 
 #include "base/log.h"
-#include "controller/evidence/render.h"
 #include "controller/program/stdio.h"
+#include "controller/results/evidence/render.h"
 #include "proto/ending.h"
 
 #include <sys/wait.h>

@@ -1,6 +1,7 @@
 /* How one program's end is told: on stderr, and by rrun's own exit status. */
 #pragma once
 
+#include "controller/cli/call.h"
 #include "controller/program/program.h"
 
 /* Gives the exit status. `name` is the program's, for people. */

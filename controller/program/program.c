@@ -1,8 +1,9 @@
 #include "controller/program/program.h"
+#include "controller/cli/settings.h"
 
 #include "base/log.h"
 #include "base/path.h"
-#include "controller/hosts/ssh/ssh.h"
+#include "controller/links/ssh/ssh.h"
 #include "controller/program/ending.h"
 #include "controller/program/recording.h"
 #include "controller/program/signals.h"
@@ -193,12 +194,12 @@ static int run(struct running *running, struct planner *planner, struct error *e
                                                    on_done };
     const struct program *program = running->program;
     struct dispatch_settings settings = { .single = true,
-                                          .only_host = program->only_host,
                                           .context = running,
                                           .on_answered = lists_devices(program->request.words)
                                                              ? warn_if_unalike
                                                              : NULL };
-    if (!(running->dispatch = dispatch_new(running->call, planner, &settings, err)))
+    if (!(running->dispatch =
+              call_new_dispatch(running->call, program->only_host, planner, &settings, err)))
         return COMMAND_MISUSED;
     running->relay =
         (struct signal_relay){ .has_terminal = program->wants_terminal,

@@ -1,6 +1,8 @@
 /* One program on the caller's own streams and terminal, as if it ran here. */
 #pragma once
 
+#include "controller/cli/call.h"
+#include "controller/cli/settings.h"
 #include "controller/dispatch/dispatch.h"
 
 struct program {
@@ -21,5 +23,5 @@ enum {
 };
 int program_run(struct call *call, struct planner *planner, const struct program *program,
                 struct error *err);
-/* Passes TERM on. Call it before planner_new(). */
+/* Passes TERM on. Call it before call_new_planner(). */
 void program_pass_terminal_type(struct call *call);

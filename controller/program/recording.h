@@ -2,6 +2,7 @@
  * nothing. */
 #pragma once
 
+#include "controller/cli/call.h"
 #include "controller/dispatch/dispatch.h"
 
 struct recording {

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/process.h"
-#include "controller/evidence/render.h"
+#include "controller/results/evidence/render.h"
 #include "controller/results/store/mask.h"
 #include "controller/results/store/rawlog.h"
 

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/log.h"
-#include "controller/exit_codes.h"
+#include "controller/model/exit_codes.h"
 #include "controller/results/attempt.h"
 #include "controller/results/console.h"
 #include "controller/results/formats/display.h"

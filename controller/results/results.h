@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "controller/results/status.h"
+#include "controller/model/status.h"
 #include "proto/message.h"
 
 struct json_t;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "controller/sources/test.h"
+#include "controller/model/test.h"
 
 enum {
     CATALOG_MAX_TESTS = 10 * 1000 * 1000

@@ -2,7 +2,7 @@
 #include "base/lines.h"
 #include "base/path.h"
 #include "base/words.h"
-#include "controller/plan/wrappers.h"
+#include "controller/model/wrappers.h"
 #include "controller/sources/catalog.h"
 
 #include <ctype.h>

@@ -2,7 +2,7 @@
 #include "base/lines.h"
 #include "base/path.h"
 #include "base/units.h"
-#include "controller/dispatch/site.h"
+#include "controller/model/site.h"
 #include "controller/sources/catalog.h"
 #include "controller/sources/json_bytes.h"
 #include "proto/environment.h"

@@ -28,7 +28,7 @@ void coverage_add(struct coverage *coverage, const struct options *options, cons
     auto_free char *required = strings_join(&all, "; ");
     struct placement anywhere = { all.count ? required : NULL, traits->unsupported,
                                   (int)(traits->has_gpus ? traits->gpus : options->gpus) };
-    auto_free char *needs = placement_describe(&anywhere, options);
+    auto_free char *needs = placement_describe(&anywhere, &options->devices);
     struct hole *hole;
     HASH_FIND_STR(coverage->holes, needs, hole);
     if (!hole) {

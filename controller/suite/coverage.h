@@ -2,8 +2,8 @@
  * run them. */
 #pragma once
 
-#include "controller/options.h"
-#include "controller/sources/test.h"
+#include "controller/cli/options.h"
+#include "controller/model/test.h"
 
 struct coverage {
     struct hole *holes; /* one for each set of needs */

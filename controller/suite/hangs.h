@@ -2,7 +2,7 @@
  * up. So the neighbours' verdicts are held until it is known whether that was so. */
 #pragma once
 
-#include "controller/dispatch/site.h"
+#include "controller/model/site.h"
 
 #include <sys/queue.h>
 

@@ -1,6 +1,7 @@
 /* The cells that --each and --vary make. Every test runs once in each. */
 #pragma once
 
+#include "controller/cli/options.h"
 #include "controller/dispatch/dispatch.h"
 
 enum {

@@ -2,8 +2,8 @@
  * one, nothing else runs. Nothing here has a side effect. */
 #pragma once
 
-#include "controller/results/status.h"
-#include "controller/sources/test.h"
+#include "controller/model/status.h"
+#include "controller/model/test.h"
 
 #include <sys/queue.h>
 

@@ -1,5 +1,6 @@
 /* All that is read and checked before a test runs. Every error here is the user's misuse. */
 #include "base/path.h"
+#include "controller/cli/settings.h"
 #include "controller/suite/run/request.h"
 
 #include <stdlib.h>
@@ -158,7 +159,7 @@ int suite_set_up(struct suite *suite, struct call *call, const struct suite_opti
     }
     if ((options->write_expect && check_writable(options, err) < 0) ||
         matrix_vary(&suite->matrix, &call->options, err) < 0 || read_sources(suite, err) < 0 ||
-        !(suite->planner = planner_new(call, true, err)) || open_results(suite, err) < 0)
+        !(suite->planner = call_new_planner(call, true, err)) || open_results(suite, err) < 0)
         return -1;
     if (select_tests(suite, err) < 0 || (!options->list && check_pins(suite, err) < 0))
         return -1;

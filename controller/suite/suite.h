@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "controller/cli/call.h"
 #include "controller/results/results.h"
 #include "controller/suite/coverage.h"
 #include "controller/suite/expect/baseline.h"

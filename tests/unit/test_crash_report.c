@@ -1,4 +1,4 @@
-#include "controller/evidence/render.h"
+#include "controller/results/evidence/render.h"
 
 #include <setjmp.h>
 #include <signal.h>

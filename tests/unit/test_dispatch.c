@@ -1,5 +1,5 @@
-/* The dispatcher on many seeded pools of simulated hosts. This file's host_open() takes the place
- * of the real one, and answers over a real link. */
+/* The dispatcher on many seeded pools of simulated hosts. This file's runner_link_open() takes the
+ * place of the real one, and answers over a real link. */
 #include "controller/dispatch/dispatch.h"
 
 #include <setjmp.h>
@@ -136,7 +136,7 @@ static int on_machine_frame(void *context, const struct frame *frame, struct err
 
 static int on_host_frame(void *context, const struct frame *frame, struct error *err)
 {
-    const struct host *host = context;
+    const struct runner_link *host = context;
     return host->handlers->on_frame(host->context, frame, err);
 }
 
@@ -148,7 +148,7 @@ static void on_closed(void *context, const struct error *err)
 
 static void announce(void *context)
 {
-    const struct host *host = context;
+    const struct runner_link *host = context;
     host->handlers->on_ready(host->context);
 }
 
@@ -172,15 +172,14 @@ static struct machine *machine_at(const struct address *address)
     return &world.machines[address->name[1] - '0'];
 }
 
-struct host *host_open(const struct call *call, const struct address *address,
-                       const struct host_handlers *handlers, void *context)
+struct runner_link *runner_link_open(const struct address *address,
+                                     const struct runner_link_handlers *handlers, void *context)
 {
     static const struct link_handlers near = { on_host_frame, NULL, on_closed },
                                       far = { on_machine_frame, NULL, on_closed };
     struct machine *machine = machine_at(address);
-    struct host *host = xalloc(sizeof *host);
-    *host =
-        (struct host){ .address = address, .call = call, .handlers = handlers, .context = context };
+    struct runner_link *host = xalloc(sizeof *host);
+    *host = (struct runner_link){ .address = address, .handlers = handlers, .context = context };
     host->hello = describe_machine(machine, &host->arena);
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
@@ -193,7 +192,7 @@ struct host *host_open(const struct call *call, const struct address *address,
     return host;
 }
 
-void host_close(struct host *host)
+void runner_link_close(struct runner_link *host)
 {
     link_free(machine_at(host->address)->link);
     watch_clear(&machine_at(host->address)->tick);
@@ -232,18 +231,19 @@ static void on_done(void *context, const struct outcome *outcome)
 static void play(unsigned jobs)
 {
     static const struct task_handlers handlers = { describe, NULL, on_running, on_fault, on_done };
-    char folder[] = "/nonexistent";
-    struct call call = { .cwd = folder, .cache_dir = folder, .state_dir = folder };
-    options_init(&call.options);
-    call.options.jobs = jobs;
+    struct addresses addresses = { 0 };
     for (unsigned i = 0; i < world.host_count; i++)
-        strings_format(&call.options.hosts, "h%u", i);
+        array_push(&addresses.list,
+                   (struct address){ .name = xformat("h%u", i), .text = xformat("h%u", i) });
+    struct plan_settings settings = {
+        .files = { .cwd = "/nonexistent", .cache_dir = "/nonexistent" }, .in_suite = true
+    };
     struct error err;
-    struct planner *planner = planner_new(&call, true, &err);
+    struct planner *planner = planner_new(&settings, &err);
     assert_non_null(planner);
     struct dispatch *dispatch =
-        dispatch_new(&call, planner, &(struct dispatch_settings){ 0 }, &err);
-    assert_non_null(dispatch);
+        dispatch_new(&addresses, &(struct pool_settings){ .gpus = -1, .jobs = jobs }, planner,
+                     &(struct dispatch_settings){ 0 });
     for (struct wish *wish = world.wishes; wish < world.wishes + TASKS; wish++)
         dispatch_add(
             dispatch,
@@ -253,7 +253,6 @@ static void play(unsigned jobs)
     dispatch_run(dispatch);
     dispatch_free(dispatch);
     planner_free(planner);
-    strings_clear(&call.options.hosts);
 }
 
 static void make_world(unsigned seed)

@@ -1,4 +1,4 @@
-#include "controller/dispatch/expression.h"
+#include "controller/model/expression.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 /* Which of the caller's paths are hidden, wide or the system's. */
 #include "base/path.h"
-#include "controller/inputs/fence.h"
-#include "controller/inputs/places.h"
+#include "controller/files/find/fence.h"
+#include "controller/files/find/places.h"
 
 #include <setjmp.h>
 #include <stdlib.h>
@@ -12,16 +12,16 @@
 
 static bool hides(const char *glob, const char *below_cwd)
 {
-    struct call call = { .cwd = (char *)CWD, .state_dir = (char *)CWD "/state" };
+    struct file_settings settings = { .cwd = CWD, .private_paths = { CWD "/state" } };
     struct fence fence;
     struct error err;
     if (glob)
-        strings_add(&call.options.hide, glob);
-    assert_int_equal(fence_init(&fence, &call, &err), 0);
+        strings_add(&settings.hide, glob);
+    assert_int_equal(fence_init(&fence, &settings, &err), 0);
     auto_free char *path = path_join(CWD, below_cwd);
     bool result = fence_hides(&fence, path);
     fence_clear(&fence);
-    strings_clear(&call.options.hide);
+    strings_clear(&settings.hide);
     return result;
 }
 

@@ -1,7 +1,7 @@
 /* known_hosts, and the text that goes to and comes from Slurm. */
-#include "controller/hosts/slurm/job.h"
-#include "controller/hosts/slurm/request.h"
-#include "controller/hosts/ssh/known_hosts.h"
+#include "controller/links/slurm/job.h"
+#include "controller/links/slurm/request.h"
+#include "controller/links/ssh/known_hosts.h"
 
 #include <setjmp.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "controller/plan/wrappers.h"
+#include "controller/model/wrappers.h"
 
 #include "base/buffer.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/path.h"
 #include "base/units.h"
-#include "controller/evidence/facts.h"
+#include "controller/results/evidence/facts.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "controller/debug/diff/factors.h"
 
 #include "controller/debug/records/replay.h"
-#include "controller/evidence/facts.h"
+#include "controller/results/evidence/facts.h"
 
 #include <stdlib.h>
 

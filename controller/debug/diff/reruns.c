@@ -1,4 +1,5 @@
 #include "controller/debug/diff/reruns.h"
+#include "controller/cli/settings.h"
 
 #include "base/log.h"
 #include "controller/debug/diff/minimize.h"
@@ -181,10 +182,10 @@ static int connect_runners(struct reruns *reruns)
         if (apart && spool_download(&reruns->spool, call, sides[side], reruns->err) < 0)
             return -1;
     }
-    reruns->planner = planner_new(call, false, reruns->err);
+    reruns->planner = call_new_planner(call, false, reruns->err);
     if (reruns->planner)
-        reruns->dispatch =
-            dispatch_new(call, reruns->planner, &(struct dispatch_settings){ 0 }, reruns->err);
+        reruns->dispatch = call_new_dispatch(call, NULL, reruns->planner,
+                                             &(struct dispatch_settings){ 0 }, reruns->err);
     return reruns->dispatch ? 0 : -1;
 }
 

@@ -1,6 +1,7 @@
 /* Reruns mixtures of a passing and a failing job, to find what makes the difference. */
 #pragma once
 
+#include "controller/cli/call.h"
 #include "controller/debug/diff/factors.h"
 #include "controller/debug/statistics.h"
 

@@ -1,3 +1,4 @@
+#include "controller/cli/settings.h"
 #include "controller/debug/hunt/place.h"
 
 #include <signal.h>
@@ -93,7 +94,7 @@ int hunt_run(struct hunt *hunt, struct planner *planner, struct error *err)
     struct dispatch_settings settings = { .on_answered = on_answered,
                                           .on_notice = on_notice,
                                           .context = hunt };
-    if (!(hunt->dispatch = dispatch_new(hunt->call, planner, &settings, err)))
+    if (!(hunt->dispatch = call_new_dispatch(hunt->call, NULL, planner, &settings, err)))
         return -1;
     struct watch interrupt = { 0 }, terminate = { 0 };
     watch_signal(&interrupt, SIGINT, on_signal, hunt);

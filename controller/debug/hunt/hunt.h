@@ -1,6 +1,7 @@
 /* Runs one program many times in each cell, and counts how it ends. */
 #pragma once
 
+#include "controller/cli/call.h"
 #include "controller/debug/statistics.h"
 #include "controller/results/results.h"
 #include "controller/suite/matrix.h"

@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "controller/debug/hunt/place.h"
 #include "controller/debug/records/replay.h"
-#include "controller/evidence/render.h"
+#include "controller/results/evidence/render.h"
 #include "controller/sources/catalog.h"
 #include "controller/suite/run/trial.h"
 

@@ -4,7 +4,7 @@
 #include "base/units.h"
 #include "base/words.h"
 #include "controller/debug/records/recorded.h"
-#include "controller/evidence/render.h"
+#include "controller/results/evidence/render.h"
 
 #include <sys/wait.h>
 

@@ -1,4 +1,5 @@
 #include "controller/debug/records/question.h"
+#include "controller/cli/hosts.h"
 
 #include "base/loop.h"
 
@@ -10,7 +11,7 @@ enum {
 
 struct exchange {
     struct question *question;
-    struct host *host;
+    struct runner_link *host;
     struct receiver *receiver;
     const Rrun__RecordReply *reply;
     struct arena *arena;
@@ -48,7 +49,7 @@ static void on_ready(void *context)
     struct exchange *exchange = context;
     const Rrun__Hello *hello = exchange->host->hello;
     if (message_list_has(hello, abilities, "records"))
-        host_send(exchange->host, REQUEST_ID, &exchange->question->request);
+        runner_link_send(exchange->host, REQUEST_ID, &exchange->question->request);
     else
         end(exchange, error_set(exchange->err, 0, "rrun-agent %s keeps no records\nupgrade it",
                                 text_of(hello->version)));
@@ -70,7 +71,7 @@ static int on_frame(void *context, const struct frame *frame, struct error *err)
         end(exchange, 0);
     } else {
         exchange->receiver = receiver_new(
-            &exchange->host->flows, host_key(REQUEST_ID, RRUN__FRAME__RECORDED),
+            &exchange->host->flows, runner_link_key(REQUEST_ID, RRUN__FRAME__RECORDED),
             &(struct flow_end){
                 .fd = -1, .write = on_data, .done = on_data_end, .context = exchange });
     }
@@ -89,16 +90,16 @@ const Rrun__RecordReply *question_ask(const struct call *call, const char *host,
                                       struct question *question, struct arena *arena,
                                       struct error *err)
 {
-    static const struct host_handlers handlers = { on_ready, on_frame, on_lost };
+    static const struct runner_link_handlers handlers = { on_ready, on_frame, on_lost };
     struct exchange exchange = { question, .arena = arena, .err = err };
     __attribute__((cleanup(addresses_clear))) struct addresses addresses = { 0 };
-    if (addresses_add(&addresses, call, host, err) < 0)
+    if (hosts_add(&addresses, call, host, err) < 0)
         return NULL;
-    exchange.host = host_open(call, &addresses.list.items[0], &handlers, &exchange);
+    exchange.host = runner_link_open(&addresses.list.items[0], &handlers, &exchange);
     while (!exchange.ended)
         loop_run();
     receiver_free(exchange.receiver);
-    host_close(exchange.host);
+    runner_link_close(exchange.host);
     if (exchange.failed)
         error_prepend(err, "%s", host);
     return exchange.failed ? NULL : exchange.reply;

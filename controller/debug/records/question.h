@@ -1,7 +1,8 @@
 /* One RecordRequest and its answer, on a connection of its own. */
 #pragma once
 
-#include "controller/hosts/host.h"
+#include "controller/cli/call.h"
+#include "controller/links/runner_link.h"
 
 struct question {
     Rrun__RecordRequest request;

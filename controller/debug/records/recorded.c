@@ -1,4 +1,5 @@
 #include "controller/debug/records/recorded.h"
+#include "controller/cli/hosts.h"
 
 #include "controller/debug/records/question.h"
 
@@ -48,7 +49,7 @@ int recorded_open_host(const struct call *call, const char *host, struct recorde
 {
     /* A Slurm address stands for a node, which has a name of its own. */
     __attribute__((cleanup(addresses_clear))) struct addresses addresses = { 0 };
-    if (addresses_add(&addresses, call, host, err) < 0)
+    if (hosts_add(&addresses, call, host, err) < 0)
         return -1;
     ret->address = arena_strdup(&ret->arena, host);
     ret->host = arena_strdup(&ret->arena, addresses.list.items[0].name);
@@ -62,7 +63,7 @@ int recorded_open_job(const struct call *call, const char *text, struct recorded
     if (text[JOB_DIGITS])
         return recorded_open_host(call, text + JOB_DIGITS + 1, ret, err);
     __attribute__((cleanup(addresses_clear))) struct addresses addresses = { 0 };
-    if (addresses_of_call(call, &addresses, err) < 0)
+    if (hosts_of_call(call, &addresses, err) < 0)
         return -1;
     auto_buffer struct buffer answers = { 0 };
     bool all_answered = true;

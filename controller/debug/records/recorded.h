@@ -2,7 +2,8 @@
  * answer, so none may be made while the loop runs. */
 #pragma once
 
-#include "controller/hosts/host.h"
+#include "controller/cli/call.h"
+#include "controller/links/runner_link.h"
 
 struct recorded {
     const char *address;        /* as it was given */

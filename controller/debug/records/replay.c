@@ -1,6 +1,6 @@
 #include "controller/debug/records/replay.h"
 
-#include "controller/evidence/facts.h"
+#include "controller/results/evidence/facts.h"
 
 #include <stdlib.h>
 

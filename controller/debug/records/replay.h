@@ -1,11 +1,13 @@
 /* Turns a record back into a job, with what the call overrides. */
 #pragma once
 
+#include "controller/cli/call.h"
+#include "controller/cli/settings.h"
 #include "controller/debug/records/recorded.h"
 #include "controller/dispatch/dispatch.h"
 
 /* Fails for an option that cannot apply to a recorded job, and drops the config's defaults that
- * would change it. It comes before planner_new(). */
+ * would change it. It comes before call_new_planner(). */
 int replay_settle_options(struct call *call, struct error *err);
 
 /* Makes these the call's hosts. The list ends with NULL. */

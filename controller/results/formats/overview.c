@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
-#include "controller/exit_codes.h"
+#include "controller/model/exit_codes.h"
 
 #include <stdlib.h>
 #include <time.h>

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/strings.h"
-#include "controller/results/status.h"
+#include "controller/model/status.h"
 
 #include <jansson.h>
 

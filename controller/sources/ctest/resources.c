@@ -1,5 +1,5 @@
 /* ctest's RESOURCE_GROUPS, as with a resource file that numbers the test's own devices from 0. */
-#include "controller/dispatch/site.h"
+#include "controller/model/site.h"
 #include "controller/sources/ctest/ctest.h"
 
 static const char *type_of(json_t *requirement)

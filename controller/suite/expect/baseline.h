@@ -1,7 +1,7 @@
 /* Writes the rules under which a run would have been as expected. */
 #pragma once
 
-#include "controller/results/status.h"
+#include "controller/model/status.h"
 #include "controller/suite/matrix.h"
 
 struct baseline {

@@ -2,7 +2,7 @@
 
 #include "base/lines.h"
 #include "base/words.h"
-#include "controller/dispatch/expression.h"
+#include "controller/model/expression.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "controller/sources/test.h"
+#include "controller/model/test.h"
 
 enum rule_verb {
     RULE_XFAIL,

@@ -1,8 +1,8 @@
 /* What a test's output says about its verdict, gathered as the output streams by. */
 #pragma once
 
+#include "controller/model/test.h"
 #include "controller/sources/gtest.h"
-#include "controller/sources/test.h"
 #include "controller/suite/judge/lines.h"
 
 struct findings {

@@ -1,7 +1,7 @@
 /* What one process's end means. Nothing here has a side effect. */
 #pragma once
 
-#include "controller/results/status.h"
+#include "controller/model/status.h"
 #include "controller/suite/judge/findings.h"
 #include "proto/message.h"
 

@@ -2,9 +2,9 @@
 #include "../fuzz.h"
 
 #include "base/buffer.h"
-#include "controller/hosts/bootstrap.h"
-#include "controller/hosts/slurm/job.h"
-#include "controller/hosts/slurm/request.h"
+#include "controller/links/bootstrap.h"
+#include "controller/links/slurm/job.h"
+#include "controller/links/slurm/request.h"
 
 /* A login that prints the input, `piece_bytes` at a time, and takes whatever is sent. */
 struct shell {

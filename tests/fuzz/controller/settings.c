@@ -1,9 +1,11 @@
 /* Command lines and config files. */
 #include "../fuzz.h"
 
-#include "controller/hosts/address.h"
-#include "controller/hosts/ssh/config.h"
-#include "controller/hosts/ssh/known_hosts.h"
+#include "controller/cli/hosts.h"
+#include "controller/cli/settings.h"
+#include "controller/links/address.h"
+#include "controller/links/ssh/config.h"
+#include "controller/links/ssh/known_hosts.h"
 #include "controller/plan/plan.h"
 
 extern const struct command command_run;
@@ -17,8 +19,8 @@ static void plan_call(char **words)
     struct error err;
     bool wants_help = false;
     if (call_open(&call, &command_run, words, &wants_help, &err) == 0 && !wants_help &&
-        addresses_of_call(&call, &addresses, &err) == 0)
-        planner = planner_new(&call, false, &err);
+        hosts_of_call(&call, &addresses, &err) == 0)
+        planner = call_new_planner(&call, false, &err);
     if (planner && call.operands.count)
         (void)plan_check_pins(
             planner, &(struct plan_request){ .words = strings_list(&call.operands) }, &err);

@@ -3,7 +3,7 @@
 
 #include "base/files.h"
 #include "base/path.h"
-#include "controller/inputs/inputs.h"
+#include "controller/files/find/inputs.h"
 #include "controller/results/formats/formats.h"
 #include "controller/sources/gtest.h"
 
@@ -17,11 +17,11 @@ FUZZ_TARGET(elf)
     input_save(input, "libself.so");
     (void)gtest_is_binary(program);
 
-    struct call call = { .cwd = scratch, .cache_dir = scratch, .state_dir = scratch };
-    options_init(&call.options);
-    call.options.quiet = true;
+    struct file_settings settings = {
+        .cwd = scratch, .cache_dir = scratch, .has_mounts = true, .quiet = true
+    };
     struct error err;
-    struct workspace *workspace = workspace_new(&call, &err);
+    struct workspace *workspace = workspace_new(&settings, &err);
     require(workspace);
     struct environment none = { 0 };
     struct inputs_request request = { .cwd = scratch,

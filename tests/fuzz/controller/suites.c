@@ -2,7 +2,7 @@
 #include "../fuzz.h"
 
 #include "base/words.h"
-#include "controller/dispatch/expression.h"
+#include "controller/model/expression.h"
 #include "controller/sources/ctest/ctest.h"
 #include "controller/sources/pattern.h"
 #include "controller/suite/expect/expectations.h"

@@ -3,8 +3,8 @@
 
 #include "base/files.h"
 #include "controller/debug/diff/compare.h"
-#include "controller/dispatch/site.h"
-#include "controller/evidence/render.h"
+#include "controller/model/site.h"
+#include "controller/results/evidence/render.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>

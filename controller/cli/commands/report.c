@@ -1,0 +1,82 @@
+/* rrun report: the reports of a past run. */
+#include "controller/cli/call.h"
+
+#include "controller/results/answer.h"
+
+#include <unistd.h>
+
+struct report_options {
+    bool github, check;
+};
+
+#define AT(field) offsetof(struct report_options, field)
+static const struct setting settings[] = {
+    { "github", 0, SETTING_SWITCH, AT(github), NULL,
+      "Print GitHub annotations, and add to the step's summary" },
+    { "check", 0, SETTING_SWITCH, AT(check), NULL,
+      "Exit as a suite does: 1 if a test failed, 125 if one has no verdict" },
+    { 0 },
+};
+
+static void copy_record(void *answer, const json_t *record)
+{
+    answer_add_record(answer, record);
+}
+
+static int write_all(struct answer *answer, const struct overview *overview, bool github,
+                     struct error *err)
+{
+    reports_write(&answer->reports, overview);
+    if (answer->reports.json.name && run_read(overview->run, NULL, copy_record, answer, err) < 0)
+        return COMMAND_FAILED;
+    if (github) {
+        if (!answer->screen.name)
+            outlet_open_standard(&answer->screen, STDERR_FILENO);
+        github_write(overview, &answer->screen);
+    }
+    return 0;
+}
+
+static int run(struct call *call, struct error *err)
+{
+    const struct report_options *own = call->own;
+    const struct results_options *paths = &call->options.results;
+    if (call->operands.count + strings_contain(&call->given, "run") > 1) {
+        error_format(err, 0, "report takes one run\ncalls with the same --run NAME make one run");
+        return COMMAND_MISUSED;
+    }
+    if (!paths->json && !paths->junit && !paths->html && !own->github && !own->check) {
+        error_format(err, 0,
+                     "name a report: --html FILE, --junit FILE, --json FILE or --github\n"
+                     "'rrun show' prints a run's summary");
+        return COMMAND_MISUSED;
+    }
+
+    auto_run struct run found = { 0 };
+    auto_overview struct overview overview = { 0 };
+    const char *which = call->operands.count ? call->operands.items[0] : paths->run_name;
+    if (run_find(&found, call->state_dir, which, err) < 0)
+        return COMMAND_MISUSED;
+    if (overview_read(&overview, &found, err) < 0)
+        return COMMAND_FAILED;
+    struct answer answer;
+    if (answer_open(&answer, paths, err) < 0)
+        return COMMAND_MISUSED;
+    if (answer_close(&answer, write_all(&answer, &overview, own->github, err), err) < 0)
+        return COMMAND_FAILED;
+    return own->check ? overview_exit_code(&overview) : 0;
+}
+
+const struct command command_report = {
+    .name = "report",
+    .usage = "[OPTIONS] [RUN]",
+    .summary = "Write the reports of a past run",
+    .details =
+        "RUN is a name, an id from 'rrun runs', or a run's folder. By default it is the one\n"
+        "that --run names, or else the newest.",
+    .topic = TOPIC_HISTORY,
+    .groups = FOR_JSON | FOR_REPORT_FILES | FOR_PAST_RUN,
+    .settings = settings,
+    .settings_size = sizeof(struct report_options),
+    .run = run,
+};

@@ -1,0 +1,227 @@
+/* rrun repro: runs a recorded job again. */
+#include "base/log.h"
+#include "base/path.h"
+#include "controller/cli/settings.h"
+#include "controller/debug/diff/compare.h"
+#include "controller/debug/records/replay.h"
+#include "controller/program/program.h"
+#include "controller/results/evidence/render.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    CHANGES_SHOWN_MAX = 20
+};
+
+struct repro_options {
+    char *on;
+    bool shell, gdb;
+};
+
+#define OWN(field) offsetof(struct repro_options, field)
+static const struct setting settings[] = {
+    { "on", 0, SETTING_TEXT, OWN(on), "HOST", "Run it on this host instead" },
+    { "shell", 0, SETTING_SWITCH, OWN(shell), NULL, "Open a shell in the job's sandbox" },
+    { "gdb", 0, SETTING_SWITCH, OWN(gdb), NULL, "Run it under the runner's gdb" },
+    { 0 },
+};
+
+static void say_changes(const struct recorded *job, const struct recorded *runner)
+{
+    auto_differences struct differences changes = { 0 };
+    differences_from(&changes, job, runner);
+    if (runner == job)
+        say("%s", changes.list.count
+                      ? "changed on the runner since:"
+                      : "nothing that rrun looks at has changed on the runner since");
+    else if (changes.list.count)
+        say("different on %s:", runner->host);
+    else
+        say("nothing that rrun looks at is different on %s", runner->host);
+    for (size_t i = 0; i < SMALLER(changes.list.count, CHANGES_SHOWN_MAX); i++) {
+        const struct difference *change = &changes.list.items[i];
+        auto_free char *label = difference_label(change);
+        say("  %s: %s -> %s", label, change->values[0] ? change->values[0] : "<none>",
+            change->values[1] ? change->values[1] : "<none>");
+    }
+    if (changes.list.count > CHANGES_SHOWN_MAX)
+        say("  and %zu more", changes.list.count - CHANGES_SHOWN_MAX);
+}
+
+/* Behind a wrapper such as `not`, the program worth debugging is the one that crashed. */
+static size_t place_of_debuggee(const Rrun__Record *record)
+{
+    const Rrun__Evidence *evidence = record->exit->evidence;
+    const Rrun__Crash *crash = evidence_deciding_crash(evidence);
+    const Rrun__Stack *stack = crash                 ? crash->stack
+                               : evidence->n_threads ? evidence->threads[evidence->n_threads - 1]
+                                                     : NULL;
+    for (size_t i = 0; stack && i < record->start->n_arguments; i++)
+        if (string_is(path_name(text_of(record->start->arguments[i])),
+                      path_name(text_of(stack->program))))
+            return i;
+    return 0;
+}
+
+/* The runner's shell finds the tool, and passes the job's command on as "$@". */
+static void wrap(Rrun__Start *start, const char *script, size_t first, struct arena *arena)
+{
+    auto_strings struct strings words = { 0 };
+    strings_split(&words, "sh -c", " ");
+    strings_add(&words, script);
+    strings_add(&words, "sh");
+    for (size_t i = first; i < start->n_arguments; i++)
+        strings_add(&words, text_of(i ? start->arguments[i] : start->program));
+    start->program = bytes_of("/bin/sh");
+    message_set_list(start, arguments, arena, &words);
+    start->no_evidence = true;
+}
+
+static void make_interactive(const struct call *call, const struct recorded *job,
+                             Rrun__Start *start, struct arena *arena)
+{
+    static const char gdb[] =
+        "command -v gdb >/dev/null || "
+        "{ echo 'rrun: the runner has no gdb; install it there, or use --shell' >&2; exit 127; }; "
+        "[ \"$(head -c2 \"$1\" 2>/dev/null)\" = '#!' ] || exec gdb -q --args \"$@\"; "
+        /* A script is run by its interpreter, and gdb follows all that it starts. */
+        "exec gdb -q -ex 'set detach-on-fork off' -ex 'set schedule-multiple on' "
+        "--args $(sed -n '1s/^#!//p' \"$1\") \"$@\"";
+    static const char shell[] =
+        "command -v bash >/dev/null && exec bash --norc -s \"$@\"; exec sh -s \"$@\"";
+    const struct repro_options *own = call->own;
+    bool same_arguments = call->operands.count == 1;
+    wrap(start, own->gdb ? gdb : shell,
+         own->gdb && same_arguments ? place_of_debuggee(job->record) : 0, arena);
+    if (!strings_contain(&call->given, "timeout"))
+        start->limits->timeout_ms = 0;
+    if (own->shell && !call->options.quiet)
+        say("in this shell, \"$@\" runs the job's command");
+}
+
+static Rrun__Start *make_start(const struct call *call, const struct planner *planner,
+                               const struct recorded *job, const char *host, struct arena *arena)
+{
+    const struct repro_options *own = call->own;
+    auto_strings struct strings notes = { 0 };
+    Rrun__Start *start = replay_start(call, planner, job->record->start, &notes, arena);
+    if (!string_is(host, job->host))
+        replay_confine(call, start, &notes);
+    if (job->record->start->has_input && !job->record->start->terminal && !own->shell && !own->gdb)
+        strings_add(&notes, "its stdin was not recorded, so it reads yours");
+    array_each(note, &notes)
+        say("%s", *note);
+    if (call->operands.count > 1) {
+        ProtobufCBinaryData name = start->arguments[0];
+        message_set_list(start, arguments, arena, &call->operands);
+        start->arguments[0] = name;
+    }
+    if (own->shell || own->gdb)
+        make_interactive(call, job, start, arena);
+    return start;
+}
+
+static int run_on(struct call *call, const struct recorded *job, const char *host,
+                  const struct spool *spool, struct error *err)
+{
+    const struct repro_options *own = call->own;
+    if ((own->shell || own->gdb) && isatty(STDIN_FILENO))
+        program_pass_terminal_type(call);
+    struct planner *planner = call_new_planner(call, false, err);
+    if (!planner)
+        return COMMAND_MISUSED;
+    auto_arena struct arena arena = { 0 };
+    struct placement placement = replay_placement(call, job);
+    struct program program = {
+        .request = { .start = make_start(call, planner, job, host, &arena),
+                     .inputs = inputs_from_tree(job->record->tree, spool->path) },
+        .placement = &placement,
+        .only_host = host,
+        .wants_terminal = (own->shell || own->gdb) && isatty(STDIN_FILENO),
+    };
+    int result = program_run(call, planner, &program, err);
+    inputs_release(program.request.inputs);
+    planner_free(planner);
+    return result;
+}
+
+static int run_again(struct call *call, const struct recorded *job, const char *host,
+                     struct error *err)
+{
+    auto_recorded struct recorded other = { 0 };
+    auto_spool struct spool spool = { 0 };
+    bool elsewhere = !string_is(host, job->host) && !string_is(host, job->address);
+    if (recorded_check_files(job, err) < 0)
+        return COMMAND_FAILED;
+    if (elsewhere) {
+        auto_strings struct strings libraries = { 0 };
+        recorded_list_libraries(job->record, &libraries);
+        other.host = host;
+        if (recorded_ask_libraries(call, &other, &libraries, err) < 0 ||
+            spool_download(&spool, call, job, err) < 0)
+            return COMMAND_FAILED;
+    } else if (!strings_contain(&call->given, "device") && !strings_contain(&call->given, "gpus")) {
+        strings_clear(&call->options.devices);
+        message_get_list(job->record, devices, &call->options.devices);
+    }
+    if (!call->options.quiet) {
+        auto_free char *title = recorded_title(job), *command = recorded_command(job->record);
+        say("%s:\n%s", title, command);
+        say_changes(job, elsewhere ? &other : job);
+    }
+    return run_on(call, job, elsewhere ? host : job->host, &spool, err);
+}
+
+static int check_usage(struct call *call, struct error *err)
+{
+    const struct repro_options *own = call->own;
+    if (!call->operands.count)
+        return error_set(
+            err, 0,
+            "name the job to run again\neach failure in a log has a line 'rrun repro -H HOST JOB'");
+    const char *job = call->operands.items[0];
+    if (!recorded_is_job(job))
+        return error_set(
+            err, 0, "'%s' is not a job\na job is named by 12 hex digits, as JOB or JOB@HOST", job);
+    if (own->shell && own->gdb)
+        return error_set(err, 0, "choose one of --shell and --gdb");
+    if (strchr(job, '@') && call->options.hosts.count + (own->on != NULL) > 1 &&
+        strings_contain(&call->given, "host"))
+        return error_set(err, 0, "a job runs again on one host\nfor several, use 'rrun hunt'");
+    return replay_settle_options(call, err);
+}
+
+static int run(struct call *call, struct error *err)
+{
+    const struct repro_options *own = call->own;
+    if (check_usage(call, err) < 0)
+        return COMMAND_MISUSED;
+    auto_recorded struct recorded job = { 0 };
+    if (recorded_open_job(call, call->operands.items[0], &job, err) < 0)
+        return COMMAND_FAILED;
+    bool host_is_free =
+        strchr(call->operands.items[0], '@') && strings_contain(&call->given, "host");
+    return run_again(call, &job,
+                     own->on        ? own->on
+                     : host_is_free ? call->options.hosts.items[0]
+                                    : job.host,
+                     err);
+}
+
+const struct command command_repro = {
+    .name = "repro",
+    .usage = "-H HOST JOB [--on HOST] [--shell|--gdb] [OPTIONS] [-- ARG...]",
+    .summary = "Run a recorded job again",
+    .details =
+        "It runs the recorded files, arguments and variables on the same device, and ends as\n"
+        "the program does. -e, --pin, --timeout and their like override the record, and any\n"
+        "ARG replaces the recorded arguments. With JOB@HOST, -H says where to run it.",
+    .topic = TOPIC_DEBUG,
+    .groups = FOR_HOSTS | FOR_JOBS,
+    .settings = settings,
+    .settings_size = sizeof(struct repro_options),
+    .ends_as_program = true,
+    .run = run,
+};

@@ -1,0 +1,30 @@
+#include "controller/cli/help.h"
+
+static void describe_commands(struct buffer *out)
+{
+    buffer_add_text(out, "\nCommands (rrun COMMAND --help says more):\n");
+    for (unsigned topic = 0; topic < TOPIC_HIDDEN; topic++)
+        for (const struct command *const *command = commands; *command; command++)
+            if ((*command)->topic == topic && (*command)->name)
+                buffer_format(out, "  %-10s%s\n", (*command)->name, (*command)->summary);
+}
+
+void help_describe(const struct command *command, struct buffer *out)
+{
+    auto_strings struct strings forms = { 0 };
+    strings_split(&forms, command->usage && *command->usage ? command->usage : "[OPTIONS]", "\n");
+    array_each(form, &forms)
+        buffer_format(out, "%s rrun %s%s%s\n", form == forms.items ? "Usage:" : "      ",
+                      command->name ? command->name : "", command->name ? " " : "", *form);
+    if (!command->name)
+        buffer_add_text(out, "       rrun help [COMMAND]\n       rrun --version\n");
+    buffer_format(out, "%s.\n", command->summary);
+    if (command->details)
+        buffer_format(out, "\n%s\n", command->details);
+    if (!command->name)
+        describe_commands(out);
+    buffer_add_text(out, "\nOptions:\n");
+    if (command->settings)
+        settings_describe(command->settings, 0, out);
+    settings_describe(shared_options, command->groups | FOR_ANY, out);
+}

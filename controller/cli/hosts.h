@@ -1,0 +1,16 @@
+/* From the names of hosts and pools, by way of the config files, to addresses. */
+#pragma once
+
+#include "controller/cli/call.h"
+#include "controller/links/address.h"
+
+struct link_settings hosts_link_settings(const struct call *call);
+
+/* -H and --pool, or else `local`. A host that is named twice counts once. These two wait for Slurm;
+ * see addresses_expand_slurm(). */
+int hosts_of_call(const struct call *call, struct addresses *ret, struct error *err);
+int hosts_add(struct addresses *addresses, const struct call *call, const char *name,
+              struct error *err);
+/* Takes `text` for an address and never for a name. The result holds until the next is added. */
+struct address *hosts_add_literal(struct addresses *addresses, const struct call *call,
+                                  const char *text, struct error *err);

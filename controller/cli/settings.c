@@ -1,0 +1,95 @@
+#include "controller/cli/settings.h"
+
+#include "controller/cli/hosts.h"
+
+static struct file_settings file_settings_of(const struct call *call)
+{
+    const struct options *options = &call->options;
+    return (struct file_settings){
+        .cwd = call->cwd,
+        .cache_dir = call->cache_dir,
+        .private_paths = { call->state_dir, call->consent_dir, options->login.identity,
+                           options->login.ssh_key },
+        .send = options->send,
+        .roots = options->roots,
+        .hide = options->hide,
+        .discard = options->discard,
+        .has_mounts = (Rrun__Isolation)options->sandbox == RRUN__ISOLATION__FULL,
+        .quiet = options->quiet,
+        .verbose = options->verbose,
+    };
+}
+
+static int check_consent_to_profiles(const struct call *call, struct error *err)
+{
+    array_each(name, &call->options.profiles) {
+        const struct config_section *section = config_find(&call->config, "profile", *name, NULL);
+        for (size_t i = 0; section && i < section->items.count; i++)
+            if (config_check_variable(section->file, section->line, section->items.items[i],
+                                      call->cwd, err) < 0)
+                return -1;
+    }
+    return 0;
+}
+
+struct planner *call_new_planner(const struct call *call, bool in_suite, struct error *err)
+{
+    if (check_consent_to_profiles(call, err) < 0)
+        return NULL;
+    auto_free struct profile *profiles = xalloc(call->config.sections.count * sizeof *profiles);
+    size_t count = 0;
+    array_each(section, &call->config.sections)
+        if (config_find(&call->config, "profile", section->name, NULL) == section)
+            profiles[count++] = (struct profile){ section->name, strings_list(&section->items) };
+    const struct options *options = &call->options;
+    struct plan_settings settings = {
+        .files = file_settings_of(call),
+        .env = options->env,
+        .secrets = options->secrets,
+        .pins = options->pins,
+        .pin_unsets = options->pin_unsets,
+        .profiles = options->profiles,
+        .own_profiles = profiles,
+        .own_profile_count = count,
+        .inherit_env = options->inherit_env,
+        .on_pin_conflict = (enum on_conflict)options->on_pin_conflict,
+        .timeout_ms = options->timeout_ms,
+        .memory_bytes = options->memory_bytes,
+        .scratch_bytes = options->scratch_bytes,
+        .processes = (uint64_t)options->processes,
+        .isolation = (Rrun__Isolation)options->sandbox,
+        .priority = (int32_t)options->priority,
+        .net = options->net,
+        .no_evidence = options->no_evidence,
+        .in_suite = in_suite,
+        .quiet = options->quiet,
+    };
+    return planner_new(&settings, err);
+}
+
+struct dispatch *call_new_dispatch(const struct call *call, const char *only_host,
+                                   struct planner *planner,
+                                   const struct dispatch_settings *settings, struct error *err)
+{
+    const struct options *options = &call->options;
+    struct pool_settings pool = {
+        .require = options->require,
+        .devices = options->devices,
+        .gpus = (int)options->gpus,
+        .exclusive = options->exclusive,
+        .jobs = (size_t)options->jobs,
+        .wait_for_hosts_ms = options->wait_for_hosts_ms,
+        .quiet = options->quiet,
+        .verbose = options->verbose,
+    };
+    /* A mistake is found before Slurm is asked for nodes. */
+    array_each(text, &pool.require)
+        if (expression_evaluate(*text, NULL, err) < 0)
+            return error_prepend(err, "--require"), NULL;
+    struct addresses addresses = { 0 };
+    if ((only_host ? hosts_add(&addresses, call, only_host, err)
+                   : hosts_of_call(call, &addresses, err)) == 0)
+        return dispatch_new(&addresses, &pool, planner, settings);
+    addresses_clear(&addresses);
+    return NULL;
+}

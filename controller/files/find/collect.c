@@ -1,0 +1,316 @@
+#include "controller/files/find/collect.h"
+
+#include "base/files.h"
+#include "base/path.h"
+#include "controller/files/find/closure.h"
+#include "controller/files/find/drivers.h"
+#include "controller/files/find/earlier.h"
+#include "controller/files/find/places.h"
+#include "controller/files/find/remembered.h"
+#include "controller/files/find/roots.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#define PLUGINS_MAX_BYTES (4ULL << 30)
+enum {
+    SMALL_FOLDER_FILES = 1000,
+    SMALL_FOLDER_BYTES = 64 * 1024 * 1024
+};
+
+struct collector {
+    struct workspace *workspace;
+    const struct wishes *wishes;
+    struct inventory *inventory;
+    bool on_demand;
+    Rrun__Exit__Outcome outcome;
+    struct error *err;
+};
+
+struct folder_size {
+    const struct fence *fence;
+    uint64_t files, bytes;
+};
+
+static int add_working_folder(struct collector *collector)
+{
+    const char *cwd = collector->wishes->cwd;
+    auto_trail struct trail trail = facts_follow(&collector->workspace->facts, cwd);
+    if (trail.error == ENOENT && collector->wishes->earlier.count) {
+        inventory_add_trail(collector->inventory, &trail, 0);
+        inventory_add_scope(collector->inventory, trail.end->path);
+        return 0;
+    }
+    if (trail.error || !S_ISDIR(trail.end->mode))
+        return error_set(collector->err, trail.error ? trail.error : ENOTDIR,
+                         "cannot use the working folder %s", cwd);
+    if (path_below(trail.end->path, "/dev"))
+        return error_set(collector->err, 0,
+                         "cannot use the working folder %s, as a test has a /dev of its own\nrun "
+                         "it from another folder",
+                         cwd);
+    inventory_add_trail(collector->inventory, &trail, 0);
+    inventory_add_scope(collector->inventory, trail.end->path);
+    return 0;
+}
+
+static int add_program(struct collector *collector, const char *path)
+{
+    struct workspace *workspace = collector->workspace;
+    auto_free char *written = earlier_find(workspace, &collector->wishes->earlier, path);
+    auto_trail struct trail trail = facts_follow(&workspace->facts, path);
+    bool is_missing = trail.error == ENOENT || trail.error == ENOTDIR;
+    if (written || (is_missing && place_is_system(path)))
+        return closure_add(collector->inventory, collector->wishes, path, written, written != NULL,
+                           collector->err);
+    if (is_missing && trail.steps.count && trail.steps.items[trail.steps.count - 1].is_last)
+        return error_set(collector->err, 0, "%s not found\nneeded by the link %s", trail.end->path,
+                         path);
+    if (is_missing)
+        return error_set(collector->err, 0, "%s not found\ncheck that it was built", path);
+
+    collector->outcome = RRUN__EXIT__OUTCOME__NOT_EXECUTABLE;
+    if (trail.error || S_ISDIR(trail.end->mode) || access(path, X_OK) < 0)
+        return error_set(collector->err,
+                         trail.error                ? trail.error
+                         : S_ISDIR(trail.end->mode) ? EISDIR
+                                                    : errno,
+                         "cannot execute %s", path);
+    if (workspace_check_named(workspace, "cannot send", path, collector->err) < 0)
+        return -1;
+    collector->outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
+    return closure_add(collector->inventory, collector->wishes, path, NULL, false, collector->err);
+}
+
+/* A program or library that the test may start or load. */
+static void add_if_loadable(struct collector *collector, const char *path, const struct fact *file)
+{
+    struct error ignored;
+    if (S_ISREG(file->mode) && ((file->mode & 0111) || strstr(path_name(file->path), ".so")))
+        (void)closure_add(collector->inventory, collector->wishes, path, NULL, true, &ignored);
+}
+
+static int add_found(void *context, const char *path, const struct stat *info)
+{
+    struct collector *collector = context;
+    auto_free char *target = S_ISLNK(info->st_mode) ? file_read_link(AT_FDCWD, path) : NULL;
+    struct fact fact = {
+        .path = path, .target = target, .mode = info->st_mode, .stamp = stamp_of(info)
+    };
+    if (!inventory_may_send(collector->inventory, &fact) || (S_ISLNK(fact.mode) && !target) ||
+        (place_is_system(path) && library_is_driver(path_name(path))))
+        return FOLDER_SKIP;
+    inventory_add(collector->inventory, &fact, 0);
+    return S_ISDIR(fact.mode) && access(path, R_OK | X_OK) == 0 ? FOLDER_ENTER : FOLDER_SKIP;
+}
+
+static int measure_found(void *context, const char *path, const struct stat *info)
+{
+    struct folder_size *size = context;
+    if (fence_hides(size->fence, path))
+        return FOLDER_SKIP;
+    size->bytes += S_ISREG(info->st_mode) ? (uint64_t)info->st_size : 0;
+    return ++size->files > SMALL_FOLDER_FILES || size->bytes > SMALL_FOLDER_BYTES ? -1
+                                                                                  : FOLDER_ENTER;
+}
+
+static void add_named_folder(struct collector *collector, const char *folder)
+{
+    struct inventory *inventory = collector->inventory;
+    if (!workspace_may_share(collector->workspace, folder) ||
+        (collector->on_demand && inventory_has_root_of(inventory, folder)))
+        return;
+    struct folder_size size = { .fence = &collector->workspace->fence };
+    if (folder_walk(AT_FDCWD, folder, measure_found, &size) == 0)
+        (void)folder_walk(AT_FDCWD, folder, add_found, collector);
+    else
+        strings_format(&inventory->hints,
+                       "the folder %s is too large to be sent unasked; pass %s %s", folder,
+                       collector->on_demand ? "--root" : "--send", folder);
+}
+
+static void add_named(struct collector *collector, const char *path)
+{
+    struct inventory *inventory = collector->inventory;
+    const struct fact *end = facts_resolve(&collector->workspace->facts, path);
+    if (!end || strings_contain(&collector->wishes->programs, path))
+        return;
+    if (!inventory_may_send(inventory, end)) {
+        strings_format(&inventory->hints, "%s was not sent: %s", path,
+                       errno == EPERM ? "it is hidden" : strerror(errno));
+        return;
+    }
+    const char *name = path_name(end->path);
+    if (place_is_system(end->path) && (library_is_glibc(name) || library_is_driver(name)))
+        return;
+    inventory_add_path(inventory, path);
+    inventory_add_scope(inventory, end->path);
+    add_if_loadable(collector, path, end);
+    if (S_ISDIR(end->mode))
+        add_named_folder(collector, end->path);
+}
+
+static void add_output(struct collector *collector, const char *path)
+{
+    auto_trail struct trail trail = facts_follow(&collector->workspace->facts, path);
+    if (trail.error != ENOENT || fence_hides(&collector->workspace->fence, trail.end->path))
+        return;
+    auto_free char *parent = path_parent(trail.end->path);
+    inventory_add_trail(collector->inventory, &trail, 0);
+    inventory_add_scope(collector->inventory, parent);
+    inventory_add_scope(collector->inventory, trail.end->path);
+}
+
+static int add_sent(struct collector *collector, const char *path)
+{
+    if (workspace_check_named(collector->workspace, "cannot send", path, collector->err) < 0)
+        return -1;
+    const struct fact *end = facts_resolve(&collector->workspace->facts, path);
+    if (!inventory_may_send(collector->inventory, end) ||
+        (inventory_add_path(collector->inventory, path),
+         S_ISDIR(end->mode) && !collector->inventory->base &&
+             folder_walk(AT_FDCWD, end->path, add_found, collector) < 0))
+        return error_set(collector->err, errno, "cannot send %s", path);
+    inventory_add_scope(collector->inventory, end->path);
+    add_if_loadable(collector, path, end);
+    return 0;
+}
+
+/* For a path that no person named: it must lie below a root, with no link on the way. */
+static const struct fact *add_guessed(struct collector *collector, const char *path)
+{
+    struct inventory *inventory = collector->inventory;
+    const struct fact *fact = facts_get(&collector->workspace->facts, path);
+    auto_free char *parent = path_parent(path);
+    const struct fact *folder = facts_resolve(&collector->workspace->facts, parent);
+    if (fact->error || !folder || !string_is(folder->path, parent) ||
+        !inventory_has_root_of(inventory, path) || inventory_find_sent(inventory, path) ||
+        library_is_driver(path_name(path)) || !inventory_may_send(inventory, fact))
+        return NULL;
+    inventory_add_path(inventory, parent);
+    inventory_add(inventory, fact, 0);
+    return fact;
+}
+
+/* Without lookups, the links that lead to a file must be there beforehand too. */
+static void add_links_in(struct collector *collector, const char *folder)
+{
+    auto_strings struct strings names = { 0 };
+    if (inventory_has_root_of(collector->inventory, folder))
+        (void)folder_list(AT_FDCWD, folder, &names);
+    for (size_t i = 0; i < SMALLER(names.count, SMALL_FOLDER_FILES); i++) {
+        const struct fact *fact =
+            facts_get_child(&collector->workspace->facts, folder, names.items[i]);
+        if (fact->target)
+            add_guessed(collector, fact->path);
+    }
+}
+
+static void add_remembered(struct collector *collector)
+{
+    struct inventory *inventory = collector->inventory;
+    struct remembered remembered = { 0 };
+
+    remembered_load(collector->workspace, &collector->wishes->habit, !collector->on_demand,
+                    &remembered);
+    array_each(path, &remembered.opened)
+        add_guessed(collector, *path);
+    if (collector->on_demand) {
+        strings_add_all(&inventory->lookups, &remembered.looked_up);
+        strings_add_all(&inventory->listings, &remembered.listed);
+    } else {
+        array_each(path, &remembered.listed)
+            add_links_in(collector, *path);
+        array_each(path, &remembered.looked_up)
+            if (facts_get(&collector->workspace->facts, *path)->target)
+                add_guessed(collector, *path);
+    }
+    remembered_clear(&remembered);
+}
+
+static void add_plugins_in(struct collector *collector, const char *folder, uint64_t *bytes)
+{
+    auto_strings struct strings names = { 0 };
+    (void)folder_list(AT_FDCWD, folder, &names);
+    array_each(name, &names) {
+        if ((!string_ends_with(*name, ".so") && !strstr(*name, ".so.")) || library_is_glibc(*name))
+            continue;
+        const struct fact *fact = facts_get_child(&collector->workspace->facts, folder, *name);
+        if (!S_ISDIR(fact->mode) && *bytes + fact->stamp.size <= PLUGINS_MAX_BYTES &&
+            add_guessed(collector, fact->path))
+            *bytes += fact->stamp.size;
+    }
+}
+
+static void add_plugins(struct collector *collector)
+{
+    auto_strings struct strings folders = { 0 };
+    array_each(library, &collector->inventory->libraries) {
+        const struct fact *file = facts_resolve(&collector->workspace->facts, *library);
+        auto_free char *folder = file ? path_parent(file->path) : NULL;
+        if (folder)
+            strings_add_new(&folders, folder);
+    }
+    uint64_t bytes = 0;
+    array_each(folder, &folders)
+        add_plugins_in(collector, *folder, &bytes);
+}
+
+static int add_all(struct collector *collector)
+{
+    const struct wishes *wishes = collector->wishes;
+    roots_add_workspace(collector->inventory, wishes);
+    if (add_working_folder(collector) < 0)
+        return -1;
+    array_each(path, &wishes->programs)
+        if (add_program(collector, *path) < 0)
+            return -1;
+    roots_add_prefixes(collector->inventory);
+    array_each(path, &wishes->send)
+        if (add_sent(collector, *path) < 0)
+            return -1;
+    array_each(path, &wishes->named)
+        add_named(collector, *path);
+    array_each(path, &wishes->outputs)
+        add_output(collector, *path);
+    roots_add_prefixes(collector->inventory);
+    add_remembered(collector);
+    if (!collector->on_demand)
+        add_plugins(collector);
+    drivers_warn_on_search_path(collector->inventory, wishes);
+    collector->outcome = RRUN__EXIT__OUTCOME__FAULT;
+    array_each(folder, &wishes->earlier)
+        if (earlier_add(collector->inventory, *folder, collector->err) < 0)
+            return -1;
+    return 0;
+}
+
+struct inventory *collect(struct workspace *workspace, const struct wishes *wishes,
+                          const struct inventory *base, bool on_demand,
+                          Rrun__Exit__Outcome *ret_outcome, struct error *err)
+{
+    struct collector collector = {
+        workspace, wishes, inventory_new(workspace), on_demand, RRUN__EXIT__OUTCOME__NOT_FOUND, err
+    };
+    collector.inventory->base = base;
+    if (add_all(&collector) == 0) {
+        inventory_seal(collector.inventory);
+        return collector.inventory;
+    }
+    *ret_outcome = collector.outcome;
+    inventory_free(collector.inventory);
+    return NULL;
+}
+
+struct inventory *collect_base(struct workspace *workspace, const struct wishes *wishes)
+{
+    struct error ignored;
+    struct collector collector = { workspace, wishes, inventory_new(workspace), .err = &ignored };
+    array_each(path, &wishes->sent_folders)
+        if (add_sent(&collector, *path) < 0) {
+            inventory_free(collector.inventory);
+            return NULL;
+        }
+    inventory_seal(collector.inventory);
+    return collector.inventory;
+}

@@ -1,0 +1,117 @@
+#include "controller/files/find/earlier.h"
+
+#include "base/files.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+
+enum {
+    DELETED_LIST_MAX_BYTES = 256 * 1024 * 1024
+};
+
+struct layering {
+    struct inventory *inventory;
+    const char *folder;
+};
+
+/* The path free of links, as far as it exists here. */
+static char *earlier_path_of(struct facts *facts, const char *path)
+{
+    const struct fact *here = facts_resolve(facts, path);
+    if (here)
+        return xstrdup(here->path);
+    auto_free char *parent = path_parent(path), *real_parent = earlier_path_of(facts, parent);
+    return path_join(real_parent, path_name(path));
+}
+
+char *earlier_find(struct workspace *workspace, const struct strings *folders, const char *path)
+{
+    auto_free char *real = folders->count ? earlier_path_of(&workspace->facts, path) : NULL;
+    for (size_t i = folders->count; i--;) {
+        auto_free char *written = xformat("%s%s", folders->items[i], real);
+        struct stat info;
+        if (lstat(written, &info) == 0 && S_ISREG(info.st_mode))
+            return xstrdup(written);
+    }
+    return NULL;
+}
+
+static int read_deleted(const char *folder, struct strings *paths, struct error *err)
+{
+    auto_free char *list = path_join(folder, DELETED_LIST_NAME);
+    auto_buffer struct buffer text = { 0 };
+    if (file_load(list, DELETED_LIST_MAX_BYTES, &text, err) < 0)
+        return err->code == ENOENT ? 0 : -1;
+    const char *path = string_after(buffer_text(&text), DELETED_LIST_HEADER);
+    if (!path)
+        return error_set(err, 0, "%s is damaged, or from a newer rrun", list);
+    for (; path < text.data + text.size; path += strlen(path) + 1)
+        if (path_is_clean(path) && path[1])
+            strings_add(paths, path);
+    return 0;
+}
+
+bool inputs_exists(const char *path, const char *const *earlier)
+{
+    struct facts facts = { 0 };
+    auto_free char *real = earlier_path_of(&facts, path);
+    bool exists = facts_resolve(&facts, path) != NULL;
+    facts_clear(&facts);
+    for (; earlier && *earlier; earlier++) {
+        auto_free char *written = xformat("%s%s", *earlier, real);
+        auto_strings struct strings deleted = { 0 };
+        struct error ignored;
+        struct stat info;
+        (void)read_deleted(*earlier, &deleted, &ignored);
+        exists = lstat(written, &info) == 0 || (exists && !strings_contain(&deleted, real));
+    }
+    return exists;
+}
+
+static int add_deleted(struct inventory *inventory, const char *folder, struct error *err)
+{
+    auto_strings struct strings paths = { 0 };
+    if (read_deleted(folder, &paths, err) < 0)
+        return -1;
+    array_each(path, &paths) {
+        auto_free char *parent = path_parent(*path);
+        if (inventory_find(inventory, parent) || inventory_add_path(inventory, parent))
+            inventory_put(inventory, *path, NULL);
+    }
+    return 0;
+}
+
+static int add_written(void *context, const char *source, const struct stat *info)
+{
+    const struct layering *layering = context;
+    struct inventory *inventory = layering->inventory;
+    const char *path = source + strlen(layering->folder);
+    if (string_is(path, "/" DELETED_LIST_NAME))
+        return FOLDER_SKIP;
+    const struct item *known = inventory_find(inventory, path);
+    const struct fact *here = facts_get(&inventory->workspace->facts, path);
+    auto_free char *target = S_ISLNK(info->st_mode) ? file_read_link(AT_FDCWD, source) : NULL;
+    struct fact written = {
+        .path = source, .target = target, .mode = info->st_mode, .stamp = stamp_of(info)
+    };
+    /* Most folders here only lead to a file, and the caller's own say more. */
+    if (S_ISDIR(info->st_mode) && !known && S_ISDIR(here->mode))
+        inventory_add(inventory, here, 0);
+    else if (!S_ISDIR(info->st_mode) || !known || known->entry.kind != RRUN__ENTRY__KIND__FOLDER ||
+             known->entry.n_groups)
+        inventory_put(inventory, path, &written);
+    return FOLDER_ENTER;
+}
+
+int earlier_add(struct inventory *inventory, const char *folder, struct error *err)
+{
+    auto_free char *real = realpath(folder, NULL);
+    if (!real && errno == ENOENT)
+        return 0; /* that test wrote nothing */
+    if (real && add_deleted(inventory, real, err) < 0)
+        return -1;
+    if (!real ||
+        folder_walk(AT_FDCWD, real, add_written, &(struct layering){ inventory, real }) < 0)
+        return error_set(err, errno, "cannot read what an earlier test wrote, in %s", folder);
+    return 0;
+}

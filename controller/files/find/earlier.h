@@ -1,0 +1,13 @@
+/* Lets a test start from what earlier tests wrote. Such a folder holds each file at its absolute
+ * path, and a list of what was deleted. */
+#pragma once
+
+#include "controller/files/find/inventory.h"
+
+/* A line that names the format, then paths that each end with a NUL. */
+#define DELETED_LIST_NAME ".rrun-deleted"
+#define DELETED_LIST_HEADER "rrun deleted files, format 1\n"
+
+/* Where the newest of the folders holds a file at `path`, or NULL. */
+char *earlier_find(struct workspace *workspace, const struct strings *folders, const char *path);
+int earlier_add(struct inventory *inventory, const char *folder, struct error *err);

@@ -1,0 +1,192 @@
+#include "controller/files/find/fence.h"
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/path.h"
+#include "controller/files/find/places.h"
+#include "proto/identity.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <pwd.h>
+#include <unistd.h>
+
+enum {
+    IDENTITY_LEAST_BYTES = 256,
+    IDENTITY_MOST_BYTES = 16384
+};
+
+static char *find_home(void)
+{
+    const char *home = getenv("HOME");
+    if (!home || home[0] != '/') {
+        const struct passwd *user = getpwuid(geteuid());
+        home = user ? user->pw_dir : NULL;
+    }
+    return home ? realpath(home, NULL) : NULL;
+}
+
+static void add_path(struct fence *fence, const char *path)
+{
+    auto_free char *real = path ? realpath(path, NULL) : NULL;
+    /* With `--home .`, rrun's own folder is the workspace too. */
+    if (path && !path_below(fence->cwd, real ? real : path))
+        strings_add_new(&fence->paths, real ? real : path);
+}
+
+static void add_literal(struct buffer *glob, const char *text)
+{
+    for (; *text; text++)
+        buffer_format(glob, "%s%c", strchr("*?[\\", *text) ? "\\" : "", *text);
+}
+
+/* Paths are judged free of links, so those at the start of a glob are followed now. */
+static void add_anchored(struct buffer *glob, const char *base, const char *pattern)
+{
+    size_t plain = strcspn(pattern, "*?[\\");
+    for (;; plain--) {
+        while (plain && pattern[plain] != '/')
+            plain--;
+        auto_free char *folder = xformat("%s/%.*s", base, (int)plain, pattern);
+        auto_free char *real = realpath(folder, NULL);
+        if (!real && plain)
+            continue;
+        add_literal(glob, !real ? base : real[1] ? real : "");
+        buffer_format(glob, "%s%s", pattern[plain] == '/' ? "" : "/", pattern + plain);
+        return;
+    }
+}
+
+static void add_relative(struct buffer *glob, const char *cwd, const char *pattern)
+{
+    auto_free char *parent = path_parent(cwd);
+    const char *rest;
+    if ((rest = string_after(pattern, "../")))
+        add_relative(glob, parent, rest);
+    else if ((rest = string_after(pattern, "./")))
+        add_relative(glob, cwd, rest);
+    else
+        add_anchored(glob, cwd, pattern);
+}
+
+static int add_glob(struct fence *fence, const char *typed, struct error *err)
+{
+    auto_strings struct strings parts = { 0 };
+    strings_split(&parts, typed, "/");
+    if (!parts.count || string_is(path_name(typed), ".") || string_is(path_name(typed), ".."))
+        return error_set(
+            err, 0, "--hide '%s' names no file\ngive a name or a glob, such as '*.key'", typed);
+    auto_free char *pattern = strings_join(&parts, "/");
+    auto_buffer struct buffer glob = { 0 };
+    const char *rest;
+    if (typed[0] == '/')
+        add_anchored(&glob, "", pattern);
+    else if ((rest = string_after(pattern, "~/")) && fence->home)
+        add_anchored(&glob, fence->home, rest);
+    else if (string_after(pattern, "./") || string_after(pattern, "../"))
+        add_relative(&glob, fence->cwd, pattern);
+    else
+        buffer_add_text(&glob, (rest = string_after(pattern, "**/")) ? rest : pattern);
+    strings_add(&fence->globs, glob.data);
+    /* A "**" between slashes may also stand for no folder at all. */
+    const char *stars = strstr(glob.data, "/**/");
+    if (stars)
+        strings_format(&fence->globs, "%.*s%s", (int)(stars - glob.data), glob.data, stars + 3);
+    return 0;
+}
+
+int fence_init(struct fence *fence, const struct file_settings *settings, struct error *err)
+{
+    *fence = (struct fence){ .cwd = settings->cwd, .home = find_home() };
+    for (size_t i = 0; i < COUNT_OF(settings->private_paths); i++)
+        add_path(fence, settings->private_paths[i]);
+    add_path(fence, settings->cache_dir);
+    array_each(typed, &settings->hide)
+        if (add_glob(fence, *typed, err) < 0)
+            return -1;
+    return 0;
+}
+
+void fence_clear(struct fence *fence)
+{
+    free(fence->home);
+    strings_clear(&fence->globs);
+    strings_clear(&fence->paths);
+}
+
+static bool glob_matches(const char *glob, const char *path)
+{
+    if (glob[0] == '/')
+        return fnmatch(glob, path, 0) == 0;
+    if (!strchr(glob, '/'))
+        return fnmatch(glob, path_name(path), 0) == 0;
+    for (const char *slash = path; slash; slash = strchr(slash + 1, '/'))
+        if (fnmatch(glob, slash + 1, 0) == 0)
+            return true;
+    return false;
+}
+
+bool fence_hides(const struct fence *fence, const char *path)
+{
+    static const char *const names[] = { ".git", ".ssh", ".env", NULL };
+    if (place_is_kernels(path) || path_below_any(path, strings_list(&fence->paths)))
+        return true;
+    auto_free char *part = xstrdup(path);
+    /* Folders that hold the working folder are not judged, or `--hide build` could hide it all. */
+    for (char *slash; *part && !path_below(fence->cwd, part) && (slash = strrchr(part, '/'));
+         *slash = 0) {
+        /* Some file systems take ".GIT" for ".git". */
+        for (const char *const *name = names; *name; name++)
+            if (strcasecmp(slash + 1, *name) == 0)
+                return true;
+        array_each(glob, &fence->globs)
+            if (glob_matches(*glob, part))
+                return true;
+    }
+    return false;
+}
+
+static bool starts_as_identity(int fd)
+{
+    char start[sizeof IDENTITY_FORMAT_LINE + 2];
+    ssize_t got = pread(fd, start, sizeof start, 0);
+    return got > 0 &&
+           memmem(start, (size_t)got, IDENTITY_FORMAT_LINE, strlen(IDENTITY_FORMAT_LINE));
+}
+
+static bool has_size_of_identity(uint64_t size)
+{
+    return size >= IDENTITY_LEAST_BYTES && size <= IDENTITY_MOST_BYTES;
+}
+
+bool fence_is_identity(int dir_fd, const char *path, uint64_t size)
+{
+    if (!has_size_of_identity(size))
+        return false;
+    auto_close int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    return fd >= 0 && starts_as_identity(fd);
+}
+
+int fence_open(const char *path, int flags)
+{
+    auto_close int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return root_fd < 0 ? -1 : file_open_beneath(root_fd, path_from_root(path), flags, 0);
+}
+
+int fence_open_file(const char *path, struct stat *ret)
+{
+    auto_free char *parent = path_parent(path);
+    auto_close int parent_fd = fence_open(parent, O_PATH | O_DIRECTORY), fd = -1;
+    /* Looked at first, since merely opening a device or a FIFO has effects. */
+    if (parent_fd < 0 || fstatat(parent_fd, path_name(path), ret, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    if (S_ISREG(ret->st_mode) &&
+        ((fd = file_open_beneath(parent_fd, path_name(path), O_RDONLY | O_NONBLOCK, 0)) < 0 ||
+         fstat(fd, ret) < 0))
+        return -1;
+    if (S_ISREG(ret->st_mode) &&
+        !(has_size_of_identity((uint64_t)ret->st_size) && starts_as_identity(fd)))
+        return fd_take(&fd);
+    errno = ENOENT;
+    return -1;
+}

@@ -1,0 +1,28 @@
+/* What is never sent, served or written, and the one way in which a path from a runner
+ * is opened. */
+#pragma once
+
+#include "base/error.h"
+#include "controller/files/find/settings.h"
+
+#include <sys/stat.h>
+
+struct fence {
+    const char *cwd;
+    char *home;
+    struct strings globs; /* each starts with a slash, or else matches at any depth */
+    struct strings paths; /* rrun's own folders and keys */
+};
+
+int fence_init(struct fence *fence, const struct file_settings *settings, struct error *err);
+void fence_clear(struct fence *fence);
+
+/* Whether the path, or a folder above it, is hidden by its name. */
+bool fence_hides(const struct fence *fence, const char *path);
+/* Whether a file is one of rrun's identities, which are hidden under any name. */
+bool fence_is_identity(int dir_fd, const char *path, uint64_t size);
+
+/* Opens a clean absolute path, and follows no link on the way. */
+int fence_open(const char *path, int flags);
+/* The same, for reading a regular file that is no identity. Anything else gives ENOENT. */
+int fence_open_file(const char *path, struct stat *ret);

@@ -1,0 +1,89 @@
+#include "controller/files/find/places.h"
+
+#include "base/path.h"
+#include "base/strings.h"
+
+#include <fnmatch.h>
+
+bool place_is_kernels(const char *path)
+{
+    static const char *const folders[] = { "/proc", "/sys", "/dev", NULL };
+    return path_below_any(path, folders);
+}
+
+bool place_is_system(const char *path)
+{
+    static const char *const folders[] = { "/usr",   "/bin",    "/sbin", "/lib", "/lib32",
+                                           "/lib64", "/libx32", "/etc",  NULL };
+    static const char *const exceptions[] = { "/usr/local", "/usr/src", NULL };
+    return path_below_any(path, folders) && !path_below_any(path, exceptions);
+}
+
+bool place_is_wide(const char *path, const char *home)
+{
+    static const char *const folders[] = { "/",
+                                           "/tmp",
+                                           "/var",
+                                           "/var/tmp",
+                                           "/var/lib",
+                                           "/run",
+                                           "/run/user",
+                                           "/run/user/*",
+                                           "/opt",
+                                           "/home",
+                                           "/home/*",
+                                           "/home/*/.local",
+                                           "/root",
+                                           "/root/.local",
+                                           "/usr/src",
+                                           "/usr/local",
+                                           "/usr/local/bin",
+                                           "/usr/local/sbin",
+                                           "/usr/local/lib",
+                                           "/usr/local/lib64",
+                                           "/usr/local/lib/*-linux-gnu",
+                                           "/usr/local/libexec",
+                                           "/usr/local/share",
+                                           "/usr/local/etc",
+                                           "/usr/local/include" };
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (fnmatch(folders[i], path, FNM_PATHNAME) == 0)
+            return true;
+    return home && (path_below(home, path) || string_is(path_below(path, home), ".local"));
+}
+
+bool library_is_glibc(const char *name)
+{
+    static const char *const names[] = { "ld-linux*.so*",
+                                         "libc.so.*",
+                                         "libm.so.*",
+                                         "libmvec.so.*",
+                                         "libdl.so.*",
+                                         "librt.so.*",
+                                         "libpthread.so.*",
+                                         "libutil.so.*",
+                                         "libresolv.so.*",
+                                         "libanl.so.*",
+                                         "libnsl.so.1",
+                                         "libthread_db.so.*",
+                                         "libBrokenLocale.so.*",
+                                         "libc_malloc_debug.so.*",
+                                         "libnss_*.so.*",
+                                         NULL };
+    return string_matches_any(name, names);
+}
+
+bool library_is_driver(const char *name)
+{
+    static const char *const names[] = {
+        /* NVIDIA */
+        "libcuda.so*", "libcudadebugger.so*", "libnvidia-*.so*", "libnvcuvid.so*", "libnvoptix.so*",
+        "lib*_nvidia.so*",
+        /* Intel */
+        "libze_intel_*.so*", "libigdrcl.so*", "libigc.so*", "libigdfcl.so*", "libigdgmm.so*",
+        /* AMD and Mesa */
+        "libamdocl64.so*", "libamdvlk64.so*", "libdrm_*.so*", "libvulkan_intel*.so*",
+        "libvulkan_radeon.so*", "libvulkan_nouveau.so*", "lib*_mesa.so*", NULL
+    };
+    return string_after(name, "lib") && strstr(name, ".so") && string_matches_any(name, names);
+}

@@ -1,0 +1,16 @@
+/* Puts what a test wrote in its place. No path in the stream is trusted: nothing outside the tree's
+ * scopes is touched, no link is followed, and no folder is emptied but name by name. */
+#pragma once
+
+#include "controller/files/find/inventory.h"
+
+/* Files go to their absolute paths below `folder`, or with NULL among the caller's own. */
+struct written *written_new(const struct inventory *inventory, const char *folder);
+/* Takes the next bytes of a WRITTEN stream. Gives false if the stream makes no sense. */
+bool written_add(struct written *written, const void *data, size_t size);
+/* Fails if anything could not be put in place, and then deletes nothing more. */
+int written_finish(struct written *written, bool is_whole, struct strings *notes,
+                   struct error *err);
+/* The files and links that were put among the caller's own. */
+const struct strings *written_placed(const struct written *written);
+void written_free(struct written *written);

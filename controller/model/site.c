@@ -1,0 +1,57 @@
+#include "controller/model/site.h"
+
+static void describe(struct site *site, const Rrun__Device *device, struct arena *arena)
+{
+    auto_strings struct strings features = { 0 };
+    message_get_list(site->hello, features, &features);
+    for (size_t i = 0; device && i < device->n_features; i++)
+        strings_add_new(&features, text_of(device->features[i]));
+    strings_sort(&features);
+    const char **list = arena_new(arena, const char *, features.count + 1);
+    for (size_t i = 0; i < features.count; i++)
+        list[i] = arena_strdup(arena, features.items[i]);
+    site->facts.features = list;
+
+    auto_free char *listed = strings_join(&features, " ");
+    const char *driver = site->facts.driver;
+    site->kind = arena_format(arena, "%s%s%s%s%s%s",
+                              *site->model ? site->model
+                              : device     ? "GPU"
+                                           : "no GPU",
+                              *driver ? ", driver " : "", driver, *listed ? " (" : "", listed,
+                              *listed ? ")" : "");
+}
+
+struct sites sites_from_hello(const char *host_name, const char *address, const Rrun__Hello *hello,
+                              struct arena *arena)
+{
+    struct site *all = arena_new(arena, struct site, hello->n_devices + 1);
+    all[0] = (struct site){ .host = host_name,
+                            .address = address,
+                            .model = text_of(hello->driver_name),
+                            .facts.driver = text_of(hello->driver),
+                            .shares = LARGER(hello->slots, 1),
+                            .hello = hello };
+    describe(&all[0], NULL, arena);
+    for (size_t i = 0; i < hello->n_devices; i++) {
+        const Rrun__Device *device = hello->devices[i];
+        all[i + 1] = (struct site){ .host = host_name,
+                                    .address = address,
+                                    .device = text_of(device->id),
+                                    .model = text_of(device->model),
+                                    .facts.driver = text_of(device->driver),
+                                    .shares = LARGER(device->shares, 1),
+                                    .fault = device->fault.len ? text_of(device->fault) : NULL,
+                                    .hello = hello };
+        describe(&all[i + 1], device, arena);
+    }
+    return (struct sites){ all, all + 1, SMALLER(hello->n_devices, SITE_DEVICES_MAX) };
+}
+
+uint64_t sites_find(const struct sites *sites, const char *id)
+{
+    for (size_t i = 0; i < sites->device_count; i++)
+        if (string_is(sites->devices[i].device, id))
+            return 1ULL << i;
+    return 0;
+}
