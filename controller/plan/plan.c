@@ -316,6 +316,24 @@ int plan_make(struct planner *planner, const struct plan_request *request, struc
     return ret->inputs ? 0 : -1;
 }
 
+bool plan_begin(struct planner *planner, const struct plan_request *request, struct plan *ret,
+                loop_callback *on_made, void *context)
+{
+    (void)on_made, (void)context;
+    Rrun__Exit__Outcome outcome;
+    struct error err;
+    if (plan_make(planner, request, ret, &outcome, &err) < 0) {
+        ret->error = arena_strdup(&ret->arena, err.text);
+        ret->outcome = outcome;
+    }
+    return true;
+}
+
+void planner_refresh(struct planner *planner)
+{
+    workspace_refresh(planner->workspace);
+}
+
 void plan_clear(struct plan *plan)
 {
     if (plan->owns_inputs)

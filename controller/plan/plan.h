@@ -29,6 +29,9 @@ struct plan {
     Rrun__Start start;
     struct inputs *inputs;
     bool owns_inputs;
+    /* If it could not be made: why, and PIN_CONFLICT, NOT_FOUND, NOT_EXECUTABLE or FAULT. */
+    const char *error;
+    Rrun__Exit__Outcome outcome;
 };
 
 /* Reads the caller's variables, pins and profiles. An error is the user's misuse. Settings that
@@ -37,6 +40,8 @@ struct planner *planner_new(const struct plan_settings *settings, struct error *
 struct workspace *planner_workspace(const struct planner *planner);
 /* Rows 3 to 6 of the environment as the call itself gives them, not yet resolved. */
 const struct environment *planner_environment(const struct planner *planner);
+/* Forgets what it has seen of files, after a runner found that one had changed. */
+void planner_refresh(struct planner *planner);
 void planner_free(struct planner *planner);
 
 /* Fails for a pin conflict that --on-pin-conflict does not settle. It reads no file, so a whole
@@ -46,4 +51,10 @@ int plan_check_pins(struct planner *planner, const struct plan_request *request,
  * the plan either way. */
 int plan_make(struct planner *planner, const struct plan_request *request, struct plan *ret,
               Rrun__Exit__Outcome *ret_outcome, struct error *err);
+/* Gives true if the plan is made, or has failed. Otherwise the test's files are being found or
+ * hashed on other threads, and `on_made` follows on the loop unless the plan is cleared first;
+ * until then the plan must not move. The request is needed only during the call. The caller clears
+ * the plan in every case. Before the loop runs, only files that have changed need a thread. */
+bool plan_begin(struct planner *planner, const struct plan_request *request, struct plan *ret,
+                loop_callback *on_made, void *context);
 void plan_clear(struct plan *plan);

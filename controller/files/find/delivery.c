@@ -1,4 +1,5 @@
 /* One job's use of its inputs: its tree, what it wrote, and what is learnt from how it went. */
+#include "controller/files/serve/delivery.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -24,6 +25,9 @@ struct delivery {
     struct written *written;
     struct tap *taps[2];
     struct buffer tails[2];
+    struct strings notes;
+    char *fault;
+    bool has_applied;
 };
 
 static const char *why_no_demand(const struct runner_link *host)
@@ -167,13 +171,14 @@ int delivery_finish(struct delivery *delivery, const Rrun__Exit *exit, struct st
 
 bool delivery_has_applied(const struct delivery *delivery)
 {
-    return delivery && delivery->written && !delivery->folder;
+    return delivery && (delivery->has_applied || (delivery->written && !delivery->folder));
 }
 
-void delivery_free(struct delivery *delivery)
+static void leave_link(struct delivery *delivery)
 {
-    if (!delivery)
+    if (!delivery->offer)
         return;
+    delivery->has_applied = delivery_has_applied(delivery);
     for (size_t i = 0; i < COUNT_OF(delivery->taps); i++) {
         tap_free(delivery->taps[i]);
         buffer_clear(&delivery->tails[i]);
@@ -181,6 +186,38 @@ void delivery_free(struct delivery *delivery)
     receiver_free(delivery->receiver);
     written_free(delivery->written);
     offer_release(delivery->offer);
+    delivery->offer = NULL;
+    delivery->written = NULL;
+}
+
+bool delivery_end(struct delivery *delivery, const Rrun__Exit *exit, loop_callback *on_ended,
+                  void *context)
+{
+    (void)on_ended, (void)context;
+    struct error err;
+    if (exit && delivery_finish(delivery, exit, &delivery->notes, &err) < 0)
+        delivery->fault = xstrdup(err.text);
+    leave_link(delivery);
+    return true;
+}
+
+const char *delivery_fault(const struct delivery *delivery)
+{
+    return delivery->fault;
+}
+
+const struct strings *delivery_notes(const struct delivery *delivery)
+{
+    return &delivery->notes;
+}
+
+void delivery_free(struct delivery *delivery)
+{
+    if (!delivery)
+        return;
+    leave_link(delivery);
+    strings_clear(&delivery->notes);
+    free(delivery->fault);
     free(delivery->use.returned);
     free(delivery->folder);
     free(delivery);

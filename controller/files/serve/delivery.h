@@ -1,0 +1,16 @@
+/* One job's use of its inputs: its tree on the runner, what it wrote, and what is learnt from how
+ * it went. */
+#pragma once
+
+#include "controller/files/find/inputs.h"
+
+/* The job's Exit has come, or with NULL none will. From now on the delivery needs neither its
+ * supplier, its link nor the Exit. Gives true if it has ended. Otherwise written files are still
+ * being put in place, and `on_ended` follows on the loop unless the delivery is freed first. */
+bool delivery_end(struct delivery *delivery, const Rrun__Exit *exit, loop_callback *on_ended,
+                  void *context);
+/* Once it has ended: why the Exit must not be trusted, or NULL. Written files could not be put in
+ * place, or a file could not be served. */
+const char *delivery_fault(const struct delivery *delivery);
+/* Once it has ended: lines for the user. */
+const struct strings *delivery_notes(const struct delivery *delivery);
