@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "controller/attempt/matrix.h"
 #include "controller/links/settings.h"
 #include "controller/plan/settings.h"
 #include "controller/results/results.h"
@@ -24,13 +25,6 @@ enum {
     IS_PATH = 1 << 18,           /* made absolute: from the working folder, or the config file's */
     NEEDS_TRUST = 1 << 19,       /* a config file in a checkout may set it only with consent */
     STAYS_IN_CHECKOUT = 1 << 20, /* the same, if it leads out of that checkout */
-};
-
-enum each {
-    EACH_NONE = -1,
-    EACH_KIND,
-    EACH_HOST,
-    EACH_DEVICE
 };
 
 struct options {

@@ -19,7 +19,7 @@ enum {
 
 struct outlet {
     struct running *running;
-    enum attempt_stream stream;
+    enum log_stream stream;
     struct own_output output;
 };
 
@@ -113,7 +113,7 @@ static void on_running(void *context, const struct site *site, const char *job,
     ret->input = (struct flow_end){ .fd = STDIN_FILENO, .read = read_input, .context = running };
     for (struct outlet *outlet = running->outlets;
          outlet < running->outlets + COUNT_OF(running->outlets); outlet++)
-        *(outlet->stream == ATTEMPT_STDOUT ? &ret->output : &ret->errors) =
+        *(outlet->stream == LOG_STDOUT ? &ret->output : &ret->errors) =
             (struct flow_end){ .fd = outlet->output.fd,
                                .write = write_output,
                                .done = on_output_done,
@@ -226,11 +226,10 @@ int program_run(struct call *call, struct planner *planner, const struct program
                        err) < 0)
         return COMMAND_MISUSED;
     running.outlets[0] = (struct outlet){
-        &running, ATTEMPT_STDOUT,
+        &running, LOG_STDOUT,
         own_output_open(recording_takes_stdout(call) ? STDERR_FILENO : STDOUT_FILENO)
     };
-    running.outlets[1] =
-        (struct outlet){ &running, ATTEMPT_STDERR, own_output_open(STDERR_FILENO) };
+    running.outlets[1] = (struct outlet){ &running, LOG_STDERR, own_output_open(STDERR_FILENO) };
     watch_init_timer(&running.show_waiting, show_waiting, &running);
 
     int status = run(&running, planner, err);

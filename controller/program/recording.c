@@ -36,18 +36,18 @@ bool recording_takes_stdout(const struct call *call)
            string_is(wanted->html, "-");
 }
 
-static struct attempt *current_attempt(struct recording *recording)
+static struct logbook *current_attempt(struct recording *recording)
 {
     if (!recording->current)
-        recording->current = attempt_begin(recording->results, recording->test);
+        recording->current = results_new_logbook(recording->results, recording->test);
     return recording->current;
 }
 
-void recording_add_output(struct recording *recording, enum attempt_stream stream, const void *data,
+void recording_add_output(struct recording *recording, enum log_stream stream, const void *data,
                           size_t size)
 {
     if (recording->results)
-        attempt_write(current_attempt(recording), stream, data, size);
+        logbook_write(current_attempt(recording), stream, data, size);
 }
 
 void recording_end_attempt(struct recording *recording, const struct outcome *outcome)
@@ -55,7 +55,7 @@ void recording_end_attempt(struct recording *recording, const struct outcome *ou
     if (!recording->results)
         return;
     const struct site *site = outcome->site;
-    struct attempt_end end = { .status = ending_status(outcome),
+    struct logbook_end end = { .status = ending_status(outcome),
                                .reason = outcome->reason,
                                .job = outcome->job,
                                .host = site ? site->host : NULL,
@@ -64,7 +64,7 @@ void recording_end_attempt(struct recording *recording, const struct outcome *ou
                                .device = outcome->devices,
                                .exit = outcome->exit,
                                .notes = outcome->notes };
-    attempt_end(current_attempt(recording), &end);
+    logbook_end(current_attempt(recording), &end);
     array_push(&recording->attempts, recording->current);
     recording->current = NULL;
     recording->status = end.status;
@@ -75,16 +75,13 @@ bool recording_close(struct recording *recording)
     bool written = true;
     if (recording->attempts.count) {
         results_add(recording->results,
-                    &(struct result){ .test = recording->test,
-                                      .status = recording->status,
-                                      .attempts = recording->attempts.items,
-                                      .attempt_count = recording->attempts.count });
+                    &(struct result){ .test = recording->test, .status = recording->status },
+                    recording->attempts);
         written = results_close(recording->results) != EXIT_OWN_FAILURE ||
                   recording->status == STATUS_LOST;
     } else if (recording->results) {
         results_cancel(recording->results);
     }
-    free(recording->attempts.items);
     free(recording->test);
     return written;
 }

@@ -8,16 +8,16 @@
 struct recording {
     struct results *results;
     char *test;
-    struct attempt *current;
+    struct logbook *current;
     enum status status;
-    ARRAY(struct attempt *) attempts;
+    struct logbooks attempts;
 };
 
 int recording_open(struct recording *recording, const struct call *call, const char *const *words,
                    struct error *err);
 /* Whether a report goes to stdout, so that the program's output must not. */
 bool recording_takes_stdout(const struct call *call);
-void recording_add_output(struct recording *recording, enum attempt_stream stream, const void *data,
+void recording_add_output(struct recording *recording, enum log_stream stream, const void *data,
                           size_t size);
 void recording_end_attempt(struct recording *recording, const struct outcome *outcome);
 /* The last attempt is the verdict. Gives false if a report could not be written. */

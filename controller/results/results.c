@@ -5,12 +5,13 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/log.h"
+#include "base/work.h"
 #include "controller/model/exit_codes.h"
-#include "controller/results/attempt.h"
 #include "controller/results/console.h"
 #include "controller/results/formats/display.h"
 #include "controller/results/reports.h"
 #include "controller/results/store/history.h"
+#include "controller/results/store/journal.h"
 #include "controller/results/store/mask.h"
 
 #include <stdlib.h>
@@ -60,6 +61,7 @@ struct results *results_open(const struct results_setup *setup, struct error *er
 
     results->log_rules.limit_bytes =
         options->log_limit_bytes ? options->log_limit_bytes : DEFAULT_LOG_LIMIT_BYTES;
+    results->log_rules.workers = workers_new(1);
     if (setup->secrets)
         mask_add_secrets(&results->log_rules.secret_values, setup->secrets);
     auto_free char *suite =
@@ -230,10 +232,11 @@ int results_last_failures(struct results *results, struct strings *tests, struct
     return history_unfinished(results->history, results->setup.suite, tests, err);
 }
 
-struct attempt *attempt_begin(struct results *results, const char *test)
+struct logbook *results_new_logbook(struct results *results, const char *test)
 {
     start(results);
-    return attempt_new(&results->journal, test, &results->log_rules);
+    auto_free char *name = mask_text(&results->log_rules.secret_values, test);
+    return logbook_new(journal_log_stem(&results->journal, name), &results->log_rules);
 }
 
 static void link_setup(struct results *results, const char *fingerprint, json_t *attempt)
@@ -253,34 +256,45 @@ static void link_setup(struct results *results, const char *fingerprint, json_t 
     write_record(results, record);
 }
 
-/* Frees the attempt. The caller owns the record. */
-static json_t *take_attempt(struct results *results, struct attempt *attempt)
+/* Frees the logbook. The caller owns the record. */
+static json_t *take_attempt(struct results *results, struct logbook *logbook)
 {
-    json_t *record = json_incref(attempt_record(attempt));
-    if (attempt_fingerprint(attempt))
-        link_setup(results, attempt_fingerprint(attempt), record);
-    if (attempt_log_error(attempt) && !results->warned_of_logs) {
+    const char *text = logbook_fingerprint(logbook);
+    auto_free char *fingerprint = text ? xstrdup(text) : NULL;
+    if (logbook_error(logbook) && !results->warned_of_logs) {
         struct error err;
-        error_format(&err, attempt_log_error(attempt), "cannot store the tests' output in %s",
+        error_format(&err, logbook_error(logbook), "cannot store the tests' output in %s",
                      results->journal.run.folder);
         warn(results, &err);
         results->warned_of_logs = true;
     }
-    attempt_free(attempt);
+    json_t *record = logbook_close(logbook);
+    if (fingerprint)
+        link_setup(results, fingerprint, record);
     return record;
 }
 
-static void add_attempts(struct results *results, const struct result *result, json_t *record)
+/* A result that still lacks its attempts' fields. */
+struct due_result {
+    struct results *results;
+    json_t *record;
+    struct logbooks logbooks;
+};
+
+static void write_result(void *context)
 {
     static const char *const always_there[] = { "reason", "host",   "device", "exit_code", "signal",
                                                 "stdout", "stderr", "job",    "repro" };
-    json_object_set_new(record, "attempts", json_integer((json_int_t)result->attempt_count));
+    auto_free struct due_result *due = context;
+    auto_free struct logbook **logbooks = due->logbooks.items;
+    size_t count = due->logbooks.count;
+    json_t *record = due->record;
+    json_object_set_new(record, "attempts", json_integer((json_int_t)count));
     json_auto_t *earlier = json_array();
-    for (size_t i = 0; i + 1 < result->attempt_count; i++)
-        json_array_append_new(earlier, take_attempt(results, result->attempts[i]));
-    if (result->attempt_count)
-        json_object_update_missing_new(
-            record, take_attempt(results, result->attempts[result->attempt_count - 1]));
+    for (size_t i = 0; i + 1 < count; i++)
+        json_array_append_new(earlier, take_attempt(due->results, logbooks[i]));
+    if (count)
+        json_object_update_missing_new(record, take_attempt(due->results, logbooks[count - 1]));
     else
         json_object_set_new(record, "duration_s", json_real(0));
     for (size_t i = 0; i < COUNT_OF(always_there); i++)
@@ -288,9 +302,29 @@ static void add_attempts(struct results *results, const struct result *result, j
             record_set(record, always_there[i], NULL);
     if (json_array_size(earlier))
         json_object_set(record, "earlier", earlier);
+    write_record(due->results, record);
 }
 
-void results_add(struct results *results, const struct result *result)
+static void let_earlier_work_end(void *context)
+{
+    (void)context;
+}
+
+/* Whoever reads a result may open its logs at once, so they must be complete by then. */
+static void write_after_logs(struct results *results, json_t *record, struct logbooks logbooks)
+{
+    struct due_result *due = xalloc(sizeof *due);
+    *due = (struct due_result){ results, record, logbooks };
+    bool waits = false;
+    array_each(logbook, &logbooks)
+        waits |= logbook_has_work(*logbook);
+    if (waits)
+        work_submit(results->log_rules.workers, let_earlier_work_end, write_result, due);
+    else
+        write_result(due);
+}
+
+void results_add(struct results *results, const struct result *result, struct logbooks logbooks)
 {
     start(results);
     json_t *record = record_new("result");
@@ -311,8 +345,7 @@ void results_add(struct results *results, const struct result *result)
         json_object_set_new(record, "unexpected", json_true());
     bool fails = record_fails(record);
     results->failed |= fails;
-    add_attempts(results, result, record);
-    write_record(results, record);
+    write_after_logs(results, record, logbooks);
 
     if (!result->left && result->status != STATUS_LOST && !fails)
         return;
@@ -362,6 +395,7 @@ static void results_free(struct results *results)
     history_free(results->history);
     if (results->started)
         journal_close(&results->journal);
+    workers_free(results->log_rules.workers);
     strings_clear(&results->unfinished);
     strings_clear(&results->log_rules.secret_values);
     arena_clear(&results->arena);
@@ -371,6 +405,7 @@ static void results_free(struct results *results)
 int results_close(struct results *results)
 {
     start(results);
+    workers_finish(results->log_rules.workers);
     bool is_whole = !results->console.counts[STATUS_LOST] && !results->missing_from_named_run;
     int code = is_whole ? results->failed : EXIT_OWN_FAILURE;
     json_t *record = timed_record("end");
@@ -392,6 +427,7 @@ int results_close(struct results *results)
 
 void results_cancel(struct results *results)
 {
+    workers_finish(results->log_rules.workers);
     if (results->started)
         journal_remove(&results->journal);
     results_free(results);

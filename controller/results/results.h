@@ -2,18 +2,15 @@
  * tests need only this header. Whatever is passed in is copied, and any text may be NULL.
  *
  *     results_open
- *         attempt_begin, attempt_write..., attempt_end     for each try at a test
- *         results_add                                      once a test's verdict is final
+ *         results_new_logbook    for each attempt
+ *         results_add            once a test's verdict is final
  *     results_close
  */
 #pragma once
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "controller/model/status.h"
-#include "proto/message.h"
-
-struct json_t;
+#include "controller/results/logbook.h"
 
 /* What a user can set. Zero is the default of each. */
 struct results_options {
@@ -78,42 +75,7 @@ uint64_t results_expected_ms(struct results *results, const char *test);
  * run of it is known to its end. Ask before results_set_total(). */
 int results_last_failures(struct results *results, struct strings *tests, struct error *err);
 
-enum attempt_stream {
-    ATTEMPT_STDOUT,
-    ATTEMPT_STDERR
-};
-
-/* How one try at a test ended. Only `status` is needed. */
-struct attempt_end {
-    enum status status; /* before expectations: never STATUS_XFAIL, STATUS_XPASS or STATUS_FLAKY */
-    const char *reason;
-    const char *host, *job;
-    const char *address;      /* what `-H` takes to reach the host from elsewhere; NULL: `host` */
-    const char *device;       /* the ids of those it held, between commas */
-    const Rrun__Hello *hello; /* the host's */
-    const Rrun__Exit *exit;   /* gives the wait status, duration, notes, variables and evidence */
-    const struct strings *notes; /* NULL: those in `exit` */
-    /* For a case that shared its process with others, and did not end with it: `exit` then gives
-     * only the variables. */
-    bool in_batch;
-    uint64_t duration_us; /* 0: the one in `exit` */
-    uint64_t started_ms;  /* by clock_ms(); 0: its duration ago */
-};
-
-/* Costs no system call until there is output. */
-struct attempt *attempt_begin(struct results *results, const char *test);
-/* Adds to the raw log, which keeps the head and the tail of a stream that is over the limit. */
-void attempt_write(struct attempt *attempt, enum attempt_stream stream, const void *data,
-                   size_t size);
-/* Where the files that the test wrote belong. Its parent exists; whoever has a file makes it.
- * NULL if nothing can be stored. */
-const char *attempt_folder(struct attempt *attempt);
-void attempt_end(struct attempt *attempt, const struct attempt_end *end);
-/* Changes an ended attempt's status. STATUS_LOST keeps it from counting against the test, as when
- * its failure turns out to be the device's or a neighbour's. */
-void attempt_revise(struct attempt *attempt, enum status status, const char *reason);
-/* Frees an attempt that will be in no result, ended or not, and removes its logs. */
-void attempt_discard(struct attempt *attempt);
+struct logbook *results_new_logbook(struct results *results, const char *test);
 
 /* A test's one verdict, for one cell and repeat. */
 struct result {
@@ -126,10 +88,13 @@ struct result {
     const struct strings *labels;
     bool unexpected; /* it is STATUS_FLAKY, and that fails the run */
     bool left;       /* the run stopped before it: among the last failures, whatever its status */
-    /* Ended ones, in order; none if it never started. The last decides: the result's host, device,
-     * logs and duration are its. results_add() frees them, but not this array. */
-    struct attempt *const *attempts;
-    size_t attempt_count;
 };
 
-void results_add(struct results *results, const struct result *result);
+struct logbooks {
+    struct logbook **items;
+    size_t count, capacity;
+};
+
+/* Takes over the ended logbooks of its attempts, in order; none if it never started. The last
+ * decides: the result's host, device, logs and duration are its. */
+void results_add(struct results *results, const struct result *result, struct logbooks logbooks);

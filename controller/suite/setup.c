@@ -158,7 +158,7 @@ int suite_set_up(struct suite *suite, struct call *call, const struct suite_opti
         strings_clear(&call->options.vary);
     }
     if ((options->write_expect && check_writable(options, err) < 0) ||
-        matrix_vary(&suite->matrix, &call->options, err) < 0 || read_sources(suite, err) < 0 ||
+        matrix_vary(&suite->matrix, &call->options.vary, err) < 0 || read_sources(suite, err) < 0 ||
         !(suite->planner = call_new_planner(call, true, err)) || open_results(suite, err) < 0)
         return -1;
     if (select_tests(suite, err) < 0 || (!options->list && check_pins(suite, err) < 0))

@@ -210,7 +210,10 @@ bool suite_waits_for_hosts(const struct suite *suite)
 void suite_add_tests(void *context)
 {
     struct suite *suite = context;
-    matrix_make_cells(&suite->matrix, &suite->call->options, suite->dispatch);
+    matrix_make_cells(
+        &suite->matrix, suite->call->options.each,
+        &(struct pool_settings){ suite->call->options.require, suite->call->options.devices },
+        suite->dispatch);
     struct error err;
     if (check_devices(suite, &err) < 0 ||
         suite_check_room(suite, suite->matched * suite->matrix.cells.count, &err) < 0) {

@@ -1,7 +1,7 @@
 /* What a process's output and its end add up to. */
+#include "controller/attempt/verdict.h"
 #include "controller/sources/catalog.h"
 #include "controller/sources/pattern.h"
-#include "controller/suite/judge/verdict.h"
 
 #include <setjmp.h>
 #include <stdlib.h>

@@ -210,7 +210,7 @@ static int run(struct call *call, struct error *err)
                          .runs = own->runs ? (unsigned)own->runs : DEFAULT_RUNS,
                          .until_failure = own->until_failure,
                          .load = own->load ? strings_list(&load) : NULL };
-    int result = matrix_vary(&hunt.matrix, &call->options, err) < 0 ? COMMAND_MISUSED
+    int result = matrix_vary(&hunt.matrix, &call->options.vary, err) < 0 ? COMMAND_MISUSED
                  : job.record ? hunt_job(&hunt, call, planner, &job, &spool, err)
                               : hunt_program(&hunt, planner, err);
     hunt_clear(&hunt);

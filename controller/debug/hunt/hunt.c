@@ -60,7 +60,10 @@ static void measure_place(struct place *place)
 static void on_answered(void *context)
 {
     struct hunt *hunt = context;
-    matrix_make_cells(&hunt->matrix, &hunt->call->options, hunt->dispatch);
+    matrix_make_cells(
+        &hunt->matrix, hunt->call->options.each,
+        &(struct pool_settings){ hunt->call->options.require, hunt->call->options.devices },
+        hunt->dispatch);
     array_each(cell, &hunt->matrix.cells)
         array_push(&hunt->cells, (struct hunt_cell){ cell });
     size_t per_place = hunt->matrix.variations.count;

@@ -1,10 +1,10 @@
 /* Runs one program many times in each cell, and counts how it ends. */
 #pragma once
 
+#include "controller/attempt/matrix.h"
 #include "controller/cli/call.h"
 #include "controller/debug/statistics.h"
 #include "controller/results/results.h"
-#include "controller/suite/matrix.h"
 
 struct hunt_cell {
     const struct cell *cell;

@@ -13,15 +13,15 @@ static void on_load_running(void *context, const struct site *site, const char *
 {
     (void)site, (void)job;
     struct place *place = context;
-    place->load_attempt = attempt_begin(place->hunt->results, "load");
-    ret->written_folder = attempt_folder(place->load_attempt);
+    place->load_attempt = results_new_logbook(place->hunt->results, "load");
+    ret->written_folder = logbook_folder(place->load_attempt);
     place_advance(place);
 }
 
 static void end_attempt(struct place *place)
 {
     if (place->load_attempt)
-        attempt_discard(place->load_attempt);
+        logbook_discard(place->load_attempt);
     place->load_attempt = NULL;
 }
 

@@ -12,7 +12,7 @@ struct place {
     unsigned shares, slots;
     unsigned pending;
     struct task *load;
-    struct attempt *load_attempt; /* while it runs; its written files go there */
+    struct logbook *load_attempt; /* while it runs; its written files go there */
     bool load_failed;
 };
 

@@ -15,7 +15,7 @@ struct run {
     struct hunt_cell *cell;
     unsigned number;
     struct test test;
-    struct attempt *attempt; /* while it runs */
+    struct logbook *attempt; /* while it runs */
     struct scanner scanner;
     uint64_t started_ms;
 };
@@ -43,14 +43,14 @@ static void describe_run(void *context, struct plan_request *ret, struct arena *
 static ssize_t write_output(void *context, const void *data, size_t size)
 {
     struct run *run = context;
-    attempt_write(run->attempt, ATTEMPT_STDOUT, data, size);
+    logbook_write(run->attempt, LOG_STDOUT, data, size);
     scanner_feed(&run->scanner, data, size);
     return (ssize_t)size;
 }
 
 static ssize_t write_errors(void *context, const void *data, size_t size)
 {
-    attempt_write(((struct run *)context)->attempt, ATTEMPT_STDERR, data, size);
+    logbook_write(((struct run *)context)->attempt, LOG_STDERR, data, size);
     return (ssize_t)size;
 }
 
@@ -60,20 +60,20 @@ static void on_running(void *context, const struct site *site, const char *job,
     (void)site, (void)job;
     struct run *run = context;
     struct hunt *hunt = run->place->hunt;
-    run->attempt = attempt_begin(hunt->results, run->test.name);
+    run->attempt = results_new_logbook(hunt->results, run->test.name);
     run->started_ms = clock_ms();
     scanner_init(&run->scanner, &run->test);
     ret->output = (struct flow_end){ .fd = -1, .write = write_output, .context = run };
     ret->errors = (struct flow_end){ .fd = -1, .write = write_errors, .context = run };
-    ret->written_folder = attempt_folder(run->attempt);
+    ret->written_folder = logbook_folder(run->attempt);
     results_set_running(hunt->results, ++hunt->running);
 }
 
 /* NULL if it never ran. */
-static struct attempt *take_attempt(struct run *run)
+static struct logbook *take_attempt(struct run *run)
 {
     struct hunt *hunt = run->place->hunt;
-    struct attempt *attempt = run->attempt;
+    struct logbook *attempt = run->attempt;
     run->attempt = NULL;
     if (attempt) {
         scanner_finish(&run->scanner);
@@ -85,9 +85,9 @@ static struct attempt *take_attempt(struct run *run)
 static bool on_fault(void *context, const struct outcome *outcome)
 {
     (void)outcome;
-    struct attempt *attempt = take_attempt(context);
+    struct logbook *attempt = take_attempt(context);
     if (attempt)
-        attempt_discard(attempt);
+        logbook_discard(attempt);
     return true;
 }
 
@@ -141,36 +141,39 @@ static void count(struct run *run, const struct outcome *outcome, const struct v
     }
 }
 
-static void add_result(struct run *run, struct attempt *attempt, const struct outcome *outcome)
+static void add_result(struct run *run, struct logbook *attempt, const struct outcome *outcome)
 {
     struct verdict verdict =
         outcome->kind == OUTCOME_RAN
             ? verdict_of_exit(&run->test, outcome->exit, &run->scanner.findings)
             : verdict_make(outcome->kind == OUTCOME_LOST ? STATUS_LOST : STATUS_NOT_RUN, "%s",
                            outcome->reason);
-    struct attempt_end end = attempt_end_of(outcome, &verdict);
+    struct logbook_end end = attempt_end_of(outcome, &verdict);
     end.started_ms = run->started_ms;
-    if (attempt)
-        attempt_end(attempt, &end);
-    results_add(run->place->hunt->results, &(struct result){ .test = run->test.name,
-                                                             .status = verdict.status,
-                                                             .reason = end.reason,
-                                                             .cell = run->cell->cell->name,
-                                                             .vary = run->cell->cell->vary,
-                                                             .repeat = run->number,
-                                                             .attempts = &attempt,
-                                                             .attempt_count = attempt != NULL });
+    struct logbooks logbooks = { 0 };
+    if (attempt) {
+        logbook_end(attempt, &end);
+        array_push(&logbooks, attempt);
+    }
+    results_add(run->place->hunt->results,
+                &(struct result){ .test = run->test.name,
+                                  .status = verdict.status,
+                                  .reason = end.reason,
+                                  .cell = run->cell->cell->name,
+                                  .vary = run->cell->cell->vary,
+                                  .repeat = run->number },
+                logbooks);
     count(run, outcome, &verdict);
 }
 
 static void on_done(void *context, const struct outcome *outcome)
 {
     auto_free struct run *run = context;
-    struct attempt *attempt = take_attempt(run);
+    struct logbook *attempt = take_attempt(run);
     if (outcome->kind != OUTCOME_CANCELLED)
         add_result(run, attempt, outcome);
     else if (attempt)
-        attempt_discard(attempt);
+        logbook_discard(attempt);
     run->place->pending--;
     place_advance(run->place);
 }

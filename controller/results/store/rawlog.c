@@ -27,15 +27,11 @@ int rawlog_open(struct rawlog *log, char *path, uint64_t limit_bytes)
     return log->fd < 0 ? -1 : 0;
 }
 
-/* The log holds exactly `limit_bytes` now. What follows its head becomes the ring's first lap. */
 static int start_ring(struct rawlog *log)
 {
     auto_free char *name = xformat("%s.XXXXXX", log->path);
     log->tail_fd = mkostemp(name, O_CLOEXEC);
-    if (log->tail_fd < 0 || unlink(name) < 0 ||
-        lseek(log->fd, (off_t)head_bytes(log), SEEK_SET) < 0)
-        return -1;
-    return fd_copy(log->fd, log->tail_fd);
+    return log->tail_fd < 0 ? -1 : unlink(name);
 }
 
 static uint64_t ring_position(const struct rawlog *log)
@@ -74,6 +70,11 @@ static int append_tail(struct rawlog *log)
     auto_free char *marker =
         xformat("\n[rrun: %" PRIu64 " bytes dropped here]\n", rawlog_dropped_bytes(log));
     off_t oldest = (off_t)ring_position(log);
+    /* Until the ring has gone round once, the older part of the tail is still in the log. */
+    if (rawlog_dropped_bytes(log) < ring_bytes(log) &&
+        (lseek(log->fd, (off_t)head_bytes(log) + oldest, SEEK_SET) < 0 ||
+         lseek(log->tail_fd, oldest, SEEK_SET) < 0 || fd_copy(log->fd, log->tail_fd) < 0))
+        return -1;
     if (lseek(log->fd, (off_t)head_bytes(log), SEEK_SET) < 0 ||
         fd_write_all(log->fd, marker, strlen(marker)) < 0 ||
         lseek(log->tail_fd, oldest, SEEK_SET) < 0 || fd_copy(log->tail_fd, log->fd) < 0 ||
@@ -88,6 +89,13 @@ int rawlog_close(struct rawlog *log)
     fd_close(&log->fd);
     fd_close(&log->tail_fd);
     return result;
+}
+
+void rawlog_remove(struct rawlog *log)
+{
+    fd_close(&log->fd);
+    fd_close(&log->tail_fd);
+    (void)unlink(log->path);
 }
 
 uint64_t rawlog_dropped_bytes(const struct rawlog *log)

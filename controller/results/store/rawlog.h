@@ -13,6 +13,8 @@ struct rawlog {
 /* These give -1 and set errno on failure. rawlog_open() takes over `path` either way. */
 int rawlog_open(struct rawlog *log, char *path, uint64_t limit_bytes);
 int rawlog_write(struct rawlog *log, const void *data, size_t size);
-/* Puts the tail in place and closes the file. `path` stays, and is the caller's to free. */
+/* Closes the file. If bytes were dropped, it first copies the tail into place, which is no work for
+ * the loop. After either of these, `path` is the caller's to free. */
 int rawlog_close(struct rawlog *log);
+void rawlog_remove(struct rawlog *log);
 uint64_t rawlog_dropped_bytes(const struct rawlog *log);

@@ -1,8 +1,8 @@
 /* Writes the rules under which a run would have been as expected. */
 #pragma once
 
+#include "controller/attempt/matrix.h"
 #include "controller/model/status.h"
-#include "controller/suite/matrix.h"
 
 struct baseline {
     ARRAY(struct sighting) sightings;

@@ -16,7 +16,7 @@ enum {
 
 /* One case, in one attempt at the batch. */
 struct member {
-    struct attempt *attempt; /* once it has begun */
+    struct logbook *attempt; /* once it has begun */
     struct findings findings;
     uint64_t started_us, duration_us;
     bool after_failure; /* an earlier case failed, and may have spoilt the process or the device */
@@ -32,7 +32,7 @@ struct batch {
     struct member *members;
     struct member *current, *stalled;
     size_t next;            /* the case that should begin next */
-    struct attempt *shared; /* gives a folder for what the process writes */
+    struct logbook *shared; /* gives a folder for what the process writes */
     struct lines lines;
     struct occupant occupant;
     struct buffer prelude; /* output between cases, which goes to the next one's log */
@@ -84,10 +84,10 @@ static void begin_case(struct batch *batch, const struct gtest_line *line)
         const struct test *test = test_of(batch, member);
         if (member->attempt || !gtest_line_names(line, test->gtest_case))
             continue;
-        member->attempt = attempt_begin(batch->suite->results, test->name);
+        member->attempt = results_new_logbook(batch->suite->results, test->name);
         member->started_us = clock_us();
         member->after_failure = batch->any_failed;
-        attempt_write(member->attempt, ATTEMPT_STDOUT, buffer_text(&batch->prelude),
+        logbook_write(member->attempt, LOG_STDOUT, buffer_text(&batch->prelude),
                       batch->prelude.size);
         buffer_clear(&batch->prelude);
         batch->current = member;
@@ -118,7 +118,7 @@ static void on_line(void *context, const struct line *line)
     struct member *member = batch->current;
     if (!member)
         return;
-    attempt_write(member->attempt, ATTEMPT_STDOUT, line->data, line->size);
+    logbook_write(member->attempt, LOG_STDOUT, line->data, line->size);
     findings_add_line(&member->findings, test_of(batch, member), line->text);
     if (member->findings.case_end) {
         member->duration_us = clock_us() - member->started_us;
@@ -141,9 +141,9 @@ static void on_running(void *context, const struct site *site, const char *job,
     struct batch *batch = context;
     batch->members = xalloc(batch->trials.count * sizeof *batch->members);
     batch->lines = (struct lines){ on_line, batch };
-    batch->shared = attempt_begin(batch->suite->results, batch->trials.items[0]->test->name);
+    batch->shared = results_new_logbook(batch->suite->results, batch->trials.items[0]->test->name);
     ret->output = (struct flow_end){ .fd = -1, .write = write_output, .context = batch };
-    ret->written_folder = attempt_folder(batch->shared);
+    ret->written_folder = logbook_folder(batch->shared);
     watch_init_timer(&batch->stall, on_stall, batch);
     watch_for_stall(batch);
     suite_count_running(batch->suite, 1);
@@ -158,8 +158,8 @@ static void forget_run(struct batch *batch)
     lines_finish(&batch->lines);
     for (size_t i = 0; i < batch->trials.count; i++)
         if (batch->members[i].attempt)
-            attempt_discard(batch->members[i].attempt);
-    attempt_discard(batch->shared);
+            logbook_discard(batch->members[i].attempt);
+    logbook_discard(batch->shared);
     free(batch->members);
     buffer_clear(&batch->prelude);
     watch_clear(&batch->stall);
@@ -227,16 +227,16 @@ static void hand_over(struct batch *batch, struct member *member, const struct o
                                "%s, not counted: earlier cases in its batch may be the cause",
                                status_name(verdict.status));
 
-    struct attempt_end end = attempt_end_of(outcome, &verdict);
+    struct logbook_end end = attempt_end_of(outcome, &verdict);
     end.in_batch = !last;
     end.started_ms = member->started_us / 1000;
     end.duration_us = LARGER(last ? clock_us() - member->started_us : member->duration_us, 1);
-    struct attempt *attempt = member->attempt;
+    struct logbook *attempt = member->attempt;
     member->attempt = NULL;
     /* What the process wrote goes with its first failure, or with its last case. Only the first
      * move finds the folder. */
     if (failed || member == &batch->members[batch->next - 1])
-        (void)rename(attempt_folder(batch->shared), attempt_folder(attempt));
+        (void)rename(logbook_folder(batch->shared), logbook_folder(attempt));
     if (failed && outcome->exit->wait_status == 0)
         dispatch_keep_record(batch->suite->dispatch, outcome->site, outcome->job);
     /* Alone, a hang is timed by the runner, which also takes its stacks and checks the device. */

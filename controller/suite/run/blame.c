@@ -18,7 +18,7 @@ static void run_again_uncounted(struct trial *trial, const char *cause)
 {
     struct trial_past *past = trial->past;
     auto_free char *reason = xformat("%s, not counted: %s", status_name(past->last.status), cause);
-    attempt_revise(past->attempts.items[past->attempts.count - 1], STATUS_LOST, reason);
+    logbook_revise(past->attempts.items[past->attempts.count - 1], STATUS_LOST, reason);
     execution_submit(trial);
 }
 
@@ -54,7 +54,7 @@ void trial_judge_neighbour(struct trial *trial, bool is_victim)
     }
 }
 
-static void on_failure(struct trial *trial, const struct attempt_end *end)
+static void on_failure(struct trial *trial, const struct logbook_end *end)
 {
     struct suite *suite = trial->suite;
     struct trial_past *past = trial->past;
@@ -104,7 +104,7 @@ void trial_judge_suspect(struct trial *trial, bool is_victim)
         settle_flaky(trial);
         return;
     }
-    attempt_revise(past->attempts.items[past->counted.number - 1], STATUS_LOST,
+    logbook_revise(past->attempts.items[past->counted.number - 1], STATUS_LOST,
                    "timeout, not counted: another test hung the device");
     trial_settle(trial, STATUS_PASS, NULL);
 }
@@ -130,23 +130,23 @@ static void on_pass(struct trial *trial)
     }
 }
 
-static struct trial_past *keep_sitting(struct trial *trial, struct attempt *attempt,
-                                       const struct attempt_end *end, const struct site *site)
+static struct trial_past *keep_sitting(struct trial *trial, struct logbook *attempt,
+                                       const struct logbook_end *end, const struct site *site)
 {
     struct trial_past *past = trial_keep(trial, attempt, end);
     past->last = (struct sitting){ site, end->status, past->attempts.count };
     return past;
 }
 
-void trial_testify(struct trial *trial, struct attempt *attempt, enum status status)
+void trial_testify(struct trial *trial, struct logbook *attempt, enum status status)
 {
     if (attempt)
-        attempt_discard(attempt);
+        logbook_discard(attempt);
     health_on_witness(&trial->suite->health, trial->examines, status);
     trial_drop(trial);
 }
 
-void trial_ran(struct trial *trial, struct attempt *attempt, const struct attempt_end *end,
+void trial_ran(struct trial *trial, struct logbook *attempt, const struct logbook_end *end,
                const struct site *site)
 {
     bool failed = status_ran(end->status) && end->status != STATUS_PASS;
@@ -163,7 +163,7 @@ void trial_ran(struct trial *trial, struct attempt *attempt, const struct attemp
         trial_settle(trial, end->status, NULL);
 }
 
-void trial_leave_batch(struct trial *trial, struct attempt *attempt, const struct attempt_end *end,
+void trial_leave_batch(struct trial *trial, struct logbook *attempt, const struct logbook_end *end,
                        const struct site *site)
 {
     struct trial_past *past = keep_sitting(trial, attempt, end, site);

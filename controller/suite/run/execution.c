@@ -14,7 +14,7 @@ enum {
 #define URGENT_MS UINT32_MAX
 
 struct execution {
-    struct attempt *attempt;
+    struct logbook *attempt;
     struct occupant occupant;
     struct scanner scanner;
     struct buffer listing;
@@ -62,7 +62,7 @@ static ssize_t write_output(void *context, const void *data, size_t size)
     struct trial *trial = context;
     struct execution *execution = trial->execution;
     bool awaits_match = !execution->scanner.findings.timeout_after;
-    attempt_write(execution->attempt, ATTEMPT_STDOUT, data, size);
+    logbook_write(execution->attempt, LOG_STDOUT, data, size);
     if (trial->test->kind != TEST_GTEST_BINARY)
         scanner_feed(&execution->scanner, data, size);
     else if (execution->listing.size + size <= LISTING_MAX_BYTES)
@@ -78,7 +78,7 @@ static ssize_t write_output(void *context, const void *data, size_t size)
 static ssize_t write_errors(void *context, const void *data, size_t size)
 {
     struct trial *trial = context;
-    attempt_write(trial->execution->attempt, ATTEMPT_STDERR, data, size);
+    logbook_write(trial->execution->attempt, LOG_STDERR, data, size);
     return (ssize_t)size;
 }
 
@@ -94,12 +94,12 @@ static void on_running(void *context, const struct site *site, const char *job,
     (void)job;
     struct trial *trial = context;
     struct execution *execution = trial->execution = xalloc(sizeof *execution);
-    execution->attempt = attempt_begin(trial->suite->results, trial->test->name);
+    execution->attempt = results_new_logbook(trial->suite->results, trial->test->name);
     execution->started_ms = clock_ms();
     scanner_init(&execution->scanner, trial->test);
     ret->output = (struct flow_end){ .fd = -1, .write = write_output, .context = trial };
     ret->errors = (struct flow_end){ .fd = -1, .write = write_errors, .context = trial };
-    ret->written_folder = attempt_folder(execution->attempt);
+    ret->written_folder = logbook_folder(execution->attempt);
     suite_count_running(trial->suite, 1);
     hangs_enter(&trial->suite->hangs, &execution->occupant, site);
 }
@@ -166,7 +166,7 @@ static bool take_listing(struct trial *trial, const struct execution *execution,
         *verdict = verdict_make(STATUS_NOT_RUN, "%s", err.text);
         return false;
     }
-    attempt_discard(execution->attempt);
+    logbook_discard(execution->attempt);
     trial_drop(trial);
     return true;
 }
@@ -185,13 +185,13 @@ static void on_ran(struct trial *trial, const struct execution *execution,
         findings_lack_case(findings)) {
         if (!is_quiet(trial))
             array_push(&trial->suite->quiet_binaries, test->gtest_binary);
-        attempt_discard(execution->attempt);
+        logbook_discard(execution->attempt);
         execution_submit(trial);
         return;
     }
     if (exited_well && status_is_failure(verdict.status))
         dispatch_keep_record(trial->suite->dispatch, outcome->site, outcome->job);
-    struct attempt_end end = attempt_end_of(outcome, &verdict);
+    struct logbook_end end = attempt_end_of(outcome, &verdict);
     end.started_ms = execution->started_ms;
     trial_ran(trial, execution->attempt, &end, outcome->site);
 }

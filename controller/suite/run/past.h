@@ -11,7 +11,7 @@ struct sitting {
 };
 
 struct trial_past {
-    ARRAY(struct attempt *) attempts;
+    struct logbooks attempts;
     struct sitting last;
     struct sitting counted; /* the last failure that counts against the test */
     unsigned failures, retries;
@@ -23,8 +23,8 @@ struct trial_past {
 /* Why the test is expected to be so where it last ran, or NULL. */
 const char *trial_find_rule(const struct trial *trial, enum rule_verb verb);
 /* Ends the attempt, and adds it to the past. */
-struct trial_past *trial_keep(struct trial *trial, struct attempt *attempt,
-                              const struct attempt_end *end);
+struct trial_past *trial_keep(struct trial *trial, struct logbook *attempt,
+                              const struct logbook_end *end);
 
 /* Each of these frees the trial. With no `reason`, the last attempt's is shown. */
 void trial_settle(struct trial *trial, enum status status, const char *reason);
@@ -32,4 +32,4 @@ void trial_settle_as(struct trial *trial, struct verdict verdict);
 /* A failure stands if no later attempt gives a better answer. False if there was none. */
 bool trial_settle_by_earlier_failure(struct trial *trial);
 /* Ends a witness. `attempt` may be NULL. */
-void trial_testify(struct trial *trial, struct attempt *attempt, enum status status);
+void trial_testify(struct trial *trial, struct logbook *attempt, enum status status);

@@ -1,7 +1,7 @@
 #include "controller/suite/run/request.h"
 
+#include "controller/attempt/findings.h"
 #include "controller/sources/ctest/variables.h"
-#include "controller/suite/judge/findings.h"
 
 uint64_t test_timeout_ms(const struct suite *suite, const struct test *test)
 {

@@ -27,7 +27,7 @@ static void trial_free(struct trial *trial)
 static void discard_attempts_after(struct trial *trial, size_t kept)
 {
     while (trial->past && trial->past->attempts.count > kept)
-        attempt_discard(trial->past->attempts.items[--trial->past->attempts.count]);
+        logbook_discard(trial->past->attempts.items[--trial->past->attempts.count]);
 }
 
 void trial_drop(struct trial *trial)
@@ -77,7 +77,7 @@ void trial_settle(struct trial *trial, enum status status, const char *reason)
     struct suite *suite = trial->suite;
     struct trial_past *past = trial->past;
     if (trial->step && trial->step->folders && past && status_ran(status)) {
-        const char *folder = attempt_folder(past->attempts.items[past->attempts.count - 1]);
+        const char *folder = logbook_folder(past->attempts.items[past->attempts.count - 1]);
         if (access(folder, F_OK) == 0)
             order_add_folder(trial->step, folder);
     }
@@ -86,19 +86,21 @@ void trial_settle(struct trial *trial, enum status status, const char *reason)
     auto_strings struct strings labels = { 0 };
     list_each(label, trial->test->traits->labels)
         strings_add(&labels, *label);
-    results_add(suite->results, &(struct result){
-                                    .test = trial->test->name,
-                                    .status = status,
-                                    .reason = reason,
-                                    .cell = trial->cell->name,
-                                    .vary = trial->cell->vary,
-                                    .repeat = trial->repeat,
-                                    .labels = &labels,
-                                    .left = trial->left,
-                                    .unexpected = flaky_fails,
-                                    .attempts = past ? past->attempts.items : NULL,
-                                    .attempt_count = past ? past->attempts.count : 0,
-                                });
+    results_add(suite->results,
+                &(struct result){
+                    .test = trial->test->name,
+                    .status = status,
+                    .reason = reason,
+                    .cell = trial->cell->name,
+                    .vary = trial->cell->vary,
+                    .repeat = trial->repeat,
+                    .labels = &labels,
+                    .left = trial->left,
+                    .unexpected = flaky_fails,
+                },
+                past ? past->attempts : (struct logbooks){ 0 });
+    if (past)
+        past->attempts = (struct logbooks){ 0 };
     count_result(trial, status, flaky_fails);
     if (trial->step)
         order_finish(&suite->order, trial->step, status);
@@ -185,10 +187,10 @@ struct placement trial_placement(const struct trial *trial, struct arena *arena)
     return placement;
 }
 
-struct attempt_end attempt_end_of(const struct outcome *outcome, const struct verdict *verdict)
+struct logbook_end attempt_end_of(const struct outcome *outcome, const struct verdict *verdict)
 {
     const struct site *site = outcome->site;
-    return (struct attempt_end){
+    return (struct logbook_end){
         .status = verdict->status,
         .reason = *verdict->reason ? verdict->reason : NULL,
         .host = site ? site->host : NULL,
@@ -201,12 +203,12 @@ struct attempt_end attempt_end_of(const struct outcome *outcome, const struct ve
     };
 }
 
-struct trial_past *trial_keep(struct trial *trial, struct attempt *attempt,
-                              const struct attempt_end *end)
+struct trial_past *trial_keep(struct trial *trial, struct logbook *attempt,
+                              const struct logbook_end *end)
 {
     if (!trial->past)
         trial->past = xalloc(sizeof *trial->past);
-    attempt_end(attempt, end);
+    logbook_end(attempt, end);
     array_push(&trial->past->attempts, attempt);
     return trial->past;
 }
@@ -222,13 +224,13 @@ bool trial_settle_by_earlier_failure(struct trial *trial)
     return true;
 }
 
-void trial_keep_lost_attempt(struct trial *trial, struct attempt *attempt,
+void trial_keep_lost_attempt(struct trial *trial, struct logbook *attempt,
                              const struct outcome *outcome)
 {
     const char *reason =
         outcome->kind == OUTCOME_CANCELLED ? trial->suite->stopped : outcome->reason;
     struct verdict verdict = verdict_make(STATUS_LOST, "%s", reason ? reason : "");
-    struct attempt_end end = attempt_end_of(outcome, &verdict);
+    struct logbook_end end = attempt_end_of(outcome, &verdict);
     trial_keep(trial, attempt, &end);
 }
 
@@ -269,7 +271,7 @@ static void settle_unmatched(struct trial *trial, const char *reason)
     }
 }
 
-void trial_did_not_run(struct trial *trial, struct attempt *attempt, const struct outcome *outcome)
+void trial_did_not_run(struct trial *trial, struct logbook *attempt, const struct outcome *outcome)
 {
     if (trial->examines) {
         trial_testify(trial, attempt, STATUS_LOST);
@@ -279,9 +281,10 @@ void trial_did_not_run(struct trial *trial, struct attempt *attempt, const struc
         outcome->kind == OUTCOME_NOT_FOUND || outcome->kind == OUTCOME_NOT_EXECUTABLE;
     if (cannot_start && outcome->site) {
         struct verdict verdict = verdict_make(STATUS_NOT_RUN, "%s", outcome->reason);
-        struct attempt_end end = attempt_end_of(outcome, &verdict);
+        struct logbook_end end = attempt_end_of(outcome, &verdict);
         trial_keep(trial,
-                   attempt ? attempt : attempt_begin(trial->suite->results, trial->test->name),
+                   attempt ? attempt
+                           : results_new_logbook(trial->suite->results, trial->test->name),
                    &end);
     } else if (attempt) {
         trial_keep_lost_attempt(trial, attempt, outcome);

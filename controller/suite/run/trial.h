@@ -1,9 +1,9 @@
 /* One test in one cell and repeat, from its start through all its attempts to its one verdict. */
 #pragma once
 
+#include "controller/attempt/matrix.h"
+#include "controller/attempt/verdict.h"
 #include "controller/results/results.h"
-#include "controller/suite/judge/verdict.h"
-#include "controller/suite/matrix.h"
 
 struct suite;
 
@@ -38,21 +38,21 @@ bool trial_prepare(struct trial *trial);
 struct placement trial_placement(const struct trial *trial, struct arena *arena);
 
 /* All of an attempt's end that an outcome gives. */
-struct attempt_end attempt_end_of(const struct outcome *outcome, const struct verdict *verdict);
+struct logbook_end attempt_end_of(const struct outcome *outcome, const struct verdict *verdict);
 
 /* What became of a try. Each of these takes `attempt` over, and may free the trial. */
 
 /* It ran, and ended as `end` says. */
-void trial_ran(struct trial *trial, struct attempt *attempt, const struct attempt_end *end,
+void trial_ran(struct trial *trial, struct logbook *attempt, const struct logbook_end *end,
                const struct site *site);
 /* The dispatcher gave no run. `attempt` is NULL unless one had begun. */
-void trial_did_not_run(struct trial *trial, struct attempt *attempt, const struct outcome *outcome);
+void trial_did_not_run(struct trial *trial, struct logbook *attempt, const struct outcome *outcome);
 /* The runner failed, and the dispatcher tries again. */
-void trial_keep_lost_attempt(struct trial *trial, struct attempt *attempt,
+void trial_keep_lost_attempt(struct trial *trial, struct logbook *attempt,
                              const struct outcome *outcome);
 /* It failed in a batch, which may be the cause, so it gets a process of its own. The attempt
  * counts against the test unless its status is STATUS_LOST. */
-void trial_leave_batch(struct trial *trial, struct attempt *attempt, const struct attempt_end *end,
+void trial_leave_batch(struct trial *trial, struct logbook *attempt, const struct logbook_end *end,
                        const struct site *site);
 
 /* The two ends of a failure that was held back while its device was in doubt. */

@@ -2,11 +2,11 @@
 #include "../fuzz.h"
 
 #include "base/words.h"
+#include "controller/attempt/findings.h"
 #include "controller/model/expression.h"
 #include "controller/sources/ctest/ctest.h"
 #include "controller/sources/pattern.h"
 #include "controller/suite/expect/expectations.h"
-#include "controller/suite/judge/findings.h"
 
 /* Splitting what was quoted gives the same word. */
 static void check_quoting(const char *word)

@@ -1,8 +1,8 @@
 /* What one process's end means. Nothing here has a side effect. */
 #pragma once
 
+#include "controller/attempt/findings.h"
 #include "controller/model/status.h"
-#include "controller/suite/judge/findings.h"
 #include "proto/message.h"
 
 struct verdict {

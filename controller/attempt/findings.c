@@ -1,10 +1,12 @@
-#include "controller/suite/judge/findings.h"
+#include "controller/attempt/findings.h"
 
 #include "controller/sources/json_bytes.h"
 #include "controller/sources/pattern.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+#define PIGLIT_PREFIX "PIGLIT:"
 
 static void add_piglit_line(struct findings *findings, const char *json)
 {
@@ -70,7 +72,7 @@ static void add_banner(struct findings *findings, const char *text)
 
 void findings_add_line(struct findings *findings, const struct test *test, const char *text)
 {
-    const char *json = string_after(text, "PIGLIT:");
+    const char *json = string_after(text, PIGLIT_PREFIX);
     if (test->kind == TEST_GTEST_CASE)
         add_gtest_line(findings, test->gtest_case, text);
     else if (test->gtest_binary)
@@ -154,6 +156,8 @@ void scanner_init(struct scanner *scanner, const struct test *test)
 {
     *scanner = (struct scanner){ .test = test, .lines = { on_line, scanner } };
     const struct ctest_rules *rules = test->traits->ctest;
+    if (!test_has_patterns(test) && !test->gtest_binary)
+        scanner->lines.prefix = PIGLIT_PREFIX;
     if (!rules)
         return;
     look_for(scanner, rules->pass, &scanner->findings.pass);
@@ -164,7 +168,8 @@ void scanner_init(struct scanner *scanner, const struct test *test)
 
 void scanner_feed(struct scanner *scanner, const char *data, size_t size)
 {
-    lines_feed(&scanner->lines, data, size);
+    if (scanner->test->kind != TEST_GTEST_BINARY)
+        lines_feed(&scanner->lines, data, size);
 }
 
 void scanner_finish(struct scanner *scanner)
@@ -178,4 +183,5 @@ void scanner_finish(struct scanner *scanner)
         pattern_search_free(wanted->search);
     }
     free(scanner->wanted.items);
+    memset(&scanner->wanted, 0, sizeof scanner->wanted);
 }

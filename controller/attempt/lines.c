@@ -1,4 +1,4 @@
-#include "controller/suite/judge/lines.h"
+#include "controller/attempt/lines.h"
 
 #include <string.h>
 
@@ -24,9 +24,37 @@ static void hand_over_pending(struct lines *lines, size_t size)
     buffer_consume(&lines->pending, size);
 }
 
+/* Gives the first line after the one at `data` that may have the prefix, or NULL. */
+static const char *find_wanted_line(const struct lines *lines, const char *data, size_t size)
+{
+    auto_free char *wanted = xformat("\n%s", lines->prefix);
+    size_t last_bytes = SMALLER(size, strlen(wanted));
+    const char *newline = memchr(data, '\n', size);
+    if (!newline)
+        return NULL;
+    newline = memmem(newline, size - (size_t)(newline - data), wanted, strlen(wanted));
+    if (!newline)
+        newline = memrchr(data + size - last_bytes, '\n', last_bytes);
+    return newline ? newline + 1 : NULL;
+}
+
+static bool departs_from_prefix(const struct lines *lines, const char *data, size_t size)
+{
+    size_t length = lines->prefix ? strlen(lines->prefix) : 0, seen = lines->pending.size;
+    return seen < length && memcmp(data, lines->prefix + seen, SMALLER(size, length - seen)) != 0;
+}
+
 void lines_feed(struct lines *lines, const char *data, size_t size)
 {
     while (size) {
+        if (lines->in_unwanted_line || departs_from_prefix(lines, data, size)) {
+            const char *next = find_wanted_line(lines, data, size);
+            buffer_clear(&lines->pending);
+            lines->in_unwanted_line = !next;
+            size = next ? size - (size_t)(next - data) : 0;
+            data = next;
+            continue;
+        }
         size_t room = SMALLER(size, LINES_MAX_BYTES - lines->pending.size);
         const char *newline = memchr(data, '\n', room);
         size_t taken = newline ? (size_t)(newline - data) + 1 : room;

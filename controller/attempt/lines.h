@@ -18,7 +18,9 @@ struct line {
 struct lines {
     void (*handle)(void *context, const struct line *line);
     void *context;
+    const char *prefix; /* if set, lines that start otherwise are passed over, without a copy */
     struct buffer pending, text;
+    bool in_unwanted_line;
 };
 
 void lines_feed(struct lines *lines, const char *data, size_t size);

@@ -1,17 +1,17 @@
-#include "controller/suite/judge/verdict.h"
+#include "controller/attempt/verdict.h"
 
 #include "base/process.h"
 #include "controller/sources/pattern.h"
 #include "proto/ending.h"
 
 #include <stdio.h>
-#include <sys/wait.h>
 
 static const struct verdict passed = { STATUS_PASS };
 
 struct verdict verdict_make(enum status status, const char *format, ...)
 {
-    struct verdict verdict = { status };
+    struct verdict verdict;
+    verdict.status = status;
     va_list args;
     va_start(args, format);
     vsnprintf(verdict.reason, sizeof verdict.reason, format, args);
@@ -19,11 +19,12 @@ struct verdict verdict_make(enum status status, const char *format, ...)
     return verdict;
 }
 
-static struct verdict judge_code(int code)
+static struct verdict judge_code(struct ending ending)
 {
-    if (code == 0)
+    if (ending.kind == ENDING_PASSED)
         return passed;
-    return verdict_make(code == EXIT_CODE_SKIP ? STATUS_SKIP : STATUS_FAIL, "exit code %d", code);
+    return verdict_make(ending.kind == ENDING_SKIPPED ? STATUS_SKIP : STATUS_FAIL, "exit code %d",
+                        ending.code);
 }
 
 /* In ctest's own order. A pass expression stands in for the exit code, and 77 is no skip. */
@@ -52,15 +53,15 @@ static struct verdict judge_ctest(const struct ctest_rules *rules, int code,
     return verdict_make(STATUS_FAIL, "exit code %d", code);
 }
 
-static struct verdict judge_piglit(int code, const struct findings *findings)
+static struct verdict judge_piglit(struct ending ending, const struct findings *findings)
 {
     const char *result = findings->piglit;
     if (!string_among(result, (const char *[]){ "pass", "skip", "warn", NULL }))
         return verdict_make(STATUS_FAIL, "piglit's result is %s", result);
     if (findings->piglit_subtest_failed)
         return verdict_make(STATUS_FAIL, "a piglit subtest failed");
-    if (code != 0 || string_is(result, "pass"))
-        return judge_code(code);
+    if (ending.kind != ENDING_PASSED || string_is(result, "pass"))
+        return judge_code(ending);
     return verdict_make(string_is(result, "skip") ? STATUS_SKIP : STATUS_PASS,
                         "piglit's result is %s", result);
 }
@@ -80,14 +81,14 @@ struct verdict verdict_of_case(const struct findings *findings)
     return verdict_make(STATUS_FAIL, "the case failed");
 }
 
-static struct verdict judge_gtest(int code, const struct findings *findings)
+static struct verdict judge_gtest(struct ending ending, const struct findings *findings)
 {
     if (findings->case_end == GTEST_FAILED || findings->case_in_xml == GTEST_XML_FAILED)
         return verdict_make(STATUS_FAIL, "the case failed");
     if (findings->suite_failed)
         return verdict_make(STATUS_FAIL, "SetUpTestSuite or TearDownTestSuite failed");
-    if (code != 0)
-        return judge_code(code);
+    if (ending.kind != ENDING_PASSED)
+        return judge_code(ending);
     if (findings->empty)
         return verdict_make(STATUS_NOT_RUN,
                             "the binary has no such case there, though it had where it was listed\n"
@@ -110,20 +111,21 @@ struct verdict verdict_of_exit(const struct test *test, const Rrun__Exit *exit,
                                const struct findings *findings)
 {
     const char *reason = text_of(exit->reason);
-    if (exit->outcome == RRUN__EXIT__OUTCOME__TIMEOUT)
+    struct ending ending = ending_of(exit);
+    if (ending.kind == ENDING_TIMED_OUT)
         return verdict_make(STATUS_TIMEOUT, "%s", *reason ? reason : "it timed out");
-    if (exit->outcome == RRUN__EXIT__OUTCOME__OUT_OF_MEMORY)
+    if (ending.kind == ENDING_OUT_OF_MEMORY)
         return verdict_make(STATUS_OOM, "%s", *reason ? reason : "it ran out of memory");
-    int status = (int)exit->wait_status;
-    if (!WIFEXITED(status))
-        return verdict_make(STATUS_CRASH, "killed by %s", signal_name_of(WTERMSIG(status)).text);
+    if (ending.kind == ENDING_CRASHED)
+        return verdict_make(STATUS_CRASH, "killed by %s", signal_name_of(ending.signal).text);
+    if (ending.kind == ENDING_NO_VERDICT)
+        return verdict_make(STATUS_LOST, "%s", reason);
 
-    int code = WEXITSTATUS(status);
     if (test->traits->ctest)
-        return judge_ctest(test->traits->ctest, code, findings);
+        return judge_ctest(test->traits->ctest, ending.code, findings);
     if (test->kind == TEST_GTEST_CASE)
-        return judge_gtest(code, findings);
-    if (code == 0 && findings->empty && !findings->begun)
+        return judge_gtest(ending, findings);
+    if (ending.kind == ENDING_PASSED && findings->empty && !findings->begun)
         return verdict_make(STATUS_SKIP, "GoogleTest found no case to run");
-    return *findings->piglit ? judge_piglit(code, findings) : judge_code(code);
+    return *findings->piglit ? judge_piglit(ending, findings) : judge_code(ending);
 }

@@ -1,11 +1,17 @@
 /* The cells that --each and --vary make. Every test runs once in each. */
 #pragma once
 
-#include "controller/cli/options.h"
 #include "controller/dispatch/dispatch.h"
 
 enum {
     MATRIX_MAX_VARIATIONS = 4096
+};
+
+enum each {
+    EACH_NONE = -1,
+    EACH_KIND,
+    EACH_HOST,
+    EACH_DEVICE
 };
 
 struct cell {
@@ -23,10 +29,10 @@ struct matrix {
 };
 
 /* Combines the values of --vary: each value of a name with each of every other name. */
-int matrix_vary(struct matrix *matrix, const struct options *options, struct error *err);
+int matrix_vary(struct matrix *matrix, const struct strings *vary, struct error *err);
 /* Then makes the cells, at least one, of the places that --require and --device leave. With --each
  * every host must have answered or failed by now; without it `dispatch` may be NULL. */
-void matrix_make_cells(struct matrix *matrix, const struct options *options,
+void matrix_make_cells(struct matrix *matrix, enum each each, const struct pool_settings *pool,
                        const struct dispatch *dispatch);
 void matrix_clear(struct matrix *matrix);
 

@@ -1,4 +1,4 @@
-#include "controller/suite/matrix.h"
+#include "controller/attempt/matrix.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -26,10 +26,10 @@ static void multiply(struct matrix *matrix, const struct strings *values)
     free(before);
 }
 
-int matrix_vary(struct matrix *matrix, const struct options *options, struct error *err)
+int matrix_vary(struct matrix *matrix, const struct strings *vary, struct error *err)
 {
     array_push(&matrix->variations, (struct strings){ 0 });
-    array_each(setting, &options->vary) {
+    array_each(setting, vary) {
         if (!**setting || **setting == '=')
             return error_set(err, 0,
                              "--vary '%s' names no variable\nwrite NAME=VALUE, or NAME to "
@@ -37,7 +37,7 @@ int matrix_vary(struct matrix *matrix, const struct options *options, struct err
                              *setting);
         auto_strings struct strings values = { 0 };
         bool first_of_its_name = true;
-        array_each(other, &options->vary) {
+        array_each(other, vary) {
             if (!same_name(*setting, *other))
                 continue;
             first_of_its_name = other >= setting;
@@ -67,14 +67,13 @@ static void add_cells(struct matrix *matrix, struct cell place)
 }
 
 /* A sick device may not know its own features, so it is not ruled out by them. */
-static bool is_wanted(const struct site *site, const struct options *options)
+static bool is_wanted(const struct site *site, const struct pool_settings *pool)
 {
     struct error unused;
-    array_each(expression, &options->require)
+    array_each(expression, &pool->require)
         if (!site->fault && expression_evaluate(*expression, &site->facts, &unused) != 1)
             return false;
-    return !options->devices.count ||
-           (site->device && strings_contain(&options->devices, site->device));
+    return !pool->devices.count || (site->device && strings_contain(&pool->devices, site->device));
 }
 
 static struct cell place_of(struct matrix *matrix, const struct site *site, enum each each)
@@ -88,10 +87,10 @@ static struct cell place_of(struct matrix *matrix, const struct site *site, enum
                           site->host, site->device };
 }
 
-void matrix_make_cells(struct matrix *matrix, const struct options *options,
+void matrix_make_cells(struct matrix *matrix, enum each each, const struct pool_settings *pool,
                        const struct dispatch *dispatch)
 {
-    size_t host_count = options->each == EACH_NONE ? 0 : dispatch_host_count(dispatch);
+    size_t host_count = each == EACH_NONE ? 0 : dispatch_host_count(dispatch);
     for (size_t i = 0; i < host_count; i++) {
         struct host_view host = dispatch_host(dispatch, i);
         /* It may hold the only device of its kind, so leaving it out would hide a hole. */
@@ -101,8 +100,8 @@ void matrix_make_cells(struct matrix *matrix, const struct options *options,
             strings_add(&matrix->silent_hosts, name);
         }
         for (const struct site *site = host.sites; site < host.sites + host.site_count; site++)
-            if (is_wanted(site, options))
-                add_cells(matrix, place_of(matrix, site, options->each));
+            if (is_wanted(site, pool))
+                add_cells(matrix, place_of(matrix, site, each));
     }
     if (!matrix->cells.count)
         add_cells(matrix, (struct cell){ 0 });

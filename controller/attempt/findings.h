@@ -1,9 +1,9 @@
 /* What a test's output says about its verdict, gathered as the output streams by. */
 #pragma once
 
+#include "controller/attempt/lines.h"
 #include "controller/model/test.h"
 #include "controller/sources/gtest.h"
-#include "controller/suite/judge/lines.h"
 
 struct findings {
     /* Of ctest's expressions, one of each kind that matched. */
@@ -37,5 +37,5 @@ bool test_has_patterns(const struct test *test);
 
 void scanner_init(struct scanner *scanner, const struct test *test);
 void scanner_feed(struct scanner *scanner, const char *data, size_t size);
-/* Completes the findings, and frees the rest. */
+/* Completes the findings, and frees the rest. A second call does nothing. */
 void scanner_finish(struct scanner *scanner);

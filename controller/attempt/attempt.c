@@ -1,0 +1,228 @@
+#include "controller/attempt/attempt.h"
+
+#include "base/clock.h"
+#include "proto/ending.h"
+
+#include <stdlib.h>
+
+struct attempt {
+    const struct attempts *attempts;
+    struct logbook *logbook; /* NULL if there are no results */
+    struct scanner scanner;
+    uint64_t started_us;
+    bool is_case;
+    uint64_t case_ended_us; /* 0 unless the case ended before its job did */
+};
+
+struct attempt *attempt_new(const struct attempts *attempts, const struct test *test)
+{
+    struct attempt *attempt = xalloc(sizeof *attempt);
+    attempt->attempts = attempts;
+    attempt->logbook =
+        attempts->results ? results_new_logbook(attempts->results, test->name) : NULL;
+    attempt->started_us = clock_us();
+    scanner_init(&attempt->scanner, test);
+    return attempt;
+}
+
+void attempt_write(struct attempt *attempt, enum log_stream stream, const void *data, size_t size)
+{
+    if (!attempt->logbook)
+        return;
+    logbook_write(attempt->logbook, stream, data, size);
+    if (stream == LOG_STDOUT)
+        scanner_feed(&attempt->scanner, data, size);
+}
+
+const struct findings *attempt_findings(const struct attempt *attempt)
+{
+    return &attempt->scanner.findings;
+}
+
+const char *attempt_folder(const struct attempt *attempt)
+{
+    return attempt->logbook ? logbook_folder(attempt->logbook) : NULL;
+}
+
+uint64_t attempt_started_ms(const struct attempt *attempt)
+{
+    return attempt->started_us / 1000;
+}
+
+struct attempt *attempt_new_case(const struct attempts *attempts, const struct test *test,
+                                 const struct buffer *prelude)
+{
+    struct attempt *attempt = attempt_new(attempts, test);
+    attempt->is_case = true;
+    logbook_write(attempt->logbook, LOG_STDOUT, prelude->data, prelude->size);
+    return attempt;
+}
+
+bool attempt_add_line(struct attempt *attempt, const struct line *line)
+{
+    logbook_write(attempt->logbook, LOG_STDOUT, line->data, line->size);
+    findings_add_line(&attempt->scanner.findings, attempt->scanner.test, line->text);
+    if (attempt->scanner.findings.case_end)
+        attempt->case_ended_us = clock_us();
+    return attempt->case_ended_us != 0;
+}
+
+struct verdict attempt_judge(struct attempt *attempt, const struct outcome *outcome)
+{
+    if (attempt && attempt->case_ended_us)
+        return verdict_of_case(&attempt->scanner.findings);
+    if (!attempt || outcome->kind != OUTCOME_RAN) {
+        bool is_lost = outcome->kind == OUTCOME_LOST || outcome->kind == OUTCOME_CANCELLED;
+        return verdict_make(is_lost ? STATUS_LOST : STATUS_NOT_RUN, "%s",
+                            outcome->reason ? outcome->reason : "");
+    }
+    scanner_finish(&attempt->scanner);
+    return verdict_of_exit(attempt->scanner.test, outcome->exit, &attempt->scanner.findings);
+}
+
+void attempt_end(struct attempt *attempt, const struct outcome *outcome,
+                 const struct verdict *verdict)
+{
+    const struct site *site = outcome->site;
+    scanner_finish(&attempt->scanner);
+    if (outcome->kind == OUTCOME_RAN && ending_of(outcome->exit).kind == ENDING_PASSED &&
+        status_is_failure(verdict->status))
+        dispatch_keep_record(attempt->attempts->dispatch, site, outcome->job);
+    if (!attempt->logbook)
+        return;
+    uint64_t ended_us = attempt->case_ended_us ? attempt->case_ended_us : clock_us();
+    logbook_end(attempt->logbook,
+                &(struct logbook_end){
+                    .status = verdict->status,
+                    .reason = *verdict->reason ? verdict->reason : NULL,
+                    .host = site ? site->host : NULL,
+                    .address = site ? site->address : NULL,
+                    .hello = site ? site->hello : NULL,
+                    .job = outcome->job,
+                    .device = outcome->devices && *outcome->devices ? outcome->devices : NULL,
+                    .exit = outcome->exit,
+                    .notes = outcome->notes,
+                    .in_batch = attempt->case_ended_us != 0,
+                    .duration_us = attempt->is_case ? LARGER(ended_us - attempt->started_us, 1) : 0,
+                    .started_ms = attempt_started_ms(attempt),
+                });
+}
+
+void attempt_excuse(struct attempt *attempt, const char *reason)
+{
+    logbook_revise(attempt->logbook, STATUS_LOST, reason);
+}
+
+void attempt_discard(struct attempt *attempt)
+{
+    if (!attempt)
+        return;
+    scanner_finish(&attempt->scanner);
+    logbook_discard(attempt->logbook);
+    free(attempt);
+}
+
+void attempts_add_result(const struct attempts *attempts, const struct result *result,
+                         struct attempt *const *ended, size_t count)
+{
+    struct logbooks logbooks = { 0 };
+    for (size_t i = 0; i < count; i++) {
+        array_push(&logbooks, ended[i]->logbook);
+        free(ended[i]);
+    }
+    if (attempts->results)
+        results_add(attempts->results, result, logbooks);
+    else
+        free(logbooks.items);
+}
+
+static void describe(void *context, struct plan_request *ret, struct arena *arena)
+{
+    ((struct submission *)context)->handlers->describe(context, ret, arena);
+}
+
+static void on_waiting(void *context, const char *host)
+{
+    const struct submission *submission = context;
+    if (submission->handlers->on_waiting)
+        submission->handlers->on_waiting(context, host);
+}
+
+static ssize_t write_output(void *context, const void *data, size_t size)
+{
+    const struct submission *submission = context;
+    const struct findings *findings = attempt_findings(submission->attempt);
+    bool awaits_match = !findings->timeout_after;
+    attempt_write(submission->attempt, LOG_STDOUT, data, size);
+    if (awaits_match && findings->timeout_after)
+        task_restart_clock(submission->task, submission->test->traits->ctest->timeout_after_ms,
+                           "TIMEOUT_AFTER_MATCH");
+    return (ssize_t)size;
+}
+
+static ssize_t write_errors(void *context, const void *data, size_t size)
+{
+    attempt_write(((struct submission *)context)->attempt, LOG_STDERR, data, size);
+    return (ssize_t)size;
+}
+
+static void count_running(struct attempts *attempts, int change)
+{
+    attempts->running += (size_t)change;
+    if (attempts->results) {
+        results_set_running(attempts->results, attempts->running);
+        results_set_activity(attempts->results, NULL);
+    }
+}
+
+static void on_running(void *context, const struct site *site, const char *job,
+                       struct task_streams *ret)
+{
+    struct submission *submission = context;
+    submission->attempt = attempt_new(submission->attempts, submission->test);
+    ret->output = (struct flow_end){ .fd = -1, .write = write_output, .context = context };
+    ret->errors = (struct flow_end){ .fd = -1, .write = write_errors, .context = context };
+    ret->written_folder = attempt_folder(submission->attempt);
+    count_running(submission->attempts, 1);
+    if (submission->handlers->on_running)
+        submission->handlers->on_running(context, site, job, ret);
+}
+
+static struct attempt *take_attempt(struct submission *submission)
+{
+    struct attempt *attempt = submission->attempt;
+    submission->attempt = NULL;
+    if (attempt)
+        count_running(submission->attempts, -1);
+    return attempt;
+}
+
+static bool on_fault(void *context, const struct outcome *outcome)
+{
+    struct submission *submission = context;
+    struct attempt *attempt = take_attempt(submission);
+    if (submission->handlers->on_fault)
+        return submission->handlers->on_fault(context, attempt, outcome);
+    attempt_discard(attempt);
+    return true;
+}
+
+static void on_done(void *context, const struct outcome *outcome)
+{
+    struct submission *submission = context;
+    struct attempt *attempt = take_attempt(submission);
+    struct verdict verdict = attempt_judge(attempt, outcome);
+    submission->task = NULL;
+    submission->attempts->tasks--;
+    submission->handlers->on_done(context, attempt, outcome, &verdict);
+}
+
+void attempts_submit(struct submission *submission, const struct placement *placement,
+                     uint64_t expected_ms)
+{
+    static const struct task_handlers handlers = { describe, on_waiting, on_running, on_fault,
+                                                   on_done };
+    submission->attempts->tasks++;
+    submission->task =
+        dispatch_add(submission->attempts->dispatch, placement, expected_ms, &handlers, submission);
+}

@@ -1,0 +1,78 @@
+/* An attempt is one job of one test, with its logs and its verdict. This is the one place where a
+ * job's output is stored and scanned and its end is judged. What follows from a verdict, such as a
+ * retry or a count, is the policy of whoever submitted the test.
+ *
+ *     attempts_submit    describe, on_running, [on_fault, and all of that again], on_done
+ *     attempt_end        then attempts_add_result, or attempt_discard at any time
+ */
+#pragma once
+
+#include "controller/attempt/verdict.h"
+#include "controller/dispatch/dispatch.h"
+#include "controller/results/results.h"
+
+/* What all attempts of one call share. The caller sets the first two. */
+struct attempts {
+    struct dispatch *dispatch;
+    struct results *results; /* if NULL, output is neither stored nor scanned */
+    size_t tasks, running;   /* submitted and not yet done, and those of them that run */
+};
+
+/* A test on its way through the dispatcher. The caller sets the first three, and makes this the
+ * first member of a struct of its own, whose address the handlers then get. */
+struct submission {
+    struct attempts *attempts;
+    const struct attempt_handlers *handlers;
+    const struct test *test;
+    struct task *task;       /* until on_done */
+    struct attempt *attempt; /* while a job runs */
+};
+
+/* As task_handlers. Only the first and the last are needed. */
+struct attempt_handlers {
+    void (*describe)(void *context, struct plan_request *ret, struct arena *arena);
+    void (*on_waiting)(void *context, const char *host);
+    /* `streams` lead to the submission's attempt. Whoever redirects one calls attempt_write(). */
+    void (*on_running)(void *context, const struct site *site, const char *job,
+                       struct task_streams *streams);
+    /* These two take over `attempt`, which is NULL if no job had begun to run. Without on_fault,
+     * the attempt is discarded and the task is tried again. on_done may free the submission, or
+     * submit it again. */
+    bool (*on_fault)(void *context, struct attempt *attempt, const struct outcome *outcome);
+    void (*on_done)(void *context, struct attempt *attempt, const struct outcome *outcome,
+                    const struct verdict *verdict);
+};
+
+/* As dispatch_add(). */
+void attempts_submit(struct submission *submission, const struct placement *placement,
+                     uint64_t expected_ms);
+/* As results_add(), with the result's attempts, which must have ended. Frees them. */
+void attempts_add_result(const struct attempts *attempts, const struct result *result,
+                         struct attempt *const *ended, size_t count);
+
+/* For a job that never ran, if its result is to say where that was. */
+struct attempt *attempt_new(const struct attempts *attempts, const struct test *test);
+/* Stores output, and scans it if it is stdout. */
+void attempt_write(struct attempt *attempt, enum log_stream stream, const void *data, size_t size);
+const struct findings *attempt_findings(const struct attempt *attempt);
+/* As logbook_folder(). */
+const char *attempt_folder(const struct attempt *attempt);
+/* By clock_ms(). */
+uint64_t attempt_started_ms(const struct attempt *attempt);
+
+/* For one case among several in a job, from the line that begins it. `prelude` is stored unread. */
+struct attempt *attempt_new_case(const struct attempts *attempts, const struct test *test,
+                                 const struct buffer *prelude);
+/* Gives whether that line ended the case. */
+bool attempt_add_line(struct attempt *attempt, const struct line *line);
+
+/* The verdict that on_done gets. `attempt` may be NULL unless the job ran. */
+struct verdict attempt_judge(struct attempt *attempt, const struct outcome *outcome);
+/* Writes down how it ended. If it failed although its job exited with 0, the runner is told to keep
+ * the job's record. */
+void attempt_end(struct attempt *attempt, const struct outcome *outcome,
+                 const struct verdict *verdict);
+/* Changes an ended attempt to STATUS_LOST, which keeps it from counting against the test. */
+void attempt_excuse(struct attempt *attempt, const char *reason);
+/* Frees an attempt that will be in no result, ended or not, and removes its logs. Takes NULL. */
+void attempt_discard(struct attempt *attempt);

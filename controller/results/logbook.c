@@ -1,0 +1,281 @@
+#include "controller/results/logbook.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/process.h"
+#include "base/work.h"
+#include "controller/results/evidence/render.h"
+#include "controller/results/store/mask.h"
+#include "controller/results/store/rawlog.h"
+#include "controller/results/store/record.h"
+#include "proto/ending.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    QUICK_TO_REMOVE_BYTES = 1024 * 1024
+};
+
+static const char *const stream_names[] = { "stdout", "stderr" };
+
+struct logbook {
+    const struct log_rules *rules;
+    char *stem, *folder;                        /* NULL if nothing can be stored */
+    struct rawlog logs[COUNT_OF(stream_names)]; /* no path until there is output */
+    struct buffer unmasked[COUNT_OF(stream_names)];
+    int log_error;
+    bool has_work;
+    json_t *record;
+    char *fingerprint;
+};
+
+struct logbook *logbook_new(char *stem, const struct log_rules *rules)
+{
+    struct logbook *logbook = xalloc(sizeof *logbook);
+    logbook->stem = stem;
+    logbook->rules = rules;
+    return logbook;
+}
+
+static void store(struct logbook *logbook, size_t stream, const void *data, size_t size)
+{
+    struct rawlog *log = &logbook->logs[stream];
+    if (!size || !logbook->stem)
+        return;
+    if (!log->path && rawlog_open(log, xformat("%s.%s", logbook->stem, stream_names[stream]),
+                                  logbook->rules->limit_bytes) < 0)
+        logbook->log_error = errno;
+    if (rawlog_write(log, data, size) < 0)
+        logbook->log_error = errno;
+}
+
+static void store_masked(struct logbook *logbook, size_t stream, bool is_end)
+{
+    auto_buffer struct buffer masked = { 0 };
+    mask_move(&logbook->rules->secret_values, &logbook->unmasked[stream], is_end, &masked);
+    store(logbook, stream, masked.data, masked.size);
+    if (!logbook->unmasked[stream].size)
+        buffer_clear(&logbook->unmasked[stream]);
+}
+
+void logbook_write(struct logbook *logbook, enum log_stream stream, const void *data, size_t size)
+{
+    if (!logbook->rules->secret_values.count) {
+        store(logbook, stream, data, size);
+        return;
+    }
+    buffer_add(&logbook->unmasked[stream], data, size);
+    store_masked(logbook, stream, false);
+}
+
+const char *logbook_folder(struct logbook *logbook)
+{
+    if (!logbook->folder && logbook->stem)
+        logbook->folder = xformat("%s.files", logbook->stem);
+    return logbook->folder;
+}
+
+static void close_logs(void *context)
+{
+    struct logbook *logbook = context;
+    for (size_t i = 0; i < COUNT_OF(stream_names); i++)
+        if (logbook->logs[i].path && rawlog_close(&logbook->logs[i]) < 0)
+            logbook->log_error = errno;
+}
+
+static void end_logs(struct logbook *logbook)
+{
+    for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
+        if (logbook->unmasked[i].size)
+            store_masked(logbook, i, true);
+        logbook->has_work |= rawlog_dropped_bytes(&logbook->logs[i]) > 0;
+    }
+    if (logbook->has_work)
+        work_submit(logbook->rules->workers, close_logs, NULL, logbook);
+    else
+        close_logs(logbook);
+}
+
+static void record_logs(const struct logbook *logbook, json_t *record)
+{
+    for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
+        const struct rawlog *log = &logbook->logs[i];
+        record_set(record, stream_names[i], log->total_bytes ? log->path : NULL);
+        if (rawlog_dropped_bytes(log)) {
+            auto_free char *key = xformat("%s_dropped_bytes", stream_names[i]);
+            json_object_set_new(record, key, json_integer((json_int_t)rawlog_dropped_bytes(log)));
+        }
+    }
+    if (logbook->folder && access(logbook->folder, F_OK) == 0)
+        record_set(record, "files", logbook->folder);
+}
+
+static void record_if_any(json_t *record, const char *key, const char *text)
+{
+    if (text && *text)
+        record_set(record, key, text);
+}
+
+static void record_device(const struct logbook_end *end, json_t *record)
+{
+    record_set(record, "host", end->host);
+    record_set(record, "device", end->device);
+    if (!end->hello)
+        return;
+    const char *model = text_of(end->hello->driver_name), *driver = text_of(end->hello->driver);
+    for (size_t i = 0; end->device && i < end->hello->n_devices; i++) {
+        const Rrun__Device *device = end->hello->devices[i];
+        const char *rest = string_after(end->device, text_of(device->id));
+        if (rest && (!*rest || *rest == ',')) {
+            model = text_of(device->model);
+            driver = text_of(device->driver);
+        }
+    }
+    record_if_any(record, "model", model);
+    record_if_any(record, "driver", driver);
+}
+
+static void record_times(const struct logbook_end *end, json_t *record)
+{
+    uint64_t duration_us = end->duration_us;
+    if (!duration_us && end->exit && !end->in_batch)
+        duration_us = end->exit->duration_us;
+    uint64_t ago_ms = end->started_ms ? clock_ms() - end->started_ms : duration_us / 1000;
+    record_set_seconds(record, "started", clock_wall_ms() - ago_ms);
+    json_object_set_new(record, "duration_s", json_real((double)duration_us / 1e6));
+}
+
+static void record_wait_status(const Rrun__Exit *exit, json_t *record)
+{
+    struct ending ending = ending_of(exit);
+    bool killed_by_rrun = ending.kind == ENDING_TIMED_OUT || ending.kind == ENDING_OUT_OF_MEMORY;
+    if (ending.kind == ENDING_NO_VERDICT || (killed_by_rrun && ending.code == 0))
+        return;
+    if (ending.code < 0)
+        record_set(record, "signal", signal_name_of(ending.signal).text);
+    else
+        json_object_set_new(record, "exit_code", json_integer(ending.code));
+}
+
+static void record_evidence(const struct logbook_end *end, json_t *record)
+{
+    auto_buffer struct buffer evidence = { 0 };
+    evidence_render(end->exit, end->device, RECOVERED_SHOW, &evidence);
+    record_if_any(record, "evidence", evidence.data);
+    /* A test that passed may have had a child die on purpose. */
+    auto_free char *signature = end->status == STATUS_PASS ? NULL : evidence_signature(end->exit);
+    record_if_any(record, "crash", signature);
+}
+
+static void record_notes(const struct logbook_end *end, json_t *record)
+{
+    auto_strings struct strings notes = { 0 };
+    if (end->notes)
+        strings_add_all(&notes, end->notes);
+    else if (end->exit && !end->in_batch)
+        message_get_list(end->exit, notes, &notes);
+    if (notes.count)
+        json_object_set_new(record, "notes", record_strings(&notes));
+}
+
+void logbook_end(struct logbook *logbook, const struct logbook_end *end)
+{
+    end_logs(logbook);
+    json_t *record = logbook->record = json_object();
+    logbook_revise(logbook, end->status, end->reason);
+    record_device(end, record);
+    record_times(end, record);
+    if (end->exit && !end->in_batch) {
+        record_wait_status(end->exit, record);
+        record_evidence(end, record);
+    }
+    record_logs(logbook, record);
+    record_notes(end, record);
+    record_set(record, "job", end->job);
+    const char *address = end->address ? end->address : end->host;
+    auto_free char *repro = address ? evidence_repro_line(end->exit, address, end->job) : NULL;
+    record_set(record, "repro", repro);
+
+    auto_buffer struct buffer fingerprint = { 0 };
+    evidence_render_fingerprint(end->hello ? end->hello->fingerprint : NULL, end->exit, end->device,
+                                &fingerprint);
+    logbook->fingerprint = fingerprint.size ? xstrdup(fingerprint.data) : NULL;
+}
+
+void logbook_revise(struct logbook *logbook, enum status status, const char *reason)
+{
+    record_set(logbook->record, "status", status_name(status));
+    record_set(logbook->record, "reason", reason);
+}
+
+bool logbook_has_work(const struct logbook *logbook)
+{
+    return logbook->has_work;
+}
+
+const char *logbook_fingerprint(const struct logbook *logbook)
+{
+    return logbook->fingerprint;
+}
+
+int logbook_error(const struct logbook *logbook)
+{
+    return logbook->log_error;
+}
+
+static void logbook_free(void *context)
+{
+    struct logbook *logbook = context;
+    for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
+        free(logbook->logs[i].path);
+        buffer_clear(&logbook->unmasked[i]);
+    }
+    json_decref(logbook->record);
+    free(logbook->stem);
+    free(logbook->folder);
+    free(logbook->fingerprint);
+    free(logbook);
+}
+
+json_t *logbook_close(struct logbook *logbook)
+{
+    json_t *record = json_incref(logbook->record);
+    if (logbook->log_error) {
+        if (!json_object_get(record, "notes"))
+            json_object_set_new(record, "notes", json_array());
+        json_array_append_new(
+            json_object_get(record, "notes"),
+            json_sprintf("its output could not all be stored: %s", strerror(logbook->log_error)));
+    }
+    logbook_free(logbook);
+    return record;
+}
+
+static void remove_files(void *context)
+{
+    struct logbook *logbook = context;
+    for (size_t i = 0; i < COUNT_OF(stream_names); i++)
+        if (logbook->logs[i].path)
+            rawlog_remove(&logbook->logs[i]);
+    if (logbook->folder)
+        (void)folder_remove(AT_FDCWD, logbook->folder);
+}
+
+void logbook_discard(struct logbook *logbook)
+{
+    if (!logbook)
+        return;
+    if (logbook->folder && access(logbook->folder, F_OK) < 0) {
+        free(logbook->folder);
+        logbook->folder = NULL;
+    }
+    uint64_t bytes = logbook->logs[LOG_STDOUT].total_bytes + logbook->logs[LOG_STDERR].total_bytes;
+    if (logbook->has_work || logbook->folder || bytes > QUICK_TO_REMOVE_BYTES) {
+        work_submit(logbook->rules->workers, remove_files, logbook_free, logbook);
+    } else {
+        remove_files(logbook);
+        logbook_free(logbook);
+    }
+}
