@@ -3,7 +3,7 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include "base/digest.h"
 
-#include "base/loop.h"
+#include "base/loop_guard.h"
 
 #include <errno.h>
 #include <stdlib.h>

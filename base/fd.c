@@ -1,7 +1,7 @@
 #include "base/fd.h"
 
 #include "base/clock.h"
-#include "base/loop.h"
+#include "base/loop_guard.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "base/files.h"
 
 #include "base/fd.h"
-#include "base/loop.h"
+#include "base/loop_guard.h"
 #include "base/path.h"
 #include "base/units.h"
 

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 static struct event_base *current;
-static _Thread_local bool is_here;
 
 static void ignore_log(int severity, const char *message)
 {
@@ -107,22 +106,9 @@ void watch_clear(struct watch *watch)
 
 void loop_run(void)
 {
-    is_here = true;
+    loop_mark_here(true);
     event_base_loop(loop_base(), EVLOOP_NO_EXIT_ON_EMPTY);
-    is_here = false;
-}
-
-bool loop_is_here(void)
-{
-    return is_here;
-}
-
-void loop_expect_off(const char *what)
-{
-    if (RRUN_STRICT_LOOP && is_here) {
-        say("%s on the event loop, which nothing may block", what);
-        abort();
-    }
+    loop_mark_here(false);
 }
 
 void loop_quit(void)

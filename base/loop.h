@@ -1,6 +1,7 @@
 /* The process's one event loop, on libevent: timers, descriptors and signals. */
 #pragma once
 
+#include "base/loop_guard.h"
 #include "base/memory.h"
 
 typedef void loop_callback(void *context);
@@ -31,10 +32,3 @@ void watch_clear(struct watch *watch);
 void loop_run(void);
 void loop_quit(void);
 void loop_free(void);
-
-/* Whether the calling thread is inside loop_run(). */
-bool loop_is_here(void);
-
-/* Opens every function whose time grows with the size of a file, a tree or a store. In a build with
- * RRUN_STRICT_LOOP, calling one on a running loop aborts; see base/work.h for the way round. */
-void loop_expect_off(const char *what);

@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -62,14 +63,65 @@ pid_t process_fork(const int fds[3])
     return 0;
 }
 
+/* These give an errno value, as posix_spawn() does. `copies` gets descriptors to close after it. */
+static int plan_descriptors(posix_spawn_file_actions_t *actions, const int fds[3], int copies[3])
+{
+    int code = 0;
+    for (int i = 0; i < 3 && !code; i++) {
+        int fd = fds[i];
+        /* An earlier step would have replaced it in the child. */
+        if (fd >= 0 && fd < i && (fd = copies[i] = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
+            return errno;
+        code = fd < 0 ? posix_spawn_file_actions_addopen(actions, i, "/dev/null", O_RDWR, 0)
+                      : posix_spawn_file_actions_adddup2(actions, fd, i);
+    }
+    return code ? code : posix_spawn_file_actions_addclosefrom_np(actions, 3);
+}
+
+static void plan_signals_and_session(posix_spawnattr_t *attributes)
+{
+    sigset_t all, none;
+    /* sigfillset() leaves glibc's own two signals out, and the child would then ignore them. */
+    memset(&all, 0xff, sizeof all);
+    sigemptyset(&none);
+    posix_spawnattr_setsigdefault(attributes, &all);
+    posix_spawnattr_setsigmask(attributes, &none);
+    posix_spawnattr_setflags(attributes,
+                             POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+}
+
+pid_t process_spawn_as(const char *program, const char *const *argv, const char *const *variables,
+                       const int fds[3])
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    plan_signals_and_session(&attributes);
+    pid_t pid = -1;
+    int copies[3] = { -1, -1, -1 }, code = plan_descriptors(&actions, fds, copies);
+    if (!code)
+        code = posix_spawnp(&pid, program, &actions, &attributes, (char *const *)argv,
+                            (char *const *)variables);
+    for (int i = 0; i < 3; i++)
+        fd_close(&copies[i]);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    errno = code;
+    return code ? -1 : pid;
+}
+
 pid_t process_spawn(const char *const *argv, const int fds[3])
 {
-    pid_t pid = process_fork(fds);
-    if (pid != 0)
+    pid_t pid = process_spawn_as(argv[0], argv, (const char *const *)environ, fds);
+    if (pid >= 0 || errno != ENOEXEC)
         return pid;
-    execvp(argv[0], (char *const *)argv);
-    dprintf(STDERR_FILENO, "cannot run %s: %s\n", argv[0], strerror(errno));
-    _exit(127);
+    /* Unlike execvp(), posix_spawnp() does not give a script without a #! line to the shell. */
+    auto_strings struct strings words = { 0 };
+    strings_split(&words, "sh,-c,exec \"$0\" \"$@\"", ",");
+    for (; *argv; argv++)
+        strings_add(&words, *argv);
+    return process_spawn_as("/bin/sh", strings_list(&words), (const char *const *)environ, fds);
 }
 
 int process_capture(const char *const *argv, uint64_t timeout_ms, struct buffer *out,
