@@ -1,5 +1,6 @@
 #include "sandbox/channel.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 
 #include <stdio.h>
@@ -13,8 +14,11 @@ enum {
 
 void report_send(int channel_fd, const struct report *report, int fd)
 {
-    (void)fd_send(channel_fd, report, offsetof(struct report, text) + strlen(report->text) + 1, &fd,
-                  1);
+    struct report stamped = *report;
+    if (!stamped.time_us)
+        stamped.time_us = clock_us();
+    (void)fd_send(channel_fd, &stamped, offsetof(struct report, text) + strlen(report->text) + 1,
+                  &fd, 1);
 }
 
 void report_error(int channel_fd, const struct error *err)

@@ -19,6 +19,7 @@ enum {
     TEST_STDOUT,
     TEST_STDERR,
     TEST_NETWORK,
+    TEST_ROOM_GATE, /* see cleaner_open_room_gate() */
     TEST_FDS
 };
 
@@ -41,6 +42,7 @@ struct report {
     enum report_kind kind;
     int value;
     uint64_t duration_us;
+    uint64_t time_us; /* when it happened, on clock_us(); report_send() fills in a 0 */
     char text[sizeof(struct error)];
 };
 

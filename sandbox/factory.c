@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "sandbox/cgroup.h"
+#include "sandbox/cleaner.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -115,13 +116,12 @@ static int spawner_start(struct sandbox_factory *factory, enum sandbox_level lev
     if (config_fd < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(err, errno, "cannot start the sandbox's spawner");
     auto_close int socket_fd = ends[0];
-    pid_t pid = process_fork((int[]){ ends[1], -1, -1 });
-    if (pid == 0) {
-        execle("/proc/self/exe", "rrun-agent", SANDBOX_SPAWNER_COMMAND, (char *)NULL,
-               (char *[]){ NULL });
-        _exit(127);
-    }
+    pid_t pid = process_spawn_as("/proc/self/exe",
+                                 (const char *[]){ "rrun-agent", SANDBOX_SPAWNER_COMMAND, NULL },
+                                 (const char *[]){ NULL }, (int[]){ ends[1], -1, -1 });
     fd_close(&ends[1]);
+    if (pid < 0 && errno == ENOENT)
+        return error_set(err, 0, "the sandbox's spawner did not start; is /proc mounted?");
     if (pid < 0 || fd_send(socket_fd, "", 1, &config_fd, 1) < 0)
         return error_set(err, errno, "cannot start the sandbox's spawner");
 
@@ -130,7 +130,7 @@ static int spawner_start(struct sandbox_factory *factory, enum sandbox_level lev
     if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){ socket_fd, POLLIN, 0 }, 1, SPAWNER_READY_MS)) <=
             0 ||
         report_receive(socket_fd, &report, &fuse_fd) <= 0)
-        return error_set(err, 0, "the sandbox's spawner did not start; is /proc mounted?");
+        return error_set(err, 0, "the sandbox's spawner did not start");
     if (report.kind != REPORT_READY) {
         error_format(err, 0, "%s", report.text);
         err->code = report.value;
@@ -244,6 +244,7 @@ struct sandbox_factory *sandbox_factory_new(const struct sandbox_config *config)
     struct sandbox_factory *factory = xalloc(sizeof *factory);
     factory->config = config;
     factory->cgroups_fd = cgroup_claim();
+    factory->cleaner = cleaner_new();
     for (int level = 0; level < SANDBOX_LEVELS; level++)
         factory->spawners[level] = no_spawner;
     return factory;
@@ -255,6 +256,7 @@ void sandbox_factory_free(struct sandbox_factory *factory)
         return;
     for (int level = 0; level < SANDBOX_LEVELS; level++)
         spawner_stop(&factory->spawners[level]);
+    cleaner_free(factory->cleaner);
     remove_used_cgroups(factory);
     strings_clear(&factory->used_cgroups);
     fd_close(&factory->cgroups_fd);

@@ -16,6 +16,7 @@ struct spawner {
 struct sandbox_factory {
     const struct sandbox_config *config;
     struct spawner spawners[SANDBOX_LEVELS];
+    struct cleaner *cleaner;
     int cgroups_fd;              /* the folder for tests' cgroups, or -1 */
     struct strings used_cgroups; /* that the kernel has not yet let go of */
 };

@@ -101,6 +101,13 @@ static int take_signals(void)
     return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
+static void await_room(int *gate_fd)
+{
+    if (*gate_fd >= 0)
+        (void)!read(*gate_fd, &(char){ 0 }, 1);
+    fd_close(gate_fd);
+}
+
 /* Any other order, or the agent's end, means that the test is not to run. */
 static void await_start(int channel_fd)
 {
@@ -147,6 +154,7 @@ void init_main(const struct init_kit *kit, int channel_fd, int memory_limit_fd)
         error_format(&err, errno, "cannot set up the test's parent");
         give_up(channel_fd, &err);
     }
+    await_room(&fds[TEST_ROOM_GATE]);
     supervisor.network_fd = fds[TEST_NETWORK];
     if (isolate(kit, &supervisor, &err) < 0 || start(&supervisor, &fds[TEST_STDIN], &err) < 0)
         give_up(channel_fd, &err);

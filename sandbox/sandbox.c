@@ -5,13 +5,13 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
-#include "base/files.h"
 #include "base/loop.h"
 #include "sandbox/cgroup.h"
+#include "sandbox/cleaner.h"
 #include "sandbox/crash/codec.h"
 #include "sandbox/crash/describe.h"
 #include "sandbox/factory.h"
-#include "sandbox/scratch.h"
+#include "sandbox/test_clock.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -39,9 +39,9 @@ struct sandbox {
         AWAIT_KILL,
         AWAIT_INIT
     } awaited;
-    uint64_t timeout_ms, started_us;
-    uint64_t counted_ms, counting_since_ms; /* toward the timeout */
-    bool paused, started, exited, decided, ended;
+    struct test_clock clock;
+    uint64_t started_us;
+    bool started, ordered_late, exited, decided, ended;
     struct sandbox_result result;
 };
 
@@ -60,6 +60,14 @@ static bool decide(struct sandbox *sandbox, enum sandbox_outcome outcome)
     return true;
 }
 
+/* Call this before deciding on anything that the init saw at `time_us`. The timer alone cannot
+ * tell: it may fire after a test has ended in time, or be overtaken by a late end. */
+static void judge_time(struct sandbox *sandbox, uint64_t time_us)
+{
+    if (!sandbox->exited && test_clock_is_up(&sandbox->clock, time_us))
+        decide(sandbox, SANDBOX_TIMED_OUT);
+}
+
 static void announce_end(struct sandbox *sandbox)
 {
     struct sandbox_result *result = &sandbox->result;
@@ -67,6 +75,8 @@ static void announce_end(struct sandbox *sandbox)
         return;
     sandbox->ended = true;
     watch_stop(&sandbox->timer);
+    if (sandbox->ordered_late)
+        judge_time(sandbox, clock_us());
     bool failed = !sandbox->exited || result->wait_status != 0;
     if (failed && sandbox->cgroup_fd >= 0 && cgroup_ran_out_of_memory(sandbox->cgroup_fd))
         decide(sandbox, SANDBOX_OUT_OF_MEMORY);
@@ -92,6 +102,7 @@ static void await_kill(struct sandbox *sandbox)
 {
     if (sandbox->awaited >= AWAIT_KILL || sandbox->ended)
         return;
+    test_clock_stop(&sandbox->clock, clock_us());
     sandbox->awaited = AWAIT_KILL;
     watch_after(&sandbox->timer, KILL_GRACE_MS);
 }
@@ -127,7 +138,8 @@ static void on_timer(void *context)
 {
     struct sandbox *sandbox = context;
     if (sandbox->awaited == AWAIT_TIMEOUT) {
-        decide(sandbox, SANDBOX_TIMED_OUT);
+        test_clock_expire(&sandbox->clock, clock_us());
+        sandbox->ordered_late = true;
         order(sandbox, (struct init_order){ SIGTERM, ORDER_ALL_LATE });
         sandbox->awaited = AWAIT_TERM;
         watch_after(&sandbox->timer, TERM_GRACE_MS);
@@ -148,40 +160,34 @@ static void on_timer(void *context)
 
 static bool awaits_timeout(const struct sandbox *sandbox)
 {
-    return sandbox->started && sandbox->timeout_ms && sandbox->awaited == AWAIT_TIMEOUT &&
-           !sandbox->ended;
+    return sandbox->started && sandbox->awaited == AWAIT_TIMEOUT && !sandbox->ended;
 }
 
-static void run_clock(struct sandbox *sandbox)
+static void follow_clock(struct sandbox *sandbox)
 {
-    if (!awaits_timeout(sandbox) || sandbox->paused)
+    uint64_t due_us = sandbox->clock.due_us;
+    if (!awaits_timeout(sandbox))
         return;
-    sandbox->counting_since_ms = clock_ms();
-    watch_after(&sandbox->timer,
-                sandbox->timeout_ms - SMALLER(sandbox->counted_ms, sandbox->timeout_ms));
+    uint64_t now_us = clock_us();
+    if (due_us == TEST_CLOCK_NEVER)
+        watch_stop(&sandbox->timer);
+    else
+        watch_after(&sandbox->timer, due_us > now_us ? (due_us - now_us + 999) / 1000 : 0);
 }
 
 bool sandbox_restart_clock(struct sandbox *sandbox, uint64_t timeout_ms)
 {
-    if (!sandbox->started || sandbox->awaited != AWAIT_TIMEOUT || sandbox->ended)
+    if (!awaits_timeout(sandbox))
         return false;
-    watch_stop(&sandbox->timer);
-    sandbox->timeout_ms = timeout_ms;
-    sandbox->counted_ms = 0;
-    run_clock(sandbox);
+    test_clock_restart(&sandbox->clock, timeout_ms, clock_us());
+    follow_clock(sandbox);
     return true;
 }
 
 void sandbox_pause_clock(struct sandbox *sandbox, bool paused)
 {
-    if (paused == sandbox->paused)
-        return;
-    sandbox->paused = paused;
-    if (paused && awaits_timeout(sandbox)) {
-        sandbox->counted_ms += clock_ms() - sandbox->counting_since_ms;
-        watch_stop(&sandbox->timer);
-    }
-    run_clock(sandbox);
+    test_clock_pause(&sandbox->clock, paused, clock_us());
+    follow_clock(sandbox);
 }
 
 int sandbox_take_terminal_fd(struct sandbox *sandbox)
@@ -194,11 +200,12 @@ int sandbox_written_fd(const struct sandbox *sandbox)
     return sandbox->written_fd;
 }
 
-static void on_started(struct sandbox *sandbox)
+static void on_started(struct sandbox *sandbox, uint64_t started_us)
 {
     sandbox->started = true;
-    sandbox->started_us = clock_us();
-    run_clock(sandbox);
+    sandbox->started_us = started_us;
+    test_clock_start(&sandbox->clock, started_us);
+    follow_clock(sandbox);
     sandbox->handlers->on_started(sandbox->context);
 }
 
@@ -229,6 +236,7 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
         break;
     case REPORT_BROKE:
     case REPORT_EXEC_FAILED:
+        judge_time(sandbox, report->time_us);
         if (decide(sandbox, report->kind == REPORT_BROKE ? SANDBOX_BROKE : SANDBOX_EXEC_FAILED)) {
             error_format(&result->error, 0, "%s", report->text);
             result->error.code = report->value;
@@ -239,19 +247,22 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
         break;
     case REPORT_STARTED:
         sandbox->written_fd = fd_take(fd);
-        on_started(sandbox);
+        on_started(sandbox, report->time_us);
         break;
     case REPORT_NOTE:
         strings_add(&result->notes, report->text);
         break;
     case REPORT_KILLED:
+        judge_time(sandbox, report->time_us);
         if (decide(sandbox, SANDBOX_ENDED))
             result->killed_for = xstrdup(report->text);
         break;
     case REPORT_OUT_OF_MEMORY:
+        judge_time(sandbox, report->time_us);
         decide(sandbox, SANDBOX_OUT_OF_MEMORY);
         break;
     case REPORT_EXITED:
+        judge_time(sandbox, report->time_us);
         sandbox->exited = true;
         result->wait_status = report->value;
         result->duration_us = report->duration_us;
@@ -326,7 +337,9 @@ static int request_spawn(struct sandbox *sandbox, struct sandbox_spec spec, cons
     auto_close int network_fd = -1;
     if (!spec.net && spawner->spare_networks.count)
         network_fd = spawner->spare_networks.items[--spawner->spare_networks.count];
-    int fds[TEST_FDS] = { -1, stdio[0], stdio[1], stdio[2], network_fd };
+    auto_close int gate_fd =
+        sandbox->scratch ? cleaner_open_room_gate(sandbox->factory->cleaner, sandbox->scratch) : -1;
+    int fds[TEST_FDS] = { -1, stdio[0], stdio[1], stdio[2], network_fd, gate_fd };
     /* If there is no init at the other end, its reports say why. */
     if (spec_send(sandbox->channel_fd, &spec, fds) < 0 && errno != EPIPE)
         return error_set(err, errno, "cannot start a sandbox");
@@ -349,7 +362,7 @@ struct sandbox *sandbox_new(struct sandbox_factory *factory, const struct sandbo
                                  .cgroup_fd = -1,
                                  .terminal_fd = -1,
                                  .written_fd = -1,
-                                 .timeout_ms = spec->limits.timeout_ms };
+                                 .clock = test_clock_make(spec->limits.timeout_ms) };
     if (sandbox_prepare(factory, spec->level, err) < 0 ||
         request_spawn(sandbox, *spec, stdio, err) < 0) {
         sandbox_free(sandbox);
@@ -370,13 +383,7 @@ void sandbox_free(struct sandbox *sandbox)
     watch_clear(&sandbox->timer);
     if (sandbox->cgroup_fd >= 0)
         factory_remove_cgroup(sandbox->factory, sandbox->cgroup_name);
-    /* A weaker level's folder may lie where nothing would find it again, were its
-     * remover killed. */
-    if (sandbox->level == SANDBOX_FULL)
-        scratch_discard(sandbox->scratch, &sandbox->written_fd);
-    else if (sandbox->scratch)
-        (void)folder_remove(AT_FDCWD, sandbox->scratch);
-    fd_close(&sandbox->written_fd);
+    cleaner_discard(sandbox->factory->cleaner, sandbox->scratch, fd_take(&sandbox->written_fd));
     fd_close(&sandbox->channel_fd);
     fd_close(&sandbox->pidfd);
     fd_close(&sandbox->cgroup_fd);

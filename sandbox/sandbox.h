@@ -93,6 +93,7 @@ void sandbox_add_default_system_paths(struct sandbox_config *config);
 
 /* The config must outlive the factory. */
 struct sandbox_factory *sandbox_factory_new(const struct sandbox_config *config);
+/* Waits until all scratch space is removed, so it is not for a running loop. */
 void sandbox_factory_free(struct sandbox_factory *factory);
 /* Makes sure that the level's spawner runs. If isolation cannot be had, says why and what to do. */
 int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, struct error *err);

@@ -64,7 +64,7 @@ static void obey(struct supervisor *supervisor, struct pollfd *channel)
         channel->fd = -1; /* the agent is gone, and so the test goes too */
     if (order.target == ORDER_ALL) {
         cut_short(supervisor);
-    } else if (order.target == ORDER_ALL_LATE) {
+    } else if (order.target == ORDER_ALL_LATE && !supervisor->test_ended) {
         supervisor->timed_out = true;
         if (is_traced(supervisor) && !supervisor->killing)
             tracer_on_timeout(&supervisor->tracer);
@@ -150,9 +150,8 @@ static void check_disk(const struct supervisor *supervisor)
 
 static void on_test_ended(struct supervisor *supervisor, int status)
 {
-    struct report report = { .kind = REPORT_EXITED,
-                             .value = status,
-                             .duration_us = clock_us() - supervisor->started_us };
+    struct report report = { .kind = REPORT_EXITED, .value = status, .time_us = clock_us() };
+    report.duration_us = report.time_us - supervisor->started_us;
     supervisor->test_ended = true;
     supervisor->test_failed = status != 0;
     if (supervisor->scratch_on_disk && supervisor->test_failed && !supervisor->cut_short)
