@@ -14,9 +14,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(name, *arguments):
-    if getattr(_libc, name)(*arguments) < 0:
+    if (result := getattr(_libc, name)(*arguments)) < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}{arguments}: {os.strerror(code)}")
+    return result
 
 
 def mount(source, target, kind="", flags=0, options=""):

@@ -88,7 +88,7 @@ class Process(subprocess.Popen):
             stream.close()
 
 
-def _read_proc(pid, name):
+def read_proc(pid, name):
     try:
         return Path(f"/proc/{pid}/{name}").read_bytes()
     except OSError:
@@ -97,7 +97,7 @@ def _read_proc(pid, name):
 
 def is_alive(pid):
     """Whether the process exists and is no zombie."""
-    return _read_proc(pid, "stat").rpartition(b") ")[2][:1] not in (b"", b"Z", b"X")
+    return read_proc(pid, "stat").rpartition(b") ")[2][:1] not in (b"", b"Z", b"X")
 
 
 def children(pid):
@@ -106,7 +106,7 @@ def children(pid):
     except OSError:
         return []
     return [int(child) for task in tasks
-            for child in _read_proc(pid, f"task/{task}/children").split()]
+            for child in read_proc(pid, f"task/{task}/children").split()]
 
 
 def descendants(pid):
@@ -116,7 +116,7 @@ def descendants(pid):
 def find_processes(word, below=None):
     """The live processes that stem from this pytest, or from below, and have this argument."""
     return [pid for pid in descendants(below or os.getpid())
-            if os.fsencode(word) in _read_proc(pid, "cmdline").split(b"\0")]
+            if os.fsencode(word) in read_proc(pid, "cmdline").split(b"\0")]
 
 
 def end_children(chosen):
@@ -133,7 +133,7 @@ def end_children(chosen):
         for pid in pids:
             with open(os.pidfd_open(pid)) as ended:
                 if not select.select([ended], [], [], PATIENCE_S / 4)[0]:
-                    stubborn.append(_read_proc(pid, "cmdline"))
+                    stubborn.append(read_proc(pid, "cmdline"))
                     os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
     return stubborn
@@ -141,4 +141,4 @@ def end_children(chosen):
 
 def is_ours(pid):
     """Whether this is rrun, a keeper, an agent or one of an agent's helpers."""
-    return os.path.basename(_read_proc(pid, "cmdline").split(b"\0")[0]).startswith(b"rrun")
+    return os.path.basename(read_proc(pid, "cmdline").split(b"\0")[0]).startswith(b"rrun")

@@ -40,6 +40,6 @@ def test_a_circle_is_named_with_its_symbols(check):
 
 
 def test_two_structs_of_one_name_are_named(check):
-    said = check({"a.c": "struct job { int x; } a;", "b.h": "#pragma once\nstruct job {\n    char y;\n};\n"},
-                 code=1)
+    said = check({"a.c": "struct job { int x; } a;",
+                  "b.h": "#pragma once\nstruct job {\n    char y;\n};\n"}, code=1)
     assert said == "2 structs are named job: app/a.c:1, app/b.h:2\n"
