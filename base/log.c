@@ -1,6 +1,5 @@
 #include "base/log.h"
 
-#include "base/buffer.h"
 #include "base/fd.h"
 #include "base/text.h"
 
@@ -8,6 +7,14 @@
 #include <unistd.h>
 
 static const char *speaker = "rrun";
+static _Thread_local say_taker *taker;
+static _Thread_local void *taker_context;
+
+void say_divert(say_taker *take, void *context)
+{
+    taker = take;
+    taker_context = context;
+}
 
 void say_as(const char *program_name)
 {
@@ -29,5 +36,8 @@ void say(const char *format, ...)
         buffer_add_text(&out, "\n");
         line += size + (line[size] != 0);
     }
-    (void)fd_write_all(STDERR_FILENO, out.data, out.size);
+    if (taker)
+        taker(taker_context, &out);
+    else
+        (void)fd_write_all(STDERR_FILENO, out.data, out.size);
 }

@@ -152,7 +152,7 @@ static void on_kick(void *context)
     flows_on_room(((struct sender *)context)->flows);
 }
 
-static void sender_wake(struct sender *sender)
+void sender_wake(struct sender *sender)
 {
     sender_enqueue(sender);
     watch_soon(&sender->kick);
@@ -276,6 +276,12 @@ static void on_sink_writable(void *context)
         receiver_end(receiver, 0);
 }
 
+void receiver_wake(struct receiver *receiver)
+{
+    if (receiver->pending.size)
+        on_sink_writable(receiver);
+}
+
 static int on_data(struct flows *flows, const struct frame *frame, struct error *err)
 {
     struct flow_key key = { frame->session, frame->id, frame->type };
@@ -303,6 +309,8 @@ static int on_data(struct flows *flows, const struct frame *frame, struct error 
         return 0;
     buffer_add(&receiver->pending, (const char *)frame->payload + taken,
                frame->size - (size_t)taken);
+    if (receiver->sink.fd < 0)
+        return 0;
     if (!receiver->writable.event)
         watch_init_write(&receiver->writable, receiver->sink.fd, on_sink_writable, receiver);
     watch_start(&receiver->writable);

@@ -30,7 +30,8 @@ int flows_on_frame(struct flows *flows, const struct frame *frame, struct error 
 void flows_on_room(struct flows *flows);
 
 /* `read` and `write` work as the system calls do. After EAGAIN they are called again once `fd` is
- * ready; with no descriptor (-1), they must not give it. Without the callback, `fd` itself is used.
+ * ready; with no descriptor (-1), once the owner wakes the stream. Without the callback, `fd`
+ * itself is used.
  *
  * `done` is the last call, and the owner frees the stream, in it or later. `error` is 0 at the
  * stream's end, EPIPE if the receiver gave up, or what `read` or `write` failed with. */
@@ -44,12 +45,16 @@ struct flow_end {
 };
 
 struct sender *sender_new(struct flows *flows, struct flow_key key, const struct flow_end *source);
+/* The source has more. It is read later, never from within this function. */
+void sender_wake(struct sender *sender);
 /* Ends the stream once the source has nothing more at hand, even if somebody keeps it open. */
 void sender_drain(struct sender *sender);
 void sender_free(struct sender *sender);
 
 struct receiver *receiver_new(struct flows *flows, struct flow_key key,
                               const struct flow_end *sink);
+/* The sink has room again. What waits is written at once, so this may call `write` and `done`. */
+void receiver_wake(struct receiver *receiver);
 /* Nothing more will arrive, and the link may go away. Gives true if all is written already;
  * otherwise `done` follows. */
 bool receiver_finish(struct receiver *receiver);
