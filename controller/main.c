@@ -27,7 +27,7 @@ static int print_help(const struct command *command)
 
 static int run(const struct command *command, char **argv, char **words)
 {
-    struct call call = { .argv = argv };
+    struct call call = { .argv = argv, .commands = commands };
     struct error err;
     bool wants_help = false;
     int status = call_open(&call, command, words, &wants_help, &err) < 0 ? COMMAND_MISUSED

@@ -12,16 +12,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define COMMAND(name) extern const struct command command_##name;
-#include "controller/command_list.h"
-#undef COMMAND
-
-#define COMMAND(name) &command_##name,
-const struct command *const commands[] = {
-#include "controller/command_list.h"
-    NULL
-};
-
 /* Where a setting's value came from. Lower is stronger; config file N is FROM_FILE + N. */
 enum {
     FROM_FLAG = 1,
@@ -238,9 +228,14 @@ int call_open(struct call *call, const struct command *command, char **words, bo
     return result;
 }
 
+bool call_typed(const struct call *call, const char *option)
+{
+    return strings_contain(&call->given, option);
+}
+
 bool call_names_hosts(const struct call *call)
 {
-    return strings_contain(&call->given, "host") || strings_contain(&call->given, "pool");
+    return call_typed(call, "host") || call_typed(call, "pool");
 }
 
 int call_refuse_operands(const struct call *call, struct error *err)

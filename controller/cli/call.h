@@ -1,4 +1,5 @@
-/* One call of rrun: its command, and all that the command line and the config files said. */
+/* One call of rrun: its command, and all that the command line and the config files said. Nothing
+ * changes it once it is open, and only cli/ sees it; settings.h hands the floors their parts. */
 #pragma once
 
 #include "controller/cli/config.h"
@@ -6,6 +7,7 @@
 
 struct call {
     const struct command *command;
+    const struct command *const *commands; /* all of them, and then NULL; may be NULL */
     struct options options;
     void *own; /* the command's own options: `settings_size` zeroed bytes, as its table set them */
     struct strings operands;
@@ -49,16 +51,18 @@ struct command {
     bool takes_program, ends_as_program;
     /* Gives the exit status, or one of the values above with `err` set, which main() prints.
      * COMMAND_FAILED exits with 125. */
-    int (*run)(struct call *call, struct error *err);
+    union {
+        int (*run)(struct call *call, struct error *err);
+        int (*run_const)(const struct call *call, struct error *err);
+    };
 };
-
-/* Ends with NULL. */
-extern const struct command *const commands[];
 
 /* Settles the options: a flag beats a variable, which beats a config file. */
 int call_open(struct call *call, const struct command *command, char **words, bool *ret_wants_help,
               struct error *err);
 void call_close(struct call *call);
+/* Whether the option with this long name is on the command line. */
+bool call_typed(const struct call *call, const char *option);
 /* Whether the hosts were typed, and do not just come from a config file or a variable. */
 bool call_names_hosts(const struct call *call);
 /* For a command that takes only hosts. */

@@ -55,9 +55,9 @@ static int check_default(const struct setting *setting, const char *value, struc
         auto_free char *name = xstrndup(value, (size_t)(equals - value));
         return ini_check_variable(name, equals + 1, err);
     }
-    struct options trial = { 0 };
-    int result = setting_apply(setting, &trial, value, err);
-    settings_clear(shared_options, &trial);
+    struct options scratch = { 0 };
+    int result = setting_apply(setting, &scratch, value, err);
+    settings_clear(shared_options, &scratch);
     return result;
 }
 
@@ -281,6 +281,10 @@ int config_load(struct config *config, const char *named, const char *cwd, const
         if (others[i] && access(others[i], F_OK) == 0 &&
             read_file(config, others[i], true, err) < 0)
             return -1;
+    array_each(section, &config->sections)
+        if (config_find(config, "profile", section->name, NULL) == section)
+            array_push(&config->profiles,
+                       (struct profile){ section->name, strings_list(&section->items) });
     return 0;
 }
 
@@ -323,5 +327,6 @@ void config_clear(struct config *config)
     }
     free(config->defaults.items);
     free(config->sections.items);
+    free(config->profiles.items);
     *config = (struct config){ 0 };
 }

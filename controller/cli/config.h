@@ -31,6 +31,7 @@ struct config {
     size_t file_count;
     ARRAY(struct config_default) defaults;
     ARRAY(struct config_section) sections;
+    ARRAY(struct profile) profiles; /* the strongest of each name; they borrow from `sections` */
 };
 
 /* With a `named` file, that one takes the checkout's place, and is trusted. */

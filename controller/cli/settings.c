@@ -32,25 +32,18 @@ static int check_consent_to_profiles(const struct call *call, struct error *err)
     return 0;
 }
 
-struct planner *call_new_planner(const struct call *call, bool in_suite, struct error *err)
+int call_plan_settings(const struct call *call, struct plan_settings *ret, struct error *err)
 {
-    if (check_consent_to_profiles(call, err) < 0)
-        return NULL;
-    auto_free struct profile *profiles = xalloc(call->config.sections.count * sizeof *profiles);
-    size_t count = 0;
-    array_each(section, &call->config.sections)
-        if (config_find(&call->config, "profile", section->name, NULL) == section)
-            profiles[count++] = (struct profile){ section->name, strings_list(&section->items) };
     const struct options *options = &call->options;
-    struct plan_settings settings = {
+    *ret = (struct plan_settings){
         .files = file_settings_of(call),
         .env = options->env,
         .secrets = options->secrets,
         .pins = options->pins,
         .pin_unsets = options->pin_unsets,
         .profiles = options->profiles,
-        .own_profiles = profiles,
-        .own_profile_count = count,
+        .own_profiles = call->config.profiles.items,
+        .own_profile_count = call->config.profiles.count,
         .inherit_env = options->inherit_env,
         .on_pin_conflict = (enum on_conflict)options->on_pin_conflict,
         .timeout_ms = options->timeout_ms,
@@ -61,18 +54,15 @@ struct planner *call_new_planner(const struct call *call, bool in_suite, struct 
         .priority = (int32_t)options->priority,
         .net = options->net,
         .no_evidence = options->no_evidence,
-        .in_suite = in_suite,
         .quiet = options->quiet,
     };
-    return planner_new(&settings, err);
+    return check_consent_to_profiles(call, err);
 }
 
-struct dispatch *call_new_dispatch(const struct call *call, const char *only_host,
-                                   struct planner *planner,
-                                   const struct dispatch_settings *settings, struct error *err)
+int call_pool_settings(const struct call *call, struct pool_settings *ret, struct error *err)
 {
     const struct options *options = &call->options;
-    struct pool_settings pool = {
+    *ret = (struct pool_settings){
         .require = options->require,
         .devices = options->devices,
         .gpus = (int)options->gpus,
@@ -82,10 +72,37 @@ struct dispatch *call_new_dispatch(const struct call *call, const char *only_hos
         .quiet = options->quiet,
         .verbose = options->verbose,
     };
-    /* A mistake is found before Slurm is asked for nodes. */
-    array_each(text, &pool.require)
+    array_each(text, &ret->require)
         if (expression_evaluate(*text, NULL, err) < 0)
-            return error_prepend(err, "--require"), NULL;
+            return error_context(err, "--require");
+    return 0;
+}
+
+struct results_setup call_results_setup(const struct call *call)
+{
+    return (struct results_setup){ .options = &call->options.results,
+                                   .folder = call->state_dir,
+                                   .secrets = &call->options.secrets,
+                                   .quiet = call->options.quiet,
+                                   .verbose = call->options.verbose };
+}
+
+struct planner *call_new_planner(const struct call *call, bool in_suite, struct error *err)
+{
+    struct plan_settings settings;
+    if (call_plan_settings(call, &settings, err) < 0)
+        return NULL;
+    settings.in_suite = in_suite;
+    return planner_new(&settings, err);
+}
+
+struct dispatch *call_new_dispatch(const struct call *call, const char *only_host,
+                                   struct planner *planner,
+                                   const struct dispatch_settings *settings, struct error *err)
+{
+    struct pool_settings pool;
+    if (call_pool_settings(call, &pool, err) < 0)
+        return NULL;
     struct addresses addresses = { 0 };
     if ((only_host ? hosts_add(&addresses, call, only_host, err)
                    : hosts_of_call(call, &addresses, err)) == 0)

@@ -62,11 +62,11 @@ json_t *host_view_event(const struct host_answer *answer)
     const Rrun__Hello *hello = answer->hello;
     const Rrun__LabReply *reply = answer->reply;
     json_t *devices = json_array(),
-           *event = json_pack("{ss so}", "event", "host", "host", record_string(answer->name));
+           *event = json_pack("{ss so}", "event", "host", "host", event_string(answer->name));
     if (!reply) {
         json_object_update_new(event, json_pack("{ss so sn so}", "state", "unreachable", "reason",
-                                                record_string(answer->fault), "isolation",
-                                                "devices", devices));
+                                                event_string(answer->fault), "isolation", "devices",
+                                                devices));
         return event;
     }
     add_state(event, host_view_outage(reply, ""));

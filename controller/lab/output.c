@@ -2,7 +2,7 @@
 
 void output_event(struct answer *output, json_t *event)
 {
-    answer_add_record(output, event);
+    answer_add_event(output, event);
     json_decref(event);
 }
 
@@ -14,7 +14,7 @@ void output_text(struct answer *output, const struct buffer *text)
 
 json_t *event_bytes(ProtobufCBinaryData bytes)
 {
-    return record_string(text_of(bytes));
+    return event_string(text_of(bytes));
 }
 
 json_t *event_list(const ProtobufCBinaryData *list, size_t count)

@@ -9,6 +9,6 @@
 void output_event(struct answer *output, json_t *event);
 void output_text(struct answer *output, const struct buffer *text);
 
-/* As record_string(), for what a peer has sent. */
+/* As event_string(), for what a peer has sent. */
 json_t *event_bytes(ProtobufCBinaryData bytes);
 json_t *event_list(const ProtobufCBinaryData *list, size_t count);

@@ -46,6 +46,9 @@ struct test_traits {
     const struct ctest_rules *ctest;
 };
 
+/* The traits of a test that asks for nothing. */
+extern const struct test_traits test_plain_traits;
+
 enum test_kind {
     TEST_COMMAND,
     TEST_GTEST_BINARY, /* stands for its cases, until a runner has listed them */

@@ -26,18 +26,26 @@ int answer_open(struct answer *answer, const struct results_options *options, st
 void answer_flush(struct answer *answer)
 {
     outlet_take(&answer->screen, &answer->text);
+    if (loop_is_here())
+        return;
     outlet_flush(&answer->screen);
+    outlet_flush(&answer->reports.json);
 }
 
-void answer_add_record(struct answer *answer, const json_t *record)
+void answer_add_event(struct answer *answer, const json_t *event)
 {
     auto_buffer struct buffer json = { 0 };
     answer_flush(answer);
     if (!answer->reports.json.name)
         return;
-    record_dump(record, &json);
-    reports_add_record(&answer->reports, buffer_text(&json));
-    outlet_flush(&answer->reports.json);
+    event_dump(event, &json);
+    reports_add_event(&answer->reports, buffer_text(&json));
+    answer_flush(answer);
+}
+
+bool answer_is_unread(const struct answer *answer)
+{
+    return answer->screen.waiting.size || answer->reports.json.waiting.size;
 }
 
 int answer_close(struct answer *answer, int status, struct error *err)
@@ -73,13 +81,13 @@ static void add_rate(void *context, const struct history_rate *rate)
     display_line(text, "  %3.0f%%  %3u of %-3u  %*s  %s", 100 * share, rate->failures,
                  rate->attempts, RECENT_SHOWN, latest, rate->host);
 
-    json_auto_t *record = record_new("rate");
-    record_set(record, "test", rate->test);
-    record_set(record, "host", rate->host);
-    json_object_set_new(record, "runs", json_integer(rate->attempts));
-    json_object_set_new(record, "failures", json_integer(rate->failures));
-    record_set(record, "recent", rate->recent);
-    answer_add_record(list->answer, record);
+    json_auto_t *event = event_create("rate");
+    event_set_text(event, "test", rate->test);
+    event_set_text(event, "host", rate->host);
+    json_object_set_new(event, "runs", json_integer(rate->attempts));
+    json_object_set_new(event, "failures", json_integer(rate->failures));
+    event_set_text(event, "recent", rate->recent);
+    answer_add_event(list->answer, event);
 }
 
 int answer_add_rates(struct answer *answer, struct history *history, const char *test,

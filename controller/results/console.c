@@ -1,6 +1,7 @@
 #include "controller/results/console.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "controller/results/formats/describe.h"
 #include "controller/results/formats/display.h"
 #include "controller/results/formats/formats.h"
@@ -81,6 +82,16 @@ static void break_silence(void *context)
     watch_after(&console->timer, SILENCE_MAX_MS - silent_ms);
 }
 
+static void take_said(void *context, struct buffer *lines)
+{
+    struct console *console = context;
+    struct outlet *outlet = console->errors.name ? &console->errors : &console->outlet;
+    console_make_room(console);
+    outlet_take(outlet, lines);
+    if (!loop_is_here())
+        outlet_flush(outlet);
+}
+
 void console_open(struct console *console, int fd, const struct results_setup *setup)
 {
     *console = (struct console){ .kind = setup->console,
@@ -90,6 +101,10 @@ void console_open(struct console *console, int fd, const struct results_setup *s
                                  .colour = console_has_colour(fd) };
     console->opened_ms = console->printed_ms = clock_ms();
     outlet_open_standard(&console->outlet, fd);
+    if (!outlet_shares_stream(&console->outlet, STDERR_FILENO))
+        outlet_open_standard(&console->errors, STDERR_FILENO);
+    if (console->kind != CONSOLE_SILENT)
+        say_divert(take_said, console);
     if (console->quiet || console->kind == CONSOLE_SILENT ||
         (console->kind == CONSOLE_PROGRESS && !console->is_terminal))
         return;
@@ -112,7 +127,7 @@ static bool gets_a_line(const struct console *console, const json_t *result)
     if (console->kind != CONSOLE_SUITE || console->quiet)
         return false;
     /* A run that stops can leave any number of tests that never started. The summary has them. */
-    enum status status = record_status(result);
+    enum status status = event_status(result);
     bool is_one_of_many = !json_integer_value(json_object_get(result, "attempts")) &&
                           (json_object_get(result, "left") ||
                            (status == STATUS_LOST && console->counts[status] > LOST_LINES_MAX));
@@ -122,7 +137,7 @@ static bool gets_a_line(const struct console *console, const json_t *result)
 
 void console_add_result(struct console *console, const json_t *result)
 {
-    enum status status = record_status(result);
+    enum status status = event_status(result);
     console->counts[status]++;
     console->done++;
     if (!gets_a_line(console, result))
@@ -146,7 +161,10 @@ void console_close(struct console *console)
     console_make_room(console);
     /* A reader that has left, as `head` does, changes no verdict. */
     struct error ignored;
+    (void)outlet_close(&console->errors, &ignored);
     (void)outlet_close(&console->outlet, &ignored);
+    if (console->kind != CONSOLE_SILENT)
+        say_divert(NULL, NULL);
     watch_clear(&console->timer);
     free(console->activity);
 }

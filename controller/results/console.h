@@ -1,13 +1,15 @@
 /* What people see while tests run. A terminal gets one line of progress that is drawn over, and
- * above it the results that are not as expected. Anything else gets a line for each result. */
+ * above it the results that are not as expected. Anything else gets a line for each result.
+ * Unless it is silent, it also carries what say() prints, which then never waits for a reader. */
 #pragma once
 
 #include "controller/results/outlet.h"
 #include "controller/results/results.h"
-#include "controller/results/store/record.h"
+#include "controller/results/store/event.h"
 
 struct console {
     struct outlet outlet;
+    struct outlet errors; /* for say(); closed if stderr is the stream of `outlet` */
     enum results_console kind;
     bool quiet, verbose, is_terminal, colour;
     size_t counts[STATUS_COUNT], done, total, running;

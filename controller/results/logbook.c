@@ -5,9 +5,9 @@
 #include "base/process.h"
 #include "base/work.h"
 #include "controller/results/evidence/render.h"
+#include "controller/results/store/event.h"
 #include "controller/results/store/mask.h"
 #include "controller/results/store/rawlog.h"
-#include "controller/results/store/record.h"
 #include "proto/ending.h"
 
 #include <fcntl.h>
@@ -27,7 +27,7 @@ struct logbook {
     struct buffer unmasked[COUNT_OF(stream_names)];
     int log_error;
     bool has_work;
-    json_t *record;
+    json_t *event;
     char *fingerprint;
 };
 
@@ -98,30 +98,30 @@ static void end_logs(struct logbook *logbook)
         close_logs(logbook);
 }
 
-static void record_logs(const struct logbook *logbook, json_t *record)
+static void add_logs(const struct logbook *logbook, json_t *event)
 {
     for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
         const struct rawlog *log = &logbook->logs[i];
-        record_set(record, stream_names[i], log->total_bytes ? log->path : NULL);
+        event_set_text(event, stream_names[i], log->total_bytes ? log->path : NULL);
         if (rawlog_dropped_bytes(log)) {
             auto_free char *key = xformat("%s_dropped_bytes", stream_names[i]);
-            json_object_set_new(record, key, json_integer((json_int_t)rawlog_dropped_bytes(log)));
+            json_object_set_new(event, key, json_integer((json_int_t)rawlog_dropped_bytes(log)));
         }
     }
     if (logbook->folder && access(logbook->folder, F_OK) == 0)
-        record_set(record, "files", logbook->folder);
+        event_set_text(event, "files", logbook->folder);
 }
 
-static void record_if_any(json_t *record, const char *key, const char *text)
+static void add_if_any(json_t *event, const char *key, const char *text)
 {
     if (text && *text)
-        record_set(record, key, text);
+        event_set_text(event, key, text);
 }
 
-static void record_device(const struct logbook_end *end, json_t *record)
+static void add_device(const struct logbook_end *end, json_t *event)
 {
-    record_set(record, "host", end->host);
-    record_set(record, "device", end->device);
+    event_set_text(event, "host", end->host);
+    event_set_text(event, "device", end->device);
     if (!end->hello)
         return;
     const char *model = text_of(end->hello->driver_name), *driver = text_of(end->hello->driver);
@@ -133,43 +133,43 @@ static void record_device(const struct logbook_end *end, json_t *record)
             driver = text_of(device->driver);
         }
     }
-    record_if_any(record, "model", model);
-    record_if_any(record, "driver", driver);
+    add_if_any(event, "model", model);
+    add_if_any(event, "driver", driver);
 }
 
-static void record_times(const struct logbook_end *end, json_t *record)
+static void add_times(const struct logbook_end *end, json_t *event)
 {
     uint64_t duration_us = end->duration_us;
     if (!duration_us && end->exit && !end->in_batch)
         duration_us = end->exit->duration_us;
     uint64_t ago_ms = end->started_ms ? clock_ms() - end->started_ms : duration_us / 1000;
-    record_set_seconds(record, "started", clock_wall_ms() - ago_ms);
-    json_object_set_new(record, "duration_s", json_real((double)duration_us / 1e6));
+    event_set_seconds(event, "started", clock_wall_ms() - ago_ms);
+    json_object_set_new(event, "duration_s", json_real((double)duration_us / 1e6));
 }
 
-static void record_wait_status(const Rrun__Exit *exit, json_t *record)
+static void add_wait_status(const Rrun__Exit *exit, json_t *event)
 {
     struct ending ending = ending_of(exit);
     bool killed_by_rrun = ending.kind == ENDING_TIMED_OUT || ending.kind == ENDING_OUT_OF_MEMORY;
     if (ending.kind == ENDING_NO_VERDICT || (killed_by_rrun && ending.code == 0))
         return;
     if (ending.code < 0)
-        record_set(record, "signal", signal_name_of(ending.signal).text);
+        event_set_text(event, "signal", signal_name_of(ending.signal).text);
     else
-        json_object_set_new(record, "exit_code", json_integer(ending.code));
+        json_object_set_new(event, "exit_code", json_integer(ending.code));
 }
 
-static void record_evidence(const struct logbook_end *end, json_t *record)
+static void add_evidence(const struct logbook_end *end, json_t *event)
 {
     auto_buffer struct buffer evidence = { 0 };
     evidence_render(end->exit, end->device, RECOVERED_SHOW, &evidence);
-    record_if_any(record, "evidence", evidence.data);
+    add_if_any(event, "evidence", evidence.data);
     /* A test that passed may have had a child die on purpose. */
     auto_free char *signature = end->status == STATUS_PASS ? NULL : evidence_signature(end->exit);
-    record_if_any(record, "crash", signature);
+    add_if_any(event, "crash", signature);
 }
 
-static void record_notes(const struct logbook_end *end, json_t *record)
+static void add_notes(const struct logbook_end *end, json_t *event)
 {
     auto_strings struct strings notes = { 0 };
     if (end->notes)
@@ -177,26 +177,26 @@ static void record_notes(const struct logbook_end *end, json_t *record)
     else if (end->exit && !end->in_batch)
         message_get_list(end->exit, notes, &notes);
     if (notes.count)
-        json_object_set_new(record, "notes", record_strings(&notes));
+        json_object_set_new(event, "notes", event_strings(&notes));
 }
 
 void logbook_end(struct logbook *logbook, const struct logbook_end *end)
 {
     end_logs(logbook);
-    json_t *record = logbook->record = json_object();
+    json_t *event = logbook->event = json_object();
     logbook_revise(logbook, end->status, end->reason);
-    record_device(end, record);
-    record_times(end, record);
+    add_device(end, event);
+    add_times(end, event);
     if (end->exit && !end->in_batch) {
-        record_wait_status(end->exit, record);
-        record_evidence(end, record);
+        add_wait_status(end->exit, event);
+        add_evidence(end, event);
     }
-    record_logs(logbook, record);
-    record_notes(end, record);
-    record_set(record, "job", end->job);
+    add_logs(logbook, event);
+    add_notes(end, event);
+    event_set_text(event, "job", end->job);
     const char *address = end->address ? end->address : end->host;
     auto_free char *repro = address ? evidence_repro_line(end->exit, address, end->job) : NULL;
-    record_set(record, "repro", repro);
+    event_set_text(event, "repro", repro);
 
     auto_buffer struct buffer fingerprint = { 0 };
     evidence_render_fingerprint(end->hello ? end->hello->fingerprint : NULL, end->exit, end->device,
@@ -206,8 +206,8 @@ void logbook_end(struct logbook *logbook, const struct logbook_end *end)
 
 void logbook_revise(struct logbook *logbook, enum status status, const char *reason)
 {
-    record_set(logbook->record, "status", status_name(status));
-    record_set(logbook->record, "reason", reason);
+    event_set_text(logbook->event, "status", status_name(status));
+    event_set_text(logbook->event, "reason", reason);
 }
 
 bool logbook_has_work(const struct logbook *logbook)
@@ -232,7 +232,7 @@ static void logbook_free(void *context)
         free(logbook->logs[i].path);
         buffer_clear(&logbook->unmasked[i]);
     }
-    json_decref(logbook->record);
+    json_decref(logbook->event);
     free(logbook->stem);
     free(logbook->folder);
     free(logbook->fingerprint);
@@ -241,16 +241,16 @@ static void logbook_free(void *context)
 
 json_t *logbook_close(struct logbook *logbook)
 {
-    json_t *record = json_incref(logbook->record);
+    json_t *event = json_incref(logbook->event);
     if (logbook->log_error) {
-        if (!json_object_get(record, "notes"))
-            json_object_set_new(record, "notes", json_array());
+        if (!json_object_get(event, "notes"))
+            json_object_set_new(event, "notes", json_array());
         json_array_append_new(
-            json_object_get(record, "notes"),
+            json_object_get(event, "notes"),
             json_sprintf("its output could not all be stored: %s", strerror(logbook->log_error)));
     }
     logbook_free(logbook);
-    return record;
+    return event;
 }
 
 static void remove_files(void *context)

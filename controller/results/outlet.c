@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 enum {
-    WAITING_MAX_BYTES = 16 * 1024 * 1024
+    WAITING_MAX_BYTES = 16 * 1024 * 1024,
+    PIECES_PER_TURN = 256
 };
 
 static void adopt(struct outlet *outlet, int fd, const char *name)
@@ -71,6 +72,13 @@ bool outlet_same_place(const struct outlet *a, const struct outlet *b)
     return fstat(b->fd, &file) == 0 && writes_to(a, &file);
 }
 
+bool outlet_shares_stream(const struct outlet *outlet, int fd)
+{
+    struct stat own, other;
+    return !outlet->is_file && fstat(outlet->fd, &own) == 0 && fstat(fd, &other) == 0 &&
+           own.st_dev == other.st_dev && own.st_ino == other.st_ino;
+}
+
 void outlet_begin(struct outlet *outlet)
 {
     if (outlet->is_stale && ftruncate(outlet->fd, 0) < 0)
@@ -80,9 +88,21 @@ void outlet_begin(struct outlet *outlet)
 
 static void write_out(struct outlet *outlet, struct buffer *text, size_t size)
 {
+    bool was_full = outlet_is_full(outlet);
     if (!outlet->error && fd_write_all(outlet->fd, text->data, size) < 0)
         outlet->error = errno;
-    buffer_consume(text, size);
+    buffer_consume(text, outlet->error ? text->size : size);
+    if (was_full && !outlet_is_full(outlet) && outlet->on_room)
+        watch_soon(outlet->on_room);
+}
+
+/* A piece ends with a line if it can, so that another writer to the pipe cannot split one. */
+static size_t piece_size(const struct buffer *text)
+{
+    if (text->size <= PIPE_BUF)
+        return text->size;
+    const char *end = memrchr(text->data, '\n', PIPE_BUF);
+    return end ? (size_t)(end + 1 - text->data) : PIPE_BUF;
 }
 
 /* The descriptor is shared with other processes, so it cannot be made nonblocking. A pipe that
@@ -91,15 +111,16 @@ static void write_what_fits(void *context)
 {
     struct outlet *outlet = context;
     struct pollfd ready = { .fd = outlet->fd, .events = POLLOUT };
-    while (outlet->waiting.size && poll(&ready, 1, 0) > 0)
-        write_out(outlet, &outlet->waiting, SMALLER(outlet->waiting.size, (size_t)PIPE_BUF));
+    for (int i = 0; i < PIECES_PER_TURN && outlet->waiting.size && poll(&ready, 1, 0) > 0; i++)
+        write_out(outlet, &outlet->waiting, piece_size(&outlet->waiting));
     if (!outlet->waiting.size) {
         watch_stop(&outlet->writable);
         return;
     }
     if (!outlet->writable.event)
         watch_init_write(&outlet->writable, outlet->fd, write_what_fits, outlet);
-    watch_start(&outlet->writable);
+    if (!watch_start(&outlet->writable))
+        write_out(outlet, &outlet->waiting, outlet->waiting.size); /* as to /dev/null */
 }
 
 void outlet_take(struct outlet *outlet, struct buffer *text)
@@ -111,14 +132,20 @@ void outlet_take(struct outlet *outlet, struct buffer *text)
     if (outlet->name)
         buffer_add(&outlet->waiting, text->data, text->size);
     buffer_consume(text, text->size);
-    if (outlet->waiting.size > WAITING_MAX_BYTES)
+    if (outlet_is_full(outlet) && !loop_is_here())
         outlet_flush(outlet);
     else if (outlet->waiting.size && !outlet->writable.armed)
         write_what_fits(outlet);
 }
 
+bool outlet_is_full(const struct outlet *outlet)
+{
+    return outlet->waiting.size > WAITING_MAX_BYTES;
+}
+
 void outlet_flush(struct outlet *outlet)
 {
+    loop_expect_off("waiting for a reader");
     write_out(outlet, &outlet->waiting, outlet->waiting.size);
     watch_stop(&outlet->writable);
 }

@@ -85,7 +85,7 @@ void reports_begin(struct reports *reports)
     outlet_begin(&reports->html);
 }
 
-void reports_add_record(struct reports *reports, const char *json)
+void reports_add_event(struct reports *reports, const char *json)
 {
     if (!reports->json.name)
         return;

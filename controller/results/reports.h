@@ -16,7 +16,7 @@ bool reports_use_stdout(const struct reports *reports);
 /* Empties the files, so that a run that is killed does not leave an earlier run's reports. */
 void reports_begin(struct reports *reports);
 /* Adds a line to --json. */
-void reports_add_record(struct reports *reports, const char *json);
+void reports_add_event(struct reports *reports, const char *json);
 /* Writes JUnit and HTML. */
 void reports_write(struct reports *reports, const struct overview *overview);
 int reports_close(struct reports *reports, struct error *err);

@@ -1,12 +1,12 @@
-/* A run in progress. Each record goes to the journal at once, and is then forgotten; the summary
+/* A run in progress. Each event goes to the journal at once, and is then forgotten; the summary
  * and the reports are made from the journal at the end. */
 #include "controller/results/results.h"
 
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/log.h"
-#include "base/work.h"
 #include "controller/model/exit_codes.h"
+#include "controller/results/backlog.h"
 #include "controller/results/console.h"
 #include "controller/results/formats/display.h"
 #include "controller/results/reports.h"
@@ -19,7 +19,9 @@
 
 enum {
     DEFAULT_LOG_LIMIT_BYTES = 8 * 1024 * 1024,
-    KNOWN_SETUPS = 4096
+    KNOWN_SETUPS = 4096,
+    USUAL_EVENT_BYTES = 900,
+    WAITING_ENTRIES_MAX = 1000
 };
 
 struct results {
@@ -35,9 +37,68 @@ struct results {
     bool missing_from_named_run; /* which would then be judged without this call's results */
     struct strings unfinished;
     bool unfinished_has_secret; /* then the list cannot be kept, and the last run stays unknown */
-    /* Results share a record of what they ran on. One that has dropped out is written again. */
+    /* Results share an event of what they ran on. One that has dropped out is written again. */
     uint64_t known_setups[KNOWN_SETUPS];
+
+    size_t waiting_entries;
+    bool is_entering_suite; /* meanwhile the backlog owns `entering_error` */
+    char *entering_error;
+    bool was_behind;
+    struct watch catch_up;
+    loop_callback *on_caught_up;
+    void *context;
 };
+
+/* One step of the run's output, which may have to wait its turn in the backlog. */
+struct output_entry {
+    struct results *results;
+    char *said;               /* for stderr, or NULL */
+    json_t *event;            /* or NULL */
+    struct logbooks logbooks; /* of a result */
+};
+
+static void say_safely(struct results *results, const char *text)
+{
+    auto_buffer struct buffer plain = { 0 };
+    auto_free char *masked = mask_text(&results->log_rules.secret_values, text);
+    display_text(&plain, masked, strlen(masked));
+    say("%s", buffer_text(&plain));
+}
+
+static void warn(struct results *results, const struct error *err)
+{
+    if (!results->setup.quiet)
+        say_safely(results, err->text);
+}
+
+bool results_are_behind(struct results *results)
+{
+    bool is_behind = results->is_entering_suite || results->waiting_entries > WAITING_ENTRIES_MAX ||
+                     outlet_is_full(&results->console.outlet) ||
+                     outlet_is_full(&results->console.errors) ||
+                     outlet_is_full(&results->reports.json);
+    results->was_behind |= is_behind;
+    return is_behind;
+}
+
+void results_on_caught_up(struct results *results, loop_callback *callback, void *context)
+{
+    results->on_caught_up = callback;
+    results->context = context;
+}
+
+static void catch_up(void *context)
+{
+    struct results *results = context;
+    struct error err;
+    if (results->journal.unwritten.size && journal_flush(&results->journal, &err) < 0)
+        warn(results, &err);
+    if (!results->was_behind || results_are_behind(results))
+        return;
+    results->was_behind = false;
+    if (results->on_caught_up)
+        results->on_caught_up(results->context);
+}
 
 static char *keep(struct results *results, const char *text)
 {
@@ -61,7 +122,6 @@ struct results *results_open(const struct results_setup *setup, struct error *er
 
     results->log_rules.limit_bytes =
         options->log_limit_bytes ? options->log_limit_bytes : DEFAULT_LOG_LIMIT_BYTES;
-    results->log_rules.workers = workers_new(1);
     if (setup->secrets)
         mask_add_secrets(&results->log_rules.secret_values, setup->secrets);
     auto_free char *suite =
@@ -70,6 +130,10 @@ struct results *results_open(const struct results_setup *setup, struct error *er
     results->history = history_new(options->history, setup->folder);
     console_open(&results->console,
                  reports_use_stdout(&results->reports) ? STDERR_FILENO : STDOUT_FILENO, setup);
+    results->log_rules.workers = workers_new(1);
+    watch_init_timer(&results->catch_up, catch_up, results);
+    results->console.outlet.on_room = results->console.errors.on_room =
+        results->reports.json.on_room = &results->catch_up;
     return results;
 }
 
@@ -81,45 +145,124 @@ int results_spare(const struct results *results, const struct strings *paths, st
     return 0;
 }
 
-static void say_safely(struct results *results, const char *text)
+/* Dumping the fields that are null would cost a result more than all its others. */
+static void add_null_fields(const json_t *result, struct buffer *json)
 {
-    auto_buffer struct buffer plain = { 0 };
-    auto_free char *masked = mask_text(&results->log_rules.secret_values, text);
-    display_text(&plain, masked, strlen(masked));
-    console_make_room(&results->console);
-    say("%s", buffer_text(&plain));
-}
-
-static void warn(struct results *results, const struct error *err)
-{
-    if (!results->setup.quiet)
-        say_safely(results, err->text);
-}
-
-/* Takes over the record. */
-static void write_record(struct results *results, json_t *record)
-{
-    auto_buffer struct buffer line = { 0 };
-    struct error err;
-    mask_record(&results->log_rules.secret_values, record);
-    record_dump(record, &line);
-    if (record_is(record, "result")) {
-        console_add_result(&results->console, record);
-        if (!results->setup.outside_rates)
-            history_note_result(results->history, record);
+    static const char *const always_there[] = { "reason", "host",   "device", "exit_code", "signal",
+                                                "stdout", "stderr", "job",    "repro" };
+    json->size--; /* the closing brace */
+    for (size_t i = 0; i < COUNT_OF(always_there); i++) {
+        if (json_object_get(result, always_there[i]))
+            continue;
+        buffer_add_text(json, ",\"");
+        buffer_add_text(json, always_there[i]);
+        buffer_add_text(json, "\":null");
     }
-    json_decref(record);
-    reports_add_record(&results->reports, line.data);
-    buffer_add_text(&line, "\n");
-    if (journal_add(&results->journal, &line, &err) < 0)
-        warn(results, &err);
+    buffer_add_text(json, "}");
 }
 
-static json_t *timed_record(const char *event)
+/* Takes over the event. */
+static void write_event(struct results *results, json_t *event)
 {
-    json_t *record = record_new(event);
-    record_set_seconds(record, "time", clock_wall_ms());
-    return record;
+    auto_buffer struct buffer json = { 0 };
+    buffer_reserve(&json, USUAL_EVENT_BYTES);
+    mask_event(&results->log_rules.secret_values, event);
+    event_dump(event, &json);
+    /* Tests that never started come by the thousand, and share the journal's writes. */
+    bool may_wait = false;
+    if (event_is(event, "result")) {
+        add_null_fields(event, &json);
+        console_add_result(&results->console, event);
+        may_wait = event_number(event, "attempts") == 0 && loop_is_here();
+        if (!results->setup.outside_rates)
+            history_note_result(results->history, event);
+    }
+    json_decref(event);
+    reports_add_event(&results->reports, json.data);
+    struct error err;
+    if (journal_add(&results->journal, json.data, may_wait, &err) < 0)
+        warn(results, &err);
+    if (may_wait)
+        watch_soon(&results->catch_up);
+}
+
+/* Gives the id of the event that says what an attempt ran on. */
+static struct digest_hex write_setup(struct results *results, const char *fingerprint)
+{
+    struct digest digest = digest_of(fingerprint, strlen(fingerprint));
+    struct digest_hex id = digest_to_hex(&digest);
+    uint64_t key;
+    memcpy(&key, digest.bytes, sizeof key);
+    id.text[2 * sizeof key] = 0;
+    if (results->known_setups[key % KNOWN_SETUPS] == key)
+        return id;
+    results->known_setups[key % KNOWN_SETUPS] = key;
+    json_t *event = event_create("setup");
+    event_set_text(event, "id", id.text);
+    event_set_text(event, "fingerprint", fingerprint);
+    write_event(results, event);
+    return id;
+}
+
+/* Frees the logbook. The caller owns the fields. */
+static json_t *take_attempt(struct results *results, struct logbook *logbook)
+{
+    struct digest_hex setup = { "" };
+    if (logbook_fingerprint(logbook))
+        setup = write_setup(results, logbook_fingerprint(logbook));
+    if (logbook_error(logbook) && !results->warned_of_logs) {
+        struct error err;
+        error_format(&err, logbook_error(logbook), "cannot store the tests' output in %s",
+                     results->journal.run.folder);
+        warn(results, &err);
+        results->warned_of_logs = true;
+    }
+    json_t *fields = logbook_close(logbook);
+    if (*setup.text)
+        event_set_text(fields, "setup", setup.text);
+    return fields;
+}
+
+static void write_entry(void *context)
+{
+    auto_free struct output_entry *entry = context;
+    struct results *results = entry->results;
+    json_t *earlier = entry->logbooks.count > 1 ? json_array() : NULL;
+    for (size_t i = 0; i < entry->logbooks.count; i++) {
+        json_t *attempt = take_attempt(results, entry->logbooks.items[i]);
+        if (i + 1 < entry->logbooks.count)
+            json_array_append_new(earlier, attempt);
+        else
+            json_object_update_missing_new(entry->event, attempt);
+    }
+    if (earlier)
+        json_object_set_new(entry->event, "earlier", earlier);
+    if (entry->said)
+        say_safely(results, entry->said);
+    if (entry->event)
+        write_event(results, entry->event);
+    free(entry->said);
+    free(entry->logbooks.items);
+    if (results->waiting_entries-- > WAITING_ENTRIES_MAX)
+        watch_soon(&results->catch_up);
+}
+
+/* Takes over what the entry holds. Whoever reads a result may open its logs at once, so it waits
+ * for the work on them, and all later output waits for it. */
+static void add_entry(struct results *results, struct output_entry parts)
+{
+    struct output_entry *entry = xalloc(sizeof *entry);
+    *entry = parts;
+    entry->results = results;
+    results->waiting_entries++;
+    backlog_add(results->log_rules.workers, NULL, write_entry, entry);
+}
+
+static json_t *timed_event(const char *kind)
+{
+    json_t *event = event_create(kind);
+    event_set_seconds(event, "time", clock_wall_ms());
+    return event;
 }
 
 static void start(struct results *results)
@@ -139,19 +282,38 @@ static void start(struct results *results)
     }
     reports_begin(&results->reports);
 
-    json_t *record = timed_record("start");
-    json_object_set_new(record, "format", json_integer(RUN_FORMAT));
-    record_set(record, "version", RRUN_VERSION);
-    record_set(record, "run", results->journal.run.id);
-    record_set(record, "folder", results->journal.run.folder);
-    record_set(record, "title", results->setup.title);
-    write_record(results, record);
+    json_t *event = timed_event("start");
+    json_object_set_new(event, "format", json_integer(RUN_FORMAT));
+    event_set_text(event, "version", RRUN_VERSION);
+    event_set_text(event, "run", results->journal.run.id);
+    event_set_text(event, "folder", results->journal.run.folder);
+    event_set_text(event, "title", results->setup.title);
+    write_event(results, event);
 }
 
 /* One program has no suite to run again. */
 static bool is_suite(const struct results *results)
 {
     return results->setup.console == CONSOLE_SUITE && !results->setup.outside_rates;
+}
+
+static void enter_suite(void *context)
+{
+    struct results *results = context;
+    struct history_update update = { .suite = results->setup.suite };
+    struct error err;
+    if (history_add(results->history, &update, &err) < 0)
+        results->entering_error = xstrdup(err.text);
+}
+
+static void on_suite_entered(void *context)
+{
+    struct results *results = context;
+    if (results->entering_error && !results->setup.quiet)
+        say_safely(results, results->entering_error);
+    free(results->entering_error);
+    results->is_entering_suite = false;
+    watch_soon(&results->catch_up);
 }
 
 void results_set_total(struct results *results, size_t total)
@@ -161,11 +323,8 @@ void results_set_total(struct results *results, size_t total)
     if (results->has_tests || !is_suite(results))
         return;
     /* If this run is killed, an earlier one that passed must not be taken for the last. */
-    results->has_tests = true;
-    struct error err;
-    if (history_add(results->history, &(struct history_update){ .suite = results->setup.suite },
-                    &err) < 0)
-        warn(results, &err);
+    results->has_tests = results->is_entering_suite = true;
+    backlog_add(results->log_rules.workers, enter_suite, on_suite_entered, results);
 }
 
 void results_set_running(struct results *results, size_t running)
@@ -183,9 +342,8 @@ void results_say(struct results *results, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    auto_free char *text = xvformat(format, args);
+    add_entry(results, (struct output_entry){ .said = xvformat(format, args) });
     va_end(args);
-    say_safely(results, text);
 }
 
 void results_notice(struct results *results, const char *kind, const char *format, ...)
@@ -195,20 +353,32 @@ void results_notice(struct results *results, const char *kind, const char *forma
     auto_free char *text = xvformat(format, args);
     va_end(args);
     start(results);
-    if (!results->setup.quiet)
-        say_safely(results, text);
-    json_t *record = timed_record("notice");
-    record_set(record, "kind", kind);
-    record_set(record, "text", text);
-    write_record(results, record);
+    json_t *event = timed_event("notice");
+    event_set_text(event, "kind", kind);
+    event_set_text(event, "text", text);
+    char *said = results->setup.quiet ? NULL : xstrdup(text);
+    add_entry(results, (struct output_entry){ .said = said, .event = event });
 }
 
-void results_event(struct results *results, const char *event, json_t *fields)
+void results_event(struct results *results, const char *kind, json_t *fields)
 {
     start(results);
-    json_t *record = record_new(event);
-    json_object_update_missing_new(record, fields);
-    write_record(results, record);
+    json_t *event = event_create(kind);
+    json_object_update_missing_new(event, fields);
+    add_entry(results, (struct output_entry){ .event = event });
+}
+
+void results_print(struct results *results, struct buffer *text)
+{
+    console_make_room(&results->console);
+    outlet_take(&results->console.outlet, text);
+}
+
+int results_flush(struct results *results)
+{
+    workers_finish(results->log_rules.workers);
+    outlet_flush(&results->console.outlet);
+    return results->console.outlet.error == EPIPE ? 0 : results->console.outlet.error;
 }
 
 int results_output_fd(struct results *results)
@@ -218,13 +388,17 @@ int results_output_fd(struct results *results)
     return results->console.outlet.fd;
 }
 
+void results_recall(struct results *results, const char *test, bool with_cases)
+{
+    struct error err;
+    workers_finish(results->log_rules.workers);
+    if (history_recall(results->history, test, with_cases, &err) < 0)
+        warn(results, &err);
+}
+
 uint64_t results_expected_ms(struct results *results, const char *test)
 {
-    uint64_t ms;
-    struct error err;
-    if (history_duration(results->history, test, &ms, &err) < 0)
-        warn(results, &err);
-    return ms;
+    return history_duration_ms(results->history, test);
 }
 
 int results_last_failures(struct results *results, struct strings *tests, struct error *err)
@@ -239,118 +413,36 @@ struct logbook *results_new_logbook(struct results *results, const char *test)
     return logbook_new(journal_log_stem(&results->journal, name), &results->log_rules);
 }
 
-static void link_setup(struct results *results, const char *fingerprint, json_t *attempt)
-{
-    struct digest digest = digest_of(fingerprint, strlen(fingerprint));
-    struct digest_hex id = digest_to_hex(&digest);
-    uint64_t key;
-    memcpy(&key, digest.bytes, sizeof key);
-    id.text[2 * sizeof key] = 0;
-    record_set(attempt, "setup", id.text);
-    if (results->known_setups[key % KNOWN_SETUPS] == key)
-        return;
-    results->known_setups[key % KNOWN_SETUPS] = key;
-    json_t *record = record_new("setup");
-    record_set(record, "id", id.text);
-    record_set(record, "fingerprint", fingerprint);
-    write_record(results, record);
-}
-
-/* Frees the logbook. The caller owns the record. */
-static json_t *take_attempt(struct results *results, struct logbook *logbook)
-{
-    const char *text = logbook_fingerprint(logbook);
-    auto_free char *fingerprint = text ? xstrdup(text) : NULL;
-    if (logbook_error(logbook) && !results->warned_of_logs) {
-        struct error err;
-        error_format(&err, logbook_error(logbook), "cannot store the tests' output in %s",
-                     results->journal.run.folder);
-        warn(results, &err);
-        results->warned_of_logs = true;
-    }
-    json_t *record = logbook_close(logbook);
-    if (fingerprint)
-        link_setup(results, fingerprint, record);
-    return record;
-}
-
-/* A result that still lacks its attempts' fields. */
-struct due_result {
-    struct results *results;
-    json_t *record;
-    struct logbooks logbooks;
-};
-
-static void write_result(void *context)
-{
-    static const char *const always_there[] = { "reason", "host",   "device", "exit_code", "signal",
-                                                "stdout", "stderr", "job",    "repro" };
-    auto_free struct due_result *due = context;
-    auto_free struct logbook **logbooks = due->logbooks.items;
-    size_t count = due->logbooks.count;
-    json_t *record = due->record;
-    json_object_set_new(record, "attempts", json_integer((json_int_t)count));
-    json_auto_t *earlier = json_array();
-    for (size_t i = 0; i + 1 < count; i++)
-        json_array_append_new(earlier, take_attempt(due->results, logbooks[i]));
-    if (count)
-        json_object_update_missing_new(record, take_attempt(due->results, logbooks[count - 1]));
-    else
-        json_object_set_new(record, "duration_s", json_real(0));
-    for (size_t i = 0; i < COUNT_OF(always_there); i++)
-        if (!json_object_get(record, always_there[i]))
-            record_set(record, always_there[i], NULL);
-    if (json_array_size(earlier))
-        json_object_set(record, "earlier", earlier);
-    write_record(due->results, record);
-}
-
-static void let_earlier_work_end(void *context)
-{
-    (void)context;
-}
-
-/* Whoever reads a result may open its logs at once, so they must be complete by then. */
-static void write_after_logs(struct results *results, json_t *record, struct logbooks logbooks)
-{
-    struct due_result *due = xalloc(sizeof *due);
-    *due = (struct due_result){ results, record, logbooks };
-    bool waits = false;
-    array_each(logbook, &logbooks)
-        waits |= logbook_has_work(*logbook);
-    if (waits)
-        work_submit(results->log_rules.workers, let_earlier_work_end, write_result, due);
-    else
-        write_result(due);
-}
-
 void results_add(struct results *results, const struct result *result, struct logbooks logbooks)
 {
     start(results);
-    json_t *record = record_new("result");
-    record_set(record, "status", status_name(result->status)); /* see RECORD_PASS_PREFIX */
-    record_set(record, "test", result->test);
+    json_t *event = event_create("result");
+    event_set_text(event, "status", status_name(result->status)); /* see EVENT_PASS_PREFIX */
+    event_set_text(event, "test", result->test);
     if (result->reason)
-        record_set(record, "reason", result->reason);
+        event_set_text(event, "reason", result->reason);
     if (result->cell)
-        record_set(record, "cell", result->cell);
-    json_object_set_new(record, "vary", record_vary(result->vary));
+        event_set_text(event, "cell", result->cell);
+    json_object_set_new(event, "vary", event_vary(result->vary));
     if (result->repeat)
-        json_object_set_new(record, "repeat", json_integer(result->repeat));
+        json_object_set_new(event, "repeat", json_integer(result->repeat));
     if (result->labels && result->labels->count)
-        json_object_set_new(record, "labels", record_strings(result->labels));
+        json_object_set_new(event, "labels", event_strings(result->labels));
     if (result->left)
-        json_object_set_new(record, "left", json_true());
+        json_object_set_new(event, "left", json_true());
     if (result->unexpected)
-        json_object_set_new(record, "unexpected", json_true());
-    bool fails = record_fails(record);
+        json_object_set_new(event, "unexpected", json_true());
+    bool fails = event_fails(event);
     results->failed |= fails;
-    write_after_logs(results, record, logbooks);
+    json_object_set_new(event, "attempts", json_integer((json_int_t)logbooks.count));
+    if (!logbooks.count)
+        json_object_set_new(event, "duration_s", json_real(0));
+    add_entry(results, (struct output_entry){ .event = event, .logbooks = logbooks });
 
     if (!result->left && result->status != STATUS_LOST && !fails)
         return;
-    auto_free char *masked = mask_text(&results->log_rules.secret_values, result->test);
-    results->unfinished_has_secret |= !string_is(masked, result->test);
+    array_each(value, &results->log_rules.secret_values)
+        results->unfinished_has_secret |= strstr(result->test, *value) != NULL;
     strings_add(&results->unfinished, result->test);
 }
 
@@ -390,12 +482,13 @@ static void update_history(struct results *results)
 static void results_free(struct results *results)
 {
     struct error ignored;
+    workers_free(results->log_rules.workers);
     (void)reports_close(&results->reports, &ignored);
     console_close(&results->console);
+    watch_clear(&results->catch_up);
     history_free(results->history);
     if (results->started)
         journal_close(&results->journal);
-    workers_free(results->log_rules.workers);
     strings_clear(&results->unfinished);
     strings_clear(&results->log_rules.secret_values);
     arena_clear(&results->arena);
@@ -408,9 +501,9 @@ int results_close(struct results *results)
     workers_finish(results->log_rules.workers);
     bool is_whole = !results->console.counts[STATUS_LOST] && !results->missing_from_named_run;
     int code = is_whole ? results->failed : EXIT_OWN_FAILURE;
-    json_t *record = timed_record("end");
-    json_object_set_new(record, "counts", record_counts(results->console.counts));
-    write_record(results, record);
+    json_t *event = timed_event("end");
+    json_object_set_new(event, "counts", event_counts(results->console.counts));
+    write_event(results, event);
 
     struct error err;
     if (write_reports(results, &err) < 0) {

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "controller/results/logbook.h"
@@ -64,12 +65,25 @@ void results_say(struct results *results, const char *format, ...) PRINTF(2, 3);
 void results_notice(struct results *results, const char *kind, const char *format, ...)
     PRINTF(3, 4);
 /* Writes a further line of --json. Takes over `fields`, a JSON object. */
-void results_event(struct results *results, const char *event, struct json_t *fields);
-/* For a caller's own output, such as a table: clears the progress line, and gives stdout, or
- * stderr if a report goes to stdout. */
+void results_event(struct results *results, const char *kind, struct json_t *fields);
+/* For a caller's own output, such as a table: on stdout, or on stderr if a report goes to stdout.
+ * Leaves `text` empty. */
+void results_print(struct results *results, struct buffer *text);
+/* Off the loop: waits until that is written, and gives 0 or the errno value of a failure. A reader
+ * that has left is none. */
+int results_flush(struct results *results);
 int results_output_fd(struct results *results);
 
-/* From history: how long the test usually takes, or 0 if that is not known. */
+/* Nothing here makes a running loop wait: what a reader or the disk has not taken stays in memory.
+ * While this is true, start no job and add no results but those of running ones. */
+bool results_are_behind(struct results *results);
+/* The callback runs on the loop when results_are_behind() was true and no longer is. */
+void results_on_caught_up(struct results *results, void (*callback)(void *context), void *context);
+
+/* Off the loop: reads from history how long the test usually takes, and with `with_cases` the same
+ * for every test named "TEST/...". */
+void results_recall(struct results *results, const char *test, bool with_cases);
+/* What was recalled of the test, or 0. */
 uint64_t results_expected_ms(struct results *results, const char *test);
 /* From history: the tests that failed or were lost in the suite's last run, sorted. Fails if no
  * run of it is known to its end. Ask before results_set_total(). */

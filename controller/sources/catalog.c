@@ -1,12 +1,9 @@
 #include "controller/sources/catalog.h"
 
 #include "base/path.h"
-
 #include "controller/sources/pattern.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <uthash.h>
 
 struct catalog_name {
@@ -14,8 +11,6 @@ struct catalog_name {
     unsigned uses;
     UT_hash_handle hh;
 };
-
-const struct test_traits test_plain_traits = { 0 };
 
 static struct catalog_name *find_name(const struct catalog *catalog, const char *name)
 {
@@ -76,47 +71,6 @@ const char *catalog_folder_of(struct catalog *catalog, const char *file)
         return catalog->cwd;
     auto_free char *parent = path_parent(file), *real = realpath(parent, NULL);
     return real ? arena_strdup(&catalog->arena, real) : catalog->cwd;
-}
-
-static bool has_extension(const char *path, const char *extension)
-{
-    const char *dot = strrchr(path, '.');
-    return dot && strcasecmp(dot, extension) == 0;
-}
-
-static int read_by_kind(struct catalog *catalog, const char *source, struct error *err)
-{
-    if (string_is(source, "-"))
-        return list_read(catalog, source, err);
-    struct stat info;
-    if (stat(source, &info) < 0)
-        return error_set(err, errno, "cannot read tests from %s", source);
-    if (S_ISDIR(info.st_mode)) {
-        auto_free char *testfile = path_join(source, "CTestTestfile.cmake");
-        return access(testfile, F_OK) == 0 ? ctest_read(catalog, source, err)
-                                           : folder_read(catalog, source, err);
-    }
-    if (has_extension(source, ".txt"))
-        return list_read(catalog, source, err);
-    if (has_extension(source, ".jsonl"))
-        return manifest_read(catalog, source, err);
-    if (S_ISREG(info.st_mode) && access(source, X_OK) == 0)
-        return executable_read(catalog, source, err);
-    return error_set(err, 0,
-                     "%s is not an executable, a folder, a list (*.txt) or a manifest (*.jsonl)\n"
-                     "if it is a program, run chmod +x on it",
-                     source);
-}
-
-int catalog_read(struct catalog *catalog, const char *source, struct error *err)
-{
-    size_t count_before = catalog->tests.count;
-    if (read_by_kind(catalog, source, err) < 0)
-        return -1;
-    if (catalog->tests.count == count_before)
-        strings_format(&catalog->warnings, "%s holds no test",
-                       string_is(source, "-") ? "the standard input" : source);
-    return 0;
 }
 
 void catalog_clear(struct catalog *catalog)

@@ -1,4 +1,4 @@
-/* The tests of a run, read from the sources on the command line. */
+/* The tests of a run, each with a name of its own. sources.h fills it. */
 #pragma once
 
 #include "base/error.h"
@@ -32,16 +32,3 @@ const struct test *catalog_find(const struct catalog *catalog, const char *name)
 const char *const *catalog_keep_list(struct catalog *catalog, const struct strings *list);
 /* The absolute folder that a list's or manifest's relative paths start at. */
 const char *catalog_folder_of(struct catalog *catalog, const char *file);
-/* Spells a relative program, also behind wrappers, so that it is found in `folder` from `cwd`. If
- * it is not in `folder`, a bare name is left to PATH, and a path that leads somewhere from `cwd` is
- * left too. */
-void command_find_program(struct strings *words, const char *folder, const char *cwd);
-
-/* The traits of a test that asks for nothing. */
-extern const struct test_traits test_plain_traits;
-
-int executable_read(struct catalog *catalog, const char *path, struct error *err);
-int folder_read(struct catalog *catalog, const char *folder, struct error *err);
-int list_read(struct catalog *catalog, const char *path, struct error *err);
-int manifest_read(struct catalog *catalog, const char *path, struct error *err);
-int ctest_read(struct catalog *catalog, const char *folder, struct error *err);

@@ -3,8 +3,8 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
-#include "controller/sources/catalog.h"
 #include "controller/sources/gtest.h"
+#include "controller/sources/readers.h"
 
 #include <elf.h>
 #include <fcntl.h>
@@ -61,7 +61,7 @@ static enum content content_of(const char *path)
     return is_program ? CONTENT_PROGRAM : is_library ? CONTENT_NO_TEST : CONTENT_DAMAGED;
 }
 
-struct search {
+struct folder_search {
     struct catalog *catalog;
     const char *folder;
     struct strings without_mode, unknown, dangling; /* paths that are left out */
@@ -71,7 +71,7 @@ struct search {
 
 static int visit(void *context, const char *below, const struct stat *info)
 {
-    struct search *search = context;
+    struct folder_search *search = context;
     /* Git's sample hooks and CMake's compiler probes are executables, and no tests. */
     if (S_ISDIR(info->st_mode))
         return *path_name(below) == '.' || string_is(path_name(below), "CMakeFiles") ? FOLDER_SKIP
@@ -106,7 +106,7 @@ static void warn_of(struct catalog *catalog, struct strings *paths, const char *
 
 int folder_read(struct catalog *catalog, const char *folder, struct error *err)
 {
-    struct search search = { catalog, folder, .err = err };
+    struct folder_search search = { catalog, folder, .err = err };
     auto_close int fd = folder_open(AT_FDCWD, folder);
     int result = fd < 0 ? -1 : folder_walk(fd, ".", visit, &search);
     if (result < 0 && !search.failed)

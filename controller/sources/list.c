@@ -3,7 +3,7 @@
 #include "base/path.h"
 #include "base/words.h"
 #include "controller/model/wrappers.h"
-#include "controller/sources/catalog.h"
+#include "controller/sources/readers.h"
 
 #include <ctype.h>
 #include <stdlib.h>

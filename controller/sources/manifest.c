@@ -3,8 +3,8 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "controller/model/site.h"
-#include "controller/sources/catalog.h"
 #include "controller/sources/json_bytes.h"
+#include "controller/sources/readers.h"
 #include "proto/environment.h"
 
 #include <jansson.h>

@@ -38,40 +38,40 @@ struct piece {
     bool takes_a_byte; /* on every path */
 };
 
-struct parser {
+struct pattern_parser {
     struct pattern *pattern;
     const char *at, *fault;
     unsigned groups;
 };
 
-static struct piece parse_choices(struct parser *parser);
+static struct piece parse_choices(struct pattern_parser *parser);
 
-static struct piece add_node(struct parser *parser, enum node_kind kind)
+static struct piece add_node(struct pattern_parser *parser, enum node_kind kind)
 {
     uint32_t place = (uint32_t)parser->pattern->nodes.count;
     array_push(&parser->pattern->nodes, (struct node){ kind });
     return (struct piece){ place, place, kind == NODE_BYTE };
 }
 
-static struct node *end_of(struct parser *parser, struct piece piece)
+static struct node *end_of(struct pattern_parser *parser, struct piece piece)
 {
     return &parser->pattern->nodes.items[piece.last];
 }
 
-static struct piece join(struct parser *parser, struct piece a, struct piece b)
+static struct piece join(struct pattern_parser *parser, struct piece a, struct piece b)
 {
     end_of(parser, a)->next = b.first;
     return (struct piece){ a.first, b.last, a.takes_a_byte || b.takes_a_byte };
 }
 
-static struct piece add_fork(struct parser *parser, struct piece other)
+static struct piece add_fork(struct pattern_parser *parser, struct piece other)
 {
     struct piece fork = add_node(parser, NODE_FORK);
     end_of(parser, fork)->other = other.first;
     return fork;
 }
 
-static struct piece either(struct parser *parser, struct piece a, struct piece b)
+static struct piece either(struct pattern_parser *parser, struct piece a, struct piece b)
 {
     struct piece end = add_node(parser, NODE_EMPTY), fork = add_fork(parser, a);
     join(parser, a, end);
@@ -85,7 +85,7 @@ static void allow(struct node *node, unsigned from, unsigned to)
         node->bytes[from / CHAR_BIT] |= (uint8_t)(1U << from % CHAR_BIT);
 }
 
-static bool accept(struct parser *parser, char character)
+static bool accept(struct pattern_parser *parser, char character)
 {
     bool is_next = *parser->at == character;
     parser->at += is_next;
@@ -94,7 +94,7 @@ static bool accept(struct parser *parser, char character)
 
 /* There are no classes such as [:alpha:], and a range starts at whatever came before the '-', even
  * the end of another range. */
-static void parse_set(struct parser *parser, struct node *node)
+static void parse_set(struct pattern_parser *parser, struct node *node)
 {
     bool negated = accept(parser, '^');
     const char *at = parser->at;
@@ -116,7 +116,7 @@ static void parse_set(struct parser *parser, struct node *node)
 }
 
 /* Braces are plain, and a backslash only ever quotes. */
-static struct piece parse_byte(struct parser *parser)
+static struct piece parse_byte(struct pattern_parser *parser)
 {
     struct piece piece = add_node(parser, NODE_BYTE);
     struct node *node = end_of(parser, piece);
@@ -135,7 +135,7 @@ static struct piece parse_byte(struct parser *parser)
     return piece;
 }
 
-static struct piece parse_atom(struct parser *parser)
+static struct piece parse_atom(struct pattern_parser *parser)
 {
     if (accept(parser, '^'))
         return add_node(parser, NODE_TEXT_START);
@@ -151,7 +151,7 @@ static struct piece parse_atom(struct parser *parser)
     return group;
 }
 
-static struct piece parse_repeat(struct parser *parser)
+static struct piece parse_repeat(struct pattern_parser *parser)
 {
     struct piece atom = parse_atom(parser);
     if (accept(parser, '?'))
@@ -165,7 +165,7 @@ static struct piece parse_repeat(struct parser *parser)
     return may_lack ? fork : once_or_more;
 }
 
-static struct piece parse_sequence(struct parser *parser)
+static struct piece parse_sequence(struct pattern_parser *parser)
 {
     struct piece piece = add_node(parser, NODE_EMPTY);
     while (!parser->fault && !strchr("|)", *parser->at))
@@ -173,7 +173,7 @@ static struct piece parse_sequence(struct parser *parser)
     return piece;
 }
 
-static struct piece parse_choices(struct parser *parser)
+static struct piece parse_choices(struct pattern_parser *parser)
 {
     struct piece piece = parse_sequence(parser);
     while (!parser->fault && accept(parser, '|'))
@@ -185,8 +185,8 @@ struct pattern *pattern_new(const char *text, struct error *err)
 {
     struct pattern *pattern = xalloc(sizeof *pattern);
     pattern->text = xstrdup(text);
-    struct parser parser = { pattern, text,
-                             strlen(text) > TEXT_MAX_SIZE ? "it is too long" : NULL };
+    struct pattern_parser parser = { pattern, text,
+                                     strlen(text) > TEXT_MAX_SIZE ? "it is too long" : NULL };
     struct piece whole = parse_choices(&parser);
     pattern->first = join(&parser, whole, add_node(&parser, NODE_FOUND)).first;
     if (!parser.fault && !*parser.at)

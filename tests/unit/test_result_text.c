@@ -37,7 +37,7 @@ static void json_keeps_its_meaning(void **state)
     auto_buffer struct buffer json = { 0 }, safe = { 0 };
     json_auto_t *value = json_string(text);
     (void)state;
-    record_dump(value, &json);
+    event_dump(value, &json);
     display_json(&safe, json.data);
     assert_null(strchr(safe.data, '<'));
     assert_null(strstr(safe.data, "##["));

@@ -49,9 +49,9 @@ static void report(struct diff *diff, const char *event, const struct difference
 
     json_t *fields =
         json_pack("{ss ss so so so}", "event", event, "topic", topic_name(difference->topic),
-                  "name", record_string(difference->name), "from",
-                  record_value(difference->values[0]), "to", record_value(difference->values[1]));
-    answer_add_record(&diff->answer, fields);
+                  "name", event_string(difference->name), "from",
+                  event_value(difference->values[0]), "to", event_value(difference->values[1]));
+    answer_add_event(&diff->answer, fields);
     json_decref(fields);
 }
 

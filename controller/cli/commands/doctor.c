@@ -31,8 +31,8 @@ static void add_finding(struct doctor *doctor, const char *check, Rrun__Finding_
     doctor->found_fault |= level != OK && level != WARNING;
     output_event(&doctor->output,
                  json_pack("{ss so so ss so so}", "event", "finding", "host",
-                           record_string(doctor->host), "check", record_string(check), "status",
-                           status, "text", record_string(text), "remedy", record_string(remedy)));
+                           event_string(doctor->host), "check", event_string(check), "status",
+                           status, "text", event_string(text), "remedy", event_string(remedy)));
     if (doctor->quiet && level == OK)
         return;
     table_row(&doctor->table, "", status, check, text);

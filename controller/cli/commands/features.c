@@ -124,11 +124,11 @@ static int print(const struct pool *pool, struct error *err)
         return COMMAND_MISUSED;
     array_each(feature, &common)
         display_line(&answer.text, "%s", *feature);
-    json_auto_t *record = record_new("features");
-    json_object_set_new(record, "features", record_strings(&common));
-    json_object_set_new(record, "partial", record_strings(&partial));
-    json_object_set_new(record, "kinds", record_strings(&pool->kinds));
-    answer_add_record(&answer, record);
+    json_auto_t *event = event_create("features");
+    json_object_set_new(event, "features", event_strings(&common));
+    json_object_set_new(event, "partial", event_strings(&partial));
+    json_object_set_new(event, "kinds", event_strings(&pool->kinds));
+    answer_add_event(&answer, event);
     return answer_close(&answer, 0, err);
 }
 

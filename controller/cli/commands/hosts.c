@@ -35,6 +35,8 @@ struct view {
 static bool show(struct survey *survey)
 {
     struct view *view = survey->context;
+    if (answer_is_unread(&view->output))
+        return true;
     array_each(answer, &survey->answers) {
         json_t *event = host_view_event(answer);
         if (!json_equal(event, json_object_get(view->events, answer->name)))

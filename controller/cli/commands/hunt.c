@@ -9,7 +9,7 @@
 #include "base/words.h"
 #include "controller/debug/hunt/rates.h"
 #include "controller/debug/records/replay.h"
-#include "controller/results/store/record.h"
+#include "controller/results/store/event.h"
 
 #include <stdlib.h>
 
@@ -39,12 +39,12 @@ static void write_cell_event(struct results *results, const struct hunt_cell *ea
     const struct cell *cell = each->cell;
     struct interval interval = tally_interval(each->tally);
     results_event(results, "cell",
-                  json_pack("{so so so so sI sI sI sf sf}", "host", record_string(cell->host),
-                            "device", record_string(cell->device), "kind",
-                            record_string(cell->kind), "vary", record_vary(cell->vary), "runs",
-                            (json_int_t)each->tally.runs, "failures",
-                            (json_int_t)each->tally.failures, "skips", (json_int_t)each->skips,
-                            "rate_low", interval.low, "rate_high", interval.high));
+                  json_pack("{so so so so sI sI sI sf sf}", "host", event_string(cell->host),
+                            "device", event_string(cell->device), "kind", event_string(cell->kind),
+                            "vary", event_vary(cell->vary), "runs", (json_int_t)each->tally.runs,
+                            "failures", (json_int_t)each->tally.failures, "skips",
+                            (json_int_t)each->skips, "rate_low", interval.low, "rate_high",
+                            interval.high));
 }
 
 static void add_failures(const struct hunt *hunt, struct buffer *out)

@@ -88,9 +88,8 @@ static int revoke_name(struct call *call, struct error *err)
     if (count < 0)
         return answer_close(&output, COMMAND_FAILED, err);
     auto_free char *path = path_join(folder, REVOKED_FILE);
-    output_event(&output,
-                 json_pack("{ss so si so}", "event", "revoked", "name", record_string(name),
-                           "certificates", count, "list", record_string(path)));
+    output_event(&output, json_pack("{ss so si so}", "event", "revoked", "name", event_string(name),
+                                    "certificates", count, "list", event_string(path)));
     buffer_format(&text, "%s lists %s of %s\n", path,
                   units_show_count((size_t)count, "certificate").text, name);
     bool has_hosts = call->options.hosts.count || call->options.pool;

@@ -26,7 +26,7 @@ static const char *job_state(const Rrun__QueuedJob *job)
 
 static json_t *job_event(const char *host, const Rrun__QueuedJob *job)
 {
-    return json_pack("{ss so sI ss so so so si sb sf}", "event", "job", "host", record_string(host),
+    return json_pack("{ss so sI ss so so so si sb sf}", "event", "job", "host", event_string(host),
                      "ticket", (json_int_t)job->ticket, "state", job_state(job), "user",
                      event_bytes(job->user), "test", event_bytes(job->name), "devices",
                      event_list(job->devices, job->n_devices), "priority", job->priority,

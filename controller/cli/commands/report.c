@@ -18,16 +18,16 @@ static const struct setting settings[] = {
     { 0 },
 };
 
-static void copy_record(void *answer, const json_t *record)
+static void copy_event(void *answer, const json_t *event)
 {
-    answer_add_record(answer, record);
+    answer_add_event(answer, event);
 }
 
 static int write_all(struct answer *answer, const struct overview *overview, bool github,
                      struct error *err)
 {
     reports_write(&answer->reports, overview);
-    if (answer->reports.json.name && run_read(overview->run, NULL, copy_record, answer, err) < 0)
+    if (answer->reports.json.name && run_read(overview->run, NULL, copy_event, answer, err) < 0)
         return COMMAND_FAILED;
     if (github) {
         if (!answer->screen.name)

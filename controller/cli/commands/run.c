@@ -73,7 +73,8 @@ static int check_use(struct call *call, const struct run_options *own, struct er
     bool after_dashes = false;
     for (char **word = call->argv; *word && !string_is(*word, call->operands.items[0]); word++)
         after_dashes |= string_is(*word, "--");
-    for (const struct command *const *command = commands; *command && !after_dashes; command++)
+    for (const struct command *const *command = call->commands;
+         command && *command && !after_dashes; command++)
         if (string_is((*command)->name, call->operands.items[0]) &&
             (*command)->topic != TOPIC_HIDDEN)
             return error_set(err, 0,

@@ -34,15 +34,15 @@ static void add_run(struct answer *answer, const struct overview *overview, stru
     table_row(table, overview->run->id, timestamp_of(overview->started).text,
               units_show_time(overview_duration_ms(overview)).text, overview_word(overview), what);
 
-    json_auto_t *record = record_new("run");
-    record_set(record, "run", overview->run->id);
-    record_set(record, "folder", overview->run->folder);
-    record_set(record, "title", overview->title);
-    record_set(record, "verdict", overview_name(overview));
-    json_object_set_new(record, "started", json_real(overview->started));
-    record_set_seconds(record, "duration_s", overview_duration_ms(overview));
-    json_object_set_new(record, "counts", record_counts(overview->counts));
-    answer_add_record(answer, record);
+    json_auto_t *event = event_create("run");
+    event_set_text(event, "run", overview->run->id);
+    event_set_text(event, "folder", overview->run->folder);
+    event_set_text(event, "title", overview->title);
+    event_set_text(event, "verdict", overview_name(overview));
+    json_object_set_new(event, "started", json_real(overview->started));
+    event_set_seconds(event, "duration_s", overview_duration_ms(overview));
+    json_object_set_new(event, "counts", event_counts(overview->counts));
+    answer_add_event(answer, event);
 }
 
 static void list_runs(struct answer *answer, const char *state_folder, size_t count)

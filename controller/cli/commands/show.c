@@ -28,34 +28,34 @@ struct show {
     struct answer answer;
     size_t matches;
     json_t *tests;  /* a set: those whose rates follow */
-    json_t *setups; /* records by id */
+    json_t *setups; /* events by id */
 };
 
-static bool matches(const struct show *show, const json_t *record)
+static bool matches(const struct show *show, const json_t *event)
 {
-    if (!record_is(record, "result"))
+    if (!event_is(event, "result"))
         return false;
-    const char *test = record_text(record, "test");
+    const char *test = event_text(event, "test");
     if (show->is_glob)
         return fnmatch(show->wanted, test, 0) == 0;
-    auto_free char *title = record_title(record);
+    auto_free char *title = event_title(event);
     bool found = string_is(show->wanted, test) || string_is(show->wanted, title);
-    for (size_t i = 0; !found && record_attempt(record, i); i++) {
-        const char *job = record_text(record_attempt(record, i), "job");
+    for (size_t i = 0; !found && event_attempt(event, i); i++) {
+        const char *job = event_text(event_attempt(event, i), "job");
         const char *rest = *job ? string_after(show->wanted, job) : NULL;
         found = rest && (!*rest || *rest == '@');
     }
     return found;
 }
 
-static void count_match(void *context, const json_t *record)
+static void count_match(void *context, const json_t *event)
 {
     struct show *show = context;
-    if (!matches(show, record))
+    if (!matches(show, event))
         return;
     show->matches++;
-    for (size_t i = 0; record_attempt(record, i); i++)
-        json_object_set_new(show->setups, record_text(record_attempt(record, i), "setup"),
+    for (size_t i = 0; event_attempt(event, i); i++)
+        json_object_set_new(show->setups, event_text(event_attempt(event, i), "setup"),
                             json_null());
 }
 
@@ -87,17 +87,17 @@ static void search_newest_first(struct show *show)
 static void remember_test(struct show *show, const json_t *result)
 {
     if (json_object_size(show->tests) < USUAL_MAX || show->call->options.verbose)
-        json_object_set_new(show->tests, record_text(result, "test"), json_null());
+        json_object_set_new(show->tests, event_text(result, "test"), json_null());
 }
 
 static void add_fingerprints(struct show *show, const json_t *result)
 {
     const char *previous = "";
-    for (size_t i = 0; record_attempt(result, i); i++) {
-        const char *id = record_text(record_attempt(result, i), "setup");
-        const char *text = record_text(json_object_get(show->setups, id), "fingerprint");
+    for (size_t i = 0; event_attempt(result, i); i++) {
+        const char *id = event_text(event_attempt(result, i), "setup");
+        const char *text = event_text(json_object_get(show->setups, id), "fingerprint");
         if (*text && !string_is(id, previous)) {
-            if (record_attempt(result, 1))
+            if (event_attempt(result, 1))
                 display_line(&show->answer.text, "  attempt %zu ran on:", i + 1);
             else
                 display_line(&show->answer.text, "  it ran on:");
@@ -108,39 +108,39 @@ static void add_fingerprints(struct show *show, const json_t *result)
 }
 
 /* A setup comes before the results that name it. */
-static void add_match(void *context, const json_t *record)
+static void add_match(void *context, const json_t *event)
 {
     struct show *show = context;
-    if (record_is(record, "setup") &&
-        json_is_null(json_object_get(show->setups, record_text(record, "id")))) {
-        json_object_set_new(show->setups, record_text(record, "id"), json_deep_copy(record));
-        answer_add_record(&show->answer, record);
+    if (event_is(event, "setup") &&
+        json_is_null(json_object_get(show->setups, event_text(event, "id")))) {
+        json_object_set_new(show->setups, event_text(event, "id"), json_deep_copy(event));
+        answer_add_event(&show->answer, event);
     }
-    if (!matches(show, record))
+    if (!matches(show, event))
         return;
     struct buffer *text = &show->answer.text;
     bool in_full = show->matches <= USUAL_MAX || show->call->options.verbose;
     buffer_add_text(text, in_full ? "\n--- " : "");
-    summary_add_label(record_status(record), console_has_colour(STDOUT_FILENO), text);
+    summary_add_label(event_status(event), console_has_colour(STDOUT_FILENO), text);
     if (in_full) {
-        auto_free char *title = record_title(record);
+        auto_free char *title = event_title(event);
         display_line(text, "%s", title);
-        describe_attempts(&show->run, record, LOG_BYTES, text);
-        add_fingerprints(show, record);
+        describe_attempts(&show->run, event, LOG_BYTES, text);
+        add_fingerprints(show, event);
     } else {
-        describe_briefly(record, text);
+        describe_briefly(event, text);
         buffer_add_text(text, "\n");
     }
-    remember_test(show, record);
-    answer_add_record(&show->answer, record);
+    remember_test(show, event);
+    answer_add_event(&show->answer, event);
 }
 
-static void add_failure(void *context, const json_t *record)
+static void add_failure(void *context, const json_t *event)
 {
     struct show *show = context;
-    if (record_is(record, "result") && status_had_failure(record_status(record)))
-        remember_test(show, record);
-    answer_add_record(&show->answer, record);
+    if (event_is(event, "result") && status_had_failure(event_status(event)))
+        remember_test(show, event);
+    answer_add_event(&show->answer, event);
 }
 
 static void add_rates(struct show *show)

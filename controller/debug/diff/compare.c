@@ -15,12 +15,12 @@ struct row {
     UT_hash_handle hh;
 };
 
-struct table {
+struct named_values {
     struct differences *out;
     struct row *rows;
 };
 
-static struct row *find_row(struct table *table, enum topic topic, const char *name)
+static struct row *find_row(struct named_values *table, enum topic topic, const char *name)
 {
     struct arena *arena = &table->out->arena;
     const char *key = arena_format(arena, "%c%s", '0' + topic, name);
@@ -34,7 +34,7 @@ static struct row *find_row(struct table *table, enum topic topic, const char *n
     return row;
 }
 
-static struct row *set(struct table *table, int side, enum topic topic, const char *name,
+static struct row *set(struct named_values *table, int side, enum topic topic, const char *name,
                        const char *value)
 {
     struct row *row = find_row(table, topic, name);
@@ -43,7 +43,7 @@ static struct row *set(struct table *table, int side, enum topic topic, const ch
     return row;
 }
 
-static void finish(struct table *table)
+static void finish(struct named_values *table)
 {
     for (enum topic topic = ABOUT_RUNNER; topic <= ABOUT_SETTING; topic++)
         for (const struct row *row = table->rows; row; row = row->hh.next)
@@ -54,7 +54,7 @@ static void finish(struct table *table)
 }
 
 /* With `held`, a job's devices are compared with another job's, whatever their ids. */
-static void add_facts(struct table *table, int side, const Rrun__Fingerprint *runner,
+static void add_facts(struct named_values *table, int side, const Rrun__Fingerprint *runner,
                       const char *held)
 {
     unsigned device_number = 0;
@@ -76,14 +76,15 @@ static void add_facts(struct table *table, int side, const Rrun__Fingerprint *ru
     }
 }
 
-static void add_libraries(struct table *table, int side, Rrun__Fact *const *libraries, size_t count)
+static void add_libraries(struct named_values *table, int side, Rrun__Fact *const *libraries,
+                          size_t count)
 {
     for (size_t i = 0; i < count; i++)
         set(table, side, ABOUT_LIBRARY, path_name(text_of(libraries[i]->name)),
             text_of(libraries[i]->value));
 }
 
-static void add_runner_then(struct table *table, int side, const struct recorded *job,
+static void add_runner_then(struct named_values *table, int side, const struct recorded *job,
                             const char *held)
 {
     const Rrun__Evidence *seen = job->record->exit->evidence;
@@ -91,7 +92,7 @@ static void add_runner_then(struct table *table, int side, const struct recorded
     add_facts(table, side, job->record->fingerprint, held);
 }
 
-static void add_runner_now(struct table *table, int side, const struct recorded *runner)
+static void add_runner_now(struct named_values *table, int side, const struct recorded *runner)
 {
     add_libraries(table, side, runner->now->libraries, runner->now->n_libraries);
     add_facts(table, side, runner->now->fingerprint, NULL);
@@ -99,7 +100,7 @@ static void add_runner_now(struct table *table, int side, const struct recorded 
 
 void differences_of_runners(struct differences *out, const struct recorded sides[2])
 {
-    struct table table = { out };
+    struct named_values table = { out };
     add_runner_now(&table, 0, &sides[0]);
     add_runner_now(&table, 1, &sides[1]);
     finish(&table);
@@ -108,7 +109,7 @@ void differences_of_runners(struct differences *out, const struct recorded sides
 void differences_from(struct differences *out, const struct recorded *job,
                       const struct recorded *other)
 {
-    struct table table = { out };
+    struct named_values table = { out };
     add_runner_then(&table, 0, job, NULL);
     add_runner_now(&table, 1, other);
     finish(&table);
@@ -141,7 +142,7 @@ const Rrun__Variable *recorded_variable(const Rrun__Record *record, const char *
     return got && !got->unset ? got : NULL;
 }
 
-static void add_variables(struct table *table, int side, const Rrun__Record *record)
+static void add_variables(struct named_values *table, int side, const Rrun__Record *record)
 {
     for (size_t i = 0; i < record->exit->n_environment; i++) {
         const char *name = text_of(record->exit->environment[i]->name);
@@ -154,7 +155,7 @@ static void add_variables(struct table *table, int side, const Rrun__Record *rec
     }
 }
 
-static void add_inputs(struct table *table, int side, const Rrun__Tree *tree)
+static void add_inputs(struct named_values *table, int side, const Rrun__Tree *tree)
 {
     for (size_t i = 0; tree && i < tree->n_entries; i++) {
         const Rrun__Entry *entry = tree->entries[i];
@@ -170,14 +171,14 @@ static void add_inputs(struct table *table, int side, const Rrun__Tree *tree)
     }
 }
 
-static void add_limit(struct table *table, int side, const char *name, uint64_t limit,
+static void add_limit(struct named_values *table, int side, const char *name, uint64_t limit,
                       const char *shown)
 {
     if (limit)
         set(table, side, ABOUT_SETTING, name, shown);
 }
 
-static void add_settings(struct table *table, int side, const struct recorded *job)
+static void add_settings(struct named_values *table, int side, const struct recorded *job)
 {
     const Rrun__Start *start = job->record->start;
     struct arena *arena = &table->out->arena;
@@ -210,7 +211,7 @@ static void add_settings(struct table *table, int side, const struct recorded *j
 
 void differences_of_jobs(struct differences *out, const struct recorded sides[2])
 {
-    struct table table = { out };
+    struct named_values table = { out };
     for (int side = 0; side < 2; side++) {
         const struct recorded *job = &sides[side];
         add_runner_then(&table, side, job, job->devices);

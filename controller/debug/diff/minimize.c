@@ -5,22 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct answer {
+struct tried_set {
     const bool *taken;
     int fails;
 };
 
-struct search {
+struct cause_search {
     size_t count;
-    minimize_trial *trial;
+    minimize_try *try_set;
     void *context;
     bool *causes;
-    ARRAY(struct answer) answers;
+    ARRAY(struct tried_set) tried;
     struct arena arena;
 };
 
 /* Tries the causes found so far together with the first `prefix` differences. */
-static int fails_with(struct search *search, size_t prefix)
+static int fails_with(struct cause_search *search, size_t prefix)
 {
     bool *taken = arena_new(&search->arena, bool, search->count);
     size_t taken_count = 0;
@@ -28,16 +28,16 @@ static int fails_with(struct search *search, size_t prefix)
         taken_count += taken[i] = i < prefix || search->causes[i];
     if (taken_count == 0 || taken_count == search->count)
         return taken_count != 0;
-    array_each(answer, &search->answers)
-        if (memcmp(answer->taken, taken, search->count) == 0)
-            return answer->fails;
-    int fails = search->trial(search->context, taken);
-    array_push(&search->answers, (struct answer){ taken, fails });
+    array_each(set, &search->tried)
+        if (memcmp(set->taken, taken, search->count) == 0)
+            return set->fails;
+    int fails = search->try_set(search->context, taken);
+    array_push(&search->tried, (struct tried_set){ taken, fails });
     return fails;
 }
 
 /* The last member of the shortest failing prefix is a cause, and the others lie before it. */
-static int find_causes(struct search *search)
+static int find_causes(struct cause_search *search)
 {
     int fails = 0;
     for (size_t failing = search->count; failing && (fails = fails_with(search, 0)) == 0;) {
@@ -53,7 +53,7 @@ static int find_causes(struct search *search)
 }
 
 /* Where one difference masks another, the search can have picked up more than it needs. */
-static int drop_needless(struct search *search)
+static int drop_needless(struct cause_search *search)
 {
     for (size_t i = 0; i < search->count;) {
         int fails = 0;
@@ -68,12 +68,12 @@ static int drop_needless(struct search *search)
     return 0;
 }
 
-int minimize(size_t count, minimize_trial *trial, void *context, bool *ret_causes)
+int minimize(size_t count, minimize_try *try_set, void *context, bool *ret_causes)
 {
-    struct search search = { count, trial, context, ret_causes };
+    struct cause_search search = { count, try_set, context, ret_causes };
     memset(ret_causes, 0, count);
     int result = find_causes(&search) < 0 ? -1 : drop_needless(&search);
-    free(search.answers.items);
+    free(search.tried.items);
     arena_clear(&search.arena);
     return result;
 }

@@ -80,15 +80,15 @@ bool describe_log(const struct run *run, const json_t *attempt, const char *stre
 
 void describe_briefly(const json_t *result, struct buffer *out)
 {
-    auto_free char *title = record_title(result), *place = record_place(result),
-                   *cause = record_cause(result);
+    auto_free char *title = event_title(result), *place = event_place(result),
+                   *cause = event_cause(result);
     display_inline(out, "%s", title);
-    if (*place && !string_is(place, record_text(result, "cell")))
+    if (*place && !string_is(place, event_text(result, "cell")))
         display_inline(out, " on %s", place);
-    if (status_ran(record_status(result)) && *place)
-        buffer_format(out, " (%s)", units_show_time(record_duration_ms(result)).text);
+    if (status_ran(event_status(result)) && *place)
+        buffer_format(out, " (%s)", units_show_time(event_duration_ms(result)).text);
     size_t size = SMALLER(strcspn(cause, "\n"), (size_t)BRIEF_CAUSE_MAX_BYTES);
-    if (size && record_status(result) != STATUS_PASS)
+    if (size && event_status(result) != STATUS_PASS)
         display_inline(out, ": %.*s%s", (int)size, cause, cause[size] ? " ..." : "");
 }
 
@@ -103,12 +103,12 @@ static void add_field(const char *label, const char *text, struct buffer *out)
 
 static void add_place(const json_t *attempt, struct buffer *out)
 {
-    auto_free char *place = record_place(attempt);
-    const char *model = record_text(attempt, "model"), *driver = record_text(attempt, "driver");
+    auto_free char *place = event_place(attempt);
+    const char *model = event_text(attempt, "model"), *driver = event_text(attempt, "driver");
     if (*place)
         display_line(out, "  on: %s%s%s%s%s, for %s", place, *model ? ", " : "", model,
                      *driver ? ", driver " : "", driver,
-                     units_show_time(record_duration_ms(attempt)).text);
+                     units_show_time(event_duration_ms(attempt)).text);
 }
 
 static void add_log(const struct run *run, const json_t *attempt, const char *stream,
@@ -124,7 +124,7 @@ static void add_log(const struct run *run, const json_t *attempt, const char *st
 void describe_attempt(const struct run *run, const json_t *attempt, size_t log_bytes,
                       struct buffer *out)
 {
-    auto_free char *cause = record_cause(attempt), *files = run_log_path(run, attempt, "files");
+    auto_free char *cause = event_cause(attempt), *files = run_log_path(run, attempt, "files");
     add_place(attempt, out);
     add_field("reason", cause, out);
     const json_t *notes = json_object_get(attempt, "notes");
@@ -132,12 +132,12 @@ void describe_attempt(const struct run *run, const json_t *attempt, size_t log_b
         add_field("note", json_string_value(json_array_get(notes, i)), out);
     add_log(run, attempt, "stdout", log_bytes, out);
     add_log(run, attempt, "stderr", log_bytes, out);
-    if (*record_text(attempt, "evidence")) {
+    if (*event_text(attempt, "evidence")) {
         buffer_add_text(out, "  evidence:\n");
-        display_quoted(out, "  > ", record_text(attempt, "evidence"));
+        display_quoted(out, "  > ", event_text(attempt, "evidence"));
     }
     add_field("written files", files, out);
-    add_field("repro", record_text(attempt, "repro"), out);
+    add_field("repro", event_text(attempt, "repro"), out);
 }
 
 void describe_attempts(const struct run *run, const json_t *result, size_t log_bytes,
@@ -145,8 +145,8 @@ void describe_attempts(const struct run *run, const json_t *result, size_t log_b
 {
     size_t count = json_array_size(json_object_get(result, "earlier")) + 1;
     for (size_t i = 0; i < count; i++) {
-        const json_t *attempt = record_attempt(result, i);
-        enum status status = record_status(attempt);
+        const json_t *attempt = event_attempt(result, i);
+        enum status status = event_status(attempt);
         if (count > 1)
             buffer_format(out, "  -- attempt %zu of %zu: %s\n", i + 1, count,
                           status == STATUS_FLAKY  ? "pass"

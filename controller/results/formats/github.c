@@ -55,13 +55,13 @@ static void add_block(struct github *github, const char *before, const char *tex
 static void add_result(void *context, const json_t *result)
 {
     struct github *github = context;
-    enum status status = record_status(result);
+    enum status status = event_status(result);
     if (!status_had_failure(status))
         return;
-    bool is_error = record_fails(result);
+    bool is_error = event_fails(result);
     auto_buffer struct buffer heading = { 0 }, details = { 0 };
     if ((is_error ? github->errors : github->warnings) < ANNOTATIONS_MAX) {
-        auto_free char *name = record_title(result);
+        auto_free char *name = event_title(result);
         auto_free char *title = xformat("%s %s", describe_status(status).text, name);
         describe_attempts(github->overview->run, result, ANNOTATION_LOG_BYTES, &details);
         annotate(github, is_error, title, buffer_text(&details));

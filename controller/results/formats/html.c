@@ -26,7 +26,7 @@ struct html {
 static void add_json(struct html *html, const json_t *value)
 {
     auto_buffer struct buffer json = { 0 };
-    record_dump(value, &json);
+    event_dump(value, &json);
     display_json(&html->page, buffer_text(&json));
 }
 
@@ -44,38 +44,38 @@ static void add_log(struct html *html, const json_t *attempt, const char *stream
     auto_buffer struct buffer text = { 0 };
     if (html->log_bytes < LOGS_TOTAL_BYTES)
         describe_log(html->overview->run, attempt, stream, LOG_BYTES, &text);
-    else if (*record_text(attempt, stream))
-        display_inline(&text, "[this report is full; see %s]", record_text(attempt, stream));
+    else if (*event_text(attempt, stream))
+        display_inline(&text, "[this report is full; see %s]", event_text(attempt, stream));
     html->log_bytes += text.size;
     if (text.size)
-        record_set(item, stream, text.data);
+        event_set_text(item, stream, text.data);
 }
 
 static void add_details(struct html *html, const json_t *attempt, json_t *item)
 {
     static const char *const keys[] = { "notes", "repro", "crash", "setup", NULL };
     copy_fields(item, attempt, keys);
-    if (html->log_bytes < LOGS_TOTAL_BYTES && *record_text(attempt, "evidence")) {
-        record_set(item, "evidence", record_text(attempt, "evidence"));
-        html->log_bytes += strlen(record_text(attempt, "evidence"));
+    if (html->log_bytes < LOGS_TOTAL_BYTES && *event_text(attempt, "evidence")) {
+        event_set_text(item, "evidence", event_text(attempt, "evidence"));
+        html->log_bytes += strlen(event_text(attempt, "evidence"));
     }
     add_log(html, attempt, "stdout", item);
     add_log(html, attempt, "stderr", item);
-    if (json_object_size(html->setups) < SETUPS_MAX && *record_text(attempt, "setup"))
-        json_object_set_new(html->setups, record_text(attempt, "setup"), json_null());
+    if (json_object_size(html->setups) < SETUPS_MAX && *event_text(attempt, "setup"))
+        json_object_set_new(html->setups, event_text(attempt, "setup"), json_null());
 }
 
 static json_t *attempt_item(struct html *html, const json_t *attempt, bool with_details)
 {
     static const char *const keys[] = { "host", "device", "model", "driver", "duration_s", NULL };
     json_t *item = json_object();
-    record_set(item, "status", status_name(record_status(attempt)));
+    event_set_text(item, "status", status_name(event_status(attempt)));
     copy_fields(item, attempt, keys);
-    double start_s = record_number(attempt, "started") - html->overview->started;
-    auto_free char *rounded = xformat("%.3f", LARGER(start_s, 0)), *cause = record_cause(attempt);
+    double start_s = event_number(attempt, "started") - html->overview->started;
+    auto_free char *rounded = xformat("%.3f", LARGER(start_s, 0)), *cause = event_cause(attempt);
     json_object_set_new(item, "start_s", json_real(strtod(rounded, NULL)));
     if (*cause)
-        record_set(item, "cause", cause);
+        event_set_text(item, "cause", cause);
     if (with_details)
         add_details(html, attempt, item);
     return item;
@@ -86,7 +86,7 @@ static void add_result(void *context, const json_t *result)
     static const char *const keys[] = { "test", "cell", "vary", "repeat", "labels", NULL };
     struct html *html = context;
     const json_t *earlier = json_object_get(result, "earlier");
-    json_auto_t *item = attempt_item(html, result, status_needs_a_look(record_status(result)));
+    json_auto_t *item = attempt_item(html, result, status_needs_a_look(event_status(result)));
     copy_fields(item, result, keys);
     if (earlier) {
         json_t *items = json_array();
@@ -99,11 +99,11 @@ static void add_result(void *context, const json_t *result)
     outlet_take(html->outlet, &html->page);
 }
 
-static void find_setup(void *context, const json_t *record)
+static void find_setup(void *context, const json_t *event)
 {
     json_t *setups = context;
-    if (record_is(record, "setup") && json_object_get(setups, record_text(record, "id")))
-        record_set(setups, record_text(record, "id"), record_text(record, "fingerprint"));
+    if (event_is(event, "setup") && json_object_get(setups, event_text(event, "id")))
+        event_set_text(setups, event_text(event, "id"), event_text(event, "fingerprint"));
 }
 
 static void add_data(struct html *html)
@@ -116,12 +116,12 @@ static void add_data(struct html *html)
     (void)run_read(overview->run, &passes, find_setup, html->setups, &ignored);
 
     json_auto_t *run = json_object();
-    record_set(run, "id", overview->run->id);
-    record_set(run, "title", *overview->title ? overview->title : overview->run->id);
-    record_set(run, "verdict", overview_word(overview));
-    record_set(run, "started", timestamp_of(overview->started).text);
-    record_set_seconds(run, "duration_s", overview_duration_ms(overview));
-    json_object_set_new(run, "notices", record_strings(&overview->notices));
+    event_set_text(run, "id", overview->run->id);
+    event_set_text(run, "title", *overview->title ? overview->title : overview->run->id);
+    event_set_text(run, "verdict", overview_word(overview));
+    event_set_text(run, "started", timestamp_of(overview->started).text);
+    event_set_seconds(run, "duration_s", overview_duration_ms(overview));
+    json_object_set_new(run, "notices", event_strings(&overview->notices));
     json_object_set(run, "setups", html->setups);
     buffer_add_text(&html->page, "],\n\"run\":");
     add_json(html, run);

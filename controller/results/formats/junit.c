@@ -24,12 +24,12 @@ struct junit {
 /* The element that marks a case, or NULL for a success. */
 static const char *element_of(const json_t *result)
 {
-    enum status status = record_status(result);
+    enum status status = event_status(result);
     if (status == STATUS_NOT_RUN || status == STATUS_LOST)
         return "error";
     if (status == STATUS_SKIP || status == STATUS_XFAIL)
         return "skipped";
-    return record_fails(result) ? "failure" : NULL;
+    return event_fails(result) ? "failure" : NULL;
 }
 
 static void add_attribute(struct buffer *xml, const char *name, const char *value)
@@ -53,10 +53,10 @@ static void add_properties(struct buffer *xml, const json_t *result)
     static const char *const keys[] = { "status", "host", "device", "driver" };
     buffer_add_text(xml, "   <properties>");
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        if (!*record_text(result, keys[i]))
+        if (!*event_text(result, keys[i]))
             continue;
         buffer_format(xml, "<property name=\"%s\"", keys[i]);
-        add_attribute(xml, "value", record_text(result, keys[i]));
+        add_attribute(xml, "value", event_text(result, keys[i]));
         buffer_add_text(xml, "/>");
     }
     buffer_add_text(xml, "</properties>\n");
@@ -64,8 +64,8 @@ static void add_properties(struct buffer *xml, const json_t *result)
 
 static void open_mark(struct buffer *xml, const char *element, const json_t *attempt)
 {
-    const char *status = status_name(record_status(attempt));
-    auto_free char *cause = record_cause(attempt), *place = record_place(attempt);
+    const char *status = status_name(event_status(attempt));
+    auto_free char *cause = event_cause(attempt), *place = event_place(attempt);
     auto_free char *message = xformat("%s%s%s%s%.*s", status, *place ? " on " : "", place,
                                       *cause ? ": " : "", (int)strcspn(cause, "\n"), cause);
     buffer_format(xml, "   <%s type=\"%s\"", element, status);
@@ -86,8 +86,8 @@ static void add_marks(struct junit *junit, const json_t *result, size_t log_byte
         return;
     }
     const json_t *attempt;
-    for (size_t i = 0; (attempt = record_attempt(result, i)) != result; i++) {
-        if (!status_is_failure(record_status(attempt)))
+    for (size_t i = 0; (attempt = event_attempt(result, i)) != result; i++) {
+        if (!status_is_failure(event_status(attempt)))
             continue;
         describe_attempt(run, attempt, log_bytes, &body);
         open_mark(&junit->xml, "flakyFailure", attempt);
@@ -117,14 +117,14 @@ static void add_case(void *context, const json_t *result)
 {
     struct junit *junit = context;
     struct buffer *xml = &junit->xml;
-    auto_free char *title = record_title(result), *class = class_of(record_text(result, "test"));
+    auto_free char *title = event_title(result), *class = class_of(event_text(result, "test"));
     buffer_add_text(xml, "  <testcase");
     add_attribute(xml, "classname", class);
     add_attribute(xml, "name", title);
-    buffer_format(xml, " time=\"%.3f\">\n", (double)record_duration_ms(result) / 1e3);
+    buffer_format(xml, " time=\"%.3f\">\n", (double)event_duration_ms(result) / 1e3);
     add_properties(xml, result);
 
-    bool matters = status_needs_a_look(record_status(result));
+    bool matters = status_needs_a_look(event_status(result));
     size_t *spent = matters ? &junit->failure_bytes : &junit->other_bytes, before = xml->size;
     size_t log_bytes = matters ? FAILURE_LOG_BYTES : OTHER_LOG_BYTES;
     if (*spent > (matters ? FAILURES_TOTAL_BYTES : OTHERS_TOTAL_BYTES))

@@ -21,7 +21,7 @@ struct crash_index {
 struct crash_group *overview_crash_of(const struct overview *overview, const json_t *result)
 {
     struct crash_index *found;
-    HASH_FIND_STR(overview->crash_index, record_text(result, "crash"), found);
+    HASH_FIND_STR(overview->crash_index, event_text(result, "crash"), found);
     return found ? &found->group : NULL;
 }
 
@@ -31,12 +31,12 @@ static void add_crash(struct overview *overview, const json_t *result)
     if (!group) {
         struct crash_index *entry = xalloc(sizeof *entry);
         group = &entry->group;
-        group->signature = xstrdup(record_text(result, "crash"));
+        group->signature = xstrdup(event_text(result, "crash"));
         HASH_ADD_KEYPTR(hh, overview->crash_index, group->signature, strlen(group->signature),
                         entry);
         array_push(&overview->crashes, group);
     }
-    auto_free char *title = record_title(result), *place = record_place(result);
+    auto_free char *title = event_title(result), *place = event_place(result);
     if (group->count++ < CRASH_GROUP_NAMED)
         strings_add(&group->first_tests, title);
     if (group->first_places.count <= CRASH_GROUP_NAMED)
@@ -52,36 +52,36 @@ static void add_time(struct overview *overview, double time)
 }
 
 /* What the calls said of themselves, to hold against what was read. */
-struct reading {
+struct claims {
     struct overview *overview;
     size_t starts, ends;
     double counts[STATUS_COUNT];
 };
 
-static void add_record(void *context, const json_t *record)
+static void add_event(void *context, const json_t *event)
 {
-    struct reading *reading = context;
-    struct overview *overview = reading->overview;
-    add_time(overview, record_number(record, "time"));
-    if (record_is(record, "result")) {
-        overview->counts[record_status(record)]++;
-        overview->failures += record_fails(record);
-        if (status_is_failure(record_status(record)) && *record_text(record, "crash"))
-            add_crash(overview, record);
-    } else if (record_is(record, "start")) {
-        reading->starts++;
+    struct claims *claims = context;
+    struct overview *overview = claims->overview;
+    add_time(overview, event_number(event, "time"));
+    if (event_is(event, "result")) {
+        overview->counts[event_status(event)]++;
+        overview->failures += event_fails(event);
+        if (status_is_failure(event_status(event)) && *event_text(event, "crash"))
+            add_crash(overview, event);
+    } else if (event_is(event, "start")) {
+        claims->starts++;
         /* Calls that share a run may each have their own title. */
-        const char *title = record_text(record, "title");
+        const char *title = event_text(event, "title");
         title = !overview->title || string_is(overview->title, title) ? title : overview->run->id;
         free(overview->title);
         overview->title = xstrdup(title);
-    } else if (record_is(record, "end")) {
-        reading->ends++;
+    } else if (event_is(event, "end")) {
+        claims->ends++;
         for (enum status status = 0; status < STATUS_COUNT; status++)
-            reading->counts[status] +=
-                record_number(json_object_get(record, "counts"), status_name(status));
-    } else if (record_is(record, "notice") && overview->notices.count < NOTICES_MAX) {
-        strings_add_new(&overview->notices, record_text(record, "text"));
+            claims->counts[status] +=
+                event_number(json_object_get(event, "counts"), status_name(status));
+    } else if (event_is(event, "notice") && overview->notices.count < NOTICES_MAX) {
+        strings_add_new(&overview->notices, event_text(event, "text"));
     }
 }
 
@@ -95,15 +95,15 @@ static int compare_largest_first(const void *left, const void *right)
 int overview_read(struct overview *overview, const struct run *run, struct error *err)
 {
     *overview = (struct overview){ .run = run };
-    struct reading reading = { overview };
-    if (run_read(run, &overview->counts[STATUS_PASS], add_record, &reading, err) < 0)
+    struct claims claims = { overview };
+    if (run_read(run, &overview->counts[STATUS_PASS], add_event, &claims, err) < 0)
         return -1;
     /* A full disk can leave a call's journal empty, and damage can take any line. */
     overview->lacks_results =
-        !overview->title || reading.ends < LARGER(reading.starts, run->journals.count);
+        !overview->title || claims.ends < LARGER(claims.starts, run->journals.count);
     for (size_t i = 0; i < STATUS_COUNT; i++) {
         overview->total += overview->counts[i];
-        overview->lacks_results |= (double)overview->counts[i] < reading.counts[i];
+        overview->lacks_results |= (double)overview->counts[i] < claims.counts[i];
     }
     if (!overview->title)
         overview->title = xstrdup(run->id);
@@ -190,18 +190,18 @@ char *overview_verdict(const struct overview *overview)
 }
 
 struct result_filter {
-    record_visitor *visit;
+    event_visitor *visit;
     void *context;
 };
 
-static void pass_on_results(void *context, const json_t *record)
+static void pass_on_results(void *context, const json_t *event)
 {
     const struct result_filter *filter = context;
-    if (record_is(record, "result"))
-        filter->visit(filter->context, record);
+    if (event_is(event, "result"))
+        filter->visit(filter->context, event);
 }
 
-void overview_each(const struct overview *overview, bool with_passes, record_visitor *visit,
+void overview_each(const struct overview *overview, bool with_passes, event_visitor *visit,
                    void *context)
 {
     struct result_filter filter = { visit, context };

@@ -47,7 +47,7 @@ char *overview_counts(const struct overview *overview) NEVER_NULL;
 char *overview_verdict(const struct overview *overview) NEVER_NULL;
 
 /* Calls `visit` with each result. Without `with_passes` it may leave plain passes out. */
-void overview_each(const struct overview *overview, bool with_passes, record_visitor *visit,
+void overview_each(const struct overview *overview, bool with_passes, event_visitor *visit,
                    void *context);
 
 /* 2026-01-31T12:00:00, in UTC. */

@@ -42,7 +42,7 @@ void summary_add_label(enum status status, bool colour, struct buffer *out)
 
 static void count_reason(struct reasons *reasons, const json_t *result)
 {
-    auto_free char *cause = record_cause(result), *title = record_title(result);
+    auto_free char *cause = event_cause(result), *title = event_title(result);
     size_t i = 0;
     while (i < reasons->texts.count && !string_is(reasons->texts.items[i], cause))
         i++;
@@ -78,14 +78,14 @@ static void add_reasons(struct summary *summary, enum status status, struct reas
 /* Both passes over the failures ask this in the same order, and so get the same answers. */
 static bool is_shown_in_full(struct summary *summary, const json_t *result)
 {
-    if (!record_fails(result))
+    if (!event_fails(result))
         return false;
     struct crash_group *group = overview_crash_of(summary->overview, result);
     bool is_more_of_the_same = group && group->shown++ >= CRASH_GROUP_NAMED;
     return summary->style.whole || (!is_more_of_the_same && summary->in_full++ < IN_FULL_MAX);
 }
 
-static void each_result(struct summary *summary, record_visitor *visit)
+static void each_result(struct summary *summary, event_visitor *visit)
 {
     summary->in_full = 0;
     array_each(group, &summary->overview->crashes)
@@ -96,14 +96,14 @@ static void each_result(struct summary *summary, record_visitor *visit)
 static void add_in_full(void *context, const json_t *result)
 {
     struct summary *summary = context;
-    enum status status = record_status(result);
+    enum status status = event_status(result);
     if (status == STATUS_SKIP || status == STATUS_LOST)
         count_reason(status == STATUS_SKIP ? &summary->skipped : &summary->lost, result);
     if (!is_shown_in_full(summary, result)) {
         summary->brief += status_had_failure(status);
         return;
     }
-    auto_free char *title = record_title(result);
+    auto_free char *title = event_title(result);
     buffer_add_text(&summary->text, "\n--- ");
     summary_add_label(status, summary->style.colour, &summary->text);
     display_line(&summary->text, "%s", title);
@@ -114,17 +114,17 @@ static void add_in_full(void *context, const json_t *result)
 static void add_briefly(void *context, const json_t *result)
 {
     struct summary *summary = context;
-    enum status status = record_status(result);
+    enum status status = event_status(result);
     if (is_shown_in_full(summary, result) || !status_had_failure(status))
         return;
     /* Of a flaky test, it is the failure that is worth running again. */
     const json_t *failure = result;
-    for (size_t i = 0; status == STATUS_FLAKY && record_attempt(result, i); i++)
-        if (status_is_failure(record_status(record_attempt(result, i))))
-            failure = record_attempt(result, i);
+    for (size_t i = 0; status == STATUS_FLAKY && event_attempt(result, i); i++)
+        if (status_is_failure(event_status(event_attempt(result, i))))
+            failure = event_attempt(result, i);
     summary_add_label(status, summary->style.colour, &summary->text);
     describe_briefly(result, &summary->text);
-    const char *repro = record_text(failure, "repro");
+    const char *repro = event_text(failure, "repro");
     display_line(&summary->text, "%s%s", *repro ? "; repro: " : "", repro);
     outlet_take(summary->outlet, &summary->text);
 }

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/loop.h"
 #include "base/path.h"
 
 #include <endian.h>
@@ -14,6 +15,7 @@
 enum {
     APPLICATION_ID = 0x7272756e, /* "rrun" */
     LOCK_WAIT_MS = 2000,
+    FEW_RECALLS = 256,
     /* Where user_version and application_id are, in the 32-bit words of a database's header. */
     HEADER_FORMAT = 60 / 4,
     HEADER_APPLICATION = 68 / 4
@@ -39,6 +41,9 @@ static const char pruning[] =
 enum query {
     GET_FORMAT,
     GET_DURATION,
+    GET_CASE_DURATIONS,
+    GET_ALL_DURATIONS,
+    COUNT_DURATIONS,
     GET_SUITE,
     GET_UNFINISHED,
     GET_RATES,
@@ -54,7 +59,12 @@ enum query {
 static const char *const queries[QUERY_COUNT] = {
     [GET_FORMAT] = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
                    " FROM pragma_application_id, pragma_user_version",
-    [GET_DURATION] = "SELECT ms FROM durations WHERE test = ?1",
+    [GET_DURATION] = "SELECT test, ms FROM durations WHERE test = ?1",
+    /* '0' is the character after '/'. */
+    [GET_CASE_DURATIONS] =
+        "SELECT test, ms FROM durations WHERE test > ?1 || '/' AND test < ?1 || '0'",
+    [GET_ALL_DURATIONS] = "SELECT test, ms FROM durations",
+    [COUNT_DURATIONS] = "SELECT count(*) FROM (SELECT 1 FROM durations LIMIT ?1)",
     [GET_SUITE] = "SELECT run FROM suites WHERE suite = ?1",
     [GET_UNFINISHED] = "SELECT test FROM unfinished WHERE suite = ?1 ORDER BY test",
     [GET_RATES] = "SELECT test, host, recent FROM outcomes WHERE test = ?1 ORDER BY host",
@@ -77,6 +87,11 @@ struct outcome_note {
     bool passed;
 };
 
+/* The hash stands for the name. A clash would only misplace a test in the queue. */
+struct known_duration {
+    uint64_t name_hash, ms;
+};
+
 struct history {
     char *path;
     bool named_by_user;
@@ -86,6 +101,10 @@ struct history {
     bool empty, given_up;
     bool is_foreign;        /* it is no history at all */
     struct buffer outcomes; /* not yet entered: a `struct outcome_note`, a test and a host each */
+
+    ARRAY(struct known_duration) durations;
+    size_t sorted_count, recall_count;
+    bool has_all_durations;
 };
 
 struct history *history_new(const char *path, const char *state_folder)
@@ -116,6 +135,7 @@ void history_free(struct history *history)
 {
     disconnect(history);
     buffer_clear(&history->outcomes);
+    free(history->durations.items);
     free(history->path);
     free(history);
 }
@@ -253,6 +273,7 @@ static void connect_to_file(struct history *history, int flags)
 /* Gives 1 if there is something to read. */
 static int open_to_read(struct history *history, struct error *err)
 {
+    loop_expect_off("reading the history");
     if (!history->db && !history->given_up && !history->empty) {
         history->empty = access(history->path, F_OK) < 0;
         if (history->empty)
@@ -264,17 +285,74 @@ static int open_to_read(struct history *history, struct error *err)
     return history->db && !history->empty;
 }
 
-int history_duration(struct history *history, const char *test, uint64_t *ret_ms, struct error *err)
+/* FNV-1a. */
+static uint64_t hash_name(const char *name)
 {
-    *ret_ms = 0;
-    int readable = open_to_read(history, err);
+    uint64_t hash = 0xcbf29ce484222325;
+    for (; *name; name++)
+        hash = (hash ^ (uint8_t)*name) * 0x100000001b3;
+    return hash;
+}
+
+static void keep_durations(struct history *history, enum query query, const char *test)
+{
+    for (sqlite3_stmt *row = begin(history, query, test, NULL); next(history, row);)
+        array_push(&history->durations,
+                   (struct known_duration){ hash_name(column(row, 0)),
+                                            (uint64_t)LARGER(sqlite3_column_int64(row, 1), 1) });
+}
+
+/* Each query locks the file anew. So whenever the tests asked for have doubled, this looks whether
+ * they are a fair part of the history, and then reads all of it at once. */
+static bool recall_all_if_cheaper(struct history *history)
+{
+    size_t asked = ++history->recall_count;
+    if (asked < FEW_RECALLS || (asked & (asked - 1)))
+        return false;
+    int64_t too_many = 4 * (int64_t)asked;
+    sqlite3_stmt *row = begin(history, COUNT_DURATIONS, NULL, NULL);
+    sqlite3_bind_int64(row, 1, too_many);
+    while (next(history, row))
+        history->has_all_durations = sqlite3_column_int64(row, 0) < too_many;
+    if (!history->has_all_durations)
+        return false;
+    history->durations.count = history->sorted_count = 0;
+    keep_durations(history, GET_ALL_DURATIONS, NULL);
+    return true;
+}
+
+int history_recall(struct history *history, const char *test, bool with_cases, struct error *err)
+{
+    int readable = history->has_all_durations ? 0 : open_to_read(history, err);
     if (readable <= 0)
         return readable;
-    json_auto_t *name = record_string(test); /* spelled as in the journal */
-    sqlite3_stmt *row = begin(history, GET_DURATION, *test ? json_string_value(name) : "", NULL);
-    while (next(history, row))
-        *ret_ms = (uint64_t)LARGER(sqlite3_column_int64(row, 0), 1);
+    if (!recall_all_if_cheaper(history)) {
+        json_auto_t *name = event_value(test); /* spelled as in the journal */
+        keep_durations(history, GET_DURATION, json_string_value(name));
+        if (with_cases)
+            keep_durations(history, GET_CASE_DURATIONS, json_string_value(name));
+    }
     return settle(history, err);
+}
+
+static int compare_hashes(const void *left, const void *right)
+{
+    const struct known_duration *a = left, *b = right;
+    return (a->name_hash > b->name_hash) - (a->name_hash < b->name_hash);
+}
+
+uint64_t history_duration_ms(struct history *history, const char *test)
+{
+    if (!history->durations.count)
+        return 0;
+    if (history->sorted_count != history->durations.count)
+        array_sort(&history->durations, compare_hashes);
+    history->sorted_count = history->durations.count;
+    json_auto_t *name = event_value(test);
+    struct known_duration wanted = { hash_name(json_string_value(name)) };
+    const struct known_duration *found = bsearch(
+        &wanted, history->durations.items, history->durations.count, sizeof wanted, compare_hashes);
+    return found ? found->ms : 0;
 }
 
 /* While this file exists, a run could not be entered, so no suite's last run is known. */
@@ -336,17 +414,17 @@ int history_rates(struct history *history, const char *test, history_rate_visito
 void history_note_result(struct history *history, const json_t *result)
 {
     const json_t *attempt;
-    for (size_t i = 0; (attempt = record_attempt(result, i)); i++) {
-        enum status status = record_status(attempt);
+    for (size_t i = 0; (attempt = event_attempt(result, i)); i++) {
+        enum status status = event_status(attempt);
         if (!status_ran(status))
             continue;
         /* The rates are of what the program did, whatever was expected of it. */
-        struct outcome_note note = { record_duration_ms(attempt), status == STATUS_PASS ||
-                                                                      status == STATUS_XPASS ||
-                                                                      status == STATUS_FLAKY };
+        struct outcome_note note = { event_duration_ms(attempt), status == STATUS_PASS ||
+                                                                     status == STATUS_XPASS ||
+                                                                     status == STATUS_FLAKY };
         buffer_add(&history->outcomes, &note, sizeof note);
-        buffer_add_field(&history->outcomes, record_text(result, "test"));
-        buffer_add_field(&history->outcomes, record_text(attempt, "host"));
+        buffer_add_field(&history->outcomes, event_text(result, "test"));
+        buffer_add_field(&history->outcomes, event_text(attempt, "host"));
     }
 }
 
@@ -419,7 +497,9 @@ static int add(struct history *history, const struct history_update *update, str
 
 int history_add(struct history *history, const struct history_update *update, struct error *err)
 {
+    loop_expect_off("writing the history");
     int result = history->given_up ? 0 : add(history, update, err);
+    disconnect(history);
     if (update->suite && history->path && history->given_up && !history->is_foreign) {
         auto_free char *doubt = doubt_path(history);
         (void)file_replace(doubt, "", 0, 0644);

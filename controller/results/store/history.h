@@ -1,10 +1,13 @@
 /* What outlives a run, in one small SQLite file: how long tests take, how often they fail on each
  * host, and what each suite's last run left undone. It holds no path of a run, so it can be carried
- * in a CI cache. */
+ * in a CI cache.
+ *
+ * Only history_duration_ms() and history_note_result() are for a running loop. They touch nothing
+ * that the history_add() of a suite's beginning does, so that may run on another thread. */
 #pragma once
 
 #include "base/error.h"
-#include "controller/results/store/record.h"
+#include "controller/results/store/event.h"
 
 enum {
     HISTORY_FORMAT = 1,
@@ -16,9 +19,10 @@ enum {
 struct history *history_new(const char *path, const char *state_folder) NEVER_NULL;
 void history_free(struct history *history);
 
-/* Gives 0 ms for a test that is not known. */
-int history_duration(struct history *history, const char *test, uint64_t *ret_ms,
-                     struct error *err);
+/* Reads the test's duration into memory, and with `with_cases` those of every "TEST/...". */
+int history_recall(struct history *history, const char *test, bool with_cases, struct error *err);
+/* Gives 0 for a test that is not known, or was not recalled. */
+uint64_t history_duration_ms(struct history *history, const char *test);
 /* Fails unless the suite's last run is known to its end. */
 int history_unfinished(struct history *history, const char *suite, struct strings *tests,
                        struct error *err);

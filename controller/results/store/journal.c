@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 enum {
-    LOG_NAME_MAX_BYTES = 100
+    LOG_NAME_MAX_BYTES = 100,
+    BLOCK_BYTES = 64 * 1024
 };
 
 static char *new_run_id(void)
@@ -59,17 +60,14 @@ static int open_below(struct journal *journal, const char *state_folder)
     return 0;
 }
 
-/* Goes on in memory, with the whole lines that the disk has taken. */
+/* Goes on in memory, after the lines that the disk has taken in whole writes. */
 static void move_to_memory(struct journal *journal)
 {
-    int memory_fd = fd_from_memory("journal", "", 0);
-    if (journal->fd >= 0 && ftruncate(journal->fd, (off_t)journal->size_bytes) == 0 &&
-        lseek(journal->fd, 0, SEEK_SET) == 0)
-        (void)fd_copy(journal->fd, memory_fd);
+    if (journal->fd >= 0 && ftruncate(journal->fd, (off_t)journal->size_bytes) < 0)
+        strings_clear(&journal->run.journals);
     fd_close(&journal->fd);
-    journal->fd = memory_fd;
-    strings_clear(&journal->run.journals);
-    strings_format(&journal->run.journals, "/proc/self/fd/%d", memory_fd);
+    journal->fd = fd_from_memory("journal", "", 0);
+    journal->run.rest = xformat("/proc/self/fd/%d", journal->fd);
 }
 
 int journal_open(struct journal *journal, const char *state_folder, const char *name,
@@ -94,17 +92,27 @@ int journal_open(struct journal *journal, const char *state_folder, const char *
     return error_hint(err, "the tests' output is not kept; --home DIR names another place");
 }
 
-int journal_add(struct journal *journal, const struct buffer *line, struct error *err)
+int journal_flush(struct journal *journal, struct error *err)
 {
-    int result = fd_write_all(journal->fd, line->data, line->size);
-    if (result < 0) {
+    struct buffer *lines = &journal->unwritten;
+    int result = fd_write_all(journal->fd, lines->data, lines->size);
+    if (result < 0)
         error_format(err, errno, "cannot store the rest of this run in %s",
-                     journal->run.journals.items[0]);
+                     journal->run.rest ? "memory" : journal->run.journals.items[0]);
+    if (result < 0 && !journal->run.rest) {
         move_to_memory(journal);
-        (void)fd_write_all(journal->fd, line->data, line->size);
+        (void)fd_write_all(journal->fd, lines->data, lines->size);
     }
-    journal->size_bytes += line->size;
+    journal->size_bytes += lines->size;
+    buffer_consume(lines, lines->size);
     return result;
+}
+
+int journal_add(struct journal *journal, const char *json, bool may_wait, struct error *err)
+{
+    buffer_add_text(&journal->unwritten, json);
+    buffer_add_text(&journal->unwritten, "\n");
+    return may_wait && journal->unwritten.size < BLOCK_BYTES ? 0 : journal_flush(journal, err);
 }
 
 char *journal_log_stem(struct journal *journal, const char *test)
@@ -124,7 +132,8 @@ char *journal_log_stem(struct journal *journal, const char *test)
 
 void journal_remove(struct journal *journal)
 {
-    (void)unlink(journal->run.journals.items[0]);
+    array_each(path, &journal->run.journals)
+        (void)unlink(*path);
     if (flock(journal->lock_fd, LOCK_EX | LOCK_NB) == 0 &&
         unlinkat(journal->lock_fd, "journal", AT_REMOVEDIR) == 0)
         (void)folder_remove(AT_FDCWD, journal->run.folder);
@@ -135,5 +144,6 @@ void journal_close(struct journal *journal)
     fd_close(&journal->fd);
     fd_close(&journal->lock_fd);
     run_clear(&journal->run);
+    buffer_clear(&journal->unwritten);
     free(journal->state_folder);
 }

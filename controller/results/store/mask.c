@@ -1,7 +1,7 @@
 #include "controller/results/store/mask.h"
 
 #include "base/words.h"
-#include "controller/results/store/record.h"
+#include "controller/results/store/event.h"
 
 #include <stdlib.h>
 
@@ -16,8 +16,8 @@ void mask_add_secrets(struct strings *values, const struct strings *variable_nam
         if (!value || strlen(value) < VALUE_MIN_BYTES)
             continue;
         strings_add_new(values, value);
-        /* Records spell the bytes that are not UTF-8. */
-        json_auto_t *spelled = record_string(value);
+        /* Events spell the bytes that are not UTF-8. */
+        json_auto_t *spelled = event_string(value);
         strings_add_new(values, json_string_value(spelled));
         /* One program is named by its quoted command line. */
         auto_buffer struct buffer quoted = { 0 };
@@ -83,10 +83,10 @@ static void mask_value(const struct strings *values, json_t *value)
     }
     for (size_t i = 0; i < json_array_size(value); i++)
         mask_value(values, json_array_get(value, i));
-    mask_record(values, value);
+    mask_event(values, value);
 }
 
-void mask_record(const struct strings *values, json_t *record)
+void mask_event(const struct strings *values, json_t *event)
 {
     static const char *const own[] = { "event",  "status", "signal", "version", "run",
                                        "folder", "id",     "setup",  "job",     "stdout",
@@ -95,7 +95,7 @@ void mask_record(const struct strings *values, json_t *record)
     json_t *value;
     if (!values->count)
         return;
-    json_object_foreach(record, key, value)
+    json_object_foreach(event, key, value)
         if (!string_among(key, own))
             mask_value(values, value);
 }

@@ -14,5 +14,5 @@ void mask_add_secrets(struct strings *values, const struct strings *variable_nam
 void mask_move(const struct strings *values, struct buffer *in, bool is_end, struct buffer *out);
 /* The same for a whole text, which may be NULL. */
 char *mask_text(const struct strings *values, const char *text) NEVER_NULL;
-/* The same for each text in a record, but for rrun's own words, ids and paths. */
-void mask_record(const struct strings *values, json_t *record);
+/* The same for each text in an event, but for rrun's own words, ids and paths. */
+void mask_event(const struct strings *values, json_t *event);

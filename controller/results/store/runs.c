@@ -3,6 +3,7 @@
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/loop.h"
 #include "base/path.h"
 
 #include <ctype.h>
@@ -49,6 +50,7 @@ static int compare_newest_first(const void *left, const void *right)
 
 static void dated_runs_load(struct dated_runs *runs, const char *state_folder)
 {
+    loop_expect_off("listing the stored runs");
     auto_free char *parent = state_folder ? path_join(state_folder, "runs") : NULL;
     if (!parent || folder_list(AT_FDCWD, parent, &runs->names) < 0)
         return;
@@ -140,37 +142,41 @@ void run_clear(struct run *run)
 {
     free(run->id);
     free(run->folder);
+    free(run->rest);
     strings_clear(&run->journals);
     *run = (struct run){ 0 };
 }
 
-static int read_journal(FILE *file, size_t *passes, record_visitor *visit, void *context,
+static int read_journal(FILE *file, size_t *passes, event_visitor *visit, void *context,
                         struct error *err)
 {
     auto_free char *line = NULL;
     size_t capacity = 0;
+    __attribute__((cleanup(event_parser_clear))) struct event_parser parser = { 0 };
     for (ssize_t size; (size = getline(&line, &capacity, file)) > 0 && line[size - 1] == '\n';) {
-        if (passes && string_after(line, RECORD_PASS_PREFIX)) {
+        if (passes && string_after(line, EVENT_PASS_PREFIX)) {
             ++*passes;
             continue;
         }
-        json_auto_t *record = json_loadb(line, (size_t)size, 0, NULL);
-        if (record_is(record, "start") && record_number(record, "format") > RUN_FORMAT)
+        const json_t *event = event_parse(&parser, line, (size_t)size);
+        if (event_is(event, "start") && event_number(event, "format") > RUN_FORMAT)
             return error_set(err, 0, "rrun %s wrote it, in a newer format\nupgrade rrun to read it",
-                             record_text(record, "version"));
-        if (json_is_object(record))
-            visit(context, record);
+                             event_text(event, "version"));
+        if (json_is_object(event))
+            visit(context, event);
     }
     return ferror(file) ? error_set(err, errno, "reading failed") : 0;
 }
 
-int run_read(const struct run *run, size_t *passes, record_visitor *visit, void *context,
+int run_read(const struct run *run, size_t *passes, event_visitor *visit, void *context,
              struct error *err)
 {
-    for (size_t i = 0; i < run->journals.count; i++) {
-        FILE *file = fopen(run->journals.items[i], "re");
+    loop_expect_off("reading a run");
+    for (size_t i = 0; i < run->journals.count + (run->rest != NULL); i++) {
+        const char *path = i < run->journals.count ? run->journals.items[i] : run->rest;
+        FILE *file = fopen(path, "re");
         if (!file)
-            return error_set(err, errno, "cannot read %s", run->journals.items[i]);
+            return error_set(err, errno, "cannot read %s", path);
         int result = read_journal(file, passes, visit, context, err);
         (void)fclose(file);
         if (result < 0)
@@ -179,8 +185,8 @@ int run_read(const struct run *run, size_t *passes, record_visitor *visit, void 
     return 0;
 }
 
-char *run_log_path(const struct run *run, const json_t *record, const char *key)
+char *run_log_path(const struct run *run, const json_t *event, const char *key)
 {
-    const char *name = path_name(record_text(record, key));
+    const char *name = path_name(event_text(event, key));
     return run->folder && path_is_name(name) ? xformat("%s/logs/%s", run->folder, name) : NULL;
 }

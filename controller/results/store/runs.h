@@ -1,13 +1,13 @@
 /* The stored runs, and reading them. A run is a folder:
  *
- *     runs/ID/journal/CALL.jsonl    the records of one call of rrun
+ *     runs/ID/journal/CALL.jsonl    the events of one call of rrun
  *     runs/ID/logs/                 raw logs, and the files that tests wrote
  *
  * Each call has a journal of its own, so calls that share a run never wait for each other. */
 #pragma once
 
 #include "base/error.h"
-#include "controller/results/store/record.h"
+#include "controller/results/store/event.h"
 
 enum {
     RUN_FORMAT = 1
@@ -17,6 +17,7 @@ enum {
 struct run {
     char *id, *folder;
     struct strings journals; /* paths, oldest first */
+    char *rest; /* the path of what the last journal lacks, as the disk failed; or NULL */
 };
 
 /* The folder name for a run's name. */
@@ -31,10 +32,10 @@ int run_find(struct run *run, const char *state_folder, const char *which, struc
 void run_clear(struct run *run);
 #define auto_run __attribute__((cleanup(run_clear)))
 
-/* Calls `visit` with each record. If `passes` is not NULL, most passes are counted there instead,
+/* Calls `visit` with each event. If `passes` is not NULL, most passes are counted there instead,
  * which is far quicker. Lines that are cut short or damaged are left out. */
-typedef void record_visitor(void *context, const json_t *record);
-int run_read(const struct run *run, size_t *passes, record_visitor *visit, void *context,
+typedef void event_visitor(void *context, const json_t *event);
+int run_read(const struct run *run, size_t *passes, event_visitor *visit, void *context,
              struct error *err);
-/* Where a log that a record names is now, as the run may have been moved. NULL if it names none. */
-char *run_log_path(const struct run *run, const json_t *record, const char *key);
+/* Where a log that an event names is now, as the run may have been moved. NULL if it names none. */
+char *run_log_path(const struct run *run, const json_t *event, const char *key);

@@ -33,7 +33,7 @@ static const char *const honoured[] = { "DEF_SOURCE_LINE",
                                         "WORKING_DIRECTORY",
                                         NULL };
 
-struct reading {
+struct ctest_reading {
     struct catalog *catalog;
     json_t *listing;
     const char *folder;
@@ -44,23 +44,14 @@ struct reading {
     double default_timeout_s; /* 0 if the tree has none */
 };
 
-void ctest_property_list(json_t *properties, const char *name, struct strings *out)
-{
-    size_t i;
-    json_t *item, *list = json_object_get(properties, name);
-    json_array_foreach(list, i, item)
-        if (json_is_string(item))
-            strings_add(out, json_string_value(item));
-}
-
-static void note_unhonoured(struct reading *reading, const char *property, const char *test)
+static void note_unhonoured(struct ctest_reading *reading, const char *property, const char *test)
 {
     if (!json_object_get(reading->unhonoured, property))
         json_object_set_new(reading->unhonoured, property, json_array());
     json_array_append_new(json_object_get(reading->unhonoured, property), json_string(test));
 }
 
-static json_t *index_properties(struct reading *reading, json_t *listed, const char *test)
+static json_t *index_properties(struct ctest_reading *reading, json_t *listed, const char *test)
 {
     json_t *properties = json_object(), *property, *list = json_object_get(listed, "properties");
     size_t i;
@@ -77,7 +68,7 @@ static json_t *index_properties(struct reading *reading, json_t *listed, const c
 }
 
 /* Each is compiled once: gtest_discover_tests gives every case the same one. */
-static const struct pattern *keep_pattern(struct reading *reading, const char *text,
+static const struct pattern *keep_pattern(struct ctest_reading *reading, const char *text,
                                           const char *test)
 {
     struct catalog *catalog = reading->catalog;
@@ -96,7 +87,7 @@ static const struct pattern *keep_pattern(struct reading *reading, const char *t
     return json_is_null(place) ? NULL : catalog->patterns.items[json_integer_value(place)];
 }
 
-static const struct pattern *const *keep_patterns(struct reading *reading, json_t *properties,
+static const struct pattern *const *keep_patterns(struct ctest_reading *reading, json_t *properties,
                                                   const char *name, const char *test)
 {
     auto_strings struct strings texts = { 0 };
@@ -113,7 +104,8 @@ static const struct pattern *const *keep_patterns(struct reading *reading, json_
     return patterns;
 }
 
-static const char *const *keep_list(struct reading *reading, json_t *properties, const char *name)
+static const char *const *keep_list(struct ctest_reading *reading, json_t *properties,
+                                    const char *name)
 {
     auto_strings struct strings items = { 0 };
     ctest_property_list(properties, name, &items);
@@ -125,7 +117,7 @@ static uint64_t milliseconds_of(double seconds)
     return seconds > 0 ? (uint64_t)(SMALLER(seconds, TIMEOUT_MAX_S) * 1000 + 0.999) : 0;
 }
 
-static const struct ctest_rules *read_rules(struct reading *reading, json_t *properties,
+static const struct ctest_rules *read_rules(struct ctest_reading *reading, json_t *properties,
                                             const char *test)
 {
     json_t *skip_code = json_object_get(properties, "SKIP_RETURN_CODE");
@@ -143,7 +135,7 @@ static const struct ctest_rules *read_rules(struct reading *reading, json_t *pro
     return rules;
 }
 
-static void read_environment(struct reading *reading, json_t *properties, const char *test,
+static void read_environment(struct ctest_reading *reading, json_t *properties, const char *test,
                              struct test_traits *traits)
 {
     struct catalog *catalog = reading->catalog;
@@ -169,7 +161,7 @@ static void read_environment(struct reading *reading, json_t *properties, const 
         traits->broken = arena_strdup(&catalog->arena, err.text);
 }
 
-static struct test_traits *read_traits(struct reading *reading, json_t *properties,
+static struct test_traits *read_traits(struct ctest_reading *reading, json_t *properties,
                                        const char *test)
 {
     struct test_traits *traits = arena_new(&reading->catalog->arena, struct test_traits, 1);
@@ -192,7 +184,7 @@ static struct test_traits *read_traits(struct reading *reading, json_t *properti
 
 /* For each such test in turn, ctest prints "Could not find executable PATH", and later
  * `N: Test command:  "ARGUMENT" "ARGUMENT"`, in which nothing is escaped. */
-static void read_unbuilt_command(struct reading *reading, struct strings *command)
+static void read_unbuilt_command(struct ctest_reading *reading, struct strings *command)
 {
     static const char missing[] = "\nCould not find executable ", label[] = ": Test command: ";
     const char *program = strstr(reading->verbose, missing);
@@ -212,7 +204,7 @@ static void read_unbuilt_command(struct reading *reading, struct strings *comman
     }
 }
 
-static void read_origin(const struct reading *reading, json_t *listed, struct test *test)
+static void read_origin(const struct ctest_reading *reading, json_t *listed, struct test *test)
 {
     json_t *graph = json_object_get(reading->listing, "backtraceGraph");
     json_t *place = json_object_get(listed, "backtrace");
@@ -227,7 +219,7 @@ static void read_origin(const struct reading *reading, json_t *listed, struct te
     }
 }
 
-static int add_test(struct reading *reading, json_t *listed, struct error *err)
+static int add_test(struct ctest_reading *reading, json_t *listed, struct error *err)
 {
     struct catalog *catalog = reading->catalog;
     struct test test = { .name = json_string_value(json_object_get(listed, "name")) };
@@ -277,8 +269,8 @@ int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *ver
         return error_set(err, 0, "ctest's listing has no \"tests\"");
     json_auto_t *all_properties = json_array(), *unhonoured = json_object(),
                 *patterns = json_object();
-    struct reading reading = { catalog,        listing,    folder,  verbose,
-                               all_properties, unhonoured, patterns };
+    struct ctest_reading reading = { catalog,        listing,    folder,  verbose,
+                                     all_properties, unhonoured, patterns };
     reading.default_timeout_s = ctest_read_settings(catalog, folder);
     size_t first = catalog->tests.count, i;
     json_array_foreach(tests, i, item)

@@ -1,63 +1,23 @@
-/* A CMake build tree: its own settings, and asking ctest for its tests. */
+/* Asks ctest for the tests of a CMake build tree. */
 #include "base/files.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "controller/sources/ctest/ctest.h"
+#include "controller/sources/readers.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define LISTING_TIMEOUT_MS (10ULL * 60 * 1000)
-#define SETTINGS_MAX_BYTES (16UL * 1024 * 1024)
-
-/* ctest reads the first of two files that exists. */
-static char *choose_file(const char *folder, const char *first, const char *second)
-{
-    auto_free char *path = path_join(folder, first);
-    return path_join(folder, access(path, F_OK) == 0 ? first : second);
-}
-
-static char *find_custom_file(const char *folder)
-{
-    return choose_file(folder, "CTestCustom.cmake", "CTestCustom.ctest");
-}
-
-/* What follows `key` in the file, up to the end of the line, or NULL. */
-static char *find_setting(const char *path, const char *key)
-{
-    auto_buffer struct buffer text = { 0 };
-    buffer_add_text(&text, "\n");
-    (void)file_read(AT_FDCWD, path, SETTINGS_MAX_BYTES, &text);
-    const char *at = strstr(buffer_text(&text), key);
-    return at ? xstrndup(at + strlen(key), strcspn(at + strlen(key), "\n")) : NULL;
-}
-
-double ctest_read_settings(struct catalog *catalog, const char *folder)
-{
-    auto_free char *settings =
-        choose_file(folder, "CTestConfiguration.ini", "DartConfiguration.tcl");
-    auto_free char *custom = find_custom_file(folder);
-    auto_free char *timeout = find_setting(settings, "\nTimeOut:");
-
-    static const char *const hooks[] = { "CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST" };
-    for (size_t i = 0; i < COUNT_OF(hooks); i++) {
-        auto_free char *hook = find_setting(custom, hooks[i]);
-        if (hook)
-            strings_format(&catalog->warnings,
-                           "%s is not honoured\nrun its command yourself, or make it a fixture",
-                           hooks[i]);
-    }
-    return timeout ? strtod(timeout, NULL) : 0;
-}
 
 /* Even a listing overwrites ctest's log of the last run, so ctest works in a folder of its own,
  * which leads to the tree. */
 static int write_stand_in(const char *stand_in, const char *folder)
 {
     auto_free char *tests = xformat("subdirs([====[%s]====])\n", folder);
-    auto_free char *real_custom = find_custom_file(folder);
+    auto_free char *real_custom = ctest_custom_file(folder);
     auto_free char *custom = xformat("include([====[%s]====] OPTIONAL)\n", real_custom);
     auto_free char *tests_path = path_join(stand_in, "CTestTestfile.cmake");
     auto_free char *custom_path = path_join(stand_in, "CTestCustom.cmake");
