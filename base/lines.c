@@ -3,34 +3,32 @@
 #include "base/fd.h"
 #include "base/files.h"
 
+#include <endian.h>
 #include <fcntl.h>
 #include <unistd.h>
+#include <unistr.h>
 
 enum {
     LINE_MAX_BYTES = 4 * 1024 * 1024,
-    LINES_MAX = 10 * 1000 * 1000
+    LINES_MAX = 10 * 1000 * 1000,
+    UTF8_MAX_BYTES = 4
 };
 
-static void add_code_point(struct buffer *out, uint32_t point)
-{
-    static const uint8_t lead[] = { 0, 0xc0, 0xe0, 0xf0 };
-    unsigned extra = (unsigned)(point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    uint8_t bytes[4] = { (uint8_t)(lead[extra] | point >> (6 * extra)) };
-    for (unsigned i = 1; i <= extra; i++)
-        bytes[i] = (uint8_t)(0x80 | ((point >> (6 * (extra - i))) & 0x3f));
-    buffer_add(out, bytes, extra + 1);
-}
-
-/* Written out because iconv's converters are plugins, which a static program cannot load. */
+/* With libunistring, because iconv's converters are plugins, which a static program cannot load.
+ * Half of a surrogate pair is no character, and is left out. */
 static void decode_utf16(const uint8_t *bytes, size_t size, bool big_endian, struct buffer *out)
 {
-    uint32_t high = 0;
-    for (size_t i = 0; i + 1 < size; i += 2) {
-        uint32_t unit = (uint32_t)bytes[i + !big_endian] << 8 | bytes[i + big_endian];
-        if ((unit & 0xfc00) == 0xd800)
-            high = 0x10000 + ((unit & 0x3ff) << 10);
-        else
-            add_code_point(out, (unit & 0xfc00) == 0xdc00 ? high + (unit & 0x3ff) : unit);
+    size_t count = size / 2;
+    auto_free uint16_t *units = memcpy(xalloc(size), bytes, size);
+    for (size_t i = 0; i < count; i++)
+        units[i] = big_endian ? be16toh(units[i]) : le16toh(units[i]);
+    for (size_t i = 0; i < count;) {
+        ucs4_t point;
+        uint8_t encoded[UTF8_MAX_BYTES];
+        int taken = u16_mbtoucr(&point, units + i, count - i);
+        if (taken > 0)
+            buffer_add(out, encoded, (size_t)u8_uctomb(encoded, point, sizeof encoded));
+        i += taken > 0 ? (size_t)taken : 1;
     }
 }
 

@@ -1,30 +1,14 @@
 #include "base/text.h"
 
 #include <string.h>
+#include <unistr.h>
 
-/* The size of the UTF-8 sequence at `bytes`, or 0 if it is malformed or no character. */
+/* The size of the UTF-8 sequence at `bytes`, or 0 if it is malformed. U+FFFE and U+FFFF count as
+ * malformed too, since XML has no way to hold them. */
 static size_t decode_utf8(const uint8_t *bytes, size_t size, uint32_t *ret_point)
 {
-    static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 };
-    uint32_t point = *ret_point = bytes[0];
-    if (point < 0x80)
-        return 1;
-    size_t length = point >= 0xf8   ? 0
-                    : point >= 0xf0 ? 4
-                    : point >= 0xe0 ? 3
-                    : point >= 0xc0 ? 2
-                                    : 0;
-    if (!length || length > size)
-        return 0;
-    point &= 0x7fU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
-            return 0;
-        point = point << 6 | (bytes[i] & 0x3f);
-    }
-    *ret_point = point;
-    bool character = point <= 0x10ffff && (point & ~0x7ffU) != 0xd800 && (point & ~1U) != 0xfffe;
-    return character && point >= smallest[length] ? length : 0;
+    int length = u8_mbtoucr(ret_point, bytes, size);
+    return length < 0 || *ret_point == 0xfffe || *ret_point == 0xffff ? 0 : (size_t)length;
 }
 
 static void add_spelled(struct buffer *out, const char *data, size_t size, bool spell_controls)

@@ -46,8 +46,9 @@ endfunction()
 # checkout: agent/cache becomes rrun_agent_cache. main.c is left out, and so are subfolders that are
 # libraries already. The headers are reached through a link in a folder of their own, so that a
 # folder can include only the headers of the folders that it USES, which must have been made before.
+# PACKAGES are found with pkg-config, and LIBRARIES are those that have no file for it.
 function(rrun_folder path)
-    cmake_parse_arguments(PARSE_ARGV 1 folder "" "" "USES;PACKAGES")
+    cmake_parse_arguments(PARSE_ARGV 1 folder "" "" "USES;PACKAGES;LIBRARIES")
     string(MAKE_C_IDENTIFIER ${path} name)
     set(root ${PROJECT_SOURCE_DIR}/${path})
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS
@@ -71,9 +72,12 @@ function(rrun_folder path)
     if(folder_PACKAGES)
         pkg_check_modules(${name}_packages REQUIRED ${folder_PACKAGES})
     endif()
+    foreach(library IN LISTS folder_LIBRARIES)
+        find_library(${library}_library ${library} REQUIRED)
+    endforeach()
     target_include_directories(rrun_${name} SYSTEM PUBLIC ${${name}_packages_INCLUDE_DIRS})
     target_link_directories(rrun_${name} PUBLIC ${${name}_packages_LIBRARY_DIRS})
-    set(static_libraries ${${name}_packages_STATIC_LIBRARIES})
+    set(static_libraries ${${name}_packages_STATIC_LIBRARIES} ${folder_LIBRARIES})
     set(objects $<TARGET_OBJECTS:rrun_${name}>)
     foreach(used IN LISTS folder_USES)
         string(MAKE_C_IDENTIFIER ${used} used)
@@ -86,7 +90,8 @@ function(rrun_folder path)
     endforeach()
     list(REMOVE_DUPLICATES objects)
     set(${name}_objects ${objects} CACHE INTERNAL "")
-    target_link_libraries(rrun_${name} PUBLIC rrun_flags ${${name}_packages_LIBRARIES})
+    target_link_libraries(rrun_${name} PUBLIC rrun_flags ${${name}_packages_LIBRARIES}
+        ${folder_LIBRARIES})
     # A static library must come after all that need it, so the last mention of each is kept.
     list(REVERSE static_libraries)
     list(REMOVE_DUPLICATES static_libraries)
