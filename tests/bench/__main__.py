@@ -1,4 +1,7 @@
-"""Measures rrun beside its peers, taking turns, with default settings and the full sandbox."""
+"""Measures rrun beside its peers, taking turns, with default settings and the full sandbox.
+
+RRUN_BUILD=FOLDER measures the programs of that build, such as another commit's.
+"""
 import argparse
 import contextlib
 import os
@@ -9,11 +12,12 @@ from pathlib import Path
 
 from harness import SANITIZED, linux, network, processes
 
-from . import calls, growth_tenfold, suites, transfers, workspaces
+from . import calls, growth_tenfold, stalls, suites, transfers, workspaces
 from .bed import Bed
 from .table import HEADING
 
-ROWS = {row.__name__: row for module in (suites, calls, transfers, workspaces, growth_tenfold)
+ROWS = {row.__name__: row
+        for module in (suites, calls, transfers, workspaces, stalls, growth_tenfold)
         for row in module.ROWS}
 
 

@@ -34,8 +34,8 @@ class Bed:
         self.stack.callback(user.remove_home)
         return self._own(user)
 
-    def agent(self, slots=2):
-        return self._own(Agent(self.lab, slots=slots)).start()
+    def agent(self, slots=2, **keys):
+        return self._own(Agent(self.lab, slots=slots, **keys)).start()
 
     def tls(self, port):
         """rrun's options for an agent, or for a relay to one."""

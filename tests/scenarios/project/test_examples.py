@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, program, write
 
 
 @pytest.mark.needs("/usr/include/CL/cl.h", "/etc/OpenCL/vendors")
@@ -24,5 +24,14 @@ def test_the_demo_shows_passes_a_failure_and_a_crash(rrun, tmp_path):
 def test_every_benchmark_row_can_be_measured(rrun):
     out = rrun.tool(sys.executable, "-B", "-m", "bench", "--smoke", cwd=SOURCE / "tests",
                     env={"RRUN_BUILD": BUILD}, timeout=600).out
-    for peer in ("ctest", "lit", "ControlMaster", "rsync -az", "lower bound", "descriptors"):
+    for peer in ("ctest", "lit", "ControlMaster", "rsync -az", "lower bound", "descriptors",
+                 "longest stall"):
         assert peer in out
+
+
+def test_the_benchmark_sees_a_stall_and_takes_no_wait_for_one(rrun, tmp_path):
+    log = write(tmp_path / "log")
+    loop = ("import select, time; poll = select.epoll().poll; began = time.monotonic(); "
+            "poll(0); time.sleep(0.2); poll(0.5); poll(0); print(time.monotonic() - began)")
+    whole_s = float(rrun.tool(program("loop_watch"), log, "own", sys.executable, "-c", loop).out)
+    assert 0.2 <= int(log.read_text().split()[-2]) / 1e6 <= whole_s - 0.5
