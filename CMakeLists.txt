@@ -1,8 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(rrun VERSION 0.1.0 LANGUAGES C)
 
-option(RRUN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
-option(RRUN_STRICT_LOOP "Abort on disk work on a running event loop" ${RRUN_SANITIZE})
+set(RRUN_SANITIZE OFF CACHE STRING "ON for AddressSanitizer and UBSan, or thread for ThreadSanitizer")
+option(RRUN_STRICT_LOOP "Abort on disk work on a running event loop, as sanitized builds do" OFF)
 option(RRUN_WERROR "Treat warnings as errors" OFF)
 option(RRUN_STATIC_AGENT "Link rrun-agent statically, so that it runs on any Linux host" ON)
 option(RRUN_STATIC_LIBRARIES "Link all libraries but glibc statically, for a quicker start" ON)

@@ -16,17 +16,24 @@ target_compile_options(rrun_flags INTERFACE
     -fstack-protector-strong -ffunction-sections -fdata-sections)
 target_link_options(rrun_flags INTERFACE LINKER:--gc-sections,--as-needed,-z,relro,-z,now)
 if(RRUN_SANITIZE)
-    set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
-    target_compile_options(rrun_flags INTERFACE ${sanitizers})
-    # As shared libraries, GCC's two runtimes cannot both write to a log file.
-    target_link_options(rrun_flags INTERFACE ${sanitizers}
-        "$<$<C_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
+    if(RRUN_SANITIZE STREQUAL "thread")
+        set(sanitizers -fsanitize=thread)
+        set(runtimes -static-libtsan)
+    else()
+        set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+        # As shared libraries, GCC's two runtimes cannot both write to a log file.
+        set(runtimes -static-libasan -static-libubsan)
+    endif()
+    target_compile_options(rrun_flags INTERFACE ${sanitizers} -fno-omit-frame-pointer)
+    target_link_options(rrun_flags INTERFACE ${sanitizers} "$<$<C_COMPILER_ID:GNU>:${runtimes}>")
     string(SHA1 build_id ${PROJECT_BINARY_DIR})
     string(SUBSTRING ${build_id} 0 12 build_id)
     set(sanitizer_folder /var/tmp/rrun-sanitizer-${build_id})
 elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
     target_compile_options(rrun_flags INTERFACE -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 endif()
+# The tests' harness reads this.
+file(CONFIGURE OUTPUT tests/sanitizer-folder CONTENT "${sanitizer_folder}")
 
 # Compiles the given files in: page.js becomes `const char embedded_page_js[]`.
 function(rrun_embed_texts target)

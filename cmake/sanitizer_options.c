@@ -3,13 +3,15 @@
 #include <fcntl.h>
 #include <sanitizer/asan_interface.h>
 #include <string.h>
-
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define COMMON_OPTIONS "log_path=" SANITIZER_FOLDER "/report:log_exe_name=1:print_summary=1"
+/* With handle_abort, slow work on a loop (see base/loop_guard.h) is reported with its stack. */
+#define COMMON_OPTIONS                                                                             \
+    "log_path=" SANITIZER_FOLDER "/report:log_exe_name=1:print_summary=1:handle_abort=1"
 
 const char *__ubsan_default_options(void);
+const char *__tsan_default_options(void);
 
 const char *__asan_default_options(void)
 {
@@ -19,6 +21,12 @@ const char *__asan_default_options(void)
 const char *__ubsan_default_options(void)
 {
     return COMMON_OPTIONS ":print_stacktrace=1";
+}
+
+const char *__tsan_default_options(void)
+{
+    /* By default, a process that still has threads sleeps for a second before it exits. */
+    return COMMON_OPTIONS ":atexit_sleep_ms=0";
 }
 
 void __sanitizer_report_error_summary(const char *summary)

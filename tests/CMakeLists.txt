@@ -46,9 +46,6 @@ endforeach()
 
 add_subdirectory(fuzz)
 
-# The harness reads this.
-file(CONFIGURE OUTPUT sanitizer-folder CONTENT "${sanitizer_folder}")
-
 file(GLOB areas CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} scenarios/*/test_*.py)
 list(TRANSFORM areas REPLACE "^scenarios/([^/]+)/.*" "\\1")
 list(REMOVE_DUPLICATES areas)

@@ -10,7 +10,9 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RRUN_BUILD", SOURCE / "build")).resolve()
 RRUN = BUILD / "bin/rrun"
 AGENT = BUILD / "bin/rrun-agent"
-SANITIZER_FOLDER = (BUILD / "tests/sanitizer-folder").read_text().strip()
+# Only a sanitized build names a folder there.
+_FOLDER_NOTE = BUILD / "tests/sanitizer-folder"
+SANITIZER_FOLDER = _FOLDER_NOTE.read_text().strip() if _FOLDER_NOTE.exists() else ""
 SANITIZED = bool(SANITIZER_FOLDER)
 SANDBOX_REPORTS = Path(SANITIZER_FOLDER, "sandbox")
 LIT = max(Path("/usr/lib").glob("llvm-*/build/utils/lit/lit.py"), default=Path("/usr/bin/lit"))
@@ -38,7 +40,7 @@ def compile_c(source, output, flags=(), compiler="cc"):
     assert done.returncode == 0, done.stderr
     # The key does not cover the contents of files that the flags name.
     if all(flag.startswith("-") and not flag.startswith(("-L", "-I")) for flag in flags):
-        cached.parent.mkdir(exist_ok=True)
+        cached.parent.mkdir(parents=True, exist_ok=True)
         os.replace(shutil.copy(output, f"{cached}.{os.getpid()}"), cached)
     return output
 
@@ -65,4 +67,4 @@ def take_sanitizer_reports():
         os.truncate(SANDBOX_REPORTS, 0)
         texts["a spawner or an init"] = text
     return [f"{name}:\n{text}" for name, text in texts.items()
-            if "ERROR" in text or "runtime error" in text]
+            if any(mark in text for mark in ("ERROR", "runtime error", "ThreadSanitizer:"))]
