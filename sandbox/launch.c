@@ -8,11 +8,10 @@
 #include "sandbox/processes.h"
 
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdatomic.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -21,6 +20,13 @@
 #include <unistd.h>
 
 #define ON_BORROWED_STACK __attribute__((no_sanitize_address))
+
+/* ThreadSanitizer takes every clone() for a fork, and breaks if the memory is shared. */
+#ifdef __SANITIZE_THREAD__
+#define CLONE_FLAGS SIGCHLD
+#else
+#define CLONE_FLAGS (CLONE_VM | SIGCHLD)
+#endif
 
 enum {
     STACK_BYTES = 256 * 1024,
@@ -31,7 +37,7 @@ struct launch {
     const struct sandbox_spec *spec;
     struct strings shell_arguments;
     int stdio[3], terminal_fd, errors_fd;
-    atomic_int may_exec;
+    int go_fd; /* an eventfd, on which the new process waits until it is traced */
 };
 
 static ON_BORROWED_STACK void set_soft_limit(int resource, uint64_t value)
@@ -80,8 +86,9 @@ static ON_BORROWED_STACK int become_test(void *context)
         ioctl(launch->terminal_fd, TIOCSCTTY, 0);
     umask(spec->umask);
     set_limits(spec);
-    while (!atomic_load(&launch->may_exec))
-        syscall(SYS_futex, &launch->may_exec, FUTEX_WAIT_PRIVATE, 0, NULL);
+    eventfd_t go;
+    if (syscall(SYS_read, launch->go_fd, &go, sizeof go) < 0)
+        return 125;
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -148,11 +155,12 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
         return -1;
     describe(&launch, spec, stdio);
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    auto_close int go_fd = launch.go_fd = eventfd(0, EFD_CLOEXEC);
+    if (go_fd < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return error_set(err, errno, "cannot start a process");
     auto_close int errors_fd = ends[0];
     launch.errors_fd = ends[1];
-    supervisor->test_pid = clone(become_test, stack + sizeof stack, CLONE_VM | SIGCHLD, &launch);
+    supervisor->test_pid = clone(become_test, stack + sizeof stack, CLONE_FLAGS, &launch);
     fd_close(&ends[1]);
     if (supervisor->test_pid < 0)
         return error_set(err, errno, "cannot start a process");
@@ -164,8 +172,7 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
     /* The test has this process's uid, and must not trace it or open its descriptors. */
     prctl(PR_SET_DUMPABLE, 0);
     supervisor->started_us = clock_us();
-    atomic_store(&launch.may_exec, 1);
-    syscall(SYS_futex, &launch.may_exec, FUTEX_WAKE_PRIVATE, 1);
+    eventfd_write(go_fd, 1);
     int cause = await_exec(supervisor, errors_fd);
     if (cause < 0)
         return error_set(err, 0, "something killed the test's process before it had started");
