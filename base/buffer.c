@@ -12,7 +12,8 @@ char *buffer_reserve(struct buffer *buffer, size_t size)
 
     if (consumed)
         memmove(buffer->storage, buffer->data, buffer->size + 1);
-    /* Room for the content twice over keeps the cost of moving it linear. */
+    /* After a move, leave as much free room as was moved. Otherwise a nearly full buffer would be
+     * moved again for every few bytes. */
     buffer->storage =
         array_grow(buffer->storage, needed + (consumed ? buffer->size : 0), &buffer->capacity, 1);
     buffer->data = buffer->storage;

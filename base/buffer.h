@@ -10,7 +10,7 @@ struct buffer {
     size_t capacity;
 };
 
-/* Gives room for `size` more bytes, of which buffer_commit() keeps the first `size`. */
+/* Gives room for `size` more bytes. After writing there, tell buffer_commit() how many to keep. */
 char *buffer_reserve(struct buffer *buffer, size_t size) NEVER_NULL;
 void buffer_commit(struct buffer *buffer, size_t size);
 void buffer_add(struct buffer *buffer, const void *data, size_t size);

@@ -28,5 +28,5 @@ struct digest digest_of(const void *data, size_t size);
 int digest_of_file(int fd, struct digest *ret);
 bool digest_equal(const struct digest *a, const struct digest *b);
 struct digest_hex digest_to_hex(const struct digest *digest);
-/* At most 64 random hex digits. */
+/* Gives that many random hex digits, which must be 64 at most. */
 struct digest_hex random_hex(size_t digits);

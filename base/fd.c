@@ -80,7 +80,7 @@ int fd_copy(int from_fd, int to_fd)
     loop_expect_off("copying a file");
     while (copy_file_range(from_fd, NULL, to_fd, NULL, (size_t)1 << 30, 0) > 0)
         continue;
-    /* The kernel declines some pairs of file systems. What is left, if anything, goes by hand. */
+    /* copy_file_range() declines some pairs of file systems, so read and write whatever is left. */
     for (;;) {
         char chunk[CHUNK_BYTES];
         ssize_t got = TEMP_FAILURE_RETRY(read(from_fd, chunk, sizeof chunk));
@@ -166,7 +166,7 @@ static void close_span(unsigned first, unsigned last)
 {
     if (first > last || close_range(first, last, 0) == 0)
         return;
-    /* Linux before 5.9, or a container's filter. */
+    /* close_range() is missing before Linux 5.9, and a container's filter may deny it. */
     for (long fd = first, limit = SMALLER(sysconf(_SC_OPEN_MAX), 65536); fd <= last && fd < limit;
          fd++)
         close((int)fd);

@@ -95,7 +95,8 @@ int file_open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
                             .mode = flags & O_CREAT ? mode & 07777 : 0,
                             .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
     int fd = (int)syscall(SYS_openat2, dir_fd, *path ? path : ".", &how, sizeof how);
-    /* Containers' filters and older kernels lack the call, and it is stricter about flags. */
+    /* Older kernels and some containers' filters lack openat2(), and it refuses flags that openat()
+     * ignores. */
     bool declined = fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN ||
                                errno == EINVAL || errno == ENAMETOOLONG);
     return declined ? open_by_components(dir_fd, path, flags, mode) : fd;

@@ -42,7 +42,8 @@ static int read_line(void *context, char *text, unsigned number, struct error *e
     struct ini_line line = { .number = number };
     if (text[0] == '#' || text[0] == ';')
         return 0;
-    /* Text from a web page has them. Deeper in a value, one may be part of a path. */
+    /* Text that is pasted from a web page often has no-break spaces. One in the middle of a value
+     * is let through, since it may be part of a path. */
     const char *odd_space = strstr(text, "\xc2\xa0");
     size_t key_size = strcspn(text, "=");
     if (odd_space && (!text[key_size] || odd_space <= text + key_size ||

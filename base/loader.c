@@ -54,7 +54,8 @@ const struct elf_file *loader_read(struct loader *loader, const char *path)
     return file_of(loader, path)->elf;
 }
 
-/* The loader passes over a library for another processor, but stops at a broken one. */
+/* The loader passes over a library that was built for another processor, but gives up at a broken
+ * one. */
 static bool ends_search(struct loader *loader, const char *path)
 {
     const struct loader_file *file = file_of(loader, path);
@@ -106,7 +107,8 @@ static char *search_cache(struct loader *loader, const char *name)
            name_size = strlen(name) + 1;
     for (size_t i = 0; i < count; i++) {
         memcpy(&entry, start + sizeof header + i * sizeof entry, sizeof entry);
-        /* Builds for particular processors are passed over: the runner's may be another. */
+        /* Entries for particular processors (glibc-hwcaps) are skipped, since the runner may have a
+         * different one. */
         if (entry.flags != ARCH_LD_CACHE_FLAGS || entry.hardware || entry.path >= size ||
             entry.name + name_size > size || memcmp(start + entry.name, name, name_size) != 0)
             continue;

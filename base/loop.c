@@ -113,7 +113,7 @@ void loop_run(void)
 
 void loop_quit(void)
 {
-    /* Unlike a break, this also holds when the loop has not started yet. */
+    /* Unlike event_base_loopbreak(), this also works if the loop has not started yet. */
     event_base_loopexit(loop_base(), NULL);
 }
 

@@ -49,7 +49,8 @@ void *array_grow(void *items, size_t needed, size_t *capacity, size_t item_size)
 struct arena {
     struct arena_block *blocks;
     size_t total_bytes;
-    size_t *shared_bytes; /* if set before first use, a sum that this arena's total is kept in */
+    /* If set before first use, a counter that several arenas add their sizes to. */
+    size_t *shared_bytes;
 };
 
 /* Zeroed, and followed by at least one zero byte. */

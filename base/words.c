@@ -63,7 +63,8 @@ int words_read_item(const char **cursor, struct strings *items, struct error *er
     static const char separators[] = ", \t";
     const char *start = *cursor + strspn(*cursor, separators);
     const char *end = start + strcspn(start, separators);
-    /* A value keeps its # and ;, so the words of a comment would be taken for items. */
+    /* A config line has no comment after its value, so the words of one would be taken for
+     * items. */
     if (*start == '#' || *start == ';')
         return error_set(err, 0, "a comment needs a line of its own");
     bool quoted = *start == '"' || *start == '\'';

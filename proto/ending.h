@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-/* By which a test says that it skipped itself, as under automake. */
+/* The exit code by which a test says that it skipped itself, as under automake. */
 enum {
     EXIT_CODE_SKIP = 77
 };

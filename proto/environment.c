@@ -67,8 +67,8 @@ static bool same_value(const Rrun__Variable *a, const Rrun__Variable *b)
     return a->unset == b->unset && string_is(text_of(a->value), text_of(b->value));
 }
 
-/* Whether `asked` wants something other than `pin` holds, by its name or by one that
- * overrides it. */
+/* Whether `asked` would change what `pin` sets: under the same name, or under a name that the
+ * driver prefers to the pin's. */
 static bool variable_conflicts(const Rrun__Variable *asked, const Rrun__Variable *pin)
 {
     const char *name = text_of(asked->name), *pinned = text_of(pin->name);
@@ -182,7 +182,8 @@ static int apply_pin(struct environment *environment, Rrun__Variable **pin,
                 *strchr(err->text, '\n') = 0;
             return -1;
         }
-        /* Between a run's pin and a runner's, the run's stands in for the test. */
+        /* The policy says whether a pin or the test wins. When a run's pin meets a runner's, the
+         * run's takes the test's side. */
         bool other_is_higher = (*other)->layer > (*pin)->layer;
         if (other_is_higher == (policy == RRUN__ON_PIN_CONFLICT__PIN_WINS)) {
             *pin = NULL;

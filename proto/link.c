@@ -24,7 +24,9 @@ struct link {
     void *context;
     struct buffer in, out;
     size_t read_bytes, last_frame_bytes;
-    size_t lingering_bytes; /* of `out`, which waits as long as it holds nothing else */
+    /* How many bytes of `out` are in no hurry (see link_let_linger). Nothing is written while `out`
+     * holds only those. */
+    size_t lingering_bytes;
     struct watch readable, writable, flush, linger, read_again, tick;
     uint64_t silence_ms;
     unsigned silent_ticks;
@@ -78,7 +80,8 @@ static void flush(struct link *link)
     for (int round = 0; round < ROUNDS_PER_TURN && !link->closed; round++) {
         struct error err;
         if (link->out.size > link->lingering_bytes && write_queue(link, &err) < 0) {
-            /* A peer that hung up may have said why, so the read side gets the last word. */
+            /* A peer that hung up may have sent its reason first, so the link is closed only once
+             * reading ends too. */
             link->write_failed = true;
             if (err.code != EPIPE && err.code != ECONNRESET)
                 fail(link, &err);
@@ -347,7 +350,8 @@ void link_commit(struct link *link, const struct frame *frame)
 
 void link_send_frame(struct link *link, const struct frame *frame)
 {
-    /* Its size would not fit in the header. A header alone tells the peer what went wrong. */
+    /* The frame's size would not fit in its header. A header with no payload is sent instead, from
+     * which the peer learns what went wrong. */
     if (frame->size > FRAME_SIZE_MASK) {
         put_header(
             buffer_reserve(&link->out, FRAME_HEADER_BYTES),

@@ -13,9 +13,9 @@ enum {
     FIRST_PERIOD_US = 80000,
     PERIOD_US = 500000,
     IDLE_MS = 2000,
-    /* At first every link looks fast, since the buffers along it take this much. What goes into
-     * them unpacked would have to drain slowly, so all but a small first part is packed
-     * on trust. */
+    /* A link's speed cannot be measured until the buffers along it are full. On a slow link,
+     * uncompressed bytes in those buffers would take long to drain, so the bytes between these two
+     * marks are compressed without measuring. */
     TRUST_FROM_BYTES = 512 * 1024,
     TRUST_UNTIL_BYTES = 16 * 1024 * 1024,
     /* A long window finds what binaries have in common, but costs some 40 MiB. */
@@ -26,14 +26,15 @@ enum {
 
 static const int levels[] = { 0, 1, 3, 5, 7, 9 };
 
-/* All of a process's packers share one core. */
+/* The time spent in all packers together, since they take turns on the loop's thread. */
 static uint64_t packing_total_us;
 static unsigned roomy_packers;
 
 int packing_choose_effort(int effort, uint64_t period_us, uint64_t wire_bytes, uint64_t packing_us)
 {
     uint64_t bytes_per_us = wire_bytes / period_us, load_percent = packing_us * 100 / period_us;
-    /* Bytes that pack very well keep the core busy on any link, so that alone does not end it. */
+    /* Data that compresses very well keeps the core busy on any link. So a busy core lowers the
+     * effort, but only a fast link switches compression off. */
     if (effort > 1 ? load_percent > 85 || bytes_per_us > SLOW_BYTES_PER_US
                    : effort && bytes_per_us > SLOW_BYTES_PER_US * 3 / 2)
         return effort - 1;

@@ -106,7 +106,8 @@ static bool configure(SSL_CTX *ssl, const struct identity *identity, enum tls_ro
                               SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
-#ifdef SSL_OP_NO_RX_CERTIFICATE_COMPRESSION /* OpenSSL 3.2 would unpack it for any stranger */
+/* By default, OpenSSL 3.2 would decompress certificates from peers that it has not yet checked. */
+#ifdef SSL_OP_NO_RX_CERTIFICATE_COMPRESSION
     SSL_CTX_set_options(ssl, SSL_OP_NO_RX_CERTIFICATE_COMPRESSION);
 #endif
     SSL_CTX_set_read_ahead(ssl, 1);
@@ -213,7 +214,8 @@ static int explain_our_refusal(const struct tls_transport *tls, long verdict, st
     }
 }
 
-/* In TLS 1.3 a client's handshake ends before it is judged, so these arrive with its first read. */
+/* In TLS 1.3 a client's handshake ends before the server has checked its certificate, so a refusal
+ * arrives with the client's first read. */
 static int explain_failure(const struct tls_transport *tls, struct error *err)
 {
     const char *own = tls->context->identity_path;

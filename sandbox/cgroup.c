@@ -53,7 +53,8 @@ static bool systemd_keeps(int cgroup_fd, const char *folder)
         (fstat(cgroup_fd, &own) == 0 && fstatat(cgroup_fd, "..", &parent, 0) == 0 &&
          own.st_uid != parent.st_uid))
         return false;
-    /* A user's manager leaves no mark on the cgroups that it delegates. */
+    /* A user's systemd sets no attribute on the cgroups that it delegates, so systemctl is
+     * asked. */
     const char *manager = strstr(folder, "/user@") ? "--user" : "--system";
     const char *ask[] = { "systemctl", manager,           "show", "--property=Delegate",
                           "--",        path_name(folder), NULL };
@@ -63,7 +64,8 @@ static bool systemd_keeps(int cgroup_fd, const char *folder)
            !string_is(buffer_text(&answer), "Delegate=yes\n");
 }
 
-/* Those of an agent that was killed. The kernel keeps any that still has a process. */
+/* Removes the cgroups that a killed agent left. The kernel refuses to remove one that still has a
+ * process. */
 static void remove_leftovers(int parent_fd)
 {
     auto_strings struct strings names = { 0 };

@@ -41,7 +41,8 @@ void report_note(int channel_fd, const char *format, ...)
 ssize_t report_receive(int channel_fd, struct report *report, int *ret_fd)
 {
     ssize_t got = fd_receive(channel_fd, report, sizeof *report, ret_fd, 1);
-    /* A peer that left with an order unread causes one such error, ahead of its last reports. */
+    /* If the peer ended with an order unread, ECONNRESET comes once, and the peer's last reports
+     * follow it. */
     if (got < 0 && errno == ECONNRESET)
         got = fd_receive(channel_fd, report, sizeof *report, ret_fd, 1);
     report->text[sizeof report->text - 1] = 0;

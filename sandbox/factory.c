@@ -94,7 +94,8 @@ static void spawner_stop(struct spawner *spawner)
     *spawner = no_spawner;
 }
 
-/* A mask sits on one inode, so it is lost when a key is renewed by renaming a file over it. */
+/* Gives a number that changes when a hidden path gets another inode. The mount that hides a file is
+ * lost when a key is renewed by renaming over it, and the spawner must then start again. */
 static uint64_t stamp_hidden_paths(const struct sandbox_config *config)
 {
     uint64_t stamp = 0;
@@ -232,8 +233,8 @@ bool sandbox_has_cgroups(struct sandbox_factory *factory)
 
 char *sandbox_scratch_new(struct sandbox_factory *factory)
 {
-    /* Root's state folder is closed to the tests' user, and without mounts there is no
-     * way round. */
+    /* At the weaker levels no mount can bring the scratch folder within the test's reach. Root's
+     * state folder is closed to the tests' user, so a root agent uses /var/tmp. */
     if (factory->config->uid != geteuid())
         return xformat("/var/tmp/rrun-%s", random_hex(16).text);
     return xformat("%s/scratch/%s", factory->config->work_dir, random_hex(16).text);

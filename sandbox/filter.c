@@ -66,7 +66,8 @@ static const char allowed[] =
     /* the machine */
     "getrandom sysinfo uname";
 
-/* These pass the allow-list, since a spawner needs some, and the second filter then names them. */
+/* The denied calls. The allow-list lets them through, since a spawner needs some of them. Each
+ * init's own filter then denies them, and names them in a note. */
 static const char denied[] =
     "mount umount2 pivot_root chroot setns open_tree move_mount fsopen fsconfig fsmount fspick "
     "mount_setattr open_by_handle_at init_module finit_module delete_module kexec_load "

@@ -12,8 +12,8 @@
 #include <sys/types.h>
 
 enum {
-    /* The init would wait for itself, so it gives this as an unused sixth argument. That never
-     * gets a denied call through. */
+    /* The init is under its own filter, and would wait for its own answer to a held call. With this
+     * as an unused sixth argument a call is not held, though a denied one is still denied. */
     FILTER_OWN_CALL = 0x7272756e
 };
 

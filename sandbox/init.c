@@ -118,8 +118,8 @@ static void await_start(int channel_fd)
 
 static int start(struct supervisor *supervisor, int stdio[3], struct error *err)
 {
-    /* A root agent will read below this, and at the weaker levels any test could put a
-     * link here. */
+    /* A root agent will read below this folder. It is opened without following links, since at the
+     * weaker levels any test could put one in its place. */
     const char *written = supervisor->spec->level == SANDBOX_FULL ? "upper" : "root";
     auto_close int written_fd =
         file_open_beneath(supervisor->scratch_fd, written, O_RDONLY | O_DIRECTORY, 0);

@@ -136,8 +136,8 @@ static int await_exec(const struct supervisor *supervisor, int errors_fd)
     (void)TEMP_FAILURE_RETRY(poll(waits, COUNT_OF(waits), -1));
     if ((waits[0].revents & POLLIN) && read(errors_fd, &cause, sizeof cause) > 0)
         return cause;
-    /* A traced process stops before it dies and closes the pipe, which spares most tests
-     * the look. */
+    /* A traced process stops before it dies, which raises SIGCHLD. Without that signal it is alive,
+     * and /proc need not be read. */
     bool may_be_dead = waits[1].revents || supervisor->untraced || supervisor->spec->no_evidence;
     return may_be_dead && process_was_killed_before_exec(supervisor->test_pid) ? -1 : 0;
 }
@@ -165,7 +165,8 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
     if (supervisor->test_pid < 0)
         return error_set(err, errno, "cannot start a process");
 
-    /* With no filter the test's own debugger could not take over, so it is better not traced. */
+    /* Only the filter tells the init that a test's own debugger wants to attach. Without the
+     * filter, tracing would lock that debugger out. */
     if (!spec->no_evidence &&
         (supervisor->calls_fd < 0 || tracer_start(&supervisor->tracer, supervisor->test_pid) < 0))
         supervisor->untraced = true;

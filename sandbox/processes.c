@@ -137,7 +137,8 @@ static void add_children(pid_t pid, struct processes *all)
 
 void processes_list(struct processes *ret)
 {
-    /* Few kernels lack these files. The other way reads about every process of the machine. */
+    /* Without CONFIG_PROC_CHILDREN, which is rare, the parent of every process on the machine must
+     * be read. */
     if (access("/proc/thread-self/children", F_OK) < 0) {
         list_by_parents(ret);
         return;

@@ -50,7 +50,7 @@ static void order(struct sandbox *sandbox, struct init_order order)
     (void)fd_send(sandbox->channel_fd, &order, sizeof order, NULL, 0);
 }
 
-/* The first cause is the one that counts. */
+/* Sets the outcome and gives true, unless an earlier cause has set it. */
 static bool decide(struct sandbox *sandbox, enum sandbox_outcome outcome)
 {
     if (sandbox->decided)
@@ -109,8 +109,8 @@ static void await_kill(struct sandbox *sandbox)
 
 static void kill_init(struct sandbox *sandbox)
 {
-    /* Without a pid namespace, the init's death would set the test free instead of ending it. There
-     * the test may have stopped it, though. */
+    /* In the full sandbox, killing the init ends its whole pid namespace. At the weaker levels that
+     * would set the test free, so the init is only woken, in case the test has stopped it. */
     int signal_number = sandbox->level == SANDBOX_FULL ? SIGKILL : SIGCONT;
     if (sandbox->pidfd >= 0)
         syscall(SYS_pidfd_send_signal, sandbox->pidfd, signal_number, NULL, 0);

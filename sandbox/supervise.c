@@ -276,7 +276,8 @@ static int keep_time(struct supervisor *supervisor)
         tracer_return(&supervisor->tracer);
     if (!supervisor->killing && is_due(supervisor->next_sample_ms, now_ms, &wait_ms))
         sample(supervisor);
-    /* Something is stuck, and where is what people will most want to know. */
+    /* A process has outlived SIGKILL. The report goes out now, since it shows where that process is
+     * stuck. */
     if (is_due(supervisor->next_kill_ms, now_ms, &wait_ms)) {
         describe(supervisor);
         kill_all(supervisor);
@@ -318,8 +319,8 @@ void supervise(struct supervisor *supervisor)
     }
     describe(supervisor);
 
-    /* A cgroup can be removed only after its init has exited. Otherwise this is said first, so
-     * that the share is free without waiting for the kernel's teardown. */
+    /* With a cgroup, the agent must wait for the init's exit before it can remove that. Without
+     * one, REPORT_GONE frees the share before the kernel has torn the namespaces down. */
     if (supervisor->memory_limit_fd >= 0)
         return;
     bool reusable = supervisor->network_fd >= 0 && namespace_network_is_unused();

@@ -13,8 +13,8 @@ struct supervisor {
     pid_t test_pid;
     uint64_t started_us;
     bool test_ended, test_failed, timed_out;
-    bool killing,
-        cut_short; /* the second: by the agent or for a limit, which leaves nothing to explain */
+    bool killing;
+    bool cut_short; /* killed by the agent or for a limit, so no crash report is needed */
     uint64_t next_sample_ms, next_kill_ms;
     struct tracer tracer;
     bool untraced, described;

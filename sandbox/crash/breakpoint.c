@@ -37,8 +37,9 @@ static bool has_doctest(pid_t tid, const struct maps *maps)
     return false;
 }
 
-/* What it has just read is still in freed memory, which tells this breakpoint from one of the
- * test's own. The line is wiped, so that it excuses one breakpoint only. */
+/* If doctest has just read /proc/self/status, the TracerPid line still lies in freed memory. That
+ * tells its breakpoint from one of the test's own. The line is wiped, so that it excuses one
+ * breakpoint only. */
 static bool wipe_tracer_line(pid_t tid, const struct maps *maps)
 {
     auto_free char *line = xformat("\nTracerPid:\t%d\n", getpid());

@@ -42,7 +42,7 @@ static int worth(const struct process_snapshot *snapshot)
     return signal_is_crash(facts->signal_number) ? 2 : 1;
 }
 
-/* Of those worth least, the oldest goes. */
+/* If the list is full, drops the oldest of the snapshots that have the lowest worth(). */
 static void make_room(struct snapshots *all)
 {
     if (all->list.count < CRASH_PROCESSES_MAX)
@@ -277,7 +277,8 @@ static void add_living_process(struct snapshots *all, pid_t pid)
     }
 }
 
-/* Parents are listed first, and mostly wait for the others. So the first and the last are taken. */
+/* Takes the first process and the last ones, if not all fit. Parents are listed first, and mostly
+ * just wait for their children. */
 void snapshots_add_living(struct snapshots *all)
 {
     auto_processes struct processes living = { 0 };

@@ -158,7 +158,8 @@ int symbols_find_debug_file(Dwfl_Module *module, void **user_data, const char *n
         strings_format(&candidates, "%s/%s", folder, link_name);
         strings_format(&candidates, "%s/.debug/%s", folder, link_name);
     }
-    /* libdw also asks for the file that dwz shares out, and that has an id of its own. */
+    /* libdw also calls this for dwz's file of shared debug information, with a name and no
+     * checksum. The candidates here are not that file. */
     if (link_name && !link_crc)
         return -1;
     array_each(candidate, &candidates) {

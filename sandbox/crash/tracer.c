@@ -46,7 +46,8 @@ static void seize_all(void)
 
 void tracer_return(struct tracer *tracer)
 {
-    /* A debugger may be between our letting go of a thread and its own attaching. */
+    /* A test that has a tracer of its own is left alone: that tracer may be just about to attach to
+     * a thread that was let go for it. */
     if (tracer->return_ms && !tracer->test_traces)
         seize_all();
     tracer->return_ms = 0;
@@ -92,9 +93,10 @@ static struct tracee *note_signal(struct tracer *tracer, pid_t tid)
     return tracee;
 }
 
-/* Each traced signal costs two context switches, and GPU drivers migrate pages by SIGSEGV. But a
- * thread that gets signals at any moment, as from a timer, stays: they would fail its
- * held calls. */
+/* Whether the thread takes so many signals that it should be let go: each costs two context
+ * switches while traced, and GPU drivers migrate pages by SIGSEGV. Signals that can come at any
+ * moment, as from a timer, do not count, since in an untraced thread they would interrupt the calls
+ * that the filter holds. */
 static bool is_in_a_storm(const struct tracer *tracer, struct tracee *tracee)
 {
     uint64_t now_ms = clock_ms();
@@ -182,7 +184,8 @@ static void release(struct tracer *tracer, pid_t tid)
 void tracer_on_call(struct tracer *tracer, const struct held_call *call)
 {
     tracer_return(tracer);
-    /* Only a traced thread can be spared an EINTR from a call that is held. */
+    /* A signal makes a held rename() fail with EINTR, and only in a traced thread can the init
+     * start it again. So a test that renames stays traced. */
     tracer->stays |= call->kind == CALL_RENAME;
     if (call->kind == CALL_ATTACH) {
         tracer->test_traces = true;

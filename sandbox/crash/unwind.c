@@ -25,7 +25,8 @@ static int open_library(Dwfl_Module *module, void **user_data, const char *name,
 {
     (void)user_data;
     if (string_is(name, VDSO)) {
-        /* Every process has the same one. libelf wants memory that it may write to. */
+        /* The vDSO is the same in every process, so this one's serves. It is copied because libelf
+         * may write to it. */
         Dwarf_Addr end = base;
         dwfl_module_info(module, NULL, NULL, &end, NULL, NULL, NULL, NULL);
         struct memory_copy own = memory_copy(getpid(), getauxval(AT_SYSINFO_EHDR), end - base);
@@ -129,7 +130,8 @@ static int on_frame(Dwfl_Frame *frame, void *context)
     unwinder->thread->more_frames = unwinder->thread->frames.count >= CRASH_FRAMES_MAX;
     if (unwinder->thread->more_frames)
         return DWARF_CB_ABORT;
-    /* A return address may be the next line's, or after a call to abort() the next function's. */
+    /* A return address can belong to the next line, or after a call to abort() to the next
+     * function. The byte before it is part of the call. */
     add_frames(unwinder, is_exact ? pc : pc - 1);
     return DWARF_CB_OK;
 }

@@ -164,7 +164,8 @@ static bool counter_is_zero(const char *path, const char *label)
 
 bool namespace_network_is_unused(void)
 {
-    /* A packet may have left a TIME_WAIT entry. A socket may outlive its process inside another. */
+    /* Both must be zero: a packet may have left a TIME_WAIT entry, and a socket can outlive its
+     * process while it is in flight on another socket. */
     return counter_is_zero("/proc/self/net/dev", " lo:") &&
            counter_is_zero("/proc/self/net/sockstat", "sockets: used");
 }

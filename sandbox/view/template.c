@@ -35,8 +35,9 @@ static int own_frame_entry(void *context, const char *path, const struct stat *i
     return lchown(path, config->uid, config->gid) < 0 ? -1 : FOLDER_ENTER;
 }
 
-/* As the top lower layer of every view, this costs a start nothing, keeps the upper layer to what
- * the test wrote, and covers any link that a caller's tree has in the place of a mount point. */
+/* Makes the folders and mount points that every view has. They lie in each overlay's top lower
+ * layer, so a start need not make them, the upper layer holds only what the test wrote, and they
+ * cover any link that a caller's tree has in the place of a mount point. */
 static int make_frame(struct error *err)
 {
     static const struct {

@@ -87,7 +87,7 @@ static int mount_overlay(struct builder *builder)
     return spec->grafts.count ? mount_bind("root", "overlay", builder->err) : 0;
 }
 
-/* It goes by the folder's real place, since links on the runner give a folder other names. */
+/* Compares real paths, since links on the runner can give a folder other names. */
 static bool has_mounts_below(struct builder *builder, int folder_fd)
 {
     auto_free char *root = realpath("root", NULL),
