@@ -22,15 +22,15 @@ struct link_settings hosts_link_settings(const struct call *call)
 /* A flag beats the host's section, which beats the defaults. */
 static void take_login(struct login *login, const struct call *call, const struct login *own)
 {
-    if (own->identity && !strings_contain(&call->given, "identity"))
+    if (own->identity && !call_typed(call, "identity"))
         login->identity = own->identity;
-    if (own->ssh_key && !strings_contain(&call->given, "ssh-key"))
+    if (own->ssh_key && !call_typed(call, "ssh-key"))
         login->ssh_key = own->ssh_key;
-    if (own->known_hosts && !strings_contain(&call->given, "known-hosts"))
+    if (own->known_hosts && !call_typed(call, "known-hosts"))
         login->known_hosts = own->known_hosts;
-    if (own->ssh_config && !strings_contain(&call->given, "ssh-config"))
+    if (own->ssh_config && !call_typed(call, "ssh-config"))
         login->ssh_config = own->ssh_config;
-    if (own->ssh_client >= 0 && !strings_contain(&call->given, "ssh-client"))
+    if (own->ssh_client >= 0 && !call_typed(call, "ssh-client"))
         login->ssh_client = own->ssh_client;
 }
 
@@ -107,4 +107,15 @@ static int add_named(const struct call *call, struct addresses *ret, struct erro
 int hosts_of_call(const struct call *call, struct addresses *ret, struct error *err)
 {
     return add_named(call, ret, err) < 0 ? -1 : addresses_expand_slurm(ret, err);
+}
+
+int hosts_of_names(const struct call *call, const char *const *names, struct addresses *ret,
+                   struct error *err)
+{
+    if (!names)
+        return hosts_of_call(call, ret, err);
+    for (; *names; names++)
+        if (hosts_add(ret, call, *names, err) < 0)
+            return -1;
+    return 0;
 }

@@ -33,7 +33,7 @@ static bool report_still_out(const struct survey *survey, const struct host_answ
     return found;
 }
 
-static int show(const struct survey *survey, struct answer *output)
+int change_show(const struct survey *survey, struct answer *output)
 {
     int status = survey_report_trouble(survey);
     bool changed = false;
@@ -46,7 +46,7 @@ static int show(const struct survey *survey, struct answer *output)
             report_still_out(survey, answer))
             status = LARGER(status, EXIT_DECLINED);
     }
-    if (changed && !survey->call->options.quiet) {
+    if (changed && !survey->quiet) {
         auto_buffer struct buffer text = { 0 };
         host_view_table(survey, false, &text);
         output_text(output, &text);
@@ -54,35 +54,15 @@ static int show(const struct survey *survey, struct answer *output)
     return status;
 }
 
-static int check_usage(const struct call *call, struct error *err)
+void change_prepare(struct survey *survey, Rrun__LabRequest__Action action,
+                    const struct change_options *options, struct arena *arena)
 {
-    const struct change_options *own = call->own;
-    if (call_refuse_operands(call, err) < 0)
-        return -1;
-    /* A default pool must not be drained by a slip. */
-    if (!call_names_hosts(call))
-        return error_set(err, 0, "name what to %s with -H or --pool", call->command->name);
-    if (strings_contain(&call->given, "device") && !own->devices.count)
-        return error_set(err, 0, "--device is empty\nleave it out to mean the whole host");
-    return 0;
-}
-
-int change_run(struct call *call, Rrun__LabRequest__Action action, struct error *err)
-{
-    const struct change_options *own = call->own;
-    auto_arena struct arena arena = { 0 };
-    auto_survey struct survey survey = { call, RRUN__LAB_REQUEST__INIT };
-    survey.request.action = action;
-    survey.request.reason = bytes_of(own->reason);
-    survey.request.duration_ms = own->duration_ms;
-    message_set_list(&survey.request, devices, &arena, &own->devices);
-    if (own->wait)
-        survey.is_pending = is_busy;
+    survey->request.action = action;
+    survey->request.reason = bytes_of(options->reason);
+    survey->request.duration_ms = options->duration_ms;
+    message_set_list(&survey->request, devices, arena, &options->devices);
+    if (options->wait)
+        survey->is_pending = is_busy;
     else if (action == RRUN__LAB_REQUEST__ACTION__RESUME)
-        survey.is_pending = survey_is_checking;
-    struct answer output;
-    if (check_usage(call, err) < 0 || answer_open(&output, &call->options.results, err) < 0)
-        return COMMAND_MISUSED;
-    return answer_close(
-        &output, survey_run(&survey, err) < 0 ? COMMAND_MISUSED : show(&survey, &output), err);
+        survey->is_pending = survey_is_checking;
 }

@@ -2,10 +2,9 @@
  * stand after it. */
 #pragma once
 
-#include "controller/cli/call.h"
+#include "controller/lab/output.h"
 #include "controller/lab/survey.h"
 
-/* Their own options. Each command's table names those that it takes. */
 struct change_options {
     struct strings devices;
     char *reason;
@@ -13,12 +12,8 @@ struct change_options {
     bool wait;
 };
 
-#define CHANGE_OPTION(field) offsetof(struct change_options, field)
-#define CHANGE_DEVICE_SETTING                                                                      \
-    {                                                                                              \
-        "device", 0, SETTING_WORDS, CHANGE_OPTION(devices), "ID", "Only this device; may repeat"   \
-    }
-#define CHANGE_EXIT_CODES                                                                          \
-    "Exits with 0, with 1 if a host refused, and with 125 if one gave no answer."
-
-int change_run(struct call *call, Rrun__LabRequest__Action action, struct error *err);
+/* Sets the survey up to ask for the change. The request lives in `arena`. */
+void change_prepare(struct survey *survey, Rrun__LabRequest__Action action,
+                    const struct change_options *options, struct arena *arena);
+/* Shows the answers, and gives the exit code. */
+int change_show(const struct survey *survey, struct answer *output);

@@ -1,7 +1,6 @@
 /* What the lab's commands write: text for people on stdout, and events to --json. */
 #pragma once
 
-#include "controller/cli/call.h"
 #include "controller/results/answer.h"
 #include "proto/message.h"
 

@@ -1,5 +1,4 @@
 #include "controller/lab/survey.h"
-#include "controller/cli/hosts.h"
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -53,7 +52,7 @@ static void ask(void *context)
         request.action = RRUN__LAB_REQUEST__ACTION__STATUS;
     }
     answer->asked_ms = clock_wall_ms();
-    runner_link_send(answer->host, REQUEST_ID, &request);
+    runner_link_send(answer->link, REQUEST_ID, &request);
 }
 
 static int take_reply(struct host_answer *answer, const struct frame *frame, struct error *err)
@@ -67,7 +66,7 @@ static int take_reply(struct host_answer *answer, const struct frame *frame, str
             return error_set(err, 0, "the agent's reply lacks a device's description");
     free(answer->fault);
     answer->fault = NULL;
-    answer->hello = answer->host->hello;
+    answer->hello = answer->link->hello;
     answer->answered_ms = clock_wall_ms();
     return 0;
 }
@@ -103,8 +102,8 @@ static void on_lost(void *context, const struct error *err)
     answer->fault = xstrdup(err->text);
     answer->hello = NULL;
     answer->reply = NULL;
-    runner_link_close(answer->host);
-    answer->host = NULL;
+    runner_link_close(answer->link);
+    answer->link = NULL;
     settle(answer);
 }
 
@@ -112,16 +111,14 @@ static void ask_or_dial(void *context)
 {
     static const struct runner_link_handlers handlers = { ask, on_frame, on_lost };
     struct host_answer *answer = context;
-    if (answer->host)
+    if (answer->link)
         ask(answer);
     else
-        answer->host = runner_link_open(answer->address, &handlers, answer);
+        answer->link = runner_link_open(answer->address, &handlers, answer);
 }
 
 int survey_run(struct survey *survey, struct error *err)
 {
-    if (!survey->addresses.list.count && hosts_of_call(survey->call, &survey->addresses, err) < 0)
-        return -1;
     if (!survey->addresses.list.count)
         return error_set(err, 0, "there is no host to ask");
     array_each(address, &survey->addresses.list)
@@ -140,7 +137,7 @@ int survey_run(struct survey *survey, struct error *err)
 void survey_clear(struct survey *survey)
 {
     array_each(answer, &survey->answers) {
-        runner_link_close(answer->host);
+        runner_link_close(answer->link);
         watch_clear(&answer->again);
         arena_clear(&answer->arena);
         free(answer->fault);
@@ -164,7 +161,7 @@ int survey_report_trouble(const struct survey *survey)
             say("%s: %s", answer->name, text_of(reply->refusal));
             status = LARGER(status, EXIT_DECLINED);
         }
-        for (size_t i = 0; i < reply->n_warnings && !survey->call->options.quiet; i++)
+        for (size_t i = 0; i < reply->n_warnings && !survey->quiet; i++)
             say("%s: %s", answer->name, text_of(reply->warnings[i]));
     }
     return status;

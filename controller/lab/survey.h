@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/loop.h"
-#include "controller/cli/call.h"
 #include "controller/links/runner_link.h"
+#include "controller/model/exit_codes.h"
 
 /* The exit codes of the lab's commands, beside 0, EXIT_USAGE and, for a host that gave no answer,
  * EXIT_OWN_FAILURE. */
@@ -21,7 +21,7 @@ struct host_answer {
 
     struct survey *survey;
     const struct address *address;
-    struct runner_link *host;
+    struct runner_link *link;
     struct arena arena;
     struct watch again;
     uint64_t first_reply_ms;
@@ -29,7 +29,7 @@ struct host_answer {
 };
 
 struct survey {
-    const struct call *call;
+    bool quiet;
     Rrun__LabRequest request;
     /* While this holds for a reply, the host is asked for its status again, but only for
      * `patience_ms` unless that is 0. */
@@ -45,7 +45,7 @@ struct survey {
     struct watch round;
 };
 
-/* Asks the hosts in `addresses`, or the call's if there are none. Fails only for a bad address. */
+/* Asks the hosts in `addresses`, and fails only if there is none. */
 int survey_run(struct survey *survey, struct error *err);
 void survey_clear(struct survey *survey);
 #define auto_survey __attribute__((cleanup(survey_clear)))

@@ -2,9 +2,12 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "controller/cli/hosts.h"
+#include "controller/cli/records.h"
 #include "controller/debug/diff/reruns.h"
-#include "controller/debug/records/replay.h"
+#include "controller/debug/records/spool.h"
 #include "controller/results/answer.h"
+#include "proto/ending.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -25,7 +28,8 @@ static const struct setting settings[] = {
 };
 
 struct diff {
-    struct call *call;
+    const struct call *call;
+    char *const *operands; /* two */
     struct recorded sides[2];
     struct answer answer;
 };
@@ -91,13 +95,41 @@ static void report_finding(struct diff *diff, const struct factors *factors,
 
 static bool has_passed(const struct recorded *job)
 {
-    return job->record->exit->outcome == RRUN__EXIT__OUTCOME__ENDED &&
-           !job->record->exit->wait_status;
+    return ending_of(job->record->exit).kind == ENDING_PASSED;
+}
+
+static int rerun(const struct diff *diff, struct factors *factors, struct finding *ret,
+                 struct error *err)
+{
+    const struct call *call = diff->call;
+    const struct recorded *sides = diff->sides;
+    auto_spool struct spool spool = { 0 };
+    for (int side = 0; side < 2 && !string_is(sides[0].host, sides[1].host); side++)
+        if (spool_download(&spool, call->cache_dir, &sides[side], err) < 0)
+            return -1;
+    struct rerun_setup setup = { .spool = spool.path };
+    struct pool_settings pool;
+    if (call_replay_settings(call, &setup.replay, &pool, err) < 0 ||
+        !(setup.planner = planner_new(&setup.replay.plan, err)))
+        return -1;
+    struct addresses addresses = { 0 };
+    const char *const hosts[] = { sides[0].address, sides[1].address, NULL };
+    int result = hosts_of_names(call, hosts, &addresses, err);
+    if (result == 0) {
+        const struct diff_options *own = call->own;
+        setup.dispatch =
+            dispatch_new(&addresses, &pool, setup.planner, &(struct dispatch_settings){ 0 });
+        result = reruns_minimize(&setup, factors, (unsigned)own->repeats, ret, err);
+        dispatch_free(setup.dispatch);
+    } else {
+        addresses_clear(&addresses);
+    }
+    planner_free(setup.planner);
+    return result;
 }
 
 static int find_cause(struct diff *diff, struct error *err)
 {
-    const struct diff_options *own = diff->call->own;
     if (has_passed(&diff->sides[0]) == has_passed(&diff->sides[1])) {
         error_format(err, 0,
                      "--minimize needs a job that exited with 0 and one that did not, but both %s",
@@ -124,7 +156,7 @@ static int find_cause(struct diff *diff, struct error *err)
         return 1;
     }
     struct finding finding;
-    int result = reruns_minimize(diff->call, &factors, (unsigned)own->repeats, &finding, err);
+    int result = rerun(diff, &factors, &finding, err);
     if (result == RERUNS_INCONCLUSIVE)
         say("%s", err->text);
     else if (result == 0)
@@ -137,14 +169,14 @@ static int compare_jobs(struct diff *diff, struct error *err)
     const struct call *call = diff->call;
     auto_strings struct strings libraries = { 0 };
     for (int side = 0; side < 2; side++)
-        if (recorded_open_job(call, call->operands.items[side], &diff->sides[side], err) < 0)
+        if (call_open_job(call, diff->operands[side], &diff->sides[side], err) < 0)
             return COMMAND_FAILED;
     if (((const struct diff_options *)call->own)->minimize)
         return find_cause(diff, err);
     for (int side = 0; side < 2; side++)
         recorded_list_libraries(diff->sides[side].record, &libraries);
     for (int side = 0; side < 2; side++)
-        if (recorded_ask_libraries(call, &diff->sides[side], &libraries, err) < 0)
+        if (recorded_ask(&diff->sides[side], &libraries, err) < 0)
             return COMMAND_FAILED;
     auto_differences struct differences differences = { 0 };
     differences_of_jobs(&differences, diff->sides);
@@ -156,7 +188,7 @@ static int compare_runners(struct diff *diff, struct error *err)
 {
     const struct call *call = diff->call;
     for (int side = 0; side < 2; side++)
-        if (recorded_open_host(call, call->operands.items[side], &diff->sides[side], err) < 0)
+        if (call_open_runner(call, diff->operands[side], &diff->sides[side], err) < 0)
             return COMMAND_FAILED;
     auto_differences struct differences differences = { 0 };
     differences_of_runners(&differences, diff->sides);
@@ -164,34 +196,32 @@ static int compare_runners(struct diff *diff, struct error *err)
     return 0;
 }
 
-static int check_usage(struct call *call, struct error *err)
+static int check_usage(const struct call *call, const struct strings *named, struct error *err)
 {
     const struct diff_options *own = call->own;
-    if (!call->operands.count && call->options.hosts.count == 2)
-        strings_add_all(&call->operands, &call->options.hosts);
-    char **operands = call->operands.items;
-    if (call->operands.count != 2 || recorded_is_job(operands[0]) != recorded_is_job(operands[1]))
+    char **operands = named->items;
+    if (named->count != 2 || recorded_is_job(operands[0]) != recorded_is_job(operands[1]))
         return error_set(err, 0, "name two hosts, or two jobs as JOB@HOST");
     if (own->minimize && !recorded_is_job(operands[0]))
         return error_set(err, 0, "--minimize needs a passing and a failing job, as JOB@HOST");
     for (const struct setting *setting = shared_options; setting->name; setting++)
-        if (!own->minimize && (setting->tags & FOR_JOBS) &&
-            strings_contain(&call->given, setting->name))
+        if (!own->minimize && (setting->tags & FOR_JOBS) && call_typed(call, setting->name))
             return error_set(err, 0, "--%s applies only with --minimize", setting->name);
     if (own->repeats && !own->minimize)
         return error_set(err, 0, "--runs applies only with --minimize");
-    return replay_settle_options(call, err);
+    return call_check_replay(call, err);
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
-    if (check_usage(call, err) < 0)
+    const struct strings *named = call->operands.count ? &call->operands : &call->options.hosts;
+    if (check_usage(call, named, err) < 0)
         return COMMAND_MISUSED;
-    struct diff diff = { .call = call };
+    struct diff diff = { call, named->items };
     if (answer_open(&diff.answer, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
-    int result = recorded_is_job(call->operands.items[0]) ? compare_jobs(&diff, err)
-                                                          : compare_runners(&diff, err);
+    int result =
+        recorded_is_job(named->items[0]) ? compare_jobs(&diff, err) : compare_runners(&diff, err);
     recorded_clear(&diff.sides[0]);
     recorded_clear(&diff.sides[1]);
     return answer_close(&diff.answer, result, err);
@@ -208,5 +238,5 @@ const struct command command_diff = {
     .groups = FOR_HOSTS | FOR_JOBS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct diff_options),
-    .run = run,
+    .run_const = run,
 };

@@ -2,6 +2,7 @@
 #include "base/table.h"
 #include "base/units.h"
 #include "controller/cli/hosts.h"
+#include "controller/cli/lab.h"
 #include "controller/lab/output.h"
 #include "controller/lab/survey.h"
 #include "proto/identity.h"
@@ -131,9 +132,10 @@ static void examine(struct doctor *doctor, const struct host_answer *answer)
         add_error(doctor, "connection", FAULT, answer->fault);
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
-    auto_survey struct survey survey = { call, RRUN__LAB_REQUEST__INIT, survey_is_checking,
+    auto_survey struct survey survey = { .request = RRUN__LAB_REQUEST__INIT,
+                                         survey_is_checking,
                                          CHECK_PATIENCE_MS };
     survey.request.action = RRUN__LAB_REQUEST__ACTION__DOCTOR;
     struct doctor doctor = { .quiet = call->options.quiet };
@@ -141,7 +143,7 @@ static int run(struct call *call, struct error *err)
         (!call_names_hosts(call) && hosts_add(&survey.addresses, call, "local", err) < 0) ||
         answer_open(&doctor.output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
-    if (survey_run(&survey, err) < 0)
+    if (call_survey(call, &survey, err) < 0)
         return answer_close(&doctor.output, COMMAND_MISUSED, err);
     array_each(answer, &survey.answers)
         examine(&doctor, answer);
@@ -158,5 +160,5 @@ const struct command command_doctor = {
                "Exits with 0, also after warnings, and with 1 if it found a fault.",
     .topic = TOPIC_LAB,
     .groups = FOR_HOSTS | FOR_JSON,
-    .run = run,
+    .run_const = run,
 };

@@ -1,5 +1,5 @@
 /* rrun drain: takes a host or a device out of service. */
-#include "controller/lab/change.h"
+#include "controller/cli/lab.h"
 
 static const struct setting settings[] = {
     { "reason", 0, SETTING_TEXT, CHANGE_OPTION(reason), "TEXT", "Why; shown to all users" },
@@ -8,14 +8,14 @@ static const struct setting settings[] = {
     { 0 },
 };
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const struct change_options *own = call->own;
     if (!own->reason || !*own->reason) {
         error_format(err, 0, "say why, with --reason TEXT");
         return COMMAND_MISUSED;
     }
-    return change_run(call, RRUN__LAB_REQUEST__ACTION__DRAIN, err);
+    return call_change(call, RRUN__LAB_REQUEST__ACTION__DRAIN, err);
 }
 
 const struct command command_drain = {
@@ -28,5 +28,5 @@ const struct command command_drain = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct change_options),
-    .run = run,
+    .run_const = run,
 };

@@ -1,8 +1,7 @@
 /* rrun features: what a pool's devices have in common, for lit's REQUIRES, UNSUPPORTED
  * and XFAIL. */
 #include "base/log.h"
-#include "controller/cli/call.h"
-
+#include "controller/cli/hosts.h"
 #include "controller/cli/settings.h"
 #include "controller/dispatch/dispatch.h"
 #include "controller/results/answer.h"
@@ -161,22 +160,30 @@ static void ignore_notice(void *context, const char *text)
     (void)context, (void)text;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const struct features_options *own = call->own;
-    if (call_refuse_operands(call, err) < 0)
+    struct plan_settings plan;
+    struct pool_settings pool;
+    if (call_refuse_operands(call, err) < 0 || check_definitions(&own->defined, err) < 0 ||
+        call_plan_settings(call, &plan, err) < 0 || call_pool_settings(call, &pool, err) < 0)
         return COMMAND_MISUSED;
-    struct planner *planner =
-        check_definitions(&own->defined, err) == 0 ? call_new_planner(call, true, err) : NULL;
+    plan.in_suite = true;
+    struct planner *planner = planner_new(&plan, err);
+    struct addresses addresses = { 0 };
     if (!planner)
         return COMMAND_MISUSED;
-    struct dispatch_settings wait_for_all = { .on_answered = ignore_answer,
-                                              .on_notice = ignore_notice };
-    struct dispatch *dispatch = call_new_dispatch(call, NULL, planner, &wait_for_all, err);
-    if (dispatch)
+    int status = COMMAND_MISUSED;
+    if (hosts_of_call(call, &addresses, err) == 0) {
+        struct dispatch_settings wait_for_all = { .on_answered = ignore_answer,
+                                                  .on_notice = ignore_notice };
+        struct dispatch *dispatch = dispatch_new(&addresses, &pool, planner, &wait_for_all);
         dispatch_run(dispatch);
-    int status = dispatch ? describe_pool(call, dispatch, err) : COMMAND_MISUSED;
-    dispatch_free(dispatch);
+        status = describe_pool(call, dispatch, err);
+        dispatch_free(dispatch);
+    } else {
+        addresses_clear(&addresses);
+    }
     planner_free(planner);
     return status;
 }
@@ -191,5 +198,5 @@ const struct command command_features = {
     .groups = FOR_HOSTS | FOR_JOBS | FOR_JSON | FOR_REPORTS | FOR_PROGRAM,
     .settings = settings,
     .settings_size = sizeof(struct features_options),
-    .run = run,
+    .run_const = run,
 };

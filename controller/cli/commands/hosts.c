@@ -1,4 +1,5 @@
 /* rrun hosts: the state of each host and device. */
+#include "controller/cli/lab.h"
 #include "controller/lab/host_view.h"
 
 #include <stdlib.h>
@@ -29,6 +30,7 @@ struct view {
     struct answer output;
     struct buffer shown;
     json_t *events; /* the last one of each host, by name */
+    bool verbose;
 };
 
 /* Shows only what has changed since the last time. */
@@ -46,7 +48,7 @@ static bool show(struct survey *survey)
     auto_buffer struct buffer text = { 0 };
     bool redraws = survey->on_round && isatty(STDOUT_FILENO);
     buffer_add_text(&text, redraws ? CLEAR_SCREEN : "");
-    host_view_table(survey, survey->call->options.verbose, &text);
+    host_view_table(survey, view->verbose, &text);
     buffer_add_text(&text, survey->on_round && !redraws ? "\n" : "");
     if (!string_is(text.data, view->shown.data))
         output_text(&view->output, &text);
@@ -68,7 +70,6 @@ static int ask_hosts(const struct call *call, struct view *view, struct error *e
 {
     const struct hosts_options *own = call->own;
     auto_survey struct survey survey = {
-        .call = call,
         .request = RRUN__LAB_REQUEST__INIT,
         .is_pending = survey_is_checking,
         .patience_ms = CHECK_PATIENCE_MS,
@@ -78,7 +79,7 @@ static int ask_hosts(const struct call *call, struct view *view, struct error *e
         .context = view,
     };
     survey.request.action = RRUN__LAB_REQUEST__ACTION__STATUS;
-    if (survey_run(&survey, err) < 0)
+    if (call_survey(call, &survey, err) < 0)
         return COMMAND_MISUSED;
     if (own->watch)
         return 0;
@@ -87,14 +88,14 @@ static int ask_hosts(const struct call *call, struct view *view, struct error *e
     return !status && own->check && has_outage(&survey) ? EXIT_DECLINED : status;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const struct hosts_options *own = call->own;
     if (own->watch ? own->check : own->interval_ms != 0) {
         error_format(err, 0, "--interval goes only with --watch, and --check only without it");
         return COMMAND_MISUSED;
     }
-    struct view view = { 0 };
+    struct view view = { .verbose = call->options.verbose };
     if (call_refuse_operands(call, err) < 0 ||
         answer_open(&view.output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
@@ -113,5 +114,5 @@ const struct command command_hosts = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct hosts_options),
-    .run = run,
+    .run_const = run,
 };

@@ -43,17 +43,18 @@ static const struct setting settings[] = {
 };
 
 struct installation {
-    struct call *call;
+    const struct call *call;
     const struct install_options *own;
     struct addresses logins;
     const struct address *login;
     struct arena arena;
     const char *name, *host, *url, *pki, *config_path;
+    struct login user; /* the call's, with the identity that it lacks once that is known */
     int port;
     bool is_in_config;
 };
 
-static const char *keep(struct installation *plan, char *text)
+static char *keep(struct installation *plan, char *text)
 {
     auto_free char *owned = text;
     return owned ? arena_strdup(&plan->arena, owned) : NULL;
@@ -158,10 +159,10 @@ static int check_issuer(struct installation *plan, const char *path, struct erro
 /* Whoever holds the CA is the lab's admin. */
 static int prepare_user(struct installation *plan, struct error *err)
 {
-    char **identity = &plan->call->options.login.identity;
+    char **identity = &plan->user.identity;
     if (*identity)
         return check_issuer(plan, *identity, err);
-    *identity = path_join(plan->call->state_dir, "identity.pem");
+    *identity = keep(plan, path_join(plan->call->state_dir, "identity.pem"));
     if (access(*identity, F_OK) == 0)
         return check_issuer(plan, *identity, err);
     const struct passwd *account = getpwuid(getuid());
@@ -189,7 +190,7 @@ static int issue_runner(struct installation *plan, struct buffer *text, struct e
 static int add_to_config(struct installation *plan, struct error *err)
 {
     auto_free char *section = xformat("\n[host %s]\naddress = %s\nidentity = %s\n", plan->name,
-                                      plan->url, plan->call->options.login.identity);
+                                      plan->url, plan->user.identity);
     (void)folder_make(AT_FDCWD, keep(plan, path_parent(plan->config_path)), 0700);
     auto_close int fd = open(plan->config_path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
     char start[4];
@@ -205,7 +206,7 @@ static int add_to_config(struct installation *plan, struct error *err)
 
 static int install(struct installation *plan, struct error *err)
 {
-    struct call *call = plan->call;
+    const struct call *call = plan->call;
     auto_buffer struct buffer identity = { 0 };
     (void)folder_make(AT_FDCWD, call->state_dir, 0700);
     if (prepare_authority(plan, err) < 0 || prepare_user(plan, err) < 0 ||
@@ -220,7 +221,8 @@ static int install(struct installation *plan, struct error *err)
         say("%s: %s", plan->name, *note);
 
     __attribute__((cleanup(addresses_clear))) struct addresses runners = { 0 };
-    const struct address *runner = hosts_add_literal(&runners, call, plan->url, err);
+    const struct address *runner =
+        addresses_add(&runners, plan->url, plan->url, &plan->user, &plan->login->settings, err);
     if (!runner || remote_check(runner, err) < 0) {
         error_prepend(err, "the agent is installed, but %s does not answer", plan->url);
         return error_hint(err,
@@ -233,13 +235,13 @@ static int install(struct installation *plan, struct error *err)
     return 0;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     if (call->operands.count != 1) {
         error_format(err, 0, "install takes one SSH login, as in 'rrun install me@runner-7'");
         return COMMAND_MISUSED;
     }
-    struct installation plan = { .call = call, .own = call->own };
+    struct installation plan = { .call = call, .own = call->own, .user = call->options.login };
     int status = find_login(&plan, err) < 0 || choose_names(&plan, err) < 0 ? COMMAND_MISUSED
                  : install(&plan, err) < 0                                  ? COMMAND_FAILED
                                                                             : 0;
@@ -260,5 +262,5 @@ const struct command command_install = {
     .groups = FOR_HOSTS,
     .settings = settings,
     .settings_size = sizeof(struct install_options),
-    .run = run,
+    .run_const = run,
 };

@@ -1,6 +1,7 @@
 /* rrun pki: the lab's certificate authority. */
 #include "base/path.h"
 #include "base/units.h"
+#include "controller/cli/lab.h"
 #include "controller/lab/host_view.h"
 #include "controller/pki/authority.h"
 #include "proto/revoked.h"
@@ -28,17 +29,17 @@ static int misuse(struct error *err, const char *text)
     return COMMAND_MISUSED;
 }
 
-static int init(struct call *call, struct error *err)
+static int init(const struct call *call, struct error *err)
 {
     if (call->operands.count != 2)
         return misuse(err, "pki init takes one folder");
     return authority_init(call->operands.items[1], err);
 }
 
-static int issue(struct call *call, struct error *err)
+static int issue(const struct call *call, struct error *err)
 {
     const struct pki_options *own = call->own;
-    bool for_runner = strings_contain(&call->given, "host") && call->options.hosts.count;
+    bool for_runner = call_typed(call, "host") && call->options.hosts.count;
     if (call->operands.count < 2 || (call->operands.count > 2 && !for_runner))
         return misuse(err, "pki issue takes the CA's folder");
     if (for_runner == (own->user != NULL))
@@ -48,11 +49,13 @@ static int issue(struct call *call, struct error *err)
         return misuse(err, "only a user can be an admin");
     if (!own->output)
         return misuse(err, "name the new identity's file with -o");
-    if (!own->valid_ms && strings_contain(&call->given, "valid"))
+    if (!own->valid_ms && call_typed(call, "valid"))
         return misuse(err, "--valid must be more than 0");
+    auto_strings struct strings hosts = { 0 };
+    strings_add_all(&hosts, &call->options.hosts);
     for (size_t i = 2; i < call->operands.count; i++)
-        strings_add(&call->options.hosts, call->operands.items[i]);
-    struct certificate_order order = { &call->options.hosts, own->user, own->admin,
+        strings_add(&hosts, call->operands.items[i]);
+    struct certificate_order order = { &hosts, own->user, own->admin,
                                        own->valid_ms ? own->valid_ms : USUAL_VALIDITY_MS };
     return authority_issue(call->operands.items[1], &order, own->output, err);
 }
@@ -60,10 +63,10 @@ static int issue(struct call *call, struct error *err)
 static int spread(const struct call *call, const char *list, struct answer *output,
                   struct error *err)
 {
-    auto_survey struct survey survey = { call, RRUN__LAB_REQUEST__INIT };
+    auto_survey struct survey survey = { .request = RRUN__LAB_REQUEST__INIT };
     survey.request.action = RRUN__LAB_REQUEST__ACTION__REVOKE;
     survey.request.revoked = bytes_of(list);
-    if (survey_run(&survey, err) < 0)
+    if (call_survey(call, &survey, err) < 0)
         return COMMAND_MISUSED;
     auto_buffer struct buffer text = { 0 };
     array_each(answer, &survey.answers) {
@@ -75,7 +78,7 @@ static int spread(const struct call *call, const char *list, struct answer *outp
     return survey_report_trouble(&survey);
 }
 
-static int revoke_name(struct call *call, struct error *err)
+static int revoke_name(const struct call *call, struct error *err)
 {
     if (call->operands.count != 3)
         return misuse(err, "pki revoke takes the CA's folder, and a user's or a host's name");
@@ -102,15 +105,15 @@ static int revoke_name(struct call *call, struct error *err)
     return answer_close(&output, has_hosts ? spread(call, list.data, &output, err) : 0, err);
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const char *verb = strings_list(&call->operands)[0];
-    if (strings_contain(&call->given, "json") && !string_is(verb, "revoke"))
+    if (call_typed(call, "json") && !string_is(verb, "revoke"))
         return misuse(err, "--json is only for pki revoke");
     if (string_is(verb, "issue"))
         return issue(call, err);
     for (const struct setting *setting = settings; setting->name; setting++)
-        if (strings_contain(&call->given, setting->name))
+        if (call_typed(call, setting->name))
             return misuse(err, "--user, --admin, --valid and -o are only for pki issue");
     if (string_is(verb, "init"))
         return init(call, err);
@@ -132,5 +135,5 @@ const struct command command_pki = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct pki_options),
-    .run = run,
+    .run_const = run,
 };

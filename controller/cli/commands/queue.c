@@ -2,6 +2,7 @@
 #include "base/table.h"
 #include "base/units.h"
 #include "controller/cli/hosts.h"
+#include "controller/cli/lab.h"
 #include "controller/lab/host_view.h"
 
 #include <inttypes.h>
@@ -76,13 +77,13 @@ static int prepare(const struct call *call, struct survey *survey, struct error 
     return 0;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
-    auto_survey struct survey survey = { call, RRUN__LAB_REQUEST__INIT };
+    auto_survey struct survey survey = { .request = RRUN__LAB_REQUEST__INIT };
     struct answer output;
     if (prepare(call, &survey, err) < 0 || answer_open(&output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
-    if (survey_run(&survey, err) < 0)
+    if (call_survey(call, &survey, err) < 0)
         return answer_close(&output, COMMAND_MISUSED, err);
     show(&survey, &output);
     return answer_close(&output, survey_report_trouble(&survey), err);
@@ -98,5 +99,5 @@ const struct command command_queue = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct queue_options),
-    .run = run,
+    .run_const = run,
 };

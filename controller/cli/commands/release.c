@@ -1,14 +1,14 @@
 /* rrun release: ends a reservation early. */
-#include "controller/lab/change.h"
+#include "controller/cli/lab.h"
 
 static const struct setting settings[] = {
     CHANGE_DEVICE_SETTING,
     { 0 },
 };
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
-    return change_run(call, RRUN__LAB_REQUEST__ACTION__RELEASE, err);
+    return call_change(call, RRUN__LAB_REQUEST__ACTION__RELEASE, err);
 }
 
 const struct command command_release = {
@@ -21,5 +21,5 @@ const struct command command_release = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct change_options),
-    .run = run,
+    .run_const = run,
 };

@@ -37,11 +37,11 @@ static int write_all(struct answer *answer, const struct overview *overview, boo
     return 0;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const struct report_options *own = call->own;
     const struct results_options *paths = &call->options.results;
-    if (call->operands.count + strings_contain(&call->given, "run") > 1) {
+    if (call->operands.count + call_typed(call, "run") > 1) {
         error_format(err, 0, "report takes one run\ncalls with the same --run NAME make one run");
         return COMMAND_MISUSED;
     }
@@ -78,5 +78,5 @@ const struct command command_report = {
     .groups = FOR_JSON | FOR_REPORT_FILES | FOR_PAST_RUN,
     .settings = settings,
     .settings_size = sizeof(struct report_options),
-    .run = run,
+    .run_const = run,
 };

@@ -1,9 +1,9 @@
 /* rrun repro: runs a recorded job again. */
 #include "base/log.h"
 #include "base/path.h"
-#include "controller/cli/settings.h"
+#include "controller/cli/records.h"
 #include "controller/debug/diff/compare.h"
-#include "controller/debug/records/replay.h"
+#include "controller/debug/records/spool.h"
 #include "controller/program/program.h"
 #include "controller/results/evidence/render.h"
 
@@ -95,20 +95,21 @@ static void make_interactive(const struct call *call, const struct recorded *job
     bool same_arguments = call->operands.count == 1;
     wrap(start, own->gdb ? gdb : shell,
          own->gdb && same_arguments ? place_of_debuggee(job->record) : 0, arena);
-    if (!strings_contain(&call->given, "timeout"))
+    if (!call_typed(call, "timeout"))
         start->limits->timeout_ms = 0;
     if (own->shell && !call->options.quiet)
         say("in this shell, \"$@\" runs the job's command");
 }
 
-static Rrun__Start *make_start(const struct call *call, const struct planner *planner,
-                               const struct recorded *job, const char *host, struct arena *arena)
+static Rrun__Start *make_start(const struct call *call, const struct replay_settings *replay,
+                               const struct planner *planner, const struct recorded *job,
+                               const char *host, struct arena *arena)
 {
     const struct repro_options *own = call->own;
     auto_strings struct strings notes = { 0 };
-    Rrun__Start *start = replay_start(call, planner, job->record->start, &notes, arena);
+    Rrun__Start *start = replay_start(replay, planner, job->record->start, &notes, arena);
     if (!string_is(host, job->host))
-        replay_confine(call, start, &notes);
+        replay_confine(replay, start, &notes);
     if (job->record->start->has_input && !job->record->start->terminal && !own->shell && !own->gdb)
         strings_add(&notes, "its stdin was not recorded, so it reads yours");
     array_each(note, &notes)
@@ -123,31 +124,49 @@ static Rrun__Start *make_start(const struct call *call, const struct planner *pl
     return start;
 }
 
-static int run_on(struct call *call, const struct recorded *job, const char *host,
+static int run_on(const struct call *call, const struct recorded *job, const char *host,
                   const struct spool *spool, struct error *err)
 {
     const struct repro_options *own = call->own;
-    if ((own->shell || own->gdb) && isatty(STDIN_FILENO))
-        program_pass_terminal_type(call);
-    struct planner *planner = call_new_planner(call, false, err);
+    struct replay_settings replay;
+    struct pool_settings pool;
+    if (call_replay_settings(call, &replay, &pool, err) < 0)
+        return COMMAND_MISUSED;
+    auto_strings struct strings env = { 0 }, devices = { 0 };
+    bool wants_terminal = (own->shell || own->gdb) && isatty(STDIN_FILENO);
+    strings_add_all(&env, &replay.plan.env);
+    struct call bridge = *call;
+    bridge.options.env = env;
+    if (wants_terminal)
+        program_pass_terminal_type(&bridge);
+    env = bridge.options.env;
+    replay.plan.env = env;
+    if (string_is(host, job->host) && !call_typed(call, "device") && !replay.typed.gpus) {
+        message_get_list(job->record, devices, &devices);
+        pool.devices = devices;
+    }
+    struct planner *planner = planner_new(&replay.plan, err);
     if (!planner)
         return COMMAND_MISUSED;
     auto_arena struct arena arena = { 0 };
-    struct placement placement = replay_placement(call, job);
+    struct placement placement = replay_placement(&replay, job);
     struct program program = {
-        .request = { .start = make_start(call, planner, job, host, &arena),
+        .request = { .start = make_start(call, &replay, planner, job, host, &arena),
                      .inputs = inputs_from_tree(job->record->tree, spool->path) },
         .placement = &placement,
-        .only_host = host,
-        .wants_terminal = (own->shell || own->gdb) && isatty(STDIN_FILENO),
+        .wants_terminal = wants_terminal,
     };
-    int result = program_run(call, planner, &program, err);
+    bridge.options.devices = pool.devices;
+    bridge.options.require = pool.require;
+    bridge.options.gpus = pool.gpus;
+    program.only_host = host;
+    int result = program_run(&bridge, planner, &program, err);
     inputs_release(program.request.inputs);
     planner_free(planner);
     return result;
 }
 
-static int run_again(struct call *call, const struct recorded *job, const char *host,
+static int run_again(const struct call *call, const struct recorded *job, const char *host,
                      struct error *err)
 {
     auto_recorded struct recorded other = { 0 };
@@ -158,13 +177,11 @@ static int run_again(struct call *call, const struct recorded *job, const char *
     if (elsewhere) {
         auto_strings struct strings libraries = { 0 };
         recorded_list_libraries(job->record, &libraries);
-        other.host = host;
-        if (recorded_ask_libraries(call, &other, &libraries, err) < 0 ||
-            spool_download(&spool, call, job, err) < 0)
+        if (call_find_runner(call, host, &other, err) < 0 ||
+            recorded_ask(&other, &libraries, err) < 0 ||
+            spool_download(&spool, call->cache_dir, job, err) < 0)
             return COMMAND_FAILED;
-    } else if (!strings_contain(&call->given, "device") && !strings_contain(&call->given, "gpus")) {
-        strings_clear(&call->options.devices);
-        message_get_list(job->record, devices, &call->options.devices);
+        other.host = host;
     }
     if (!call->options.quiet) {
         auto_free char *title = recorded_title(job), *command = recorded_command(job->record);
@@ -174,7 +191,7 @@ static int run_again(struct call *call, const struct recorded *job, const char *
     return run_on(call, job, elsewhere ? host : job->host, &spool, err);
 }
 
-static int check_usage(struct call *call, struct error *err)
+static int check_usage(const struct call *call, struct error *err)
 {
     const struct repro_options *own = call->own;
     if (!call->operands.count)
@@ -188,21 +205,20 @@ static int check_usage(struct call *call, struct error *err)
     if (own->shell && own->gdb)
         return error_set(err, 0, "choose one of --shell and --gdb");
     if (strchr(job, '@') && call->options.hosts.count + (own->on != NULL) > 1 &&
-        strings_contain(&call->given, "host"))
+        call_typed(call, "host"))
         return error_set(err, 0, "a job runs again on one host\nfor several, use 'rrun hunt'");
-    return replay_settle_options(call, err);
+    return call_check_replay(call, err);
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const struct repro_options *own = call->own;
     if (check_usage(call, err) < 0)
         return COMMAND_MISUSED;
     auto_recorded struct recorded job = { 0 };
-    if (recorded_open_job(call, call->operands.items[0], &job, err) < 0)
+    if (call_open_job(call, call->operands.items[0], &job, err) < 0)
         return COMMAND_FAILED;
-    bool host_is_free =
-        strchr(call->operands.items[0], '@') && strings_contain(&call->given, "host");
+    bool host_is_free = strchr(call->operands.items[0], '@') && call_typed(call, "host");
     return run_again(call, &job,
                      own->on        ? own->on
                      : host_is_free ? call->options.hosts.items[0]
@@ -223,5 +239,5 @@ const struct command command_repro = {
     .settings = settings,
     .settings_size = sizeof(struct repro_options),
     .ends_as_program = true,
-    .run = run,
+    .run_const = run,
 };

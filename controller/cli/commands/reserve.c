@@ -1,5 +1,5 @@
 /* rrun reserve: holds a host or a device for one user. */
-#include "controller/lab/change.h"
+#include "controller/cli/lab.h"
 
 static const struct setting settings[] = {
     { "for", 0, SETTING_TIME, CHANGE_OPTION(duration_ms), "TIME", "How long, from now" },
@@ -8,13 +8,13 @@ static const struct setting settings[] = {
     { 0 },
 };
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
-    if (!((struct change_options *)call->own)->duration_ms) {
+    if (!((const struct change_options *)call->own)->duration_ms) {
         error_format(err, 0, "say for how long, as in --for 30m");
         return COMMAND_MISUSED;
     }
-    return change_run(call, RRUN__LAB_REQUEST__ACTION__RESERVE, err);
+    return call_change(call, RRUN__LAB_REQUEST__ACTION__RESERVE, err);
 }
 
 const struct command command_reserve = {
@@ -27,5 +27,5 @@ const struct command command_reserve = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct change_options),
-    .run = run,
+    .run_const = run,
 };

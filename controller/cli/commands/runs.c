@@ -88,7 +88,7 @@ static int list_rates(struct answer *answer, const struct call *call, struct err
     return count < 0 ? COMMAND_FAILED : 0;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const struct runs_options *own = call->own;
     struct answer answer;
@@ -112,5 +112,5 @@ const struct command command_runs = {
     .groups = FOR_JSON | FOR_HISTORY,
     .settings = settings,
     .settings_size = sizeof(struct runs_options),
-    .run = run,
+    .run_const = run,
 };

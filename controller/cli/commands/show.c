@@ -3,7 +3,7 @@
 #include "controller/cli/call.h"
 
 #include "base/units.h"
-#include "controller/debug/records/recorded.h"
+#include "controller/cli/records.h"
 #include "controller/results/answer.h"
 #include "controller/results/console.h"
 #include "controller/results/formats/describe.h"
@@ -201,7 +201,7 @@ static int find(struct show *show, struct error *err)
     const char *named = call->options.results.run_name;
     if (call->operands.count == 2)
         named = *operands++;
-    else if (*operands && !strings_contain(&call->given, "run") &&
+    else if (*operands && !call_typed(call, "run") &&
              run_find(&show->run, call->state_dir, *operands, err) == 0)
         return 0;
     show->wanted = *operands;
@@ -230,7 +230,7 @@ static int show_record(const struct call *call, struct error *err)
 {
     auto_recorded struct recorded job = { 0 };
     const char *text = call->operands.items[0];
-    if (recorded_open_job(call, text, &job, err) < 0) {
+    if (call_open_job(call, text, &job, err) < 0) {
         if (!call_names_hosts(call) && !strchr(text, '@'))
             error_append(err,
                          "no stored run has the job; if it ran elsewhere, name its runner with -H");
@@ -246,12 +246,12 @@ static int show_record(const struct call *call, struct error *err)
 static bool may_ask_runner(const struct call *call)
 {
     return call->operands.count == 1 && recorded_is_job(call->operands.items[0]) &&
-           !strings_contain(&call->given, "run") && !call->options.results.json;
+           !call_typed(call, "run") && !call->options.results.json;
 }
 
 static int check_usage(const struct call *call, struct error *err)
 {
-    if (call->operands.count + strings_contain(&call->given, "run") > 2)
+    if (call->operands.count + call_typed(call, "run") > 2)
         return error_set(err, 0,
                          "show takes a run and a test at most\nput a name with blanks in quotes");
     if (call_names_hosts(call) && !may_ask_runner(call))
@@ -261,7 +261,7 @@ static int check_usage(const struct call *call, struct error *err)
     return 0;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     if (check_usage(call, err) < 0)
         return COMMAND_MISUSED;
@@ -288,5 +288,5 @@ const struct command command_show = {
         "that no stored run has, or with -H, it shows the runner's record. -v leaves nothing out.",
     .topic = TOPIC_HISTORY,
     .groups = FOR_HOSTS | FOR_JSON | FOR_HISTORY | FOR_PAST_RUN,
-    .run = run,
+    .run_const = run,
 };

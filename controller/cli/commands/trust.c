@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     if (call->operands.count > 1) {
         error_format(err, 0, "trust takes one file at most");
@@ -32,5 +32,5 @@ const struct command command_trust = {
     .summary = "Let a checkout's rrun.conf run commands and send outside files",
     .details = "Without a FILE it is the nearest rrun.conf. Consent ends when the file changes.",
     .topic = TOPIC_SETUP,
-    .run = run,
+    .run_const = run,
 };

@@ -1,9 +1,9 @@
 #include "controller/debug/diff/reruns.h"
-#include "controller/cli/settings.h"
 
 #include "base/log.h"
+#include "controller/attempt/attempt.h"
 #include "controller/debug/diff/minimize.h"
-#include "controller/debug/records/replay.h"
+#include "proto/ending.h"
 
 #include <stdlib.h>
 
@@ -16,11 +16,9 @@ enum {
 };
 
 struct reruns {
-    struct call *call;
+    const struct rerun_setup *setup;
     const struct factors *factors;
-    struct planner *planner;
-    struct dispatch *dispatch;
-    struct spool spool;
+    struct attempts attempts;
     struct finding *finding;
     struct error *err;
     bool broke;
@@ -28,6 +26,7 @@ struct reruns {
 
 /* The runs of one mixture. They go one after the other, so that none disturbs another. */
 struct series {
+    struct submission submission;
     struct reruns *reruns;
     struct plan_request request;
     struct tally tally; /* only an end like the failing job's counts as a failure */
@@ -40,28 +39,20 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     *ret = ((const struct series *)context)->request;
 }
 
-static void on_running(void *context, const struct site *site, const char *job,
-                       struct task_streams *ret)
-{
-    (void)context, (void)site, (void)job, (void)ret;
-}
-
-static bool on_fault(void *context, const struct outcome *outcome)
-{
-    (void)context, (void)outcome;
-    return true;
-}
-
 static bool ends_like(const Rrun__Exit *exit, const struct recorded *job)
 {
-    const Rrun__Exit *recorded = job->record->exit;
-    return exit->outcome == recorded->outcome && (exit->outcome != RRUN__EXIT__OUTCOME__ENDED ||
-                                                  exit->wait_status == recorded->wait_status);
+    struct ending now = ending_of(exit), then = ending_of(job->record->exit);
+    bool was_stopped = now.kind == ENDING_TIMED_OUT || now.kind == ENDING_OUT_OF_MEMORY;
+    return now.kind == then.kind &&
+           (was_stopped || (now.code == then.code && now.signal == then.signal));
 }
 
 /* A mixture that cannot even start is not the failure that is looked for. */
-static void on_done(void *context, const struct outcome *outcome)
+static void on_done(void *context, struct attempt *attempt, const struct outcome *outcome,
+                    const struct verdict *verdict)
 {
+    (void)verdict;
+    attempt_discard(attempt);
     struct series *series = context;
     struct reruns *reruns = series->reruns;
     const struct recorded *const *sides = reruns->factors->sides;
@@ -86,7 +77,7 @@ static uint64_t longest_timeout_ms(const struct recorded *const sides[2])
                      *failing = sides[SIDE_FAILING]->record->exit;
     const Rrun__Limits *limits = sides[SIDE_FAILING]->record->start->limits;
     uint64_t least_ms =
-        failing->outcome == RRUN__EXIT__OUTCOME__TIMEOUT && limits
+        ending_of(failing).kind == ENDING_TIMED_OUT && limits
             ? limits->timeout_ms
             : LARGER(PATIENCE_LEAST_MS, failing->duration_us / 1000 * PATIENCE_FACTOR);
     return LARGER(least_ms, passing->duration_us / 1000 * PATIENCE_FACTOR);
@@ -94,27 +85,30 @@ static uint64_t longest_timeout_ms(const struct recorded *const sides[2])
 
 static struct series run_series(struct reruns *reruns, const bool *taken, struct tally until)
 {
-    static const struct task_handlers handlers = { describe, NULL, on_running, on_fault, on_done };
+    static const struct attempt_handlers handlers = { .describe = describe, .on_done = on_done };
+    static const struct test test = { .name = "rerun", .traits = &test_plain_traits };
+    const struct rerun_setup *setup = reruns->setup;
     auto_arena struct arena arena = { 0 };
     struct mixture mixture = factors_mix(reruns->factors, taken, &arena);
     Rrun__Limits *limits = mixture.start.limits;
     uint64_t longest_ms = longest_timeout_ms(reruns->factors->sides);
     limits->timeout_ms = limits->timeout_ms ? SMALLER(limits->timeout_ms, longest_ms) : longest_ms;
-    Rrun__Start *start = replay_start(reruns->call, reruns->planner, &mixture.start, NULL, &arena);
+    Rrun__Start *start = replay_start(&setup->replay, setup->planner, &mixture.start, NULL, &arena);
     const Rrun__Start *usual = mixture.runner->record->start;
-    if (reruns->spool.path && (start->isolation > usual->isolation || start->net > usual->net))
-        replay_confine(reruns->call, start, NULL);
-    struct series series = {
-        reruns, { .start = start, .inputs = inputs_from_tree(&mixture.tree, reruns->spool.path) }
-    };
-    struct placement placement = replay_placement(reruns->call, mixture.runner);
+    if (setup->spool && (start->isolation > usual->isolation || start->net > usual->net))
+        replay_confine(&setup->replay, start, NULL);
+    struct series series = { { &reruns->attempts, &handlers, &test },
+                             reruns,
+                             { .start = start,
+                               .inputs = inputs_from_tree(&mixture.tree, setup->spool) } };
+    struct placement placement = replay_placement(&setup->replay, mixture.runner);
     placement.host = mixture.runner->host;
     if (mixture.runner->record->n_devices == 1)
         placement.device = mixture.runner->devices;
     while (!reruns->broke && series.tally.runs < until.runs &&
            series.tally.failures < until.failures) {
-        dispatch_add(reruns->dispatch, &placement, 0, &handlers, &series);
-        dispatch_run(reruns->dispatch);
+        attempts_submit(&series.submission, &placement, 0);
+        dispatch_run(setup->dispatch);
     }
     inputs_release(series.request.inputs);
     return series;
@@ -127,7 +121,7 @@ static int try_mixture(void *context, const bool *taken)
     size_t count = 0;
     for (size_t i = 0; i < reruns->factors->list.count; i++)
         count += taken[i];
-    if (!reruns->broke && !reruns->call->options.quiet)
+    if (!reruns->broke && !reruns->setup->replay.plan.quiet)
         say("with %zu of %zu differences: %s", count, reruns->factors->list.count,
             series.tally.failures ? "fails"
             : series.other_ends   ? "ends in another way"
@@ -153,7 +147,7 @@ static int search(struct reruns *reruns, bool *causes)
     memset(causes, true, count);
     struct tally until = { LARGER(BASELINE_RUNS_MAX, finding->repeats),
                            finding->repeats ? 1 : BASELINE_FAILURES };
-    if (!reruns->call->options.quiet)
+    if (!reruns->setup->replay.plan.quiet)
         say("running both jobs again, and then mixtures of their %zu differences", count);
     finding->baseline = run_series(reruns, causes, until).tally;
     if (reruns->broke)
@@ -172,34 +166,11 @@ static int search(struct reruns *reruns, bool *causes)
     return minimize(count, try_mixture, reruns, causes);
 }
 
-static int connect_runners(struct reruns *reruns)
-{
-    struct call *call = reruns->call;
-    const struct recorded *const *sides = reruns->factors->sides;
-    bool apart = !string_is(sides[0]->host, sides[1]->host);
-    replay_use_hosts(call, (const char *[]){ sides[0]->address, sides[1]->address, NULL });
-    for (int side = 0; side < 2; side++) {
-        if (apart && spool_download(&reruns->spool, call, sides[side], reruns->err) < 0)
-            return -1;
-    }
-    reruns->planner = call_new_planner(call, false, reruns->err);
-    if (reruns->planner)
-        reruns->dispatch = call_new_dispatch(call, NULL, reruns->planner,
-                                             &(struct dispatch_settings){ 0 }, reruns->err);
-    return reruns->dispatch ? 0 : -1;
-}
-
-int reruns_minimize(struct call *call, struct factors *factors, unsigned repeats,
+int reruns_minimize(const struct rerun_setup *setup, struct factors *factors, unsigned repeats,
                     struct finding *ret, struct error *err)
 {
     *ret = (struct finding){ arena_new(&factors->arena, bool, factors->list.count),
                              .repeats = repeats };
-    struct reruns reruns = { call, factors, .finding = ret, .err = err };
-    int result = connect_runners(&reruns) < 0 ? -1 : search(&reruns, ret->causes);
-    if (reruns.dispatch)
-        dispatch_free(reruns.dispatch);
-    if (reruns.planner)
-        planner_free(reruns.planner);
-    spool_remove(&reruns.spool);
-    return result;
+    struct reruns reruns = { setup, factors, { setup->dispatch }, .finding = ret, .err = err };
+    return search(&reruns, ret->causes);
 }

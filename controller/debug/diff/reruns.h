@@ -1,9 +1,16 @@
 /* Reruns mixtures of a passing and a failing job, to find what makes the difference. */
 #pragma once
 
-#include "controller/cli/call.h"
 #include "controller/debug/diff/factors.h"
+#include "controller/debug/records/replay.h"
 #include "controller/debug/statistics.h"
+
+struct rerun_setup {
+    struct replay_settings replay;
+    struct planner *planner;
+    struct dispatch *dispatch; /* of the two jobs' runners */
+    const char *spool;         /* has the files of both jobs if their runners differ; else NULL */
+};
 
 struct finding {
     bool *causes;          /* one for each factor, in the factors' arena */
@@ -17,5 +24,5 @@ struct finding {
 enum {
     RERUNS_INCONCLUSIVE = 1
 };
-int reruns_minimize(struct call *call, struct factors *factors, unsigned repeats,
+int reruns_minimize(const struct rerun_setup *setup, struct factors *factors, unsigned repeats,
                     struct finding *ret, struct error *err);

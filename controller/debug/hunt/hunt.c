@@ -1,51 +1,155 @@
-#include "controller/cli/settings.h"
-#include "controller/debug/hunt/place.h"
+#include "controller/debug/hunt/hunt.h"
+
+#include "controller/debug/hunt/load.h"
+#include "controller/debug/records/replay.h"
 
 #include <signal.h>
 #include <stdlib.h>
 
-void hunt_stop(struct hunt *hunt)
+/* The cells of one host, device or kind. They take turns, so that whatever drifts with time
+ * touches them all alike. */
+struct hunt_place {
+    struct hunt *hunt;
+    struct hunt_cell *cells;
+    size_t cell_count, turn;
+    unsigned shares, slots;
+    unsigned pending; /* trials */
+    struct load load;
+    bool load_failed;
+};
+
+struct hunt_trial {
+    struct submission submission;
+    struct hunt_place *place;
+    struct hunt_cell *cell;
+    unsigned number;
+};
+
+static void advance(struct hunt_place *place);
+
+static void stop(struct hunt *hunt)
 {
     hunt->stopped = true;
-    dispatch_cancel_all(hunt->dispatch);
+    dispatch_cancel_all(hunt->attempts.dispatch);
 }
 
-struct placement place_placement(const struct place *place)
+static void describe_trial(void *context, struct plan_request *ret, struct arena *arena)
 {
-    struct placement placement = place->hunt->placement;
-    cell_confine(place->cells->cell, &placement);
-    return placement;
+    const struct hunt_trial *trial = context;
+    const struct strings *vary = trial->cell->cell->vary;
+    *ret = trial->place->hunt->request;
+    ret->vary = strings_list(vary);
+    if (ret->start)
+        ret->start = replay_vary(ret->start, vary, arena);
 }
 
-static struct hunt_cell *next_cell(struct place *place)
+static void count(struct hunt *hunt, struct hunt_cell *cell, const struct outcome *outcome,
+                  const struct verdict *verdict)
+{
+    if (outcome->kind != OUTCOME_RAN) {
+        if (!cell->given_up)
+            results_notice(hunt->attempts.results, "incomplete", "giving up%s%s: %s",
+                           cell->cell->name ? " on " : "", cell->cell->name ? cell->cell->name : "",
+                           verdict->reason);
+        cell->given_up = hunt->incomplete = true;
+    } else if (verdict->status == STATUS_SKIP) {
+        cell->skips++;
+    } else if (verdict->status == STATUS_PASS) {
+        cell->tally.runs++;
+        failures_add_pass(&hunt->failures, outcome);
+    } else {
+        cell->tally.runs++;
+        cell->tally.failures++;
+        failures_add(&hunt->failures, outcome, verdict->reason);
+        if (hunt->until_failure)
+            stop(hunt);
+    }
+}
+
+static void on_trial_done(void *context, struct attempt *attempt, const struct outcome *outcome,
+                          const struct verdict *verdict)
+{
+    auto_free struct hunt_trial *trial = context;
+    struct hunt *hunt = trial->place->hunt;
+    if (outcome->kind == OUTCOME_CANCELLED) {
+        attempt_discard(attempt);
+    } else {
+        if (attempt)
+            attempt_end(attempt, outcome, verdict);
+        struct result result = { .test = hunt->test.name,
+                                 .status = verdict->status,
+                                 .reason = *verdict->reason ? verdict->reason : NULL,
+                                 .cell = trial->cell->cell->name,
+                                 .vary = trial->cell->cell->vary,
+                                 .repeat = trial->number };
+        attempts_add_result(&hunt->attempts, &result, &attempt, attempt != NULL);
+        count(hunt, trial->cell, outcome, verdict);
+    }
+    trial->place->pending--;
+    advance(trial->place);
+}
+
+static struct hunt_cell *next_cell(struct hunt_place *place)
 {
     for (size_t i = 0; i < place->cell_count && !place->hunt->stopped && !place->load_failed; i++) {
         struct hunt_cell *cell = &place->cells[(place->turn + i) % place->cell_count];
-        if (!cell->given_up && cell->begun < place->hunt->runs)
+        if (!cell->given_up && cell->begun < place->hunt->trials)
             return cell;
     }
     return NULL;
 }
 
-/* Under load, no run may wait at the runner, where it would start while the load starts again. */
-void place_advance(struct place *place)
+static void add_trial(struct hunt_place *place, struct hunt_cell *cell,
+                      const struct placement *placement)
 {
-    const struct hunt *hunt = place->hunt;
-    unsigned window = !hunt->load           ? LARGER(place->shares, 1) * 2
-                      : place->load_attempt ? LARGER(place->shares, 2) - 1
-                                            : 0;
-    struct hunt_cell *cell;
-    while ((cell = next_cell(place)) && place->pending < window)
-        place_add_run(place, cell);
-    if (cell && hunt->load && !place->load)
-        place_add_load(place);
-    else if (!cell && !place->pending && place->load)
-        task_cancel(place->load);
+    static const struct attempt_handlers handlers = { .describe = describe_trial,
+                                                      .on_done = on_trial_done };
+    struct hunt_trial *trial = xalloc(sizeof *trial);
+    *trial = (struct hunt_trial){
+        { &place->hunt->attempts, &handlers, &place->hunt->test }, place, cell, ++cell->begun
+    };
+    place->turn = (size_t)(cell - place->cells) + 1;
+    place->pending++;
+    attempts_submit(&trial->submission, placement, 0);
 }
 
-static void measure_place(struct place *place)
+/* Starts what is due, and ends the load after the last trial. Under load, no trial may wait at the
+ * runner, where it would start while the load starts again. */
+static void advance(struct hunt_place *place)
 {
-    const struct dispatch *dispatch = place->hunt->dispatch;
+    const struct hunt *hunt = place->hunt;
+    unsigned window = !hunt->load                     ? LARGER(place->shares, 1) * 2
+                      : load_is_running(&place->load) ? LARGER(place->shares, 2) - 1
+                                                      : 0;
+    struct placement placement = hunt->placement;
+    cell_confine(place->cells->cell, &placement);
+    struct hunt_cell *cell;
+    while ((cell = next_cell(place)) && place->pending < window)
+        add_trial(place, cell, &placement);
+    /* Where the device has no share to spare, the load gets only the host's processors. */
+    if (place->shares < 2)
+        placement = (struct placement){ .host = placement.host };
+    if (cell && hunt->load && !load_is_started(&place->load))
+        load_start(&place->load, hunt->attempts.dispatch, &placement);
+    else if (!cell && !place->pending)
+        load_stop(&place->load);
+}
+
+static void on_load_change(void *context, const char *failure)
+{
+    struct hunt_place *place = context;
+    if (failure) {
+        results_notice(place->hunt->attempts.results, "incomplete", "giving up on %s: --load %s",
+                       place->cells->cell->name ? place->cells->cell->name : "the hunt", failure);
+        place->load_failed = place->hunt->incomplete = true;
+    }
+    advance(place);
+}
+
+static void begin_place(struct hunt_place *place)
+{
+    const struct hunt *hunt = place->hunt;
+    const struct dispatch *dispatch = hunt->attempts.dispatch;
     for (size_t i = 0; i < dispatch_host_count(dispatch); i++) {
         struct host_view host = dispatch_host(dispatch, i);
         for (const struct site *site = host.sites; site < host.sites + host.site_count; site++) {
@@ -55,65 +159,68 @@ static void measure_place(struct place *place)
             }
         }
     }
+    place->load = (struct load){ .results = hunt->attempts.results,
+                                 .words = hunt->load,
+                                 .on_change = on_load_change,
+                                 .context = place };
+    unsigned loads = 0;
+    array_each(other, &hunt->places)
+        loads += hunt->load && string_is(other->cells->cell->host, place->cells->cell->host);
+    if (place->slots && loads >= place->slots)
+        on_load_change(place, "would leave the host no slot for the runs");
+    else
+        advance(place);
 }
 
 static void on_answered(void *context)
 {
     struct hunt *hunt = context;
-    matrix_make_cells(
-        &hunt->matrix, hunt->call->options.each,
-        &(struct pool_settings){ hunt->call->options.require, hunt->call->options.devices },
-        hunt->dispatch);
-    array_each(cell, &hunt->matrix.cells)
+    matrix_make_cells(hunt->matrix, hunt->each, &hunt->pool, hunt->attempts.dispatch);
+    array_each(cell, &hunt->matrix->cells)
         array_push(&hunt->cells, (struct hunt_cell){ cell });
-    size_t per_place = hunt->matrix.variations.count;
+    size_t per_place = hunt->matrix->variations.count;
     for (size_t i = 0; i < hunt->cells.count; i += per_place)
-        array_push(&hunt->places, (struct place){ hunt, &hunt->cells.items[i], per_place });
-    results_set_total(hunt->results, hunt->cells.count * hunt->runs);
-    array_each(place, &hunt->places) {
-        measure_place(place);
-        if (hunt->load)
-            place_check_room_for_load(place);
-        place_advance(place);
-    }
+        array_push(&hunt->places, (struct hunt_place){ hunt, &hunt->cells.items[i], per_place });
+    results_set_total(hunt->attempts.results, hunt->cells.count * hunt->trials);
+    array_each(place, &hunt->places)
+        begin_place(place);
 }
 
 static void on_notice(void *context, const char *text)
 {
-    results_say(((struct hunt *)context)->results, "%s", text);
+    results_say(((struct hunt *)context)->attempts.results, "%s", text);
 }
 
 static void on_signal(void *context)
 {
     struct hunt *hunt = context;
     if (!hunt->stopped)
-        results_notice(hunt->results, "stopped", "the hunt was interrupted");
+        results_notice(hunt->attempts.results, "stopped", "the hunt was interrupted");
     hunt->incomplete = true;
-    hunt_stop(hunt);
+    stop(hunt);
 }
 
-int hunt_run(struct hunt *hunt, struct planner *planner, struct error *err)
+void hunt_run(struct hunt *hunt, struct addresses *addresses, struct planner *planner,
+              struct results *results)
 {
     struct dispatch_settings settings = { .on_answered = on_answered,
                                           .on_notice = on_notice,
                                           .context = hunt };
-    if (!(hunt->dispatch = call_new_dispatch(hunt->call, NULL, planner, &settings, err)))
-        return -1;
+    hunt->test = (struct test){ .name = hunt->request.name, .traits = &test_plain_traits };
+    hunt->attempts =
+        (struct attempts){ dispatch_new(addresses, &hunt->pool, planner, &settings), results };
     struct watch interrupt = { 0 }, terminate = { 0 };
     watch_signal(&interrupt, SIGINT, on_signal, hunt);
     watch_signal(&terminate, SIGTERM, on_signal, hunt);
-    dispatch_run(hunt->dispatch);
+    dispatch_run(hunt->attempts.dispatch);
     watch_clear(&interrupt);
     watch_clear(&terminate);
-    return 0;
 }
 
 void hunt_clear(struct hunt *hunt)
 {
-    dispatch_free(hunt->dispatch);
-    matrix_clear(&hunt->matrix);
+    dispatch_free(hunt->attempts.dispatch);
+    failures_clear(&hunt->failures);
     free(hunt->cells.items);
     free(hunt->places.items);
-    free(hunt->failures.items);
-    arena_clear(&hunt->arena);
 }

@@ -1,10 +1,11 @@
-/* Runs one program many times in each cell, and counts how it ends. */
+/* Runs one program many times in each cell, and counts how it ends. Each time is a trial, which the
+ * manual and the output call a run. */
 #pragma once
 
+#include "controller/attempt/attempt.h"
 #include "controller/attempt/matrix.h"
-#include "controller/cli/call.h"
+#include "controller/debug/hunt/failures.h"
 #include "controller/debug/statistics.h"
-#include "controller/results/results.h"
 
 struct hunt_cell {
     const struct cell *cell;
@@ -13,36 +14,29 @@ struct hunt_cell {
     bool given_up;
 };
 
-/* Runs that ended alike, and the first of them. */
-struct ending {
-    const char *what;
-    unsigned count;
-    const char *job, *repro; /* JOB@HOST and the repro line; NULL if it has no record */
-};
-
 struct hunt {
     /* The caller sets these. */
-    const struct call *call;
-    struct results *results;
+    struct pool_settings pool;
+    enum each each;
     struct plan_request request; /* with a ready-made Start, the hunt adds the --vary values */
     struct placement placement;
-    unsigned runs;
+    unsigned trials; /* in each cell */
     bool until_failure;
-    const char *const *load; /* a command to keep running beside the runs, or NULL */
-    struct matrix matrix;    /* with its variations */
+    const char *const *load; /* a command to keep running beside the trials, or NULL */
+    struct matrix *matrix;   /* with its variations */
 
+    /* What it found. */
     ARRAY(struct hunt_cell) cells;
-    ARRAY(struct ending) failures;
-    const char *passing_job;
-    bool incomplete; /* some runs could not be made */
+    struct failures failures;
+    bool incomplete; /* some trials could not be made */
 
-    struct dispatch *dispatch;
-    ARRAY(struct place) places;
-    size_t running;
+    struct attempts attempts;
+    struct test test;
+    ARRAY(struct hunt_place) places;
     bool stopped;
-    struct arena arena;
 };
 
-/* An error is the user's misuse. */
-int hunt_run(struct hunt *hunt, struct planner *planner, struct error *err);
+/* Takes the addresses, and returns after the last trial. */
+void hunt_run(struct hunt *hunt, struct addresses *addresses, struct planner *planner,
+              struct results *results);
 void hunt_clear(struct hunt *hunt);

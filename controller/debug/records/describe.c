@@ -5,8 +5,7 @@
 #include "base/words.h"
 #include "controller/debug/records/recorded.h"
 #include "controller/results/evidence/render.h"
-
-#include <sys/wait.h>
+#include "proto/ending.h"
 
 char *recorded_command(const Rrun__Record *record)
 {
@@ -20,14 +19,14 @@ char *recorded_command(const Rrun__Record *record)
 
 char *exit_summary(const Rrun__Exit *exit)
 {
-    int status = (int)exit->wait_status;
-    if (exit->outcome == RRUN__EXIT__OUTCOME__TIMEOUT)
+    struct ending ending = ending_of(exit);
+    if (ending.kind == ENDING_TIMED_OUT)
         return xstrdup("timed out");
-    if (exit->outcome == RRUN__EXIT__OUTCOME__OUT_OF_MEMORY)
+    if (ending.kind == ENDING_OUT_OF_MEMORY)
         return xstrdup("ran out of memory");
-    if (WIFSIGNALED(status))
-        return xformat("died by %s", signal_name_of(WTERMSIG(status)).text);
-    return xformat("exited with %d", WEXITSTATUS(status));
+    if (ending.signal)
+        return xformat("died by %s", signal_name_of(ending.signal).text);
+    return xformat("exited with %d", ending.code);
 }
 
 char *recorded_title(const struct recorded *job)

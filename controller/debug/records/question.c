@@ -1,5 +1,4 @@
 #include "controller/debug/records/question.h"
-#include "controller/cli/hosts.h"
 
 #include "base/loop.h"
 
@@ -11,7 +10,7 @@ enum {
 
 struct exchange {
     struct question *question;
-    struct runner_link *host;
+    struct runner_link *link;
     struct receiver *receiver;
     const Rrun__RecordReply *reply;
     struct arena *arena;
@@ -47,9 +46,9 @@ static void on_data_end(void *context, int error)
 static void on_ready(void *context)
 {
     struct exchange *exchange = context;
-    const Rrun__Hello *hello = exchange->host->hello;
+    const Rrun__Hello *hello = exchange->link->hello;
     if (message_list_has(hello, abilities, "records"))
-        runner_link_send(exchange->host, REQUEST_ID, &exchange->question->request);
+        runner_link_send(exchange->link, REQUEST_ID, &exchange->question->request);
     else
         end(exchange, error_set(exchange->err, 0, "rrun-agent %s keeps no records\nupgrade it",
                                 text_of(hello->version)));
@@ -71,7 +70,7 @@ static int on_frame(void *context, const struct frame *frame, struct error *err)
         end(exchange, 0);
     } else {
         exchange->receiver = receiver_new(
-            &exchange->host->flows, runner_link_key(REQUEST_ID, RRUN__FRAME__RECORDED),
+            &exchange->link->flows, runner_link_key(REQUEST_ID, RRUN__FRAME__RECORDED),
             &(struct flow_end){
                 .fd = -1, .write = on_data, .done = on_data_end, .context = exchange });
     }
@@ -86,21 +85,17 @@ static void on_lost(void *context, const struct error *err)
     end(exchange, -1);
 }
 
-const Rrun__RecordReply *question_ask(const struct call *call, const char *host,
-                                      struct question *question, struct arena *arena,
-                                      struct error *err)
+const Rrun__RecordReply *question_ask(const struct address *address, struct question *question,
+                                      struct arena *arena, struct error *err)
 {
     static const struct runner_link_handlers handlers = { on_ready, on_frame, on_lost };
     struct exchange exchange = { question, .arena = arena, .err = err };
-    __attribute__((cleanup(addresses_clear))) struct addresses addresses = { 0 };
-    if (hosts_add(&addresses, call, host, err) < 0)
-        return NULL;
-    exchange.host = runner_link_open(&addresses.list.items[0], &handlers, &exchange);
+    exchange.link = runner_link_open(address, &handlers, &exchange);
     while (!exchange.ended)
         loop_run();
     receiver_free(exchange.receiver);
-    runner_link_close(exchange.host);
+    runner_link_close(exchange.link);
     if (exchange.failed)
-        error_prepend(err, "%s", host);
+        error_prepend(err, "%s", address->name);
     return exchange.failed ? NULL : exchange.reply;
 }

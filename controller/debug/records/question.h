@@ -1,7 +1,6 @@
 /* One RecordRequest and its answer, on a connection of its own. */
 #pragma once
 
-#include "controller/cli/call.h"
 #include "controller/links/runner_link.h"
 
 struct question {
@@ -14,6 +13,5 @@ struct question {
 
 /* Runs the loop until the answer is there. The reply lives in `arena`, and holds no error:
  * the runner's own becomes `err`, with the code ENOENT. */
-const Rrun__RecordReply *question_ask(const struct call *call, const char *host,
-                                      struct question *question, struct arena *arena,
-                                      struct error *err);
+const Rrun__RecordReply *question_ask(const struct address *address, struct question *question,
+                                      struct arena *arena, struct error *err);

@@ -1,9 +1,7 @@
 #include "controller/debug/records/recorded.h"
-#include "controller/cli/hosts.h"
 
 #include "controller/debug/records/question.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 enum {
@@ -16,8 +14,7 @@ bool recorded_is_job(const char *text)
            (!text[JOB_DIGITS] || (text[JOB_DIGITS] == '@' && text[JOB_DIGITS + 1]));
 }
 
-int recorded_ask_libraries(const struct call *call, struct recorded *recorded,
-                           const struct strings *paths, struct error *err)
+int recorded_ask(struct recorded *recorded, const struct strings *paths, struct error *err)
 {
     struct question question = { RRUN__RECORD_REQUEST__INIT };
     question.request.kind =
@@ -25,7 +22,7 @@ int recorded_ask_libraries(const struct call *call, struct recorded *recorded,
     question.request.job = bytes_of(recorded->job);
     message_set_list(&question.request, libraries, &recorded->arena, paths);
     const Rrun__RecordReply *reply =
-        question_ask(call, recorded->host, &question, &recorded->arena, err);
+        question_ask(recorded->runner.list.items, &question, &recorded->arena, err);
     if (!reply)
         return -1;
     const Rrun__Record *record = reply->record;
@@ -44,41 +41,6 @@ int recorded_ask_libraries(const struct call *call, struct recorded *recorded,
     return 0;
 }
 
-int recorded_open_host(const struct call *call, const char *host, struct recorded *ret,
-                       struct error *err)
-{
-    /* A Slurm address stands for a node, which has a name of its own. */
-    __attribute__((cleanup(addresses_clear))) struct addresses addresses = { 0 };
-    if (hosts_add(&addresses, call, host, err) < 0)
-        return -1;
-    ret->address = arena_strdup(&ret->arena, host);
-    ret->host = arena_strdup(&ret->arena, addresses.list.items[0].name);
-    return recorded_ask_libraries(call, ret, &(struct strings){ 0 }, err);
-}
-
-int recorded_open_job(const struct call *call, const char *text, struct recorded *ret,
-                      struct error *err)
-{
-    ret->job = arena_copy(&ret->arena, text, JOB_DIGITS);
-    if (text[JOB_DIGITS])
-        return recorded_open_host(call, text + JOB_DIGITS + 1, ret, err);
-    __attribute__((cleanup(addresses_clear))) struct addresses addresses = { 0 };
-    if (hosts_of_call(call, &addresses, err) < 0)
-        return -1;
-    auto_buffer struct buffer answers = { 0 };
-    bool all_answered = true;
-    array_each(address, &addresses.list) {
-        if (recorded_open_host(call, address->name, ret, err) == 0)
-            return 0;
-        all_answered &= err->code == ENOENT;
-        buffer_format(&answers, "\n%.*s", (int)strcspn(err->text, "\n"), err->text);
-    }
-    if (addresses.list.count > 1)
-        error_format(err, 0, "no host gave a record of job %s%s", ret->job, buffer_text(&answers));
-    err->code = all_answered ? ENOENT : 0;
-    return -1;
-}
-
 int recorded_check_files(const struct recorded *recorded, struct error *err)
 {
     if (!recorded->record->tree)
@@ -94,5 +56,6 @@ int recorded_check_files(const struct recorded *recorded, struct error *err)
 
 void recorded_clear(struct recorded *recorded)
 {
+    addresses_clear(&recorded->runner);
     arena_clear(&recorded->arena);
 }

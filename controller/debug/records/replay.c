@@ -4,57 +4,15 @@
 
 #include <stdlib.h>
 
-static bool was_typed(const struct call *call, const char *option)
+void replay_confine(const struct replay_settings *settings, Rrun__Start *start,
+                    struct strings *notes)
 {
-    return strings_contain(&call->given, option);
-}
-
-int replay_settle_options(struct call *call, struct error *err)
-{
-    static const char *const about_files[] = { "send", "root", "hide" };
-    for (size_t i = 0; i < COUNT_OF(about_files); i++)
-        if (was_typed(call, about_files[i]))
-            return error_set(err, 0,
-                             "--%s does not apply to a recorded job, whose files are the recorded "
-                             "ones\nto try other files, run the program itself",
-                             about_files[i]);
-    struct options *options = &call->options;
-    const struct {
-        const char *name;
-        struct strings *list;
-    } lists[] = { { "env", &options->env },
-                  { "pin", &options->pins },
-                  { "pin-unset", &options->pin_unsets },
-                  { "profile", &options->profiles },
-                  { "require", &options->require },
-                  { "send", &options->send },
-                  { "root", &options->roots } };
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        if (!was_typed(call, lists[i].name))
-            strings_clear(lists[i].list);
-    options->inherit_env &= was_typed(call, "inherit-env");
-    if (!was_typed(call, "gpus"))
-        options->gpus = -1;
-    return 0;
-}
-
-void replay_use_hosts(struct call *call, const char *const *hosts)
-{
-    free(call->options.pool);
-    call->options.pool = NULL;
-    strings_clear(&call->options.hosts);
-    for (; *hosts; hosts++)
-        strings_add_new(&call->options.hosts, *hosts);
-}
-
-void replay_confine(const struct call *call, Rrun__Start *start, struct strings *notes)
-{
-    Rrun__Isolation asked = (Rrun__Isolation)call->options.sandbox;
-    if (notes && (start->isolation > asked || start->net > call->options.net))
+    Rrun__Isolation asked = settings->plan.isolation;
+    if (notes && (start->isolation > asked || start->net > settings->plan.net))
         strings_add(notes,
                     "the job had less isolation than it gets here; --sandbox and --net loosen it");
     start->isolation = SMALLER(start->isolation, asked);
-    start->net = start->net && call->options.net;
+    start->net = start->net && settings->plan.net;
 }
 
 /* The new list has room for one more. */
@@ -73,6 +31,20 @@ void replay_set_variable(Rrun__Start *start, Rrun__Variable *variable, struct ar
 {
     replay_drop_variable(start, text_of(variable->name), arena);
     start->environment[start->n_environment++] = variable;
+}
+
+Rrun__Start *replay_vary(const Rrun__Start *start, const struct strings *vary, struct arena *arena)
+{
+    Rrun__Start *varied = arena_copy(arena, start, sizeof *start);
+    array_each(setting, vary) {
+        const char *equals = strchr(*setting, '=');
+        const char *name = arena_copy(arena, *setting, strcspn(*setting, "="));
+        replay_set_variable(varied,
+                            variable_new(arena, name, equals ? equals + 1 : NULL,
+                                         RRUN__VARIABLE__LAYER__OPTION, "--vary"),
+                            arena);
+    }
+    return varied;
 }
 
 static const Rrun__Variable *find_override(const struct environment *asked, const char *name)
@@ -145,50 +117,50 @@ static void settle_variables(Rrun__Start *start, const struct environment *asked
                  "only the names were recorded, so set any that matter with -e");
 }
 
-static void settle_limits(Rrun__Start *start, const struct call *call, struct arena *arena)
+static void settle_limits(Rrun__Start *start, const struct replay_settings *settings,
+                          struct arena *arena)
 {
-    const struct options *options = &call->options;
+    const struct plan_settings *plan = &settings->plan;
     Rrun__Limits none = RRUN__LIMITS__INIT;
     Rrun__Limits *limits = arena_copy(arena, start->limits ? start->limits : &none, sizeof none);
-    if (was_typed(call, "timeout"))
-        limits->timeout_ms = options->timeout_ms;
-    if (was_typed(call, "memory"))
-        limits->memory_bytes = options->memory_bytes;
-    if (was_typed(call, "scratch"))
-        limits->scratch_bytes = options->scratch_bytes;
-    if (was_typed(call, "processes"))
-        limits->processes = (uint64_t)options->processes;
+    if (settings->typed.timeout)
+        limits->timeout_ms = plan->timeout_ms;
+    if (settings->typed.memory)
+        limits->memory_bytes = plan->memory_bytes;
+    if (settings->typed.scratch)
+        limits->scratch_bytes = plan->scratch_bytes;
+    if (settings->typed.processes)
+        limits->processes = plan->processes;
     start->limits = limits;
 }
 
-static void settle_conflicts(Rrun__Start *start, const struct call *call)
+static void settle_conflicts(Rrun__Start *start, const struct replay_settings *settings)
 {
-    int choice = call->options.on_pin_conflict;
-    if (was_typed(call, "on-pin-conflict"))
+    enum on_conflict choice = settings->plan.on_pin_conflict;
+    if (settings->typed.on_pin_conflict)
         start->on_pin_conflict = choice == ON_CONFLICT_PIN    ? RRUN__ON_PIN_CONFLICT__PIN_WINS
                                  : choice == ON_CONFLICT_TEST ? RRUN__ON_PIN_CONFLICT__TEST_WINS
                                                               : RRUN__ON_PIN_CONFLICT__REFUSE;
 }
 
-Rrun__Start *replay_start(const struct call *call, const struct planner *planner,
+Rrun__Start *replay_start(const struct replay_settings *settings, const struct planner *planner,
                           const Rrun__Start *recorded, struct strings *notes, struct arena *arena)
 {
-    const struct options *options = &call->options;
+    const struct plan_settings *plan = &settings->plan;
     const struct environment *asked = planner_environment(planner);
     Rrun__Start *start = arena_copy(arena, recorded, sizeof *recorded);
     settle_variables(start, asked, notes, arena);
-    settle_limits(start, call, arena);
-    settle_conflicts(start, call);
+    settle_limits(start, settings, arena);
+    settle_conflicts(start, settings);
     start->arguments = arena_new(arena, ProtobufCBinaryData, recorded->n_arguments);
     for (size_t i = 0; i < recorded->n_arguments; i++)
         start->arguments[i] = restore_secrets(recorded->arguments[i], asked, arena);
 
-    if (was_typed(call, "sandbox"))
-        start->isolation = (Rrun__Isolation)options->sandbox;
-
-    start->net |= was_typed(call, "net") && options->net;
-    start->no_evidence = options->no_evidence;
-    start->priority = (int32_t)options->priority;
+    if (settings->typed.sandbox)
+        start->isolation = plan->isolation;
+    start->net |= settings->typed.net && plan->net;
+    start->no_evidence = plan->no_evidence;
+    start->priority = plan->priority;
     start->probe = start->in_suite = start->has_input = start->merge_output = false;
     start->in_place_of = 0;
     start->terminal = NULL;
@@ -196,7 +168,8 @@ Rrun__Start *replay_start(const struct call *call, const struct planner *planner
     return start;
 }
 
-struct placement replay_placement(const struct call *call, const struct recorded *job)
+struct placement replay_placement(const struct replay_settings *settings,
+                                  const struct recorded *job)
 {
     const Rrun__Record *record = job->record;
     bool runner_had_devices = false;
@@ -204,7 +177,7 @@ struct placement replay_placement(const struct call *call, const struct recorded
         runner_had_devices |= record->fingerprint->facts[i]->kind == RRUN__FACT__KIND__DEVICE;
     bool took_the_default = record->n_devices == (runner_had_devices ? 1 : 0);
     return (struct placement){
-        .gpus = took_the_default || was_typed(call, "gpus") ? -1 : (int)record->n_devices,
+        .gpus = took_the_default || settings->typed.gpus ? -1 : (int)record->n_devices,
         .exclusive = record->start->placement && record->start->placement->exclusive,
     };
 }

@@ -1,9 +1,10 @@
 /* Downloads a recorded job's files. They come as one stream, which the tree's sizes divide. */
+#include "controller/debug/records/spool.h"
+
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
 #include "controller/debug/records/question.h"
-#include "controller/debug/records/recorded.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -18,9 +19,9 @@ struct download {
 };
 
 /* A spool is locked while it is in use, so that the next call can remove one that was left. */
-static int spool_make(struct spool *spool, const struct call *call, struct error *err)
+static int spool_make(struct spool *spool, const char *cache_dir, struct error *err)
 {
-    auto_free char *parent = path_join(call->cache_dir, "recorded");
+    auto_free char *parent = path_join(cache_dir, "recorded");
     struct digest_hex name = random_hex(8);
     if ((spool->lock_fd = folder_make_locked(parent, name.text, 0700)) < 0)
         return error_set(err, errno, "cannot write to %s", parent);
@@ -84,17 +85,18 @@ static int on_data(void *context, const Rrun__RecordReply *reply, const char *da
     return size ? error_set(err, 0, "it sent more than the job's files") : 0;
 }
 
-int spool_download(struct spool *spool, const struct call *call, const struct recorded *recorded,
+int spool_download(struct spool *spool, const char *cache_dir, const struct recorded *recorded,
                    struct error *err)
 {
-    if (!spool->path && spool_make(spool, call, err) < 0)
+    if (!spool->path && spool_make(spool, cache_dir, err) < 0)
         return -1;
     struct download download = { spool, .fd = -1 };
     struct question question = { RRUN__RECORD_REQUEST__INIT, on_data, &download };
     question.request.kind = RRUN__RECORD_REQUEST__KIND__FILES;
     question.request.job = bytes_of(recorded->job);
     auto_arena struct arena arena = { 0 };
-    const Rrun__RecordReply *reply = question_ask(call, recorded->host, &question, &arena, err);
+    const Rrun__RecordReply *reply =
+        question_ask(recorded->runner.list.items, &question, &arena, err);
     const Rrun__Tree *tree = reply && reply->record ? reply->record->tree : NULL;
     /* Empty files at the end come with no data. */
     int result = !reply || (tree && on_data(&download, reply, "", 0, err) < 0) ? -1 : 0;

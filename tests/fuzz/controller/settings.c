@@ -15,12 +15,13 @@ static void plan_call(char **words)
 {
     struct call call = { .argv = words };
     struct addresses addresses = { 0 };
+    struct plan_settings plan;
     struct planner *planner = NULL;
     struct error err;
     bool wants_help = false;
     if (call_open(&call, &command_run, words, &wants_help, &err) == 0 && !wants_help &&
-        hosts_of_call(&call, &addresses, &err) == 0)
-        planner = call_new_planner(&call, false, &err);
+        hosts_of_call(&call, &addresses, &err) == 0 && call_plan_settings(&call, &plan, &err) == 0)
+        planner = planner_new(&plan, &err);
     if (planner && call.operands.count)
         (void)plan_check_pins(
             planner, &(struct plan_request){ .words = strings_list(&call.operands) }, &err);

@@ -109,7 +109,7 @@ static void use_record(const Rrun__RecordReply *reply)
     const Rrun__Record *record = reply->record;
     if (!reply->fingerprint || !record || !record->start || !record->start->n_arguments ||
         !record->exit || !record->exit->evidence || !record->fingerprint)
-        return; /* as recorded_open_job() refuses it */
+        return; /* as recorded_ask() refuses it */
     struct recorded runner = { .address = "runner", .host = "runner", .now = reply }, job = runner;
     job.job = "job";
     job.record = record;
