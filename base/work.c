@@ -5,6 +5,7 @@
 #include "base/memory.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,6 +13,10 @@
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 #include <unistd.h>
+
+enum {
+    DESCRIPTORS_AHEAD = 4096
+};
 
 struct work {
     work_function *run, *done;
@@ -96,12 +101,23 @@ struct workers *workers_new(unsigned thread_count)
     return workers;
 }
 
+/* Once a process has threads, each doubling of its table of descriptors waits for an RCU grace
+ * period, some 10 ms, on the loop. So the table is grown before the first thread starts. */
+static void grow_descriptor_table(int any_fd)
+{
+    int high_fd =
+        fcntl(any_fd, F_DUPFD_CLOEXEC, (int)SMALLER(sysconf(_SC_OPEN_MAX), DESCRIPTORS_AHEAD) - 1);
+    if (high_fd >= 0)
+        close(high_fd);
+}
+
 /* Gives an errno value. The thread blocks every signal, so that all of them reach the loop. */
 static int add_thread(struct workers *workers)
 {
     if (workers->event_fd < 0) {
         if ((workers->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
             return errno;
+        grow_descriptor_table(workers->event_fd);
         watch_init_read(&workers->reports, workers->event_fd, report, workers);
         watch_start(&workers->reports);
     }
