@@ -2,6 +2,7 @@
 #include "../fuzz.h"
 
 #include "base/files.h"
+#include "controller/cli/call.h"
 #include "controller/debug/diff/compare.h"
 #include "controller/model/site.h"
 #include "controller/results/evidence/render.h"
