@@ -4,11 +4,22 @@
 #include "base/loop.h"
 #include "base/process.h"
 #include "controller/cli/help.h"
+#include "controller/links/child.h"
+#include "controller/links/slurm/lease.h"
 #include "controller/links/ssh/ssh.h"
 #include "controller/program/program.h"
 
 #include <signal.h>
 #include <stdio.h>
+
+static const struct {
+    const char *mode;
+    int (*run)(char **arguments); /* there are at least two */
+} children[] = {
+    { CHILD_SSH, ssh_child_main },
+    { CHILD_COMMAND, child_command_main },
+    { CHILD_LEASE, lease_guard_main },
+};
 
 static const struct command *find_command(const char *word)
 {
@@ -45,6 +56,9 @@ static int run(const struct command *command, char **argv, char **words)
 
 int main(int argc, char **argv)
 {
+    for (size_t i = 0; argc > 3 && i < COUNT_OF(children); i++)
+        if (string_is(argv[1], children[i].mode))
+            return children[i].run(argv + 2);
     int answer;
     if (ssh_helper_main(argc, argv, &answer))
         return answer;

@@ -24,7 +24,7 @@ struct address {
     struct link_settings settings;
     struct ssh_asker asker;
     const struct slurm_node *node;
-    const char *with_agent; /* ssh: what to run instead of the agent; see bootstrap_script() */
+    const char *with_agent; /* ssh: a literal to run instead of the agent; see bootstrap_script() */
 };
 
 struct addresses {

@@ -23,8 +23,7 @@ static const char *const architectures[] = { "x86_64", "aarch64", "ppc64le", "ri
 
 struct agent_file {
     int fd; /* -1 if there is none */
-    off_t size;
-    struct digest digest;
+    struct stat info;
 };
 
 struct bootstrap {
@@ -68,7 +67,34 @@ static const char script_functions[] =
     "  touch -m -t 200001010000 \"$part\"; mv -f \"$part\" \"$agent\" || return; "
     "  touch \"$agent.ok\"; start; }; ";
 
-char *bootstrap_script(const struct bootstrap *bootstrap, const char *then)
+static void report_unreadable(const struct bootstrap *bootstrap, struct error *err)
+{
+    error_format(err, errno, "cannot read %s", bootstrap->agent_path);
+    error_append(err, "install rrun-agent beside rrun");
+}
+
+static const struct digest *digest_of_agent(const struct agent_file *agent, size_t architecture)
+{
+    /* A pool has many hosts, and they all get the same file. */
+    static struct {
+        ino_t inode;
+        int64_t changed_ns;
+        struct digest digest;
+    } hashed[COUNT_OF(architectures)];
+
+    __auto_type known = &hashed[architecture];
+    int64_t changed_ns = file_time_ns(agent->info.st_ctim);
+    if (known->inode != agent->info.st_ino || known->changed_ns != changed_ns) {
+        known->inode = 0;
+        if (digest_of_file(agent->fd, &known->digest) < 0)
+            return NULL;
+        known->inode = agent->info.st_ino;
+        known->changed_ns = changed_ns;
+    }
+    return &known->digest;
+}
+
+char *bootstrap_script(const struct bootstrap *bootstrap, const char *then, struct error *err)
 {
     auto_buffer struct buffer text = { 0 };
     buffer_format(&text,
@@ -78,42 +104,21 @@ char *bootstrap_script(const struct bootstrap *bootstrap, const char *then)
                   script_functions, then);
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
         const struct agent_file *agent = &bootstrap->agents[i];
-        if (agent->fd < 0)
+        const struct digest *digest = agent->fd < 0 ? NULL : digest_of_agent(agent, i);
+        if (!digest && string_is(architectures[i], ARCH_NAME))
+            return report_unreadable(bootstrap, err), NULL;
+        if (!digest)
             continue;
-        struct digest_hex hex = digest_to_hex(&agent->digest);
+        struct digest_hex hex = digest_to_hex(digest);
         buffer_format(&text,
                       "Linux-%s) name=rrun-agent-" RRUN_VERSION "-%.16s digest=%s size=%jd;; ",
-                      architectures[i], hex.text, hex.text, (intmax_t)agent->size);
+                      architectures[i], hex.text, hex.text, (intmax_t)agent->info.st_size);
     }
     buffer_add_text(&text, "*) tell foreign \"$@\"; exit 1;; esac; "
                            "places use; trap drop EXIT; trap exit HUP PIPE TERM; places store; "
                            "echo found no folder that can hold and run rrun-agent >&2; "
                            "echo free some space there, or install rrun on the host >&2; exit 1");
     return xstrdup(buffer_text(&text));
-}
-
-static int open_agent(const char *path, size_t architecture, struct agent_file *ret)
-{
-    /* A pool has many hosts, and they all get the same file. */
-    static struct {
-        ino_t inode;
-        int64_t changed_ns;
-        struct digest digest;
-    } hashed[COUNT_OF(architectures)];
-
-    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct stat info;
-    if (fd < 0 || fstat(fd, &info) < 0)
-        return -1;
-    __auto_type known = &hashed[architecture];
-    if (known->inode != info.st_ino || known->changed_ns != file_time_ns(info.st_ctim)) {
-        if (digest_of_file(fd, &known->digest) < 0)
-            return -1;
-        known->inode = info.st_ino;
-        known->changed_ns = file_time_ns(info.st_ctim);
-    }
-    *ret = (struct agent_file){ fd_take(&fd), info.st_size, known->digest };
-    return 0;
 }
 
 struct bootstrap *bootstrap_new(const char *agent_path, struct error *err)
@@ -126,21 +131,24 @@ struct bootstrap *bootstrap_new(const char *agent_path, struct error *err)
         bool native = string_is(architectures[i], ARCH_NAME);
         auto_free char *path =
             native ? xstrdup(agent_path) : xformat("%s-%s", agent_path, architectures[i]);
-        bootstrap->agents[i].fd = -1;
-        if (open_agent(path, i, &bootstrap->agents[i]) < 0 && native)
+        struct agent_file *agent = &bootstrap->agents[i];
+        if ((agent->fd = open(path, O_RDONLY | O_CLOEXEC)) >= 0 &&
+            fstat(agent->fd, &agent->info) < 0)
+            fd_close(&agent->fd);
+        if (agent->fd < 0 && native)
             fault = errno;
     }
     if (!fault)
         return bootstrap;
-    error_format(err, fault, "cannot read %s", agent_path);
-    error_append(err, "install rrun-agent beside rrun");
+    errno = fault;
+    report_unreadable(bootstrap, err);
     bootstrap_free(bootstrap);
     return NULL;
 }
 
 static int send_agent(struct bootstrap *bootstrap, struct error *err)
 {
-    while (bootstrap->sending && bootstrap->sent < bootstrap->sending->size) {
+    while (bootstrap->sending && bootstrap->sent < bootstrap->sending->info.st_size) {
         char chunk[CHUNK_BYTES];
         ssize_t got = pread(bootstrap->sending->fd, chunk, sizeof chunk, bootstrap->sent);
         if (got <= 0)

@@ -9,8 +9,9 @@
 struct bootstrap *bootstrap_new(const char *agent_path, struct error *err);
 /* The script. It ends by running `then`, in which "$agent" is the agent's path. So that any login
  * shell passes it on within single quotes, neither holds a quote of that kind, a backslash, an
- * exclamation mark or a line break. */
-char *bootstrap_script(const struct bootstrap *bootstrap, const char *then) NEVER_NULL;
+ * exclamation mark or a line break.
+ * It hashes the agents, so it is for a worker, and for one at a time. Gives NULL on failure. */
+char *bootstrap_script(const struct bootstrap *bootstrap, const char *then, struct error *err);
 /* Takes the script's stream, and gives one that starts where the script runs `then`. */
 struct transport *bootstrap_wrap(struct bootstrap *bootstrap, struct transport *stream);
 /* By clock_ms(); 0 if nothing was ever sent. */

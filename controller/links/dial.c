@@ -4,19 +4,17 @@
 #include "base/fd.h"
 #include "base/loop.h"
 #include "base/process.h"
+#include "base/work.h"
 #include "controller/links/bootstrap.h"
+#include "controller/links/child.h"
 #include "controller/links/slurm/slurm.h"
 #include "controller/links/tcp.h"
-#include "controller/model/exit_codes.h"
 #include "proto/tls.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -28,7 +26,7 @@ enum {
 
 struct dial {
     const struct address *address;
-    dial_callback *done;
+    dial_callback *done; /* NULL after dial_free() */
     void *context;
     struct watch begin;
     struct tls_context *tls;
@@ -36,8 +34,15 @@ struct dial {
     struct bootstrap *bootstrap;
     uint64_t started_ms;
     pid_t child;
-    int said_fd; /* the child's stderr: a file, so that it never waits for us */
+    int up_fd, down_fd; /* to and from the child, until the transport takes them */
+    int said_fd;        /* the child's stderr: a file, so that it never waits for us */
     off_t said_taken;
+
+    /* While `is_scripting`, a worker has these and the bootstrap's agents. */
+    bool is_scripting;
+    const char *then;
+    char *script;
+    struct error script_error;
 };
 
 static const struct {
@@ -78,84 +83,124 @@ static int describe_local(const struct address *address, struct strings *words, 
     return 0;
 }
 
-/* For SSH it is one word: the line for the login shell. */
-static int describe_command(struct dial *dial, struct strings *words, struct error *err)
+/* An agent ends by itself when its stream does. A login that hangs would not, so every other child
+ * ends with this process. */
+static void describe_child(const struct address *address, struct strings *arguments)
+{
+    strings_add(arguments, address->kind == ADDRESS_SSH ? CHILD_SSH : CHILD_COMMAND);
+    strings_format(arguments, "%d", (int)getpid());
+    if (address->kind == ADDRESS_SSH) {
+        struct ssh_settings settings = address_ssh_settings(address);
+        ssh_describe_child(&settings, arguments);
+        return;
+    }
+    auto_strings struct strings unset = { 0 };
+    if (address->node)
+        slurm_list_job_variables(&unset);
+    strings_format(arguments, "%zu", unset.count);
+    strings_add_all(arguments, &unset);
+    if (address->node)
+        strings_add_all(arguments, &address->node->srun);
+    strings_split(arguments, "/bin/sh -c", " ");
+}
+
+static int start_child(struct dial *dial, struct error *err)
 {
     const struct address *address = dial->address;
-    if (address->kind == ADDRESS_LOCAL)
-        return describe_local(dial->address, words, err);
-    if (address->kind == ADDRESS_EXEC) {
-        strings_split(words, "/bin/sh -c", " ");
-        strings_add(words, address->command);
-        return 0;
-    }
-
-    if (!(dial->bootstrap = bootstrap_new(dial->address->settings.agent_path, err)))
-        return -1;
-    const char *then = address->with_agent ? address->with_agent : "exec \"$agent\" stdio";
-    auto_free char *script =
-        bootstrap_script(dial->bootstrap, address->node ? SLURM_START_AGENT : then);
-    if (address->node) {
-        strings_add_all(words, &address->node->srun);
-        strings_split(words, "/bin/sh -c", " ");
-    }
-    strings_format(words, address->node ? "%s" : "exec /bin/sh -c '%s'", script);
-    return 0;
-}
-
-static _Noreturn void become_child(const struct dial *dial, const struct strings *words,
-                                   pid_t parent)
-{
-    /* An agent ends by itself when its stream does, but a login that hangs would not. */
-    if (dial->address->kind != ADDRESS_LOCAL &&
-        (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != parent))
-        _exit(EXIT_OWN_FAILURE);
-    if (dial->address->kind == ADDRESS_SSH) {
-        struct ssh_settings settings = address_ssh_settings(dial->address);
-        ssh_carry(&settings, words->items[0]);
-    }
-    if (dial->address->node)
-        slurm_clear_environment();
-    execvp(words->items[0], words->items);
-    dprintf(STDERR_FILENO, "cannot run %s: %s\n", words->items[0], strerror(errno));
-    _exit(EXIT_NOT_FOUND);
-}
-
-static struct transport *start_child(struct dial *dial, struct error *err)
-{
+    bool is_local = address->kind == ADDRESS_LOCAL;
     auto_strings struct strings words = { 0 };
-    if (describe_command(dial, &words, err) < 0)
-        return NULL;
+    if (!is_local)
+        describe_child(address, &words);
+    else if (describe_local(address, &words, err) < 0)
+        return -1;
+    if (!is_local && address->kind != ADDRESS_EXEC &&
+        !(dial->bootstrap = bootstrap_new(address->settings.agent_path, err)))
+        return -1;
     /* A socket each way, or one program of a pipeline would set O_NONBLOCK for another. */
     int up[2] = { -1, -1 }, down[2] = { -1, -1 };
-    pid_t parent = getpid();
     if ((dial->said_fd = fd_from_memory("stderr", "", 0)) >= 0 &&
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, up) == 0 &&
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, down) == 0 &&
-        (dial->child = process_fork((int[]){ up[1], down[1], dial->said_fd })) == 0)
-        become_child(dial, &words, parent);
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, down) == 0) {
+        int fds[] = { up[1], down[1], dial->said_fd };
+        dial->child =
+            is_local ? process_spawn(strings_list(&words), fds) : child_spawn(&words, fds);
+    }
     fd_close(&up[1]);
     fd_close(&down[1]);
-    if (dial->child <= 0) {
-        error_format(err, errno, "cannot start a process for the connection");
-        fd_close(&up[0]);
-        fd_close(&down[0]);
-        return NULL;
+    dial->up_fd = up[0];
+    dial->down_fd = down[0];
+    return dial->child > 0 ? 0 : error_set(err, errno, "cannot start a process for the connection");
+}
+
+/* `command` is NULL for a child that needs none. */
+static void hand_over(struct dial *dial, const char *command)
+{
+    if (command)
+        child_send_command(dial->up_fd, command);
+    struct transport *stream = transport_from_fds(fd_take(&dial->down_fd), fd_take(&dial->up_fd));
+    dial->done(dial->context, dial->bootstrap ? bootstrap_wrap(dial->bootstrap, stream) : stream,
+               NULL);
+}
+
+static void make_script(void *context)
+{
+    struct dial *dial = context;
+    dial->script = bootstrap_script(dial->bootstrap, dial->then, &dial->script_error);
+}
+
+static void release(struct dial *dial)
+{
+    bootstrap_free(dial->bootstrap);
+    free(dial->script);
+    free(dial);
+}
+
+static void on_script_made(void *context)
+{
+    struct dial *dial = context;
+    dial->is_scripting = false;
+    if (!dial->done) {
+        release(dial);
+    } else if (!dial->script) {
+        struct error err = dial->script_error; /* the callback may free the dial */
+        dial->done(dial->context, NULL, &err);
+    } else {
+        /* SSH hands its command to the user's login shell, which may be of any kind. */
+        auto_free char *command =
+            xformat(dial->address->node ? "%s" : "exec /bin/sh -c '%s'", dial->script);
+        hand_over(dial, command);
     }
-    struct transport *stream = transport_from_fds(down[0], up[0]);
-    return dial->bootstrap ? bootstrap_wrap(dial->bootstrap, stream) : stream;
+}
+
+static void start_script(struct dial *dial)
+{
+    /* One thread, as bootstrap_script() asks. The process does not wait for it when it ends. */
+    static struct workers *scripting;
+    scripting = scripting ? scripting : workers_new(1);
+    const struct address *address = dial->address;
+    dial->then = address->node         ? SLURM_START_AGENT
+                 : address->with_agent ? address->with_agent
+                                       : "exec \"$agent\" stdio";
+    dial->is_scripting = true;
+    work_submit(scripting, make_script, on_script_made, dial);
 }
 
 static void begin(void *context)
 {
     struct dial *dial = context;
     struct error err;
-    if (dial->address->kind != ADDRESS_TLS)
-        dial->done(dial->context, start_child(dial, &err), &err);
-    else if ((dial->tls = tls_context_new(dial->address->login.identity, TLS_USER, &err)))
-        dial->tcp = tcp_connect(&dial->address->endpoint, on_connected, dial);
-    else
+    if (dial->address->kind == ADDRESS_TLS) {
+        if ((dial->tls = tls_context_new(dial->address->login.identity, TLS_USER, &err)))
+            dial->tcp = tcp_connect(&dial->address->endpoint, on_connected, dial);
+        else
+            dial->done(dial->context, NULL, &err);
+    } else if (start_child(dial, &err) < 0) {
         dial->done(dial->context, NULL, &err);
+    } else if (dial->bootstrap) {
+        start_script(dial);
+    } else {
+        hand_over(dial, dial->address->command);
+    }
 }
 
 struct dial *dial_start(const struct address *address, dial_callback *done, void *context)
@@ -165,6 +210,8 @@ struct dial *dial_start(const struct address *address, dial_callback *done, void
                            .done = done,
                            .context = context,
                            .started_ms = clock_ms(),
+                           .up_fd = -1,
+                           .down_fd = -1,
                            .said_fd = -1 };
     watch_init_timer(&dial->begin, begin, dial);
     watch_soon(&dial->begin);
@@ -220,18 +267,6 @@ void dial_explain(struct dial *dial, bool agent_answered, struct error *err)
                           "kubectl need -i for that");
 }
 
-/* Nothing waits for a child, so each is collected by a later call. */
-static void reap_later(pid_t child)
-{
-    static ARRAY(pid_t) ending;
-    array_push(&ending, child);
-    size_t kept = 0;
-    array_each(pid, &ending)
-        if (waitpid(*pid, NULL, WNOHANG) == 0)
-            ending.items[kept++] = *pid;
-    ending.count = kept;
-}
-
 void dial_free(struct dial *dial)
 {
     if (!dial)
@@ -239,12 +274,14 @@ void dial_free(struct dial *dial)
     watch_clear(&dial->begin);
     tcp_attempt_free(dial->tcp);
     tls_context_free(dial->tls);
-    bootstrap_free(dial->bootstrap);
+    fd_close(&dial->up_fd);
+    fd_close(&dial->down_fd);
     fd_close(&dial->said_fd);
-    /* The child may not have made its process group yet. */
-    if (dial->child > 0 && dial->address->kind != ADDRESS_LOCAL && kill(-dial->child, SIGTERM) < 0)
-        kill(dial->child, SIGTERM);
+    if (dial->child > 0 && dial->address->kind != ADDRESS_LOCAL)
+        kill(-dial->child, SIGTERM);
     if (dial->child > 0)
-        reap_later(dial->child);
-    free(dial);
+        child_forget(dial->child);
+    dial->done = NULL;
+    if (!dial->is_scripting)
+        release(dial);
 }

@@ -5,12 +5,12 @@
 #include "controller/links/address.h"
 #include "proto/flow.h"
 
-/* None is called from within a host_ function. */
+/* None is called from within a runner_link_ function. */
 struct runner_link_handlers {
     void (*on_ready)(void *context); /* `hello` is set from now on */
     /* For all but streams and their credit, which go to `flows`. An error ends the connection. */
     int (*on_frame)(void *context, const struct frame *frame, struct error *err);
-    /* The last call. The owner frees its streams, and then closes the host, in it or later. The
+    /* The last call. The owner frees its streams, and then closes the link, in it or later. The
      * error does not name the host. */
     void (*on_lost)(void *context, const struct error *err);
     /* Only for a keeper, which has no streams of its own: on_frame then gets every frame. */
@@ -32,14 +32,14 @@ struct runner_link {
     struct arena arena;
 };
 
-/* The address must outlive the host. */
+/* The address must outlive the link. */
 struct runner_link *runner_link_open(const struct address *address,
                                      const struct runner_link_handlers *handlers, void *context);
-void runner_link_close(struct runner_link *host);
+void runner_link_close(struct runner_link *link);
 
-static inline void runner_link_send(const struct runner_link *host, uint32_t id, void *message)
+static inline void runner_link_send(const struct runner_link *link, uint32_t id, void *message)
 {
-    link_send(host->flows.link, 0, id, message);
+    link_send(link->flows.link, 0, id, message);
 }
 
 static inline struct flow_key runner_link_key(uint32_t id, Rrun__Frame type)

@@ -2,16 +2,12 @@
 
 #include "base/fd.h"
 #include "base/loop.h"
-#include "base/process.h"
+#include "base/work.h"
 
-#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 /* An address that drops packets, as IPv6 often does, must not use up the time of the next. */
 enum {
@@ -19,7 +15,12 @@ enum {
     NEXT_ADDRESS_MS = 3000
 };
 
-struct lookup {
+/* A thread for each lookup, so that one that hangs holds up no other. */
+enum {
+    LOOKUP_THREADS_MAX = 256
+};
+
+struct name_lookup {
     int error;
     size_t count;
     struct sockaddr_in6 addresses[ADDRESSES_MAX]; /* large enough for either family */
@@ -27,21 +28,21 @@ struct lookup {
 
 struct tcp_attempt {
     struct endpoint endpoint;
-    tcp_callback *done;
+    tcp_callback *done; /* NULL after tcp_attempt_free() */
     void *context;
-    struct lookup lookup;
+    struct name_lookup lookup;
     size_t next;
-    pid_t resolver;
+    bool is_looking_up; /* a worker has `endpoint` and `lookup` */
     int fd, last_error;
     struct watch ready, timer;
 };
 
-static void look_up(const struct endpoint *endpoint, int flags, struct lookup *ret)
+static void look_up(const struct endpoint *endpoint, int flags, struct name_lookup *ret)
 {
     auto_free char *port = xformat("%d", endpoint->port);
     struct addrinfo *list = NULL,
                     hints = { .ai_socktype = SOCK_STREAM, .ai_flags = flags | AI_NUMERICSERV };
-    *ret = (struct lookup){ .error = getaddrinfo(endpoint->host, port, &hints, &list) };
+    *ret = (struct name_lookup){ .error = getaddrinfo(endpoint->host, port, &hints, &list) };
     for (const struct addrinfo *item = list; item && ret->count < ADDRESSES_MAX;
          item = item->ai_next)
         memcpy(&ret->addresses[ret->count++], item->ai_addr,
@@ -55,9 +56,6 @@ static void stop_step(struct tcp_attempt *attempt)
     watch_clear(&attempt->ready);
     watch_stop(&attempt->timer);
     fd_close(&attempt->fd);
-    if (attempt->resolver > 0 && kill(attempt->resolver, SIGKILL) == 0)
-        waitpid(attempt->resolver, NULL, 0);
-    attempt->resolver = 0;
 }
 
 static void on_connect_ended(void *context);
@@ -105,39 +103,36 @@ static void on_connect_ended(void *context)
     attempt->done(attempt->context, fd_take(&attempt->fd), NULL);
 }
 
+static void look_up_name(void *context)
+{
+    struct tcp_attempt *attempt = context;
+    look_up(&attempt->endpoint, 0, &attempt->lookup);
+}
+
 static void on_looked_up(void *context)
 {
     struct tcp_attempt *attempt = context;
-    if (read(attempt->fd, &attempt->lookup, sizeof attempt->lookup) != sizeof attempt->lookup)
-        attempt->lookup = (struct lookup){ .error = EAI_FAIL };
-    try_next(attempt);
-}
-
-static int start_resolver(struct tcp_attempt *attempt)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -1;
-    attempt->fd = ends[0];
-    attempt->resolver = process_fork((int[]){ -1, ends[1], -1 });
-    if (attempt->resolver == 0) {
-        look_up(&attempt->endpoint, 0, &attempt->lookup);
-        _exit(fd_write_all(STDOUT_FILENO, &attempt->lookup, sizeof attempt->lookup) < 0);
-    }
-    fd_close(&ends[1]);
-    watch_init_read(&attempt->ready, attempt->fd, on_looked_up, attempt);
-    watch_start(&attempt->ready);
-    return 0;
+    attempt->is_looking_up = false;
+    if (attempt->done)
+        try_next(attempt);
+    else
+        free(attempt);
 }
 
 struct tcp_attempt *tcp_connect(const struct endpoint *endpoint, tcp_callback *done, void *context)
 {
+    /* Never freed, since that would wait for a name server that may not answer. */
+    static struct workers *resolvers;
+    resolvers = resolvers ? resolvers : workers_new(LOOKUP_THREADS_MAX);
     struct tcp_attempt *attempt = xalloc(sizeof *attempt);
     *attempt =
         (struct tcp_attempt){ .endpoint = *endpoint, .done = done, .context = context, .fd = -1 };
     watch_init_timer(&attempt->timer, try_next, attempt);
     look_up(endpoint, AI_NUMERICHOST, &attempt->lookup);
-    if (!attempt->lookup.error || start_resolver(attempt) < 0)
+    attempt->is_looking_up = attempt->lookup.error != 0;
+    if (attempt->is_looking_up)
+        work_submit(resolvers, look_up_name, on_looked_up, attempt);
+    else
         watch_soon(&attempt->timer);
     return attempt;
 }
@@ -148,5 +143,7 @@ void tcp_attempt_free(struct tcp_attempt *attempt)
         return;
     stop_step(attempt);
     watch_clear(&attempt->timer);
-    free(attempt);
+    attempt->done = NULL;
+    if (!attempt->is_looking_up)
+        free(attempt);
 }

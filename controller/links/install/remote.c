@@ -14,7 +14,7 @@ enum {
 extern const char embedded_setup_sh[], embedded_agent_conf[], embedded_rrun_agent_service[],
     embedded_rrun_agent_sysusers[], embedded_rrun_agent_apparmor[];
 
-struct outcome {
+struct remote_reply {
     struct transport *stream;
     bool succeeded;
     struct error *err;
@@ -41,10 +41,10 @@ static void write_script(const struct remote_setup *setup, struct buffer *script
 
 static void on_dialled(void *context, struct transport *transport, const struct error *err)
 {
-    struct outcome *outcome = context;
-    outcome->stream = transport;
+    struct remote_reply *reply = context;
+    reply->stream = transport;
     if (!transport)
-        *outcome->err = *err;
+        *reply->err = *err;
     loop_quit();
 }
 
@@ -79,12 +79,12 @@ int remote_install(const struct address *login, const struct remote_setup *setup
                              ? "echo; [ $(id -u) = 0 ] || exec sudo -n sh -s \"$agent\"; "
                                "exec sh -s \"$agent\""
                              : "echo; exec sh -s \"$agent\"";
-    struct outcome outcome = { .err = err };
-    struct dial *dial = dial_start(&address, on_dialled, &outcome);
+    struct remote_reply reply = { .err = err };
+    struct dial *dial = dial_start(&address, on_dialled, &reply);
     loop_run();
     auto_buffer struct buffer script = { 0 }, answer = { 0 };
     write_script(setup, &script);
-    int result = outcome.stream ? converse(outcome.stream, &script, &answer, err) : -1;
+    int result = reply.stream ? converse(reply.stream, &script, &answer, err) : -1;
     if (result == 0 && string_ends_with(buffer_text(&answer), "\ndone\n")) {
         answer.data[answer.size - strlen("done\n")] = 0;
         strings_split(notes, answer.data, "\n");
@@ -92,15 +92,15 @@ int remote_install(const struct address *login, const struct remote_setup *setup
         result = error_set(err, EPIPE, "the set-up did not finish");
         dial_explain(dial, answer.size > 0, err);
     }
-    if (outcome.stream)
-        outcome.stream->free(outcome.stream);
+    if (reply.stream)
+        reply.stream->free(reply.stream);
     dial_free(dial);
     return result;
 }
 
 static void on_ready(void *context)
 {
-    ((struct outcome *)context)->succeeded = true;
+    ((struct remote_reply *)context)->succeeded = true;
     loop_quit();
 }
 
@@ -112,16 +112,16 @@ static int on_frame(void *context, const struct frame *frame, struct error *err)
 
 static void on_lost(void *context, const struct error *err)
 {
-    *((struct outcome *)context)->err = *err;
+    *((struct remote_reply *)context)->err = *err;
     loop_quit();
 }
 
 int remote_check(const struct address *address, struct error *err)
 {
     static const struct runner_link_handlers handlers = { on_ready, on_frame, on_lost };
-    struct outcome outcome = { .err = err };
-    struct runner_link *host = runner_link_open(address, &handlers, &outcome);
+    struct remote_reply reply = { .err = err };
+    struct runner_link *link = runner_link_open(address, &handlers, &reply);
     loop_run();
-    runner_link_close(host);
-    return outcome.succeeded ? 0 : -1;
+    runner_link_close(link);
+    return reply.succeeded ? 0 : -1;
 }

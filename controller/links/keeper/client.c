@@ -3,11 +3,10 @@
 
 #include "base/fd.h"
 #include "base/files.h"
-#include "base/process.h"
+#include "controller/links/child.h"
 #include "controller/links/keeper/reuse.h"
 #include "controller/links/keeper/sockets.h"
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 /* Calls that never fit each other's keepers must not leave one each. */
@@ -52,21 +51,14 @@ static void describe_keeper(const struct address *address, struct strings *words
     strings_add(words, address->text);
 }
 
-/* The keeper is nobody's child: a test runner that kills a caller kills all that stems from it. */
 static int start_keeper(const struct address *address, int listen_fd)
 {
-    auto_free char *self = process_own_path();
-    if (!self || access(self, X_OK) < 0)
-        return -1;
     auto_strings struct strings words = { 0 };
-    strings_add(&words, self);
     describe_keeper(address, &words);
-    pid_t middle = process_fork((int[]){ listen_fd, -1, -1 });
-    if (middle == 0)
-        _exit(process_spawn(strings_list(&words), (int[]){ STDIN_FILENO, -1, -1 }) < 0);
-    if (middle > 0)
-        (void)TEMP_FAILURE_RETRY(waitpid(middle, NULL, 0));
-    return middle < 0 ? -1 : 0;
+    pid_t child = child_spawn(&words, (int[]){ listen_fd, -1, -1 });
+    if (child > 0)
+        child_forget(child); /* it ends as soon as the keeper has left it */
+    return child < 0 ? -1 : 0;
 }
 
 /* Also removes the sockets of keepers that were killed. The folder must be locked. */

@@ -25,5 +25,6 @@ struct keeper_pids {
 void keeper_find_all(const char *home, bool unlist, struct keeper_pids *ret);
 
 /* The keeper itself. It takes the listening socket, and returns once it has been idle long enough.
- * SIGHUP makes it take no new callers, and SIGTERM ends it at once. */
+ * SIGHUP makes it take no new callers, and SIGTERM ends it at once. It first leaves its
+ * parent by a fork, so the process must not have started a thread or the loop. */
 int keeper_serve(const struct address *address, int listen_fd, struct error *err);

@@ -1,8 +1,8 @@
 /* The keeper's side: frames pass between its callers and the one agent, with only the session
  * number changed. Streams carry their own credit from end to end, which bounds what waits here. */
-#include "base/clock.h"
 #include "controller/links/keeper/keeper.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "controller/links/keeper/reuse.h"
 #include "controller/links/keeper/sockets.h"
@@ -30,8 +30,8 @@ struct caller {
 };
 
 struct keeper {
-    struct runner_link *host; /* NULL once it is lost */
-    Rrun__Hello hello;        /* as a new connection would get it now */
+    struct runner_link *agent; /* NULL once it is lost */
+    Rrun__Hello hello;         /* as a new connection would get it now */
     struct arena hello_arena, availability_arena;
     struct reuse_files files;
     struct caller *callers;
@@ -84,8 +84,8 @@ static void quit(void *context)
 static void drop_caller(struct caller *caller)
 {
     struct keeper *keeper = caller->keeper;
-    if (keeper->host && caller->has_session)
-        link_send(keeper->host->flows.link, caller->session, 0, &(Rrun__Close)RRUN__CLOSE__INIT);
+    if (keeper->agent && caller->has_session)
+        link_send(keeper->agent->flows.link, caller->session, 0, &(Rrun__Close)RRUN__CLOSE__INIT);
     keeper->idle_until_ms = LARGER(keeper->idle_until_ms, clock_ms() + caller->keep_ms);
     HASH_DEL(keeper->callers, caller);
     link_free(caller->link);
@@ -96,19 +96,19 @@ static void drop_caller(struct caller *caller)
 static int on_caller_frame(void *context, const struct frame *frame, struct error *err)
 {
     struct caller *caller = context;
-    struct runner_link *host = caller->keeper->host;
+    struct runner_link *agent = caller->keeper->agent;
     if (frame->type == KEEPER_FRAME)
         caller->keep_ms = frame->id;
-    if (frame->type == KEEPER_FRAME || frame->type == RRUN__FRAME__GREETING || !host)
+    if (frame->type == KEEPER_FRAME || frame->type == RRUN__FRAME__GREETING || !agent)
         return 0;
-    if (!host->hello)
+    if (!agent->hello)
         return error_set(err, 0, "a caller must wait for the Hello");
     struct frame passed = *frame;
     passed.session = caller->session;
     caller->has_session = true;
-    link_send_frame(host->flows.link, &passed);
+    link_send_frame(agent->flows.link, &passed);
     /* One caller's upload must not pile up ahead of another's signal. */
-    if (frame->type >= FRAME_FIRST_STREAM && !link_has_room(host->flows.link)) {
+    if (frame->type >= FRAME_FIRST_STREAM && !link_has_room(agent->flows.link)) {
         caller->keeper->has_paused_callers = true;
         link_pause(caller->link, true);
     }
@@ -144,10 +144,10 @@ static void add_caller(struct keeper *keeper, int fd)
     *caller = (struct caller){ .session = ++keeper->last_session, .keeper = keeper };
     caller->link = link_new(transport_from_fds(fd, fd), LINK_AGENT, &handlers, caller);
     /* An agent would give up a caller that has stopped, and free its share. */
-    link_set_silence(caller->link, keeper->host->address->settings.link_timeout_ms);
+    link_set_silence(caller->link, keeper->agent->address->settings.link_timeout_ms);
     HASH_ADD(hh, keeper->callers, session, sizeof caller->session, caller);
     await_idleness(keeper);
-    if (keeper->host->hello)
+    if (keeper->agent->hello)
         welcome(caller, "using a kept connection");
     if (keeper->last_session == UINT32_MAX)
         retire(keeper);
@@ -177,12 +177,12 @@ static void on_accept_again(void *context)
 static void on_ready(void *context)
 {
     struct keeper *keeper = context;
-    keeper->hello = *keeper->host->hello;
+    keeper->hello = *keeper->agent->hello;
     reuse_files_note_login(&keeper->files);
     if (chdir("/") < 0) /* so as not to keep the first caller's file system busy */
         retire(keeper);
     for (struct caller *caller = keeper->callers; caller; caller = caller->hh.next)
-        welcome(caller, keeper->host->notes);
+        welcome(caller, keeper->agent->notes);
 }
 
 static int on_news(struct keeper *keeper, const struct frame *frame, struct error *err)
@@ -228,15 +228,15 @@ static void on_lost(void *context, const struct error *err)
     on_room(keeper);
     for (struct caller *caller = keeper->callers; caller; caller = caller->hh.next)
         link_send(caller->link, 0, 0, &goodbye);
-    runner_link_close(keeper->host);
-    keeper->host = NULL;
+    runner_link_close(keeper->agent);
+    keeper->agent = NULL;
 }
 
 static void close_keeper(struct keeper *keeper)
 {
     while (keeper->callers)
         drop_caller(keeper->callers);
-    runner_link_close(keeper->host);
+    runner_link_close(keeper->agent);
     watch_clear(&keeper->idle);
     for (size_t i = 0; i < COUNT_OF(keeper->signals); i++)
         watch_clear(&keeper->signals[i]);
@@ -250,10 +250,14 @@ int keeper_serve(const struct address *address, int listen_fd, struct error *err
 {
     static const struct runner_link_handlers handlers = { on_ready, on_agent_frame, on_lost,
                                                           on_room };
-    /* Callers learn this process's id from the socket, which knows the last one to
-     * call listen(). */
-    if (listen(listen_fd, SOMAXCONN) < 0)
+    int listens = 0;
+    (void)getsockopt(listen_fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){ sizeof(int) });
+    if (!listens)
         return error_set(err, 0, "rrun starts its keepers by itself");
+    /* The keeper is nobody's child: a test runner that kills a caller kills all that stems from it.
+     * Callers learn its id from the socket, which knows the last process to call listen(). */
+    if (daemon(true, true) < 0 || listen(listen_fd, SOMAXCONN) < 0)
+        return error_set(err, errno, "cannot start a keeper");
     struct keeper keeper = { .folder_fd = sockets_open_folder(address->settings.home, err),
                              .listen_fd = listen_fd };
     if (keeper.folder_fd < 0)
@@ -263,7 +267,7 @@ int keeper_serve(const struct address *address, int listen_fd, struct error *err
     reuse_files_open(&keeper.files, address);
     struct address direct = *address;
     direct.settings.keep_ms = 0;
-    keeper.host = runner_link_open(&direct, &handlers, &keeper);
+    keeper.agent = runner_link_open(&direct, &handlers, &keeper);
 
     watch_init_read(&keeper.listening, listen_fd, on_caller, &keeper);
     watch_init_timer(&keeper.accept_again, on_accept_again, &keeper);

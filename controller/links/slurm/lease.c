@@ -5,14 +5,13 @@
 
 #include "base/fd.h"
 #include "base/log.h"
-#include "base/process.h"
+#include "controller/links/child.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,13 +23,18 @@ enum {
     RELEASE_WAIT_MS = 10000,
 };
 
-/* Its 0 is the lifeline, 1 the pipe for salloc's command, and 2 takes what salloc says. */
-static _Noreturn void become_guard(const struct strings *argv)
+/* Its 0 is the lifeline, 1 the pipe for salloc's command, and 2 takes what salloc says. It never
+ * has a thread, and so may fork. */
+int lease_guard_main(char **salloc_words)
 {
-    pid_t guard = getpid(), salloc = process_fork((int[]){ 1, 2, 2 });
-    if (salloc == 0) {
-        if (prctl(PR_SET_PDEATHSIG, SIGHUP) == 0 && getppid() == guard)
-            execvp(argv->items[0], argv->items);
+    if (daemon(true, true) < 0)
+        return 1;
+    pid_t guard = getpid();
+    if (fork() == 0) {
+        child_end_with(guard, SIGHUP);
+        if (setsid() >= 0 && dup2(STDOUT_FILENO, STDIN_FILENO) >= 0 &&
+            dup2(STDERR_FILENO, STDOUT_FILENO) >= 0)
+            execvp(salloc_words[0], salloc_words);
         dprintf(STDERR_FILENO, "cannot run salloc: %s\nput Slurm's commands on PATH\n",
                 strerror(errno));
         _exit(1);
@@ -39,13 +43,14 @@ static _Noreturn void become_guard(const struct strings *argv)
     close(STDERR_FILENO);
     fd_fill_standard();
     execl("/bin/sh", "sh", "-c", "read -r never", NULL);
-    _exit(1);
+    return 1;
 }
 
 static int start_salloc(struct lease *lease, const struct strings *options)
 {
     auto_strings struct strings argv = { 0 };
-    strings_split(&argv, "salloc --job-name=rrun --no-kill --no-bell --wait-all-nodes=1", " ");
+    strings_split(
+        &argv, CHILD_LEASE " salloc --job-name=rrun --no-kill --no-bell --wait-all-nodes=1", " ");
     strings_add_all(&argv, options);
     strings_split(&argv, "-- /bin/sh -c", " ");
     strings_add(&argv, "echo \"" GRANTED "$SLURM_JOB_ID\"; read -r never; exit 0");
@@ -54,12 +59,7 @@ static int start_salloc(struct lease *lease, const struct strings *options)
     pid_t middle = -1;
     if (pipe2(lifeline, O_CLOEXEC) == 0 && pipe2(hold, O_CLOEXEC) == 0 &&
         pipe2(said, O_CLOEXEC) == 0)
-        middle = process_fork((int[]){ lifeline[0], hold[0], said[1] });
-    if (middle == 0) {
-        if (fork() == 0)
-            become_guard(&argv);
-        _exit(0);
-    }
+        middle = child_spawn(&argv, (int[]){ lifeline[0], hold[0], said[1] });
     fd_close(&lifeline[0]);
     fd_close(&hold[0]);
     fd_close(&said[1]);

@@ -13,3 +13,6 @@ struct lease {
 struct lease *lease_take(const struct strings *options, bool quiet, struct error *err);
 /* Waits until salloc has given it back. */
 void lease_end(struct lease *lease);
+
+/* CHILD_LEASE: becomes salloc's parent. */
+int lease_guard_main(char **salloc_words);

@@ -178,15 +178,14 @@ const struct slurm_node *slurm_find_node(const char *name)
     return NULL;
 }
 
-void slurm_clear_environment(void)
+void slurm_list_job_variables(struct strings *names)
 {
-    static const char *const cleared[] = { "SLURM_*", "SRUN_*", NULL };
-    static const char *const kept[] = { "SLURM_CONF*", "SLURM_JWT", "SLURM_SACK_*",
-                                        "SLURM_CLUSTERS", NULL };
-    auto_strings struct strings names = { 0 };
-    for (char **entry = environ; *entry; entry++)
-        strings_format(&names, "%.*s", (int)strcspn(*entry, "="), *entry);
-    array_each(name, &names)
-        if (string_matches_any(*name, cleared) && !string_matches_any(*name, kept))
-            unsetenv(*name);
+    static const char *const of_job[] = { "SLURM_*", "SRUN_*", NULL };
+    static const char *const of_cluster[] = { "SLURM_CONF*", "SLURM_JWT", "SLURM_SACK_*",
+                                              "SLURM_CLUSTERS", NULL };
+    for (char **entry = environ; *entry; entry++) {
+        auto_free char *name = xstrndup(*entry, strcspn(*entry, "="));
+        if (string_matches_any(name, of_job) && !string_matches_any(name, of_cluster))
+            strings_add(names, name);
+    }
 }

@@ -28,5 +28,5 @@ const struct slurm_node *slurm_find_node(const char *name);
 #define SLURM_START_AGENT                                                                          \
     "\"$agent\" stdio --slots=$SLURM_CPUS_ON_NODE --granted=${SLURM_STEP_GPUS:-none} | cat"
 
-/* For the process that becomes srun, which would take a surrounding job's variables as options. */
-void slurm_clear_environment(void);
+/* Adds the names of a surrounding job's variables, which srun would take as options. */
+void slurm_list_job_variables(struct strings *names);

@@ -17,7 +17,7 @@ struct identity_file {
     bool tried;
 };
 
-struct attempt {
+struct authentication {
     struct ssh_login *login;
     const struct ssh_config *config;
     struct strings paths;
@@ -27,69 +27,69 @@ struct attempt {
     bool has_foreign_keys; /* that only the system's ssh can use */
 };
 
-static bool can_use(struct attempt *attempt, const char *name, const char *type)
+static bool can_use(struct authentication *auth, const char *name, const char *type)
 {
     if (!type || key_type_algorithms(type))
         return true;
-    strings_format(&attempt->notes, "%s: libssh2 %s cannot use a key of type %s", name,
+    strings_format(&auth->notes, "%s: libssh2 %s cannot use a key of type %s", name,
                    libssh2_version(0), type);
-    attempt->has_foreign_keys = true;
+    auth->has_foreign_keys = true;
     return false;
 }
 
-static bool note_outcome(struct attempt *attempt, const char *name, int fault)
+static bool note_outcome(struct authentication *auth, const char *name, int fault)
 {
-    if (fault && !attempt->login->ending)
-        strings_format(&attempt->notes, "%s: %s", name,
+    if (fault && !auth->login->ending)
+        strings_format(&auth->notes, "%s: %s", name,
                        fault == LIBSSH2_ERROR_AUTHENTICATION_FAILED
                            ? "not accepted"
-                           : login_last_error(attempt->login));
+                           : login_last_error(auth->login));
     return !fault;
 }
 
-static void read_files(struct attempt *attempt)
+static void read_files(struct authentication *auth)
 {
-    ssh_config_identity_files(attempt->config, &attempt->paths);
-    attempt->has_foreign_keys = ssh_config_get(attempt->config, "certificatefile") ||
-                                ssh_config_get(attempt->config, "pkcs11provider");
-    array_each(path, &attempt->paths) {
+    ssh_config_identity_files(auth->config, &auth->paths);
+    auth->has_foreign_keys = ssh_config_get(auth->config, "certificatefile") ||
+                             ssh_config_get(auth->config, "pkcs11provider");
+    array_each(path, &auth->paths) {
         struct identity_file file = { .path = *path };
         struct error why;
         if (key_file_read(*path, &file.key, &why) == 0)
-            array_push(&attempt->files, file);
+            array_push(&auth->files, file);
         else if (why.code != ENOENT)
-            strings_add(&attempt->notes, why.text);
+            strings_add(&auth->notes, why.text);
         auto_free char *certificate = xformat("%s-cert.pub", *path);
         if (access(certificate, F_OK) == 0)
-            (void)can_use(attempt, certificate, "certificate");
+            (void)can_use(auth, certificate, "certificate");
     }
 }
 
-static struct identity_file *file_with(const struct attempt *attempt, struct public_key key)
+static struct identity_file *file_with(const struct authentication *auth, struct public_key key)
 {
-    array_each(file, &attempt->files)
+    array_each(file, &auth->files)
         if (key.size && file->key.public_key.size == key.size &&
             memcmp(file->key.public_key.data, key.data, key.size) == 0)
             return file;
     return NULL;
 }
 
-static bool try_agent_keys(struct attempt *attempt, LIBSSH2_AGENT *agent, bool of_files)
+static bool try_agent_keys(struct authentication *auth, LIBSSH2_AGENT *agent, bool of_files)
 {
     for (struct libssh2_agent_publickey *held = NULL;
          libssh2_agent_get_identity(agent, &held, held) == 0;) {
         struct public_key key = { held->blob, held->blob_len };
-        struct identity_file *file = file_with(attempt, key);
+        struct identity_file *file = file_with(auth, key);
         if ((file != NULL) != of_files)
             continue;
         auto_free char *type = public_key_type(key);
         auto_free char *name = xformat("ssh-agent's key %s", held->comment);
-        if (!can_use(attempt, name, type))
+        if (!can_use(auth, name, type))
             continue;
-        if (attempt->is_dry)
+        if (auth->is_dry)
             return true;
-        int fault = libssh2_agent_userauth(agent, attempt->config->user, held);
-        if (note_outcome(attempt, name, fault))
+        int fault = libssh2_agent_userauth(agent, auth->config->user, held);
+        if (note_outcome(auth, name, fault))
             return true;
         if (file)
             file->tried = fault == LIBSSH2_ERROR_AUTHENTICATION_FAILED;
@@ -111,25 +111,25 @@ static char *agent_path(const struct ssh_config *config)
 }
 
 /* A server allows few tries, so the keys that the config names go first. */
-static bool try_agent(struct attempt *attempt)
+static bool try_agent(struct authentication *auth)
 {
-    auto_free char *path = agent_path(attempt->config);
-    LIBSSH2_AGENT *agent = path ? libssh2_agent_init(attempt->login->session) : NULL;
+    auto_free char *path = agent_path(auth->config);
+    LIBSSH2_AGENT *agent = path ? libssh2_agent_init(auth->login->session) : NULL;
     if (!agent)
         return false;
     libssh2_agent_set_identity_path(agent, path);
     bool done = libssh2_agent_connect(agent) == 0 && libssh2_agent_list_identities(agent) == 0 &&
-                (try_agent_keys(attempt, agent, true) ||
-                 (!ssh_config_is_on(attempt->config, "identitiesonly", false) &&
-                  try_agent_keys(attempt, agent, false)));
+                (try_agent_keys(auth, agent, true) ||
+                 (!ssh_config_is_on(auth->config, "identitiesonly", false) &&
+                  try_agent_keys(auth, agent, false)));
     libssh2_agent_free(agent);
     return done;
 }
 
-static int offer_file(const struct attempt *attempt, const char *path, const char *passphrase)
+static int offer_file(const struct authentication *auth, const char *path, const char *passphrase)
 {
-    const char *user = attempt->config->user;
-    return libssh2_userauth_publickey_fromfile_ex(attempt->login->session, user,
+    const char *user = auth->config->user;
+    return libssh2_userauth_publickey_fromfile_ex(auth->login->session, user,
                                                   (unsigned)strlen(user), NULL, path, passphrase);
 }
 
@@ -141,56 +141,56 @@ static LIBSSH2_USERAUTH_PUBLICKEY_SIGN_FUNC(decline_to_sign)
 }
 
 /* A signature is called for only once the server has said that it would take the key. */
-static bool server_declines(struct attempt *attempt, const struct identity_file *file)
+static bool server_declines(struct authentication *auth, const struct identity_file *file)
 {
     const struct buffer *key = &file->key.public_key;
     if (!key->size)
         return false;
-    int fault = libssh2_userauth_publickey(attempt->login->session, attempt->config->user,
+    int fault = libssh2_userauth_publickey(auth->login->session, auth->config->user,
                                            (const unsigned char *)key->data, key->size,
                                            decline_to_sign, &(void *){ NULL });
-    return fault != LIBSSH2_ERROR_PUBLICKEY_UNVERIFIED && !note_outcome(attempt, file->path, fault);
+    return fault != LIBSSH2_ERROR_PUBLICKEY_UNVERIFIED && !note_outcome(auth, file->path, fault);
 }
 
-static bool try_encrypted_file(struct attempt *attempt, const struct identity_file *file)
+static bool try_encrypted_file(struct authentication *auth, const struct identity_file *file)
 {
-    if (!ssh_config_may_ask(attempt->config)) {
-        strings_format(&attempt->notes,
+    if (!ssh_config_may_ask(auth->config)) {
+        strings_format(&auth->notes,
                        "%s: there is no terminal to ask for its passphrase; add it to ssh-agent",
                        file->path);
         return false;
     }
-    if (attempt->is_dry)
+    if (auth->is_dry)
         return true;
-    if (server_declines(attempt, file) || attempt->login->ending)
+    if (server_declines(auth, file) || auth->login->ending)
         return false;
     auto_free char *question = xformat("Enter passphrase for key '%s': ", file->path);
     for (int round = 0; round < TRIES_MAX; round++) {
-        auto_forget char *answer = prompt_ask(&attempt->config->settings->asker, question, true);
+        auto_forget char *answer = prompt_ask(&auth->config->settings->asker, question, true);
         if (!answer || !*answer)
             break;
-        int fault = offer_file(attempt, file->path, answer);
+        int fault = offer_file(auth, file->path, answer);
         if (fault != LIBSSH2_ERROR_FILE)
-            return note_outcome(attempt, file->path, fault);
+            return note_outcome(auth, file->path, fault);
     }
     /* The user has been asked enough. */
-    attempt->login->cannot_serve = false;
-    strings_format(&attempt->notes, "%s: the passphrase was wrong or not given", file->path);
+    auth->login->cannot_serve = false;
+    strings_format(&auth->notes, "%s: the passphrase was wrong or not given", file->path);
     return false;
 }
 
-static bool try_files(struct attempt *attempt, bool encrypted)
+static bool try_files(struct authentication *auth, bool encrypted)
 {
-    array_each(file, &attempt->files) {
+    array_each(file, &auth->files) {
         if (file->tried || !file->key.is_private || file->key.is_encrypted != encrypted ||
-            !can_use(attempt, file->path, file->key.type))
+            !can_use(auth, file->path, file->key.type))
             continue;
         if (file->key.is_exposed)
-            strings_format(&attempt->notes, "%s: others may read it; chmod 600 makes it usable",
+            strings_format(&auth->notes, "%s: others may read it; chmod 600 makes it usable",
                            file->path);
-        else if (encrypted ? try_encrypted_file(attempt, file)
-                           : attempt->is_dry || note_outcome(attempt, file->path,
-                                                             offer_file(attempt, file->path, "")))
+        else if (encrypted ? try_encrypted_file(auth, file)
+                           : auth->is_dry ||
+                                 note_outcome(auth, file->path, offer_file(auth, file->path, "")))
             return true;
     }
     return false;
@@ -231,40 +231,40 @@ static bool is_wanted(const struct ssh_config *config, const char *method, const
            (!preferred || ssh_patterns_match(preferred, method));
 }
 
-static bool try_challenges(struct attempt *attempt)
+static bool try_challenges(struct authentication *auth)
 {
-    const char *user = attempt->config->user;
-    for (int round = 0; round < TRIES_MAX && !attempt->login->ending; round++)
-        if (libssh2_userauth_keyboard_interactive_ex(attempt->login->session, user,
+    const char *user = auth->config->user;
+    for (int round = 0; round < TRIES_MAX && !auth->login->ending; round++)
+        if (libssh2_userauth_keyboard_interactive_ex(auth->login->session, user,
                                                      (unsigned)strlen(user), answer_challenge) == 0)
             return true;
-    if (!attempt->login->ending)
-        strings_add(&attempt->notes, "the answers were not accepted");
+    if (!auth->login->ending)
+        strings_add(&auth->notes, "the answers were not accepted");
     return false;
 }
 
-static bool try_password(struct attempt *attempt)
+static bool try_password(struct authentication *auth)
 {
-    const struct ssh_config *config = attempt->config;
+    const struct ssh_config *config = auth->config;
     auto_free char *question = xformat("%s@%s's password: ", config->user, config->host_name);
-    for (int round = 0; round < TRIES_MAX && !attempt->login->ending; round++) {
+    for (int round = 0; round < TRIES_MAX && !auth->login->ending; round++) {
         auto_forget char *answer = prompt_ask(&config->settings->asker, question, true);
         if (!answer)
             break;
-        if (libssh2_userauth_password_ex(attempt->login->session, config->user,
+        if (libssh2_userauth_password_ex(auth->login->session, config->user,
                                          (unsigned)strlen(config->user), answer,
                                          (unsigned)strlen(answer), NULL) == 0)
             return true;
     }
-    if (!attempt->login->ending)
-        strings_add(&attempt->notes, "the password was wrong or not given");
+    if (!auth->login->ending)
+        strings_add(&auth->notes, "the password was wrong or not given");
     return false;
 }
 
-static bool try_without_keys(struct attempt *attempt)
+static bool try_without_keys(struct authentication *auth)
 {
-    const struct ssh_config *config = attempt->config;
-    LIBSSH2_SESSION *session = attempt->login->session;
+    const struct ssh_config *config = auth->config;
+    LIBSSH2_SESSION *session = auth->login->session;
     /* To ask for the list is to try the method "none", which some servers accept. */
     const char *offered =
         libssh2_userauth_list(session, config->user, (unsigned)strlen(config->user));
@@ -274,63 +274,63 @@ static bool try_without_keys(struct attempt *attempt)
                       is_wanted(config, "keyboard-interactive", "kbdinteractiveauthentication");
     bool password = ssh_patterns_match(offered, "password") &&
                     is_wanted(config, "password", "passwordauthentication");
-    return (challenges && try_challenges(attempt)) || (password && try_password(attempt));
+    return (challenges && try_challenges(auth)) || (password && try_password(auth));
 }
 
-static bool try_all(struct attempt *attempt)
+static bool try_all(struct authentication *auth)
 {
-    bool has_fallback = attempt->login->has_fallback;
+    bool has_fallback = auth->login->has_fallback;
     /* To ask whether the server takes keys would cost a round trip. */
-    if (is_wanted(attempt->config, "publickey", "pubkeyauthentication")) {
-        read_files(attempt);
-        if (try_agent(attempt) || try_files(attempt, false))
+    if (is_wanted(auth->config, "publickey", "pubkeyauthentication")) {
+        read_files(auth);
+        if (try_agent(auth) || try_files(auth, false))
             return true;
         /* No passphrase is asked for while ssh might get in without one. */
-        if (!(has_fallback && attempt->has_foreign_keys) && try_files(attempt, true))
+        if (!(has_fallback && auth->has_foreign_keys) && try_files(auth, true))
             return true;
     }
-    return !has_fallback && try_without_keys(attempt);
+    return !has_fallback && try_without_keys(auth);
 }
 
-static void attempt_clear(struct attempt *attempt)
+static void authentication_clear(struct authentication *auth)
 {
-    array_each(file, &attempt->files)
+    array_each(file, &auth->files)
         key_file_clear(&file->key);
-    free(attempt->files.items);
-    strings_clear(&attempt->paths);
-    strings_clear(&attempt->notes);
+    free(auth->files.items);
+    strings_clear(&auth->paths);
+    strings_clear(&auth->notes);
 }
 
 /* A connection that is given up costs time, and sshd may hold it against the address. */
 int login_prepare_keys(struct ssh_login *login, struct error *err)
 {
-    struct attempt attempt = { .login = login, .config = login->config, .is_dry = true };
-    login->cannot_serve = login->has_fallback && !try_all(&attempt);
+    struct authentication auth = { .login = login, .config = login->config, .is_dry = true };
+    login->cannot_serve = login->has_fallback && !try_all(&auth);
     if (login->cannot_serve) {
         error_format(err, 0, "libssh2 has no key to offer");
-        array_each(note, &attempt.notes)
+        array_each(note, &auth.notes)
             error_append(err, "%s", *note);
     }
-    attempt_clear(&attempt);
+    authentication_clear(&auth);
     return login->cannot_serve ? -1 : 0;
 }
 
 int login_authenticate(struct ssh_login *login, struct error *err)
 {
-    struct attempt attempt = { .login = login, .config = login->config };
+    struct authentication auth = { .login = login, .config = login->config };
     login->cannot_serve = true;
-    bool done = try_all(&attempt);
-    if (done || (!login->has_fallback && !attempt.has_foreign_keys))
+    bool done = try_all(&auth);
+    if (done || (!login->has_fallback && !auth.has_foreign_keys))
         login->cannot_serve = false;
     if (!done) {
         error_format(err, 0, "cannot log in as %s: permission denied", login->config->user);
-        array_each(note, &attempt.notes)
+        array_each(note, &auth.notes)
             error_append(err, "%s", *note);
         if (login->ending)
             error_append(err, "%s", login->ending);
         error_append(err,
                      "name a key that the host accepts with --ssh-key, or add one to ssh-agent");
     }
-    attempt_clear(&attempt);
+    authentication_clear(&auth);
     return done ? 0 : -1;
 }

@@ -36,14 +36,6 @@ static const struct {
     { "MACs", USUAL_MACS, LIBSSH2_METHOD_MAC_SC },
 };
 
-const char *login_last_error(const struct ssh_login *login)
-{
-    char *text = login->ending;
-    if (!text)
-        libssh2_session_last_error(login->session, &text, NULL, 0);
-    return text ? text : "";
-}
-
 static int check_config(const struct ssh_login *login, struct error *err)
 {
     const struct ssh_config *config = login->config;

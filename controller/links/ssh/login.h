@@ -37,4 +37,5 @@ int login_prepare_host_key(struct ssh_login *login, struct error *err);
 int login_prepare_keys(struct ssh_login *login, struct error *err);
 /* For login_prepare(): takes the socket's reads and writes over from libssh2, and sets `ending`. */
 void login_prepare_tunnel(struct ssh_login *login);
+/* Why the connection has ended, or else libssh2's last error. */
 const char *login_last_error(const struct ssh_login *login);

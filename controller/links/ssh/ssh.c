@@ -1,12 +1,14 @@
 /* The choice between libssh2 and the system's ssh, and the latter's command line. */
 #include "controller/links/ssh/ssh.h"
 
+#include "controller/links/child.h"
 #include "controller/links/ssh/login.h"
 #include "controller/links/ssh/prompt.h"
 #include "controller/links/ssh/socket.h"
 
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Whatever the config says, this is one command with clean streams, and nothing outlives it. */
@@ -15,8 +17,7 @@ static const char fixed_options[] =
     "-oRemoteCommand=none -oNoHostAuthenticationForLocalhost=no -oUpdateHostKeys=no "
     "-oLogLevel=ERROR";
 
-static int become_openssh(const struct ssh_config *config, bool offers_socket, const char *command,
-                          struct error *err)
+static int become_openssh(const struct ssh_config *config, bool offers_socket, struct error *err)
 {
     static const char *const policies[] = { [SSH_UNKNOWN_KEY_REFUSE] = "yes",
                                             [SSH_UNKNOWN_KEY_ASK] = "ask",
@@ -39,6 +40,7 @@ static int become_openssh(const struct ssh_config *config, bool offers_socket, c
         socket_offer_to_openssh(config, &argv);
     strings_add(&argv, "--");
     strings_add(&argv, settings->host);
+    auto_free char *command = child_receive_command();
     strings_add(&argv, command);
     prompt_set_askpass(&settings->asker);
     signal(SIGPIPE, SIG_DFL);
@@ -46,7 +48,7 @@ static int become_openssh(const struct ssh_config *config, bool offers_socket, c
     return error_set(err, errno, "cannot run ssh");
 }
 
-static int use_libssh2(const struct ssh_config *config, const char *command, struct error *err)
+static int use_libssh2(const struct ssh_config *config, struct error *err)
 {
     const struct ssh_settings *settings = config->settings;
     struct ssh_login login = { .config = config,
@@ -58,6 +60,7 @@ static int use_libssh2(const struct ssh_config *config, const char *command, str
         login_check_host_key(&login, err) == 0 && login_authenticate(&login, err) == 0) {
         if (settings->verbose)
             dprintf(STDERR_FILENO, "logged in with libssh2 %s\n", libssh2_version(0));
+        auto_free char *command = child_receive_command();
         status = login_run(&login, command, err);
     }
     login_clear(&login);
@@ -69,7 +72,7 @@ static int use_libssh2(const struct ssh_config *config, const char *command, str
                                    : "install OpenSSH's client, and rrun will turn to that");
     if (settings->verbose)
         dprintf(STDERR_FILENO, "turning to the system's ssh: %s\n", err->text);
-    return become_openssh(config, login.is_direct, command, err);
+    return become_openssh(config, login.is_direct, err);
 }
 
 static int check_files(const struct ssh_settings *settings, struct error *err)
@@ -81,16 +84,56 @@ static int check_files(const struct ssh_settings *settings, struct error *err)
     return 0;
 }
 
-void ssh_carry(const struct ssh_settings *settings, const char *command)
+/* The texts come first, with "" for NULL, and then the numbers. */
+void ssh_describe_child(const struct ssh_settings *settings, struct strings *arguments)
 {
+    const char *texts[] = { settings->user,        settings->host,   settings->key,
+                            settings->known_hosts, settings->config, settings->asker.terminal };
+    int64_t numbers[] = { settings->port, settings->client, settings->asker.pid,
+                          (int64_t)settings->connect_timeout_ms, settings->verbose };
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        strings_add(arguments, texts[i] ? texts[i] : "");
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        strings_format(arguments, "%jd", (intmax_t)numbers[i]);
+}
+
+static const char *take_text(char ***arguments)
+{
+    const char *text = **arguments ? *(*arguments)++ : "";
+    return *text ? text : NULL;
+}
+
+static int64_t take_number(char ***arguments)
+{
+    const char *text = take_text(arguments);
+    return text ? strtoll(text, NULL, 10) : 0;
+}
+
+static void take_settings(char **arguments, struct ssh_settings *ret)
+{
+    const char **texts[] = { &ret->user,        &ret->host,   &ret->key,
+                             &ret->known_hosts, &ret->config, &ret->asker.terminal };
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        *texts[i] = take_text(&arguments);
+    ret->port = (int)take_number(&arguments);
+    ret->client = (enum ssh_client)take_number(&arguments);
+    ret->asker.pid = (pid_t)take_number(&arguments);
+    ret->connect_timeout_ms = (uint64_t)take_number(&arguments);
+    ret->verbose = take_number(&arguments);
+}
+
+int ssh_child_main(char **arguments)
+{
+    child_end_with((pid_t)take_number(&arguments), SIGTERM);
+    struct ssh_settings settings;
+    take_settings(arguments, &settings);
     struct ssh_config config = { 0 };
     struct error err;
     int status = -1;
     signal(SIGPIPE, SIG_IGN);
-    if (check_files(settings, &err) == 0 && ssh_config_load(settings, &config, &err) == 0)
-        status = settings->client == SSH_CLIENT_OPENSSH
-                     ? become_openssh(&config, false, command, &err)
-                     : use_libssh2(&config, command, &err);
+    if (check_files(&settings, &err) == 0 && ssh_config_load(&settings, &config, &err) == 0)
+        status = settings.client == SSH_CLIENT_OPENSSH ? become_openssh(&config, false, &err)
+                                                       : use_libssh2(&config, &err);
     if (status < 0)
         dprintf(STDERR_FILENO, "%s\n", err.text);
     ssh_config_clear(&config);

@@ -44,10 +44,12 @@ bool ssh_question_is_open(void);
 /* Withdraws this process's questions, and allows no more: what is typed is now a program's. */
 void ssh_stop_asking(void);
 
-/* For a child process in a session of its own. Logs in, has the login shell run `command` on this
- * process's stdin, stdout and stderr, and exits as it does. If the login fails, it writes the cause
- * and the next step to stderr, with no prefix, and exits with SSH_EXIT_FAILED. */
-_Noreturn void ssh_carry(const struct ssh_settings *settings, const char *command);
+/* Adds CHILD_SSH's arguments that follow its parent's id. */
+void ssh_describe_child(const struct ssh_settings *settings, struct strings *arguments);
+/* CHILD_SSH. Logs in, has the login shell run the command that it receives on this process's stdin,
+ * stdout and stderr, and exits as that does. If the login fails, it writes the cause and the next
+ * step to stderr, with no prefix, and exits with SSH_EXIT_FAILED. */
+int ssh_child_main(char **arguments);
 
 /* The name or address that the config has SSH connect to, or NULL. */
 char *ssh_host_name(const struct ssh_settings *settings, struct error *err);

@@ -75,6 +75,14 @@ void login_prepare_tunnel(struct ssh_login *login)
     set_callback(login->session, LIBSSH2_CALLBACK_DISCONNECT, note_disconnect);
 }
 
+const char *login_last_error(const struct ssh_login *login)
+{
+    char *text = login->ending;
+    if (!text)
+        libssh2_session_last_error(login->session, &text, NULL, 0);
+    return text ? text : "";
+}
+
 static int report_loss(const struct ssh_login *login, struct error *err)
 {
     error_format(err, 0, "the SSH connection was lost");
