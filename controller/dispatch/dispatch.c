@@ -1,168 +1,252 @@
-#include "controller/dispatch/state.h"
+/* Wires the modules together, and runs a pass over them whenever something has changed. */
+#include "controller/dispatch/dispatch.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "controller/dispatch/schedule.h"
+#include "controller/dispatch/stranded.h"
+#include "controller/links/ssh/ssh.h"
 
 #include <stdlib.h>
 
-/* A frozen host must not hold up a Ctrl-C. */
 enum {
-    CANCEL_DEADLINE_MS = 3000
+    CANCEL_DEADLINE_MS = 3000, /* a frozen runner must not hold up a Ctrl-C */
+    OTHERS_GRACE_MS = 300,     /* the first runner to answer should not take all of a small suite */
+    QUESTION_RETRY_MS = 100,
 };
 
-static void join_requirements(struct dispatch *dispatch)
+const struct dispatch_policy dispatch_for_program = { .probes = true,
+                                                      .starts_at_once = true,
+                                                      .shares_terminal = true,
+                                                      .skips_absent_runners = true,
+                                                      .hides_notices = true,
+                                                      .faults_max = 3 };
+
+struct dispatch {
+    struct pool_settings pool;
+    struct dispatch_settings settings;
+    struct addresses addresses;
+    struct runner_setup runner_setup;
+    struct runners runners;
+    struct queue *queue;
+    struct tasks *tasks;
+    struct scheduler *scheduler;
+
+    bool is_running, all_answered;
+    bool all_changed;       /* the next pass looks at every runner and lane */
+    uint64_t grace_ends_ms; /* 0 until a runner has answered */
+    uint64_t review_ms;     /* when `review` is due, while it is armed */
+    struct watch pass, review, cancel_deadline;
+};
+
+static void pass_soon(void *context)
 {
-    const struct strings *given = &dispatch->pool.require;
-    auto_strings struct strings parts = { 0 };
-    array_each(text, given)
-        strings_format(&parts, strstr(*text, "||") ? "(%s)" : "%s", *text);
-    dispatch->require = parts.count ? strings_join(&parts, " && ") : NULL;
+    watch_soon(&((struct dispatch *)context)->pass);
+}
+
+static void on_changed(void *context)
+{
+    ((struct dispatch *)context)->all_changed = true;
+    pass_soon(context);
+}
+
+static void on_room(void *context, size_t runner_index)
+{
+    scheduler_mark(((struct dispatch *)context)->scheduler, runner_index);
+    pass_soon(context);
+}
+
+static void on_notice(void *context, const char *text)
+{
+    const struct dispatch *dispatch = context;
+    const struct dispatch_settings *settings = &dispatch->settings;
+    if (settings->on_notice)
+        settings->on_notice(settings->context, text);
+    else if (settings->policy.hides_notices ? dispatch->pool.verbose : !dispatch->pool.quiet)
+        say("%s", text);
+}
+
+/* Has a full pass run by then at the latest. */
+static void review_at(struct dispatch *dispatch, uint64_t time_ms)
+{
+    if (time_ms == UINT64_MAX || (dispatch->review.armed && dispatch->review_ms <= time_ms))
+        return;
+    uint64_t now_ms = clock_ms();
+    dispatch->review_ms = time_ms;
+    watch_after(&dispatch->review, time_ms > now_ms ? time_ms - now_ms + 1 : 0);
+}
+
+static void note_answers(struct dispatch *dispatch)
+{
+    if (dispatch->all_answered)
+        return;
+    if (!dispatch->grace_ends_ms && runners_any_answered(&dispatch->runners))
+        dispatch->grace_ends_ms = clock_ms() + OTHERS_GRACE_MS;
+    array_each(runner, &dispatch->runners)
+        if (!runner_was_tried(*runner))
+            return;
+    dispatch->all_answered = true;
+    if (dispatch->settings.on_answered)
+        dispatch->settings.on_answered(dispatch->settings.context);
+}
+
+/* If not, it sees to another pass. */
+static bool may_send(struct dispatch *dispatch)
+{
+    const struct dispatch_policy *policy = &dispatch->settings.policy;
+    if (!dispatch->all_answered && !dispatch->grace_ends_ms)
+        return false;
+    if (!dispatch->all_answered && !policy->starts_at_once &&
+        clock_ms() < dispatch->grace_ends_ms) {
+        review_at(dispatch, dispatch->grace_ends_ms);
+        return false;
+    }
+    /* A passphrase that is being typed for one host must not reach a program on another. */
+    if (policy->shares_terminal && queue_next_lane(dispatch->queue, NULL) &&
+        ssh_question_is_open()) {
+        review_at(dispatch, clock_ms() + QUESTION_RETRY_MS);
+        return false;
+    }
+    return true;
+}
+
+static void move_waiting_tasks(struct dispatch *dispatch)
+{
+    tasks_begin_turn(dispatch->tasks);
+    bool all_changed = dispatch->all_changed;
+    dispatch->all_changed = false;
+    if (all_changed)
+        scheduler_mark_all(dispatch->scheduler);
+    scheduler_plan_ahead(dispatch->scheduler);
+    if (may_send(dispatch))
+        scheduler_fill(dispatch->scheduler);
+    if (all_changed)
+        review_at(dispatch, stranded_review(dispatch->queue, dispatch->tasks, &dispatch->runners,
+                                            &dispatch->pool.devices));
+    /* A timer lets the loop look at its descriptors first. It also replaces any watch_soon(). */
+    if (tasks_turn_is_over(dispatch->tasks)) {
+        dispatch->all_changed = true;
+        watch_stop(&dispatch->pass);
+        watch_after(&dispatch->pass, 0);
+    }
+}
+
+static void run_pass(void *context)
+{
+    struct dispatch *dispatch = context;
+    if (!dispatch->is_running)
+        return;
+    note_answers(dispatch);
+    if (!tasks_are_held(dispatch->tasks))
+        move_waiting_tasks(dispatch);
+    if (!tasks_are_held(dispatch->tasks) && !tasks_count(dispatch->tasks) &&
+        (dispatch->all_answered || tasks_are_cancelled(dispatch->tasks) ||
+         !dispatch->settings.on_answered))
+        loop_quit();
 }
 
 static void on_cancel_deadline(void *context)
 {
-    struct dispatch *dispatch = context;
-    for (size_t i = 0; i < dispatch->runner_count; i++)
-        while (!TAILQ_EMPTY(&dispatch->runners[i].launches))
-            launch_abandon(TAILQ_FIRST(&dispatch->runners[i].launches), "cancelled");
+    const struct dispatch *dispatch = context;
+    array_each(runner, &dispatch->runners)
+        if (runner_jobs(*runner))
+            jobs_abandon(runner_jobs(*runner), "cancelled");
 }
 
 struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_settings *pool,
                               struct planner *planner, const struct dispatch_settings *settings)
 {
     struct dispatch *dispatch = xalloc(sizeof *dispatch);
-    *dispatch = (struct dispatch){
-        .addresses = *addresses, .pool = *pool, .planner = planner, .settings = *settings
-    };
-    schedule_init(dispatch);
-    watch_init_timer(&dispatch->cancel_deadline, on_cancel_deadline, dispatch);
+    *dispatch = (struct dispatch){ .addresses = *addresses, .pool = *pool, .settings = *settings };
     *addresses = (struct addresses){ 0 };
-    join_requirements(dispatch);
-    dispatch->runner_count = dispatch->addresses.list.count;
-    dispatch->runners = arena_new(&dispatch->arena, struct runner, dispatch->runner_count);
-    for (size_t i = 0; i < dispatch->runner_count; i++)
-        runner_open(&dispatch->runners[i], dispatch, &dispatch->addresses.list.items[i]);
+    if (settings->single)
+        dispatch->settings.policy = dispatch_for_program;
+    const struct dispatch_policy *policy = &dispatch->settings.policy;
+    watch_init_timer(&dispatch->pass, run_pass, dispatch);
+    watch_init_timer(&dispatch->review, on_changed, dispatch);
+    watch_init_timer(&dispatch->cancel_deadline, on_cancel_deadline, dispatch);
+
+    struct runners *runners = &dispatch->runners;
+    dispatch->runner_setup =
+        (struct runner_setup){ &dispatch->pool, policy,  planner_workspace(planner),
+                               on_changed,      on_room, on_notice,
+                               dispatch };
+    array_each(address, &dispatch->addresses.list) {
+        struct runner *runner = runner_new(address, runners->count, &dispatch->runner_setup);
+        array_push(runners, runner);
+    }
+    dispatch->queue = queue_new(&dispatch->pool, runners->count);
+    dispatch->tasks = tasks_new(&(struct tasks_setup){ dispatch->queue, runners, planner, policy,
+                                                       on_changed, pass_soon, dispatch });
+    dispatch->scheduler =
+        scheduler_new(dispatch->queue, dispatch->tasks, runners, policy, pool->jobs);
     return dispatch;
 }
 
 void dispatch_run(struct dispatch *dispatch)
 {
-    dispatch->running = true;
+    dispatch->is_running = true;
+    /* Off the loop, a plan whose files are unchanged is made without starting a thread. */
+    scheduler_plan_ahead(dispatch->scheduler);
     /* A callback of somebody else's may end the loop too. */
     do {
-        schedule_soon(dispatch, NULL);
+        on_changed(dispatch);
         loop_run();
-    } while (dispatch->task_count);
-    dispatch->running = false;
+    } while (tasks_count(dispatch->tasks) || tasks_are_held(dispatch->tasks));
+    dispatch->is_running = false;
 }
 
 void dispatch_free(struct dispatch *dispatch)
 {
     if (!dispatch)
         return;
-    for (size_t i = 0; i < dispatch->runner_count; i++)
-        runner_close(&dispatch->runners[i]);
-    lanes_free(dispatch);
+    scheduler_free(dispatch->scheduler);
+    tasks_free(dispatch->tasks);
+    queue_free(dispatch->queue);
+    array_each(runner, &dispatch->runners)
+        runner_free(*runner);
+    free(dispatch->runners.items);
     watch_clear(&dispatch->pass);
     watch_clear(&dispatch->review);
-    watch_clear(&dispatch->start_anyway);
     watch_clear(&dispatch->cancel_deadline);
     addresses_clear(&dispatch->addresses);
-    free(dispatch->cancelled.items);
-    free(dispatch->require);
-    arena_clear(&dispatch->arena);
     free(dispatch);
 }
 
 struct task *dispatch_add(struct dispatch *dispatch, const struct placement *placement,
                           uint64_t expected_ms, const struct task_handlers *handlers, void *context)
 {
-    struct task *task = xalloc(sizeof *task);
-    *task = (struct task){ .dispatch = dispatch,
-                           .handlers = handlers,
-                           .context = context,
-                           .expected_ms = expected_ms,
-                           .order = ++dispatch->last_order };
-    dispatch->task_count++;
-    lane_add(lane_for(dispatch, placement ? placement : &(struct placement){ .gpus = -1 }), task);
-    if (dispatch->cancelling)
-        task_cancel(task);
-    return task;
-}
-
-void task_cancel(struct task *task)
-{
-    if (task->cancelled)
-        return;
-    task->cancelled = true;
-    if (task->queued) {
-        lane_remove(task);
-        launches_drop_probes(task->dispatch);
-        array_push(&task->dispatch->cancelled, task);
-        schedule_soon(task->dispatch, NULL);
-    } else if (task->launch && task->launch->runner) {
-        launch_recall(task->launch, false);
-    }
+    static const struct placement anywhere = { .gpus = -1 };
+    struct lane *lane = queue_lane_for(dispatch->queue, placement ? placement : &anywhere);
+    return tasks_add(dispatch->tasks, lane, expected_ms, handlers, context);
 }
 
 void dispatch_cancel_all(struct dispatch *dispatch)
 {
-    if (dispatch->cancelling)
+    if (tasks_are_cancelled(dispatch->tasks))
         return;
-    dispatch->cancelling = true;
-    for (struct lane *lane; (lane = TAILQ_FIRST(&dispatch->waiting));)
-        task_cancel(lane->heap.items[0]);
-    for (size_t i = 0; i < dispatch->runner_count; i++) {
-        struct launch *launch;
-        TAILQ_FOREACH(launch, &dispatch->runners[i].launches, in_runner)
-            task_cancel(launch->task);
-    }
+    tasks_cancel_all(dispatch->tasks);
     watch_after(&dispatch->cancel_deadline, CANCEL_DEADLINE_MS);
-    schedule_soon(dispatch, NULL);
 }
 
-/* The job may run before that is known here, and an agent drops what comes too early. */
-static bool send_to_job(const struct task *task, void *message)
+void dispatch_hold(struct dispatch *dispatch, bool is_held)
 {
-    const struct launch *launch = task->launch;
-    if (!launch || !launch->runner || !launch->runner->ready || launch->ended)
-        return false;
-    runner_link_send(launch->runner->host, launch->id, message);
-    return launch->state == LAUNCH_RUNNING;
-}
-
-bool task_signal(struct task *task, int signal_number, bool to_group)
-{
-    Rrun__Signal signal = RRUN__SIGNAL__INIT;
-    signal.number = (uint32_t)signal_number;
-    signal.to_group = to_group;
-    return send_to_job(task, &signal);
-}
-
-void task_resize(struct task *task, unsigned rows, unsigned columns)
-{
-    Rrun__Resize resize = RRUN__RESIZE__INIT;
-    resize.rows = rows;
-    resize.columns = columns;
-    send_to_job(task, &resize);
-}
-
-void task_restart_clock(struct task *task, uint64_t timeout_ms, const char *name)
-{
-    Rrun__Deadline deadline = RRUN__DEADLINE__INIT;
-    deadline.timeout_ms = timeout_ms;
-    deadline.name = bytes_of(name);
-    send_to_job(task, &deadline);
+    if (tasks_are_held(dispatch->tasks) && !is_held)
+        on_changed(dispatch);
+    tasks_hold(dispatch->tasks, is_held);
 }
 
 size_t dispatch_host_count(const struct dispatch *dispatch)
 {
-    return dispatch->runner_count;
+    return dispatch->runners.count;
 }
 
 struct host_view dispatch_host(const struct dispatch *dispatch, size_t index)
 {
-    const struct runner *runner = &dispatch->runners[index];
-    const struct sites *sites = &runner->standing.sites;
+    const struct runner *runner = dispatch->runners.items[index];
+    const struct sites *sites = &runner_standing(runner)->sites;
     bool by_device = sites->device_count && dispatch->pool.gpus != 0;
-    return (struct host_view){ .name = runner->address->name,
+    return (struct host_view){ .name = runner_standing(runner)->name,
                                .trouble = runner_trouble(runner),
                                .sites = by_device ? sites->devices : sites->host,
                                .site_count =
@@ -171,34 +255,18 @@ struct host_view dispatch_host(const struct dispatch *dispatch, size_t index)
 
 static struct runner *runner_of(const struct dispatch *dispatch, const struct site *site)
 {
-    struct runner *runner = dispatch->runners;
-    while (!string_is(runner->address->name, site->host))
+    struct runner **runner = dispatch->runners.items;
+    while (!string_is(runner_standing(*runner)->name, site->host))
         runner++;
-    return runner;
+    return *runner;
 }
 
 void dispatch_keep_record(struct dispatch *dispatch, const struct site *site, const char *job)
 {
-    const struct runner *runner = runner_of(dispatch, site);
-    Rrun__RecordRequest request = RRUN__RECORD_REQUEST__INIT;
-    request.kind = RRUN__RECORD_REQUEST__KIND__KEEP;
-    request.job = bytes_of(job);
-    if (runner->ready)
-        runner_link_send(runner->host, 0, &request);
+    runner_keep_record(runner_of(dispatch, site), job);
 }
 
 void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason)
 {
-    struct runner *runner = runner_of(dispatch, site);
-    struct standing *standing = &runner->standing;
-    standing->host_banned |= !site->device;
-    standing->banned |= sites_find(&standing->sites, site->device);
-    free(runner->ban_reason);
-    runner->ban_reason = xformat("%s: %s", site->host, reason);
-    runner_on_standing_changed(runner);
-    struct launch *launch;
-    TAILQ_FOREACH(launch, &runner->launches, in_runner)
-        if (launch->state != LAUNCH_RUNNING &&
-            (standing->host_banned || (launch->fit.devices & standing->banned)))
-            launch_recall(launch, true);
+    runner_ban(runner_of(dispatch, site), site, reason);
 }

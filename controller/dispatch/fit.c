@@ -1,5 +1,7 @@
 #include "controller/dispatch/fit.h"
 
+#include "base/units.h"
+
 static bool suits(const struct placement *placement, const struct site *site)
 {
     struct error ignored;
@@ -76,4 +78,23 @@ struct fit fit_of(const struct placement *placement, const struct strings *ids,
     fit.weight = fit.gpus * (placement->exclusive ? most_shares : 1);
     fit.capacity = SMALLER(fit.capacity, host->sites.host->shares * fit.weight);
     return fit;
+}
+
+char *placement_describe(const struct placement *placement, const struct strings *devices)
+{
+    auto_strings struct strings needs = { 0 };
+    if (placement->gpus > 0)
+        strings_add(&needs, units_show_count((uint64_t)placement->gpus, "GPU").text);
+    if (placement->require)
+        strings_add(&needs, placement->require);
+    if (placement->unsupported)
+        strings_format(&needs, "!(%s)", placement->unsupported);
+    if (placement->kind)
+        strings_add(&needs, placement->kind);
+    if (placement->host)
+        strings_format(&needs, "the host %s", placement->host);
+    auto_free char *ids = strings_join(devices, " or ");
+    if (placement->device || *ids)
+        strings_format(&needs, "the device %s", placement->device ? placement->device : ids);
+    return strings_join(&needs, "; ");
 }

@@ -1,14 +1,25 @@
-/* Whether a host can run a task, and on which devices. A pure function. */
+/* Whether a runner can run a task, and on which devices. A pure function. */
 #pragma once
 
-#include "controller/dispatch/dispatch.h"
+#include "controller/model/site.h"
 
-/* Sets of devices have one bit for each, in the Hello's order. */
+/* Where a task may run, besides --require, --device and --exclusive. Strings may be NULL. */
+struct placement {
+    const char *require, *unsupported; /* expressions whose syntax was checked */
+    int gpus;                          /* -1 leaves it to --gpus, and then to the host */
+    bool exclusive;
+    const char *host, *device, *kind; /* only there */
+    const struct site *avoid; /* never there; for a device, other devices of its host will do */
+};
+
+/* What is known of a runner. Sets of devices have one bit for each, in the Hello's order. */
 struct standing {
     const char *name;
     struct sites sites; /* `host` is NULL if it has never answered */
     uint64_t unavailable, banned;
     bool host_unavailable, host_banned;
+    size_t index;        /* in the pool */
+    unsigned generation; /* from 1; it rises with each change to the rest */
 };
 
 /* In rising order of hope. */
@@ -29,3 +40,6 @@ struct fit {
 /* `ids`, unless it is empty, names the only devices that may be used. */
 struct fit fit_of(const struct placement *placement, const struct strings *ids,
                   const struct standing *host);
+
+/* What a runner must have for it, in words. */
+char *placement_describe(const struct placement *placement, const struct strings *devices);

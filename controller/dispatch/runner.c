@@ -1,16 +1,30 @@
-/* One host of the pool, through its losses and returns. */
+#include "controller/dispatch/runner.h"
+
 #include "base/clock.h"
 #include "base/log.h"
-#include "controller/dispatch/state.h"
 
 #include <stdlib.h>
 
-/* A login is dearer than a handshake, and failed ones can get the caller banned. */
 enum {
     FIRST_PAUSE_MS = 250,
     PAUSE_MAX_MS = 2000,
+    /* A login is dearer than a handshake, and failed ones can get the caller banned. */
     LOGIN_PAUSE_MAX_MS = 8000,
-    OTHERS_GRACE_MS = 300
+    RESTART_WAIT_MS = 10000,
+};
+
+struct runner {
+    const struct runner_setup *setup;
+    const struct address *address;
+    struct runner_link *link;
+    struct jobs *jobs; /* from the Hello until the link is lost */
+    bool tried, resting, warned;
+    struct standing standing;
+    struct arena arena;
+    char *down_reason, *service_reason, *ban_reason, *fault_reason;
+    uint64_t absent_since_ms, failing_since_ms;
+    unsigned failed_dials, faults_in_row;
+    struct watch redial, rest;
 };
 
 static void replace_text(char **field, const char *text)
@@ -25,23 +39,15 @@ static uint64_t pause_ms(unsigned failures, uint64_t most_ms)
     return SMALLER((uint64_t)FIRST_PAUSE_MS << SMALLER(failures, 16), most_ms);
 }
 
-static void PRINTF(2, 3) notice(const struct runner *runner, const char *format, ...)
+static void notice(const struct runner *runner, const char *text)
 {
-    const struct dispatch_settings *settings = &runner->dispatch->settings;
-    va_list args;
-    va_start(args, format);
-    auto_free char *text = xvformat(format, args);
-    va_end(args);
-    if (settings->on_notice)
-        settings->on_notice(settings->context, text);
-    else if (settings->single ? runner->dispatch->pool.verbose : !runner->dispatch->pool.quiet)
-        say("%s", text);
+    runner->setup->on_notice(runner->setup->context, text);
 }
 
-void runner_on_standing_changed(struct runner *runner)
+static void on_standing_changed(struct runner *runner)
 {
-    runner->generation++;
-    schedule_soon(runner->dispatch, NULL);
+    runner->standing.generation++;
+    runner->setup->on_changed(runner->setup->context);
 }
 
 static void take_availability(struct runner *runner, const Rrun__Availability *availability)
@@ -58,14 +64,14 @@ static void take_availability(struct runner *runner, const Rrun__Availability *a
     }
     auto_free char *reason = texts.count ? strings_join(&texts, "\n") : NULL;
     if (reason && !string_is(reason, runner->service_reason))
-        notice(runner, "%s", reason);
+        notice(runner, reason);
     replace_text(&runner->service_reason, reason);
     for (size_t i = 0; availability && !runner->warned && i < availability->n_warnings; i++)
-        if (!runner->dispatch->pool.quiet)
+        if (!runner->setup->pool->quiet)
             say("warning: %s: %s", standing->name, text_of(availability->warnings[i]));
     runner->warned |= availability && availability->n_warnings;
     runner->absent_since_ms = clock_ms();
-    runner_on_standing_changed(runner);
+    on_standing_changed(runner);
 }
 
 /* Outcomes and sites point into the Hello long after its connection is gone. */
@@ -77,21 +83,24 @@ static const Rrun__Hello *keep_hello(const Rrun__Hello *hello, struct arena *are
     return message_unpack(&rrun__hello__descriptor, packed.data, packed.size, arena, &ignored);
 }
 
+static void on_room(void *context)
+{
+    const struct runner *runner = context;
+    runner->setup->on_room(runner->setup->context, runner->standing.index);
+}
+
 static void on_ready(void *context)
 {
     struct runner *runner = context;
-    struct dispatch *dispatch = runner->dispatch;
-    const Rrun__Hello *hello = keep_hello(runner->host->hello, &dispatch->arena);
-
-    runner->standing.sites =
-        sites_from_hello(runner->address->name, runner->address->text, hello, &dispatch->arena);
-    runner->supplier = supplier_new(planner_workspace(dispatch->planner), runner->host);
+    const struct address *address = runner->address;
+    const Rrun__Hello *hello = keep_hello(runner->link->hello, &runner->arena);
+    runner->standing.sites = sites_from_hello(address->name, address->text, hello, &runner->arena);
+    runner->jobs =
+        jobs_new(runner->link, &runner->standing, runner->setup->workspace, on_room, runner);
+    auto_free char *news = xformat("%s is back", address->name);
     if (runner->tried)
-        notice(runner, "%s is back", runner->address->name);
-    /* The first host to answer should not take all of a small suite. */
-    if (!dispatch->any_answered)
-        watch_after(&dispatch->start_anyway, OTHERS_GRACE_MS);
-    runner->ready = runner->tried = dispatch->any_answered = true;
+        notice(runner, news);
+    runner->tried = true;
     runner->failed_dials = 0;
     replace_text(&runner->down_reason, NULL);
     take_availability(runner, hello->availability);
@@ -100,10 +109,8 @@ static void on_ready(void *context)
 static int on_frame(void *context, const struct frame *frame, struct error *err)
 {
     struct runner *runner = context;
-    if (frame->type >= RRUN__FRAME__TREE && frame->type < RRUN__FRAME__START)
-        return supplier_on_frame(runner->supplier, frame, err);
     if (frame->type != RRUN__FRAME__AVAILABILITY)
-        return launch_on_frame(runner, frame, err);
+        return jobs_on_frame(runner->jobs, frame, err);
     auto_arena struct arena arena = { 0 };
     const Rrun__Availability *availability = frame_unpack(frame, &arena, err);
     if (availability)
@@ -113,52 +120,125 @@ static int on_frame(void *context, const struct frame *frame, struct error *err)
 
 static void hang_up(struct runner *runner)
 {
-    if (runner->supplier)
-        supplier_free(runner->supplier);
-    runner_link_close(runner->host);
-    runner->supplier = NULL;
-    runner->host = NULL;
+    /* The owners of the jobs must find the runner gone when they hear of it. */
+    struct jobs *jobs = runner->jobs;
+    runner->jobs = NULL;
+    jobs_free(jobs, runner->down_reason);
+    runner_link_close(runner->link);
+    runner->link = NULL;
 }
 
 static void on_lost(void *context, const struct error *err)
 {
     struct runner *runner = context;
-    const char *name = runner->address->name;
-    bool is_news = runner->ready || !runner->tried;
-    if (is_news) {
-        auto_free char *reason =
-            xformat(runner->ready ? "lost %s: %s" : "cannot reach %s: %s", name, err->text);
-        replace_text(&runner->down_reason, reason);
+    if (runner->jobs || !runner->tried) {
+        free(runner->down_reason);
+        runner->down_reason = xformat(runner->jobs ? "lost %s: %s" : "cannot reach %s: %s",
+                                      runner->address->name, err->text);
         runner->absent_since_ms = clock_ms();
-        notice(runner, "%s", reason);
+        notice(runner, runner->down_reason);
     }
-    runner->ready = false;
     runner->tried = runner->standing.host_unavailable = true;
-    runner_on_standing_changed(runner);
-    while (!TAILQ_EMPTY(&runner->launches)) {
-        TAILQ_FIRST(&runner->launches)->host_was_lost = true;
-        launch_abandon(TAILQ_FIRST(&runner->launches), runner->down_reason);
-    }
+    on_standing_changed(runner);
     hang_up(runner);
-    if (!runner->dispatch->settings.single || runner->standing.sites.host)
-        watch_after(&runner->redial,
-                    pause_ms(runner->failed_dials++, runner->address->kind == ADDRESS_SSH
-                                                         ? LOGIN_PAUSE_MAX_MS
-                                                         : PAUSE_MAX_MS));
+    uint64_t most_ms = runner->address->kind == ADDRESS_SSH ? LOGIN_PAUSE_MAX_MS : PAUSE_MAX_MS;
+    if (!runner->setup->policy->skips_absent_runners || runner->standing.sites.host)
+        watch_after(&runner->redial, pause_ms(runner->failed_dials++, most_ms));
 }
 
 static void dial(void *context)
 {
     static const struct runner_link_handlers handlers = { on_ready, on_frame, on_lost };
     struct runner *runner = context;
-    runner->host = runner_link_open(runner->address, &handlers, runner);
+    runner->link = runner_link_open(runner->address, &handlers, runner);
 }
 
 static void on_rested(void *context)
 {
     struct runner *runner = context;
     runner->resting = false;
-    schedule_soon(runner->dispatch, NULL);
+    runner->setup->on_changed(runner->setup->context);
+}
+
+struct runner *runner_new(const struct address *address, size_t index,
+                          const struct runner_setup *setup)
+{
+    struct runner *runner = xalloc(sizeof *runner);
+    *runner =
+        (struct runner){ .setup = setup,
+                         .address = address,
+                         .standing = { .name = address->name, .index = index, .generation = 1 } };
+    watch_init_timer(&runner->redial, dial, runner);
+    watch_init_timer(&runner->rest, on_rested, runner);
+    dial(runner);
+    return runner;
+}
+
+void runner_free(struct runner *runner)
+{
+    hang_up(runner);
+    watch_clear(&runner->redial);
+    watch_clear(&runner->rest);
+    free(runner->down_reason);
+    free(runner->service_reason);
+    free(runner->ban_reason);
+    free(runner->fault_reason);
+    arena_clear(&runner->arena);
+    free(runner);
+}
+
+const struct standing *runner_standing(const struct runner *runner)
+{
+    return &runner->standing;
+}
+
+bool runner_was_tried(const struct runner *runner)
+{
+    return runner->tried;
+}
+
+struct jobs *runner_jobs(const struct runner *runner)
+{
+    return runner->jobs;
+}
+
+bool runner_takes_jobs(const struct runner *runner)
+{
+    return runner->jobs && !runner->resting;
+}
+
+const char *runner_trouble(const struct runner *runner)
+{
+    const char *reasons[] = { runner->down_reason, runner->service_reason, runner->ban_reason,
+                              runner->fault_reason };
+    for (size_t i = 0; i < COUNT_OF(reasons); i++)
+        if (reasons[i])
+            return reasons[i];
+    return NULL;
+}
+
+uint64_t runner_hope_ends_ms(const struct runner *runner, enum fit_kind kind, bool any_answered)
+{
+    uint64_t wait_ms = runner->setup->pool->wait_for_hosts_ms;
+    if (kind < FIT_LATER)
+        return 0;
+    if (!runner->tried || (kind == FIT_NOW && runner->faults_in_row < 2))
+        return UINT64_MAX;
+    if (kind == FIT_NOW)
+        return runner->failing_since_ms + wait_ms;
+    if (runner->setup->policy->skips_absent_runners)
+        return !runner->jobs && runner->standing.sites.host
+                   ? runner->absent_since_ms + RESTART_WAIT_MS
+                   : 0;
+    return any_answered ? runner->absent_since_ms + wait_ms : 0;
+}
+
+bool runners_any_answered(const struct runners *runners)
+{
+    array_each(runner, runners)
+        if ((*runner)->standing.sites.host)
+            return true;
+    return false;
 }
 
 bool runner_on_fault(struct runner *runner, const char *reason)
@@ -178,36 +258,23 @@ void runner_on_success(struct runner *runner)
     replace_text(&runner->fault_reason, NULL);
 }
 
-const char *runner_trouble(const struct runner *runner)
+void runner_ban(struct runner *runner, const struct site *site, const char *reason)
 {
-    const char *reasons[] = { runner->down_reason, runner->service_reason, runner->ban_reason,
-                              runner->fault_reason };
-    for (size_t i = 0; i < COUNT_OF(reasons); i++)
-        if (reasons[i])
-            return reasons[i];
-    return NULL;
-}
-
-void runner_open(struct runner *runner, struct dispatch *dispatch, const struct address *address)
-{
-    *runner = (struct runner){
-        .dispatch = dispatch, .address = address, .standing.name = address->name, .generation = 1
-    };
-    TAILQ_INIT(&runner->launches);
-    watch_init_timer(&runner->redial, dial, runner);
-    watch_init_timer(&runner->rest, on_rested, runner);
-    dial(runner);
-}
-
-void runner_close(struct runner *runner)
-{
-    while (!TAILQ_EMPTY(&runner->launches))
-        launch_free(TAILQ_FIRST(&runner->launches));
-    hang_up(runner);
-    watch_clear(&runner->redial);
-    watch_clear(&runner->rest);
-    free(runner->down_reason);
-    free(runner->service_reason);
+    struct standing *standing = &runner->standing;
+    standing->host_banned |= !site->device;
+    standing->banned |= sites_find(&standing->sites, site->device);
     free(runner->ban_reason);
-    free(runner->fault_reason);
+    runner->ban_reason = xformat("%s: %s", site->host, reason);
+    on_standing_changed(runner);
+    if (runner->jobs)
+        jobs_recall_banned(runner->jobs);
+}
+
+void runner_keep_record(const struct runner *runner, const char *job)
+{
+    Rrun__RecordRequest request = RRUN__RECORD_REQUEST__INIT;
+    request.kind = RRUN__RECORD_REQUEST__KIND__KEEP;
+    request.job = bytes_of(job);
+    if (runner->jobs)
+        runner_link_send(runner->link, 0, &request);
 }

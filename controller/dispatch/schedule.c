@@ -1,232 +1,179 @@
-/* Which task goes to which runner. Each runner is given twice what it can run, so that it never
- * waits for a round trip, and one that runs dry takes back what waits at another. */
-#include "controller/dispatch/state.h"
-#include "controller/links/ssh/ssh.h"
+#include "controller/dispatch/schedule.h"
 
-/* A task that two busy runners kept handing each other would never reach the head of a queue. */
-enum {
-    MOVES_MAX = 2
+#include <stdlib.h>
+
+enum demand {
+    DEMAND_NONE,   /* it has no room, or nothing fits */
+    DEMAND_MARKED, /* it may take more */
+    DEMAND_HELD,   /* it has room for a task that is being planned */
 };
 
-enum {
-    QUESTION_RETRY_MS = 100
+struct scheduler {
+    struct queue *queue;
+    struct tasks *tasks;
+    const struct runners *runners;
+    const struct dispatch_policy *policy;
+    size_t jobs_max;
+    enum demand *demands; /* by runner */
+    size_t next_runner;   /* runners take turns, and a wait for a plan does not restart them */
 };
 
-enum depth {
-    DEPTH_RUNNING = 1,
-    DEPTH_AHEAD = 2
-};
-
-static bool has_room(const struct runner *runner, const struct lane *lane, struct fit fit,
-                     enum depth depth)
+struct scheduler *scheduler_new(struct queue *queue, struct tasks *tasks,
+                                const struct runners *runners, const struct dispatch_policy *policy,
+                                size_t jobs_max)
 {
-    if (fit.kind != FIT_NOW || runner->resting)
-        return false;
-    unsigned load = 0;
-    const struct launch *launch;
-    TAILQ_FOREACH(launch, &runner->launches, in_runner) {
-        /* Kept apart, so that a second loss points at one of them. */
-        if (lane->suspects && launch->task->lane->suspects)
-            return false;
-        if (depth == DEPTH_RUNNING && launch->state == LAUNCH_WAITING &&
-            (launch->fit.devices & fit.devices) == fit.devices)
-            return false;
-        if (!fit.gpus || (launch->fit.gpus && !(launch->fit.devices & ~fit.devices)))
-            load += launch->fit.weight;
-    }
-    return load < fit.capacity * depth;
+    struct scheduler *scheduler = xalloc(sizeof *scheduler);
+    *scheduler =
+        (struct scheduler){ queue,  tasks,    runners,
+                            policy, jobs_max, xalloc(runners->count * sizeof(enum demand)) };
+    return scheduler;
 }
 
-/* How many launches -j allows at once. Runners that cannot exceed it between them need no limit,
- * and can then be sent tasks ahead. */
-static size_t launch_limit(const struct dispatch *dispatch)
+void scheduler_free(struct scheduler *scheduler)
 {
-    size_t jobs = dispatch->pool.jobs, slots = 0;
-    for (size_t i = 0; jobs && i < dispatch->runner_count && slots <= jobs; i++) {
-        const struct site *host = dispatch->runners[i].standing.sites.host;
-        slots += host ? host->shares : jobs + 1;
-    }
-    return slots > jobs ? jobs : SIZE_MAX;
+    free(scheduler->demands);
+    free(scheduler);
 }
 
-static bool send_one(struct runner *runner, enum depth depth)
+void scheduler_mark(struct scheduler *scheduler, size_t runner_index)
 {
-    struct lane *lane, *best = NULL;
-    TAILQ_FOREACH(lane, &runner->dispatch->waiting, in_waiting)
-        if ((!best || task_goes_before(lane->heap.items[0], best->heap.items[0])) &&
-            has_room(runner, lane, lane_fit(lane, runner), depth))
+    scheduler->demands[runner_index] = DEMAND_MARKED;
+}
+
+void scheduler_mark_all(struct scheduler *scheduler)
+{
+    for (size_t i = 0; i < scheduler->runners->count; i++)
+        scheduler_mark(scheduler, i);
+}
+
+void scheduler_plan_ahead(struct scheduler *scheduler)
+{
+    struct lane *lane = scheduler->policy->probes ? queue_next_lane(scheduler->queue, NULL) : NULL;
+    while (lane && tasks_may_go_on(scheduler->tasks))
+        lane = queue_next_lane(scheduler->queue,
+                               task_prepare(task_first_in(lane)) == TASK_GONE ? NULL : lane);
+}
+
+static bool has_room(const struct runner *runner, struct lane *lane, enum job_depth depth)
+{
+    struct fit fit = lane_fit(lane, runner_standing(runner));
+    return fit.kind == FIT_NOW && runner_takes_jobs(runner) &&
+           jobs_have_room(runner_jobs(runner), fit, lane_has_suspects(lane), depth);
+}
+
+/* How many more jobs -j allows. Runners that cannot exceed it between them need no limit, and can
+ * then be sent jobs ahead. */
+static size_t jobs_allowed(const struct scheduler *scheduler)
+{
+    size_t limit = scheduler->jobs_max, slots = 0, sent = 0;
+    for (size_t i = 0; limit && i < scheduler->runners->count; i++) {
+        const struct runner *runner = scheduler->runners->items[i];
+        const struct site *host = runner_standing(runner)->sites.host;
+        slots += host ? host->shares : limit + 1;
+        sent += runner_jobs(runner) ? jobs_count(runner_jobs(runner)) : 0;
+    }
+    return slots > limit ? limit - SMALLER(sent, limit) : SIZE_MAX;
+}
+
+/* A probe costs a round trip, which is wasted if only one runner can take the task. */
+static bool is_worth_probing(const struct scheduler *scheduler, struct lane *lane)
+{
+    size_t candidates = 0;
+    array_each(runner, scheduler->runners)
+        candidates +=
+            !runner_was_tried(*runner) || lane_fit(lane, runner_standing(*runner)).kind == FIT_NOW;
+    return candidates > 1;
+}
+
+/* Offers the runner the longest task that it has room for. A shorter one does not overtake that
+ * while it is being planned. Counts a job off `allowed`. */
+static enum demand offer_next(struct scheduler *scheduler, const struct runner *runner,
+                              enum job_depth depth, size_t *allowed)
+{
+    struct lane *best = NULL;
+    for (struct lane *lane = NULL; (lane = queue_next_lane(scheduler->queue, lane));)
+        if ((!best || queue_goes_before(lane_first(lane), lane_first(best))) &&
+            has_room(runner, lane, depth))
             best = lane;
     if (!best)
-        return false;
-    struct task *task = best->heap.items[0];
-    lane_remove(task);
-    struct launch *launch = launch_plan(task);
-    if (launch)
-        launch_send(launch, runner, lane_fit(best, runner));
-    return true;
+        return DEMAND_NONE;
+    struct task *task = task_first_in(best);
+    enum task_readiness readiness = task_prepare(task);
+    if (readiness != TASK_READY)
+        return readiness == TASK_GONE ? DEMAND_MARKED : DEMAND_HELD;
+    struct jobs *jobs = runner_jobs(runner);
+    struct fit fit = lane_fit(best, runner_standing(runner));
+    if (task_is_probing(task, jobs))
+        return DEMAND_NONE;
+    if (scheduler->policy->probes && is_worth_probing(scheduler, best)) {
+        task_probe(task, jobs, fit);
+        return DEMAND_NONE;
+    }
+    task_send(task, jobs, fit);
+    --*allowed;
+    scheduler->next_runner = runner_standing(runner)->index + 1;
+    return DEMAND_MARKED;
 }
 
-static void take_back_for(struct runner *idle)
+static void take_back_for(const struct scheduler *scheduler, const struct runner *idle)
 {
-    struct dispatch *dispatch = idle->dispatch;
-    struct launch *best = NULL, *launch;
-    for (struct runner *other = dispatch->runners;
-         other < dispatch->runners + dispatch->runner_count; other++) {
-        TAILQ_FOREACH(launch, &other->launches, in_runner) {
-            struct task *task = launch->task;
-            if (other == idle || launch->state != LAUNCH_WAITING || launch->recalled ||
-                task->moves >= MOVES_MAX)
-                continue;
-            if ((!best || task_goes_before(task, best->task)) &&
-                has_room(idle, task->lane, lane_fit(task->lane, idle), DEPTH_RUNNING))
-                best = launch;
+    struct task *best = NULL;
+    array_each(other, scheduler->runners) {
+        const struct jobs *jobs = *other == idle ? NULL : runner_jobs(*other);
+        for (struct job *job = NULL; jobs && (job = jobs_next_waiting(jobs, job));) {
+            struct task *task = job_owner(job);
+            if (task_may_move(task) &&
+                (!best || queue_goes_before(task_entry(task), task_entry(best))) &&
+                has_room(idle, task_entry(task)->lane, DEPTH_RUNNING))
+                best = task;
         }
     }
-    if (best) {
-        best->task->moves++;
-        launch_recall(best, true);
-    }
+    if (best)
+        task_move(best);
 }
 
 static bool is_underused(const struct runner *runner)
 {
-    unsigned count = 0;
-    const struct launch *launch;
-    TAILQ_FOREACH(launch, &runner->launches, in_runner)
-        count++;
-    return runner->ready && count < runner->standing.sites.host->shares;
+    return runner_jobs(runner) &&
+           jobs_count(runner_jobs(runner)) < runner_standing(runner)->sites.host->shares;
 }
 
-static void fill(struct dispatch *dispatch, struct runner **runners, size_t count)
+/* Deals one task to each of the runners in turn, until none takes another. */
+static void deal(struct scheduler *scheduler, enum job_depth depth, size_t *allowed)
 {
-    size_t limit = launch_limit(dispatch);
-    for (enum depth depth = DEPTH_RUNNING; depth <= DEPTH_AHEAD; depth++) {
-        for (bool any = true; any;) {
-            any = false;
-            for (size_t i = 0; i < count && dispatch->launch_count < limit; i++)
-                any |= send_one(runners[i], depth);
-        }
+    size_t count = scheduler->runners->count;
+    for (size_t i = scheduler->next_runner, passed = 0;
+         passed < count && *allowed && tasks_may_go_on(scheduler->tasks); i++) {
+        enum demand *demand = &scheduler->demands[i % count];
+        enum demand now =
+            *demand ? offer_next(scheduler, scheduler->runners->items[i % count], depth, allowed)
+                    : DEMAND_NONE;
+        passed = now == DEMAND_MARKED ? 0 : passed + 1;
+        if (now == DEMAND_HELD)
+            *demand = now;
     }
-    for (size_t i = 0; i < count && dispatch->runner_count > 1; i++)
-        if (is_underused(runners[i]))
-            take_back_for(runners[i]);
 }
 
-void schedule_on_probe(struct launch *probe, bool is_free)
+void scheduler_fill(struct scheduler *scheduler)
 {
-    struct task *task = probe->task;
-    struct runner *runner = probe->runner;
-    struct fit fit = probe->fit;
-    /* If the probe failed, the job itself finds out why. */
-    task->launch->plan.start.in_place_of = is_free ? probe->id : 0;
-    launch_free(probe);
-    launches_drop_probes(task->dispatch);
-    lane_remove(task);
-    launch_send(task->launch, runner, fit);
-}
+    const struct runners *runners = scheduler->runners;
+    /* Under -j, a job that ends on one runner makes room on all. */
+    for (size_t i = 0; i < runners->count; i++)
+        if (scheduler->demands[i] || scheduler->jobs_max)
+            scheduler_mark(scheduler, i);
+    size_t allowed = jobs_allowed(scheduler);
+    deal(scheduler, DEPTH_RUNNING, &allowed);
+    deal(scheduler, DEPTH_AHEAD, &allowed);
 
-/* One program should have the first share to come free, without sending its files everywhere. */
-static void offer_single(struct dispatch *dispatch, struct task *task)
-{
-    size_t candidates = 0;
-    for (size_t i = 0; i < dispatch->runner_count; i++)
-        candidates += !dispatch->runners[i].tried ||
-                      lane_fit(task->lane, &dispatch->runners[i]).kind == FIT_NOW;
-    for (struct runner *runner = dispatch->runners;
-         runner < dispatch->runners + dispatch->runner_count; runner++) {
-        struct fit fit = lane_fit(task->lane, runner);
-        if (fit.kind != FIT_NOW || runner->resting || !TAILQ_EMPTY(&runner->launches))
+    bool any_held = false;
+    for (size_t i = 0; i < runners->count; i++) {
+        any_held |= scheduler->demands[i] == DEMAND_HELD;
+        if (scheduler->demands[i] != DEMAND_MARKED)
             continue;
-        if (candidates > 1) {
-            launch_send_probe(task, runner, fit);
-        } else {
-            launches_drop_probes(dispatch);
-            lane_remove(task);
-            launch_send(task->launch, runner, fit);
-        }
+        scheduler->demands[i] = DEMAND_NONE;
+        if (!scheduler->policy->probes && is_underused(runners->items[i]))
+            take_back_for(scheduler, runners->items[i]);
     }
-}
-
-static void hand_out(struct dispatch *dispatch, bool to_all)
-{
-    auto_free struct runner **runners = xalloc(dispatch->runner_count * sizeof(struct runner *));
-    size_t count = 0;
-    for (; to_all && count < dispatch->runner_count; count++)
-        runners[count] = &dispatch->runners[count];
-    for (struct runner *runner; (runner = TAILQ_FIRST(&dispatch->changed));
-         runner->changed = false) {
-        TAILQ_REMOVE(&dispatch->changed, runner, in_changed);
-        if (!to_all)
-            runners[count++] = runner;
-    }
-    struct lane *lane = TAILQ_FIRST(&dispatch->waiting);
-    /* A passphrase that is being typed for one host must not reach a program on another. */
-    if (dispatch->settings.single && lane && ssh_question_is_open())
-        watch_after(&dispatch->start_anyway, QUESTION_RETRY_MS);
-    else if (!dispatch->settings.single && dispatch->may_start)
-        fill(dispatch, runners, count);
-    else if (dispatch->settings.single && lane && launch_plan(lane->heap.items[0]))
-        offer_single(dispatch, lane->heap.items[0]);
-}
-
-static void tell_if_all_answered(struct dispatch *dispatch)
-{
-    for (size_t i = 0; !dispatch->told_answered && i < dispatch->runner_count; i++)
-        if (!dispatch->runners[i].tried)
-            return;
-    bool is_news = !dispatch->told_answered;
-    dispatch->told_answered = dispatch->may_start = true;
-    if (is_news && dispatch->settings.on_answered)
-        dispatch->settings.on_answered(dispatch->settings.context);
-}
-
-static void run_pass(void *context)
-{
-    struct dispatch *dispatch = context;
-    if (!dispatch->running)
-        return;
-    tell_if_all_answered(dispatch);
-    for (size_t i = 0; i < dispatch->cancelled.count; i++)
-        settle_task(dispatch->cancelled.items[i], OUTCOME_CANCELLED, "cancelled");
-    dispatch->cancelled.count = 0;
-
-    bool all = dispatch->all_changed;
-    dispatch->all_changed = false;
-    hand_out(dispatch, all || dispatch->pool.jobs);
-    if (all)
-        stranded_review(dispatch);
-    if (!dispatch->task_count &&
-        (dispatch->told_answered || dispatch->cancelling || !dispatch->settings.on_answered))
-        loop_quit();
-}
-
-void schedule_soon(struct dispatch *dispatch, struct runner *runner)
-{
-    if (runner && !runner->changed) {
-        runner->changed = true;
-        TAILQ_INSERT_TAIL(&dispatch->changed, runner, in_changed);
-    }
-    dispatch->all_changed |= !runner;
-    watch_soon(&dispatch->pass);
-}
-
-static void on_review_due(void *context)
-{
-    schedule_soon(context, NULL);
-}
-
-static void on_grace_over(void *context)
-{
-    struct dispatch *dispatch = context;
-    dispatch->may_start = true;
-    schedule_soon(dispatch, NULL);
-}
-
-void schedule_init(struct dispatch *dispatch)
-{
-    TAILQ_INIT(&dispatch->waiting);
-    TAILQ_INIT(&dispatch->changed);
-    watch_init_timer(&dispatch->pass, run_pass, dispatch);
-    watch_init_timer(&dispatch->review, on_review_due, dispatch);
-    watch_init_timer(&dispatch->start_anyway, on_grace_over, dispatch);
+    if (!any_held)
+        scheduler->next_runner = 0;
 }

@@ -1,0 +1,255 @@
+#include "controller/dispatch/queue.h"
+
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <uthash.h>
+
+struct lane {
+    struct queue *queue;
+    char *key;
+    struct arena arena;
+    struct placement placement;
+    struct lane *parent; /* the lane that it was derived from, or NULL */
+    size_t excluded;     /* the index of a runner, or SIZE_MAX */
+    bool may_return;     /* to the parent */
+    bool has_suspects;
+    ARRAY(struct queue_entry *) heap;
+    struct known_fit {
+        struct fit fit;
+        unsigned generation;
+    } * fits; /* by runner */
+    TAILQ_ENTRY(lane) in_waiting;
+    UT_hash_handle hh;
+};
+
+struct queue {
+    const struct pool_settings *pool;
+    char *require; /* all of --require, as one expression */
+    size_t runner_count;
+    struct lane *lanes;
+    TAILQ_HEAD(, lane) waiting; /* lanes that hold tasks */
+    uint64_t last_order;
+};
+
+struct queue *queue_new(const struct pool_settings *pool, size_t runner_count)
+{
+    auto_strings struct strings parts = { 0 };
+    array_each(text, &pool->require)
+        strings_format(&parts, strstr(*text, "||") ? "(%s)" : "%s", *text);
+    struct queue *queue = xalloc(sizeof *queue);
+    *queue = (struct queue){ .pool = pool,
+                             .require = parts.count ? strings_join(&parts, " && ") : NULL,
+                             .runner_count = runner_count };
+    TAILQ_INIT(&queue->waiting);
+    return queue;
+}
+
+void queue_free(struct queue *queue)
+{
+    struct lane *lane = queue->lanes;
+    HASH_CLEAR(hh, queue->lanes);
+    while (lane) {
+        struct lane *next = lane->hh.next;
+        free(lane->heap.items);
+        arena_clear(&lane->arena);
+        free(lane->key);
+        free(lane);
+        lane = next;
+    }
+    free(queue->require);
+    free(queue);
+}
+
+static const char *copy_or_null(struct arena *arena, const char *text)
+{
+    return text ? arena_strdup(arena, text) : NULL;
+}
+
+/* Takes the key. */
+static struct lane *find_or_make(struct queue *queue, char *key, bool *ret_is_new)
+{
+    struct lane *lane;
+    HASH_FIND_STR(queue->lanes, key, lane);
+    *ret_is_new = !lane;
+    if (lane) {
+        free(key);
+        return lane;
+    }
+    lane = xalloc(sizeof *lane);
+    *lane = (struct lane){ .queue = queue, .key = key, .excluded = SIZE_MAX };
+    lane->fits = arena_new(&lane->arena, struct known_fit, queue->runner_count);
+    HASH_ADD_STR(queue->lanes, key, lane);
+    return lane;
+}
+
+static char *key_of(const struct placement *placement)
+{
+    const char *texts[] = { placement->require, placement->unsupported, placement->host,
+                            placement->device, placement->kind };
+    auto_buffer struct buffer key = { 0 };
+    buffer_format(&key, "%d %d %p", placement->gpus, placement->exclusive,
+                  (const void *)placement->avoid);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        buffer_format(&key, " %zu:%s", texts[i] ? strlen(texts[i]) + 1 : 0,
+                      texts[i] ? texts[i] : "");
+    return xstrdup(buffer_text(&key));
+}
+
+struct lane *queue_lane_for(struct queue *queue, const struct placement *placement)
+{
+    const struct pool_settings *pool = queue->pool;
+    bool is_new;
+    struct lane *lane = find_or_make(queue, key_of(placement), &is_new);
+    if (!is_new)
+        return lane;
+    struct arena *arena = &lane->arena;
+    lane->placement = (struct placement){
+        .require =
+            placement->require && queue->require
+                ? arena_format(arena, "(%s) && %s", placement->require, queue->require)
+                : copy_or_null(arena, placement->require ? placement->require : queue->require),
+        .unsupported = copy_or_null(arena, placement->unsupported),
+        .gpus = placement->gpus >= 0 ? placement->gpus : pool->gpus,
+        .exclusive = placement->exclusive || pool->exclusive,
+        .host = copy_or_null(arena, placement->host),
+        .device = copy_or_null(arena, placement->device),
+        .kind = copy_or_null(arena, placement->kind),
+        .avoid = placement->avoid,
+    };
+    return lane;
+}
+
+static struct lane *derive(struct lane *parent, char *key)
+{
+    bool is_new;
+    struct lane *lane = find_or_make(parent->queue, key, &is_new);
+    lane->placement = parent->placement;
+    lane->has_suspects |= parent->has_suspects;
+    lane->parent = parent;
+    return lane;
+}
+
+/* The nearest lane that tasks never return from. Only such a lane may get a lasting exclusion, or a
+ * passing one in between would become lasting too. */
+static struct lane *lasting(struct lane *lane)
+{
+    while (lane->may_return)
+        lane = lane->parent;
+    return lane;
+}
+
+struct lane *lane_without(struct lane *lane, size_t runner_index, bool may_return)
+{
+    lane = may_return ? lane : lasting(lane);
+    struct lane *less =
+        derive(lane, xformat("%s -%zu%s", lane->key, runner_index, may_return ? "?" : ""));
+    less->excluded = runner_index;
+    less->may_return = may_return;
+    return less;
+}
+
+struct lane *lane_of_suspects(struct lane *lane)
+{
+    lane = lasting(lane);
+    struct lane *suspects = derive(lane, xformat("%s !", lane->key));
+    suspects->has_suspects = true;
+    return suspects;
+}
+
+struct lane *queue_next_lane(const struct queue *queue, const struct lane *after)
+{
+    return after ? TAILQ_NEXT(after, in_waiting) : TAILQ_FIRST(&queue->waiting);
+}
+
+const struct placement *lane_placement(const struct lane *lane)
+{
+    return &lane->placement;
+}
+
+bool lane_has_suspects(const struct lane *lane)
+{
+    return lane->has_suspects;
+}
+
+struct fit lane_fit(struct lane *lane, const struct standing *runner)
+{
+    struct known_fit *known = &lane->fits[runner->index];
+    if (known->generation == runner->generation)
+        return known->fit;
+    known->generation = runner->generation;
+    known->fit = fit_of(&lane->placement, &lane->queue->pool->devices, runner);
+    for (const struct lane *step = lane; step; step = step->parent)
+        if (step->excluded == runner->index)
+            known->fit.kind = FIT_BARRED;
+    return known->fit;
+}
+
+struct queue_entry *lane_first(const struct lane *lane)
+{
+    return lane->heap.count ? lane->heap.items[0] : NULL;
+}
+
+bool lane_return(struct lane *lane)
+{
+    for (struct queue_entry *entry; lane->may_return && (entry = lane_first(lane));) {
+        queue_remove(entry);
+        lane_add(lane->parent, entry);
+    }
+    return lane->may_return;
+}
+
+bool queue_goes_before(const struct queue_entry *a, const struct queue_entry *b)
+{
+    return a->expected_ms != b->expected_ms ? a->expected_ms > b->expected_ms : a->order < b->order;
+}
+
+static void put(struct lane *lane, size_t place, struct queue_entry *entry)
+{
+    lane->heap.items[place] = entry;
+    entry->place = (uint32_t)place;
+}
+
+/* Fills the hole at `place` with the entry, moving up or down as the order asks. */
+static void sift(struct lane *lane, size_t place, struct queue_entry *entry)
+{
+    struct queue_entry **heap = lane->heap.items;
+    for (; place && queue_goes_before(entry, heap[(place - 1) / 2]); place = (place - 1) / 2)
+        put(lane, place, heap[(place - 1) / 2]);
+    for (size_t child; (child = 2 * place + 1) < lane->heap.count; place = child) {
+        if (child + 1 < lane->heap.count && queue_goes_before(heap[child + 1], heap[child]))
+            child++;
+        if (!queue_goes_before(heap[child], entry))
+            break;
+        put(lane, place, heap[child]);
+    }
+    put(lane, place, entry);
+}
+
+void lane_add_new(struct lane *lane, struct queue_entry *entry, uint64_t expected_ms)
+{
+    *entry = (struct queue_entry){ .expected_ms = expected_ms, .order = ++lane->queue->last_order };
+    lane_add(lane, entry);
+}
+
+void lane_add(struct lane *lane, struct queue_entry *entry)
+{
+    if (!lane->heap.count)
+        TAILQ_INSERT_TAIL(&lane->queue->waiting, lane, in_waiting);
+    entry->lane = lane;
+    entry->is_queued = true;
+    array_push(&lane->heap, entry);
+    sift(lane, lane->heap.count - 1, entry);
+}
+
+void queue_remove(struct queue_entry *entry)
+{
+    struct lane *lane = entry->lane;
+    if (!entry->is_queued)
+        return;
+    entry->is_queued = false;
+    struct queue_entry *last = lane->heap.items[--lane->heap.count];
+    if (last != entry)
+        sift(lane, entry->place, last);
+    if (!lane->heap.count)
+        TAILQ_REMOVE(&lane->queue->waiting, lane, in_waiting);
+}

@@ -1,0 +1,27 @@
+/* A task, as its owner sees it. */
+#pragma once
+
+#include "controller/dispatch/outcome.h"
+#include "controller/plan/plan.h"
+
+/* None is called from within a dispatch_ or task_ function but dispatch_run(). Each may add and
+ * cancel tasks. Those marked "may be NULL" aside, all are needed. */
+struct task_handlers {
+    /* Called for each job, when it is the next to be sent. `arena` lives as long as the job. */
+    void (*describe)(void *context, struct plan_request *ret, struct arena *arena);
+    void (*on_waiting)(void *context, const char *host); /* for a free share; may be NULL */
+    void (*on_running)(void *context, const struct site *site, const char *job,
+                       struct task_streams *ret);
+    /* A runner failed a job, which may or may not have been running. Gives whether the task
+     * may be tried again; if not, or if it cannot be, on_done follows with OUTCOME_LOST. */
+    bool (*on_fault)(void *context, const struct outcome *outcome);
+    /* The last call, after all output. The task is gone. */
+    void (*on_done)(void *context, const struct outcome *outcome);
+};
+
+struct task;
+void task_cancel(struct task *task);
+/* These three have no effect unless the task runs. The first says whether it is known to. */
+bool task_signal(struct task *task, int signal_number, bool to_group);
+void task_resize(struct task *task, unsigned rows, unsigned columns);
+void task_restart_clock(struct task *task, uint64_t timeout_ms, const char *name);
