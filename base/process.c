@@ -45,24 +45,6 @@ void process_die_by(int signal_number)
     _exit(128 + signal_number); /* pid 1 cannot die by its own signal */
 }
 
-pid_t process_fork(const int fds[3])
-{
-    pid_t pid = fork();
-    if (pid != 0)
-        return pid;
-    signals_reset();
-    setsid();
-    int copies[3];
-    for (int i = 0; i < 3; i++)
-        copies[i] =
-            fds[i] < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC) : fcntl(fds[i], F_DUPFD_CLOEXEC, 3);
-    for (int i = 0; i < 3; i++)
-        if (dup2(copies[i], i) < 0)
-            _exit(125);
-    fd_close_others(NULL, 0);
-    return 0;
-}
-
 /* These give an errno value, as posix_spawn() does. `copies` gets descriptors to close after it. */
 static int plan_descriptors(posix_spawn_file_actions_t *actions, const int fds[3], int copies[3])
 {

@@ -21,8 +21,6 @@ pid_t process_spawn(const char *const *argv, const int fds[3]);
 /* The same, for a program that is not `argv[0]` or that gets other variables than this process. */
 pid_t process_spawn_as(const char *program, const char *const *argv, const char *const *variables,
                        const int fds[3]);
-/* Forks a child that is set up in the same way. Only for a process that has no threads. */
-pid_t process_fork(const int fds[3]);
 /* Waits for a helper program and collects its output. It fails unless the program exits with 0. */
 int process_capture(const char *const *argv, uint64_t timeout_ms, struct buffer *out,
                     struct error *err);
