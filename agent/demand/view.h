@@ -1,0 +1,34 @@
+/* The folders at the top of the FUSE mount, each of which is a view of a mirror. A view serves one
+ * job at a time, which tells whose every request is, and then the next job of that session, which
+ * finds the kernel's caches warm. */
+#pragma once
+
+#include "agent/demand/mirror.h"
+
+#define FUSE_USE_VERSION 35
+#include <fuse_lowlevel.h>
+
+struct view {
+    uint32_t serial; /* the upper half of its inode numbers; never used twice */
+    size_t slot;
+    char name[24];
+    struct views *views;
+    struct mirror *mirror;
+    struct demand_client *client;       /* NULL while it is idle */
+    ARRAY(const struct node *) changed; /* those of which the kernel has been told */
+    UT_hash_handle hh;
+};
+
+struct views {
+    uid_t uid; /* who owns every file */
+    gid_t gid;
+    struct fuse_session *fuse; /* NULL while nothing is mounted */
+    struct view *by_serial;
+    ARRAY(struct view *) slots;
+    uint32_t last_serial;
+};
+
+struct view *view_new(struct views *views, struct mirror *mirror);
+/* Gives true the first time for each node. */
+bool view_note_change(struct view *view, const struct node *node);
+void view_free(struct view *view);
