@@ -1,4 +1,15 @@
-rrun_folder(agent USES proto sandbox base PACKAGES fuse3 libzstd)
+# The agent's floors. Each uses only those above it, and tells the ones below by callback.
+rrun_folder(agent/config USES proto base)
+rrun_folder(agent/devices USES agent/config)
+rrun_folder(agent/cache USES proto base)
+rrun_folder(agent/queue USES agent/devices)
+rrun_folder(agent/policy USES agent/queue)
+rrun_folder(agent/trees USES agent/cache)
+rrun_folder(agent/records USES agent/trees agent/devices sandbox)
+rrun_folder(agent/demand USES agent/trees sandbox PACKAGES fuse3)
+rrun_folder(agent/jobs USES agent/demand agent/records agent/policy)
+rrun_folder(agent/server USES agent/jobs)
+rrun_folder(agent USES agent/server)
 rrun_program(rrun-agent agent ${RRUN_STATIC_AGENT})
 
 # The agent carries this program inside itself. It is never sanitized, as it loads a vendor's driver.
@@ -7,6 +18,6 @@ add_executable(opencl-probe devices/probe/main.c)
 set_target_properties(opencl-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opencl-probe PRIVATE rrun_warnings ${CMAKE_DL_LIBS})
 target_link_options(opencl-probe PRIVATE -s)
-add_dependencies(rrun_agent opencl-probe)
+add_dependencies(rrun_agent_devices opencl-probe)
 set_source_files_properties(devices/opencl.c PROPERTIES
     COMPILE_DEFINITIONS OPENCL_PROBE_PATH="${probe}" OBJECT_DEPENDS ${probe})

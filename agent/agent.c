@@ -1,218 +1,234 @@
 #include "agent/agent.h"
 
-#include "agent/evidence/evidence.h"
-#include "agent/files/files.h"
-#include "agent/lab/status.h"
-#include "base/arch.h"
-#include "base/loader.h"
-#include "base/path.h"
+#include "agent/devices/granted.h"
+#include "agent/devices/load.h"
+#include "agent/lifecycle.h"
+#include "agent/policy/audit.h"
+#include "agent/reload.h"
 
-#include <limits.h>
 #include <sched.h>
-#include <unistd.h>
 
-const char *const agent_abilities[] = { "run", "records", NULL };
+struct agent {
+    struct agent_config *config;
+    struct trust *trust;
+    struct state state;
+    struct devices devices;
+    struct cpu_driver cpu_driver;
+    struct cache cache;
+    struct queue queue;
+    struct policy policy;
+    struct isolation isolation;
+    struct records *records;
+    struct demand *demand;
+    struct job_services jobs;
+    struct session_services sessions;
+    struct runner runner;
+    struct connections connections;
+    struct lifecycle lifecycle;
+    struct reload reload;
+};
 
-static unsigned choose_slots(const struct agent *agent)
+static void configure_queue(struct agent *agent)
 {
+    const struct agent_config *config = agent->config;
     cpu_set_t cpus;
     unsigned shares = 0, cpu_count = sched_getaffinity(0, sizeof cpus, &cpus) == 0
                                          ? (unsigned)CPU_COUNT(&cpus)
                                          : 1;
     array_each(device, &agent->devices.list)
         shares += device->shares;
-    return agent->config.slots ? (unsigned)agent->config.slots : LARGER(cpu_count, shares);
+    queue_configure(&agent->queue,
+                    config->slots ? (unsigned)config->slots : LARGER(cpu_count, shares),
+                    config->ageing_ms);
 }
 
-/* GPU containers put NVIDIA's libraries in a folder that only their own LD_LIBRARY_PATH names. */
-static void find_nvidia_libraries(struct agent *agent)
+static struct record_settings record_settings_of(const struct agent *agent)
 {
-    struct agent_config *config = &agent->config;
-    bool has_nvidia = false;
-    array_each(device, &agent->devices.list)
-        has_nvidia |= device->uuid != NULL;
-    if (!has_nvidia || environment_get(&config->environment, "LD_LIBRARY_PATH"))
+    return (struct record_settings){ .size_bytes = agent->config->records_bytes,
+                                     .age_ms = agent->config->records_ms,
+                                     .features = &agent->config->features,
+                                     .environment = &agent->config->environment,
+                                     .devices = &agent->devices,
+                                     .cpu_driver = &agent->cpu_driver };
+}
+
+static void on_reloaded(void *context, bool has_replaced)
+{
+    struct agent *agent = context;
+    if (agent->trust)
+        trust_reload(agent->trust);
+    if (!has_replaced)
         return;
-    struct loader loader = { 0 };
-    auto_free char *usual = loader_search_system(&loader, "libcuda.so.1");
-    auto_free char *other =
-        loader_search(&loader, "libcuda.so.1", (const char *[]){ "/usr/local/nvidia/lib64", NULL });
-    loader_clear(&loader);
-    if (!usual && other)
-        array_push(&config->environment.variables,
-                   variable_new(&config->arena, "LD_LIBRARY_PATH", "/usr/local/nvidia/lib64",
-                                RRUN__VARIABLE__LAYER__RUNNER, "the runner's driver"));
+    struct record_settings settings = record_settings_of(agent);
+    records_configure(agent->records, &settings);
+    store_set_limit(agent->cache.store, agent->config->cache_bytes);
+    configure_queue(agent);
+    policy_review(&agent->policy);
+    connections_say_hello(&agent->connections);
 }
 
-static void add_system_paths(struct sandbox_config *sandbox, const struct strings *paths)
+static void begin_reload(void *context)
 {
-    array_each(path, paths)
-        if (path_is_clean(*path) && (*path)[1] &&
-            !path_below_any(*path, strings_list(&sandbox->system_paths)))
-            strings_add(&sandbox->system_paths, *path);
+    reload_begin(context);
 }
 
-static void list_library_folders(const struct agent_config *config, struct strings *folders)
+static void announce(void *context)
 {
-    const char *search_path = environment_get(&config->environment, "LD_LIBRARY_PATH");
-    strings_split(folders, search_path ? search_path : "", ":");
+    connections_announce(context);
 }
 
-static void describe_sandbox(struct agent *agent)
+static void drop_distrusted(void *context)
 {
-    struct sandbox_config *sandbox = &agent->sandbox;
-    sandbox->work_dir = agent->state.work_path;
-    sandbox->no_fuse = !agent->config.fuse;
-    sandbox->scratch_on_disk = agent->config.scratch_on_disk;
-    sandbox_add_default_system_paths(sandbox);
-    add_system_paths(sandbox, &agent->config.system);
-    auto_strings struct strings library_folders = { 0 };
-    list_library_folders(&agent->config, &library_folders);
-    add_system_paths(sandbox, &library_folders);
-
-    strings_add_all(&sandbox->hidden_paths, &agent->config.hide);
-    strings_add(&sandbox->hidden_paths, agent->state.path);
-    strings_add(&sandbox->hidden_paths, "/etc/rrun");
-    if (agent->config.socket && path_is_clean(agent->config.socket))
-        strings_add(&sandbox->hidden_paths, agent->config.socket);
-    auto_free char *identity =
-        agent->config.identity ? realpath(agent->config.identity, NULL) : NULL;
-    if (identity)
-        strings_add(&sandbox->hidden_paths, identity);
-    array_each(device, &agent->devices.list)
-        array_each(node, &device->nodes)
-            strings_add_new(&sandbox->device_nodes, *node);
+    connections_drop_distrusted(context);
 }
 
-int agent_open(struct agent *agent, struct error *err)
+static int open_cache(struct agent *agent, struct error *err)
 {
-    TAILQ_INIT(&agent->connections);
-    agent->store = (struct store){ .objects_fd = -1,
-                                   .total_fd = -1,
-                                   .limit_bytes = agent->config.cache_bytes };
-    if (sandbox_choose_user(&agent->sandbox, err) < 0 ||
-        state_open(agent->config.state, &agent->state, err) < 0)
+    struct store_settings settings = { .state_dir = agent->state.path,
+                                       .work_fd = agent->state.work_fd,
+                                       .limit_bytes = agent->config->cache_bytes,
+                                       .uid = agent->isolation.sandbox.uid,
+                                       .gid = agent->isolation.sandbox.gid };
+    return cache_open(&agent->cache, &settings, err);
+}
+
+static int find_devices(struct agent *agent, struct error *err)
+{
+    struct agent_config *config = agent->config;
+    devices_load(config, agent->isolation.sandbox.uid, &agent->devices);
+    if (config->granted && devices_keep_granted(&agent->devices, config, err) < 0)
         return -1;
-    agent->store.work_fd = agent->state.work_fd;
-    agent->store.uid = agent->sandbox.uid;
-    agent->store.gid = agent->sandbox.gid;
-    agent->transfers.store = &agent->store;
-    if (store_open(&agent->store, agent->state.path, err) < 0 ||
-        layers_init(&agent->layers, &agent->store, agent->state.work_fd, err) < 0)
-        return -1;
-
-    devices_load(&agent->config, agent->sandbox.uid, &agent->devices);
-    if (agent->config.granted && devices_keep_granted(&agent->devices, &agent->config, err) < 0)
-        return -1;
-    find_nvidia_libraries(agent);
+    devices_add_library_path(&agent->devices, config);
     if (!agent->devices.list.count)
-        cpu_driver_find(agent->state.path, &agent->config.environment, &agent->cpu_driver);
-    queue_init(&agent->queue, &agent->devices, lab_queue_rules(&agent->lab));
-    queue_configure(&agent->queue, choose_slots(agent), agent->config.ageing_ms);
-
-    describe_sandbox(agent);
-    agent->evidence = evidence_new(agent);
-    agent->factory = sandbox_factory_new(&agent->sandbox);
-    struct error fault;
-    if (sandbox_prepare(agent->factory, SANDBOX_FULL, &fault) < 0)
-        agent->isolation_fault = xstrdup(fault.text);
-    files_open(agent);
-
-    lifecycle_open(agent);
-    return lab_open(&agent->lab, agent, err);
+        cpu_driver_find(agent->state.path, &config->environment, &agent->cpu_driver);
+    return 0;
 }
 
-/* The sandbox was built for these very nodes, and jobs know a device by its place. */
-static bool are_same_devices(const struct devices *old, const struct devices *fresh)
+static void open_jobs(struct agent *agent)
 {
-    if (old->list.count != fresh->list.count)
-        return false;
-    for (size_t i = 0; i < old->list.count; i++) {
-        const struct device *a = &old->list.items[i], *b = &fresh->list.items[i];
-        auto_free char *a_nodes = strings_join(&a->nodes, " "),
-                       *b_nodes = strings_join(&b->nodes, " ");
-        /* Sandboxes are cut from a template that has only the nodes of the agent's start. */
-        if (!string_is(a->id, b->id) || !string_is(a_nodes, b_nodes) || (a->fault && !b->fault))
-            return false;
-    }
-    return true;
+    struct isolation *isolation = &agent->isolation;
+    queue_init(&agent->queue, &agent->devices, policy_queue_rules(&agent->policy));
+    configure_queue(agent);
+    isolation_open(isolation, agent->config, &agent->state, &agent->devices);
+    struct record_settings settings = record_settings_of(agent);
+    agent->records =
+        records_new(agent->state.path, agent->cache.store, &isolation->sandbox, &settings);
+    agent->demand = demand_open(&agent->cache, isolation->fault ? NULL : isolation->factory,
+                                &isolation->sandbox);
+    agent->jobs = (struct job_services){ .config = agent->config,
+                                         .isolation = isolation,
+                                         .queue = &agent->queue,
+                                         .policy = &agent->policy,
+                                         .layers = agent->cache.layers,
+                                         .records = agent->records,
+                                         .on_job_over = lifecycle_check_finished,
+                                         .context = &agent->lifecycle };
 }
 
-static bool can_tests_see(const struct agent *agent, const struct strings *folders)
+static void open_server(struct agent *agent)
 {
-    array_each(path, folders)
-        if (path_is_clean(*path) &&
-            !path_below_any(*path, strings_list(&agent->sandbox.system_paths)))
-            return false;
-    return true;
+    const struct sandbox_config *sandbox = &agent->isolation.sandbox;
+    agent->sessions = (struct session_services){
+        .trees = { .cache = &agent->cache,
+                   .system_paths = &sandbox->system_paths,
+                   .device_nodes = &sandbox->device_nodes,
+                   .environment = &agent->config->environment },
+        .demand = agent->demand,
+        .records = agent->records,
+        .jobs = &agent->jobs,
+    };
+    agent->runner = (struct runner){ .config = agent->config,
+                                     .state_dir = agent->state.path,
+                                     .devices = &agent->devices,
+                                     .cpu_driver = &agent->cpu_driver,
+                                     .isolation = &agent->isolation,
+                                     .queue = &agent->queue,
+                                     .policy = &agent->policy,
+                                     .trust = agent->trust };
+    connections_init(&agent->connections, &agent->runner, &agent->sessions,
+                     (struct connection_handlers){ lifecycle_admit_session,
+                                                   lifecycle_on_connection_closed,
+                                                   &agent->lifecycle });
 }
 
-void agent_take_config(struct agent *agent, struct strings *deferred)
+static void open_lifecycle(struct agent *agent)
 {
-    struct devices spare = { 0 };
-    devices_load(&agent->config, agent->sandbox.uid, &spare);
-    if (are_same_devices(&agent->devices, &spare)) {
-        struct devices fresh = spare;
-        spare = agent->devices;
-        agent->devices = fresh;
-    } else {
-        strings_add(deferred, "the devices");
-    }
-    devices_clear(&spare);
-    find_nvidia_libraries(agent);
-    auto_strings struct strings library_folders = { 0 };
-    list_library_folders(&agent->config, &library_folders);
-    if (!can_tests_see(agent, &library_folders))
-        strings_add(deferred, "which folders of LD_LIBRARY_PATH tests can see");
-    agent->store.limit_bytes = agent->config.cache_bytes;
-    queue_configure(&agent->queue, choose_slots(agent), agent->config.ageing_ms);
-    health_review(&agent->lab.health);
-    lab_on_holds_changed(&agent->lab);
+    agent->reload =
+        (struct reload){ agent->config, &agent->devices, &agent->isolation, on_reloaded, agent };
+    agent->lifecycle = (struct lifecycle){ .config = agent->config,
+                                           .state = &agent->state,
+                                           .policy = &agent->policy,
+                                           .jobs = &agent->jobs,
+                                           .connections = &agent->connections,
+                                           .on_reload = begin_reload,
+                                           .context = &agent->reload };
+    lifecycle_open(&agent->lifecycle);
 }
 
-void agent_close(struct agent *agent)
+static int open_floors(struct agent *agent, struct error *err)
 {
+    if (sandbox_choose_user(&agent->isolation.sandbox, err) < 0 ||
+        state_open(agent->config->state, &agent->state, err) < 0 || open_cache(agent, err) < 0 ||
+        find_devices(agent, err) < 0)
+        return -1;
+    open_jobs(agent);
+    open_server(agent);
+    open_lifecycle(agent);
+    if (policy_open(&agent->policy, agent->config, agent->state.path, &agent->queue, announce,
+                    &agent->connections, err) < 0)
+        return -1;
+    struct trust_handlers handlers = { drop_distrusted, announce, &agent->connections };
+    return agent->trust
+               ? trust_start(agent->trust, agent->state.path, agent->policy.lane, handlers, err)
+               : 0;
+}
+
+struct agent *agent_new(struct agent_config *config, struct trust *trust, struct error *err)
+{
+    struct agent *agent = xalloc(sizeof *agent);
+    agent->config = config;
+    agent->trust = trust;
+    audit_enable(config->is_daemon);
+    if (open_floors(agent, err) == 0)
+        return agent;
+    agent_free(agent);
+    return NULL;
+}
+
+void agent_free(struct agent *agent)
+{
+    /* Work that is still under way reports to the floors, so it ends while they all stand. */
+    reload_close(&agent->reload);
+    connections_clear(&agent->connections);
+    accounts_finish_work(&agent->policy.accounts);
+
     lifecycle_close(&agent->lifecycle);
-    files_close(agent); /* before the lab, whose accounts count the files' memory */
-    lab_close(&agent->lab);
-    sandbox_factory_free(agent->factory);
+    demand_close(agent->demand);
+    records_free(agent->records);
+    cache_close(&agent->cache);
+    policy_close(&agent->policy); /* after the files, whose memory its accounts count */
+    isolation_close(&agent->isolation);
     queue_clear(&agent->queue);
-    layers_clear(&agent->layers);
-    evidence_free(agent->evidence);
-    store_close(&agent->store);
     state_close(&agent->state);
     devices_clear(&agent->devices);
     cpu_driver_clear(&agent->cpu_driver);
-    strings_clear(&agent->sandbox.system_paths);
-    strings_clear(&agent->sandbox.hidden_paths);
-    strings_clear(&agent->sandbox.device_nodes);
-    free(agent->isolation_fault);
+    free(agent);
 }
 
-Rrun__Hello *agent_describe(const struct agent *agent, const struct peer *peer, struct arena *arena)
+struct connections *agent_connections(struct agent *agent)
 {
-    Rrun__Hello *hello = arena_new(arena, Rrun__Hello, 1);
-    rrun__hello__init(hello);
-    char name[HOST_NAME_MAX + 1] = "";
-    (void)gethostname(name, sizeof name - 1);
-    hello->protocol = PROTOCOL_VERSION;
-    hello->oldest_protocol = PROTOCOL_OLDEST_VERSION;
-    hello->version = bytes_of(RRUN_VERSION);
-    hello->fingerprint = evidence_fingerprint(agent->evidence, arena);
-    hello->name = bytes_copy(arena, name);
-    hello->architecture = bytes_of(ARCH_NAME);
-    hello->slots = agent->queue.slots.total;
-    hello->driver = bytes_of(agent->cpu_driver.version);
-    hello->driver_name = bytes_of(agent->cpu_driver.name);
-    hello->isolation_fault = bytes_of(agent->isolation_fault);
-    message_set_list(hello, features, arena, &agent->config.features);
-    hello->abilities = arena_new(arena, ProtobufCBinaryData, COUNT_OF(agent_abilities));
-    for (const char *const *ability = agent_abilities; *ability; ability++)
-        hello->abilities[hello->n_abilities++] = bytes_of(*ability);
-    hello->devices = arena_new(arena, Rrun__Device *, agent->devices.list.count);
-    array_each(device, &agent->devices.list)
-        hello->devices[hello->n_devices++] = status_of_device(device, arena);
-    hello->files = files_describe(agent, arena);
-    hello->availability = status_availability(&agent->lab, peer, arena);
-    return hello;
+    return &agent->connections;
+}
+
+void agent_take_signals(struct agent *agent)
+{
+    lifecycle_take_signals(&agent->lifecycle);
+}
+
+int agent_run(struct agent *agent, struct error *err)
+{
+    loop_run();
+    if (agent->config->is_daemon && agent->lifecycle.lost_state)
+        return error_set(err, 0, "the state folder %s was removed", agent->state.path);
+    return 0;
 }

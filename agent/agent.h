@@ -1,47 +1,16 @@
-/* Everything that one running agent owns. */
+/* One running agent: it owns the floors and wires them together. */
 #pragma once
 
-#include "agent/access/tls_gate.h"
-#include "agent/devices/opencl.h"
-#include "agent/files/layer.h"
-#include "agent/files/transfer.h"
-#include "agent/lab/lab.h"
-#include "agent/lifecycle.h"
-#include "agent/state.h"
-#include "proto/tls.h"
-#include "sandbox/sandbox.h"
+#include "agent/server/connection.h"
 
-struct agent {
-    struct agent_config config;
-    bool is_daemon; /* it serves others, so jobs may loosen only what the config allows */
-    struct state state;
-    struct store store;
-    struct layers layers;
-    struct transfers transfers;
-    struct mount *mount; /* serves files on demand */
-    struct devices devices;
-    struct cpu_driver cpu_driver;
-    struct queue queue;
-    struct lab lab;
-    struct evidence *evidence;
-    struct sandbox_config sandbox;
-    struct sandbox_factory *factory;
-    char *isolation_fault;
+/* Gives NULL on failure. `config` stays the caller's, and a reload replaces its content. `trust`
+ * is NULL for an agent that serves no TLS. */
+struct agent *agent_new(struct agent_config *config, struct trust *trust, struct error *err);
+void agent_free(struct agent *agent);
 
-    TAILQ_HEAD(, connection) connections;
-    size_t job_count;
-    struct lifecycle lifecycle;
-    struct tls_context *tls; /* these two are a daemon's */
-    struct tls_gate *tls_gate;
-};
-
-/* The caller has loaded the config. */
-int agent_open(struct agent *agent, struct error *err);
-void agent_close(struct agent *agent);
-/* After a reload. Adds what only a restart can change to `deferred`. */
-void agent_take_config(struct agent *agent, struct strings *deferred);
-
-/* What Start.needs may name. Ends with NULL. */
-extern const char *const agent_abilities[];
-Rrun__Hello *agent_describe(const struct agent *agent, const struct peer *peer,
-                            struct arena *arena);
+/* The way in for controllers. */
+struct connections *agent_connections(struct agent *agent);
+/* From now on, signals stop or reload the agent; see lifecycle.h. */
+void agent_take_signals(struct agent *agent);
+/* Runs the loop until the agent stops. A daemon fails if its state folder was removed. */
+int agent_run(struct agent *agent, struct error *err);

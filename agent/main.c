@@ -2,6 +2,8 @@
 #include "agent/serve.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/loop.h"
+#include "sandbox/sandbox.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -14,7 +16,7 @@ enum {
 static const struct command {
     const char *name, *summary;
     unsigned tag;
-    int (*run)(struct agent *agent, struct error *err);
+    int (*run)(struct agent_config *config, struct error *err);
 } commands[] = {
     { "serve", "Serve controllers over TLS, as a daemon", FOR_SERVE, serve_tls },
     { "stdio", "Serve the one controller on stdin and stdout", FOR_STDIO, serve_stdio },
@@ -39,17 +41,17 @@ static int print_help(const struct command *only)
 
 static int run(const struct command *command, char **words)
 {
-    struct agent agent = { 0 };
+    struct agent_config config = { 0 };
     struct command_line line = { .tags = command->tag };
     struct error err;
-    int status = agent_config_load(&agent.config, words, &line, &err) < 0 ? EXIT_USAGE
-                 : line.wants_help                                        ? print_help(command)
-                                   : command->run(&agent, &err) < 0;
+    int status = agent_config_load(&config, words, &line, &err) < 0 ? EXIT_USAGE
+                 : line.wants_help                                  ? print_help(command)
+                                   : command->run(&config, &err) < 0;
     if (status && !(line.wants_help && status != EXIT_USAGE))
         say("%s", err.text);
     strings_clear(&line.operands);
     strings_clear(&line.given);
-    agent_config_clear(&agent.config);
+    agent_config_clear(&config);
     loop_free();
     return status;
 }

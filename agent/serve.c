@@ -1,8 +1,9 @@
 #include "agent/serve.h"
 
-#include "agent/access/local_gate.h"
-#include "agent/connection.h"
-#include "agent/lab/metrics.h"
+#include "agent/agent.h"
+#include "agent/server/local_gate.h"
+#include "agent/server/metrics.h"
+#include "agent/server/tls_gate.h"
 #include "agent/service_manager.h"
 #include "base/fd.h"
 #include "base/log.h"
@@ -13,76 +14,76 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void log_findings(const struct agent *agent)
+static void log_findings(const struct runner *runner)
 {
-    array_each(device, &agent->devices.list)
+    array_each(device, &runner->devices->list)
         say("%s: %s, driver %s, %s", device->id, device->model ? device->model : "no model given",
             device->driver ? device->driver : "unknown",
             units_show_count(device->shares, "share").text);
-    if (agent->cpu_driver.version)
-        say("no GPU; the OpenCL CPU driver is %s %s", agent->cpu_driver.name,
-            agent->cpu_driver.version);
-    if (agent->isolation_fault)
-        say("%s", agent->isolation_fault);
-    array_each(hold, &agent->lab.holds.list) {
+    if (runner->cpu_driver->version)
+        say("no GPU; the OpenCL CPU driver is %s %s", runner->cpu_driver->name,
+            runner->cpu_driver->version);
+    if (runner->isolation->fault)
+        say("%s", runner->isolation->fault);
+    array_each(hold, &runner->policy->outages.holds.list) {
         auto_buffer struct buffer text = { 0 };
-        hold_describe(&agent->lab.holds, hold, &text);
+        hold_describe(&runner->policy->outages.holds, hold, &text);
         say("%s", text.data);
     }
 }
 
-static int check_isolation(const struct agent *agent, struct error *err)
+static int check_isolation(const struct runner *runner, struct error *err)
 {
-    if (!agent->isolation_fault || strings_contain(&agent->config.allow, "no-namespaces") ||
-        strings_contain(&agent->config.allow, "off"))
+    if (!runner->isolation->fault || strings_contain(&runner->config->allow, "no-namespaces") ||
+        strings_contain(&runner->config->allow, "off"))
         return 0;
     return error_set(
         err, 0, "%s\na daemon takes such tests only with 'allow = no-namespaces' in its config",
-        agent->isolation_fault);
+        runner->isolation->fault);
 }
 
 static int run_daemon(struct agent *agent, struct error *err)
 {
+    struct connections *connections = agent_connections(agent);
+    const struct runner *runner = connections->runner;
     struct listener *local_gate = NULL, *metrics = NULL;
-    bool is_open = (agent->tls_gate = tls_gate_new(agent, err)) &&
-                   local_gate_open(agent, &local_gate, err) == 0 &&
-                   (!agent->config.metrics || (metrics = metrics_listen(agent, err)));
-    if (is_open) {
+    struct tls_gate *tls_gate = NULL;
+    int result = -1;
+    agent_take_signals(agent);
+    if (check_isolation(runner, err) == 0 && (tls_gate = tls_gate_new(connections, err)) &&
+        local_gate_open(connections, &local_gate, err) == 0 &&
+        (!runner->config->metrics || (metrics = metrics_listen(connections, err)))) {
         if (local_gate)
-            lab_post_holds(&agent->lab);
-        log_findings(agent);
+            outages_start_posting(&runner->policy->outages);
+        log_findings(runner);
         if (metrics)
             say("metrics at http://%s/metrics", listener_name(metrics).text);
-        dprintf(STDOUT_FILENO, "listening on %s\n", tls_gate_name(agent->tls_gate).text);
+        dprintf(STDOUT_FILENO, "listening on %s\n", tls_gate_name(tls_gate).text);
         service_manager_say_ready();
-        loop_run();
+        result = agent_run(agent, err);
     }
     listener_free(metrics);
     local_gate_close(local_gate);
-    tls_gate_free(agent->tls_gate);
-    if (agent->lifecycle.lost_state)
-        return error_set(err, 0, "the state folder %s was removed", agent->state.path);
-    return is_open ? 0 : -1;
+    tls_gate_free(tls_gate);
+    return result;
 }
 
-int serve_tls(struct agent *agent, struct error *err)
+int serve_tls(struct agent_config *config, struct error *err)
 {
-    const struct agent_config *config = &agent->config;
     if (!config->listen || !config->identity)
         return error_set(err, 0,
                          "serve needs --listen ADDR:PORT and --identity FILE\n'rrun pki --help' "
                          "says how to make an identity");
-    agent->is_daemon = true;
-    if (!(agent->tls = tls_context_new(config->identity, TLS_RUNNER, err)))
-        return -1;
-    int result =
-        agent_open(agent, err) < 0 || check_isolation(agent, err) < 0 ? -1 : run_daemon(agent, err);
-    agent_close(agent);
-    tls_context_free(agent->tls);
+    struct trust *trust = trust_new(config->identity, err);
+    struct agent *agent = trust ? agent_new(config, trust, err) : NULL;
+    int result = agent ? run_daemon(agent, err) : -1;
+    if (agent)
+        agent_free(agent);
+    trust_free(trust);
     return result;
 }
 
-int serve_stdio(struct agent *agent, struct error *err)
+int serve_stdio(struct agent_config *config, struct error *err)
 {
     if (isatty(STDIN_FILENO) || isatty(STDOUT_FILENO))
         return error_set(err, 0,
@@ -95,21 +96,25 @@ int serve_stdio(struct agent *agent, struct error *err)
                          "stdio speaks to rrun, so its input must be a pipe or a socket\n"
                          "with docker or kubectl, pass -i");
     auto_close int daemon_fd = -1;
-    if (!agent->config.granted && local_gate_dial(&agent->config, &daemon_fd, err) < 0)
+    if (!config->granted && local_gate_dial(config, &daemon_fd, err) < 0)
         return -1;
     if (daemon_fd >= 0) {
         local_gate_relay(daemon_fd);
         return 0;
     }
-    int result = agent_open(agent, err);
-    if (result == 0) {
-        auto_free char *name = local_user_name(geteuid());
-        connection_open(agent,
-                        transport_from_fds(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3),
-                                           fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)),
-                        (struct peer){ lab_account(&agent->lab, name), .is_admin = true }, "stdio");
-        loop_run();
-    }
-    agent_close(agent);
+    struct agent *agent = agent_new(config, NULL, err);
+    if (!agent)
+        return -1;
+    agent_take_signals(agent);
+    struct connections *connections = agent_connections(agent);
+    auto_free char *name = local_user_name(geteuid());
+    struct peer peer = { accounts_get(&connections->runner->policy->accounts, name),
+                         .is_admin = true };
+    connections_add(connections,
+                    transport_from_fds(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3),
+                                       fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)),
+                    peer, "stdio");
+    int result = agent_run(agent, err);
+    agent_free(agent);
     return result;
 }

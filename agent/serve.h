@@ -1,7 +1,7 @@
 /* The two ways to reach an agent. Each runs until the agent stops. */
 #pragma once
 
-#include "agent/agent.h"
+#include "agent/config/config.h"
 
-int serve_tls(struct agent *agent, struct error *err);
-int serve_stdio(struct agent *agent, struct error *err);
+int serve_tls(struct agent_config *config, struct error *err);
+int serve_stdio(struct agent_config *config, struct error *err);

@@ -1,5 +1,4 @@
-/* Finds GPUs from files alone, so no driver is loaded into the agent. */
-#include "agent/devices/device.h"
+#include "agent/devices/discover.h"
 
 #include "base/arch.h"
 #include "base/files.h"
@@ -22,7 +21,7 @@ enum {
     CLASS_ACCELERATOR = 0x12
 };
 
-struct probe {
+struct pci_device {
     const char *root, *address;
     char *folder; /* in sysfs */
     unsigned product;
@@ -57,22 +56,23 @@ static char *labelled(const char *text, const char *label)
     return NULL;
 }
 
-static void add_node_if_present(const struct probe *probe, const char *node, struct device *device)
+static void add_node_if_present(const struct pci_device *pci, const char *node,
+                                struct device *device)
 {
-    auto_free char *path = xformat("%s%s", probe->root, node);
+    auto_free char *path = xformat("%s%s", pci->root, node);
     if (access(path, F_OK) == 0)
         strings_add(&device->nodes, path);
 }
 
 /* Gives the render node's minor number, or -1. */
-static long add_render_node(const struct probe *probe, struct device *device)
+static long add_render_node(const struct pci_device *pci, struct device *device)
 {
     auto_strings struct strings names = { 0 };
-    list_names(probe->folder, "/drm", &names);
+    list_names(pci->folder, "/drm", &names);
     array_each(name, &names) {
         const char *minor = string_after(*name, "renderD");
         if (minor) {
-            strings_format(&device->nodes, "%s/dev/dri/%s", probe->root, *name);
+            strings_format(&device->nodes, "%s/dev/dri/%s", pci->root, *name);
             return strtol(minor, NULL, 10);
         }
     }
@@ -80,10 +80,10 @@ static long add_render_node(const struct probe *probe, struct device *device)
     return -1;
 }
 
-static void describe_nvidia(const struct probe *probe, struct device *device)
+static void describe_nvidia(const struct pci_device *pci, struct device *device)
 {
-    auto_free char *path = xformat(NVIDIA_GPUS "/%s/information", probe->address);
-    auto_free char *information = read_text(probe->root, path),
+    auto_free char *path = xformat(NVIDIA_GPUS "/%s/information", pci->address);
+    auto_free char *information = read_text(pci->root, path),
                    *minor = labelled(information, "Device Minor:");
     if (!minor) {
         device->fault = xstrdup("NVIDIA's kernel driver does not have it; load the nvidia module, "
@@ -92,12 +92,12 @@ static void describe_nvidia(const struct probe *probe, struct device *device)
     }
     device->model = labelled(information, "Model:");
     device->uuid = labelled(information, "GPU UUID:");
-    device->driver = read_text(probe->root, "/sys/module/nvidia/version");
-    strings_format(&device->nodes, "%s/dev/nvidia%s", probe->root, minor);
-    strings_format(&device->nodes, "%s/dev/nvidiactl", probe->root);
-    strings_format(&device->nodes, "%s/dev/nvidia-uvm", probe->root);
-    add_node_if_present(probe, "/dev/nvidia-uvm-tools", device);
-    add_node_if_present(probe, "/dev/nvidia-modeset", device);
+    device->driver = read_text(pci->root, "/sys/module/nvidia/version");
+    strings_format(&device->nodes, "%s/dev/nvidia%s", pci->root, minor);
+    strings_format(&device->nodes, "%s/dev/nvidiactl", pci->root);
+    strings_format(&device->nodes, "%s/dev/nvidia-uvm", pci->root);
+    add_node_if_present(pci, "/dev/nvidia-uvm-tools", device);
+    add_node_if_present(pci, "/dev/nvidia-modeset", device);
 }
 
 /* The build number of Intel's driver is in the name of its library. */
@@ -115,7 +115,7 @@ static char *intel_driver_version(const char *root)
     return NULL;
 }
 
-static void describe_intel(const struct probe *probe, struct device *device)
+static void describe_intel(const struct pci_device *pci, struct device *device)
 {
     /* By the first digits of the PCI product id. */
     static const struct {
@@ -124,27 +124,27 @@ static void describe_intel(const struct probe *probe, struct device *device)
     } families[] = { { 0x9a, "gen12" }, { 0x4c, "gen12" }, { 0x46, "gen12" }, { 0xa7, "gen12" },
                      { 0x49, "dg1" },   { 0x56, "dg2" },   { 0x0b, "pvc" },   { 0xe2, "bmg" } };
     for (size_t i = 0; i < COUNT_OF(families); i++)
-        if (probe->product >> 8 == families[i].product)
+        if (pci->product >> 8 == families[i].product)
             strings_format(&device->features, "gpu-intel-%s", families[i].family);
-    add_render_node(probe, device);
-    device->driver = intel_driver_version(probe->root);
+    add_render_node(pci, device);
+    device->driver = intel_driver_version(pci->root);
 }
 
-static void describe_amd(const struct probe *probe, struct device *device)
+static void describe_amd(const struct pci_device *pci, struct device *device)
 {
-    long minor = add_render_node(probe, device);
-    add_node_if_present(probe, "/dev/kfd", device);
-    device->model = read_text(probe->folder, "/product_name");
+    long minor = add_render_node(pci, device);
+    add_node_if_present(pci, "/dev/kfd", device);
+    device->model = read_text(pci->folder, "/product_name");
     /* The driver that comes with the kernel has no version of its own. */
-    device->driver = read_text(probe->root, "/sys/module/amdgpu/version");
+    device->driver = read_text(pci->root, "/sys/module/amdgpu/version");
     if (!device->driver)
-        device->driver = read_text(probe->root, "/proc/sys/kernel/osrelease");
+        device->driver = read_text(pci->root, "/proc/sys/kernel/osrelease");
 
     auto_strings struct strings nodes = { 0 };
-    list_names(probe->root, KFD_NODES, &nodes);
+    list_names(pci->root, KFD_NODES, &nodes);
     array_each(node, &nodes) {
         auto_free char *path = xformat(KFD_NODES "/%s/properties", *node),
-                       *properties = read_text(probe->root, path);
+                       *properties = read_text(pci->root, path);
         auto_free char *its_minor = labelled(properties, "drm_render_minor "),
                        *target = labelled(properties, "gfx_target_version ");
         if (!its_minor || !target || strtol(its_minor, NULL, 10) != minor)
@@ -158,7 +158,7 @@ static void describe_amd(const struct probe *probe, struct device *device)
 static const struct vendor {
     unsigned id;
     const char *feature, *name;
-    void (*describe)(const struct probe *probe, struct device *device);
+    void (*describe)(const struct pci_device *pci, struct device *device);
 } vendors[] = {
     { VENDOR_NVIDIA, "nvidia", "NVIDIA", describe_nvidia },
     { VENDOR_INTEL, "intel", "Intel", describe_intel },
@@ -171,20 +171,20 @@ static bool is_bound_to(const char *folder, const char *name)
     return driver && string_is(path_name(driver), name);
 }
 
-static void add_device(const struct probe *probe, const struct vendor *vendor,
+static void add_device(const struct pci_device *pci, const struct vendor *vendor,
                        struct devices *devices)
 {
-    struct device device = { .pci = xstrdup(probe->address) };
+    struct device device = { .pci = xstrdup(pci->address) };
     strings_add(&device.features, "gpu");
     strings_add(&device.features, vendor->feature);
     strings_format(&device.features, "gpu-%s", vendor->feature);
-    vendor->describe(probe, &device);
+    vendor->describe(pci, &device);
     if (!device.model || !device.model[0]) {
         free(device.model);
-        device.model = xformat("%s GPU 0x%04x", vendor->name, probe->product);
+        device.model = xformat("%s GPU 0x%04x", vendor->name, pci->product);
     }
     const char *lockable =
-        access(probe->folder, F_OK) == 0 ? probe->folder : strings_list(&device.nodes)[0];
+        access(pci->folder, F_OK) == 0 ? pci->folder : strings_list(&device.nodes)[0];
     device.lock_path = lockable ? xstrdup(lockable) : NULL;
     array_push(&devices->list, device);
 }
@@ -240,13 +240,13 @@ void devices_discover(const char *root, struct devices *devices)
             is_bound_to(folder, "pci-stub")) /* a virtual machine's */
             continue;
         unsigned vendor_id = is_nvidia ? VENDOR_NVIDIA : read_hex(folder, "/vendor");
-        struct probe probe = { root, *address, folder, read_hex(folder, "/device") };
+        struct pci_device pci = { root, *address, folder, read_hex(folder, "/device") };
         /* AMD's compute cards are "accelerators", but Intel's accelerators are not GPUs. */
         for (size_t i = 0; i < COUNT_OF(vendors); i++) {
             if (vendors[i].id != vendor_id || (class != CLASS_DISPLAY && vendor_id != VENDOR_AMD))
                 continue;
             if (devices->list.count < DEVICES_MAX)
-                add_device(&probe, &vendors[i], devices);
+                add_device(&pci, &vendors[i], devices);
             else
                 say("the GPU at %s is left out: a host can have at most %d", *address, DEVICES_MAX);
         }

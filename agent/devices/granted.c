@@ -1,5 +1,4 @@
-/* Which devices Slurm means by its numbers. */
-#include "agent/devices/device.h"
+#include "agent/devices/granted.h"
 
 #include "base/units.h"
 

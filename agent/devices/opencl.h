@@ -7,7 +7,8 @@ struct cpu_driver {
     char *name, *version; /* NULL if there is none */
 };
 
-/* Asking takes a tenth of a second, so the answer is kept in `state_dir` until a driver changes. */
+/* Asking takes a tenth of a second, so the answer is kept in `state_dir` until a driver changes.
+ * Not for a running loop. */
 void cpu_driver_find(const char *state_dir, const struct environment *runner,
                      struct cpu_driver *ret);
 void cpu_driver_clear(struct cpu_driver *driver);

@@ -1,7 +1,11 @@
 #include "agent/jobs/job.h"
 
-#include "agent/files/files.h"
-#include "agent/jobs/exit.h"
+#include "agent/jobs/conclusion.h"
+#include "agent/jobs/outcome.h"
+#include "agent/jobs/relocate.h"
+#include "agent/jobs/request.h"
+#include "agent/jobs/streams.h"
+#include "agent/policy/audit.h"
 #include "base/clock.h"
 #include "base/fd.h"
 
@@ -13,30 +17,62 @@ enum {
     JOB_NAME_DIGITS = 12
 };
 
+struct job {
+    uint32_t id;
+    struct digest_hex name;
+    struct job_services *services;
+    struct jobs *owner; /* NULL once the controller has its Exit, or has gone */
+    struct request request;
+    struct tree *tree;
+    struct demand_client *client; /* NULL if nothing is fetched on demand */
+    struct ticket ticket;
+    struct job_streams streams;
+    struct sandbox *sandbox;
+    struct conclusion conclusion;
+    uint64_t started_ms;
+    char timeout_name[64];  /* if a Deadline has replaced the first */
+    const char *ousted_for; /* why the runner itself ended it, or NULL */
+    char *rpath_fault;      /* a worker's while `is_checking` */
+    bool is_checking, was_granted, cancelled, has_ended, processes_remain;
+    UT_hash_handle hh;
+};
+
+bool jobs_are_running(const struct job_services *services)
+{
+    return services->job_count > queue_count_stuck(services->queue);
+}
+
 static void free_if_done(struct job *job)
 {
-    if (job->session || job->processes_remain)
+    if (job->owner || job->processes_remain || job->is_checking ||
+        conclusion_is_busy(&job->conclusion))
         return;
-    struct agent *agent = job->agent;
-    queue_remove(&agent->queue, &job->ticket);
-    job_files_free(job->files);
+    struct job_services *services = job->services;
+    queue_remove(services->queue, &job->ticket);
+    conclusion_clear(&job->conclusion);
+    demand_client_free(job->client);
     sandbox_free(job->sandbox);
     tree_release(job->tree);
     request_clear(&job->request);
+    free(job->rpath_fault);
     free(job);
-    agent_on_job_gone(agent);
+    services->job_count--;
+    services->on_job_over(services->context);
 }
 
 static void detach(struct job *job)
 {
     if (!job->was_granted)
-        queue_remove(&job->agent->queue, &job->ticket);
-    if (job->processes_remain && !job->result)
+        queue_remove(job->services->queue, &job->ticket);
+    if (job->processes_remain && !job->has_ended)
         sandbox_kill(job->sandbox);
     streams_close(&job->streams);
-    job_files_detach(job->files);
-    HASH_DEL(job->session->jobs, job);
-    job->session = NULL;
+    /* A conclusion has stopped the client already, and its worker may be reading that. */
+    if (!conclusion_is_busy(&job->conclusion))
+        demand_client_stop(job->client);
+    conclusion_abandon(&job->conclusion);
+    HASH_DEL(job->owner->by_id, job);
+    job->owner = NULL;
     free_if_done(job);
 }
 
@@ -45,48 +81,94 @@ static void end_early(struct job *job, Rrun__Exit__Outcome outcome, const char *
     Rrun__Exit exit = RRUN__EXIT__INIT;
     exit.outcome = outcome;
     exit.reason = bytes_of(reason);
-    session_send(job->session, job->id, &exit);
+    caller_send(job->owner->caller, job->id, &exit);
     detach(job);
 }
 
-static void send_exit(void *context)
+static void on_concluded(void *context)
 {
     struct job *job = context;
-    if (!job->result || !job_files_return(job->files, send_exit, job))
+    if (!job->owner) {
+        free_if_done(job);
         return;
-    Rrun__Exit exit = RRUN__EXIT__INIT;
-    job_describe_exit(job, &exit);
-    session_send(job->session, job->id, &exit);
+    }
+    caller_send(job->owner->caller, job->id, &job->conclusion.exit);
     detach(job);
+}
+
+/* Adds to the Exit what only the loop may look at. */
+static void describe_circumstances(struct job *job, struct conclusion *conclusion)
+{
+    struct policy *policy = job->services->policy;
+    Rrun__Exit *exit = &conclusion->exit;
+    exit->disturbed = job->ticket.disturbed;
+    exit->had_company = job->ticket.had_company;
+    exit->input_used = streams_input_used(&job->streams);
+    devices_name(job->request.devices, job->ticket.claim.held, &conclusion->devices);
+    if (ending_of(exit).code != 0)
+        kernel_log_collect(&policy->health.kernel_log, job->ticket.claim.held, job->started_ms,
+                           &conclusion->kernel_log);
+    if (policy_is_stopping(policy))
+        outcome_excuse_sigterm(exit);
+    if (job->cancelled) {
+        exit->outcome = RRUN__EXIT__OUTCOME__CANCELLED;
+        exit->reason = bytes_of(job->ousted_for);
+    }
+}
+
+/* Comes once the test has ended and its output has been sent, whichever is later. */
+static void conclude(void *context)
+{
+    struct job *job = context;
+    struct conclusion *conclusion = &job->conclusion;
+    if (!job->has_ended)
+        return;
+    demand_client_stop(job->client);
+    describe_circumstances(job, conclusion);
+    conclusion->job_id = job->id;
+    conclusion->job_name = job->name.text;
+    conclusion->caller = job->owner->caller;
+    conclusion->records = job->services->records;
+    conclusion->files = (struct job_files){ job->request.start, job->tree, job->client,
+                                            sandbox_written_fd(job->sandbox),
+                                            job->services->isolation->sandbox.uid };
+    conclusion->environment = &job->request.environment;
+    conclusion->done = on_concluded;
+    conclusion->context = job;
+    conclusion_begin(conclusion);
 }
 
 static void send_progress(struct job *job, Rrun__Progress__State state)
 {
+    const struct devices *offered = job->request.devices;
     Rrun__Progress progress = RRUN__PROGRESS__INIT;
-
     ProtobufCBinaryData devices[DEVICES_MAX];
     progress.state = state;
     progress.devices = devices;
     if (state == RRUN__PROGRESS__STATE__RUNNING) {
         progress.job = bytes_of(job->name.text);
-        for (size_t i = 0; i < job->agent->devices.list.count; i++)
+        for (size_t i = 0; i < offered->list.count; i++)
             if (device_set_has(job->ticket.claim.held, i))
-                devices[progress.n_devices++] = bytes_of(job->agent->devices.list.items[i].id);
+                devices[progress.n_devices++] = bytes_of(offered->list.items[i].id);
     }
-    session_send(job->session, job->id, &progress);
+    caller_send(job->owner->caller, job->id, &progress);
     /* A controller sends input once the job runs, and chooses among probes by their answers. */
     const Rrun__Start *start = job->request.start;
     if (state != RRUN__PROGRESS__STATE__STARTING && !start->probe && !start->has_input &&
         !start->terminal)
-        link_let_linger(job->session->flows->link);
+        link_let_linger(job->owner->caller->flows->link);
 }
 
 static void on_started(void *context)
 {
     struct job *job = context;
     job->started_ms = clock_ms();
-    lab_on_job_started(&job->agent->lab, &job->ticket, job->name.text);
-    if (!job->session)
+    auto_strings struct strings ids = { 0 };
+    devices_name(job->request.devices, job->ticket.claim.held, &ids);
+    auto_free char *list = strings_join(&ids, ",");
+    audit("job %s: %s runs %.200s%s%s", job->name.text, job->ticket.turn.user->name,
+          job->ticket.name, ids.count ? " on " : "", list);
+    if (!job->owner)
         return;
     send_progress(job, RRUN__PROGRESS__STATE__RUNNING);
     streams_start(&job->streams, sandbox_take_terminal_fd(job->sandbox));
@@ -95,38 +177,71 @@ static void on_started(void *context)
 static void on_ended(void *context, const struct sandbox_result *result)
 {
     struct job *job = context;
+    struct job_services *services = job->services;
+    struct conclusion *conclusion = &job->conclusion;
+    job->has_ended = true;
+    conclusion->result = result;
+    outcome_describe(result, &job->request.limits, job->timeout_name, &conclusion->exit,
+                     &conclusion->arena);
     if (job->was_granted)
-        lab_on_job_ended(&job->agent->lab, &job->ticket, result);
+        policy_on_job_ended(services->policy, &job->ticket, ending_of(&conclusion->exit).kind,
+                            result->survived_kill);
     else
-        queue_remove(&job->agent->queue, &job->ticket);
-    job->result = result;
-    if (job->session && streams_drain(&job->streams))
-        send_exit(job);
+        queue_remove(services->queue, &job->ticket);
+    if (job->ticket.stuck)
+        services->on_job_over(services->context);
+    if (job->owner && streams_drain(&job->streams))
+        conclude(job);
 }
 
 static void on_gone(void *context)
 {
     struct job *job = context;
     job->processes_remain = false;
-    queue_remove(&job->agent->queue, &job->ticket);
+    queue_remove(job->services->queue, &job->ticket);
     free_if_done(job);
+}
+
+static void on_waiting_for_file(void *context, bool is_waiting)
+{
+    struct job *job = context;
+    if (job->sandbox)
+        sandbox_pause_clock(job->sandbox, is_waiting);
+}
+
+static void on_file_failed(void *context, Rrun__Exit__Outcome outcome, const struct error *err)
+{
+    struct job *job = context;
+    conclusion_set_fault(&job->conclusion, outcome, err->text);
+    if (job->sandbox)
+        sandbox_kill(job->sandbox);
+    layers_note_error(job->services->layers, err);
+}
+
+static int serve_roots(struct job *job, struct sandbox_spec *spec, struct error *err)
+{
+    static const struct demand_handlers handlers = { on_waiting_for_file, on_file_failed };
+    if (!job->tree->parts.roots.count || spec->level != SANDBOX_FULL)
+        return 0;
+    if (!(job->client = demand_client_new(job->owner->demand, job->tree, &handlers, job, err)))
+        return -1;
+    spec->fetched = demand_client_folder(job->client);
+    return 0;
 }
 
 /* Ends the job if it gives false. */
 static bool build_sandbox(struct job *job, device_set devices)
 {
     static const struct sandbox_handlers handlers = { on_started, on_ended, on_gone };
+    const struct isolation *isolation = job->services->isolation;
     struct sandbox_spec spec;
     struct error err;
     int stdio[3] = { -1, -1, -1 };
 
     bool refused = request_to_spec(&job->request, job->tree, devices, &spec, &err) < 0;
-    if (!refused)
-        job->files =
-            job_files_new(job->session, job->id, job->request.start, job->tree, &spec, &err);
-    if (job->files &&
-        streams_open(&job->streams, job->request.start, job->agent->sandbox.uid, stdio, &err) == 0)
-        job->sandbox = sandbox_new(job->agent->factory, &spec, stdio, &handlers, job, &err);
+    if (!refused && serve_roots(job, &spec, &err) == 0 &&
+        streams_open(&job->streams, job->request.start, isolation->sandbox.uid, stdio, &err) == 0)
+        job->sandbox = sandbox_new(isolation->factory, &spec, stdio, &handlers, job, &err);
     spec_clear(&spec);
     for (int i = 0; i < 3; i++)
         fd_close(&stdio[i]);
@@ -135,7 +250,6 @@ static bool build_sandbox(struct job *job, device_set devices)
                   err.text);
         return false;
     }
-    job_files_attach(job->files, job->sandbox);
     job->processes_remain = true;
     return true;
 }
@@ -147,7 +261,7 @@ static void on_near(void *context)
     struct job *job = context;
     const struct claim *claim = &job->ticket.claim;
     device_set devices = claim->gpus ? claim->allowed : 0;
-    if (!sandbox_uses_disk(job->agent->factory,
+    if (!sandbox_uses_disk(job->services->isolation->factory,
                            (enum sandbox_level)job->request.start->isolation) &&
         (unsigned)__builtin_popcountll(devices) == claim->gpus)
         (void)build_sandbox(job, devices);
@@ -173,38 +287,70 @@ static void on_probe_granted(void *context)
     send_progress(context, RRUN__PROGRESS__STATE__FREE);
 }
 
-static void on_ousted(void *context, Rrun__Exit__Outcome outcome, const char *reason)
+/* `reason` is NULL if its own controller asked for it. A test that has ended keeps its verdict. */
+static void oust(void *context, Rrun__Exit__Outcome outcome, const char *reason)
 {
     struct job *job = context;
+    if (job->has_ended)
+        return;
     if (!job->was_granted) {
         end_early(job, outcome, reason);
-    } else if (!job->result) {
-        job->ousted_for = arena_strdup(&job->request.arena, reason);
-        job->cancelled = true;
-        sandbox_kill(job->sandbox);
+        return;
     }
+    if (reason)
+        job->ousted_for = arena_strdup(&job->request.arena, reason);
+    job->cancelled = true;
+    sandbox_kill(job->sandbox);
+}
+
+static void check_rpath(void *context)
+{
+    struct job *job = context;
+    struct error err;
+    if (relocate_check_rpath(job->tree, &err) < 0)
+        job->rpath_fault = xstrdup(err.text);
+}
+
+static void on_rpath_checked(void *context)
+{
+    struct job *job = context;
+    job->is_checking = false;
+    if (!job->owner)
+        free_if_done(job);
+    else if (job->rpath_fault)
+        end_early(job, RRUN__EXIT__OUTCOME__REFUSED, job->rpath_fault);
+    else
+        queue_set_ready(job->services->queue, &job->ticket);
 }
 
 static void follow_tree(struct job *job)
 {
-    if (job->tree->state == TREE_READY)
-        queue_set_ready(&job->agent->queue, &job->ticket);
-    else if (job->tree->state == TREE_FAILED)
-        end_early(job, job->tree->failure, job->tree->reason);
+    const struct tree *tree = job->tree;
+    if (tree->state != TREE_READY) {
+        if (tree->state == TREE_FAILED)
+            end_early(job, tree->failure, tree->reason);
+        return;
+    }
+    job->is_checking =
+        job->request.start->isolation != RRUN__ISOLATION__FULL && tree->parts.rpath_libraries.count;
+    if (job->is_checking)
+        work_submit(job->owner->caller->workers, check_rpath, on_rpath_checked, job);
+    else
+        queue_set_ready(job->services->queue, &job->ticket);
 }
 
-void jobs_on_tree_settled(struct session *session, const struct tree *tree)
+void jobs_on_tree_settled(struct jobs *jobs, const struct tree *tree)
 {
     struct job *job, *next;
-    HASH_ITER(hh, session->jobs, job, next)
+    HASH_ITER(hh, jobs->by_id, job, next)
         if (job->tree == tree)
             follow_tree(job);
 }
 
-static struct job *find_job(struct session *session, uint32_t id)
+static struct job *find_job(struct jobs *jobs, uint32_t id)
 {
     struct job *job;
-    HASH_FIND(hh, session->jobs, &id, sizeof id, job);
+    HASH_FIND(hh, jobs->by_id, &id, sizeof id, job);
     return job;
 }
 
@@ -212,23 +358,28 @@ static struct job *find_job(struct session *session, uint32_t id)
 static void admit(struct job *job, struct job *probe)
 {
     const Rrun__Start *start = job->request.start;
-    struct queue *queue = &job->agent->queue;
+    const struct peer *peer = job->owner->peer;
+    struct queue *queue = job->services->queue;
     Rrun__Exit__Outcome outcome;
     struct error err;
-    if (request_admit(&job->request, job->agent, &outcome, &err) < 0) {
+    if (request_admit(&job->request, job->services->config, &outcome, &err) < 0) {
         end_early(job, outcome, err.text);
         return;
     }
-    job->ticket = (struct ticket){ .claim = job->request.claim,
-                                   .on_granted = start->probe ? on_probe_granted : on_granted,
-                                   .on_waiting = on_waiting,
-                                   .on_near = on_near,
-                                   .on_ousted = on_ousted,
-                                   .context = job };
-    if (lab_admit(job->session, start, &job->ticket, &err) < 0) {
+    if (peer_check_job(peer, start->priority, job->services->config, &err) < 0) {
         end_early(job, RRUN__EXIT__OUTCOME__REFUSED, err.text);
         return;
     }
+    job->ticket =
+        (struct ticket){ .claim = job->request.claim,
+                         .turn = { &peer->account->user, start->priority, start->in_suite },
+                         .name = text_of(start->name.len ? start->name : start->program),
+                         .probe = start->probe,
+                         .on_granted = start->probe ? on_probe_granted : on_granted,
+                         .on_waiting = on_waiting,
+                         .on_near = on_near,
+                         .on_ousted = oust,
+                         .context = job };
     if (probe)
         queue_hand_over(queue, &probe->ticket, &job->ticket);
     else
@@ -239,29 +390,38 @@ static void admit(struct job *job, struct job *probe)
         follow_tree(job);
 }
 
-int job_on_start(struct session *session, const struct frame *frame, struct error *err)
+static struct job *add_job(struct jobs *jobs, uint32_t id)
 {
-    if (find_job(session, frame->id))
-        return error_set(err, 0, "job %u was started twice", frame->id);
-    if (HASH_COUNT(session->jobs) >= JOBS_PER_SESSION_MAX)
-        return error_set(err, 0, "a session may have at most %d jobs", JOBS_PER_SESSION_MAX);
+    struct job_services *services = jobs->services;
     struct job *job = xalloc(sizeof *job);
-    *job = (struct job){ .id = frame->id,
+    *job = (struct job){ .id = id,
                          .name = random_hex(JOB_NAME_DIGITS),
-                         .agent = session->agent,
-                         .session = session,
-                         .request.arena.shared_bytes = session->held_bytes };
-    streams_init(&job->streams, session, job->id, send_exit, job);
-    HASH_ADD(hh, session->jobs, id, sizeof job->id, job);
-    job->agent->job_count++;
+                         .services = services,
+                         .owner = jobs,
+                         .request = { .isolation = services->isolation,
+                                      .devices = services->queue->devices,
+                                      .arena.shared_bytes = jobs->caller->held_bytes } };
+    streams_init(&job->streams, jobs->caller, id, conclude, job);
+    conclusion_init(&job->conclusion);
+    HASH_ADD(hh, jobs->by_id, id, sizeof job->id, job);
+    services->job_count++;
+    return job;
+}
 
+int jobs_on_start(struct jobs *jobs, const struct frame *frame, struct error *err)
+{
+    if (find_job(jobs, frame->id))
+        return error_set(err, 0, "job %u was started twice", frame->id);
+    if (HASH_COUNT(jobs->by_id) >= JOBS_PER_SESSION_MAX)
+        return error_set(err, 0, "a session may have at most %d jobs", JOBS_PER_SESSION_MAX);
+    struct job *job = add_job(jobs, frame->id);
     const Rrun__Start *start = job->request.start = frame_unpack(frame, &job->request.arena, err);
     if (!start)
         return -1;
-    if (!start->probe && !(job->tree = tree_find(session, start->tree)))
+    if (!start->probe && !(job->tree = trees_find(jobs->trees, start->tree)))
         return error_set(err, 0, "job %u names tree %u, which was not sent", job->id, start->tree);
     struct job *probe = start->in_place_of && start->in_place_of != job->id
-                            ? find_job(session, start->in_place_of)
+                            ? find_job(jobs, start->in_place_of)
                             : NULL;
     probe = probe && probe->request.start->probe ? probe : NULL;
     admit(job, probe);
@@ -270,58 +430,47 @@ int job_on_start(struct session *session, const struct frame *frame, struct erro
     return 0;
 }
 
-int job_on_signal(struct session *session, const struct frame *frame, struct error *err)
+static void on_signal(struct job *job, const Rrun__Signal *signal)
 {
-    auto_arena struct arena arena = { 0 };
-    const Rrun__Signal *signal = frame_unpack(frame, &arena, err);
-    struct job *job = find_job(session, frame->id);
-    if (signal && job && job->was_granted && job->processes_remain && signal->number < NSIG)
+    if (job->was_granted && job->processes_remain && signal->number < NSIG)
         sandbox_signal(job->sandbox, (int)signal->number, signal->to_group);
-    return signal ? 0 : -1;
 }
 
-int job_on_resize(struct session *session, const struct frame *frame, struct error *err)
+static void on_deadline(struct job *job, const Rrun__Deadline *deadline)
 {
-    auto_arena struct arena arena = { 0 };
-    const Rrun__Resize *size = frame_unpack(frame, &arena, err);
-    struct job *job = find_job(session, frame->id);
-    if (size && job)
-        streams_resize(&job->streams, size);
-    return size ? 0 : -1;
+    if (!job->sandbox || !sandbox_restart_clock(job->sandbox, deadline->timeout_ms))
+        return;
+    job->request.limits.timeout_ms = deadline->timeout_ms;
+    snprintf(job->timeout_name, sizeof job->timeout_name, "%s", text_of(deadline->name));
 }
 
-int job_on_deadline(struct session *session, const struct frame *frame, struct error *err)
+static void on_cancel(struct job *job, const Rrun__Cancel *cancel)
 {
-    auto_arena struct arena arena = { 0 };
-    const Rrun__Deadline *deadline = frame_unpack(frame, &arena, err);
-    struct job *job = find_job(session, frame->id);
-    if (deadline && job && job->sandbox &&
-        sandbox_restart_clock(job->sandbox, deadline->timeout_ms)) {
-        job->request.limits.timeout_ms = deadline->timeout_ms;
-        snprintf(job->timeout_name, sizeof job->timeout_name, "%s", text_of(deadline->name));
-    }
-    return deadline ? 0 : -1;
+    if (!job->was_granted || !cancel->only_if_waiting)
+        oust(job, RRUN__EXIT__OUTCOME__CANCELLED, NULL);
 }
 
-int job_on_cancel(struct session *session, const struct frame *frame, struct error *err)
+int jobs_on_order(struct jobs *jobs, const struct frame *frame, struct error *err)
 {
     auto_arena struct arena arena = { 0 };
-    const Rrun__Cancel *cancel = frame_unpack(frame, &arena, err);
-    struct job *job = find_job(session, frame->id);
-    if (!cancel || !job)
-        return cancel ? 0 : -1;
-    if (!job->was_granted) {
-        end_early(job, RRUN__EXIT__OUTCOME__CANCELLED, NULL);
-    } else if (!cancel->only_if_waiting && !job->result) {
-        job->cancelled = true;
-        sandbox_kill(job->sandbox);
-    }
+    const void *order = frame_unpack(frame, &arena, err);
+    struct job *job = find_job(jobs, frame->id);
+    if (!order || !job)
+        return order ? 0 : -1;
+    if (frame->type == RRUN__FRAME__SIGNAL)
+        on_signal(job, order);
+    else if (frame->type == RRUN__FRAME__RESIZE)
+        streams_resize(&job->streams, order);
+    else if (frame->type == RRUN__FRAME__DEADLINE)
+        on_deadline(job, order);
+    else if (frame->type == RRUN__FRAME__CANCEL)
+        on_cancel(job, order);
     return 0;
 }
 
-void jobs_abandon(struct session *session)
+void jobs_abandon(struct jobs *jobs)
 {
     struct job *job, *next;
-    HASH_ITER(hh, session->jobs, job, next)
+    HASH_ITER(hh, jobs->by_id, job, next)
         detach(job);
 }

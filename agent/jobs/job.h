@@ -1,35 +1,47 @@
-/* One attempt at one test: files, then a share and a sandbox, then its output, then Exit. */
+/* The jobs of one call of rrun. A job is one Start to its Exit: it waits for its files and for a
+ * share, runs in a sandbox, and sends its output and what it wrote. It lives on after that, or
+ * after its caller has left, until its processes are gone and no worker reads it. */
 #pragma once
 
-#include "agent/jobs/request.h"
-#include "agent/jobs/streams.h"
+#include "agent/demand/demand.h"
+#include "agent/jobs/isolation.h"
+#include "agent/policy/policy.h"
+#include "agent/records/records.h"
+#include "agent/trees/trees.h"
 
-struct job {
-    uint32_t id;
-    struct digest_hex name;
-    struct agent *agent;
-    struct session *session; /* NULL once the controller has its Exit, or has gone */
-    struct request request;
-    struct tree *tree;
-    struct job_files *files; /* set with the sandbox */
-    struct ticket ticket;
-    struct job_streams streams;
-    struct sandbox *sandbox;
-    const struct sandbox_result *result;
-    uint64_t started_ms;
-    char timeout_name[64];  /* if a Deadline has replaced the first */
-    const char *ousted_for; /* why the runner itself ended it, or NULL */
-    bool was_granted, cancelled, processes_remain;
-    UT_hash_handle hh;
+/* What all jobs of an agent use. */
+struct job_services {
+    const struct agent_config *config;
+    const struct isolation *isolation;
+    struct queue *queue;
+    struct policy *policy;
+    struct layers *layers;
+    struct records *records;
+    /* Comes when a job is gone, or is only waiting for a process that survives SIGKILL. */
+    loop_callback *on_job_over;
+    void *context;
+
+    size_t job_count;
 };
 
-int job_on_start(struct session *session, const struct frame *frame, struct error *err);
-int job_on_signal(struct session *session, const struct frame *frame, struct error *err);
-int job_on_resize(struct session *session, const struct frame *frame, struct error *err);
-int job_on_deadline(struct session *session, const struct frame *frame, struct error *err);
-int job_on_cancel(struct session *session, const struct frame *frame, struct error *err);
+struct jobs {
+    /* The owner sets these. */
+    struct job_services *services;
+    const struct caller *caller;
+    const struct peer *peer;
+    struct trees *trees;
+    struct demand_session *demand;
 
+    struct job *by_id;
+};
+
+/* Whether some job is left that is worth waiting for. */
+bool jobs_are_running(const struct job_services *services);
+
+int jobs_on_start(struct jobs *jobs, const struct frame *frame, struct error *err);
+/* For SIGNAL, RESIZE, DEADLINE and CANCEL frames. Those for a job that has ended are ignored. */
+int jobs_on_order(struct jobs *jobs, const struct frame *frame, struct error *err);
 /* The tree is ready, or has failed. */
-void jobs_on_tree_settled(struct session *session, const struct tree *tree);
-/* Kills the session's jobs. Each keeps its share until its processes are gone. */
-void jobs_abandon(struct session *session);
+void jobs_on_tree_settled(struct jobs *jobs, const struct tree *tree);
+/* Kills them all. Each keeps its share until its processes are gone. */
+void jobs_abandon(struct jobs *jobs);

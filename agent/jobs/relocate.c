@@ -1,16 +1,17 @@
 #include "agent/jobs/relocate.h"
 
-#include "agent/agent.h"
 #include "base/elf_file.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/script.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 struct mover {
     const struct tree *tree;
+    const struct isolation *isolation;
     const char *root;  /* of the copy */
     const char *layer; /* what it will be copied from */
     struct arena *arena;
@@ -20,7 +21,7 @@ static bool is_callers(const struct mover *mover, const char *path)
 {
     if (path[0] != '/' || !path[1])
         return false;
-    if (path_below_any(path, strings_list(&mover->tree->agent->sandbox.system_paths)))
+    if (isolation_shows(mover->isolation, path))
         return path_below_any(path, strings_list(&mover->tree->selection.grafts));
     struct stat info;
     auto_free char *top = xformat("%s/%.*s", mover->layer, (int)strcspn(path + 1, "/"), path + 1);
@@ -54,10 +55,9 @@ static int refuse(const char *path, const char *how, struct error *err)
         how, path);
 }
 
-/* DT_RPATH beats LD_LIBRARY_PATH, so the loader cannot be steered away from these. */
-static int check_rpath_libraries(const struct mover *mover, struct error *err)
+int relocate_check_rpath(const struct tree *tree, struct error *err)
 {
-    array_each(path, &mover->tree->parts.rpath_libraries) {
+    array_each(path, &tree->parts.rpath_libraries) {
         auto_close int theirs_fd = open(*path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
         struct digest theirs;
         struct stat info;
@@ -65,7 +65,7 @@ static int check_rpath_libraries(const struct mover *mover, struct error *err)
             digest_of_file(theirs_fd, &theirs) < 0)
             continue;
         bool same = false;
-        array_each(entry, &mover->tree->parts.entries) {
+        array_each(entry, &tree->parts.entries) {
             struct digest ours = digest_from_bytes((*entry)->digest);
             same |= digest_equal(&ours, &theirs);
         }
@@ -101,14 +101,15 @@ static int move_program(const struct mover *mover, struct sandbox_spec *spec, st
     return result;
 }
 
-int relocate(const struct tree *tree, struct sandbox_spec *spec, struct environment *environment,
-             struct arena *arena, struct error *err)
+int relocate(const struct tree *tree, const struct isolation *isolation, struct sandbox_spec *spec,
+             struct environment *environment, struct arena *arena, struct error *err)
 {
     struct mover mover = { .tree = tree,
+                           .isolation = isolation,
                            .arena = arena,
                            .root = arena_format(arena, "%s/root", spec->scratch),
-                           .layer = arena_format(arena, "%s/trees/%s", tree->agent->state.work_path,
-                                                 tree->layer->name) };
+                           .layer = arena_format(arena, "%s/trees/%s", isolation->sandbox.work_dir,
+                                                 layer_name(tree->layer)) };
     array_each(argument, &spec->arguments) {
         char *moved = xstrdup(move_text(&mover, *argument));
         free(*argument);
@@ -123,7 +124,7 @@ int relocate(const struct tree *tree, struct sandbox_spec *spec, struct environm
         *variable = arena_copy(arena, *variable, sizeof **variable);
         (*variable)->value = bytes_of(move_text(&mover, text_of((*variable)->value)));
     }
-    if (check_rpath_libraries(&mover, err) < 0 || move_program(&mover, spec, err) < 0)
+    if (move_program(&mover, spec, err) < 0)
         return -1;
     spec->cwd = string_is(spec->cwd, "/") ? mover.root : move_path(&mover, spec->cwd);
     return 0;

@@ -13,40 +13,12 @@ enum {
     DEFAULT_PROCESSES = 8192
 };
 
-static int check_allowed(const struct agent *agent, const char *word, const char *flag,
-                         struct error *err)
-{
-    if (!agent->is_daemon || strings_contain(&agent->config.allow, word))
-        return 0;
-    return error_set(
-        err, 0,
-        "this runner does not allow %s\nits admin can add '%s' to 'allow' in the agent's config",
-        flag, word);
-}
-
-static int check_isolation(struct agent *agent, const Rrun__Start *start, struct error *err)
-{
-    switch (start->isolation) {
-    case RRUN__ISOLATION__FULL:
-        if (agent->isolation_fault)
-            return error_set(err, 0, "%s", agent->isolation_fault);
-        return start->net ? check_allowed(agent, "net", "--net", err) : 0;
-    case RRUN__ISOLATION__NO_NAMESPACES:
-        if (check_allowed(agent, "no-namespaces", "--sandbox no-namespaces", err) < 0)
-            return -1;
-        return sandbox_prepare(agent->factory, SANDBOX_NO_NAMESPACES, err);
-    case RRUN__ISOLATION__OFF:
-        return check_allowed(agent, "off", "--sandbox off", err);
-    default:
-        return error_set(err, 0,
-                         "this agent does not know the isolation that was asked for\nupgrade it");
-    }
-}
+const char *const request_abilities[] = { "run", "records", NULL };
 
 static int check_shape(const Rrun__Start *start, struct error *err)
 {
     for (size_t i = 0; i < start->n_needs; i++)
-        if (!string_among(text_of(start->needs[i]), agent_abilities))
+        if (!string_among(text_of(start->needs[i]), request_abilities))
             return error_set(err, 0, "rrun-agent " RRUN_VERSION " cannot do '%s'\nupgrade it",
                              text_of(start->needs[i]));
     if (!start->program.len || !start->n_arguments || !path_is_clean(text_of(start->cwd)))
@@ -92,8 +64,9 @@ static int settle_limits(struct request *request, const struct agent_config *con
                         DEFAULT_PROCESSES, "processes", err);
 }
 
-static int settle_claim(struct request *request, const struct devices *devices, struct error *err)
+static int settle_claim(struct request *request, struct error *err)
 {
+    const struct devices *devices = request->devices;
     const Rrun__Placement *placement = request->start->placement;
     struct claim *claim = &request->claim;
     *claim = (struct claim){ .gpus = placement ? placement->gpus : devices->list.count > 0,
@@ -125,14 +98,17 @@ static int settle_environment(struct request *request, const struct agent_config
     add_base(request, "RRUN_HOST", text_of(start->host_name));
     add_base(request, "RRUN_DEVICE", "");
     array_each(variable, &config->environment.variables)
-        array_push(&request->environment.variables, *variable);
+        array_push(&request->environment.variables,
+                   variable_new(&request->arena, text_of((*variable)->name),
+                                text_of((*variable)->value), (*variable)->layer,
+                                text_of((*variable)->origin)));
     for (size_t i = 0; i < start->n_environment; i++)
         array_push(&request->environment.variables, start->environment[i]);
     return environment_resolve(&request->environment, start->on_pin_conflict, &request->arena, err);
 }
 
 /* A bare name is one that the controller does not have, such as nvidia-smi. */
-static int settle_program(struct request *request, const struct agent *agent, struct error *err)
+static int settle_program(struct request *request, struct error *err)
 {
     const char *name = request->program = text_of(request->start->program);
     if (strchr(name, '/'))
@@ -142,8 +118,7 @@ static int settle_program(struct request *request, const struct agent *agent, st
     strings_split(&folders, search_path ? search_path : DEFAULT_PATH, ":");
     array_each(folder, &folders) {
         auto_free char *path = path_join(*folder, name);
-        if (path_is_clean(path) &&
-            path_below_any(path, strings_list(&agent->sandbox.system_paths)) &&
+        if (path_is_clean(path) && isolation_shows(request->isolation, path) &&
             access(path, X_OK) == 0) {
             request->program = arena_strdup(&request->arena, path);
             return 0;
@@ -155,21 +130,21 @@ static int settle_program(struct request *request, const struct agent *agent, st
                      name, name);
 }
 
-int request_admit(struct request *request, struct agent *agent, Rrun__Exit__Outcome *ret_outcome,
-                  struct error *err)
+int request_admit(struct request *request, const struct agent_config *config,
+                  Rrun__Exit__Outcome *ret_outcome, struct error *err)
 {
     *ret_outcome = RRUN__EXIT__OUTCOME__REFUSED;
     if (request->start->probe)
-        return settle_claim(request, &agent->devices, err);
-    if (check_shape(request->start, err) < 0 || check_isolation(agent, request->start, err) < 0 ||
-        settle_limits(request, &agent->config, err) < 0 ||
-        settle_claim(request, &agent->devices, err) < 0)
+        return settle_claim(request, err);
+    if (check_shape(request->start, err) < 0 ||
+        isolation_check(request->isolation, config, request->start, err) < 0 ||
+        settle_limits(request, config, err) < 0 || settle_claim(request, err) < 0)
         return -1;
     *ret_outcome = RRUN__EXIT__OUTCOME__PIN_CONFLICT;
-    if (settle_environment(request, &agent->config, err) < 0)
+    if (settle_environment(request, config, err) < 0)
         return -1;
     *ret_outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
-    return settle_program(request, agent, err);
+    return settle_program(request, err);
 }
 
 static Rrun__Variable **find_variable(struct request *request, const char *name)
@@ -180,7 +155,7 @@ static Rrun__Variable **find_variable(struct request *request, const char *name)
     return NULL;
 }
 
-/* Sets a variable of the fixed base, unless a later row has it. */
+/* Sets a variable of the fixed base, unless a later layer of the environment has set it. */
 static void set_base(struct request *request, const char *name, const char *value)
 {
     Rrun__Variable **variable = find_variable(request, name);
@@ -208,14 +183,12 @@ static void add_library_folders(struct request *request, const struct strings *f
     }
 }
 
-static void add_devices(struct request *request, const struct devices *devices, device_set held,
-                        struct sandbox_spec *spec)
+static void add_devices(struct request *request, device_set held, struct sandbox_spec *spec)
 {
+    const struct devices *devices = request->devices;
     auto_strings struct strings ids = { 0 }, uuids = { 0 };
-    bool has_nvidia = false;
     for (size_t i = 0; i < devices->list.count; i++) {
         const struct device *device = &devices->list.items[i];
-        has_nvidia |= device->uuid != NULL;
         if (!device_set_has(held, i))
             continue;
         strings_add(&ids, device->id);
@@ -227,7 +200,7 @@ static void add_devices(struct request *request, const struct devices *devices, 
     auto_free char *id_list = strings_join(&ids, ","), *uuid_list = strings_join(&uuids, ",");
     set_base(request, "RRUN_DEVICE", id_list);
     /* Without mounts no node can be hidden, but CUDA can at least be asked to keep to its own. */
-    if (has_nvidia && spec->level != SANDBOX_FULL)
+    if (devices_have_nvidia(devices) && spec->level != SANDBOX_FULL)
         set_base(request, "CUDA_VISIBLE_DEVICES", uuid_list);
 }
 
@@ -239,25 +212,31 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
                                   .net = start->net,
                                   .umask = start->umask & 0777,
                                   .limits = request->limits,
-                                  .tree = tree->layer->name,
+                                  .tree = layer_name(tree->layer),
                                   .program = request->program,
                                   .no_evidence = start->no_evidence,
                                   .cwd = text_of(start->cwd) };
+    if (tree->base && ret->level != SANDBOX_FULL)
+        return error_set(err, 0, "a tree with a base needs the full sandbox");
+    /* A base with no file can be the very same layer, and an overlay takes each only once. */
+    if (tree->base && tree->base->layer != tree->layer)
+        ret->base = layer_name(tree->base->layer);
     if (start->terminal) {
         ret->terminal.rows = (uint16_t)LARGER(SMALLER(start->terminal->rows, UINT16_MAX), 1);
         ret->terminal.columns = (uint16_t)start->terminal->columns;
     }
     message_get_list(start, arguments, &ret->arguments);
     strings_add_all(&ret->grafts, &tree->selection.grafts);
-    add_devices(request, &tree->agent->devices, held, ret);
+    add_devices(request, held, ret);
     add_library_folders(request, &tree->selection.library_folders);
     if (ret->level != SANDBOX_FULL) {
-        auto_free char *scratch = sandbox_scratch_new(tree->agent->factory);
+        auto_free char *scratch = sandbox_scratch_new(request->isolation->factory);
         ret->scratch = arena_strdup(&request->arena, scratch);
         set_base(request, "HOME", arena_format(&request->arena, "%s/home", scratch));
         set_base(request, "TMPDIR", arena_format(&request->arena, "%s/tmp", scratch));
         add_library_folders(request, &tree->parts.runpath_folders);
-        if (relocate(tree, ret, &request->environment, &request->arena, err) < 0)
+        if (relocate(tree, request->isolation, ret, &request->environment, &request->arena, err) <
+            0)
             return -1;
     }
     array_each(variable, &request->environment.variables)

@@ -7,10 +7,10 @@
 #include <termios.h>
 #include <unistd.h>
 
-void streams_init(struct job_streams *streams, struct session *session, uint32_t id,
+void streams_init(struct job_streams *streams, const struct caller *caller, uint32_t id,
                   void (*on_drained)(void *context), void *context)
 {
-    *streams = (struct job_streams){ .session = session,
+    *streams = (struct job_streams){ .caller = caller,
                                      .id = id,
                                      .input_fd = -1,
                                      .unread_fd = -1,
@@ -93,14 +93,14 @@ static void on_output_done(void *context, int error)
     (void)error;
     struct job_streams *streams = ((struct job_output *)context)->streams;
     close_output(context);
-    fd_close(&streams->terminal_fd); /* with that, it hangs up */
+    fd_close(&streams->terminal_fd); /* closing its last descriptor hangs the terminal up */
     if (is_drained(streams))
         streams->on_drained(streams->context);
 }
 
 void streams_start(struct job_streams *streams, int terminal_fd)
 {
-    struct session *session = streams->session;
+    const struct caller *caller = streams->caller;
     if (terminal_fd >= 0) {
         streams->terminal_fd = terminal_fd;
         streams->input_fd = fcntl(terminal_fd, F_DUPFD_CLOEXEC, 3);
@@ -108,7 +108,7 @@ void streams_start(struct job_streams *streams, int terminal_fd)
     }
     if (streams->input_fd >= 0)
         streams->input =
-            receiver_new(session->flows, session_key(session, streams->id, RRUN__FRAME__STDIN),
+            receiver_new(caller->flows, caller_key(caller, streams->id, RRUN__FRAME__STDIN),
                          &(struct flow_end){ .fd = streams->input_fd,
                                              .write = write_input,
                                              .done = on_input_done,
@@ -117,8 +117,8 @@ void streams_start(struct job_streams *streams, int terminal_fd)
         struct job_output *output = &streams->outputs[i];
         if (output->fd >= 0)
             output->sender = sender_new(
-                session->flows,
-                session_key(session, streams->id, i ? RRUN__FRAME__STDERR : RRUN__FRAME__STDOUT),
+                caller->flows,
+                caller_key(caller, streams->id, i ? RRUN__FRAME__STDERR : RRUN__FRAME__STDOUT),
                 &(struct flow_end){ .fd = output->fd, .done = on_output_done, .context = output });
     }
 }

@@ -2,7 +2,7 @@
  * the other. */
 #pragma once
 
-#include "agent/session.h"
+#include "agent/cache/caller.h"
 
 struct job_output {
     struct job_streams *streams;
@@ -11,7 +11,7 @@ struct job_output {
 };
 
 struct job_streams {
-    struct session *session;
+    const struct caller *caller;
     uint32_t id;
     int input_fd;
     int unread_fd; /* the test's end of its input, to see what it left there */
@@ -23,7 +23,7 @@ struct job_streams {
     void *context;
 };
 
-void streams_init(struct job_streams *streams, struct session *session, uint32_t id,
+void streams_init(struct job_streams *streams, const struct caller *caller, uint32_t id,
                   void (*on_drained)(void *context), void *context);
 /* Makes the pipes, and gives the test's ends of them, which the caller closes. */
 int streams_open(struct job_streams *streams, const Rrun__Start *start, uid_t uid, int test_fds[3],

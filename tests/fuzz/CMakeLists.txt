@@ -13,7 +13,6 @@ foreach(side agent controller)
     target_link_libraries(fuzz_${side} PRIVATE rrun_${side} m)
     set_target_properties(fuzz_${side} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 endforeach()
-target_link_options(fuzz_agent PRIVATE LINKER:--wrap=tls_gate_take_revoked)
 
 file(GLOB corpora CONFIGURE_DEPENDS corpus/*)
 foreach(corpus IN LISTS corpora)

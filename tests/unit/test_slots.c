@@ -1,4 +1,4 @@
-#include "agent/jobs/slots.h"
+#include "agent/queue/slots.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "agent/jobs/turns.h"
+#include "agent/queue/turns.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,13 +1,14 @@
 /* A real agent, and a controller that says anything. The agent has no slot, so nothing runs. */
 #include "../fuzz.h"
 
-#include "agent/connection.h"
+#include "agent/agent.h"
 #include "base/fd.h"
 #include "base/log.h"
 
 #include <sys/socket.h>
 
-static struct agent agent;
+static struct agent_config agent_config;
+static struct agent *agent;
 static struct strings words;
 
 /* An agent starts its own program again, as the helper that makes sandboxes. */
@@ -17,18 +18,10 @@ __attribute__((constructor)) static void become_spawner_if_asked(int argc, char 
         sandbox_spawner_main();
 }
 
-/* The linker sends calls of tls_gate_take_revoked() here, as this daemon has no port to guard. */
-__typeof__(tls_gate_take_revoked) __wrap_tls_gate_take_revoked;
-int __wrap_tls_gate_take_revoked(struct tls_gate *gate, const char *pem, struct error *err)
-{
-    (void)gate, (void)pem;
-    return error_set(err, 0, "there is no TLS here");
-}
-
 static void close_agent(void)
 {
-    agent_close(&agent);
-    agent_config_clear(&agent.config);
+    agent_free(agent);
+    agent_config_clear(&agent_config);
     strings_clear(&words);
 }
 
@@ -40,15 +33,13 @@ static void open_agent(void)
     strings_format(&words, "--state=%s/state", scratch);
     struct command_line line = { .tags = FOR_SERVE };
     struct error err;
-    agent.is_daemon = true;
-    if (agent_config_load(&agent.config, words.items, &line, &err) < 0 ||
-        agent_open(&agent, &err) < 0) {
+    if (agent_config_load(&agent_config, words.items, &line, &err) < 0 ||
+        !(agent = agent_new(&agent_config, NULL, &err))) {
         say("%s", err.text);
         abort();
     }
     strings_clear(&line.given);
-    lifecycle_close(&agent.lifecycle); /* signals are the fuzzer's */
-    queue_configure(&agent.queue, 0, agent.config.ageing_ms);
+    queue_configure(agent_connections(agent)->runner->queue, 0, agent_config.ageing_ms);
     require(atexit(close_agent) == 0);
 }
 
@@ -61,14 +52,18 @@ FUZZ_TARGET(agent)
     auto_close int controller_fd = fds[1];
     require(send(controller_fd, input.text, input.size, MSG_DONTWAIT) >= 0);
     require(shutdown(controller_fd, SHUT_WR) == 0);
-    struct peer peer = { lab_account(&agent.lab, "fuzzer"), .is_admin = input.size % 2 };
-    connection_open(&agent, transport_from_fds(fds[0], fds[0]), peer, "a corpus");
-    while (!TAILQ_EMPTY(&agent.connections)) {
+    struct connections *connections = agent_connections(agent);
+    struct policy *policy = connections->runner->policy;
+    struct peer peer = { accounts_get(&policy->accounts, "fuzzer"), .is_admin = input.size % 2 };
+    connections_add(connections, transport_from_fds(fds[0], fds[0]), peer, "a corpus");
+    while (!connections_are_none(connections)) {
         loop_quit();
         loop_run();
     }
-    require(agent.job_count == 0);
-    while (agent.lab.holds.list.count)
-        holds_lift(&agent.lab.holds, agent.lab.holds.list.items[0].kind,
-                   agent.lab.holds.list.items[0].device);
+    accounts_finish_work(&policy->accounts);
+    workers_finish(policy->lane);
+    require(!jobs_are_running(connections->services->jobs));
+    struct holds *holds = &policy->outages.holds;
+    while (holds->list.count)
+        holds_lift(holds, holds->list.items[0].kind, holds->list.items[0].device);
 }

@@ -2,8 +2,8 @@
 #include "../fuzz.h"
 
 #include "agent/devices/kernel_log.h"
-#include "agent/evidence/entry.h"
-#include "agent/lab/holds.h"
+#include "agent/policy/holds.h"
+#include "agent/records/entry.h"
 
 FUZZ_TARGET(agent_config)
 {

@@ -76,7 +76,8 @@ def scrape(start_agent, connect, ask):
     runner = start_agent(metrics="127.0.0.1:0", slots=3,
                          devices=[Device("gpu0", model='The "big" \\ one'), "gpu1"])
     bob = connect(runner, "bob")
-    bob.start(script="exit 1").ending()
+    for script in "exit 1", "kill -KILL $$", "exit 77", "exit 0":
+        bob.start(script=script).ending()
     bob.start(on=["gpu0"]).until("RUNNING")
     bob.start(on=["gpu0"]).until("WAITING")
     ask("drain", runner, "--device", "gpu1", "--reason", "fan", user="admin")
@@ -86,7 +87,7 @@ def scrape(start_agent, connect, ask):
 
 
 def test_metrics_tell_the_state(scrape):
-    assert {'rrun_slots 3', 'rrun_slots_used 1', 'rrun_jobs_ended_total{outcome="failed"} 1',
+    assert {'rrun_slots 3', 'rrun_slots_used 1',
             'rrun_device_outage{device="gpu1",kind="drained"} 1',
             'rrun_device_outage{device="gpu0",kind="drained"} 0',
             'rrun_user_jobs{user="bob",state="waiting"} 1',
@@ -94,6 +95,11 @@ def test_metrics_tell_the_state(scrape):
             } <= set(scrape().splitlines())
     with pytest.raises(urllib.error.HTTPError, match="404"):
         scrape("/other")
+
+
+def test_a_skip_is_no_failure_in_the_metrics(scrape):
+    assert dict(re.findall(r'rrun_jobs_ended_total{outcome="(.*)"} (.*)', scrape())) == {
+        "passed": "1", "skipped": "1", "failed": "2", "timeout": "0", "oom": "0", "error": "0"}
 
 
 @pytest.mark.skipif(not PROMTOOL, reason="promtool is not installed")

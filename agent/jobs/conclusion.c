@@ -1,0 +1,148 @@
+#include "agent/jobs/conclusion.h"
+
+#include "proto/ending.h"
+
+#include <stdlib.h>
+
+void conclusion_init(struct conclusion *conclusion)
+{
+    *conclusion = (struct conclusion){ .exit = RRUN__EXIT__INIT };
+}
+
+void conclusion_set_fault(struct conclusion *conclusion, Rrun__Exit__Outcome outcome,
+                          const char *reason)
+{
+    if (conclusion->fault)
+        return;
+    conclusion->failure = outcome;
+    conclusion->fault = xstrdup(reason);
+}
+
+static void describe_setting(struct conclusion *conclusion)
+{
+    Rrun__Exit *exit = &conclusion->exit;
+    struct arena *arena = &conclusion->arena;
+    const struct selection *selection = &conclusion->files.tree->selection;
+    exit->environment =
+        arena_new(arena, Rrun__Variable *, conclusion->environment->variables.count);
+    array_each(variable, &conclusion->environment->variables)
+        exit->environment[exit->n_environment++] = arena_copy(arena, *variable, sizeof **variable);
+    message_set_list(exit, from_runner, arena, &selection->from_runner);
+    message_set_list(exit, sent_instead, arena, &selection->sent_instead);
+}
+
+static void describe_files(struct conclusion *conclusion)
+{
+    Rrun__Exit *exit = &conclusion->exit;
+    struct arena *arena = &conclusion->arena;
+    exit->files = arena_new(arena, Rrun__FileReport, 1);
+    rrun__file_report__init(exit->files);
+    demand_client_report(conclusion->files.client, exit->files, arena);
+    exit->files->wrote = conclusion->wrote;
+    if (conclusion->notes.count) {
+        message_get_list(exit, notes, &conclusion->notes);
+        message_set_list(exit, notes, arena, &conclusion->notes);
+    }
+    if (exit->outcome == RRUN__EXIT__OUTCOME__CANCELLED)
+        return;
+    if (!conclusion->fault && !tree_is_intact(conclusion->files.tree))
+        conclusion_set_fault(conclusion, RRUN__EXIT__OUTCOME__FAULT,
+                             "one of the test's files was damaged in the runner's cache");
+    if (conclusion->fault) {
+        exit->outcome = conclusion->failure;
+        exit->reason = bytes_of(conclusion->fault);
+    }
+}
+
+static void complete_exit(void *context)
+{
+    struct conclusion *conclusion = context;
+    const struct job_files *files = &conclusion->files;
+    struct arena *arena = &conclusion->arena;
+    /* A test may skip itself over a file that it looked at, so only a pass can do without those. */
+    const Rrun__Tree *fetched = demand_client_fetched(
+        files->client, ending_of(&conclusion->exit).kind != ENDING_PASSED, arena);
+    describe_setting(conclusion);
+    describe_files(conclusion);
+    struct ended_job ended = { .name = conclusion->job_name,
+                               .start = files->start,
+                               .result = conclusion->result,
+                               .devices = &conclusion->devices,
+                               .grafts = &files->tree->selection.grafts,
+                               .kernel_log = &conclusion->kernel_log,
+                               .files = snapshot_take(files->tree, fetched, arena) };
+    records_add_job(conclusion->records, &ended, &conclusion->exit, arena);
+}
+
+static void finish(void *context)
+{
+    struct conclusion *conclusion = context;
+    conclusion->state = CONCLUSION_IDLE;
+    records_prune(conclusion->records);
+    conclusion->done(conclusion->context);
+}
+
+static void on_written_sent(void *context, const struct error *err)
+{
+    struct conclusion *conclusion = context;
+    if (conclusion->is_abandoned) {
+        finish(conclusion);
+        return;
+    }
+    conclusion->wrote = !err;
+    if (err)
+        conclusion_set_fault(conclusion, RRUN__EXIT__OUTCOME__FAULT, err->text);
+    conclusion->state = CONCLUSION_WORKING;
+    work_submit(conclusion->caller->workers, complete_exit, finish, conclusion);
+}
+
+static void find_written(void *context)
+{
+    struct conclusion *conclusion = context;
+    struct error err;
+    if (!conclusion->fault &&
+        written_find(&conclusion->files, &conclusion->written, &conclusion->notes, &err) < 0)
+        conclusion_set_fault(conclusion, RRUN__EXIT__OUTCOME__FAULT, err.text);
+    if (!conclusion->written)
+        complete_exit(conclusion);
+}
+
+static void on_written_found(void *context)
+{
+    struct conclusion *conclusion = context;
+    if (!conclusion->written || conclusion->is_abandoned) {
+        finish(conclusion);
+        return;
+    }
+    conclusion->state = CONCLUSION_SENDING;
+    written_send(conclusion->written, conclusion->caller, conclusion->job_id, on_written_sent,
+                 conclusion);
+}
+
+void conclusion_begin(struct conclusion *conclusion)
+{
+    conclusion->state = CONCLUSION_WORKING;
+    work_submit(conclusion->caller->workers, find_written, on_written_found, conclusion);
+}
+
+void conclusion_abandon(struct conclusion *conclusion)
+{
+    conclusion->is_abandoned = true;
+    if (conclusion->state == CONCLUSION_SENDING && written_cancel(conclusion->written))
+        conclusion->state = CONCLUSION_IDLE;
+}
+
+bool conclusion_is_busy(const struct conclusion *conclusion)
+{
+    return conclusion->state != CONCLUSION_IDLE;
+}
+
+void conclusion_clear(struct conclusion *conclusion)
+{
+    written_free(conclusion->written);
+    strings_clear(&conclusion->devices);
+    strings_clear(&conclusion->kernel_log);
+    strings_clear(&conclusion->notes);
+    arena_clear(&conclusion->arena);
+    free(conclusion->fault);
+}
