@@ -31,7 +31,7 @@ FUZZ_TARGET(agent_state)
         hold_describe(&holds, hold, &text);
     holds_clear(&holds);
 
-    struct entry entry;
+    struct entry_content entry;
     buffer_add(&file, input.text, input.size);
     if (entry_find(&file, "0123456789ab", &entry, &err) == 1)
         require(entry.data >= file.data && entry.data + entry.size <= file.data + file.size);
