@@ -1,4 +1,5 @@
 """What a runner keeps of its jobs, for how long, and what it does with a damaged record."""
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -16,7 +17,15 @@ def run_with_data(rrun, runner, code, size=MB):
 
 
 def size_of(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    total = 0
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):  # the runner prunes in the background
+            total += path.stat().st_size if path.is_file() else 0
+    return total
+
+
+def wait_for_pruning(folder, most_bytes):
+    wait_until(lambda: size_of(folder) <= most_bytes, "the records to be pruned")
 
 
 def test_a_failures_files_outlast_the_cache_and_a_passs_do_not(rrun, start_agent):
@@ -47,12 +56,13 @@ def test_a_test_that_fails_with_exit_code_0_keeps_its_files(rrun, start_agent, t
 def test_the_oldest_failures_go_when_the_room_is_used_up(rrun, start_agent):
     runner = start_agent(records_size="4M")
     jobs = [run_with_data(rrun, runner, 1) for _ in range(6)]
-    assert 2 * MB < size_of(runner.state / "records") <= 4 * MB
+    wait_for_pruning(runner.state / "records", 4 * MB)
+    assert size_of(runner.state / "records") > 2 * MB
     assert "keeps records for 14 d, up to 4 MiB" in rrun("repro", jobs[0], code=125).err
     assert rrun("repro", jobs[-2], code=1).out == f"{MB}\n"
 
     run_with_data(rrun, runner, 1, size=5 * MB)
-    assert size_of(runner.state / "records") <= 4 * MB
+    wait_for_pruning(runner.state / "records", 4 * MB)
     rrun("show", jobs[-1])
 
 
@@ -60,7 +70,7 @@ def test_passes_stay_within_their_room_and_push_no_failure_out(rrun, start_agent
     runner = start_agent(records_size="1M")
     failed = run_with_data(rrun, runner, 1, size=1000)
     results = rrun.test(runner, "--repeat", 60, "-e", f"FILL={'x' * 2000}", "/bin/true").results
-    assert size_of(runner.state / "records/passed") <= MB // 16 + 8192
+    wait_for_pruning(runner.state / "records/passed", MB // 16 + 8192)
     rrun("show", runner, results[0]["job"], code=2)
     rrun("show", runner, results[-1]["job"])
     rrun("repro", failed, code=1)
@@ -72,7 +82,7 @@ def test_records_expire_and_their_files_are_let_go(rrun, start_agent):
     wait_until(lambda: rrun("show", job, code=None).code == 2, "the record to expire")
 
     def is_pruned():
-        (runner.state / "records/growth").unlink()
+        (runner.state / "records/growth").unlink(missing_ok=True)
         job_of(rrun, runner, "false", code=1)
         return size_of(runner.state / "records") < MB
     wait_until(is_pruned, "its files to go")
