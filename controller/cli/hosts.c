@@ -112,10 +112,10 @@ int hosts_of_call(const struct call *call, struct addresses *ret, struct error *
 int hosts_of_names(const struct call *call, const char *const *names, struct addresses *ret,
                    struct error *err)
 {
-    if (!names)
-        return hosts_of_call(call, ret, err);
-    for (; *names; names++)
-        if (hosts_add(ret, call, *names, err) < 0)
-            return -1;
-    return 0;
+    int result = names ? 0 : hosts_of_call(call, ret, err);
+    for (; names && *names && result == 0; names++)
+        result = hosts_add(ret, call, *names, err);
+    if (result < 0)
+        addresses_clear(ret);
+    return result;
 }

@@ -11,7 +11,8 @@ struct link_settings hosts_link_settings(const struct call *call);
 int hosts_of_call(const struct call *call, struct addresses *ret, struct error *err);
 int hosts_add(struct addresses *addresses, const struct call *call, const char *name,
               struct error *err);
-/* The hosts in `names`, which ends with NULL, or the call's if that is NULL. */
+/* The hosts in `names`, which ends with NULL, or the call's if that is NULL. A failure leaves
+ * `ret` empty. */
 int hosts_of_names(const struct call *call, const char *const *names, struct addresses *ret,
                    struct error *err);
 /* Takes `text` for an address and never for a name. The result holds until the next is added. */

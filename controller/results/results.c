@@ -1,5 +1,5 @@
-/* A run in progress. Each event goes to the journal at once, and is then forgotten; the summary
- * and the reports are made from the journal at the end. */
+/* A run in progress. Each event goes to the console, --json and the journal as soon as the backlog
+ * lets it, and is then forgotten; the summary and the reports are made from the journal. */
 #include "controller/results/results.h"
 
 #include "base/clock.h"
@@ -34,10 +34,11 @@ struct results {
     struct journal journal;
     struct log_rules log_rules;
     bool started, has_tests, warned_of_logs, failed;
-    bool missing_from_named_run; /* which would then be judged without this call's results */
+    bool missing_from_named_run; /* the run of --run will lack this call's results */
     struct strings unfinished;
     bool unfinished_has_secret; /* then the list cannot be kept, and the last run stays unknown */
-    /* Results share an event of what they ran on. One that has dropped out is written again. */
+    /* Hashes of the setup events that were written, each of which says what results ran on. One
+     * that has lost its place here is written again. */
     uint64_t known_setups[KNOWN_SETUPS];
 
     size_t waiting_entries;
@@ -145,22 +146,6 @@ int results_spare(const struct results *results, const struct strings *paths, st
     return 0;
 }
 
-/* Dumping the fields that are null would cost a result more than all its others. */
-static void add_null_fields(const json_t *result, struct buffer *json)
-{
-    static const char *const always_there[] = { "reason", "host",   "device", "exit_code", "signal",
-                                                "stdout", "stderr", "job",    "repro" };
-    json->size--; /* the closing brace */
-    for (size_t i = 0; i < COUNT_OF(always_there); i++) {
-        if (json_object_get(result, always_there[i]))
-            continue;
-        buffer_add_text(json, ",\"");
-        buffer_add_text(json, always_there[i]);
-        buffer_add_text(json, "\":null");
-    }
-    buffer_add_text(json, "}");
-}
-
 /* Takes over the event. */
 static void write_event(struct results *results, json_t *event)
 {
@@ -171,7 +156,7 @@ static void write_event(struct results *results, json_t *event)
     /* Tests that never started come by the thousand, and share the journal's writes. */
     bool may_wait = false;
     if (event_is(event, "result")) {
-        add_null_fields(event, &json);
+        event_complete_result(event, &json);
         console_add_result(&results->console, event);
         may_wait = event_number(event, "attempts") == 0 && loop_is_here();
         if (!results->setup.outside_rates)
@@ -291,7 +276,7 @@ static void start(struct results *results)
     write_event(results, event);
 }
 
-/* One program has no suite to run again. */
+/* Whether --rerun-failed can refer to this run. */
 static bool is_suite(const struct results *results)
 {
     return results->setup.console == CONSOLE_SUITE && !results->setup.outside_rates;

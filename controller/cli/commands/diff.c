@@ -121,8 +121,6 @@ static int rerun(const struct diff *diff, struct factors *factors, struct findin
             dispatch_new(&addresses, &pool, setup.planner, &(struct dispatch_settings){ 0 });
         result = reruns_minimize(&setup, factors, (unsigned)own->repeats, ret, err);
         dispatch_free(setup.dispatch);
-    } else {
-        addresses_clear(&addresses);
     }
     planner_free(setup.planner);
     return result;

@@ -174,15 +174,13 @@ static int run(const struct call *call, struct error *err)
     if (!planner)
         return COMMAND_MISUSED;
     int status = COMMAND_MISUSED;
-    if (hosts_of_call(call, &addresses, err) == 0) {
+    if (hosts_of_names(call, NULL, &addresses, err) == 0) {
         struct dispatch_settings wait_for_all = { .on_answered = ignore_answer,
                                                   .on_notice = ignore_notice };
         struct dispatch *dispatch = dispatch_new(&addresses, &pool, planner, &wait_for_all);
         dispatch_run(dispatch);
         status = describe_pool(call, dispatch, err);
         dispatch_free(dispatch);
-    } else {
-        addresses_clear(&addresses);
     }
     planner_free(planner);
     return status;

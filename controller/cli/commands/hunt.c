@@ -84,7 +84,6 @@ static int run_and_report(const struct call *call, struct hunt *hunt, struct pla
     struct addresses addresses = { 0 };
     const char *const hosts[] = { only_host, NULL };
     if (hosts_of_names(call, only_host ? hosts : NULL, &addresses, err) < 0) {
-        addresses_clear(&addresses);
         results_cancel(results);
         return COMMAND_MISUSED;
     }

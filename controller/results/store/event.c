@@ -80,6 +80,22 @@ void event_dump(const json_t *value, struct buffer *out)
                        JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(13));
 }
 
+/* As text, since jansson takes as long for a null as for any other field. */
+void event_complete_result(const json_t *result, struct buffer *json)
+{
+    static const char *const always_there[] = { "reason", "host",   "device", "exit_code", "signal",
+                                                "stdout", "stderr", "job",    "repro" };
+    json->size--; /* the closing brace */
+    for (size_t i = 0; i < COUNT_OF(always_there); i++) {
+        if (json_object_get(result, always_there[i]))
+            continue;
+        buffer_add_text(json, ",\"");
+        buffer_add_text(json, always_there[i]);
+        buffer_add_text(json, "\":null");
+    }
+    buffer_add_text(json, "}");
+}
+
 /* Where a result's line has its test, if that needs no escapes, and its repeat's digits. */
 struct result_spots {
     const char *test, *test_end, *repeat, *repeat_end;

@@ -25,6 +25,8 @@ void event_set_text(json_t *event, const char *key, const char *text);
 void event_set_seconds(json_t *event, const char *key, uint64_t ms);
 /* Adds the value as compact JSON with no newline. */
 void event_dump(const json_t *value, struct buffer *out);
+/* Adds to a result's dump, as null, the fields that it lacks and that every result has. */
+void event_complete_result(const json_t *result, struct buffer *json);
 
 /* Reads a journal's lines. A run that is stopped can leave a million results that differ only in
  * their test and repeat, and of those only the first is parsed. */
