@@ -119,7 +119,7 @@ static bool find_spots(const char *line, struct result_spots *ret)
 const json_t *event_parse(struct event_parser *parser, const char *line, size_t size)
 {
     auto_buffer struct buffer form = { 0 };
-    struct result_spots spots;
+    struct result_spots spots = { 0 };
     if (strlen(line) == size && find_spots(line, &spots)) {
         buffer_reserve(&form, size);
         buffer_add(&form, line, (size_t)(spots.test - line));
