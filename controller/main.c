@@ -45,7 +45,7 @@ static int run(const struct command *command, char **argv, char **words)
                  : wants_help                                            ? print_help(command)
                               : command->run(&call, &err);
     if (status < 0)
-        call_say_fault(&call, "%s", err.text);
+        say_fault(call.options.fault_log, "%s", err.text);
     call_close(&call);
     loop_free();
     /* Slurm is asked for its nodes while the hosts are still being read. */

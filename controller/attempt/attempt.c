@@ -1,7 +1,6 @@
 #include "controller/attempt/attempt.h"
 
 #include "base/clock.h"
-#include "proto/ending.h"
 
 #include <stdlib.h>
 
@@ -67,6 +66,11 @@ bool attempt_add_line(struct attempt *attempt, const struct line *line)
     return attempt->case_ended_us != 0;
 }
 
+bool outcome_ended_as(const struct outcome *outcome, enum ending_kind kind)
+{
+    return outcome->kind == OUTCOME_RAN && ending_of(outcome->exit).kind == kind;
+}
+
 struct verdict attempt_judge(struct attempt *attempt, const struct outcome *outcome)
 {
     if (attempt && attempt->case_ended_us)
@@ -85,8 +89,7 @@ void attempt_end(struct attempt *attempt, const struct outcome *outcome,
 {
     const struct site *site = outcome->site;
     scanner_finish(&attempt->scanner);
-    if (outcome->kind == OUTCOME_RAN && ending_of(outcome->exit).kind == ENDING_PASSED &&
-        status_is_failure(verdict->status))
+    if (outcome_ended_as(outcome, ENDING_PASSED) && status_is_failure(verdict->status))
         dispatch_keep_record(attempt->attempts->dispatch, site, outcome->job);
     if (!attempt->logbook)
         return;
@@ -144,6 +147,9 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
 static void on_waiting(void *context, const char *host)
 {
     const struct submission *submission = context;
+    const struct attempts *attempts = submission->attempts;
+    if (attempts->results && !attempts->running)
+        results_set_activity(attempts->results, "waiting for a turn");
     if (submission->handlers->on_waiting)
         submission->handlers->on_waiting(context, host);
 }

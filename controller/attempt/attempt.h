@@ -10,6 +10,7 @@
 #include "controller/attempt/verdict.h"
 #include "controller/dispatch/dispatch.h"
 #include "controller/results/results.h"
+#include "proto/ending.h"
 
 /* What all attempts of one call share. The caller sets the first two. */
 struct attempts {
@@ -66,6 +67,8 @@ struct attempt *attempt_new_case(const struct attempts *attempts, const struct t
 /* Gives whether that line ended the case. */
 bool attempt_add_line(struct attempt *attempt, const struct line *line);
 
+/* Whether the job ran, and ended in that way. */
+bool outcome_ended_as(const struct outcome *outcome, enum ending_kind kind);
 /* The verdict that on_done gets. `attempt` may be NULL unless the job ran. */
 struct verdict attempt_judge(struct attempt *attempt, const struct outcome *outcome);
 /* Writes down how it ended. If it failed although its job exited with 0, the runner is told to keep

@@ -245,25 +245,6 @@ int call_refuse_operands(const struct call *call, struct error *err)
                                 : 0;
 }
 
-void call_say_fault(const struct call *call, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    auto_free char *text = xvformat(format, args);
-    va_end(args);
-    say("%s", text);
-    const char *path = call->options.fault_log;
-    if (!path)
-        return;
-    /* One write, so that the lines of many calls do not mix. */
-    auto_buffer struct buffer line = { 0 };
-    text_escape(&line, text, strcspn(text, "\n"));
-    buffer_add_text(&line, "\n");
-    auto_close int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-    if (fd < 0 || fd_write_all(fd, line.data, line.size) < 0)
-        say("cannot write to %s: %s", path, strerror(errno));
-}
-
 void call_close(struct call *call)
 {
     settings_clear(shared_options, &call->options);

@@ -67,5 +67,3 @@ bool call_typed(const struct call *call, const char *option);
 bool call_names_hosts(const struct call *call);
 /* For a command that takes only hosts. */
 int call_refuse_operands(const struct call *call, struct error *err);
-/* Says why the exit status will not be the program's own, and adds that to --fault-log. */
-void call_say_fault(const struct call *call, const char *format, ...) PRINTF(2, 3);

@@ -1,7 +1,5 @@
 #include "controller/cli/settings.h"
 
-#include "controller/cli/hosts.h"
-
 static struct file_settings file_settings_of(const struct call *call)
 {
     const struct options *options = &call->options;
@@ -85,28 +83,4 @@ struct results_setup call_results_setup(const struct call *call)
                                    .secrets = &call->options.secrets,
                                    .quiet = call->options.quiet,
                                    .verbose = call->options.verbose };
-}
-
-struct planner *call_new_planner(const struct call *call, bool in_suite, struct error *err)
-{
-    struct plan_settings settings;
-    if (call_plan_settings(call, &settings, err) < 0)
-        return NULL;
-    settings.in_suite = in_suite;
-    return planner_new(&settings, err);
-}
-
-struct dispatch *call_new_dispatch(const struct call *call, const char *only_host,
-                                   struct planner *planner,
-                                   const struct dispatch_settings *settings, struct error *err)
-{
-    struct pool_settings pool;
-    if (call_pool_settings(call, &pool, err) < 0)
-        return NULL;
-    struct addresses addresses = { 0 };
-    if ((only_host ? hosts_add(&addresses, call, only_host, err)
-                   : hosts_of_call(call, &addresses, err)) == 0)
-        return dispatch_new(&addresses, &pool, planner, settings);
-    addresses_clear(&addresses);
-    return NULL;
 }

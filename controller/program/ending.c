@@ -1,36 +1,42 @@
 #include "controller/program/ending.h"
 
+#include "base/fd.h"
 #include "base/log.h"
+#include "base/text.h"
+#include "controller/model/exit_codes.h"
 #include "controller/program/stdio.h"
 #include "controller/results/evidence/render.h"
 #include "proto/ending.h"
 
-#include <sys/wait.h>
+#include <fcntl.h>
+#include <signal.h>
 
-enum status ending_status(const struct outcome *outcome)
+void say_fault(const char *fault_log, const char *format, ...)
 {
-    if (outcome->kind == OUTCOME_LOST || outcome->kind == OUTCOME_CANCELLED)
-        return STATUS_LOST;
-    if (outcome->kind != OUTCOME_RAN)
-        return STATUS_NOT_RUN;
-    int status = (int)outcome->exit->wait_status;
-    if (outcome->exit->outcome != RRUN__EXIT__OUTCOME__ENDED)
-        return outcome->exit->outcome == RRUN__EXIT__OUTCOME__TIMEOUT ? STATUS_TIMEOUT : STATUS_OOM;
-    if (WIFSIGNALED(status))
-        return STATUS_CRASH;
-    return WEXITSTATUS(status) == 0                ? STATUS_PASS
-           : WEXITSTATUS(status) == EXIT_CODE_SKIP ? STATUS_SKIP
-                                                   : STATUS_FAIL;
+    va_list args;
+    va_start(args, format);
+    auto_free char *text = xvformat(format, args);
+    va_end(args);
+    say("%s", text);
+    if (!fault_log)
+        return;
+    /* One write, so that the lines of many calls do not mix. */
+    auto_buffer struct buffer line = { 0 };
+    text_escape(&line, text, strcspn(text, "\n"));
+    buffer_add_text(&line, "\n");
+    auto_close int fd = open(fault_log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+    if (fd < 0 || fd_write_all(fd, line.data, line.size) < 0)
+        say("cannot write to %s: %s", fault_log, strerror(errno));
 }
 
-static void say_evidence(const struct outcome *outcome, enum status status)
+static void say_evidence(const struct outcome *outcome, bool was_killed)
 {
     bool is_checked = own_outputs_share_a_pipe();
     auto_buffer struct buffer text = { 0 };
     evidence_render(outcome->exit, outcome->devices,
                     is_checked ? RECOVERED_WITHHOLD : RECOVERED_SHOW, &text);
     /* A program that simply exits with 1 must leave its streams as they would be here. */
-    if (!text.size && (status == STATUS_FAIL || status == STATUS_CRASH))
+    if (!text.size && !was_killed)
         return;
     auto_free char *repro =
         evidence_repro_line(outcome->exit, outcome->site->address, outcome->job);
@@ -40,40 +46,41 @@ static void say_evidence(const struct outcome *outcome, enum status status)
         say("%s", string_trim(text.data));
 }
 
-static int report_run(const struct call *call, const char *name, const struct outcome *outcome)
+static int report_run(const struct ending_settings *settings, const char *name,
+                      const struct outcome *outcome)
 {
-    enum status status = ending_status(outcome);
-    if (status == STATUS_TIMEOUT || status == STATUS_OOM || outcome->reason)
-        call_say_fault(call, "%s on %s: %s", name, outcome->site->host,
-                       outcome->reason ? outcome->reason : status_name(status));
-    if (!call->options.quiet && status_is_failure(status))
-        say_evidence(outcome, status);
-    int wait_status = (int)outcome->exit->wait_status;
-    if (status == STATUS_TIMEOUT)
-        return EXIT_TIMED_OUT;
-    if (status == STATUS_OOM)
-        return PROGRAM_SIGNALLED + SIGKILL;
-    return WIFSIGNALED(wait_status) ? PROGRAM_SIGNALLED + WTERMSIG(wait_status)
-                                    : WEXITSTATUS(wait_status);
+    struct ending ending = ending_of(outcome->exit);
+    bool timed_out = ending.kind == ENDING_TIMED_OUT;
+    bool was_killed = timed_out || ending.kind == ENDING_OUT_OF_MEMORY;
+    const char *cause = timed_out ? "timeout" : "oom";
+    if (was_killed || outcome->reason)
+        say_fault(settings->fault_log, "%s on %s: %s", name, outcome->site->host,
+                  outcome->reason ? outcome->reason : cause);
+    if (!settings->quiet && !ending_is_clean(ending))
+        say_evidence(outcome, was_killed);
+    if (was_killed)
+        return timed_out ? EXIT_TIMED_OUT : PROGRAM_SIGNALLED + SIGKILL;
+    return ending_is_exit(ending) ? ending.code : PROGRAM_SIGNALLED + ending.signal;
 }
 
-int ending_report(const struct call *call, const char *name, const struct outcome *outcome)
+int ending_report(const struct ending_settings *settings, const char *name,
+                  const struct outcome *outcome)
 {
     array_each(note, outcome->notes)
-        if (!call->options.quiet)
+        if (!settings->quiet)
             say("%s", *note);
     if (outcome->kind == OUTCOME_RAN)
-        return report_run(call, name, outcome);
-    if (outcome->kind == OUTCOME_PIN_CONFLICT &&
-        call->options.on_pin_conflict == ON_CONFLICT_SKIP) {
-        call_say_fault(call, "skipped %s: %s", name, outcome->reason);
+        return report_run(settings, name, outcome);
+    if (outcome->kind == OUTCOME_PIN_CONFLICT && settings->skips_pin_conflict) {
+        say_fault(settings->fault_log, "skipped %s: %s", name, outcome->reason);
         return EXIT_CODE_SKIP;
     }
     bool is_its_own = outcome->kind == OUTCOME_NOT_FOUND || outcome->kind == OUTCOME_NOT_EXECUTABLE;
     bool names_host = is_its_own && outcome->site;
-    call_say_fault(call, "%s %s%s%s: %s", outcome->job ? "no verdict for" : "cannot start", name,
-                   names_host ? " on " : "", names_host ? outcome->site->host : "",
-                   outcome->reason ? outcome->reason : "the runner gave no reason");
+    say_fault(settings->fault_log, "%s %s%s%s: %s",
+              outcome->job ? "no verdict for" : "cannot start", name, names_host ? " on " : "",
+              names_host ? outcome->site->host : "",
+              outcome->reason ? outcome->reason : "the runner gave no reason");
     return !is_its_own                          ? EXIT_OWN_FAILURE
            : outcome->kind == OUTCOME_NOT_FOUND ? EXIT_NOT_FOUND
                                                 : EXIT_CANNOT_EXECUTE;

@@ -1,27 +1,31 @@
 /* One program on the caller's own streams and terminal, as if it ran here. */
 #pragma once
 
-#include "controller/cli/call.h"
-#include "controller/cli/settings.h"
-#include "controller/dispatch/dispatch.h"
+#include "controller/attempt/attempt.h"
+#include "controller/program/ending.h"
 
 struct program {
     /* Its `has_input`, `merge_output` and `terminal` are filled in, also in a ready-made Start. */
     struct plan_request request;
     const struct placement *placement; /* may be NULL */
-    const char *only_host;             /* see dispatch_settings */
     bool wants_terminal, no_input;
-    /* Sees how it ended, before rrun reports that. May be NULL. */
-    void (*on_done)(void *context, const struct outcome *outcome);
-    void *context;
 };
 
-/* Gives what a command's `run` should. If the program died by a signal, that is
- * PROGRAM_SIGNALLED plus its number, and main() then dies by it too. */
-enum {
-    PROGRAM_SIGNALLED = 256
+struct program_settings {
+    struct planner *planner;
+    const struct pool_settings *pool;
+    struct ending_settings ending;
+    uint64_t link_timeout_ms;
+    /* If set, it gets the result that a suite would give a test of that name. */
+    struct results *results;
+    const char *test_name;
+    bool stdout_is_taken; /* by a report, so the program's output goes to stderr */
 };
-int program_run(struct call *call, struct planner *planner, const struct program *program,
-                struct error *err);
-/* Passes TERM on. Call it before call_new_planner(). */
-void program_pass_terminal_type(struct call *call);
+
+/* For people. */
+const char *program_name(const struct program *program);
+/* Takes the addresses, and closes the results. Gives what ending_report() does. */
+int program_run(const struct program *program, const struct program_settings *settings,
+                struct addresses *addresses);
+/* Passes TERM on, unless `env`, the planner's, sets it. */
+void program_pass_terminal_type(struct strings *env);

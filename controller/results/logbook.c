@@ -210,11 +210,6 @@ void logbook_revise(struct logbook *logbook, enum status status, const char *rea
     event_set_text(logbook->event, "reason", reason);
 }
 
-bool logbook_has_work(const struct logbook *logbook)
-{
-    return logbook->has_work;
-}
-
 const char *logbook_fingerprint(const struct logbook *logbook)
 {
     return logbook->fingerprint;

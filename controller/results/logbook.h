@@ -50,9 +50,8 @@ void logbook_revise(struct logbook *logbook, enum status status, const char *rea
 /* Frees it, ended or not, and removes its files. Takes NULL. */
 void logbook_discard(struct logbook *logbook);
 
-/* Whether its end gave the rules' workers something to do. The calls below must then wait until
- * that is done. */
-bool logbook_has_work(const struct logbook *logbook);
+/* logbook_end() may give the rules' workers something to do. The rest must wait for that. */
+
 /* What it ran on, as text, or NULL. */
 const char *logbook_fingerprint(const struct logbook *logbook);
 /* The errno value with which one of its logs was cut short, or 0. */

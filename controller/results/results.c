@@ -366,13 +366,6 @@ int results_flush(struct results *results)
     return results->console.outlet.error == EPIPE ? 0 : results->console.outlet.error;
 }
 
-int results_output_fd(struct results *results)
-{
-    console_make_room(&results->console);
-    outlet_flush(&results->console.outlet);
-    return results->console.outlet.fd;
-}
-
 void results_recall(struct results *results, const char *test, bool with_cases)
 {
     struct error err;

@@ -72,7 +72,6 @@ void results_print(struct results *results, struct buffer *text);
 /* Off the loop: waits until that is written, and gives 0 or the errno value of a failure. A reader
  * that has left is none. */
 int results_flush(struct results *results);
-int results_output_fd(struct results *results);
 
 /* Nothing here makes a running loop wait: what a reader or the disk has not taken stays in memory.
  * While this is true, start no job and add no results but those of running ones. */

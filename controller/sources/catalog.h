@@ -21,7 +21,6 @@ struct catalog {
     ARRAY(struct pattern *) patterns;
 };
 
-int catalog_read(struct catalog *catalog, const char *source, struct error *err);
 void catalog_clear(struct catalog *catalog);
 
 /* The rest is for the readers of each kind of source. */

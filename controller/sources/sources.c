@@ -46,8 +46,3 @@ int source_read(struct catalog *catalog, const char *source, struct error *err)
                        string_is(source, "-") ? "the standard input" : source);
     return 0;
 }
-
-int catalog_read(struct catalog *catalog, const char *source, struct error *err)
-{
-    return source_read(catalog, source, err);
-}

@@ -29,12 +29,13 @@ static struct order_lock *find_lock(struct order *order, const char *name)
 }
 
 /* What a round knows of the test at each position. */
-struct place {
+struct round_place {
     struct step *step;
     struct strings *folders; /* if it is a leader */
 };
 
-static struct step *add_step(struct order *order, const struct test *test, struct place *places)
+static struct step *add_step(struct order *order, const struct test *test,
+                             struct round_place *places)
 {
     struct step *step = arena_new(&order->arena, struct step, 1);
     step->test = test;
@@ -50,7 +51,7 @@ static struct step *add_step(struct order *order, const struct test *test, struc
     return step;
 }
 
-static void connect_step(struct order *order, struct step *step, const struct place *places)
+static void connect_step(struct order *order, struct step *step, const struct round_place *places)
 {
     array_each(test, &step->test->links->after) {
         struct step *earlier = places[(*test)->position].step;
@@ -68,7 +69,7 @@ static void connect_step(struct order *order, struct step *step, const struct pl
 
 void order_add_round(struct order *order, const struct tests *tests)
 {
-    auto_free struct place *places = xalloc((tests->count + 1) * sizeof *places);
+    auto_free struct round_place *places = xalloc((tests->count + 1) * sizeof *places);
     size_t first = order->steps.count;
     array_each(test, tests)
         if ((*test)->selected && (*test)->links)

@@ -1,307 +1,401 @@
 #include "controller/suite/suite.h"
 
-#include "base/fd.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "controller/suite/run/execution.h"
-#include "controller/suite/run/request.h"
+#include "controller/model/exit_codes.h"
+#include "controller/suite/checks.h"
+#include "controller/suite/roster.h"
+#include "controller/suite/rounds.h"
+#include "controller/suite/run/listing.h"
+#include "controller/suite/run/single.h"
+#include "controller/suite/score.h"
+#include "controller/suite/stops.h"
 
 #include <jansson.h>
-#include <signal.h>
 #include <stdlib.h>
 
 enum {
-    /* `timeout` and CI runners signal a process and then its group. */
-    REPEATED_SIGNAL_MS = 1000
+    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
+    STEPS_PER_TURN = 500 /* of the loop; each starts or ends about one trial */
 };
 
-void suite_count_running(struct suite *suite, int change)
+struct suite {
+    struct suite_settings settings;
+    struct pool_settings pool;
+    unsigned repeats;
+    struct roster roster;
+    struct matrix matrix;
+    struct request_settings requests;
+    struct results *results;
+    struct dispatch *dispatch;
+
+    struct trials trials;
+    struct order order;
+    struct rounds rounds;
+    struct score score;
+    struct stops stops;
+    struct watch next_turn;
+
+    size_t total;    /* results that are due */
+    size_t unlisted; /* GoogleTest binaries, once for each cell, whose cases are not known */
+    char *misuse;    /* why nothing was run, if only the hosts could show it */
+};
+
+static int open_results(struct suite *suite, struct error *err)
 {
-    suite->running += (size_t)change;
-    results_set_running(suite->results, suite->running);
-    results_set_activity(suite->results, change || suite->running ? NULL : "waiting for a turn");
+    const struct suite_settings *settings = &suite->settings;
+    const char *shard = settings->options.shard;
+    auto_free char *sources = strings_join(&settings->sources, " ");
+    auto_free char *title =
+        xformat("test %s%s%s", sources, shard ? " --shard " : "", shard ? shard : "");
+    auto_free char *identity = xformat("%s in %s", title, suite->roster.catalog.cwd);
+    struct results_setup setup = settings->results;
+    struct results_options for_list = { .json = setup.options->json,
+                                        .history = setup.options->history };
+    setup.options = settings->options.list ? &for_list : setup.options;
+    setup.title = title;
+    setup.suite = identity;
+    setup.console = CONSOLE_SUITE;
+    setup.outside_rates = settings->options.list;
+    suite->results = results_open(&setup, err);
+    if (!suite->results || results_spare(suite->results, &settings->sources, err) < 0)
+        return -1;
+    return results_spare(suite->results, &settings->options.expect, err);
 }
 
-void suite_stop(struct suite *suite, const char *format, ...)
+/* Each request has its own timeout, since a test may ask for none at all. */
+static int make_planner(struct suite *suite, struct error *err)
 {
-    if (suite->stopped)
-        return;
-    va_list args;
-    va_start(args, format);
-    suite->stopped = xvformat(format, args);
-    va_end(args);
-    results_notice(suite->results, "stopped", "%s", suite->stopped);
-    dispatch_cancel_all(suite->dispatch);
+    const struct suite_settings *settings = &suite->settings;
+    struct plan_settings plan = settings->plan;
+    bool is_given = plan.timeout_ms || settings->timeout_is_given;
+    plan.timeout_ms = 0;
+    plan.in_suite = true;
+    suite->requests = (struct request_settings){
+        .planner = planner_new(&plan, err),
+        .expectations = &suite->roster.expectations,
+        .env = &settings->plan.env,
+        .gpus = settings->gpus,
+        .timeout_ms = is_given ? settings->plan.timeout_ms : DEFAULT_TIMEOUT_MS,
+        .timeout_is_given = is_given,
+    };
+    if (!suite->requests.planner)
+        return -1;
+    array_each(variable, &planner_environment(suite->requests.planner)->variables)
+        suite->requests.has_pins |= (*variable)->layer == RRUN__VARIABLE__LAYER__PIN;
+    return 0;
 }
 
-static void start(struct trial *trial)
+static int set_up(struct suite *suite, struct error *err)
 {
-    if (trial_prepare(trial))
-        execution_submit(trial);
+    const struct suite_settings *settings = &suite->settings;
+    const struct suite_options *options = &settings->options;
+    struct roster *roster = &suite->roster;
+    if ((options->write_expect &&
+         check_rules_writable(options->write_expect, &options->expect, err) < 0) ||
+        matrix_vary(&suite->matrix, &settings->vary, err) < 0 ||
+        roster_read(roster, &settings->sources, &options->expect, err) < 0 ||
+        make_planner(suite, err) < 0 || open_results(suite, err) < 0 ||
+        roster_select(roster, &options->selection, options->shard,
+                      options->rerun_failed ? suite->results : NULL, err) < 0 ||
+        check_room(0, roster->matched * suite->matrix.variations.count, suite->repeats, err) < 0)
+        return -1;
+    if (!options->list &&
+        check_pins(&suite->requests, &roster->catalog.tests, &suite->matrix,
+                   settings->plan.on_pin_conflict == ON_CONFLICT_ERROR, suite->results, err) < 0)
+        return -1;
+    array_each(warning, &roster->catalog.warnings)
+        results_notice(suite->results, "source", "%s", *warning);
+    check_gtest_variables(&suite->requests, &roster->catalog.tests, &settings->vary,
+                          suite->results);
+    array_each(test, &roster->catalog.tests)
+        if ((*test)->selected && !options->list)
+            results_recall(suite->results, (*test)->name, (*test)->kind == TEST_GTEST_BINARY);
+    return 0;
 }
 
-void suite_advance(struct suite *suite)
+struct suite *suite_new(const struct suite_settings *settings, struct error *err)
 {
-    for (;;) {
-        bool idle = !suite->tasks && !suite->health.held && !suite->hangs.suspects.count;
-        struct step *step = order_next(&suite->order, idle);
-        if (step)
-            start(step->owner);
-        else if (suite->tasks || !(health_resolve(&suite->health) || hangs_resolve(&suite->hangs)))
-            return;
+    const struct suite_options *options = &settings->options;
+    struct suite *suite = xalloc(sizeof *suite);
+    suite->settings = *settings;
+    if (options->list) {
+        suite->settings.each = EACH_NONE;
+        suite->settings.vary = (struct strings){ 0 };
     }
+    suite->repeats = (unsigned)LARGER(options->repeat, 1);
+    suite->roster.catalog =
+        (struct catalog){ .cwd = settings->plan.files.cwd,
+                          .build_config = options->build_config,
+                          .gpus = settings->gpus >= 0 ? &suite->settings.gpus : NULL };
+    suite->score = (struct score){ options->fail_fast ? 1 : (size_t)options->max_failures,
+                                   options->write_expect };
+    order_init(&suite->order);
+    if (set_up(suite, err) == 0)
+        return suite;
+    suite_free(suite);
+    return NULL;
 }
 
-void suite_print_name(struct suite *suite, const struct test *test)
+/* Whether the test needs a runner, which under --list only a GoogleTest binary does. */
+static bool is_due(const struct suite *suite, const struct test *test)
+{
+    return test->selected && (!suite->settings.options.list || test->kind == TEST_GTEST_BINARY);
+}
+
+bool suite_needs_hosts(const struct suite *suite)
+{
+    array_each(test, &suite->roster.catalog.tests)
+        if (is_due(suite, *test))
+            return true;
+    return false;
+}
+
+static void print_name(const struct suite *suite, const struct test *test)
 {
     auto_buffer struct buffer line = { 0 }, name = { 0 };
     text_make_valid(&name, test->name, strlen(test->name));
-    const char *json = suite->call->options.results.json;
+    const char *json = suite->settings.results.options->json;
     if (json)
         results_event(suite->results, "test", json_pack("{ss}", "test", buffer_text(&name)));
     if (string_is(json, "-"))
         return;
     text_escape_string(&line, test->name);
     buffer_add_text(&line, "\n");
-    if (fd_write_all(results_output_fd(suite->results), line.data, line.size) < 0 && errno != EPIPE)
-        suite->list_errno = errno;
+    results_print(suite->results, &line);
 }
 
-static unsigned repeat_count(const struct suite *suite)
+static int on_listed(void *context, const struct test *binary, const struct cell *cell,
+                     const struct strings *cases, struct error *err)
 {
-    return (unsigned)LARGER(suite->options->repeat, 1);
-}
-
-int suite_check_room(const struct suite *suite, size_t count, struct error *err)
-{
-    if (suite->total > CATALOG_MAX_TESTS ||
-        count > (CATALOG_MAX_TESTS - suite->total) / repeat_count(suite))
-        return error_set(
-            err, 0,
-            "cases, cells and repeats make more than %d tests\nsplit them over several runs",
-            CATALOG_MAX_TESTS);
-    return 0;
-}
-
-static struct trial *add_trial(struct suite *suite, const struct test *test,
-                               const struct cell *cell, unsigned repeat)
-{
-    results_set_total(suite->results, ++suite->total);
-    return trial_new(suite, test, cell, repeat_count(suite) > 1 ? repeat : 0);
-}
-
-/* A binary that lists no case is a test by itself, as `name` of NULL says. */
-static struct test *make_case(struct suite *suite, const struct test *binary, const char *name,
-                              size_t place, bool run_disabled)
-{
-    static const struct test_traits disabled = { .disabled = "its name says DISABLED_" };
-    struct test *test = arena_copy(&suite->catalog.arena, binary, sizeof *binary);
-    test->kind = name ? TEST_GTEST_CASE : TEST_COMMAND;
-    test->position += (uint32_t)place;
-    test->gtest_binary = binary->name;
-    if (name) {
-        test->name = arena_format(&suite->catalog.arena, "%s/%s", binary->name, name);
-        test->gtest_case = test->name + strlen(binary->name) + 1;
-        test->traits = gtest_is_disabled(name) && !run_disabled ? &disabled : binary->traits;
-    }
-    return test;
-}
-
-static void select_cases(struct suite *suite, const struct test *binary, const struct cell *cell,
-                         const struct strings *names, struct tests *out)
-{
-    const char *also = suite_variable(suite, cell->vary, "GTEST_ALSO_RUN_DISABLED_TESTS");
-    for (size_t i = 0; i < LARGER(names->count, 1); i++) {
-        struct test *test =
-            make_case(suite, binary, strings_list(names)[i], i, also && !string_is(also, "0"));
-        expectations_mark(&suite->expectations, test);
-        if (!selection_matches(&suite->selection, test))
-            continue;
-        suite->matched++;
-        if (selection_in_shard(&suite->selection, test))
-            array_push(out, test);
-    }
-}
-
-static void start_cases(struct suite *suite, const struct tests *tests, const struct cell *cell,
-                        unsigned repeat)
-{
-    struct trials prepared = { 0 };
-    array_each(test, tests) {
-        struct trial *trial = add_trial(suite, *test, cell, repeat);
-        if ((*test)->kind != TEST_GTEST_CASE)
-            start(trial);
-        else if (trial_prepare(trial))
-            array_push(&prepared, trial);
-    }
-    batches_submit(&prepared);
-    free(prepared.items);
-}
-
-int suite_add_cases(struct suite *suite, const struct test *binary, const struct cell *cell,
-                    const struct strings *cases, struct error *err)
-{
+    struct suite *suite = context;
+    const char *also =
+        request_variable(&suite->requests, cell->vary, "GTEST_ALSO_RUN_DISABLED_TESTS");
     struct tests tests = { 0 };
-    select_cases(suite, binary, cell, cases, &tests);
-    if (suite_check_room(suite, tests.count, err) < 0) {
+    roster_add_cases(&suite->roster, binary, cases, also && !string_is(also, "0"), &tests);
+    if (check_room(suite->total, tests.count, suite->repeats, err) < 0) {
         free(tests.items);
         return -1;
     }
     suite->unlisted--;
-    results_set_total(suite->results, --suite->total);
-    if (suite->options->list) {
+    suite->total--;
+    if (suite->settings.options.list) {
         array_each(test, &tests)
-            suite_print_name(suite, *test);
+            print_name(suite, *test);
+        free(tests.items);
     } else {
-        for (unsigned repeat = 1; repeat <= repeat_count(suite); repeat++)
-            start_cases(suite, &tests, cell, repeat);
+        suite->total += tests.count * suite->repeats;
+        rounds_add(&suite->rounds, tests, cell, 1);
     }
-    free(tests.items);
+    results_set_total(suite->results, suite->total);
     return 0;
 }
 
-static void add_round(struct suite *suite, const struct cell *cell, unsigned repeat)
+static void submit(struct suite *suite, struct trial *trial)
 {
-    array_each(item, &suite->catalog.tests) {
-        const struct test *test = *item;
-        /* A binary is listed once in each cell, since its cases may depend on the device. */
-        bool is_listed = test->kind == TEST_GTEST_BINARY && repeat == 1;
-        suite->unlisted += is_listed;
-        if (test->selected && is_listed)
-            start(add_trial(suite, test, cell, 0));
-        else if (test->selected && test->kind == TEST_COMMAND && !test->links &&
-                 !suite->options->list)
-            start(add_trial(suite, test, cell, repeat));
-    }
-    size_t first = suite->order.steps.count;
-    if (!suite->options->list)
-        order_add_round(&suite->order, &suite->catalog.tests);
-    for (size_t i = first; i < suite->order.steps.count; i++) {
-        struct step *step = suite->order.steps.items[i];
-        struct trial *trial = step->owner = add_trial(suite, step->test, cell, repeat);
-        trial->step = step;
-    }
+    const struct test *test = trial->submission.test;
+    if (test->kind == TEST_GTEST_BINARY)
+        listing_submit(trial, roster_takes_whole(&suite->roster, test), on_listed, suite);
+    else
+        single_submit(trial);
 }
 
-/* Every --device must exist, or may do so on a host that has not answered. */
-static int check_devices(const struct suite *suite, struct error *err)
+/* Gives false if nothing more can be done until a task ends. */
+static bool take_step(struct suite *suite)
 {
-    auto_strings struct strings known = { 0 };
-    const struct strings *wanted = &suite->call->options.devices;
-    for (size_t i = 0; wanted->count && i < dispatch_host_count(suite->dispatch); i++) {
-        struct host_view host = dispatch_host(suite->dispatch, i);
-        if (!host.site_count)
-            return 0;
-        for (size_t j = 0; j < host.sites->hello->n_devices; j++)
-            strings_add(&known, text_of(host.sites->hello->devices[j]->id));
+    struct trial *trial = trials_take_due(&suite->trials);
+    if (trial || rounds_next(&suite->rounds, &trial)) {
+        if (trial)
+            submit(suite, trial);
+        return true;
     }
-    array_each(id, wanted)
-        if (!strings_contain(&known, *id))
-            return error_set(err, 0, "no host has the device %s\n'rrun hosts' lists the devices",
-                             *id);
-    return 0;
+    struct step *step = order_next(&suite->order, !trials_are_busy(&suite->trials));
+    if (step && trial_prepare(step->owner))
+        submit(suite, step->owner);
+    return step || trials_resolve(&suite->trials);
 }
 
-bool suite_waits_for_hosts(const struct suite *suite)
-{
-    return suite->call->options.each != EACH_NONE || suite->call->options.devices.count;
-}
-
-void suite_add_tests(void *context)
+/* Starts whatever can start now, a slice in each turn of the loop. The dispatcher waits meanwhile,
+ * so that it chooses the longest of all tests. It also waits while results pile up unread. */
+static void advance(void *context)
 {
     struct suite *suite = context;
-    matrix_make_cells(
-        &suite->matrix, suite->call->options.each,
-        &(struct pool_settings){ suite->call->options.require, suite->call->options.devices },
-        suite->dispatch);
+    if (suite->next_turn.armed)
+        return;
+    bool has_more = true;
+    for (int i = 0; has_more && !results_are_behind(suite->results); i++) {
+        if (i == STEPS_PER_TURN) {
+            watch_after(&suite->next_turn, 0);
+            break;
+        }
+        has_more = take_step(suite);
+    }
+    dispatch_hold(suite->dispatch, has_more);
+}
+
+static void add_tests(void *context)
+{
+    struct suite *suite = context;
+    struct matrix *matrix = &suite->matrix;
+    if (matrix->cells.count)
+        return;
+    matrix_make_cells(matrix, suite->settings.each, &suite->pool, suite->dispatch);
     struct error err;
-    if (check_devices(suite, &err) < 0 ||
-        suite_check_room(suite, suite->matched * suite->matrix.cells.count, &err) < 0) {
+    if (check_devices(&suite->pool.devices, suite->dispatch, &err) < 0 ||
+        check_room(0, suite->roster.matched * matrix->cells.count, suite->repeats, &err) < 0) {
         suite->misuse = xstrdup(err.text);
         return;
     }
-    array_each(host, &suite->matrix.silent_hosts)
+    array_each(host, &matrix->silent_hosts)
         results_notice(suite->results, "coverage",
                        "%s has not answered, so --each cannot tell what it has\n"
                        "it gets a cell of its own, whose tests are lost unless it comes back",
                        *host);
-    for (unsigned repeat = 1; repeat <= repeat_count(suite); repeat++) {
-        array_each(cell, &suite->matrix.cells)
-            add_round(suite, cell, repeat);
+    struct tests tests = { 0 };
+    array_each(test, &suite->roster.catalog.tests) {
+        bool is_binary = (*test)->kind == TEST_GTEST_BINARY;
+        suite->unlisted += is_binary * matrix->cells.count;
+        if (is_binary || !suite->settings.options.list)
+            array_push(&tests, *test);
+        if (is_due(suite, *test))
+            suite->total += matrix->cells.count * (is_binary ? 1 : suite->repeats);
     }
-    suite_advance(suite);
+    results_set_total(suite->results, suite->total);
+    rounds_add(&suite->rounds, tests, matrix->cells.items, matrix->cells.count);
+    advance(suite);
 }
 
-static void stop_catching_signals(void *context)
+static void on_stop(void *context, const char *reason)
 {
     struct suite *suite = context;
-    watch_clear(&suite->interrupt);
-    watch_clear(&suite->terminate);
+    trials_stop(&suite->trials, reason, false);
+    /* If the hosts have not answered yet, the tests are still due their results. */
+    add_tests(suite);
 }
 
-static void stop_by_signal(struct suite *suite, const char *name)
-{
-    if (!suite->stopped)
-        watch_after(&suite->grace, REPEATED_SIGNAL_MS);
-    suite_stop(suite, "the run was ended by %s", name);
-}
-
-static void on_interrupt(void *context)
-{
-    stop_by_signal(context, "SIGINT");
-}
-
-static void on_terminate(void *context)
-{
-    stop_by_signal(context, "SIGTERM");
-}
-
-static void on_time_limit(void *context)
+static void on_result(void *context, const struct trial *trial, const struct result *result,
+                      const struct site *site)
 {
     struct suite *suite = context;
-    suite_stop(suite, "the run reached its --time-limit of %s",
-               units_show_time(suite->options->time_limit_ms).text);
+    if (score_add(&suite->score, result, site) && !suite->trials.stopped) {
+        auto_free char *reason =
+            xformat("the run was stopped after %s",
+                    units_show_count(suite->score.max_failures, "failure").text);
+        trials_stop(&suite->trials, reason, true);
+    }
+    if (trial->step)
+        order_finish(&suite->order, trial->step, result->status);
 }
 
-void suite_run(struct suite *suite)
+static void on_host_notice(void *context, const char *text)
 {
-    suite->health.suite = suite;
-    suite->health.may_move_tests = !suite_waits_for_hosts(suite);
-    watch_signal(&suite->interrupt, SIGINT, on_interrupt, suite);
-    watch_signal(&suite->terminate, SIGTERM, on_terminate, suite);
-    watch_init_timer(&suite->grace, stop_catching_signals, suite);
-    watch_init_timer(&suite->time_limit, on_time_limit, suite);
-    if (suite->options->time_limit_ms)
-        watch_after(&suite->time_limit, suite->options->time_limit_ms);
-    if (!suite_waits_for_hosts(suite))
-        suite_add_tests(suite);
+    results_notice(((struct suite *)context)->results, "host", "%s", text);
+}
+
+static void run_tests(struct suite *suite, struct addresses *addresses)
+{
+    const struct suite_options *options = &suite->settings.options;
+    bool waits_for_hosts = suite->settings.each != EACH_NONE || suite->pool.devices.count;
+    suite->dispatch =
+        dispatch_new(addresses, &suite->pool, suite->requests.planner,
+                     &(struct dispatch_settings){ .on_answered = waits_for_hosts ? add_tests : NULL,
+                                                  .on_notice = on_host_notice,
+                                                  .context = suite });
+    trials_init(
+        &suite->trials, (struct attempts){ suite->dispatch, suite->results },
+        &(struct trial_settings){
+            .requests = &suite->requests,
+            .pool = &suite->pool,
+            .retries = (unsigned)options->retries,
+            .fail_on_flaky = options->fail_on_flaky,
+            .pin_conflict_is_error = suite->settings.plan.on_pin_conflict == ON_CONFLICT_ERROR,
+            .may_move = !waits_for_hosts,
+            .on_result = on_result,
+            .on_progress = advance,
+            .context = suite,
+        });
+    rounds_init(&suite->rounds, &suite->trials, &suite->order, suite->repeats,
+                (size_t)options->batch);
+    suite->stops = (struct stops){ on_stop, suite, options->time_limit_ms };
+    stops_start(&suite->stops);
+    watch_init_timer(&suite->next_turn, advance, suite);
+    results_on_caught_up(suite->results, advance, suite);
+    if (!waits_for_hosts)
+        add_tests(suite);
     dispatch_run(suite->dispatch);
-    /* Stopped before the hosts had answered: the tests are still due their verdicts. */
-    if (!suite->matrix.cells.count)
-        suite_add_tests(suite);
 }
 
-void suite_clear(struct suite *suite)
+static int explain_no_test(const struct suite *suite, struct error *err)
 {
-    stop_catching_signals(suite);
-    watch_clear(&suite->grace);
-    watch_clear(&suite->time_limit);
+    if (suite->settings.options.rerun_failed && !suite->roster.last_failures.count) {
+        results_say(suite->results, "nothing failed or was left in the last run");
+        return 0;
+    }
+    if (suite->roster.catalog.tests.count)
+        error_format(err, 0,
+                     "no test was found: none of those in the sources is selected\n"
+                     "--list without filters shows their names");
+    else
+        error_format(err, 0, "no test was found");
+    return SUITE_MISUSED;
+}
+
+static int sum_up(struct suite *suite, struct error *err)
+{
+    if (suite->dispatch)
+        trials_report(&suite->trials);
+    /* A rule for a case cannot be called unused while some binary's cases are not known. */
+    if (!suite->unlisted)
+        roster_report_unused_rules(&suite->roster, suite->results);
+    bool written = score_write_rules(&suite->score, suite->trials.stopped, suite->results);
+    int code = results_close(suite->results);
+    suite->results = NULL;
+    if (!written)
+        return EXIT_OWN_FAILURE;
+    if (code || !suite->settings.options.fail_if_nothing_ran || !suite->total ||
+        suite->score.skipped < suite->total)
+        return code;
+    error_format(err, 0, "every test was skipped, and --fail-if-nothing-ran is given");
+    return SUITE_MISUSED;
+}
+
+int suite_run(struct suite *suite, struct addresses *addresses, const struct pool_settings *pool,
+              struct error *err)
+{
+    bool lists = suite->settings.options.list;
+    suite->pool = *pool;
+    array_each(test, &suite->roster.catalog.tests)
+        if ((*test)->selected && !is_due(suite, *test))
+            print_name(suite, *test);
+    if (suite_needs_hosts(suite))
+        run_tests(suite, addresses);
+    if (suite->misuse) {
+        error_format(err, 0, "%s", suite->misuse);
+        return SUITE_MISUSED;
+    }
+    int list_errno = lists ? results_flush(suite->results) : 0;
+    if (list_errno)
+        return error_set(err, list_errno, "cannot print the list");
+    if (!suite->roster.matched && !suite->total)
+        return explain_no_test(suite, err);
+    /* With --list, the only results are those of binaries that could not be listed. */
+    return lists && !suite->total ? 0 : sum_up(suite, err);
+}
+
+void suite_free(struct suite *suite)
+{
+    stops_clear(&suite->stops);
+    watch_clear(&suite->next_turn);
     if (suite->results)
         results_cancel(suite->results);
-    if (suite->dispatch)
-        dispatch_free(suite->dispatch);
-    if (suite->planner)
-        planner_free(suite->planner);
+    dispatch_free(suite->dispatch);
+    if (suite->requests.planner)
+        planner_free(suite->requests.planner);
+    trials_clear(&suite->trials);
     order_clear(&suite->order);
-    health_clear(&suite->health);
-    hangs_clear(&suite->hangs);
-    coverage_clear(&suite->coverage);
-    baseline_clear(&suite->baseline);
+    score_clear(&suite->score);
     matrix_clear(&suite->matrix);
-    expectations_clear(&suite->expectations);
-    catalog_clear(&suite->catalog);
-    strings_clear(&suite->last_failures);
-    free(suite->quiet_binaries.items);
-    free(suite->stopped);
+    roster_clear(&suite->roster);
     free(suite->misuse);
+    free(suite);
 }

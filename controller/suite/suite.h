@@ -1,20 +1,15 @@
-/* One run of `rrun test`.
+/* One run of `rrun test`. It wires the parts together, and none of them knows of it:
  *
- *     catalog -> selection -> a trial for each test, cell and repeat -> order -> dispatcher
- *                                  ^-- retries, and reruns that settle blame --'    -> results
+ *     roster -> rounds -> trial -> single, batch or listing -> attempt -> trial -> results
+ *                 '-> order -^  ^----- retries and witnesses, by blame -----'
  */
 #pragma once
 
-#include "controller/cli/call.h"
+#include "controller/attempt/matrix.h"
 #include "controller/results/results.h"
-#include "controller/suite/coverage.h"
-#include "controller/suite/expect/baseline.h"
-#include "controller/suite/expect/expectations.h"
-#include "controller/suite/hangs.h"
-#include "controller/suite/health.h"
-#include "controller/suite/order.h"
 #include "controller/suite/selection.h"
 
+/* The options that only a suite has. */
 struct suite_options {
     struct selection selection;
     char *shard, *build_config, *write_expect;
@@ -24,62 +19,26 @@ struct suite_options {
     bool list, rerun_failed, fail_fast, fail_on_flaky, fail_if_nothing_ran;
 };
 
-struct suite {
-    const struct call *call;
-    const struct suite_options *options;
-    uint64_t timeout_ms; /* of a test that has none of its own; 0 is no limit */
-    bool timeout_is_given;
-    struct catalog catalog;
-    struct selection selection; /* borrows the options' lists */
-    struct strings last_failures;
-    struct expectations expectations;
-    struct matrix matrix;
-    struct planner *planner;
-    bool has_pins;
-    struct dispatch *dispatch;
-    struct results *results;
-
-    struct order order;
-    struct health health;
-    struct hangs hangs;
-    struct coverage coverage;
-    struct baseline baseline;
-    ARRAY(const char *) quiet_binaries; /* whose printer does not say how a case ended */
-
-    size_t matched;        /* tests that the selection names, in any shard */
-    size_t total;          /* results that are due */
-    size_t tasks, running; /* with the dispatcher, and those of them that run */
-    size_t failures, lost, skipped, pin_conflicts;
-    size_t unlisted; /* GoogleTest binaries whose cases are not known */
-
-    char *misuse;   /* why nothing was run, if only the hosts could show it */
-    int list_errno; /* why --list could not print */
-
-    char *stopped; /* why the run ends early, or NULL */
-    bool stopped_by_failures;
-    struct watch interrupt, terminate, time_limit, grace;
+/* Borrows its strings and lists. */
+struct suite_settings {
+    struct suite_options options;
+    struct strings sources, vary;
+    enum each each;
+    int64_t gpus;          /* -1 if not given */
+    bool timeout_is_given; /* so that a `plan.timeout_ms` of 0 is no limit, and not the default */
+    struct plan_settings plan;
+    struct results_setup results; /* the suite adds its title */
 };
 
-/* Reads and checks all that it can without a host. The caller clears the suite either way. */
-int suite_set_up(struct suite *suite, struct call *call, const struct suite_options *options,
-                 struct error *err);
-/* Runs every test to its verdict. If the suite waits for its hosts, suite_add_tests() must be the
- * dispatcher's `on_answered`. */
-void suite_run(struct suite *suite);
-bool suite_waits_for_hosts(const struct suite *suite);
-void suite_add_tests(void *context);
-void suite_clear(struct suite *suite);
+enum {
+    SUITE_MISUSED = -2
+};
 
-/* The rest is for the parts of a run. */
-
-/* Starts whatever can start now. Every handler that ends a task calls this last. */
-void suite_advance(struct suite *suite);
-void suite_stop(struct suite *suite, const char *format, ...) PRINTF(2, 3);
-void suite_count_running(struct suite *suite, int change);
-/* Makes trials of the cases that a binary listed. */
-int suite_add_cases(struct suite *suite, const struct test *binary, const struct cell *cell,
-                    const struct strings *cases, struct error *err);
-/* Fails if the run cannot take so many more tests in each repeat. */
-int suite_check_room(const struct suite *suite, size_t count, struct error *err);
-/* For --list. */
-void suite_print_name(struct suite *suite, const struct test *test);
+/* Reads and checks all that it can without a host. An error is the user's misuse. */
+struct suite *suite_new(const struct suite_settings *settings, struct error *err);
+bool suite_needs_hosts(const struct suite *suite);
+/* Runs every test to its result, or lists them. Takes the addresses; both they and `pool` may be
+ * empty unless it needs hosts. Gives the exit code, or -1 or SUITE_MISUSED with `err` set. */
+int suite_run(struct suite *suite, struct addresses *addresses, const struct pool_settings *pool,
+              struct error *err);
+void suite_free(struct suite *suite);

@@ -1,10 +1,10 @@
 /* rrun repro: runs a recorded job again. */
 #include "base/log.h"
 #include "base/path.h"
+#include "controller/cli/program.h"
 #include "controller/cli/records.h"
 #include "controller/debug/diff/compare.h"
 #include "controller/debug/records/spool.h"
-#include "controller/program/program.h"
 #include "controller/results/evidence/render.h"
 
 #include <stdio.h>
@@ -135,11 +135,8 @@ static int run_on(const struct call *call, const struct recorded *job, const cha
     auto_strings struct strings env = { 0 }, devices = { 0 };
     bool wants_terminal = (own->shell || own->gdb) && isatty(STDIN_FILENO);
     strings_add_all(&env, &replay.plan.env);
-    struct call bridge = *call;
-    bridge.options.env = env;
     if (wants_terminal)
-        program_pass_terminal_type(&bridge);
-    env = bridge.options.env;
+        program_pass_terminal_type(&env);
     replay.plan.env = env;
     if (string_is(host, job->host) && !call_typed(call, "device") && !replay.typed.gpus) {
         message_get_list(job->record, devices, &devices);
@@ -156,11 +153,7 @@ static int run_on(const struct call *call, const struct recorded *job, const cha
         .placement = &placement,
         .wants_terminal = wants_terminal,
     };
-    bridge.options.devices = pool.devices;
-    bridge.options.require = pool.require;
-    bridge.options.gpus = pool.gpus;
-    program.only_host = host;
-    int result = program_run(&bridge, planner, &program, err);
+    int result = call_run_program(call, planner, &program, &pool, host, err);
     inputs_release(program.request.inputs);
     planner_free(planner);
     return result;

@@ -1,8 +1,7 @@
 /* rrun PROGRAM: one program, as if it ran here. */
 #include "base/path.h"
-#include "controller/cli/settings.h"
+#include "controller/cli/program.h"
 #include "controller/model/wrappers.h"
-#include "controller/program/program.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -48,7 +47,7 @@ static void spread_values(char **words, struct strings *out)
     }
 }
 
-static int prepend_variables(struct call *call, const struct strings *texts, struct error *err)
+static int prepend_variables(struct strings *env, const struct strings *texts, struct error *err)
 {
     array_each(text, texts) {
         if (**text == '=' || !strchr(*text, '='))
@@ -57,12 +56,12 @@ static int prepend_variables(struct call *call, const struct strings *texts, str
         const char *old = getenv(name);
 
         auto_free char *joined = xformat("%s%s%s", *text, old && *old ? ":" : "", old ? old : "");
-        strings_add(&call->options.env, joined);
+        strings_add(env, joined);
     }
     return 0;
 }
 
-static int check_use(struct call *call, const struct run_options *own, struct error *err)
+static int check_use(const struct call *call, const struct run_options *own, struct error *err)
 {
     if (!call->operands.count)
         return error_set(err, 0,
@@ -81,7 +80,7 @@ static int check_use(struct call *call, const struct run_options *own, struct er
                              "the command goes before the options: rrun %s [OPTIONS] ...\n"
                              "to run a program called %s, put -- before it",
                              (*command)->name, (*command)->name);
-    return prepend_variables(call, &own->prepend_env, err);
+    return 0;
 }
 
 static int check_descriptors(const char *const *words, struct error *err)
@@ -97,16 +96,16 @@ static int check_descriptors(const char *const *words, struct error *err)
     return 0;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const struct run_options *own = call->own;
-    if (check_use(call, own, err) < 0 || check_descriptors(strings_list(&call->operands), err) < 0)
+    auto_strings struct strings env = { 0 };
+    strings_add_all(&env, &call->options.env);
+    if (check_use(call, own, err) < 0 || prepend_variables(&env, &own->prepend_env, err) < 0 ||
+        check_descriptors(strings_list(&call->operands), err) < 0)
         return COMMAND_MISUSED;
     if (own->terminal)
-        program_pass_terminal_type(call);
-    struct planner *planner = call_new_planner(call, false, err);
-    if (!planner)
-        return COMMAND_MISUSED;
+        program_pass_terminal_type(&env);
     auto_free char *cwd = own->execdir ? path_join(call->cwd, own->execdir) : NULL;
     auto_unwrapped struct unwrapped command;
     wrappers_remove(strings_list(&call->operands), &command);
@@ -118,9 +117,7 @@ static int run(struct call *call, struct error *err)
                      .name =
                          command.words.items[command.programs.items[command.programs.count - 1]] }
     };
-    int status = program_run(call, planner, &program, err);
-    planner_free(planner);
-    return status;
+    return call_run_command(call, &program, &env, err);
 }
 
 const struct command command_run = {
@@ -136,5 +133,5 @@ const struct command command_run = {
     .adapt_words = spread_values,
     .takes_program = true,
     .ends_as_program = true,
-    .run = run,
+    .run_const = run,
 };

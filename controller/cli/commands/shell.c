@@ -1,10 +1,9 @@
 /* rrun shell: a terminal in the very sandbox that a test would get. */
-#include "controller/cli/settings.h"
-#include "controller/program/program.h"
+#include "controller/cli/program.h"
 
 #include <unistd.h>
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     if (call->operands.count) {
         error_format(err, 0,
@@ -12,17 +11,14 @@ static int run(struct call *call, struct error *err)
                      call->operands.items[0]);
         return COMMAND_MISUSED;
     }
-    program_pass_terminal_type(call);
-    struct planner *planner = call_new_planner(call, false, err);
-    if (!planner)
-        return COMMAND_MISUSED;
+    auto_strings struct strings env = { 0 };
+    strings_add_all(&env, &call->options.env);
+    program_pass_terminal_type(&env);
     const char *words[] = { "/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec sh",
                             NULL };
     struct program program = { .request = { .name = "shell", .words = words },
                                .wants_terminal = isatty(STDIN_FILENO) };
-    int status = program_run(call, planner, &program, err);
-    planner_free(planner);
-    return status;
+    return call_run_command(call, &program, &env, err);
 }
 
 const struct command command_shell = {
@@ -34,5 +30,5 @@ const struct command command_shell = {
     .topic = TOPIC_RUN,
     .groups = FOR_HOSTS | FOR_JOBS,
     .ends_as_program = true,
-    .run = run,
+    .run_const = run,
 };

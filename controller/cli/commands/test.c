@@ -1,13 +1,12 @@
 /* rrun test: shards a suite over the hosts. */
-#include "base/files.h"
+#include "controller/cli/hosts.h"
 #include "controller/cli/settings.h"
 #include "controller/suite/suite.h"
 
 #define AT(field) offsetof(struct suite_options, field)
 
 enum {
-    COUNT_MAX = 1000000,
-    RULES_SHOWN = 20
+    COUNT_MAX = 1000000
 };
 
 /* clang-format off */
@@ -35,121 +34,36 @@ static const struct setting settings[] = {
 };
 /* clang-format on */
 
-static void on_host_notice(void *context, const char *text)
+static int run_suite(const struct call *call, struct suite *suite, struct error *err)
 {
-    results_notice(((struct suite *)context)->results, "host", "%s", text);
-}
-
-/* A rule for a case cannot be called unused while some binary's cases are not known. */
-static void report_unused_rules(const struct suite *suite)
-{
-    auto_buffer struct buffer shown = { 0 };
-    size_t count = 0;
-    array_each(rule, &suite->expectations.all)
-        if (!(*rule)->has_matched && count++ < RULES_SHOWN)
-            buffer_format(&shown, "\n%s  (%s)", (*rule)->glob, (*rule)->why);
-    if (count > RULES_SHOWN)
-        buffer_format(&shown, "\nand %zu more", count - RULES_SHOWN);
-    if (count && !suite->unlisted)
-        results_notice(suite->results, "rule", "%s no test:%s",
-                       count == 1 ? "this rule matches" : "these rules match", buffer_text(&shown));
-}
-
-static bool write_baseline(struct suite *suite)
-{
-    const char *path = suite->options->write_expect;
-    auto_buffer struct buffer rules = { 0 };
-    baseline_write(&suite->baseline, &rules);
-    if (suite->lost || suite->stopped)
-        results_notice(suite->results, "rule", "%s was not written, as some tests have no verdict",
-                       path);
-    else if (file_replace(path, buffer_text(&rules), rules.size, 0644) < 0)
-        results_notice(suite->results, "rule", "cannot write %s: %s", path, strerror(errno));
-    else
-        return true;
-    return false;
-}
-
-static int sum_up(struct suite *suite, struct error *err)
-{
-    coverage_report(&suite->coverage, suite->results);
-    health_report(&suite->health, suite->results);
-    report_unused_rules(suite);
-    if (suite->pin_conflicts)
-        results_notice(suite->results, "pin",
-                       "skipped for a pin conflict: %zu\n"
-                       "to run them, choose a winner with --on-pin-conflict pin or test",
-                       suite->pin_conflicts);
-    bool written = !suite->options->write_expect || write_baseline(suite);
-    int code = results_close(suite->results);
-    suite->results = NULL;
-    if (!written)
-        return EXIT_OWN_FAILURE;
-    if (code || !suite->options->fail_if_nothing_ran || !suite->total ||
-        suite->skipped < suite->total)
-        return code;
-    error_format(err, 0, "every test was skipped, and --fail-if-nothing-ran is given");
-    return COMMAND_MISUSED;
-}
-
-static bool needs_hosts(const struct suite *suite)
-{
-    array_each(test, &suite->catalog.tests)
-        if ((*test)->selected && (!suite->options->list || (*test)->kind == TEST_GTEST_BINARY))
-            return true;
-    return false;
-}
-
-static int explain_no_test(const struct suite *suite, struct error *err)
-{
-    if (suite->options->rerun_failed && !suite->last_failures.count) {
-        results_say(suite->results, "nothing failed or was left in the last run");
-        return 0;
-    }
-    if (suite->catalog.tests.count)
-        error_format(err, 0,
-                     "no test was found: none of those in the sources is selected\n"
-                     "--list without filters shows their names");
-    else
-        error_format(err, 0, "no test was found");
-    return COMMAND_MISUSED;
-}
-
-static int run_suite(struct suite *suite, struct error *err)
-{
-    const struct call *call = suite->call;
-    if (needs_hosts(suite)) {
-        struct dispatch_settings dispatching = {
-            .on_answered = suite_waits_for_hosts(suite) ? suite_add_tests : NULL,
-            .on_notice = on_host_notice,
-            .context = suite,
-        };
-        if (!(suite->dispatch = call_new_dispatch(call, NULL, suite->planner, &dispatching, err)))
-            return COMMAND_MISUSED;
-    }
-    array_each(test, &suite->catalog.tests)
-        if (suite->options->list && (*test)->selected && (*test)->kind != TEST_GTEST_BINARY)
-            suite_print_name(suite, *test);
-    if (suite->dispatch)
-        suite_run(suite);
-    if (suite->misuse) {
-        error_format(err, 0, "%s", suite->misuse);
+    struct pool_settings pool = { 0 };
+    struct addresses addresses = { 0 };
+    if (suite_needs_hosts(suite) &&
+        (call_pool_settings(call, &pool, err) < 0 || hosts_of_call(call, &addresses, err) < 0)) {
+        addresses_clear(&addresses);
         return COMMAND_MISUSED;
     }
-    if (suite->list_errno)
-        return error_set(err, suite->list_errno, "cannot print the list");
-    if (!suite->matched && !suite->total)
-        return explain_no_test(suite, err);
-    /* With --list, the only results are those of binaries that could not be listed. */
-    return suite->options->list && !suite->total ? 0 : sum_up(suite, err);
+    int code = suite_run(suite, &addresses, &pool, err);
+    return code == SUITE_MISUSED ? COMMAND_MISUSED : code < 0 ? COMMAND_FAILED : code;
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
-    struct suite suite;
-    int code =
-        suite_set_up(&suite, call, call->own, err) < 0 ? COMMAND_MISUSED : run_suite(&suite, err);
-    suite_clear(&suite);
+    struct suite_settings wanted = {
+        .options = *(const struct suite_options *)call->own,
+        .sources = call->operands,
+        .vary = call->options.vary,
+        .each = call->options.each,
+        .gpus = call->options.gpus,
+        .timeout_is_given = call_typed(call, "timeout"),
+        .results = call_results_setup(call),
+    };
+    struct suite *suite =
+        call_plan_settings(call, &wanted.plan, err) < 0 ? NULL : suite_new(&wanted, err);
+    if (!suite)
+        return COMMAND_MISUSED;
+    int code = run_suite(call, suite, err);
+    suite_free(suite);
     return code;
 }
 
@@ -168,5 +82,5 @@ const struct command command_test = {
     .groups = FOR_HOSTS | FOR_JOBS | FOR_MATRIX | FOR_JSON | FOR_REPORTS,
     .settings = settings,
     .settings_size = sizeof(struct suite_options),
-    .run = run,
+    .run_const = run,
 };

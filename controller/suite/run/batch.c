@@ -1,13 +1,10 @@
-/* Runs several GoogleTest cases in one process, and tells from its output which case did what.
- * Where that cannot be told, the cases run again with a process each. */
-#include "base/clock.h"
+#include "controller/suite/run/batch.h"
+
 #include "base/units.h"
-#include "controller/suite/run/execution.h"
-#include "controller/suite/run/request.h"
+#include "controller/suite/run/single.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 
 enum {
     FILTER_MAX_BYTES = 100 * 1024, /* Linux takes 128 KiB in one argument */
@@ -16,25 +13,22 @@ enum {
 
 /* One case, in one attempt at the batch. */
 struct member {
-    struct logbook *attempt; /* once it has begun */
-    struct findings findings;
-    uint64_t started_us, duration_us;
+    struct attempt *attempt; /* once it has begun */
+    enum gtest_mark end;
     bool after_failure; /* an earlier case failed, and may have spoilt the process or the device */
 };
 
 struct batch {
-    struct suite *suite;
-    struct trials trials;
-    struct task *task;
+    struct submission submission; /* its own attempt only gives a folder for what the job writes */
+    struct trial_list trials;
+    size_t size; /* for the batches that may follow from it */
     uint64_t case_timeout_ms;
 
     /* While it runs: */
     struct member *members;
     struct member *current, *stalled;
-    size_t next;            /* the case that should begin next */
-    struct logbook *shared; /* gives a folder for what the process writes */
+    size_t next; /* the case that should begin next */
     struct lines lines;
-    struct occupant occupant;
     struct buffer prelude; /* output between cases, which goes to the next one's log */
     struct watch stall;
     bool any_failed, suite_failed, over;
@@ -44,15 +38,17 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
 {
     struct batch *batch = context;
     const struct trial *first = batch->trials.items[0];
-    test_describe(batch->suite, first->test, first->cell->vary, ret, arena);
+    request_describe(trials_of(context)->settings.requests, batch->submission.test,
+                     first->cell->vary, ret, arena);
     auto_buffer struct buffer filter = { 0 };
     array_each(trial, &batch->trials)
-        gtest_add_to_filter(&filter, (*trial)->test->gtest_case);
+        gtest_add_to_filter(&filter, (*trial)->submission.test->gtest_case);
     const char **words = arena_new(arena, const char *, 3);
-    words[0] = first->test->argv[0];
+    words[0] = batch->submission.test->argv[0];
     words[1] = arena_strdup(arena, buffer_text(&filter));
     ret->words = words;
-    ret->name = arena_format(arena, "%s and %zu more", first->test->name, batch->trials.count - 1);
+    ret->name = arena_format(arena, "%s and %zu more", batch->submission.test->name,
+                             batch->trials.count - 1);
     ret->timeout_ms *= batch->trials.count;
     /* Only in one stream does each line's place show which case wrote it. */
     ret->merge_output = true;
@@ -62,7 +58,7 @@ static void on_stall(void *context)
 {
     struct batch *batch = context;
     batch->stalled = batch->current;
-    task_cancel(batch->task);
+    task_cancel(batch->submission.task);
 }
 
 static void watch_for_stall(struct batch *batch)
@@ -73,7 +69,7 @@ static void watch_for_stall(struct batch *batch)
 
 static const struct test *test_of(const struct batch *batch, const struct member *member)
 {
-    return batch->trials.items[member - batch->members]->test;
+    return batch->trials.items[member - batch->members]->submission.test;
 }
 
 /* Cases come in order, unless they are shuffled. */
@@ -84,11 +80,8 @@ static void begin_case(struct batch *batch, const struct gtest_line *line)
         const struct test *test = test_of(batch, member);
         if (member->attempt || !gtest_line_names(line, test->gtest_case))
             continue;
-        member->attempt = results_new_logbook(batch->suite->results, test->name);
-        member->started_us = clock_us();
+        member->attempt = attempt_new_case(batch->submission.attempts, test, &batch->prelude);
         member->after_failure = batch->any_failed;
-        logbook_write(member->attempt, LOG_STDOUT, buffer_text(&batch->prelude),
-                      batch->prelude.size);
         buffer_clear(&batch->prelude);
         batch->current = member;
         batch->next = (size_t)(member - batch->members) + 1;
@@ -116,13 +109,9 @@ static void on_line(void *context, const struct line *line)
     if (!batch->current)
         read_between_cases(batch, line);
     struct member *member = batch->current;
-    if (!member)
-        return;
-    logbook_write(member->attempt, LOG_STDOUT, line->data, line->size);
-    findings_add_line(&member->findings, test_of(batch, member), line->text);
-    if (member->findings.case_end) {
-        member->duration_us = clock_us() - member->started_us;
-        batch->any_failed |= member->findings.case_end == GTEST_FAILED;
+    if (member && attempt_add_line(member->attempt, line)) {
+        member->end = attempt_findings(member->attempt)->case_end;
+        batch->any_failed |= member->end == GTEST_FAILED;
         batch->current = NULL;
         watch_for_stall(batch);
     }
@@ -141,44 +130,39 @@ static void on_running(void *context, const struct site *site, const char *job,
     struct batch *batch = context;
     batch->members = xalloc(batch->trials.count * sizeof *batch->members);
     batch->lines = (struct lines){ on_line, batch };
-    batch->shared = results_new_logbook(batch->suite->results, batch->trials.items[0]->test->name);
-    ret->output = (struct flow_end){ .fd = -1, .write = write_output, .context = batch };
-    ret->written_folder = logbook_folder(batch->shared);
+    ret->output.write = write_output;
     watch_init_timer(&batch->stall, on_stall, batch);
     watch_for_stall(batch);
-    suite_count_running(batch->suite, 1);
-    hangs_enter(&batch->suite->hangs, &batch->occupant, site);
+    trials_on_job_began(context, site);
 }
 
 /* Discards the attempts that no trial has taken. */
-static void forget_run(struct batch *batch)
+static void forget_job(struct batch *batch, struct attempt *shared)
 {
-    if (!batch->members)
+    if (!shared)
         return;
     lines_finish(&batch->lines);
     for (size_t i = 0; i < batch->trials.count; i++)
-        if (batch->members[i].attempt)
-            logbook_discard(batch->members[i].attempt);
-    logbook_discard(batch->shared);
+        attempt_discard(batch->members[i].attempt);
+    attempt_discard(shared);
     free(batch->members);
     buffer_clear(&batch->prelude);
     watch_clear(&batch->stall);
-    suite_count_running(batch->suite, -1);
-    *batch = (struct batch){ batch->suite, batch->trials, batch->task, batch->case_timeout_ms };
+    *batch =
+        (struct batch){ batch->submission, batch->trials, batch->size, batch->case_timeout_ms };
 }
 
-static void leave_device(struct batch *batch, const struct outcome *outcome)
+static void leave_device(const struct batch *batch, const struct outcome *outcome)
 {
     if (batch->members)
-        hangs_leave(&batch->suite->hangs, &batch->occupant,
-                    outcome_is_timeout(outcome) || (batch->stalled && outcome->exit));
+        trials_on_job_ended(&batch->submission, outcome_ended_as(outcome, ENDING_TIMED_OUT) ||
+                                                    (batch->stalled && outcome->exit));
 }
 
-static bool on_fault(void *context, const struct outcome *outcome)
+static bool on_fault(void *context, struct attempt *shared, const struct outcome *outcome)
 {
-    struct batch *batch = context;
-    leave_device(batch, outcome);
-    forget_run(batch);
+    leave_device(context, outcome);
+    forget_job(context, shared);
     return true;
 }
 
@@ -190,9 +174,9 @@ static bool is_explained(const struct batch *batch, const struct outcome *outcom
         return false;
     if (batch->current)
         return true;
-    const Rrun__Exit *exit = outcome->exit;
-    return outcome->kind == OUTCOME_RAN && exit->outcome == RRUN__EXIT__OUTCOME__ENDED &&
-           batch->over && exit->wait_status == (unsigned)W_EXITCODE(batch->any_failed, 0);
+    struct ending ending = ending_of(outcome->exit);
+    return outcome->kind == OUTCOME_RAN && ending_is_exit(ending) && batch->over &&
+           ending.code == batch->any_failed;
 }
 
 /* A clock of the controller's, unlike the runner's, also runs while files are fetched. */
@@ -202,24 +186,22 @@ static bool outcome_waited_much(const struct outcome *outcome, uint64_t limit_ms
     return files && files->waited_us / 1000 > limit_ms / 10;
 }
 
-static struct verdict judge_last_case(const struct batch *batch, const struct outcome *outcome)
+static struct verdict judge_case(const struct batch *batch, const struct member *member,
+                                 const struct outcome *outcome)
 {
-    const struct member *member = batch->current;
-    if (outcome->kind == OUTCOME_RAN)
-        return verdict_of_exit(test_of(batch, member), outcome->exit, &member->findings);
-
+    if (member != batch->current || outcome->kind == OUTCOME_RAN)
+        return attempt_judge(member->attempt, outcome);
     if (member == batch->stalled && !outcome_waited_much(outcome, batch->case_timeout_ms))
         return verdict_make(STATUS_TIMEOUT, "it ran for over %s in a batch",
                             units_show_time(batch->case_timeout_ms).text);
     return verdict_make(STATUS_LOST, "its batch was ended");
 }
 
-static void hand_over(struct batch *batch, struct member *member, const struct outcome *outcome)
+static void hand_over(struct batch *batch, struct member *member, const struct outcome *outcome,
+                      const char *written)
 {
     struct trial *trial = batch->trials.items[member - batch->members];
-    bool last = member == batch->current;
-    struct verdict verdict =
-        last ? judge_last_case(batch, outcome) : verdict_of_case(&member->findings);
+    struct verdict verdict = judge_case(batch, member, outcome);
     bool failed = verdict.status != STATUS_PASS && verdict.status != STATUS_SKIP;
     /* A skip too: a case may take a spoilt device for none, and fail-fast skips the rest. */
     if ((verdict.status != STATUS_PASS && member->after_failure) || verdict.status == STATUS_OOM)
@@ -227,129 +209,121 @@ static void hand_over(struct batch *batch, struct member *member, const struct o
                                "%s, not counted: earlier cases in its batch may be the cause",
                                status_name(verdict.status));
 
-    struct logbook_end end = attempt_end_of(outcome, &verdict);
-    end.in_batch = !last;
-    end.started_ms = member->started_us / 1000;
-    end.duration_us = LARGER(last ? clock_us() - member->started_us : member->duration_us, 1);
-    struct logbook *attempt = member->attempt;
+    struct attempt *attempt = member->attempt;
     member->attempt = NULL;
     /* What the process wrote goes with its first failure, or with its last case. Only the first
      * move finds the folder. */
-    if (failed || member == &batch->members[batch->next - 1])
-        (void)rename(logbook_folder(batch->shared), logbook_folder(attempt));
-    if (failed && outcome->exit->wait_status == 0)
-        dispatch_keep_record(batch->suite->dispatch, outcome->site, outcome->job);
+    if (written && (failed || member == &batch->members[batch->next - 1]))
+        (void)rename(written, attempt_folder(attempt));
     /* Alone, a hang is timed by the runner, which also takes its stacks and checks the device. */
     if (verdict.status == STATUS_LOST || verdict.status == STATUS_TIMEOUT)
-        trial_leave_batch(trial, attempt, &end, outcome->site);
+        trial_leave_batch(trial, attempt, outcome, &verdict);
     else
-        trial_ran(trial, attempt, &end, outcome->site);
+        trial_ran(trial, attempt, outcome, &verdict);
 }
 
 /* A failure hides what the process's end would have said of the cases that passed, such as a leak.
  * That matters if the failure may not fail the run. */
 static bool may_hide_a_failure(const struct batch *batch)
 {
-    const struct suite *suite = batch->suite;
-    bool excusable = suite->options->retries || batch->stalled, any_failed = false;
+    const struct trials *trials = trials_of(&batch->submission);
+    bool excusable = trials->settings.retries || batch->stalled, any_failed = false;
     for (const struct member *member = batch->members;
          member < batch->members + batch->trials.count; member++) {
-        if (member != batch->current && member->findings.case_end != GTEST_FAILED)
+        if (member != batch->current && member->end != GTEST_FAILED)
             continue;
         auto_rules struct rules rules = { 0 };
-        expectations_find(&suite->expectations, test_of(batch, member), &rules);
+        expectations_find(trials->settings.requests->expectations, test_of(batch, member), &rules);
         excusable |= rules.count > 0;
         any_failed = true;
     }
-    return any_failed && excusable && !suite->stopped;
+    return any_failed && excusable && !trials->stopped;
 }
 
-static void split(struct batch *batch, const struct outcome *outcome)
+static void split(struct batch *batch, const struct outcome *outcome, const char *written)
 {
     bool explained = outcome->exit && is_explained(batch, outcome);
     bool in_doubt = explained && may_hide_a_failure(batch);
-    struct trials doubted = { 0 }, unstarted = { 0 };
+    struct batcher doubted = { batch->size }, unstarted = { batch->size };
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[i];
-        if (in_doubt && member->findings.case_end == GTEST_OK)
-            array_push(&doubted, batch->trials.items[i]);
+        if (in_doubt && member->end == GTEST_OK)
+            batcher_add(&doubted, batch->trials.items[i]);
         else if (explained && member->attempt)
-            hand_over(batch, member, outcome);
+            hand_over(batch, member, outcome, written);
         else if (explained && batch->current)
-            array_push(&unstarted, batch->trials.items[i]);
+            batcher_add(&unstarted, batch->trials.items[i]);
         else
-            execution_submit(batch->trials.items[i]);
+            single_submit(batch->trials.items[i]);
     }
-    batches_submit(&doubted);
-    batches_submit(&unstarted);
-    free(doubted.items);
-    free(unstarted.items);
+    batcher_flush(&doubted);
+    batcher_flush(&unstarted);
 }
 
-static void on_done(void *context, const struct outcome *outcome)
+static void on_done(void *context, struct attempt *shared, const struct outcome *outcome,
+                    const struct verdict *verdict)
 {
-    struct batch *batch = context;
-    struct suite *suite = batch->suite;
-    suite->tasks--;
+    (void)verdict; /* of the job as a whole, which is no test */
+    auto_free struct batch *batch = context;
+    const struct trials *trials = trials_of(context);
     leave_device(batch, outcome);
-    if (batch->members && (outcome->kind == OUTCOME_RAN || outcome->kind == OUTCOME_CANCELLED)) {
+    if (shared && (outcome->kind == OUTCOME_RAN || outcome->kind == OUTCOME_CANCELLED)) {
         lines_finish(&batch->lines);
-        split(batch, outcome);
+        split(batch, outcome, attempt_folder(shared));
     } else {
         array_each(trial, &batch->trials)
             trial_did_not_run(*trial, NULL, outcome);
     }
-    forget_run(batch);
+    forget_job(batch, shared);
     free(batch->trials.items);
-    free(batch);
-    suite_advance(suite);
+    trials->settings.on_progress(trials->settings.context);
 }
 
 /* Takes `trials` over. */
-static void submit(struct trials *trials)
+static void submit(struct trial_list trials, size_t size)
 {
-    static const struct task_handlers handlers = { describe, NULL, on_running, on_fault, on_done };
-    if (trials->count < 2) {
-        array_each(trial, trials)
-            execution_submit(*trial);
-        trials->count = 0;
-        return;
-    }
+    static const struct attempt_handlers handlers = { describe, NULL, on_running, on_fault,
+                                                      on_done };
+    const struct submission *first = &trials.items[0]->submission;
     struct batch *batch = xalloc(sizeof *batch);
-    struct suite *suite = batch->suite = trials->items[0]->suite;
-    batch->case_timeout_ms = test_timeout_ms(suite, trials->items[0]->test);
-    batch->trials = *trials;
-    *trials = (struct trials){ 0 };
+    *batch = (struct batch){ { first->attempts, &handlers, first->test },
+                             trials,
+                             size,
+                             request_timeout_ms(trials_of(first)->settings.requests, first->test) };
     uint64_t expected_ms = 0;
-    array_each(trial, &batch->trials)
-        expected_ms += results_expected_ms(suite->results, (*trial)->test->name);
+    array_each(trial, &trials)
+        expected_ms +=
+            results_expected_ms(first->attempts->results, (*trial)->submission.test->name);
     auto_arena struct arena arena = { 0 };
-    struct placement placement = trial_placement(batch->trials.items[0], &arena);
-    suite->tasks++;
-    batch->task = dispatch_add(suite->dispatch, &placement, expected_ms, &handlers, batch);
+    struct placement placement = trial_placement(trials.items[0], &arena);
+    attempts_submit(&batch->submission, &placement, expected_ms);
+}
+
+void batcher_flush(struct batcher *batcher)
+{
+    if (batcher->gathered.count > 1) {
+        submit(batcher->gathered, batcher->size);
+    } else {
+        array_each(trial, &batcher->gathered)
+            single_submit(*trial);
+        free(batcher->gathered.items);
+    }
+    free(batcher->unsupported);
+    *batcher = (struct batcher){ batcher->size };
 }
 
 /* Cases differ in where they may run only by their skip rules. */
-void batches_submit(const struct trials *trials)
+void batcher_add(struct batcher *batcher, struct trial *trial)
 {
-    struct trials gathered = { 0 };
-    auto_free char *shunned = NULL;
-    size_t filter_bytes = 0;
-    array_each(item, trials) {
-        struct trial *trial = *item;
-        auto_arena struct arena arena = { 0 };
-        const char *unsupported = trial_placement(trial, &arena).unsupported;
-        filter_bytes += strlen(trial->test->gtest_case) + 1;
-        if (gathered.count >= (size_t)trial->suite->options->batch ||
-            filter_bytes > FILTER_MAX_BYTES ||
-            !string_is(shunned, unsupported ? unsupported : "")) {
-            submit(&gathered);
-            filter_bytes = strlen(trial->test->gtest_case);
-            free(shunned);
-            shunned = xstrdup(unsupported ? unsupported : "");
-        }
-        array_push(&gathered, trial);
+    auto_arena struct arena arena = { 0 };
+    const char *unsupported = trial_placement(trial, &arena).unsupported;
+    size_t bytes = strlen(trial->submission.test->gtest_case) + 1;
+    if (batcher->gathered.count >= batcher->size ||
+        batcher->filter_bytes + bytes > FILTER_MAX_BYTES ||
+        !string_is(batcher->unsupported, unsupported ? unsupported : "")) {
+        batcher_flush(batcher);
+        batcher->unsupported = xstrdup(unsupported ? unsupported : "");
     }
-    submit(&gathered);
-    free(gathered.items);
+    batcher->filter_bytes += bytes;
+    array_push(&batcher->gathered, trial);
 }

@@ -3,20 +3,22 @@
 #include "controller/attempt/findings.h"
 #include "controller/sources/ctest/variables.h"
 
-uint64_t test_timeout_ms(const struct suite *suite, const struct test *test)
+uint64_t request_timeout_ms(const struct request_settings *settings, const struct test *test)
 {
     const struct test_traits *traits = test->traits;
-    bool has_own = traits->has_timeout && !(traits->timeout_is_default && suite->timeout_is_given);
-    return has_own ? traits->timeout_ms : suite->timeout_ms;
+    bool has_own =
+        traits->has_timeout && !(traits->timeout_is_default && settings->timeout_is_given);
+    return has_own ? traits->timeout_ms : settings->timeout_ms;
 }
 
-static const char *const *own_variables(const struct suite *suite, const struct test *test,
-                                        const struct strings *vary, struct arena *arena)
+static const char *const *own_variables(const struct request_settings *settings,
+                                        const struct test *test, const struct strings *vary,
+                                        struct arena *arena)
 {
     if (!test->traits->ctest || !test->traits->ctest->modifications)
         return test->traits->environment;
     auto_strings struct strings given = { 0 }, variables = { 0 };
-    array_each(variable, &suite->call->options.env)
+    array_each(variable, settings->env)
         if (strchr(*variable, '='))
             strings_add(&given, *variable);
     strings_add_all(&given, vary);
@@ -28,10 +30,11 @@ static const char *const *own_variables(const struct suite *suite, const struct 
     return kept;
 }
 
-const char *suite_variable(const struct suite *suite, const struct strings *vary, const char *name)
+const char *request_variable(const struct request_settings *settings, const struct strings *vary,
+                             const char *name)
 {
     const char *value = NULL, *rest;
-    array_each(variable, &planner_environment(suite->planner)->variables)
+    array_each(variable, &planner_environment(settings->planner)->variables)
         if (string_is(text_of((*variable)->name), name))
             value = (*variable)->unset ? NULL : text_of((*variable)->value);
     array_each(setting, vary)
@@ -40,24 +43,35 @@ const char *suite_variable(const struct suite *suite, const struct strings *vary
     return value;
 }
 
-void test_describe(const struct suite *suite, const struct test *test, const struct strings *vary,
-                   struct plan_request *ret, struct arena *arena)
+void request_describe(const struct request_settings *settings, const struct test *test,
+                      const struct strings *vary, struct plan_request *ret, struct arena *arena)
 {
     bool is_gtest = test->kind == TEST_GTEST_BINARY || test->gtest_binary;
     *ret = (struct plan_request){
         .name = test->name,
         .words = test->argv,
         .cwd = test->cwd,
-        .env = is_gtest ? gtest_unset_variables : own_variables(suite, test, vary, arena),
+        .env = is_gtest ? gtest_unset_variables : own_variables(settings, test, vary, arena),
         .env_origin = test->file ? arena_format(arena, "%s:%u", test->file, test->line)
                       : is_gtest ? "rrun, to read GoogleTest's output"
                                  : test->name,
         .vary = strings_list(vary),
         .send = test->traits->send,
-        .timeout_ms = test_timeout_ms(suite, test),
+        .timeout_ms = request_timeout_ms(settings, test),
         /* ctest's expressions see both streams as one. */
         .merge_output = test_has_patterns(test),
     };
+}
+
+int request_check_pins(const struct request_settings *settings, const struct test *test,
+                       const struct strings *vary, struct error *err)
+{
+    if (!settings->has_pins)
+        return 0;
+    auto_arena struct arena arena = { 0 };
+    struct plan_request request;
+    request_describe(settings, test, vary, &request, &arena);
+    return plan_check_pins(settings->planner, &request, err);
 }
 
 static const char *keep_applied(const struct cell *cell, const char *expression,
@@ -68,8 +82,8 @@ static const char *keep_applied(const struct cell *cell, const char *expression,
 }
 
 /* A skip rule with a condition keeps the test off the devices where that holds. */
-struct placement test_placement(const struct suite *suite, const struct test *test,
-                                const struct cell *cell, struct arena *arena)
+struct placement request_placement(const struct request_settings *settings, const struct test *test,
+                                   const struct cell *cell, struct arena *arena)
 {
     const struct test_traits *traits = test->traits;
     struct placement placement = {
@@ -81,12 +95,12 @@ struct placement test_placement(const struct suite *suite, const struct test *te
     /* Such a test would fit no cell at all. */
     if (placement.gpus == 0 && cell->kind_has_device)
         placement.kind = NULL;
-    if ((traits->has_gpus ? traits->gpus : suite->call->options.gpus) > 1)
+    if ((traits->has_gpus ? traits->gpus : settings->gpus) > 1)
         placement.device = NULL;
 
     auto_strings struct strings unsupported = { 0 };
     auto_rules struct rules rules = { 0 };
-    expectations_find(&suite->expectations, test, &rules);
+    expectations_find(settings->expectations, test, &rules);
     if (traits->unsupported)
         strings_format(&unsupported, "(%s)", traits->unsupported);
     array_each(rule, &rules)

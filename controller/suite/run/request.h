@@ -2,12 +2,28 @@
  * the placement or the request points to. */
 #pragma once
 
-#include "controller/suite/suite.h"
+#include "controller/attempt/matrix.h"
+#include "controller/suite/expect/expectations.h"
 
-struct placement test_placement(const struct suite *suite, const struct test *test,
-                                const struct cell *cell, struct arena *arena);
-void test_describe(const struct suite *suite, const struct test *test, const struct strings *vary,
-                   struct plan_request *ret, struct arena *arena);
-uint64_t test_timeout_ms(const struct suite *suite, const struct test *test);
+/* What holds for all of a suite's tests. */
+struct request_settings {
+    struct planner *planner;
+    const struct expectations *expectations;
+    const struct strings *env; /* of -e */
+    int64_t gpus;              /* -1 if not given */
+    uint64_t timeout_ms;       /* of a test that has none of its own; 0 is no limit */
+    bool timeout_is_given;
+    bool has_pins;
+};
+
+struct placement request_placement(const struct request_settings *settings, const struct test *test,
+                                   const struct cell *cell, struct arena *arena);
+void request_describe(const struct request_settings *settings, const struct test *test,
+                      const struct strings *vary, struct plan_request *ret, struct arena *arena);
+/* As plan_check_pins(). */
+int request_check_pins(const struct request_settings *settings, const struct test *test,
+                       const struct strings *vary, struct error *err);
+uint64_t request_timeout_ms(const struct request_settings *settings, const struct test *test);
 /* The value that the call gives a variable, or NULL. */
-const char *suite_variable(const struct suite *suite, const struct strings *vary, const char *name);
+const char *request_variable(const struct request_settings *settings, const struct strings *vary,
+                             const char *name);

@@ -1,140 +1,211 @@
 #include "controller/suite/run/trial.h"
 
+#include "base/clock.h"
 #include "base/path.h"
-#include "base/units.h"
-#include "controller/suite/run/past.h"
-#include "controller/suite/run/request.h"
+#include "controller/suite/blame/blame.h"
+#include "controller/suite/expect/rules.h"
+#include "controller/suite/order.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-struct trial *trial_new(struct suite *suite, const struct test *test, const struct cell *cell,
+struct trial_attempts {
+    struct past past; /* first, so that an action leads back here */
+    struct trial *trial;
+    ARRAY(struct attempt *) list;
+    char *last_reason;
+    /* If set, the trial only shows whether this device works, and has no result. */
+    const struct site *examines;
+};
+
+struct trials *trials_of(const struct submission *submission)
+{
+    return (struct trials *)submission->attempts;
+}
+
+struct trial *trial_new(struct trials *trials, const struct test *test, const struct cell *cell,
                         unsigned repeat)
 {
     struct trial *trial = xalloc(sizeof *trial);
-    *trial = (struct trial){ suite, test, cell, .repeat = repeat };
+    *trial = (struct trial){ { &trials->attempts, .test = test }, cell, .repeat = repeat };
     return trial;
 }
 
-static void trial_free(struct trial *trial)
+static bool can_testify(const struct trial *trial)
 {
-    if (trial->past)
-        free(trial->past->attempts.items);
-    free(trial->past);
-    free(trial);
+    const struct test *test = trial->submission.test;
+    return !trial->step && test->kind != TEST_GTEST_BINARY &&
+           (!test->traits->has_gpus || test->traits->gpus == 1);
+}
+
+static struct trial_attempts *attempts_of(struct trial *trial)
+{
+    if (!trial->had) {
+        trial->had = xalloc(sizeof *trial->had);
+        trial->had->past =
+            (struct past){ { trial->submission.test, trial->cell }, can_testify(trial) };
+        trial->had->trial = trial;
+    }
+    return trial->had;
+}
+
+static const struct site *last_site(const struct trial *trial)
+{
+    return trial->had ? trial->had->past.last.time.site : NULL;
+}
+
+static char *find_rule(const struct trial *trial, enum rule_verb verb, const struct site *site)
+{
+    return rule_find(trials_of(&trial->submission)->settings.requests->expectations, verb,
+                     trial->submission.test, trial->cell, site);
 }
 
 static void discard_attempts_after(struct trial *trial, size_t kept)
 {
-    while (trial->past && trial->past->attempts.count > kept)
-        logbook_discard(trial->past->attempts.items[--trial->past->attempts.count]);
+    while (trial->had && trial->had->list.count > kept)
+        attempt_discard(trial->had->list.items[--trial->had->list.count]);
 }
 
 void trial_drop(struct trial *trial)
 {
     discard_attempts_after(trial, 0);
-    trial_free(trial);
-}
-
-const char *trial_find_rule(const struct trial *trial, enum rule_verb verb)
-{
-    const struct site *site = trial->past ? trial->past->last.site : NULL;
-    const char *xfail = trial->test->traits->xfail;
-    if (verb == RULE_XFAIL && xfail && cell_satisfies(trial->cell, site, xfail))
-        return arena_format(&trial->suite->catalog.arena, "%s:%u", trial->test->file,
-                            trial->test->line);
-    auto_rules struct rules rules = { 0 };
-    expectations_find(&trial->suite->expectations, trial->test, &rules);
-    array_each(item, &rules) {
-        const struct rule *rule = *item;
-        if (rule->verb == verb &&
-            (!rule->condition || (site && cell_satisfies(trial->cell, site, rule->condition))))
-            return rule->why;
+    if (trial->had) {
+        free(trial->had->list.items);
+        free(trial->had->last_reason);
     }
-    return NULL;
+    free(trial->had);
+    free(trial);
 }
 
-static void count_result(struct trial *trial, enum status status, bool flaky_fails)
+/* Frees the trial. With no `reason`, the last attempt's is shown. */
+static void settle(struct trial *trial, enum status status, const char *reason, bool left)
 {
-    struct suite *suite = trial->suite;
-    const struct suite_options *options = suite->options;
-    suite->failures += flaky_fails || status_is_failure(status);
-    suite->lost += status == STATUS_LOST;
-    suite->skipped += status == STATUS_SKIP;
-    size_t limit = options->fail_fast ? 1 : (size_t)options->max_failures;
-    if (limit && suite->failures >= limit && !suite->stopped) {
-        suite->stopped_by_failures = true;
-        suite_stop(suite, "the run was stopped after %s", units_show_count(limit, "failure").text);
-    }
-    if (options->write_expect && trial->past && status_ran(status))
-        baseline_add(&suite->baseline,
-                     &(struct sighting){ trial->test->name, trial->past->last.site,
-                                         trial->cell->vary, status });
-}
-
-void trial_settle(struct trial *trial, enum status status, const char *reason)
-{
-    struct suite *suite = trial->suite;
-    struct trial_past *past = trial->past;
-    if (trial->step && trial->step->folders && past && status_ran(status)) {
-        const char *folder = logbook_folder(past->attempts.items[past->attempts.count - 1]);
-        if (access(folder, F_OK) == 0)
+    const struct trials *trials = trials_of(&trial->submission);
+    struct trial_attempts *had = trial->had;
+    if (trial->step && trial->step->folders && had && status_ran(status)) {
+        const char *folder = attempt_folder(had->list.items[had->list.count - 1]);
+        if (folder && access(folder, F_OK) == 0)
             order_add_folder(trial->step, folder);
     }
-    bool flaky_fails = status == STATUS_FLAKY && suite->options->fail_on_flaky &&
-                       !trial_find_rule(trial, RULE_FLAKY);
     auto_strings struct strings labels = { 0 };
-    list_each(label, trial->test->traits->labels)
+    list_each(label, trial->submission.test->traits->labels)
         strings_add(&labels, *label);
-    results_add(suite->results,
-                &(struct result){
-                    .test = trial->test->name,
-                    .status = status,
-                    .reason = reason,
-                    .cell = trial->cell->name,
-                    .vary = trial->cell->vary,
-                    .repeat = trial->repeat,
-                    .labels = &labels,
-                    .left = trial->left,
-                    .unexpected = flaky_fails,
-                },
-                past ? past->attempts : (struct logbooks){ 0 });
-    if (past)
-        past->attempts = (struct logbooks){ 0 };
-    count_result(trial, status, flaky_fails);
-    if (trial->step)
-        order_finish(&suite->order, trial->step, status);
-    trial_free(trial);
+    struct result result = {
+        .test = trial->submission.test->name,
+        .status = status,
+        .reason = reason,
+        .cell = trial->cell->name,
+        .vary = trial->cell->vary,
+        .repeat = trial->repeat,
+        .labels = &labels,
+        .left = left,
+        .unexpected = status == STATUS_FLAKY && trials->settings.fail_on_flaky && had &&
+                      !had->past.last.expected_flaky,
+    };
+    attempts_add_result(&trials->attempts, &result, had ? had->list.items : NULL,
+                        had ? had->list.count : 0);
+    if (had)
+        had->list.count = 0;
+    trials->settings.on_result(trials->settings.context, trial, &result, last_site(trial));
+    trial_drop(trial);
 }
 
-void trial_settle_as(struct trial *trial, struct verdict verdict)
+static void settle_as(struct trial *trial, struct verdict verdict)
 {
-    trial_settle(trial, verdict.status, verdict.reason);
+    settle(trial, verdict.status, verdict.reason, false);
+}
+
+static void settle_as_blamed(struct trial *trial, enum status status)
+{
+    const struct past *past = &trial->had->past;
+    discard_attempts_after(trial, past->last.number);
+    if (status != STATUS_XFAIL && status != STATUS_XPASS && status != STATUS_FLAKY) {
+        settle(trial, status, NULL, false);
+        return;
+    }
+    const struct site *site = status == STATUS_FLAKY ? past->counted.time.site : last_site(trial);
+    const char *reason = trial->had->last_reason;
+    auto_free char *rule = find_rule(trial, RULE_XFAIL, site);
+    auto_free char *where =
+        xformat("%s%s%s", site->host, site->device ? "/" : "", site->device ? site->device : "");
+    if (status == STATUS_XFAIL)
+        settle_as(trial, verdict_make(status, "%s, as expected by %s",
+                                      *reason ? reason : "it failed", rule));
+    else if (status == STATUS_XPASS)
+        settle_as(trial,
+                  verdict_make(status,
+                               "it passed on %s, but is expected to fail by %s\nit ran on: %s",
+                               where, rule, site->kind));
+    else
+        settle_as(trial,
+                  verdict_make(status, "it passed %safter a %s on %s", past->alone ? "alone " : "",
+                               status_name(past->counted.status), where));
+}
+
+static void act_on_trial(struct trials *trials, const struct blame_action *action)
+{
+    struct trial_attempts *had = (struct trial_attempts *)action->past;
+    if (action->excuse) {
+        auto_free char *reason =
+            xformat("%s, not counted: %s", status_name(action->excused.status), action->excuse);
+        attempt_excuse(had->list.items[action->excused.number - 1], reason);
+    }
+    if (action->kind == BLAME_SETTLE)
+        settle_as_blamed(had->trial, action->status);
+    else if (action->kind != BLAME_HOLD)
+        array_push(&trials->due, had->trial);
+}
+
+static void act_on_device(struct trials *trials, const struct blame_action *action)
+{
+    const struct site *site = action->site;
+    if (action->kind == BLAME_EXAMINE) {
+        struct trial *witness = trial_new(trials, action->witness.test, action->witness.cell, 0);
+        attempts_of(witness)->examines = site;
+        array_push(&trials->due, witness);
+    } else if (action->kind == BLAME_BAN) {
+        results_notice(trials->attempts.results, "device",
+                       "DEVICE QUARANTINED for this run: %s/%s fails everything\n"
+                       "%zu tests failed there in a row, and so did %s, which passed on another "
+                       "device of its kind\n"
+                       "its failures count against it, and run again elsewhere\n"
+                       "to keep other runs off it: rrun drain -H %s --device %s --reason TEXT",
+                       site->host, site->device, action->failures, action->witness.test->name,
+                       site->host, site->device);
+        dispatch_ban(trials->attempts.dispatch, site, "it fails everything");
+    } else {
+        results_notice(trials->attempts.results, "device",
+                       "the last tests on %s/%s all failed, and %s\n"
+                       "they count as failures, but the device may be sick: rrun doctor -H %s",
+                       site->host, site->device,
+                       action->had_passed ? "earlier ones had passed there"
+                                          : "no other device could show why",
+                       site->host);
+    }
+}
+
+static void tell_blame(struct trials *trials, struct blame_event event)
+{
+    struct blame_actions actions = { 0 };
+    blame_step(trials->blame, &event, &actions);
+    array_each(action, &actions)
+        (action->past ? act_on_trial : act_on_device)(trials, action);
+    free(actions.items);
 }
 
 static void settle_pin_conflict(struct trial *trial, const char *reason)
 {
-    bool is_error = trial->suite->call->options.on_pin_conflict == ON_CONFLICT_ERROR;
-    trial->suite->pin_conflicts += !is_error;
-    trial_settle(trial, is_error ? STATUS_NOT_RUN : STATUS_SKIP, reason);
-}
-
-static bool check_pins(struct trial *trial)
-{
-    auto_arena struct arena arena = { 0 };
-    struct plan_request request;
-    struct error err;
-    test_describe(trial->suite, trial->test, trial->cell->vary, &request, &arena);
-    if (!trial->suite->has_pins || plan_check_pins(trial->suite->planner, &request, &err) == 0)
-        return true;
-    settle_pin_conflict(trial, err.text);
-    return false;
+    struct trials *trials = trials_of(&trial->submission);
+    bool is_error = trials->settings.pin_conflict_is_error;
+    trials->pin_conflicts += !is_error;
+    settle(trial, is_error ? STATUS_NOT_RUN : STATUS_SKIP, reason, false);
 }
 
 static const char *find_missing_file(const struct trial *trial)
 {
-    list_each(name, trial->test->traits->required_files) {
-        auto_free char *path = path_join(trial->test->cwd, *name);
+    const struct test *test = trial->submission.test;
+    list_each(name, test->traits->required_files) {
+        auto_free char *path = path_join(test->cwd, *name);
         if (!inputs_exists(path, trial->step ? trial->step->earlier : NULL))
             return *name;
     }
@@ -143,165 +214,260 @@ static const char *find_missing_file(const struct trial *trial)
 
 bool trial_prepare(struct trial *trial)
 {
-    const struct test_traits *traits = trial->test->traits;
+    struct trials *trials = trials_of(&trial->submission);
+    const struct test *test = trial->submission.test;
     const struct step *setup = trial->step ? trial->step->failed_setup : NULL;
-    const char *rule, *missing;
+    auto_free char *rule = find_rule(trial, RULE_SKIP, NULL);
+    const char *missing;
+    struct error err;
     bool ready = false;
-    if (traits->disabled)
-        trial_settle(trial, STATUS_SKIP, traits->disabled);
-    else if ((rule = trial_find_rule(trial, RULE_SKIP)))
-        trial_settle_as(trial, verdict_make(STATUS_SKIP, "skipped by %s", rule));
-    else if (trial->suite->stopped)
+    if (test->traits->disabled)
+        settle(trial, STATUS_SKIP, test->traits->disabled, false);
+    else if (rule)
+        settle_as(trial, verdict_make(STATUS_SKIP, "skipped by %s", rule));
+    else if (trials->stopped)
         trial_did_not_run(trial, NULL, &(struct outcome){ OUTCOME_CANCELLED });
     else if (trial->step && trial->step->in_cycle)
-        trial_settle(trial, STATUS_NOT_RUN, "its DEPENDS and fixtures lead into a cycle");
+        settle(trial, STATUS_NOT_RUN, "its DEPENDS and fixtures lead into a cycle", false);
     else if (setup)
-        trial_settle_as(trial,
-                        verdict_make(setup->status == STATUS_LOST ? STATUS_LOST : STATUS_NOT_RUN,
-                                     "its fixture's setup %s ended as %s", setup->test->name,
-                                     status_name(setup->status)));
-    else if (traits->broken)
-        trial_settle(trial, STATUS_NOT_RUN, traits->broken);
+        settle_as(trial, verdict_make(setup->status == STATUS_LOST ? STATUS_LOST : STATUS_NOT_RUN,
+                                      "its fixture's setup %s ended as %s", setup->test->name,
+                                      status_name(setup->status)));
+    else if (test->traits->broken)
+        settle(trial, STATUS_NOT_RUN, test->traits->broken, false);
     else if ((missing = find_missing_file(trial)))
-        trial_settle_as(
-            trial, verdict_make(STATUS_NOT_RUN, "%s of its REQUIRED_FILES is missing", missing));
+        settle_as(trial,
+                  verdict_make(STATUS_NOT_RUN, "%s of its REQUIRED_FILES is missing", missing));
+    else if (request_check_pins(trials->settings.requests, test, trial->cell->vary, &err) < 0)
+        settle_pin_conflict(trial, err.text);
     else
-        ready = check_pins(trial);
-    if (ready)
-        health_on_queued(&trial->suite->health, trial);
+        ready = true;
+    if (ready && can_testify(trial))
+        tell_blame(trials, (struct blame_event){ BLAME_QUEUED, .witness = { test, trial->cell } });
     return ready;
 }
 
 /* A further attempt stays on the same kind of device, where a failure of that kind shows again. */
 struct placement trial_placement(const struct trial *trial, struct arena *arena)
 {
-    struct placement placement = test_placement(trial->suite, trial->test, trial->cell, arena);
-    const struct trial_past *past = trial->past;
-    if (trial->examines) {
-        placement.host = trial->examines->host;
-        placement.device = trial->examines->device;
-    } else if (past && past->last.site) {
-        placement.kind = past->last.site->kind;
-        placement.exclusive |= past->alone;
+    struct placement placement = request_placement(trials_of(&trial->submission)->settings.requests,
+                                                   trial->submission.test, trial->cell, arena);
+    const struct trial_attempts *had = trial->had;
+    if (had && had->examines) {
+        placement.host = had->examines->host;
+        placement.device = had->examines->device;
+    } else if (had && last_site(trial)) {
+        placement.kind = last_site(trial)->kind;
+        placement.exclusive |= had->past.alone;
     }
     return placement;
 }
 
-struct logbook_end attempt_end_of(const struct outcome *outcome, const struct verdict *verdict)
+bool trial_is_urgent(const struct trial *trial)
 {
-    const struct site *site = outcome->site;
-    return (struct logbook_end){
-        .status = verdict->status,
-        .reason = *verdict->reason ? verdict->reason : NULL,
-        .host = site ? site->host : NULL,
-        .address = site ? site->address : NULL,
-        .hello = site ? site->hello : NULL,
-        .job = outcome->job,
-        .device = outcome->devices && *outcome->devices ? outcome->devices : NULL,
-        .exit = outcome->exit,
-        .notes = outcome->notes,
-    };
+    return (trial->had && trial->had->examines) ||
+           trial->submission.test->kind == TEST_GTEST_BINARY ||
+           (trial->step && trial->step->followers.count);
 }
 
-struct trial_past *trial_keep(struct trial *trial, struct logbook *attempt,
-                              const struct logbook_end *end)
+static void keep(struct trial *trial, struct attempt *attempt, const struct outcome *outcome,
+                 const struct verdict *verdict)
 {
-    if (!trial->past)
-        trial->past = xalloc(sizeof *trial->past);
-    logbook_end(attempt, end);
-    array_push(&trial->past->attempts, attempt);
-    return trial->past;
+    struct trial_attempts *had = attempts_of(trial);
+    attempt_end(attempt, outcome, verdict);
+    array_push(&had->list, attempt);
+    free(had->last_reason);
+    had->last_reason = xstrdup(verdict->reason);
 }
 
-bool trial_settle_by_earlier_failure(struct trial *trial)
+/* Gives whether the trial was a witness, which is then freed. */
+static bool testify(struct trial *trial, struct attempt *attempt, struct attempt_facts facts)
 {
-    struct trial_past *past = trial->past;
-    if (!past || !past->failures)
+    struct trials *trials = trials_of(&trial->submission);
+    const struct site *site = trial->had ? trial->had->examines : NULL;
+    if (!site)
         return false;
-    discard_attempts_after(trial, past->counted.number);
-    past->last = past->counted;
-    trial_settle(trial, past->last.status, NULL);
+    attempt_discard(attempt);
+    trial_drop(trial);
+    tell_blame(trials, (struct blame_event){ BLAME_TESTIFIED, .attempt = facts, .site = site });
     return true;
 }
 
-void trial_keep_lost_attempt(struct trial *trial, struct logbook *attempt,
-                             const struct outcome *outcome)
+/* A host that has not answered may have one. */
+static bool has_peer(const struct dispatch *dispatch, const struct site *site)
 {
-    const char *reason =
-        outcome->kind == OUTCOME_CANCELLED ? trial->suite->stopped : outcome->reason;
-    struct verdict verdict = verdict_make(STATUS_LOST, "%s", reason ? reason : "");
-    struct logbook_end end = attempt_end_of(outcome, &verdict);
-    trial_keep(trial, attempt, &end);
+    for (size_t i = 0; i < dispatch_host_count(dispatch); i++) {
+        struct host_view host = dispatch_host(dispatch, i);
+        if (!host.site_count)
+            return true;
+        for (const struct site *peer = host.sites; peer < host.sites + host.site_count; peer++)
+            if (string_is(peer->kind, site->kind) &&
+                !(string_is(peer->host, site->host) && string_is(peer->device, site->device)))
+                return true;
+    }
+    return false;
 }
 
-/* The rule that keeps the test off a device which it could otherwise have had. */
-static const char *find_skip_in_pool(const struct trial *trial)
+static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
+                            const struct outcome *outcome, const struct verdict *verdict,
+                            bool leaves_batch)
 {
-    auto_rules struct rules rules = { 0 };
-    const struct test_traits *traits = trial->test->traits;
-    const struct cell *cell = trial->cell;
-    expectations_find(&trial->suite->expectations, trial->test, &rules);
-    for (size_t i = 0; rules.count && i < dispatch_host_count(trial->suite->dispatch); i++) {
-        struct host_view host = dispatch_host(trial->suite->dispatch, i);
-        for (const struct site *site = host.sites; site < host.sites + host.site_count; site++) {
-            if (!cell_has_site(cell, site) ||
-                (traits->required && !cell_satisfies(cell, site, traits->required)))
-                continue;
-            array_each(rule, &rules)
-                if ((*rule)->verb == RULE_SKIP && (*rule)->condition &&
-                    cell_satisfies(cell, site, (*rule)->condition))
-                    return (*rule)->why;
-        }
-    }
-    return NULL;
+    struct trials *trials = trials_of(&trial->submission);
+    auto_free char *xfail = find_rule(trial, RULE_XFAIL, outcome->site);
+    auto_free char *flaky = find_rule(trial, RULE_FLAKY, outcome->site);
+    struct attempt_facts facts = {
+        .status = verdict->status,
+        .number = attempts_of(trial)->list.count + 1,
+        .time = { outcome->site, attempt_started_ms(attempt), clock_ms() },
+        .had_company = outcome->exit->had_company,
+        .disturbed = outcome->exit->disturbed,
+        .expected_to_fail = xfail != NULL,
+        .expected_flaky = flaky != NULL,
+        .can_move = verdict->status != STATUS_PASS && trials->settings.may_move &&
+                    has_peer(trials->attempts.dispatch, outcome->site),
+    };
+    if (testify(trial, attempt, facts))
+        return;
+    keep(trial, attempt, outcome, verdict);
+    tell_blame(trials, (struct blame_event){ leaves_batch ? BLAME_LEFT_BATCH : BLAME_JUDGED,
+                                             &trial->had->past, facts, outcome->devices });
+}
+
+void trial_ran(struct trial *trial, struct attempt *attempt, const struct outcome *outcome,
+               const struct verdict *verdict)
+{
+    tell_of_attempt(trial, attempt, outcome, verdict, false);
+}
+
+void trial_leave_batch(struct trial *trial, struct attempt *attempt, const struct outcome *outcome,
+                       const struct verdict *verdict)
+{
+    tell_of_attempt(trial, attempt, outcome, verdict, true);
+}
+
+void trial_keep_lost_attempt(struct trial *trial, struct attempt *attempt,
+                             const struct outcome *outcome)
+{
+    const char *reason = outcome->kind == OUTCOME_CANCELLED ? trials_of(&trial->submission)->stopped
+                                                            : outcome->reason;
+    struct verdict verdict = verdict_make(STATUS_LOST, "%s", reason ? reason : "");
+    keep(trial, attempt, outcome, &verdict);
 }
 
 static void settle_unmatched(struct trial *trial, const char *reason)
 {
-    const char *rule = find_skip_in_pool(trial);
-    if (trial->past) {
-        trial_settle_as(trial,
-                        verdict_make(STATUS_LOST, "no device is left to run it again: %s", reason));
+    struct trials *trials = trials_of(&trial->submission);
+    const struct test *test = trial->submission.test;
+    const char *rule = rule_find_skip_in_pool(trials->settings.requests->expectations, test,
+                                              trial->cell, trials->attempts.dispatch);
+    if (trial->had) {
+        settle_as(trial,
+                  verdict_make(STATUS_LOST, "no device is left to run it again: %s", reason));
     } else if (rule) {
-        trial_settle_as(trial, verdict_make(STATUS_SKIP, "skipped by %s", rule));
+        settle_as(trial, verdict_make(STATUS_SKIP, "skipped by %s", rule));
     } else {
-        coverage_add(&trial->suite->coverage, &trial->suite->call->options, trial->test,
-                     trial->cell->name);
-        trial_settle(trial, STATUS_SKIP, reason);
+        coverage_add(&trials->coverage, trials->settings.pool, test, trial->cell->name);
+        settle(trial, STATUS_SKIP, reason, false);
     }
 }
 
-void trial_did_not_run(struct trial *trial, struct logbook *attempt, const struct outcome *outcome)
+void trial_did_not_run(struct trial *trial, struct attempt *attempt, const struct outcome *outcome)
 {
-    if (trial->examines) {
-        trial_testify(trial, attempt, STATUS_LOST);
+    struct trials *trials = trials_of(&trial->submission);
+    struct attempt_facts lost = { STATUS_LOST };
+    if (testify(trial, attempt, lost))
         return;
-    }
     bool cannot_start =
         outcome->kind == OUTCOME_NOT_FOUND || outcome->kind == OUTCOME_NOT_EXECUTABLE;
     if (cannot_start && outcome->site) {
-        struct verdict verdict = verdict_make(STATUS_NOT_RUN, "%s", outcome->reason);
-        struct logbook_end end = attempt_end_of(outcome, &verdict);
-        trial_keep(trial,
-                   attempt ? attempt
-                           : results_new_logbook(trial->suite->results, trial->test->name),
-                   &end);
+        struct verdict verdict = attempt_judge(attempt, outcome);
+        keep(trial, attempt ? attempt : attempt_new(&trials->attempts, trial->submission.test),
+             outcome, &verdict);
     } else if (attempt) {
         trial_keep_lost_attempt(trial, attempt, outcome);
     }
-    if (trial_settle_by_earlier_failure(trial))
-        return;
-    if (cannot_start) {
-        trial_settle(trial, STATUS_NOT_RUN, outcome->reason);
+    if (trial->had && trial->had->past.failures) {
+        tell_blame(trials, (struct blame_event){ BLAME_NO_RUN, &trial->had->past, lost });
+    } else if (cannot_start) {
+        settle(trial, STATUS_NOT_RUN, outcome->reason, false);
     } else if (outcome->kind == OUTCOME_PIN_CONFLICT) {
         settle_pin_conflict(trial, outcome->reason);
     } else if (outcome->kind == OUTCOME_NO_MATCH) {
         settle_unmatched(trial, outcome->reason);
     } else {
-        bool cut_off = outcome->kind == OUTCOME_CANCELLED && trial->suite->stopped;
+        bool cut_off = outcome->kind == OUTCOME_CANCELLED && trials->stopped;
         /* What --fail-fast cuts off was left on purpose, and the failure is the news. */
-        trial->left = cut_off && trial->suite->stopped_by_failures;
-        trial_settle(trial, trial->left ? STATUS_SKIP : STATUS_LOST,
-                     cut_off ? trial->suite->stopped : outcome->reason);
+        bool left = cut_off && trials->stopped_by_failures;
+        settle(trial, left ? STATUS_SKIP : STATUS_LOST, cut_off ? trials->stopped : outcome->reason,
+               left);
     }
+}
+
+void trials_init(struct trials *trials, struct attempts attempts,
+                 const struct trial_settings *settings)
+{
+    *trials = (struct trials){ attempts, *settings, .blame = blame_new(settings->retries) };
+}
+
+void trials_on_job_began(const struct submission *submission, const struct site *site)
+{
+    tell_blame(trials_of(submission),
+               (struct blame_event){ BLAME_JOB_BEGAN, .site = site, .job = submission });
+}
+
+void trials_on_job_ended(const struct submission *submission, bool hung)
+{
+    tell_blame(trials_of(submission),
+               (struct blame_event){ BLAME_JOB_ENDED, .job = submission, .hung = hung });
+}
+
+struct trial *trials_take_due(struct trials *trials)
+{
+    if (trials->first_due < trials->due.count)
+        return trials->due.items[trials->first_due++];
+    trials->first_due = trials->due.count = 0;
+    return NULL;
+}
+
+bool trials_are_busy(const struct trials *trials)
+{
+    return trials->attempts.tasks || blame_holds_any(trials->blame);
+}
+
+bool trials_resolve(struct trials *trials)
+{
+    if (trials->attempts.tasks || !blame_holds_any(trials->blame))
+        return false;
+    tell_blame(trials, (struct blame_event){ BLAME_IDLE });
+    return true;
+}
+
+void trials_stop(struct trials *trials, const char *reason, bool by_failures)
+{
+    if (trials->stopped)
+        return;
+    trials->stopped = xstrdup(reason);
+    trials->stopped_by_failures = by_failures;
+    results_notice(trials->attempts.results, "stopped", "%s", reason);
+    dispatch_cancel_all(trials->attempts.dispatch);
+}
+
+void trials_report(struct trials *trials)
+{
+    coverage_report(&trials->coverage, trials->attempts.results);
+    tell_blame(trials, (struct blame_event){ BLAME_RUN_ENDED });
+    if (trials->pin_conflicts)
+        results_notice(trials->attempts.results, "pin",
+                       "skipped for a pin conflict: %zu\n"
+                       "to run them, choose a winner with --on-pin-conflict pin or test",
+                       trials->pin_conflicts);
+}
+
+void trials_clear(struct trials *trials)
+{
+    blame_free(trials->blame);
+    coverage_clear(&trials->coverage);
+    strings_clear(&trials->quiet_binaries);
+    free(trials->due.items);
+    free(trials->stopped);
 }

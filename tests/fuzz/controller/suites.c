@@ -6,6 +6,7 @@
 #include "controller/model/expression.h"
 #include "controller/sources/ctest/ctest.h"
 #include "controller/sources/pattern.h"
+#include "controller/sources/sources.h"
 #include "controller/suite/expect/expectations.h"
 
 /* Splitting what was quoted gives the same word. */
@@ -24,7 +25,7 @@ static void read_source(struct input input, const char *name)
 {
     struct catalog catalog = { .cwd = scratch };
     struct error err;
-    if (catalog_read(&catalog, input_save(input, name), &err) == 0)
+    if (source_read(&catalog, input_save(input, name), &err) == 0)
         array_each(test, &catalog.tests)
             require((*test)->name && (*test)->argv[0] && (*test)->cwd[0] == '/');
     catalog_clear(&catalog);

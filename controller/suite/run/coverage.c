@@ -1,6 +1,4 @@
-#include "controller/suite/coverage.h"
-
-#include "controller/dispatch/dispatch.h"
+#include "controller/suite/run/coverage.h"
 
 #include <stdlib.h>
 #include <uthash.h>
@@ -17,18 +15,18 @@ struct hole {
     UT_hash_handle hh;
 };
 
-void coverage_add(struct coverage *coverage, const struct options *options, const struct test *test,
-                  const char *cell)
+void coverage_add(struct coverage *coverage, const struct pool_settings *pool,
+                  const struct test *test, const char *cell)
 {
     const struct test_traits *traits = test->traits;
     auto_strings struct strings all = { 0 };
     if (traits->required)
         strings_add(&all, traits->required);
-    strings_add_all(&all, &options->require);
+    strings_add_all(&all, &pool->require);
     auto_free char *required = strings_join(&all, "; ");
     struct placement anywhere = { all.count ? required : NULL, traits->unsupported,
-                                  (int)(traits->has_gpus ? traits->gpus : options->gpus) };
-    auto_free char *needs = placement_describe(&anywhere, &options->devices);
+                                  traits->has_gpus ? (int)traits->gpus : pool->gpus };
+    auto_free char *needs = placement_describe(&anywhere, &pool->devices);
     struct hole *hole;
     HASH_FIND_STR(coverage->holes, needs, hole);
     if (!hole) {

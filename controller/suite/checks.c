@@ -1,0 +1,96 @@
+#include "controller/suite/checks.h"
+
+#include "base/path.h"
+#include "controller/sources/catalog.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    CONFLICTS_SHOWN = 20
+};
+
+int check_rules_writable(const char *path, const struct strings *rule_files, struct error *err)
+{
+    auto_free char *real = realpath(path, NULL);
+    array_each(read, rule_files) {
+        auto_free char *other = realpath(*read, NULL);
+        if (string_is(real, other))
+            return error_set(err, 0,
+                             "--write-expect would replace %s, and lose its comments and its other "
+                             "rules\nwrite to another file, and merge the two",
+                             *read);
+    }
+    auto_free char *folder = strchr(path, '/') ? path_parent(path) : xstrdup(".");
+    if (access(folder, W_OK) < 0)
+        return error_set(err, errno, "--write-expect: cannot write %s", path);
+    return 0;
+}
+
+int check_pins(const struct request_settings *requests, const struct tests *tests,
+               const struct matrix *matrix, bool is_error, struct results *results,
+               struct error *err)
+{
+    size_t conflicts = 0;
+    array_each(test, tests) {
+        if (!(*test)->selected || !(*test)->argv || (*test)->traits->disabled)
+            continue;
+        array_each(vary, &matrix->variations) {
+            if (request_check_pins(requests, *test, vary, err) == 0)
+                continue;
+            if (conflicts++ < CONFLICTS_SHOWN || is_error)
+                results_say(results, "%s: %.*s", (*test)->name, (int)strcspn(err->text, "\n"),
+                            err->text);
+            break;
+        }
+    }
+    if (conflicts && is_error)
+        return error_set(err, 0,
+                         "nothing was run, as %zu of the tests conflict%s with a pin\n"
+                         "choose what happens with --on-pin-conflict skip, pin or test",
+                         conflicts, conflicts == 1 ? "s" : "");
+    return 0;
+}
+
+void check_gtest_variables(const struct request_settings *requests, const struct tests *tests,
+                           const struct strings *vary, struct results *results)
+{
+    static const char *const stand_ins[][2] = { { "GTEST_FAIL_FAST", "--fail-fast" },
+                                                { "GTEST_OUTPUT", "--junit or --json" },
+                                                { "GTEST_REPEAT", "--repeat" },
+                                                { "GTEST_TOTAL_SHARDS", "--shard" } };
+    bool has_binary = false;
+    array_each(test, tests)
+        has_binary |= (*test)->kind == TEST_GTEST_BINARY;
+    for (size_t i = 0; has_binary && i < COUNT_OF(stand_ins); i++)
+        if (request_variable(requests, vary, stand_ins[i][0]))
+            results_notice(results, "source", "GoogleTest binaries do not get %s; use %s instead",
+                           stand_ins[i][0], stand_ins[i][1]);
+}
+
+int check_devices(const struct strings *wanted, const struct dispatch *dispatch, struct error *err)
+{
+    auto_strings struct strings known = { 0 };
+    for (size_t i = 0; wanted->count && i < dispatch_host_count(dispatch); i++) {
+        struct host_view host = dispatch_host(dispatch, i);
+        if (!host.site_count)
+            return 0;
+        for (size_t j = 0; j < host.sites->hello->n_devices; j++)
+            strings_add(&known, text_of(host.sites->hello->devices[j]->id));
+    }
+    array_each(id, wanted)
+        if (!strings_contain(&known, *id))
+            return error_set(err, 0, "no host has the device %s\n'rrun hosts' lists the devices",
+                             *id);
+    return 0;
+}
+
+int check_room(size_t total, size_t count, unsigned repeats, struct error *err)
+{
+    if (total > CATALOG_MAX_TESTS || count > (CATALOG_MAX_TESTS - total) / repeats)
+        return error_set(
+            err, 0,
+            "cases, cells and repeats make more than %d tests\nsplit them over several runs",
+            CATALOG_MAX_TESTS);
+    return 0;
+}

@@ -1,0 +1,31 @@
+/* The tests that a run has: what its sources define and its options select, with the rules that
+ * name them. A GoogleTest binary's cases join once a runner has listed them. */
+#pragma once
+
+#include "controller/results/results.h"
+#include "controller/suite/expect/expectations.h"
+#include "controller/suite/selection.h"
+
+struct roster {
+    struct catalog catalog; /* the caller sets what it asks for before roster_read() */
+    struct expectations expectations;
+    struct selection selection;
+    struct strings last_failures;
+    size_t matched; /* tests that the selection names, in any shard */
+};
+
+/* Every error here is the user's misuse. */
+int roster_read(struct roster *roster, const struct strings *sources,
+                const struct strings *rule_files, struct error *err);
+/* Borrows the selection's lists. `shard` may be NULL. With `history`, takes only the tests that
+ * failed or were left in the last run. */
+int roster_select(struct roster *roster, const struct selection *selection, const char *shard,
+                  struct results *history, struct error *err);
+/* Whether the binary is wanted as one test, which it is not if cases were asked for by name. */
+bool roster_takes_whole(const struct roster *roster, const struct test *binary);
+/* Makes tests of a binary's cases, or of the binary itself if it has none, and adds those that are
+ * selected to `out`. */
+void roster_add_cases(struct roster *roster, const struct test *binary, const struct strings *names,
+                      bool run_disabled, struct tests *out);
+void roster_report_unused_rules(const struct roster *roster, struct results *results);
+void roster_clear(struct roster *roster);

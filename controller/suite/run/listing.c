@@ -1,0 +1,122 @@
+#include "controller/suite/run/listing.h"
+
+#include "controller/suite/run/single.h"
+
+#include <stdlib.h>
+
+enum {
+    LISTING_MAX_BYTES = 256 * 1024 * 1024
+};
+
+struct case_listing {
+    struct submission submission;
+    struct trial *trial;
+    bool may_run_whole;
+    listing_handler *on_listed;
+    void *context;
+    struct buffer text;
+    bool too_long;
+};
+
+static void describe(void *context, struct plan_request *ret, struct arena *arena)
+{
+    const struct case_listing *listing = context;
+    const struct test *test = listing->submission.test;
+    request_describe(trials_of(context)->settings.requests, test, listing->trial->cell->vary, ret,
+                     arena);
+    const char *words[] = { test->argv[0], "--gtest_list_tests", GTEST_XML_FLAG, NULL };
+    ret->words = arena_copy(arena, words, sizeof words);
+}
+
+static ssize_t write_output(void *context, const void *data, size_t size)
+{
+    struct case_listing *listing = context;
+    attempt_write(listing->submission.attempt, LOG_STDOUT, data, size);
+    listing->too_long |= listing->text.size + size > LISTING_MAX_BYTES;
+    if (!listing->too_long)
+        buffer_add(&listing->text, data, size);
+    return (ssize_t)size;
+}
+
+static void on_running(void *context, const struct site *site, const char *job,
+                       struct task_streams *streams)
+{
+    (void)job;
+    struct case_listing *listing = context;
+    buffer_clear(&listing->text);
+    listing->too_long = false;
+    streams->output.write = write_output;
+    trials_on_job_began(context, site);
+}
+
+static bool on_fault(void *context, struct attempt *attempt, const struct outcome *outcome)
+{
+    if (attempt) {
+        trials_on_job_ended(context, false);
+        trial_keep_lost_attempt(((struct case_listing *)context)->trial, attempt, outcome);
+    }
+    return true;
+}
+
+/* Gives STATUS_PASS if the cases were taken, and else the binary's verdict. */
+static struct verdict hand_over(const struct case_listing *listing, const Rrun__Exit *exit,
+                                struct verdict verdict)
+{
+    const struct test *binary = listing->submission.test;
+    auto_strings struct strings cases = { 0 };
+    gtest_parse_listing(buffer_text(&listing->text), &cases);
+    if (listing->too_long)
+        verdict = verdict_make(STATUS_FAIL, "it printed over %d MiB", LISTING_MAX_BYTES >> 20);
+    /* A main() of its own may reject the flag. */
+    if (verdict.status == STATUS_FAIL && !cases.count && listing->may_run_whole &&
+        ending_is_exit(ending_of(exit)))
+        results_say(listing->submission.attempts->results,
+                    "%s does not list its cases (%s), so it runs as one test", binary->name,
+                    verdict.reason);
+    else if (verdict.status != STATUS_PASS)
+        return verdict_make(verdict.status, "--gtest_list_tests: %s", verdict.reason);
+    struct error err;
+    if (listing->on_listed(listing->context, binary, listing->trial->cell, &cases, &err) < 0)
+        return verdict_make(STATUS_NOT_RUN, "%s", err.text);
+    return (struct verdict){ STATUS_PASS };
+}
+
+static void on_ran(const struct case_listing *listing, struct attempt *attempt,
+                   const struct outcome *outcome, const struct verdict *of_exit)
+{
+    struct verdict verdict = hand_over(listing, outcome->exit, *of_exit);
+    if (verdict.status == STATUS_PASS) {
+        attempt_discard(attempt);
+        trial_drop(listing->trial);
+    } else {
+        trial_ran(listing->trial, attempt, outcome, &verdict);
+    }
+}
+
+static void on_done(void *context, struct attempt *attempt, const struct outcome *outcome,
+                    const struct verdict *verdict)
+{
+    auto_free struct case_listing *listing = context;
+    struct trials *trials = trials_of(context);
+    if (attempt)
+        trials_on_job_ended(context, verdict->status == STATUS_TIMEOUT);
+    if (attempt && outcome->kind == OUTCOME_RAN)
+        on_ran(listing, attempt, outcome, verdict);
+    else
+        trial_did_not_run(listing->trial, attempt, outcome);
+    buffer_clear(&listing->text);
+    trials->settings.on_progress(trials->settings.context);
+}
+
+void listing_submit(struct trial *trial, bool may_run_whole, listing_handler *on_listed,
+                    void *context)
+{
+    static const struct attempt_handlers handlers = { describe, NULL, on_running, on_fault,
+                                                      on_done };
+    struct case_listing *listing = xalloc(sizeof *listing);
+    *listing = (struct case_listing){ trial->submission, trial, may_run_whole, on_listed, context };
+    listing->submission.handlers = &handlers;
+    auto_arena struct arena arena = { 0 };
+    struct placement placement = trial_placement(trial, &arena);
+    attempts_submit(&listing->submission, &placement, URGENT_MS);
+}
