@@ -161,7 +161,7 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
     run->relay.task = NULL;
     watch_stop(&run->show_waiting);
     terminal_restore();
-    give_back_input(running, outcome->exit);
+    give_back_input(run, outcome->exit);
     add_result(run, attempt, outcome, verdict);
     const struct ending_settings *ending = &run->settings->ending;
     const char *name = program_name(run->program);
