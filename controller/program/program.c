@@ -209,7 +209,7 @@ static void run_to_end(struct program_run *run, struct addresses *addresses)
 {
     const struct program *program = run->program;
     const struct program_settings *settings = run->settings;
-    struct dispatch_settings dispatching = { .single = true,
+    struct dispatch_settings dispatching = { .policy = dispatch_for_program,
                                              .context = run,
                                              .on_answered = lists_devices(program->request.words)
                                                                 ? warn_if_unalike
