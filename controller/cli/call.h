@@ -51,10 +51,7 @@ struct command {
     bool takes_program, ends_as_program;
     /* Gives the exit status, or one of the values above with `err` set, which main() prints.
      * COMMAND_FAILED exits with 125. */
-    union {
-        int (*run)(struct call *call, struct error *err);
-        int (*run_const)(const struct call *call, struct error *err);
-    };
+    int (*run)(const struct call *call, struct error *err);
 };
 
 /* Settles the options: a flag beats a variable, which beats a config file. */

@@ -236,5 +236,5 @@ const struct command command_diff = {
     .groups = FOR_HOSTS | FOR_JOBS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct diff_options),
-    .run_const = run,
+    .run = run,
 };

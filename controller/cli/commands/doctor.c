@@ -160,5 +160,5 @@ const struct command command_doctor = {
                "Exits with 0, also after warnings, and with 1 if it found a fault.",
     .topic = TOPIC_LAB,
     .groups = FOR_HOSTS | FOR_JSON,
-    .run_const = run,
+    .run = run,
 };

@@ -196,5 +196,5 @@ const struct command command_features = {
     .groups = FOR_HOSTS | FOR_JOBS | FOR_JSON | FOR_REPORTS | FOR_PROGRAM,
     .settings = settings,
     .settings_size = sizeof(struct features_options),
-    .run_const = run,
+    .run = run,
 };

@@ -114,5 +114,5 @@ const struct command command_hosts = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct hosts_options),
-    .run_const = run,
+    .run = run,
 };

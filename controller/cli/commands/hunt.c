@@ -232,5 +232,5 @@ const struct command command_hunt = {
     .settings = settings,
     .settings_size = sizeof(struct hunt_options),
     .takes_program = true,
-    .run_const = run,
+    .run = run,
 };

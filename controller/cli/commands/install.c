@@ -262,5 +262,5 @@ const struct command command_install = {
     .groups = FOR_HOSTS,
     .settings = settings,
     .settings_size = sizeof(struct install_options),
-    .run_const = run,
+    .run = run,
 };

@@ -25,7 +25,7 @@ enum {
     SERVE_OPERANDS
 };
 
-static int serve(struct call *call, struct error *err)
+static int serve(const struct call *call, struct error *err)
 {
     char **operands = call->operands.items;
     struct addresses addresses = { 0 };
@@ -59,7 +59,7 @@ static char *address_of_keeper(pid_t pid)
     return xstrdup(buffer_text(&shown));
 }
 
-static int run(struct call *call, struct error *err)
+static int run(const struct call *call, struct error *err)
 {
     const char *action = call->operands.count ? call->operands.items[0] : "list";
     if (string_is(action, "serve") && call->operands.count == SERVE_OPERANDS)

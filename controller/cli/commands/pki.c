@@ -135,5 +135,5 @@ const struct command command_pki = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct pki_options),
-    .run_const = run,
+    .run = run,
 };

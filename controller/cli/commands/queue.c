@@ -99,5 +99,5 @@ const struct command command_queue = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct queue_options),
-    .run_const = run,
+    .run = run,
 };

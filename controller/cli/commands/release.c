@@ -21,5 +21,5 @@ const struct command command_release = {
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,
     .settings_size = sizeof(struct change_options),
-    .run_const = run,
+    .run = run,
 };

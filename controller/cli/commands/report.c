@@ -78,5 +78,5 @@ const struct command command_report = {
     .groups = FOR_JSON | FOR_REPORT_FILES | FOR_PAST_RUN,
     .settings = settings,
     .settings_size = sizeof(struct report_options),
-    .run_const = run,
+    .run = run,
 };

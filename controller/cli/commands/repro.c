@@ -232,5 +232,5 @@ const struct command command_repro = {
     .settings = settings,
     .settings_size = sizeof(struct repro_options),
     .ends_as_program = true,
-    .run_const = run,
+    .run = run,
 };

@@ -133,5 +133,5 @@ const struct command command_run = {
     .adapt_words = spread_values,
     .takes_program = true,
     .ends_as_program = true,
-    .run_const = run,
+    .run = run,
 };

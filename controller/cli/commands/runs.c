@@ -112,5 +112,5 @@ const struct command command_runs = {
     .groups = FOR_JSON | FOR_HISTORY,
     .settings = settings,
     .settings_size = sizeof(struct runs_options),
-    .run_const = run,
+    .run = run,
 };

@@ -30,5 +30,5 @@ const struct command command_shell = {
     .topic = TOPIC_RUN,
     .groups = FOR_HOSTS | FOR_JOBS,
     .ends_as_program = true,
-    .run_const = run,
+    .run = run,
 };

@@ -288,5 +288,5 @@ const struct command command_show = {
         "that no stored run has, or with -H, it shows the runner's record. -v leaves nothing out.",
     .topic = TOPIC_HISTORY,
     .groups = FOR_HOSTS | FOR_JSON | FOR_HISTORY | FOR_PAST_RUN,
-    .run_const = run,
+    .run = run,
 };

@@ -82,5 +82,5 @@ const struct command command_test = {
     .groups = FOR_HOSTS | FOR_JOBS | FOR_MATRIX | FOR_JSON | FOR_REPORTS,
     .settings = settings,
     .settings_size = sizeof(struct suite_options),
-    .run_const = run,
+    .run = run,
 };

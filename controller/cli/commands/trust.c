@@ -32,5 +32,5 @@ const struct command command_trust = {
     .summary = "Let a checkout's rrun.conf run commands and send outside files",
     .details = "Without a FILE it is the nearest rrun.conf. Consent ends when the file changes.",
     .topic = TOPIC_SETUP,
-    .run_const = run,
+    .run = run,
 };

@@ -33,6 +33,12 @@ static void stop(struct hunt *hunt)
     dispatch_cancel_all(hunt->attempts.dispatch);
 }
 
+static void hold_while_results_lag(void *context)
+{
+    const struct hunt *hunt = context;
+    dispatch_hold(hunt->attempts.dispatch, results_are_behind(hunt->attempts.results));
+}
+
 static void describe_trial(void *context, struct plan_request *ret, struct arena *arena)
 {
     const struct hunt_trial *trial = context;
@@ -84,6 +90,7 @@ static void on_trial_done(void *context, struct attempt *attempt, const struct o
                                  .repeat = trial->number };
         attempts_add_result(&hunt->attempts, &result, &attempt, attempt != NULL);
         count(hunt, trial->cell, outcome, verdict);
+        hold_while_results_lag(hunt);
     }
     trial->place->pending--;
     advance(trial->place);
@@ -209,6 +216,7 @@ void hunt_run(struct hunt *hunt, struct addresses *addresses, struct planner *pl
     hunt->test = (struct test){ .name = hunt->request.name, .traits = &test_plain_traits };
     hunt->attempts =
         (struct attempts){ dispatch_new(addresses, &hunt->pool, planner, &settings), results };
+    results_on_caught_up(results, hold_while_results_lag, hunt);
     struct watch interrupt = { 0 }, terminate = { 0 };
     watch_signal(&interrupt, SIGINT, on_signal, hunt);
     watch_signal(&terminate, SIGTERM, on_signal, hunt);
