@@ -171,7 +171,8 @@ void scheduler_fill(struct scheduler *scheduler)
         if (scheduler->demands[i] != DEMAND_MARKED)
             continue;
         scheduler->demands[i] = DEMAND_NONE;
-        if (!scheduler->policy->probes && is_underused(runners->items[i]))
+        if (!scheduler->policy->probes && tasks_may_go_on(scheduler->tasks) &&
+            is_underused(runners->items[i]))
             take_back_for(scheduler, runners->items[i]);
     }
     if (!any_held)

@@ -64,6 +64,8 @@ void task_give_up(struct task *task, enum outcome_kind kind, const char *reason)
     static const struct strings no_notes;
     queue_remove(&task->entry);
     task->tasks->ends_in_turn++;
+    if (task->job) /* a runner may be waiting for its plan or its probe */
+        tell_changed(task->tasks);
     finish(task, (struct outcome){ .reason = reason, .devices = "", .notes = &no_notes }, kind);
 }
 

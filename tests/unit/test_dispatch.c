@@ -1,10 +1,13 @@
 /* The dispatcher on many seeded pools of simulated hosts. This file's runner_link_open() takes the
  * place of the real one, and answers over a real link. */
+#include "base/fd.h"
 #include "controller/dispatch/dispatch.h"
+#include "controller/dispatch/retry.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <cmocka.h>
@@ -15,7 +18,9 @@ enum {
     DEVICES = 3,
     TASKS = 40,
     FEATURES = 3,
-    QUEUE_MAX = 64
+    QUEUE_MAX = 64,
+    MANY_TASKS = 100000,
+    ENDS_PER_TURN_MAX = 1000
 };
 
 static const char *const feature_names[FEATURES] = { "a", "b", "c" };
@@ -31,6 +36,7 @@ struct wish {
 struct machine {
     unsigned slots, device_count, features[DEVICES], busy_devices, faults_left;
     bool refuses;
+    bool is_full; /* of other users' jobs, for good */
     struct link *link;
     struct watch tick;
     struct sent {
@@ -47,6 +53,8 @@ static struct world {
     struct wish wishes[TASKS];
     uint64_t last_expected_ms;
     bool in_order;
+    struct planner *planner;
+    unsigned probes, turns_taken;
 } world;
 
 static unsigned roll(unsigned sides)
@@ -124,6 +132,16 @@ static int on_machine_frame(void *context, const struct frame *frame, struct err
     if (frame->type != RRUN__FRAME__START)
         return 0;
     const Rrun__Start *start = frame_unpack(frame, &arena, err);
+    world.probes += start->probe != 0;
+    world.turns_taken += start->in_place_of != 0;
+    if (start->probe) {
+        Rrun__Progress progress = RRUN__PROGRESS__INIT;
+        progress.state =
+            machine->is_full ? RRUN__PROGRESS__STATE__WAITING : RRUN__PROGRESS__STATE__FREE;
+        link_send(machine->link, 0, frame->id, &progress);
+        return 0;
+    }
+    assert_false(machine->is_full);
     struct sent *job = &machine->jobs[machine->job_count++];
     *job = (struct sent){ .id = frame->id, .wish = start->umask, .gpus = start->placement->gpus };
     for (size_t i = 0; i < start->placement->n_devices; i++)
@@ -134,10 +152,10 @@ static int on_machine_frame(void *context, const struct frame *frame, struct err
     return 0;
 }
 
-static int on_host_frame(void *context, const struct frame *frame, struct error *err)
+static int on_link_frame(void *context, const struct frame *frame, struct error *err)
 {
-    const struct runner_link *host = context;
-    return host->handlers->on_frame(host->context, frame, err);
+    const struct runner_link *link = context;
+    return link->handlers->on_frame(link->context, frame, err);
 }
 
 static void on_closed(void *context, const struct error *err)
@@ -148,8 +166,8 @@ static void on_closed(void *context, const struct error *err)
 
 static void announce(void *context)
 {
-    const struct runner_link *host = context;
-    host->handlers->on_ready(host->context);
+    const struct runner_link *link = context;
+    link->handlers->on_ready(link->context);
 }
 
 static Rrun__Hello *describe_machine(const struct machine *machine, struct arena *arena)
@@ -175,31 +193,31 @@ static struct machine *machine_at(const struct address *address)
 struct runner_link *runner_link_open(const struct address *address,
                                      const struct runner_link_handlers *handlers, void *context)
 {
-    static const struct link_handlers near = { on_host_frame, NULL, on_closed },
+    static const struct link_handlers near = { on_link_frame, NULL, on_closed },
                                       far = { on_machine_frame, NULL, on_closed };
     struct machine *machine = machine_at(address);
-    struct runner_link *host = xalloc(sizeof *host);
-    *host = (struct runner_link){ .address = address, .handlers = handlers, .context = context };
-    host->hello = describe_machine(machine, &host->arena);
+    struct runner_link *link = xalloc(sizeof *link);
+    *link = (struct runner_link){ .address = address, .handlers = handlers, .context = context };
+    link->hello = describe_machine(machine, &link->arena);
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
-    flows_init(&host->flows,
-               link_new(transport_from_fds(ends[0], ends[0]), LINK_CONTROLLER, &near, host));
+    flows_init(&link->flows,
+               link_new(transport_from_fds(ends[0], ends[0]), LINK_CONTROLLER, &near, link));
     machine->link = link_new(transport_from_fds(ends[1], ends[1]), LINK_AGENT, &far, machine);
     watch_init_timer(&machine->tick, on_tick, machine);
-    watch_init_timer(&host->deadline, announce, host);
-    watch_after(&host->deadline, roll(3));
-    return host;
+    watch_init_timer(&link->deadline, announce, link);
+    watch_after(&link->deadline, roll(3));
+    return link;
 }
 
-void runner_link_close(struct runner_link *host)
+void runner_link_close(struct runner_link *link)
 {
-    link_free(machine_at(host->address)->link);
-    watch_clear(&machine_at(host->address)->tick);
-    link_free(host->flows.link);
-    watch_clear(&host->deadline);
-    arena_clear(&host->arena);
-    free(host);
+    link_free(machine_at(link->address)->link);
+    watch_clear(&machine_at(link->address)->tick);
+    link_free(link->flows.link);
+    watch_clear(&link->deadline);
+    arena_clear(&link->arena);
+    free(link);
 }
 
 static void describe(void *context, struct plan_request *ret, struct arena *arena)
@@ -228,9 +246,8 @@ static void on_done(void *context, const struct outcome *outcome)
     wish->kind = outcome->kind;
 }
 
-static void play(unsigned jobs)
+static struct dispatch *open_pool(unsigned jobs, struct dispatch_policy policy)
 {
-    static const struct task_handlers handlers = { describe, NULL, on_running, on_fault, on_done };
     struct addresses addresses = { 0 };
     for (unsigned i = 0; i < world.host_count; i++)
         array_push(&addresses.list,
@@ -239,20 +256,30 @@ static void play(unsigned jobs)
         .files = { .cwd = "/nonexistent", .cache_dir = "/nonexistent" }, .in_suite = true
     };
     struct error err;
-    struct planner *planner = planner_new(&settings, &err);
-    assert_non_null(planner);
-    struct dispatch *dispatch =
-        dispatch_new(&addresses, &(struct pool_settings){ .gpus = -1, .jobs = jobs }, planner,
-                     &(struct dispatch_settings){ 0 });
+    world.planner = planner_new(&settings, &err);
+    assert_non_null(world.planner);
+    return dispatch_new(&addresses, &(struct pool_settings){ .gpus = -1, .jobs = jobs },
+                        world.planner, &(struct dispatch_settings){ .policy = policy });
+}
+
+static void run_pool(struct dispatch *dispatch)
+{
+    dispatch_run(dispatch);
+    dispatch_free(dispatch);
+    planner_free(world.planner);
+}
+
+static void play(unsigned jobs, struct dispatch_policy policy)
+{
+    static const struct task_handlers handlers = { describe, NULL, on_running, on_fault, on_done };
+    struct dispatch *dispatch = open_pool(jobs, policy);
     for (struct wish *wish = world.wishes; wish < world.wishes + TASKS; wish++)
         dispatch_add(
             dispatch,
             &(struct placement){ .gpus = (int)wish->gpus,
                                  .require = wish->gpus ? feature_names[wish->feature] : NULL },
             wish->expected_ms, &handlers, wish);
-    dispatch_run(dispatch);
-    dispatch_free(dispatch);
-    planner_free(planner);
+    run_pool(dispatch);
 }
 
 static void make_world(unsigned seed)
@@ -295,7 +322,7 @@ static void each_task_ends_once_and_rightly(void **state)
     for (unsigned seed = 1; seed <= SEEDS; seed++) {
         make_world(seed);
         unsigned jobs = roll(2) ? 0 : 1 + roll(4);
-        play(jobs);
+        play(jobs, (struct dispatch_policy){ .probes = !jobs && roll(2) });
         assert_true(!jobs || world.most_running <= jobs);
         for (const struct wish *wish = world.wishes; wish < world.wishes + TASKS; wish++) {
             if (wish->ends != 1 || wish->kind != right_outcome(wish) ||
@@ -315,16 +342,153 @@ static void the_longest_goes_first(void **state)
         make_world(seed);
         world.host_count = 1;
         world.machines[0] = (struct machine){ .slots = 1 };
-        play(0);
+        play(0, (struct dispatch_policy){ 0 });
         assert_int_equal(world.most_running, 1);
         assert_true(world.in_order);
     }
 }
 
+static void a_probing_task_goes_only_where_a_share_is_free(void **state)
+{
+    (void)state;
+    for (unsigned seed = 1; seed <= SEEDS / 10; seed++) {
+        make_world(seed);
+        world.host_count = HOSTS;
+        for (unsigned i = 0; i < HOSTS; i++)
+            world.machines[i] = (struct machine){ .slots = 1, .is_full = i != seed % HOSTS };
+        for (struct wish *wish = world.wishes; wish < world.wishes + TASKS; wish++)
+            wish->gpus = 0;
+        play(0, (struct dispatch_policy){ .probes = true, .starts_at_once = true });
+        assert_int_equal(world.turns_taken, TASKS);
+        for (const struct wish *wish = world.wishes; wish < world.wishes + TASKS; wish++)
+            assert_int_equal(wish->runs, 1);
+    }
+}
+
+static void one_runner_is_sent_no_probe(void **state)
+{
+    (void)state;
+    make_world(1);
+    world.host_count = 1;
+    world.machines[0] = (struct machine){ .slots = 1 };
+    play(0, dispatch_for_program);
+    assert_int_equal(world.most_running, 1);
+    assert_int_equal(world.probes, 0);
+}
+
+/* Watches a descriptor that is always ready, and so is called each time the loop polls. */
+struct crowd {
+    struct dispatch *dispatch;
+    enum outcome_kind kind;
+    unsigned ends, ends_since_poll, polls_to_hold;
+    struct watch polled;
+};
+
+static void on_polled(void *context)
+{
+    struct crowd *crowd = context;
+    crowd->ends_since_poll = 0;
+    if (crowd->polls_to_hold && --crowd->polls_to_hold == 0)
+        dispatch_hold(crowd->dispatch, false);
+}
+
+static void on_one_of_many_done(void *context, const struct outcome *outcome)
+{
+    struct crowd *crowd = context;
+    assert_int_equal(outcome->kind, crowd->kind);
+    assert_int_equal(crowd->polls_to_hold, 0);
+    assert_in_range(++crowd->ends_since_poll, 1, ENDS_PER_TURN_MAX);
+    if (++crowd->ends % (MANY_TASKS / 4) == 0) {
+        crowd->polls_to_hold = 3;
+        dispatch_hold(crowd->dispatch, true);
+    }
+}
+
+static void many_tasks_end_in_turns_and_not_while_held(void **state)
+{
+    (void)state;
+    static const struct task_handlers handlers = { .on_done = on_one_of_many_done };
+    enum {
+        ALL_CANCELLED,
+        EACH_CANCELLED,
+        UNMATCHED
+    };
+    for (int way = ALL_CANCELLED; way <= UNMATCHED; way++) {
+        make_world(1);
+        struct crowd crowd = { .dispatch = open_pool(0, (struct dispatch_policy){ 0 }),
+                               .kind = way == UNMATCHED ? OUTCOME_NO_MATCH : OUTCOME_CANCELLED };
+        auto_close int ready_fd = eventfd(1, EFD_CLOEXEC);
+        watch_init_read(&crowd.polled, ready_fd, on_polled, &crowd);
+        watch_start(&crowd.polled);
+        for (unsigned i = 0; i < MANY_TASKS; i++) {
+            struct task *task = dispatch_add(
+                crowd.dispatch, &(struct placement){ .gpus = DEVICES + 1 }, 0, &handlers, &crowd);
+            if (way == EACH_CANCELLED)
+                task_cancel(task);
+        }
+        if (way == ALL_CANCELLED)
+            dispatch_cancel_all(crowd.dispatch);
+        run_pool(crowd.dispatch);
+        watch_clear(&crowd.polled);
+        assert_int_equal(crowd.ends, MANY_TASKS);
+        assert_int_equal(crowd.polls_to_hold, 0);
+    }
+}
+
+static void only_a_trusted_exit_of_a_running_job_is_a_verdict(void **state)
+{
+    (void)state;
+    const ProtobufCEnumDescriptor *outcomes = &rrun__exit__outcome__descriptor;
+    for (unsigned i = 0; i < outcomes->n_values; i++) {
+        Rrun__Exit exit = RRUN__EXIT__INIT;
+        exit.outcome = (Rrun__Exit__Outcome)outcomes->values[i].value;
+        bool ended = exit.outcome == RRUN__EXIT__OUTCOME__ENDED ||
+                     exit.outcome == RRUN__EXIT__OUTCOME__TIMEOUT ||
+                     exit.outcome == RRUN__EXIT__OUTCOME__OUT_OF_MEMORY;
+        for (enum job_state reached = JOB_SENT; reached <= JOB_RUNNING; reached++) {
+            struct job_report report = { .outcome.exit = &exit, .state = reached };
+            assert_int_equal(retry_classify(&report, false, report.fit) == END_RAN,
+                             ended && reached == JOB_RUNNING);
+            report.is_void = true;
+            assert_int_equal(retry_classify(&report, false, report.fit), END_VOID);
+        }
+    }
+}
+
+static unsigned faults_until_given_up(struct job_report report, bool fails_anyway,
+                                      unsigned faults_max)
+{
+    struct setbacks setbacks = { 0 };
+    for (unsigned count = 1; count < 100; count++)
+        if (retry_count_fault(&setbacks, &report, fails_anyway, faults_max) != LIMIT_NONE)
+            return count;
+    return 0;
+}
+
+static void a_task_is_given_up_after_its_share_of_faults(void **state)
+{
+    (void)state;
+    struct job_report failed = { .state = JOB_RUNNING };
+    assert_int_equal(faults_until_given_up(failed, false, 0), 5);
+    assert_int_equal(faults_until_given_up(failed, true, 0), 0);
+    assert_int_equal(faults_until_given_up(failed, true, dispatch_for_program.faults_max), 3);
+    struct job_report lost = { .state = JOB_RUNNING, .link_was_lost = true };
+    assert_int_equal(faults_until_given_up(lost, false, 0), 2);
+    lost.state = JOB_WAITING;
+    assert_int_equal(faults_until_given_up(lost, false, 0), 5);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(each_task_ends_once_and_rightly),
-                                        cmocka_unit_test(the_longest_goes_first) };
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_task_ends_once_and_rightly),
+        cmocka_unit_test(the_longest_goes_first),
+        cmocka_unit_test(a_probing_task_goes_only_where_a_share_is_free),
+        cmocka_unit_test(one_runner_is_sent_no_probe),
+        cmocka_unit_test(many_tasks_end_in_turns_and_not_while_held),
+        cmocka_unit_test(only_a_trusted_exit_of_a_running_job_is_a_verdict),
+        cmocka_unit_test(a_task_is_given_up_after_its_share_of_faults),
+    };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     loop_free();
     return failed;
