@@ -159,8 +159,6 @@ struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_set
     struct dispatch *dispatch = xalloc(sizeof *dispatch);
     *dispatch = (struct dispatch){ .addresses = *addresses, .pool = *pool, .settings = *settings };
     *addresses = (struct addresses){ 0 };
-    if (settings->single)
-        dispatch->settings.policy = dispatch_for_program;
     const struct dispatch_policy *policy = &dispatch->settings.policy;
     watch_init_timer(&dispatch->pass, run_pass, dispatch);
     watch_init_timer(&dispatch->review, on_changed, dispatch);

@@ -14,7 +14,6 @@
 extern const struct dispatch_policy dispatch_for_program;
 
 struct dispatch_settings {
-    bool single; /* the same as a policy of dispatch_for_program */
     struct dispatch_policy policy;
     /* Every host has answered or failed, for the first time. May be NULL. Tasks that were added
      * before do not wait for it. */
