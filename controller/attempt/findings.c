@@ -156,7 +156,7 @@ void scanner_init(struct scanner *scanner, const struct test *test)
 {
     *scanner = (struct scanner){ .test = test, .lines = { on_line, scanner } };
     const struct ctest_rules *rules = test->traits->ctest;
-    if (!test_has_patterns(test) && !test->gtest_binary)
+    if (test->kind == TEST_COMMAND && !test->gtest_binary && !test_has_patterns(test))
         scanner->lines.prefix = PIGLIT_PREFIX;
     if (!rules)
         return;

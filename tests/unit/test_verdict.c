@@ -139,11 +139,35 @@ static void expressions_are_read_as_cmake_reads_them(void **state)
     assert_true(matches("c\\++[*]+", "c++*"));
 }
 
+static void a_piglit_result_counts_only_at_the_start_of_a_line(void **state)
+{
+    (void)state;
+#define SKIP "PIGLIT: {\"result\": \"skip\"}"
+    static const struct test command = { .traits = &test_plain_traits };
+    static const struct {
+        const char *output;
+        enum status status;
+    } examples[] = {
+        { SKIP, STATUS_SKIP },
+        { "\n\nPIG\nPIGLET:\nmuch other output\n" SKIP "\r\nand more\n", STATUS_SKIP },
+        { "PIGLIT:\nP\n" SKIP "\n", STATUS_SKIP },
+        { "x" SKIP "\nPIG" SKIP "\n " SKIP, STATUS_PASS },
+        { SKIP "\nother\nPIGLIT: {\"result\": \"fail\"}\n", STATUS_FAIL },
+    };
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        size_t size = strlen(examples[i].output);
+        for (size_t piece = 1; piece <= size; piece++)
+            assert_int_equal(judge_in_pieces(&command, examples[i].output, size, piece, 0),
+                             examples[i].status);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_case_passes_only_if_it_says_so_and_the_process_agrees),
         cmocka_unit_test(a_mark_is_found_at_the_end_of_a_line_of_any_length),
+        cmocka_unit_test(a_piglit_result_counts_only_at_the_start_of_a_line),
         cmocka_unit_test(a_listing_without_xml_loses_no_case),
         cmocka_unit_test(expressions_are_read_as_cmake_reads_them),
     };

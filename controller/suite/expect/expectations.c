@@ -15,7 +15,7 @@ struct rule_group {
     UT_hash_handle hh;
 };
 
-struct reading {
+struct rule_file {
     struct expectations *expectations;
     const char *path;
 };
@@ -118,8 +118,8 @@ static void add_rule(struct expectations *expectations, struct rule *rule)
 
 static int read_line(void *context, char *line, unsigned number, struct error *err)
 {
-    struct reading *reading = context;
-    struct arena *arena = &reading->expectations->arena;
+    struct rule_file *file = context;
+    struct arena *arena = &file->expectations->arena;
     if (*line == '#')
         return 0;
     struct rule rule = { 0 };
@@ -131,15 +131,15 @@ static int read_line(void *context, char *line, unsigned number, struct error *e
     if (read_condition(rest, &rule.condition, err) < 0)
         return -1;
     const char *why = comment ? string_trim(comment) : "";
-    rule.why = arena_format(arena, "%s:%u%s%s", reading->path, number, *why ? ": " : "", why);
+    rule.why = arena_format(arena, "%s:%u%s%s", file->path, number, *why ? ": " : "", why);
     rule.glob = arena_strdup(arena, buffer_text(&glob));
-    add_rule(reading->expectations, arena_copy(arena, &rule, sizeof rule));
+    add_rule(file->expectations, arena_copy(arena, &rule, sizeof rule));
     return 0;
 }
 
 int expectations_read(struct expectations *expectations, const char *path, struct error *err)
 {
-    return lines_each(path, read_line, &(struct reading){ expectations, path }, err);
+    return lines_each(path, read_line, &(struct rule_file){ expectations, path }, err);
 }
 
 static void find_in_index(const struct rule_index *index, const char *name, bool at_end,

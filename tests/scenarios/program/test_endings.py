@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import AGENT, find_processes, is_alive, wait_until, write
+from harness import AGENT, find_processes, is_alive, read_events, wait_until, write
 
 SLEEPER = ["sh", "-c", "setsid sleep 86399 & echo up; exec sleep 86398"]
 
@@ -185,3 +185,21 @@ def test_time_in_the_queue_does_not_count_toward_the_timeout(rrun, start_agent):
     holder.expect("up\n")
     assert rrun(runner, "--timeout", "1", "echo", "ran").out == "ran\n"
     holder.finish(124)
+
+
+@pytest.mark.parametrize("said, code, status", [
+    ("skip", 0, "skip"), ("fail", 0, "fail"), ("pass", 0, "pass"), ("pass", 3, "fail"),
+    ("pass", 77, "skip")])
+def test_a_program_gets_a_suites_result_and_keeps_its_own_end(rrun, agent, tmp_path, said, code,
+                                                              status):
+    output = f'some output\nPIGLIT: {{"result": "{said}" }}\n'
+    command = ["sh", "-c", f"cat output; exit {code}"]
+    write(tmp_path / "output", output)
+    write(tmp_path / "tests.txt", shlex.join(command))
+    alone = rrun(agent, "--json", "r.jsonl", *command, code=code)
+    assert (alone.out, alone.err) == (output, "")
+    result, = read_events(tmp_path / "r.jsonl", "result")
+    in_suite, = rrun.test(agent, "tests.txt", code=None).results
+    assert result["status"] == status
+    for field in ("status", "reason", "exit_code"):
+        assert result[field] == in_suite[field]

@@ -143,7 +143,8 @@ def test_gdb(rrun, agent, tmp_path):
         int main(void) { work(42); }
         """)
     rrun.tool("cc", "-g", "hang.c", "-o", "hang")
-    terminal = rrun.terminal(agent, "-t", "gdb", "-q", "-iex", "set style enabled off", "./hang")
+    terminal = rrun.terminal(agent, "-t", "gdb", "-q", "-iex", "set style enabled off",
+                             "-iex", "set pagination off", "./hang")
     for keys, shown in [("break work\n", "Breakpoint 1 at"), ("run\n", "static void work(int"),
                         ("continue\n", "working 42"), ("\x03", "SIGINT"),
                         ("backtrace\n", "work (depth=42)"), ("quit\n", "(y or n)")]:
