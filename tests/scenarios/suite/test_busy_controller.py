@@ -105,13 +105,13 @@ def test_the_time_limit_ends_many_tests_with_few_writes(rrun, agent, manifest, t
 @pytest.mark.unsanitized("it only counts work, of which there is much")
 def test_runners_are_heard_while_many_tests_are_ended(rrun, start_agent, manifest):
     """The results of the waiting tests outgrow what rrun keeps for a reader, so it cannot be done
-    with them before the test that ran is dead, however quick it is."""
-    running = rrun.start("test", start_agent(slots=1), "-q", "--repeat", MANY, "--json", "-",
+    with them before the test that ran has ended, however quick it is."""
+    runner = start_agent(slots=1)
+    running = rrun.start("test", runner, "-q", "--repeat", MANY, "--json", "-",
                          manifest(waits="echo up; exec sleep 86395"))
-    sleeper, = wait_until(lambda: find_processes("86395"))
     wait_until(lambda: any(rrun.home.rglob("*.stdout")), "rrun to know that it runs")
     running.send_signal(signal.SIGINT)
-    wait_until(lambda: not is_alive(sleeper), "the test's death")
+    rrun(runner, "true")  # gets the slot once the test has ended
     events = map(json.loads, running.finish(125).stdout.splitlines())
     attempts = [event["attempts"] for event in events if event["event"] == "result"]
     assert len(attempts) == MANY
