@@ -20,6 +20,7 @@ enum {
 struct planner {
     struct plan_settings settings;
     struct workspace *workspace;
+    struct inputs_cache *inputs;
     struct arena arena;
     struct environment environment;
     Rrun__Start start; /* what is alike for every job */
@@ -108,8 +109,10 @@ struct planner *planner_new(const struct plan_settings *settings, struct error *
     describe_common(planner);
     if (variables_of_call(settings, &planner->environment, &planner->arena, err) == 0 &&
         check_own_pins(planner, err) == 0 &&
-        (planner->workspace = workspace_new(&settings->files, err)))
+        (planner->workspace = workspace_new(&settings->files, err))) {
+        planner->inputs = inputs_cache_new(planner->workspace);
         return planner;
+    }
     planner_free(planner);
     return NULL;
 }
@@ -128,8 +131,11 @@ void planner_free(struct planner *planner)
 {
     if (!planner)
         return;
-    if (planner->workspace)
+    if (planner->workspace) {
+        workspace_close(planner->workspace);
+        inputs_cache_free(planner->inputs);
         workspace_free(planner->workspace);
+    }
     environment_clear(&planner->environment);
     strings_clear(&planner->warned);
     arena_clear(&planner->arena);
@@ -284,20 +290,17 @@ static int check_size(const Rrun__Start *start, struct error *err)
                      units_show_size(COMMAND_MAX_BYTES).text);
 }
 
-int plan_make(struct planner *planner, const struct plan_request *request, struct plan *ret,
-              Rrun__Exit__Outcome *ret_outcome, struct error *err)
+/* All but its files, which it starts to find. On failure ret->outcome is set. */
+static int make_start(struct planner *planner, const struct plan_request *request, struct plan *ret,
+                      struct error *err)
 {
-    *ret = (struct plan){ .start = request->start ? *request->start : planner->start,
-                          .inputs = request->inputs };
-    if (request->start)
-        return 0;
     auto_unwrapped struct unwrapped command;
     wrappers_remove(request->words, &command);
     auto_environment struct environment environment = { 0 };
-    *ret_outcome = RRUN__EXIT__OUTCOME__PIN_CONFLICT;
+    ret->outcome = RRUN__EXIT__OUTCOME__PIN_CONFLICT;
     if (settle_environment(planner, request, &command, &environment, &ret->arena, err) < 0)
         return -1;
-    *ret_outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
+    ret->outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
     if (settle_cwd(planner, request, command.folder, ret, err) < 0)
         return -1;
     struct inputs_request wanted = { .cwd = text_of(ret->start.cwd),
@@ -306,36 +309,51 @@ int plan_make(struct planner *planner, const struct plan_request *request, struc
                                      .send = or_empty(request->send),
                                      .earlier = request->earlier };
     describe_job(planner, request, &command, &environment, ret);
-    *ret_outcome = RRUN__EXIT__OUTCOME__NOT_EXECUTABLE;
+    ret->outcome = RRUN__EXIT__OUTCOME__NOT_EXECUTABLE;
     if (check_size(&ret->start, err) < 0)
         return -1;
     array_push(&command.words, NULL);
     wanted.arguments = command.words.items + 1;
-    ret->inputs = inputs_find(planner->workspace, &wanted, ret_outcome, err);
-    ret->owns_inputs = ret->inputs != NULL;
-    return ret->inputs ? 0 : -1;
+    ret->inputs = inputs_find(planner->inputs, &wanted);
+    ret->owns_inputs = true;
+    return 0;
+}
+
+static void on_inputs_found(void *context)
+{
+    struct plan *plan = context;
+    plan->error = inputs_error(plan->inputs, &plan->outcome);
+    plan->on_made(plan->context);
 }
 
 bool plan_begin(struct planner *planner, const struct plan_request *request, struct plan *ret,
                 loop_callback *on_made, void *context)
 {
-    (void)on_made, (void)context;
-    Rrun__Exit__Outcome outcome;
+    *ret = (struct plan){ .start = request->start ? *request->start : planner->start,
+                          .inputs = request->inputs,
+                          .wait = { .on_done = on_inputs_found, .context = ret },
+                          .on_made = on_made,
+                          .context = context };
     struct error err;
-    if (plan_make(planner, request, ret, &outcome, &err) < 0) {
+    if (request->start)
+        return true;
+    if (make_start(planner, request, ret, &err) < 0)
         ret->error = arena_strdup(&ret->arena, err.text);
-        ret->outcome = outcome;
-    }
+    else if (inputs_await_found(ret->inputs, &ret->wait))
+        ret->error = inputs_error(ret->inputs, &ret->outcome);
+    else
+        return false;
     return true;
 }
 
 void planner_refresh(struct planner *planner)
 {
-    workspace_refresh(planner->workspace);
+    inputs_cache_refresh(planner->inputs);
 }
 
 void plan_clear(struct plan *plan)
 {
+    inputs_wait_cancel(&plan->wait);
     if (plan->owns_inputs)
         inputs_release(plan->inputs);
     arena_clear(&plan->arena);

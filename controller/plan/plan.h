@@ -32,29 +32,31 @@ struct plan {
     /* If it could not be made: why, and PIN_CONFLICT, NOT_FOUND, NOT_EXECUTABLE or FAULT. */
     const char *error;
     Rrun__Exit__Outcome outcome;
+    /* The planner's own. */
+    struct inputs_wait wait;
+    loop_callback *on_made;
+    void *context;
 };
 
 /* Reads the caller's variables, pins and profiles. An error is the user's misuse. Settings that
  * will not do what they seem to are warned of, once each. */
 struct planner *planner_new(const struct plan_settings *settings, struct error *err);
 struct workspace *planner_workspace(const struct planner *planner);
-/* Rows 3 to 6 of the environment as the call itself gives them, not yet resolved. */
+/* The variables that the call gives every test (the caller's, -e and pins), not yet resolved. */
 const struct environment *planner_environment(const struct planner *planner);
 /* Forgets what it has seen of files, after a runner found that one had changed. */
 void planner_refresh(struct planner *planner);
+/* Waits for files that are still being written, so it is not for a running loop. */
 void planner_free(struct planner *planner);
 
 /* Fails for a pin conflict that --on-pin-conflict does not settle. It reads no file, so a whole
  * suite can be checked before it runs. */
 int plan_check_pins(struct planner *planner, const struct plan_request *request, struct error *err);
-/* On failure `ret_outcome` is PIN_CONFLICT, NOT_FOUND, NOT_EXECUTABLE or FAULT. The caller clears
- * the plan either way. */
-int plan_make(struct planner *planner, const struct plan_request *request, struct plan *ret,
-              Rrun__Exit__Outcome *ret_outcome, struct error *err);
-/* Gives true if the plan is made, or has failed. Otherwise the test's files are being found or
- * hashed on other threads, and `on_made` follows on the loop unless the plan is cleared first;
- * until then the plan must not move. The request is needed only during the call. The caller clears
- * the plan in every case. Before the loop runs, only files that have changed need a thread. */
+/* Gives true if the plan is made, or has failed, which is always so for a test whose files are
+ * known and before the loop runs. Otherwise another thread is finding the files, and `on_made`
+ * follows unless the plan is cleared first; until then the plan must not move. It does not wait for
+ * their hashing. The request is needed only during the call. The caller clears the plan in every
+ * case. */
 bool plan_begin(struct planner *planner, const struct plan_request *request, struct plan *ret,
                 loop_callback *on_made, void *context);
 void plan_clear(struct plan *plan);

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "controller/dispatch/dispatch.h"
 #include "controller/dispatch/retry.h"
+#include "controller/links/runner_link.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

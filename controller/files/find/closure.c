@@ -14,14 +14,14 @@ enum {
     INTERPRETERS_MAX = 5 /* as in Linux */
 };
 
-struct walk {
-    struct inventory *inventory;
-    struct workspace *workspace;
-    const struct wishes *wishes;
+struct closure_walk {
+    struct tree *tree;
+    struct finder *finder;
+    const struct mentions *mentions;
     bool lenient;
     struct error *err;
     struct arena arena;
-    ARRAY(struct object *) objects; /* of the program at hand, in the order of loading */
+    ARRAY(struct loaded_object *) objects; /* of the program at hand, in the order of loading */
     bool has_own_glibc;
 };
 
@@ -38,15 +38,16 @@ static bool covers(const Rrun__Requirement *known, const char *name, uint32_t wi
 }
 
 /* A requirement that says nothing new is made all the same, but not sent. */
-static Rrun__Requirement *require(struct walk *walk, const char *name, const struct object *by,
-                                  uint32_t group, const struct strings *versions)
+static Rrun__Requirement *require(struct closure_walk *walk, const char *name,
+                                  const struct loaded_object *by, uint32_t group,
+                                  const struct strings *versions)
 {
-    struct inventory *inventory = walk->inventory;
+    struct tree *tree = walk->tree;
     bool is_new = true;
-    array_each(known, &inventory->requirements)
+    array_each(known, &tree->requirements)
         is_new = is_new && !((*known)->group == group &&
                              covers(*known, name, by->group, walk->lenient, versions));
-    struct arena *arena = is_new ? &inventory->arena : &walk->arena;
+    struct arena *arena = is_new ? &tree->arena : &walk->arena;
     Rrun__Requirement *requirement = arena_new(arena, Rrun__Requirement, 1);
     rrun__requirement__init(requirement);
     requirement->name = bytes_copy(arena, name);
@@ -57,12 +58,12 @@ static Rrun__Requirement *require(struct walk *walk, const char *name, const str
     if (versions)
         message_set_list(requirement, versions, arena, versions);
     if (is_new)
-        array_push(&inventory->requirements, requirement);
+        array_push(&tree->requirements, requirement);
     return requirement;
 }
 
 /* Where a path's chain of links enters a system folder, or NULL if it never does. */
-static const struct step *find_system_step(const struct trail *trail)
+static const struct trail_step *find_system_step(const struct trail *trail)
 {
     array_each(step, &trail->steps)
         if (step->is_last && place_is_system(step->fact->path))
@@ -71,11 +72,11 @@ static const struct step *find_system_step(const struct trail *trail)
 }
 
 /* Gives the group of the file at the trail's end: its own if it is a system file, else 0. */
-static int add_file(struct walk *walk, const struct trail *trail, const struct object *by,
-                    uint32_t *ret_group)
+static int add_file(struct closure_walk *walk, const struct trail *trail,
+                    const struct loaded_object *by, uint32_t *ret_group)
 {
-    const struct step *system = find_system_step(trail);
-    bool sendable = !trail->error && inventory_may_send(walk->inventory, trail->end);
+    const struct trail_step *system = find_system_step(trail);
+    bool sendable = !trail->error && tree_may_send(walk->tree, trail->end);
     if (!sendable && !system && !walk->lenient)
         return errno == EPERM
                    ? error_set(walk->err, 0,
@@ -83,75 +84,78 @@ static int add_file(struct walk *walk, const struct trail *trail, const struct o
                                trail->end->path, by->path)
                    : error_set(walk->err, errno, "cannot read %s, which %s needs", trail->end->path,
                                by->path);
-    struct item *known = inventory_find(walk->inventory, trail->end->path);
+    struct tree_item *known = tree_find(walk->tree, trail->end->path);
     *ret_group = !system || !sendable    ? 0
                  : known && known->group ? known->group
-                                         : ++walk->inventory->last_group;
+                                         : ++walk->tree->last_group;
     array_each(step, &trail->steps) {
         bool is_callers = !place_is_system(step->fact->path) && (!system || step < system);
         if (sendable || (is_callers && system))
-            inventory_add(walk->inventory, step->fact, is_callers ? 0 : *ret_group);
+            tree_add(walk->tree, step->fact, is_callers ? 0 : *ret_group);
     }
     if (*ret_group)
-        inventory_find(walk->inventory, trail->end->path)->group = *ret_group;
+        tree_find(walk->tree, trail->end->path)->group = *ret_group;
     return sendable;
 }
 
-static struct object *add_object(struct walk *walk, const char *name, const char *path,
-                                 const char *bytes, const struct object *loader, uint32_t group)
+static struct loaded_object *add_object(struct closure_walk *walk, const char *name,
+                                        const char *path, const char *bytes,
+                                        const struct loaded_object *loader, uint32_t group)
 {
     auto_free char *folder = path_parent(path);
-    struct object *object = arena_new(&walk->arena, struct object, 1);
-    *object = (struct object){ .name = arena_strdup(&walk->arena, name),
-                               .path = arena_strdup(&walk->arena, path),
-                               .origin = arena_strdup(&walk->arena, folder),
-                               .elf = loader_read(&walk->workspace->loader, bytes),
-                               .loader = loader,
-                               .group = group };
+    struct loaded_object *object = arena_new(&walk->arena, struct loaded_object, 1);
+    *object = (struct loaded_object){ .name = arena_strdup(&walk->arena, name),
+                                      .path = arena_strdup(&walk->arena, path),
+                                      .origin = arena_strdup(&walk->arena, folder),
+                                      .elf = loader_read(&walk->finder->loader, bytes),
+                                      .loader = loader,
+                                      .group = group };
     if (object->elf)
         array_push(&walk->objects, object);
     return object;
 }
 
-static void require_library(struct walk *walk, const struct elf_need *need, const struct object *by,
-                            const struct search *search, const struct object *found)
+static void require_library(struct closure_walk *walk, const struct elf_need *need,
+                            const struct loaded_object *by, const struct library_search *search,
+                            const struct loaded_object *found)
 {
     Rrun__Requirement *requirement =
         require(walk, need->name, by, found ? found->group : 0, &need->versions);
-    message_set_list(requirement, searched, &walk->inventory->arena, &search->folders);
-    requirement->folder = bytes_copy(&walk->inventory->arena, found ? found->origin : NULL);
+    message_set_list(requirement, searched, &walk->tree->arena, &search->folders);
+    requirement->folder = bytes_copy(&walk->tree->arena, found ? found->origin : NULL);
 }
 
 /* The caller's own copy must not turn up on demand either. */
-static void shut_out(struct walk *walk, const struct search *search, const char *name)
+static void shut_out(struct closure_walk *walk, const struct library_search *search,
+                     const char *name)
 {
     array_each(folder, &search->folders) {
-        const struct fact *real = facts_resolve(&walk->workspace->facts, *folder);
+        const struct fact *real = facts_resolve(&walk->finder->facts, *folder);
         const struct fact *copy =
-            real ? facts_get_child(&walk->workspace->facts, real->path, name) : NULL;
+            real ? facts_get_child(&walk->finder->facts, real->path, name) : NULL;
         if (copy && !copy->error && library_is_glibc(name) &&
-            workspace_may_share(walk->workspace, real->path) &&
-            !inventory_find_sent(walk->inventory, copy->path) &&
-            inventory_add_path(walk->inventory, real->path))
-            inventory_put(walk->inventory, copy->path, NULL);
+            workspace_may_share(walk->finder->workspace, real->path) &&
+            !tree_find_sent(walk->tree, copy->path) &&
+            tree_add_path(walk->tree, &walk->finder->facts, real->path))
+            tree_put(walk->tree, copy->path, NULL);
     }
 }
 
-static void note_own_library(struct walk *walk, const struct search *search, size_t place,
-                             const struct object *library)
+static void note_own_library(struct closure_walk *walk, const struct library_search *search,
+                             size_t place, const struct loaded_object *library)
 {
-    struct inventory *inventory = walk->inventory;
-    strings_add_new(&inventory->libraries, library->path);
+    struct tree *tree = walk->tree;
+    strings_add_new(&tree->libraries, library->path);
     if (place == search->folders.count) {
-        strings_add_new(&inventory->library_folders, library->origin);
+        strings_add_new(&tree->library_folders, library->origin);
     } else if (strings_contain(&search->absolute, search->folders.items[place])) {
-        strings_add_new(&inventory->runpath_folders, library->origin);
+        strings_add_new(&tree->runpath_folders, library->origin);
         if (place < search->rpath_count)
-            strings_add_new(&inventory->rpath_libraries, library->path);
+            strings_add_new(&tree->rpath_libraries, library->path);
     }
 }
 
-static const struct object *find_loaded(const struct walk *walk, const char *name)
+static const struct loaded_object *find_loaded(const struct closure_walk *walk, const char *name)
 {
     array_each(object, &walk->objects)
         if (string_is((*object)->name, name) || string_is((*object)->elf->soname, name))
@@ -161,11 +165,11 @@ static const struct object *find_loaded(const struct walk *walk, const char *nam
 
 /* For a file that is named by its path: a program, an interpreter or a preloaded library. Gives 1
  * if it is in the tree, 0 if only the runner can have it, or -1. */
-static int add_by_path(struct walk *walk, const char *path, const struct object *by,
+static int add_by_path(struct closure_walk *walk, const char *path, const struct loaded_object *by,
                        const struct fact **ret_file, uint32_t *ret_group)
 {
-    auto_trail struct trail trail = facts_follow(&walk->workspace->facts, path);
-    const struct step *system = find_system_step(&trail);
+    auto_trail struct trail trail = facts_follow(&walk->finder->facts, path);
+    const struct trail_step *system = find_system_step(&trail);
     *ret_file = trail.end;
     if (trail.error || !S_ISREG(trail.end->mode) ||
         (system && library_is_glibc(path_name(system->fact->path)))) {
@@ -173,7 +177,7 @@ static int add_by_path(struct walk *walk, const char *path, const struct object 
         return 0;
     }
     int result = add_file(walk, &trail, by, ret_group);
-    const struct step *first = trail.steps.items;
+    const struct trail_step *first = trail.steps.items;
     while (!first->is_last && first != system && first->fact != trail.end)
         first++;
     /* The name that was asked for serves on a runner whose /bin is no link into /usr. */
@@ -183,36 +187,38 @@ static int add_by_path(struct walk *walk, const char *path, const struct object 
     return result;
 }
 
-static int add_library_by_path(struct walk *walk, const char *name, const struct object *by)
+static int add_library_by_path(struct closure_walk *walk, const char *name,
+                               const struct loaded_object *by)
 {
-    auto_free char *path = search_expand(walk->wishes, name, by->origin);
+    auto_free char *path = search_expand(walk->mentions, name, by->origin);
     const struct fact *file;
     uint32_t group;
     int result = add_by_path(walk, path, by, &file, &group);
     if (result > 0)
         add_object(walk, name, path, file->path, by, group);
     if (result > 0 && !group)
-        strings_add_new(&walk->inventory->libraries, path);
+        strings_add_new(&walk->tree->libraries, path);
     return result;
 }
 
 /* Which build the loader takes depends on the runner's processor, so all of them are sent. */
-static void add_other_builds(struct walk *walk, const char *folder, const struct object *library)
+static void add_other_builds(struct closure_walk *walk, const char *folder,
+                             const struct loaded_object *library)
 {
     auto_strings struct strings builds = { 0 };
-    search_builds(walk->workspace, folder, library->name, &builds);
+    search_builds(walk->finder, folder, library->name, &builds);
     array_each(path, &builds) {
-        const struct fact *file = facts_resolve(&walk->workspace->facts, *path);
-        if (file && !string_is(*path, library->path) && inventory_may_send(walk->inventory, file) &&
-            inventory_add_path(walk->inventory, *path))
+        const struct fact *file = facts_resolve(&walk->finder->facts, *path);
+        if (file && !string_is(*path, library->path) && tree_may_send(walk->tree, file) &&
+            tree_add_path(walk->tree, &walk->finder->facts, *path))
             add_object(walk, library->name, *path, file->path, library->loader, 0);
     }
 }
 
-static int add_library(struct walk *walk, const struct elf_need *need, const struct object *by,
-                       const struct search *search)
+static int add_library(struct closure_walk *walk, const struct elf_need *need,
+                       const struct loaded_object *by, const struct library_search *search)
 {
-    const struct object *loaded = find_loaded(walk, need->name);
+    const struct loaded_object *loaded = find_loaded(walk, need->name);
     if (loaded && loaded->group && !strchr(need->name, '/'))
         require_library(walk, need, by, search, loaded);
     if (loaded)
@@ -222,23 +228,22 @@ static int add_library(struct walk *walk, const struct elf_need *need, const str
 
     size_t place = 0;
     bool is_runners = library_is_glibc(need->name) && !walk->has_own_glibc;
-    auto_free char *path =
-        is_runners ? NULL : search_run(walk->workspace, search, need->name, &place);
-    if (!path ||
-        (library_is_driver(need->name) && !driver_is_sent(walk->workspace, walk->wishes, path))) {
+    auto_free char *path = is_runners ? NULL : search_run(walk->finder, search, need->name, &place);
+    if (!path || (library_is_driver(need->name) &&
+                  !driver_is_sent(&walk->finder->facts, walk->mentions, path))) {
         shut_out(walk, search, need->name);
         require_library(walk, need, by, search, NULL);
         return 0;
     }
-    auto_trail struct trail trail = facts_follow(&walk->workspace->facts, path);
+    auto_trail struct trail trail = facts_follow(&walk->finder->facts, path);
     uint32_t group;
     int result = add_file(walk, &trail, by, &group);
     if (result == 0)
         require_library(walk, need, by, search, NULL);
     if (result <= 0)
         return result;
-    struct object *library = add_object(walk, need->name, path, trail.end->path, by, group);
-    const struct fact *folder = facts_resolve(&walk->workspace->facts, library->origin);
+    struct loaded_object *library = add_object(walk, need->name, path, trail.end->path, by, group);
+    const struct fact *folder = facts_resolve(&walk->finder->facts, library->origin);
     if (group && folder && place_is_system(folder->path))
         require_library(walk, need, by, search, library);
     else if (group)
@@ -250,8 +255,8 @@ static int add_library(struct walk *walk, const struct elf_need *need, const str
     return 0;
 }
 
-static int add_need(struct walk *walk, const struct elf_need *need, const struct object *by,
-                    const struct search *search)
+static int add_need(struct closure_walk *walk, const struct elf_need *need,
+                    const struct loaded_object *by, const struct library_search *search)
 {
     bool lenient = walk->lenient;
     walk->lenient |= need->is_optional;
@@ -261,22 +266,22 @@ static int add_need(struct walk *walk, const struct elf_need *need, const struct
 }
 
 /* The loader goes on without a preloaded library that it cannot find. */
-static void add_preloaded(struct walk *walk, const struct object *program,
-                          const struct search *search)
+static void add_preloaded(struct closure_walk *walk, const struct loaded_object *program,
+                          const struct library_search *search)
 {
     auto_strings struct strings names = { 0 };
-    strings_split(&names, walk->wishes->preload, ": ");
-    struct object anyone = *program;
+    strings_split(&names, walk->mentions->preload, ": ");
+    struct loaded_object anyone = *program;
     anyone.group = 0;
-    const struct object *by = arena_copy(&walk->arena, &anyone, sizeof anyone);
+    const struct loaded_object *by = arena_copy(&walk->arena, &anyone, sizeof anyone);
     array_each(name, &names)
         (void)add_need(walk, &(struct elf_need){ .name = *name, .is_optional = true }, by, search);
 }
 
-static int add_elf(struct walk *walk, const struct object *program)
+static int add_elf(struct closure_walk *walk, const struct loaded_object *program)
 {
     if (program->elf->interpreter) {
-        auto_free char *path = path_join(walk->wishes->cwd, program->elf->interpreter);
+        auto_free char *path = path_join(walk->mentions->cwd, program->elf->interpreter);
         const struct fact *file;
         uint32_t group;
         int result = add_by_path(walk, path, program, &file, &group);
@@ -288,9 +293,9 @@ static int add_elf(struct walk *walk, const struct object *program)
             add_object(walk, path_name(path), path, file->path, program, 0);
     }
     for (size_t i = 0; i < walk->objects.count; i++) {
-        const struct object *object = walk->objects.items[i];
-        __attribute__((cleanup(search_clear))) struct search search = { 0 };
-        search_open(walk->wishes, object, &search);
+        const struct loaded_object *object = walk->objects.items[i];
+        __attribute__((cleanup(search_clear))) struct library_search search = { 0 };
+        search_open(walk->mentions, object, &search);
         if (i == 0)
             add_preloaded(walk, object, &search);
         array_each(need, &object->elf->needs)
@@ -300,9 +305,9 @@ static int add_elf(struct walk *walk, const struct object *program)
     return 0;
 }
 
-static int add_program(struct walk *walk, const char *path, const struct object *by,
+static int add_program(struct closure_walk *walk, const char *path, const struct loaded_object *by,
                        unsigned depth);
-static int add_needs(struct walk *walk, const char *path, const char *bytes, uint32_t group,
+static int add_needs(struct closure_walk *walk, const char *path, const char *bytes, uint32_t group,
                      unsigned depth);
 
 /* The program that `#!/usr/bin/env ARGUMENT` runs, or NULL. */
@@ -319,15 +324,16 @@ static char *command_of_env(const char *argument)
     return NULL;
 }
 
-static int add_command(struct walk *walk, const char *name, const struct object *by, unsigned depth)
+static int add_command(struct closure_walk *walk, const char *name, const struct loaded_object *by,
+                       unsigned depth)
 {
     auto_strings struct strings folders = { 0 };
-    strings_split(&folders, *walk->wishes->path ? walk->wishes->path : USUAL_PATH, ":");
+    strings_split(&folders, *walk->mentions->path ? walk->mentions->path : USUAL_PATH, ":");
     uint32_t group = 0;
     array_each(folder, &folders) {
         auto_free char *relative = path_join(*folder, name),
-                       *path = path_join(walk->wishes->cwd, relative);
-        auto_trail struct trail trail = facts_follow(&walk->workspace->facts, path);
+                       *path = path_join(walk->mentions->cwd, relative);
+        auto_trail struct trail trail = facts_follow(&walk->finder->facts, path);
         if (trail.error || !S_ISREG(trail.end->mode) || access(path, X_OK) < 0)
             continue;
         if (!place_is_system(path))
@@ -340,16 +346,16 @@ static int add_command(struct walk *walk, const char *name, const struct object 
     Rrun__Requirement *requirement = require(walk, name, by, group, NULL);
     requirement->is_command = true;
     /* The runner's config may give its tests another PATH, but then the agent knows. */
-    message_set_list(requirement, searched, &walk->inventory->arena, &folders);
+    message_set_list(requirement, searched, &walk->tree->arena, &folders);
     return 0;
 }
 
-static int add_needs(struct walk *walk, const char *path, const char *bytes, uint32_t group,
+static int add_needs(struct closure_walk *walk, const char *path, const char *bytes, uint32_t group,
                      unsigned depth)
 {
     walk->objects.count = 0;
     walk->has_own_glibc = false;
-    const struct object *program = add_object(walk, "", path, bytes, NULL, group);
+    const struct loaded_object *program = add_object(walk, "", path, bytes, NULL, group);
     if (program->elf)
         return add_elf(walk, program);
     struct script_line script;
@@ -360,19 +366,20 @@ static int add_needs(struct walk *walk, const char *path, const char *bytes, uin
                          "the #! line of %s ends with a carriage return\nsave it with Unix line "
                          "endings",
                          path);
-    auto_free char *interpreter = path_join(walk->wishes->cwd, script.interpreter);
+    auto_free char *interpreter = path_join(walk->mentions->cwd, script.interpreter);
     auto_free char *command =
         string_is(path_name(interpreter), "env") ? command_of_env(script.argument) : NULL;
     if (add_program(walk, interpreter, program, depth + 1) < 0)
         return -1;
     if (!command)
         return 0;
-    auto_free char *command_path = path_join(walk->wishes->cwd, command);
+    auto_free char *command_path = path_join(walk->mentions->cwd, command);
     return strchr(command, '/') ? add_program(walk, command_path, program, depth + 1)
                                 : add_command(walk, command, program, depth + 1);
 }
 
-static int add_program(struct walk *walk, const char *path, const struct object *by, unsigned depth)
+static int add_program(struct closure_walk *walk, const char *path, const struct loaded_object *by,
+                       unsigned depth)
 {
     const struct fact *file;
     uint32_t group;
@@ -380,18 +387,19 @@ static int add_program(struct walk *walk, const char *path, const struct object 
     if (result <= 0)
         return result;
     if (!place_is_system(path))
-        strings_add_new(&walk->inventory->programs, path);
+        strings_add(&walk->tree->programs, path);
     if (!group)
-        strings_add_new(&walk->inventory->programs, file->path);
+        strings_add(&walk->tree->programs, file->path);
     return add_needs(walk, file->path, file->path, group, depth);
 }
 
-int closure_add(struct inventory *inventory, const struct wishes *wishes, const char *path,
-                const char *bytes, bool lenient, struct error *err)
+int closure_add(struct finder *finder, struct tree *tree, const struct mentions *mentions,
+                const char *path, const char *bytes, bool lenient, struct error *err)
 {
-    struct walk walk = { inventory, inventory->workspace, wishes, lenient, err };
-    int result = bytes ? add_needs(&walk, path, bytes, 0, 0)
-                       : add_program(&walk, path, &(struct object){ .path = "the command" }, 0);
+    struct closure_walk walk = { tree, finder, mentions, lenient, err };
+    int result =
+        bytes ? add_needs(&walk, path, bytes, 0, 0)
+              : add_program(&walk, path, &(struct loaded_object){ .path = "the command" }, 0);
     free(walk.objects.items);
     arena_clear(&walk.arena);
     return result;

@@ -2,10 +2,11 @@
  * loader would find them. What lies in a system folder is left for the runner to decide on. */
 #pragma once
 
-#include "controller/files/find/inventory.h"
-#include "controller/files/find/wishes.h"
+#include "controller/files/find/finder.h"
+#include "controller/files/find/mentions.h"
+#include "controller/files/find/tree.h"
 
 /* If `lenient`, the program may never be run, so nothing that it lacks holds the job up. `bytes` is
  * NULL, or where the program's bytes are if an earlier test wrote it. */
-int closure_add(struct inventory *inventory, const struct wishes *wishes, const char *path,
-                const char *bytes, bool lenient, struct error *err);
+int closure_add(struct finder *finder, struct tree *tree, const struct mentions *mentions,
+                const char *path, const char *bytes, bool lenient, struct error *err);

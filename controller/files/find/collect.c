@@ -1,6 +1,7 @@
 #include "controller/files/find/collect.h"
 
 #include "base/files.h"
+#include "base/loop.h"
 #include "base/path.h"
 #include "controller/files/find/closure.h"
 #include "controller/files/find/drivers.h"
@@ -19,9 +20,9 @@ enum {
 };
 
 struct collector {
-    struct workspace *workspace;
-    const struct wishes *wishes;
-    struct inventory *inventory;
+    struct finder *finder;
+    const struct mentions *mentions;
+    struct tree *tree;
     bool on_demand;
     Rrun__Exit__Outcome outcome;
     struct error *err;
@@ -34,11 +35,11 @@ struct folder_size {
 
 static int add_working_folder(struct collector *collector)
 {
-    const char *cwd = collector->wishes->cwd;
-    auto_trail struct trail trail = facts_follow(&collector->workspace->facts, cwd);
-    if (trail.error == ENOENT && collector->wishes->earlier.count) {
-        inventory_add_trail(collector->inventory, &trail, 0);
-        inventory_add_scope(collector->inventory, trail.end->path);
+    const char *cwd = collector->mentions->cwd;
+    auto_trail struct trail trail = facts_follow(&collector->finder->facts, cwd);
+    if (trail.error == ENOENT && collector->mentions->earlier.count) {
+        tree_add_trail(collector->tree, &trail, 0);
+        tree_add_scope(collector->tree, trail.end->path);
         return 0;
     }
     if (trail.error || !S_ISDIR(trail.end->mode))
@@ -49,20 +50,20 @@ static int add_working_folder(struct collector *collector)
                          "cannot use the working folder %s, as a test has a /dev of its own\nrun "
                          "it from another folder",
                          cwd);
-    inventory_add_trail(collector->inventory, &trail, 0);
-    inventory_add_scope(collector->inventory, trail.end->path);
+    tree_add_trail(collector->tree, &trail, 0);
+    tree_add_scope(collector->tree, trail.end->path);
     return 0;
 }
 
 static int add_program(struct collector *collector, const char *path)
 {
-    struct workspace *workspace = collector->workspace;
-    auto_free char *written = earlier_find(workspace, &collector->wishes->earlier, path);
-    auto_trail struct trail trail = facts_follow(&workspace->facts, path);
+    struct finder *finder = collector->finder;
+    auto_free char *written = earlier_find(&finder->facts, &collector->mentions->earlier, path);
+    auto_trail struct trail trail = facts_follow(&finder->facts, path);
     bool is_missing = trail.error == ENOENT || trail.error == ENOTDIR;
     if (written || (is_missing && place_is_system(path)))
-        return closure_add(collector->inventory, collector->wishes, path, written, written != NULL,
-                           collector->err);
+        return closure_add(collector->finder, collector->tree, collector->mentions, path, written,
+                           written != NULL, collector->err);
     if (is_missing && trail.steps.count && trail.steps.items[trail.steps.count - 1].is_last)
         return error_set(collector->err, 0, "%s not found\nneeded by the link %s", trail.end->path,
                          path);
@@ -76,10 +77,12 @@ static int add_program(struct collector *collector, const char *path)
                          : S_ISDIR(trail.end->mode) ? EISDIR
                                                     : errno,
                          "cannot execute %s", path);
-    if (workspace_check_named(workspace, "cannot send", path, collector->err) < 0)
+    if (workspace_check_named(finder->workspace, &finder->facts, "cannot send", path,
+                              collector->err) < 0)
         return -1;
     collector->outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
-    return closure_add(collector->inventory, collector->wishes, path, NULL, false, collector->err);
+    return closure_add(collector->finder, collector->tree, collector->mentions, path, NULL, false,
+                       collector->err);
 }
 
 /* A program or library that the test may start or load. */
@@ -87,20 +90,23 @@ static void add_if_loadable(struct collector *collector, const char *path, const
 {
     struct error ignored;
     if (S_ISREG(file->mode) && ((file->mode & 0111) || strstr(path_name(file->path), ".so")))
-        (void)closure_add(collector->inventory, collector->wishes, path, NULL, true, &ignored);
+        (void)closure_add(collector->finder, collector->tree, collector->mentions, path, NULL, true,
+                          &ignored);
 }
 
 static int add_found(void *context, const char *path, const struct stat *info)
 {
     struct collector *collector = context;
+    if (collector->tree->workspace->is_closing)
+        return -1;
     auto_free char *target = S_ISLNK(info->st_mode) ? file_read_link(AT_FDCWD, path) : NULL;
     struct fact fact = {
         .path = path, .target = target, .mode = info->st_mode, .stamp = stamp_of(info)
     };
-    if (!inventory_may_send(collector->inventory, &fact) || (S_ISLNK(fact.mode) && !target) ||
+    if (!tree_may_send(collector->tree, &fact) || (S_ISLNK(fact.mode) && !target) ||
         (place_is_system(path) && library_is_driver(path_name(path))))
         return FOLDER_SKIP;
-    inventory_add(collector->inventory, &fact, 0);
+    tree_add(collector->tree, &fact, 0);
     return S_ISDIR(fact.mode) && access(path, R_OK | X_OK) == 0 ? FOLDER_ENTER : FOLDER_SKIP;
 }
 
@@ -116,35 +122,34 @@ static int measure_found(void *context, const char *path, const struct stat *inf
 
 static void add_named_folder(struct collector *collector, const char *folder)
 {
-    struct inventory *inventory = collector->inventory;
-    if (!workspace_may_share(collector->workspace, folder) ||
-        (collector->on_demand && inventory_has_root_of(inventory, folder)))
+    struct tree *tree = collector->tree;
+    if (!workspace_may_share(collector->finder->workspace, folder) ||
+        (collector->on_demand && tree_has_root_of(tree, folder)))
         return;
-    struct folder_size size = { .fence = &collector->workspace->fence };
+    struct folder_size size = { .fence = &collector->finder->workspace->fence };
     if (folder_walk(AT_FDCWD, folder, measure_found, &size) == 0)
         (void)folder_walk(AT_FDCWD, folder, add_found, collector);
     else
-        strings_format(&inventory->hints,
-                       "the folder %s is too large to be sent unasked; pass %s %s", folder,
-                       collector->on_demand ? "--root" : "--send", folder);
+        strings_format(&tree->hints, "the folder %s is too large to be sent unasked; pass %s %s",
+                       folder, collector->on_demand ? "--root" : "--send", folder);
 }
 
 static void add_named(struct collector *collector, const char *path)
 {
-    struct inventory *inventory = collector->inventory;
-    const struct fact *end = facts_resolve(&collector->workspace->facts, path);
-    if (!end || strings_contain(&collector->wishes->programs, path))
+    struct tree *tree = collector->tree;
+    const struct fact *end = facts_resolve(&collector->finder->facts, path);
+    if (!end || strings_contain(&collector->mentions->programs, path))
         return;
-    if (!inventory_may_send(inventory, end)) {
-        strings_format(&inventory->hints, "%s was not sent: %s", path,
+    if (!tree_may_send(tree, end)) {
+        strings_format(&tree->hints, "%s was not sent: %s", path,
                        errno == EPERM ? "it is hidden" : strerror(errno));
         return;
     }
     const char *name = path_name(end->path);
     if (place_is_system(end->path) && (library_is_glibc(name) || library_is_driver(name)))
         return;
-    inventory_add_path(inventory, path);
-    inventory_add_scope(inventory, end->path);
+    tree_add_path(tree, &collector->finder->facts, path);
+    tree_add_scope(tree, end->path);
     add_if_loadable(collector, path, end);
     if (S_ISDIR(end->mode))
         add_named_folder(collector, end->path);
@@ -152,26 +157,27 @@ static void add_named(struct collector *collector, const char *path)
 
 static void add_output(struct collector *collector, const char *path)
 {
-    auto_trail struct trail trail = facts_follow(&collector->workspace->facts, path);
-    if (trail.error != ENOENT || fence_hides(&collector->workspace->fence, trail.end->path))
+    auto_trail struct trail trail = facts_follow(&collector->finder->facts, path);
+    if (trail.error != ENOENT || fence_hides(&collector->finder->workspace->fence, trail.end->path))
         return;
     auto_free char *parent = path_parent(trail.end->path);
-    inventory_add_trail(collector->inventory, &trail, 0);
-    inventory_add_scope(collector->inventory, parent);
-    inventory_add_scope(collector->inventory, trail.end->path);
+    tree_add_trail(collector->tree, &trail, 0);
+    tree_add_scope(collector->tree, parent);
+    tree_add_scope(collector->tree, trail.end->path);
 }
 
 static int add_sent(struct collector *collector, const char *path)
 {
-    if (workspace_check_named(collector->workspace, "cannot send", path, collector->err) < 0)
+    if (workspace_check_named(collector->finder->workspace, &collector->finder->facts,
+                              "cannot send", path, collector->err) < 0)
         return -1;
-    const struct fact *end = facts_resolve(&collector->workspace->facts, path);
-    if (!inventory_may_send(collector->inventory, end) ||
-        (inventory_add_path(collector->inventory, path),
-         S_ISDIR(end->mode) && !collector->inventory->base &&
+    const struct fact *end = facts_resolve(&collector->finder->facts, path);
+    if (!tree_may_send(collector->tree, end) ||
+        (tree_add_path(collector->tree, &collector->finder->facts, path),
+         S_ISDIR(end->mode) && !collector->tree->base &&
              folder_walk(AT_FDCWD, end->path, add_found, collector) < 0))
         return error_set(collector->err, errno, "cannot send %s", path);
-    inventory_add_scope(collector->inventory, end->path);
+    tree_add_scope(collector->tree, end->path);
     add_if_loadable(collector, path, end);
     return 0;
 }
@@ -179,16 +185,16 @@ static int add_sent(struct collector *collector, const char *path)
 /* For a path that no person named: it must lie below a root, with no link on the way. */
 static const struct fact *add_guessed(struct collector *collector, const char *path)
 {
-    struct inventory *inventory = collector->inventory;
-    const struct fact *fact = facts_get(&collector->workspace->facts, path);
+    struct tree *tree = collector->tree;
+    const struct fact *fact = facts_get(&collector->finder->facts, path);
     auto_free char *parent = path_parent(path);
-    const struct fact *folder = facts_resolve(&collector->workspace->facts, parent);
+    const struct fact *folder = facts_resolve(&collector->finder->facts, parent);
     if (fact->error || !folder || !string_is(folder->path, parent) ||
-        !inventory_has_root_of(inventory, path) || inventory_find_sent(inventory, path) ||
-        library_is_driver(path_name(path)) || !inventory_may_send(inventory, fact))
+        !tree_has_root_of(tree, path) || tree_find_sent(tree, path) ||
+        library_is_driver(path_name(path)) || !tree_may_send(tree, fact))
         return NULL;
-    inventory_add_path(inventory, parent);
-    inventory_add(inventory, fact, 0);
+    tree_add_path(tree, &collector->finder->facts, parent);
+    tree_add(tree, fact, 0);
     return fact;
 }
 
@@ -196,11 +202,11 @@ static const struct fact *add_guessed(struct collector *collector, const char *p
 static void add_links_in(struct collector *collector, const char *folder)
 {
     auto_strings struct strings names = { 0 };
-    if (inventory_has_root_of(collector->inventory, folder))
+    if (tree_has_root_of(collector->tree, folder))
         (void)folder_list(AT_FDCWD, folder, &names);
     for (size_t i = 0; i < SMALLER(names.count, SMALL_FOLDER_FILES); i++) {
         const struct fact *fact =
-            facts_get_child(&collector->workspace->facts, folder, names.items[i]);
+            facts_get_child(&collector->finder->facts, folder, names.items[i]);
         if (fact->target)
             add_guessed(collector, fact->path);
     }
@@ -208,21 +214,21 @@ static void add_links_in(struct collector *collector, const char *folder)
 
 static void add_remembered(struct collector *collector)
 {
-    struct inventory *inventory = collector->inventory;
+    struct tree *tree = collector->tree;
     struct remembered remembered = { 0 };
 
-    remembered_load(collector->workspace, &collector->wishes->habit, !collector->on_demand,
+    remembered_load(tree->workspace, &collector->mentions->command_id, !collector->on_demand,
                     &remembered);
     array_each(path, &remembered.opened)
         add_guessed(collector, *path);
     if (collector->on_demand) {
-        strings_add_all(&inventory->lookups, &remembered.looked_up);
-        strings_add_all(&inventory->listings, &remembered.listed);
+        strings_add_all(&tree->lookups, &remembered.looked_up);
+        strings_add_all(&tree->listings, &remembered.listed);
     } else {
         array_each(path, &remembered.listed)
             add_links_in(collector, *path);
         array_each(path, &remembered.looked_up)
-            if (facts_get(&collector->workspace->facts, *path)->target)
+            if (facts_get(&collector->finder->facts, *path)->target)
                 add_guessed(collector, *path);
     }
     remembered_clear(&remembered);
@@ -235,7 +241,7 @@ static void add_plugins_in(struct collector *collector, const char *folder, uint
     array_each(name, &names) {
         if ((!string_ends_with(*name, ".so") && !strstr(*name, ".so.")) || library_is_glibc(*name))
             continue;
-        const struct fact *fact = facts_get_child(&collector->workspace->facts, folder, *name);
+        const struct fact *fact = facts_get_child(&collector->finder->facts, folder, *name);
         if (!S_ISDIR(fact->mode) && *bytes + fact->stamp.size <= PLUGINS_MAX_BYTES &&
             add_guessed(collector, fact->path))
             *bytes += fact->stamp.size;
@@ -245,8 +251,8 @@ static void add_plugins_in(struct collector *collector, const char *folder, uint
 static void add_plugins(struct collector *collector)
 {
     auto_strings struct strings folders = { 0 };
-    array_each(library, &collector->inventory->libraries) {
-        const struct fact *file = facts_resolve(&collector->workspace->facts, *library);
+    array_each(library, &collector->tree->libraries) {
+        const struct fact *file = facts_resolve(&collector->finder->facts, *library);
         auto_free char *folder = file ? path_parent(file->path) : NULL;
         if (folder)
             strings_add_new(&folders, folder);
@@ -258,59 +264,61 @@ static void add_plugins(struct collector *collector)
 
 static int add_all(struct collector *collector)
 {
-    const struct wishes *wishes = collector->wishes;
-    roots_add_workspace(collector->inventory, wishes);
+    loop_expect_off("finding a test's files");
+    const struct mentions *mentions = collector->mentions;
+    roots_add_workspace(collector->finder, collector->tree, mentions);
     if (add_working_folder(collector) < 0)
         return -1;
-    array_each(path, &wishes->programs)
+    array_each(path, &mentions->programs)
         if (add_program(collector, *path) < 0)
             return -1;
-    roots_add_prefixes(collector->inventory);
-    array_each(path, &wishes->send)
+    roots_add_prefixes(collector->finder, collector->tree);
+    array_each(path, &mentions->send)
         if (add_sent(collector, *path) < 0)
             return -1;
-    array_each(path, &wishes->named)
+    array_each(path, &mentions->named)
         add_named(collector, *path);
-    array_each(path, &wishes->outputs)
+    array_each(path, &mentions->outputs)
         add_output(collector, *path);
-    roots_add_prefixes(collector->inventory);
+    roots_add_prefixes(collector->finder, collector->tree);
     add_remembered(collector);
     if (!collector->on_demand)
         add_plugins(collector);
-    drivers_warn_on_search_path(collector->inventory, wishes);
+    drivers_warn_on_search_path(collector->finder, collector->tree, mentions);
     collector->outcome = RRUN__EXIT__OUTCOME__FAULT;
-    array_each(folder, &wishes->earlier)
-        if (earlier_add(collector->inventory, *folder, collector->err) < 0)
+    array_each(folder, &mentions->earlier)
+        if (earlier_add(collector->tree, &collector->finder->facts, *folder, collector->err) < 0)
             return -1;
     return 0;
 }
 
-struct inventory *collect(struct workspace *workspace, const struct wishes *wishes,
-                          const struct inventory *base, bool on_demand,
-                          Rrun__Exit__Outcome *ret_outcome, struct error *err)
+struct tree *collect(struct finder *finder, const struct mentions *mentions,
+                     const struct tree *base, bool on_demand, Rrun__Exit__Outcome *ret_outcome,
+                     struct error *err)
 {
     struct collector collector = {
-        workspace, wishes, inventory_new(workspace), on_demand, RRUN__EXIT__OUTCOME__NOT_FOUND, err
+        finder, mentions, tree_new(finder->workspace), on_demand, RRUN__EXIT__OUTCOME__NOT_FOUND,
+        err
     };
-    collector.inventory->base = base;
+    collector.tree->base = base;
     if (add_all(&collector) == 0) {
-        inventory_seal(collector.inventory);
-        return collector.inventory;
+        tree_seal(collector.tree);
+        return collector.tree;
     }
     *ret_outcome = collector.outcome;
-    inventory_free(collector.inventory);
+    tree_free(collector.tree);
     return NULL;
 }
 
-struct inventory *collect_base(struct workspace *workspace, const struct wishes *wishes)
+struct tree *collect_base(struct finder *finder, const struct mentions *mentions)
 {
     struct error ignored;
-    struct collector collector = { workspace, wishes, inventory_new(workspace), .err = &ignored };
-    array_each(path, &wishes->sent_folders)
+    struct collector collector = { finder, mentions, tree_new(finder->workspace), .err = &ignored };
+    array_each(path, &mentions->sent_folders)
         if (add_sent(&collector, *path) < 0) {
-            inventory_free(collector.inventory);
+            tree_free(collector.tree);
             return NULL;
         }
-    inventory_seal(collector.inventory);
-    return collector.inventory;
+    tree_seal(collector.tree);
+    return collector.tree;
 }

@@ -5,10 +5,13 @@
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/loop.h"
 #include "base/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <sys/queue.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -24,7 +27,7 @@ enum {
     CLOCK_TICK_NS = 10000000
 };
 
-struct slot {
+struct digest_slot {
     uint64_t path_hash;
     uint8_t key[16];
     struct digest digest;
@@ -32,8 +35,26 @@ struct slot {
 };
 
 struct known_digest {
-    struct slot slot;
+    struct digest_slot slot;
     UT_hash_handle hh;
+};
+
+/* A file that some thread is hashing. */
+struct hashing {
+    struct digest_slot slot;
+    LIST_ENTRY(hashing) in_digests;
+};
+
+struct digests {
+    const char *folder;
+    const atomic_bool *stop;
+    pthread_mutex_t lock; /* for all that follows */
+    pthread_cond_t has_hashed;
+    int fd;
+    bool opened, distrusted;
+    struct known_digest *known; /* this call's own, which need not be old enough to keep */
+    struct arena arena;
+    LIST_HEAD(, hashing) hashings;
 };
 
 static uint64_t short_hash(const void *data, size_t size)
@@ -44,14 +65,14 @@ static uint64_t short_hash(const void *data, size_t size)
     return hash;
 }
 
-static uint64_t check_of(const struct slot *slot)
+static uint64_t check_of(const struct digest_slot *slot)
 {
-    return short_hash(slot, offsetof(struct slot, check));
+    return short_hash(slot, offsetof(struct digest_slot, check));
 }
 
-static struct slot slot_for(const char *path, const struct stamp *stamp)
+static struct digest_slot slot_for(const char *path, const struct stamp *stamp)
 {
-    struct slot slot = { .path_hash = short_hash(path, strlen(path)) };
+    struct digest_slot slot = { .path_hash = short_hash(path, strlen(path)) };
     struct hasher hasher;
     hasher_start(&hasher);
     hasher_add(&hasher, &slot.path_hash, sizeof slot.path_hash);
@@ -64,23 +85,25 @@ static struct slot slot_for(const char *path, const struct stamp *stamp)
 /* Without the file, digests last only for this call. */
 static int table_fd(struct digests *digests)
 {
+    pthread_mutex_lock(&digests->lock);
     if (!digests->opened) {
         auto_free char *path = path_join(digests->folder, TABLE_NAME);
         (void)folder_make(AT_FDCWD, digests->folder, 0700);
         digests->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
         digests->opened = true;
     }
+    pthread_mutex_unlock(&digests->lock);
     return digests->fd;
 }
 
 /* Gives the bucket's place in the file. */
-static off_t read_bucket(struct digests *digests, uint64_t path_hash, struct slot *bucket)
+static off_t read_bucket(struct digests *digests, uint64_t path_hash, struct digest_slot *bucket)
 {
     size_t size = BUCKET_SLOTS * sizeof *bucket;
     off_t offset = (off_t)(path_hash % BUCKETS * size);
-    memset(bucket, 0, size);
-    if (pread(table_fd(digests), bucket, size, offset) < 0)
-        fd_close(&digests->fd);
+    ssize_t got = pread(table_fd(digests), bucket, size, offset);
+    got = LARGER(got, 0);
+    memset((char *)bucket + got, 0, size - (size_t)got);
     return offset;
 }
 
@@ -90,18 +113,20 @@ static void forget_known(struct digests *digests)
     arena_clear(&digests->arena);
 }
 
-static void add_known(struct digests *digests, const struct slot *slot)
+static void add_known(struct digests *digests, const struct digest_slot *slot)
 {
+    pthread_mutex_lock(&digests->lock);
     if (HASH_COUNT(digests->known) >= KNOWN_MAX)
         forget_known(digests);
     struct known_digest *known = arena_new(&digests->arena, struct known_digest, 1);
     known->slot = *slot;
     HASH_ADD(hh, digests->known, slot.key, sizeof slot->key, known);
+    pthread_mutex_unlock(&digests->lock);
 }
 
-static void add_to_table(struct digests *digests, struct slot *slot)
+static void add_to_table(struct digests *digests, struct digest_slot *slot)
 {
-    struct slot bucket[BUCKET_SLOTS];
+    struct digest_slot bucket[BUCKET_SLOTS];
     off_t offset = read_bucket(digests, slot->path_hash, bucket);
     size_t place = 0;
     while (place < BUCKET_SLOTS && bucket[place].check &&
@@ -111,45 +136,64 @@ static void add_to_table(struct digests *digests, struct slot *slot)
         place = slot->key[0] % BUCKET_SLOTS;
     slot->check = check_of(slot);
     if (pwrite(digests->fd, slot, sizeof *slot, offset + (off_t)(place * sizeof *slot)) < 0)
-        fd_close(&digests->fd);
+        errno = 0; /* the next call reads the file again */
 }
 
-void digests_init(struct digests *digests, const char *folder)
+struct digests *digests_new(const char *folder, const atomic_bool *stop)
 {
-    *digests = (struct digests){ .folder = folder, .fd = -1 };
+    struct digests *digests = xalloc(sizeof *digests);
+    *digests = (struct digests){ .folder = folder,
+                                 .stop = stop,
+                                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .has_hashed = PTHREAD_COND_INITIALIZER,
+                                 .fd = -1 };
+    return digests;
 }
 
 void digests_distrust(struct digests *digests)
 {
+    pthread_mutex_lock(&digests->lock);
     forget_known(digests);
     digests->distrusted = true;
+    pthread_mutex_unlock(&digests->lock);
 }
 
-void digests_clear(struct digests *digests)
+void digests_free(struct digests *digests)
 {
     forget_known(digests);
     fd_close(&digests->fd);
+    free(digests);
 }
 
-bool digests_find(struct digests *digests, const char *path, const struct stamp *stamp,
-                  struct digest *ret)
+static bool find(struct digests *digests, const struct digest_slot *wanted, struct digest *ret)
 {
-    struct slot wanted = slot_for(path, stamp), bucket[BUCKET_SLOTS];
+    loop_expect_off("looking a digest up");
     struct known_digest *known;
-    HASH_FIND(hh, digests->known, wanted.key, sizeof wanted.key, known);
-    if (known) {
+    pthread_mutex_lock(&digests->lock);
+    HASH_FIND(hh, digests->known, wanted->key, sizeof wanted->key, known);
+    if (known)
         *ret = known->slot.digest;
-        return true;
-    }
-    read_bucket(digests, wanted.path_hash, bucket);
-    for (size_t i = 0; i < BUCKET_SLOTS && !digests->distrusted; i++) {
-        if (memcmp(bucket[i].key, wanted.key, sizeof wanted.key) == 0 &&
+    bool distrusted = digests->distrusted;
+    pthread_mutex_unlock(&digests->lock);
+    if (known || distrusted)
+        return known != NULL;
+    struct digest_slot bucket[BUCKET_SLOTS];
+    read_bucket(digests, wanted->path_hash, bucket);
+    for (size_t i = 0; i < BUCKET_SLOTS; i++) {
+        if (memcmp(bucket[i].key, wanted->key, sizeof wanted->key) == 0 &&
             bucket[i].check == check_of(&bucket[i])) {
             *ret = bucket[i].digest;
             return true;
         }
     }
     return false;
+}
+
+bool digests_find(struct digests *digests, const char *path, const struct stamp *stamp,
+                  struct digest *ret)
+{
+    struct digest_slot wanted = slot_for(path, stamp);
+    return find(digests, &wanted, ret);
 }
 
 /* Whether the next write is sure to change the ctime. Within one tick of the file system's clock
@@ -162,52 +206,73 @@ static bool is_settled(int64_t ctime_ns)
     return ctime_ns > OLDEST_TRUE_TIME_NS && ctime_ns < file_time_ns(now) - tick_ns;
 }
 
-void reading_start(struct reading *reading, int fd)
-{
-    struct stat info = { 0 };
-    (void)fstat(fd, &info);
-    *reading = (struct reading){ .fd = fd, .stamp = stamp_of(&info) };
-    reading->settled = is_settled(reading->stamp.ctime_ns);
-    hasher_start(&reading->hasher);
-}
-
-static void keep_if_unchanged(const struct reading *reading, struct digests *digests,
-                              const char *path, const struct digest *digest)
+static bool is_unchanged(int fd, const struct stamp *before)
 {
     struct stat info;
-    if (fstat(reading->fd, &info) < 0)
-        return;
-    struct stamp stamp = stamp_of(&info);
-    if (memcmp(&stamp, &reading->stamp, sizeof stamp) != 0 || reading->size != stamp.size)
-        return;
-    struct slot slot = slot_for(path, &stamp);
-    slot.digest = *digest;
-    add_known(digests, &slot);
-    if (reading->settled)
-        add_to_table(digests, &slot);
+    if (fstat(fd, &info) < 0)
+        return false;
+    struct stamp now = stamp_of(&info);
+    return memcmp(&now, before, sizeof now) == 0;
 }
 
-int reading_step(struct reading *reading, struct digests *digests, const char *path,
-                 int64_t *budget_bytes, struct digest *ret)
+/* Lowers the stamp's size if the file turns out shorter. Gives an errno value. */
+static int hash_file(struct digests *digests, int fd, struct stamp *stamp, struct digest_slot *slot)
 {
+    bool settled = is_settled(stamp->ctime_ns);
+    struct hasher hasher;
+    hasher_start(&hasher);
     char chunk[64 * 1024];
-    while (reading->size < reading->stamp.size) {
-        if (*budget_bytes <= 0)
-            return 0;
-        size_t most = SMALLER(sizeof chunk, reading->stamp.size - reading->size);
-        ssize_t got = TEMP_FAILURE_RETRY(read(reading->fd, chunk, most));
-        if (got < 0) {
-            fd_close(&reading->fd);
-            return -1;
-        }
-        if (got == 0)
-            break;
-        hasher_add(&reading->hasher, chunk, (size_t)got);
-        reading->size += (size_t)got;
-        *budget_bytes -= (int64_t)sizeof chunk;
+    uint64_t size = 0;
+    for (ssize_t got = 1; got && size < stamp->size; size += (size_t)got) {
+        if (*digests->stop)
+            return ECANCELED;
+        got = TEMP_FAILURE_RETRY(read(fd, chunk, SMALLER(sizeof chunk, stamp->size - size)));
+        if (got < 0)
+            return errno;
+        hasher_add(&hasher, chunk, (size_t)got);
     }
-    *ret = hasher_finish(&reading->hasher);
-    keep_if_unchanged(reading, digests, path, ret);
-    fd_close(&reading->fd);
-    return 1;
+    slot->digest = hasher_finish(&hasher);
+    if (size == stamp->size && is_unchanged(fd, stamp)) {
+        add_known(digests, slot);
+        if (settled)
+            add_to_table(digests, slot);
+    }
+    stamp->size = size;
+    return 0;
+}
+
+static bool is_being_hashed(const struct digests *digests, const struct digest_slot *slot)
+{
+    const struct hashing *other;
+    LIST_FOREACH(other, &digests->hashings, in_digests)
+        if (memcmp(other->slot.key, slot->key, sizeof slot->key) == 0)
+            return true;
+    return false;
+}
+
+/* Threads take turns at one file, so a library that many tests need at once is read only once. */
+int digests_read(struct digests *digests, const char *path, int fd, struct stamp *ret_stamp,
+                 struct digest *ret)
+{
+    struct stat info;
+    if (fstat(fd, &info) < 0)
+        return -1;
+    *ret_stamp = stamp_of(&info);
+    struct hashing hashing = { .slot = slot_for(path, ret_stamp) };
+    struct digest_slot *slot = &hashing.slot;
+    pthread_mutex_lock(&digests->lock);
+    while (is_being_hashed(digests, slot))
+        pthread_cond_wait(&digests->has_hashed, &digests->lock);
+    LIST_INSERT_HEAD(&digests->hashings, &hashing, in_digests);
+    pthread_mutex_unlock(&digests->lock);
+
+    int code = find(digests, slot, &slot->digest) ? 0 : hash_file(digests, fd, ret_stamp, slot);
+
+    pthread_mutex_lock(&digests->lock);
+    LIST_REMOVE(&hashing, in_digests);
+    pthread_cond_broadcast(&digests->has_hashed);
+    pthread_mutex_unlock(&digests->lock);
+    *ret = slot->digest;
+    errno = code;
+    return code ? -1 : 0;
 }

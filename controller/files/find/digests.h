@@ -1,40 +1,21 @@
-/* The digests of the caller's files, kept between calls so that an unchanged file is not read. */
+/* The digests of the caller's files, kept between calls so that an unchanged file is not read. Any
+ * number of threads may use the store at once. */
 #pragma once
 
 #include "base/digest.h"
 #include "controller/files/find/facts.h"
 
-struct digests {
-    const char *folder;
-    int fd;
-    bool opened, distrusted;
-    struct known_digest *known; /* this call's own, which need not be old enough to keep */
-    struct arena arena;
-};
+#include <stdatomic.h>
 
-/* A file on its way through the hasher. It is read in steps, so that the loop keeps turning. */
-struct reading {
-    int fd; /* -1 when idle */
-    struct stamp stamp;
-    bool settled;
-    uint64_t size;
-    struct hasher hasher;
-};
-
-enum {
-    READING_STEP_BYTES = 8 * 1024 * 1024
-};
-
-void digests_init(struct digests *digests, const char *folder);
+/* Hashing fails with ECANCELED once `*stop` is set. */
+struct digests *digests_new(const char *folder, const atomic_bool *stop);
 /* From now on every file is read again. */
 void digests_distrust(struct digests *digests);
-void digests_clear(struct digests *digests);
+void digests_free(struct digests *digests);
+
 bool digests_find(struct digests *digests, const char *path, const struct stamp *stamp,
                   struct digest *ret);
-
-/* Takes the descriptor. */
-void reading_start(struct reading *reading, int fd);
-/* Reads up to `*budget_bytes`, and lowers it. Gives 1 with the digest of the first reading->size
- * bytes, 0 if there is more to read, or -1 with errno. */
-int reading_step(struct reading *reading, struct digests *digests, const char *path,
-                 int64_t *budget_bytes, struct digest *ret);
+/* Finds the digest of an open file, or else reads the file. The stamp's size is the number of bytes
+ * that the digest covers. Gives -1 with errno on failure. */
+int digests_read(struct digests *digests, const char *path, int fd, struct stamp *ret_stamp,
+                 struct digest *ret);

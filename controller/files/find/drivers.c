@@ -6,59 +6,53 @@
 
 #include <fcntl.h>
 
-enum {
-    SEARCHED_MAX = 256
-};
-
-bool driver_is_sent(struct workspace *workspace, const struct wishes *wishes, const char *path)
+bool driver_is_sent(struct file_facts *facts, const struct mentions *mentions, const char *path)
 {
-    const struct fact *file = facts_resolve(&workspace->facts, path);
-    array_each(sent, &wishes->send) {
-        const struct fact *named = facts_resolve(&workspace->facts, *sent);
+    const struct fact *file = facts_resolve(facts, path);
+    array_each(sent, &mentions->send) {
+        const struct fact *named = facts_resolve(facts, *sent);
         if (file && named && path_below(file->path, named->path))
             return !place_is_system(file->path);
     }
     return false;
 }
 
-static bool is_in_workspace(const struct inventory *inventory, const char *path)
+static bool is_in_workspace(const struct tree *tree, const char *path)
 {
-    return path_set_covers(&inventory->whole_scopes, path);
+    return path_set_covers(&tree->whole_scopes, path);
 }
 
-void driver_warn(const struct inventory *inventory, const char *path)
+void driver_warn(const struct tree *tree, const char *path)
 {
-    if (is_in_workspace(inventory, path) && !inventory_find_sent(inventory, path) &&
-        !fence_hides(&inventory->workspace->fence, path))
-        workspace_say_once(inventory->workspace,
+    if (is_in_workspace(tree, path) && !tree_find_sent(tree, path) &&
+        !fence_hides(&tree->workspace->fence, path))
+        workspace_say_once(tree->workspace,
                            "%s belongs to a GPU driver, so the runner's own is used\n"
                            "pass --send to test yours, or --hide to silence this",
                            path);
 }
 
-static void warn_in(const struct inventory *inventory, const char *cwd, const char *folder)
+static void warn_in(struct finder *finder, const struct tree *tree, const char *cwd,
+                    const char *folder)
 {
-    struct workspace *workspace = inventory->workspace;
     auto_free char *absolute = path_join(cwd, folder);
-    const struct fact *real = facts_resolve(&workspace->facts, absolute);
-    if (!real || !is_in_workspace(inventory, real->path) ||
-        strings_contain(&workspace->searched, real->path))
+    const struct fact *real = facts_resolve(&finder->facts, absolute);
+    if (!real || !is_in_workspace(tree, real->path) || !finder_begin_search(finder, real->path))
         return;
-    if (workspace->searched.count < SEARCHED_MAX)
-        strings_add(&workspace->searched, real->path);
     auto_strings struct strings names = { 0 };
     (void)folder_list(AT_FDCWD, real->path, &names);
     array_each(name, &names) {
         auto_free char *path = library_is_driver(*name) ? path_join(real->path, *name) : NULL;
         if (path)
-            driver_warn(inventory, path);
+            driver_warn(tree, path);
     }
 }
 
-void drivers_warn_on_search_path(const struct inventory *inventory, const struct wishes *wishes)
+void drivers_warn_on_search_path(struct finder *finder, const struct tree *tree,
+                                 const struct mentions *mentions)
 {
     /* Every dynamic program requires libc, which is searched for in all of its folders. */
-    array_each(requirement, &inventory->requirements)
+    array_each(requirement, &tree->requirements)
         for (size_t i = 0; !(*requirement)->is_command && i < (*requirement)->n_searched; i++)
-            warn_in(inventory, wishes->cwd, text_of((*requirement)->searched[i]));
+            warn_in(finder, tree, mentions->cwd, text_of((*requirement)->searched[i]));
 }

@@ -2,12 +2,14 @@
  * or a broken driver would pass its tests. */
 #pragma once
 
-#include "controller/files/find/inventory.h"
-#include "controller/files/find/wishes.h"
+#include "controller/files/find/finder.h"
+#include "controller/files/find/mentions.h"
+#include "controller/files/find/tree.h"
 
 /* Whether --send names the file, or a folder above it. */
-bool driver_is_sent(struct workspace *workspace, const struct wishes *wishes, const char *path);
+bool driver_is_sent(struct file_facts *facts, const struct mentions *mentions, const char *path);
 /* For a library that is being withheld. */
-void driver_warn(const struct inventory *inventory, const char *path);
+void driver_warn(const struct tree *tree, const char *path);
 /* For those in the folders that the loader will search. */
-void drivers_warn_on_search_path(const struct inventory *inventory, const struct wishes *wishes);
+void drivers_warn_on_search_path(struct finder *finder, const struct tree *tree,
+                                 const struct mentions *mentions);

@@ -10,12 +10,13 @@ enum {
 };
 
 struct layering {
-    struct inventory *inventory;
+    struct tree *tree;
+    struct file_facts *facts;
     const char *folder;
 };
 
 /* The path free of links, as far as it exists here. */
-static char *earlier_path_of(struct facts *facts, const char *path)
+static char *earlier_path_of(struct file_facts *facts, const char *path)
 {
     const struct fact *here = facts_resolve(facts, path);
     if (here)
@@ -24,9 +25,9 @@ static char *earlier_path_of(struct facts *facts, const char *path)
     return path_join(real_parent, path_name(path));
 }
 
-char *earlier_find(struct workspace *workspace, const struct strings *folders, const char *path)
+char *earlier_find(struct file_facts *facts, const struct strings *folders, const char *path)
 {
-    auto_free char *real = folders->count ? earlier_path_of(&workspace->facts, path) : NULL;
+    auto_free char *real = folders->count ? earlier_path_of(facts, path) : NULL;
     for (size_t i = folders->count; i--;) {
         auto_free char *written = xformat("%s%s", folders->items[i], real);
         struct stat info;
@@ -51,32 +52,31 @@ static int read_deleted(const char *folder, struct strings *paths, struct error 
     return 0;
 }
 
-bool inputs_exists(const char *path, const char *const *earlier)
+bool earlier_exists(struct file_facts *facts, const char *const *folders, const char *path)
 {
-    struct facts facts = { 0 };
-    auto_free char *real = earlier_path_of(&facts, path);
-    bool exists = facts_resolve(&facts, path) != NULL;
-    facts_clear(&facts);
-    for (; earlier && *earlier; earlier++) {
-        auto_free char *written = xformat("%s%s", *earlier, real);
+    auto_free char *real = earlier_path_of(facts, path);
+    bool exists = facts_resolve(facts, path) != NULL;
+    for (; folders && *folders; folders++) {
+        auto_free char *written = xformat("%s%s", *folders, real);
         auto_strings struct strings deleted = { 0 };
         struct error ignored;
         struct stat info;
-        (void)read_deleted(*earlier, &deleted, &ignored);
+        (void)read_deleted(*folders, &deleted, &ignored);
         exists = lstat(written, &info) == 0 || (exists && !strings_contain(&deleted, real));
     }
     return exists;
 }
 
-static int add_deleted(struct inventory *inventory, const char *folder, struct error *err)
+static int add_deleted(struct tree *tree, struct file_facts *facts, const char *folder,
+                       struct error *err)
 {
     auto_strings struct strings paths = { 0 };
     if (read_deleted(folder, &paths, err) < 0)
         return -1;
     array_each(path, &paths) {
         auto_free char *parent = path_parent(*path);
-        if (inventory_find(inventory, parent) || inventory_add_path(inventory, parent))
-            inventory_put(inventory, *path, NULL);
+        if (tree_find(tree, parent) || tree_add_path(tree, facts, parent))
+            tree_put(tree, *path, NULL);
     }
     return 0;
 }
@@ -84,34 +84,34 @@ static int add_deleted(struct inventory *inventory, const char *folder, struct e
 static int add_written(void *context, const char *source, const struct stat *info)
 {
     const struct layering *layering = context;
-    struct inventory *inventory = layering->inventory;
+    struct tree *tree = layering->tree;
     const char *path = source + strlen(layering->folder);
     if (string_is(path, "/" DELETED_LIST_NAME))
         return FOLDER_SKIP;
-    const struct item *known = inventory_find(inventory, path);
-    const struct fact *here = facts_get(&inventory->workspace->facts, path);
+    const struct tree_item *known = tree_find(tree, path);
+    const struct fact *here = facts_get(layering->facts, path);
     auto_free char *target = S_ISLNK(info->st_mode) ? file_read_link(AT_FDCWD, source) : NULL;
     struct fact written = {
         .path = source, .target = target, .mode = info->st_mode, .stamp = stamp_of(info)
     };
     /* Most folders here only lead to a file, and the caller's own say more. */
     if (S_ISDIR(info->st_mode) && !known && S_ISDIR(here->mode))
-        inventory_add(inventory, here, 0);
+        tree_add(tree, here, 0);
     else if (!S_ISDIR(info->st_mode) || !known || known->entry.kind != RRUN__ENTRY__KIND__FOLDER ||
              known->entry.n_groups)
-        inventory_put(inventory, path, &written);
+        tree_put(tree, path, &written);
     return FOLDER_ENTER;
 }
 
-int earlier_add(struct inventory *inventory, const char *folder, struct error *err)
+int earlier_add(struct tree *tree, struct file_facts *facts, const char *folder, struct error *err)
 {
     auto_free char *real = realpath(folder, NULL);
     if (!real && errno == ENOENT)
         return 0; /* that test wrote nothing */
-    if (real && add_deleted(inventory, real, err) < 0)
+    if (real && add_deleted(tree, facts, real, err) < 0)
         return -1;
     if (!real ||
-        folder_walk(AT_FDCWD, real, add_written, &(struct layering){ inventory, real }) < 0)
+        folder_walk(AT_FDCWD, real, add_written, &(struct layering){ tree, facts, real }) < 0)
         return error_set(err, errno, "cannot read what an earlier test wrote, in %s", folder);
     return 0;
 }

@@ -2,12 +2,15 @@
  * path, and a list of what was deleted. */
 #pragma once
 
-#include "controller/files/find/inventory.h"
+#include "controller/files/find/tree.h"
 
 /* A line that names the format, then paths that each end with a NUL. */
 #define DELETED_LIST_NAME ".rrun-deleted"
 #define DELETED_LIST_HEADER "rrun deleted files, format 1\n"
 
 /* Where the newest of the folders holds a file at `path`, or NULL. */
-char *earlier_find(struct workspace *workspace, const struct strings *folders, const char *path);
-int earlier_add(struct inventory *inventory, const char *folder, struct error *err);
+char *earlier_find(struct file_facts *facts, const struct strings *folders, const char *path);
+/* Whether something is at `path` once the folders, a list that may be NULL, lie over the caller's
+ * files. */
+bool earlier_exists(struct file_facts *facts, const char *const *folders, const char *path);
+int earlier_add(struct tree *tree, struct file_facts *facts, const char *folder, struct error *err);

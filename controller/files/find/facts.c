@@ -16,7 +16,7 @@ struct stamp stamp_of(const struct stat *info)
                            file_time_ns(info->st_mtim), file_time_ns(info->st_ctim) };
 }
 
-const struct fact *facts_get(struct facts *facts, const char *path)
+const struct fact *facts_get(struct file_facts *facts, const char *path)
 {
     struct fact *fact;
     HASH_FIND_STR(facts->by_path, path, fact);
@@ -38,14 +38,14 @@ const struct fact *facts_get(struct facts *facts, const char *path)
     return fact;
 }
 
-const struct fact *facts_get_child(struct facts *facts, const char *folder, const char *name)
+const struct fact *facts_get_child(struct file_facts *facts, const char *folder, const char *name)
 {
     auto_free char *path = path_join(folder, name);
     return facts_get(facts, path);
 }
 
 /* Goes on from trail->end. */
-static void follow(struct facts *facts, struct trail *trail, const char *path, bool ends_path,
+static void follow(struct file_facts *facts, struct trail *trail, const char *path, bool ends_path,
                    unsigned *links)
 {
     if (path[0] == '/')
@@ -65,7 +65,7 @@ static void follow(struct facts *facts, struct trail *trail, const char *path, b
             trail->error = fact->target && ++*links > LINKS_MAX ? ELOOP : fact->error;
             if (trail->error)
                 return;
-            array_push(&trail->steps, (struct step){ fact, is_last });
+            array_push(&trail->steps, (struct trail_step){ fact, is_last });
             if (fact->target) {
                 trail->end = folder;
                 follow(facts, trail, fact->target, is_last, links);
@@ -74,7 +74,7 @@ static void follow(struct facts *facts, struct trail *trail, const char *path, b
     }
 }
 
-struct trail facts_follow(struct facts *facts, const char *path)
+struct trail facts_follow(struct file_facts *facts, const char *path)
 {
     struct trail trail = { .end = facts_get(facts, "/") };
     unsigned links = 0;
@@ -82,13 +82,18 @@ struct trail facts_follow(struct facts *facts, const char *path)
     return trail;
 }
 
-const struct fact *facts_resolve(struct facts *facts, const char *path)
+const struct fact *facts_resolve(struct file_facts *facts, const char *path)
 {
     auto_trail struct trail trail = facts_follow(facts, path);
     return trail.error ? NULL : trail.end;
 }
 
-void facts_clear(struct facts *facts)
+size_t facts_count(const struct file_facts *facts)
+{
+    return HASH_COUNT(facts->by_path);
+}
+
+void facts_clear(struct file_facts *facts)
 {
     HASH_CLEAR(hh, facts->by_path);
     arena_clear(&facts->arena);

@@ -1,4 +1,5 @@
-/* What one call has seen of the caller's files, so that a suite asks the kernel about each once. */
+/* A cache of lstat() and readlink(), so that a suite asks the kernel about each path once. A zeroed
+ * one is empty. Only one thread at a time may use it. */
 #pragma once
 
 #include "base/strings.h"
@@ -21,14 +22,14 @@ struct fact {
     UT_hash_handle hh;
 };
 
-struct facts {
+struct file_facts {
     struct fact *by_path;
     struct arena arena;
 };
 
 /* The folders and links on the way to a path, in the order in which the kernel meets them. */
 struct trail {
-    ARRAY(struct step {
+    ARRAY(struct trail_step {
         const struct fact *fact;
         bool is_last; /* no component follows it: it is the end, or a link to the end */
     }) steps;
@@ -38,13 +39,14 @@ struct trail {
 
 struct stamp stamp_of(const struct stat *info);
 /* Facts stay valid until facts_clear(). */
-const struct fact *facts_get(struct facts *facts, const char *path);
-const struct fact *facts_get_child(struct facts *facts, const char *folder, const char *name);
+const struct fact *facts_get(struct file_facts *facts, const char *path);
+const struct fact *facts_get_child(struct file_facts *facts, const char *folder, const char *name);
 /* `path` must be absolute. */
-struct trail facts_follow(struct facts *facts, const char *path);
+struct trail facts_follow(struct file_facts *facts, const char *path);
 /* What the path names once links are followed, or NULL. */
-const struct fact *facts_resolve(struct facts *facts, const char *path);
-void facts_clear(struct facts *facts);
+const struct fact *facts_resolve(struct file_facts *facts, const char *path);
+size_t facts_count(const struct file_facts *facts);
+void facts_clear(struct file_facts *facts);
 
 void trail_clear(struct trail *trail);
 #define auto_trail __attribute__((cleanup(trail_clear)))

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/loop.h"
 #include "base/path.h"
 #include "controller/files/find/drivers.h"
 #include "controller/files/find/places.h"
@@ -11,10 +12,10 @@
 #include <limits.h>
 #include <unistd.h>
 
-bool listing_may_serve(const struct inventory *inventory, const char *path)
+bool listing_may_serve(const struct tree *tree, const char *path)
 {
-    return path_is_clean(path) && inventory_has_root_of(inventory, path) &&
-           !fence_hides(&inventory->workspace->fence, path) && !library_is_driver(path_name(path));
+    return path_is_clean(path) && tree_has_root_of(tree, path) &&
+           !fence_hides(&tree->workspace->fence, path) && !library_is_driver(path_name(path));
 }
 
 static Rrun__Entry *missing_child(const char *name, struct arena *arena)
@@ -34,19 +35,19 @@ void listing_fail(Rrun__Listing *listing, int code, const char *path, struct are
         listing->fault = bytes_of(arena_format(arena, "cannot read %s: %s", path, strerror(code)));
 }
 
-static Rrun__Entry *describe_child(const struct inventory *inventory, Rrun__Listing *listing,
-                                   int folder_fd, const char *name, struct arena *arena)
+static Rrun__Entry *describe_child(const struct tree *tree, Rrun__Listing *listing, int folder_fd,
+                                   const char *name, struct arena *arena)
 {
     Rrun__Entry *entry = missing_child(name, arena);
     auto_free char *path = path_join(text_of(listing->folder), name), *target = NULL;
     struct stat info;
     if (library_is_driver(name) && faccessat(folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
-        driver_warn(inventory, path);
-    if (strlen(path) >= PATH_MAX && !fence_hides(&inventory->workspace->fence, path) &&
+        driver_warn(tree, path);
+    if (strlen(path) >= PATH_MAX && !fence_hides(&tree->workspace->fence, path) &&
         faccessat(folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         listing->fault = bytes_of(arena_format(
             arena, "cannot serve %.200s...: its path is longer than %d bytes", path, PATH_MAX - 1));
-    if (!listing_may_serve(inventory, path))
+    if (!listing_may_serve(tree, path))
         return entry;
     if (fstatat(folder_fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
         (S_ISLNK(info.st_mode) && !(target = file_read_link(folder_fd, name)))) {
@@ -89,16 +90,18 @@ static int read_names(int folder_fd, size_t most, struct strings *names)
     return 0;
 }
 
-static int add_children(const struct inventory *inventory, Rrun__Listing *listing, int folder_fd,
-                        size_t most, struct arena *arena)
+static int add_children(const struct tree *tree, Rrun__Listing *listing, int folder_fd, size_t most,
+                        struct arena *arena)
 {
+    if (most > LISTING_QUICK_CHILDREN)
+        loop_expect_off("listing a folder of any size");
     auto_strings struct strings names = { 0 };
     if (read_names(folder_fd, most, &names) < 0)
         return -1;
     listing->children = arena_new(arena, Rrun__Entry *, names.count);
     listing->n_children = 0;
     array_each(name, &names) {
-        Rrun__Entry *child = describe_child(inventory, listing, folder_fd, *name, arena);
+        Rrun__Entry *child = describe_child(tree, listing, folder_fd, *name, arena);
         if (child->kind != RRUN__ENTRY__KIND__GONE)
             listing->children[listing->n_children++] = child;
     }
@@ -107,13 +110,13 @@ static int add_children(const struct inventory *inventory, Rrun__Listing *listin
 }
 
 /* Gives the folder's descriptor, or -1 if the listing is to stay empty. */
-static int begin_listing(const struct inventory *inventory, const char *folder, Rrun__Listing **ret,
+static int begin_listing(const struct tree *tree, const char *folder, Rrun__Listing **ret,
                          struct arena *arena)
 {
     Rrun__Listing *listing = *ret = arena_new(arena, Rrun__Listing, 1);
     rrun__listing__init(listing);
     listing->folder = bytes_copy(arena, folder);
-    if (!listing_may_serve(inventory, folder))
+    if (!listing_may_serve(tree, folder))
         return -1;
     int fd = fence_open(folder, O_PATH | O_DIRECTORY);
     if (fd < 0)
@@ -121,25 +124,25 @@ static int begin_listing(const struct inventory *inventory, const char *folder, 
     return fd;
 }
 
-Rrun__Listing *listing_of_folder(const struct inventory *inventory, const char *folder, size_t most,
+Rrun__Listing *listing_of_folder(const struct tree *tree, const char *folder, size_t most,
                                  struct arena *arena)
 {
     Rrun__Listing *listing;
-    auto_close int fd = begin_listing(inventory, folder, &listing, arena);
-    if (fd >= 0 && add_children(inventory, listing, fd, most, arena) < 0)
+    auto_close int fd = begin_listing(tree, folder, &listing, arena);
+    if (fd >= 0 && add_children(tree, listing, fd, most, arena) < 0)
         listing_fail(listing, errno, folder, arena);
     listing->complete = true;
     return listing;
 }
 
-Rrun__Listing *listing_of_name(const struct inventory *inventory, const char *path, size_t few,
+Rrun__Listing *listing_of_name(const struct tree *tree, const char *path, size_t few,
                                struct arena *arena)
 {
     auto_free char *folder = path_is_name(path_name(path)) ? path_parent(path) : xstrdup("");
     Rrun__Listing *listing;
-    auto_close int fd = begin_listing(inventory, folder, &listing, arena);
-    if (fd >= 0 && few && add_children(inventory, listing, fd, few, arena) == 0 &&
-        !listing->denied && !listing->fault.len)
+    auto_close int fd = begin_listing(tree, folder, &listing, arena);
+    if (fd >= 0 && few && add_children(tree, listing, fd, few, arena) == 0 && !listing->denied &&
+        !listing->fault.len)
         return listing;
     /* A neighbour that cannot be described, such as a dead mount, must not fail this name. */
     if (fd >= 0)
@@ -147,6 +150,6 @@ Rrun__Listing *listing_of_name(const struct inventory *inventory, const char *pa
     listing->children = arena_new(arena, Rrun__Entry *, 1);
     listing->children[listing->n_children++] =
         fd < 0 ? missing_child(path_name(path), arena)
-               : describe_child(inventory, listing, fd, path_name(path), arena);
+               : describe_child(tree, listing, fd, path_name(path), arena);
     return listing;
 }

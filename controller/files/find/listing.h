@@ -2,15 +2,19 @@
  * outside the roots or behind a link is reported as missing. */
 #pragma once
 
-#include "controller/files/find/inventory.h"
+#include "controller/files/find/tree.h"
+
+enum {
+    LISTING_QUICK_CHILDREN = 512 /* a listing with a higher limit is not for the loop */
+};
 
 /* Whether a runner may learn of this path at all. */
-bool listing_may_serve(const struct inventory *inventory, const char *path);
+bool listing_may_serve(const struct tree *tree, const char *path);
 /* What is at the path, or all that is in its folder if that is at most `few` things. */
-Rrun__Listing *listing_of_name(const struct inventory *inventory, const char *path, size_t few,
+Rrun__Listing *listing_of_name(const struct tree *tree, const char *path, size_t few,
                                struct arena *arena);
 /* A folder with more than `most` things in it is a fault. */
-Rrun__Listing *listing_of_folder(const struct inventory *inventory, const char *folder, size_t most,
+Rrun__Listing *listing_of_folder(const struct tree *tree, const char *folder, size_t most,
                                  struct arena *arena);
 /* Makes the listing say what `code` means: missing, denied, or a fault of ours. */
 void listing_fail(Rrun__Listing *listing, int code, const char *path, struct arena *arena);

@@ -1,6 +1,7 @@
 #include "controller/files/find/missed.h"
 
 #include "base/files.h"
+#include "base/loop.h"
 #include "base/path.h"
 #include "controller/files/find/places.h"
 
@@ -14,8 +15,9 @@ enum {
 };
 
 struct guesser {
-    const struct inventory *inventory;
+    const struct tree *tree;
     bool on_demand;
+    struct file_facts facts;
     struct strings folders; /* where a relative name may start */
     struct strings found;
     size_t guesses;
@@ -23,16 +25,15 @@ struct guesser {
 
 static void guess_path(struct guesser *guesser, const char *path)
 {
-    struct workspace *workspace = guesser->inventory->workspace;
-    auto_trail struct trail trail = facts_follow(&workspace->facts, path);
+    const struct workspace *workspace = guesser->tree->workspace;
+    auto_trail struct trail trail = facts_follow(&guesser->facts, path);
     if (trail.error || !S_ISREG(trail.end->mode) || place_is_system(trail.end->path) ||
         fence_hides(&workspace->fence, trail.end->path))
         return;
     bool was_there = true;
     array_each(step, &trail.steps)
-        was_there &=
-            inventory_find_sent(guesser->inventory, step->fact->path) ||
-            (guesser->on_demand && inventory_has_root_of(guesser->inventory, step->fact->path));
+        was_there &= tree_find_sent(guesser->tree, step->fact->path) ||
+                     (guesser->on_demand && tree_has_root_of(guesser->tree, step->fact->path));
     if (!was_there && guesser->found.count < NAMED_MAX)
         strings_add_new(&guesser->found, path_is_clean(path) ? path : trail.end->path);
 }
@@ -104,14 +105,15 @@ static void scan_program(struct guesser *guesser, const char *path)
     }
 }
 
-void missed_name(const struct inputs *inputs, const struct inventory *inventory, bool on_demand,
+void missed_name(const struct mentions *mentions, const struct tree *tree, bool on_demand,
                  const struct buffer *output, struct strings *notes)
 {
-    struct guesser guesser = { .inventory = inventory, .on_demand = on_demand };
-    const struct strings *programs = &inputs->wishes.programs;
-    strings_add(&guesser.folders, inputs->wishes.cwd);
+    loop_expect_off("guessing what a test missed");
+    struct guesser guesser = { .tree = tree, .on_demand = on_demand };
+    const struct strings *programs = &mentions->programs;
+    strings_add(&guesser.folders, mentions->cwd);
     auto_strings struct strings library_folders = { 0 };
-    strings_split(&library_folders, inputs->wishes.library_path, ":");
+    strings_split(&library_folders, mentions->library_path, ":");
     array_each(folder, &library_folders)
         if (**folder == '/')
             strings_add_new(&guesser.folders, *folder);
@@ -122,6 +124,7 @@ void missed_name(const struct inputs *inputs, const struct inventory *inventory,
         strings_format(notes, "the test may have missed %s, which is here but %s", *path,
                        on_demand ? "outside the roots; pass --root with its folder, or --send"
                                  : "was not sent; pass --send");
+    facts_clear(&guesser.facts);
     strings_clear(&guesser.folders);
     strings_clear(&guesser.found);
 }

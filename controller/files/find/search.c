@@ -18,7 +18,7 @@ static const char *after_token(const char *text, const char *name)
     return rest + braced;
 }
 
-char *search_expand(const struct wishes *wishes, const char *text, const char *origin)
+char *search_expand(const struct mentions *mentions, const char *text, const char *origin)
 {
     const char *const tokens[][2] = {
         { "ORIGIN", origin },
@@ -34,16 +34,16 @@ char *search_expand(const struct wishes *wishes, const char *text, const char *o
         buffer_add(&expanded, text, !rest);
         text = rest ? rest : text + 1;
     }
-    return path_join(wishes->cwd, buffer_text(&expanded));
+    return path_join(mentions->cwd, buffer_text(&expanded));
 }
 
 /* An empty element is the working folder, but an empty list is no folder. */
-static void add_folders(const struct wishes *wishes, struct search *search, const char *list,
-                        const char *origin, bool is_run_path)
+static void add_folders(const struct mentions *mentions, struct library_search *search,
+                        const char *list, const char *origin, bool is_run_path)
 {
     for (bool more = list && *list; more; list++) {
         auto_free char *element = xstrndup(list, strcspn(list, is_run_path ? ":" : ":;")),
-                       *folder = search_expand(wishes, element, origin);
+                       *folder = search_expand(mentions, element, origin);
         strings_add(&search->folders, folder);
         if (is_run_path && element[0] == '/')
             strings_add(&search->absolute, folder);
@@ -52,56 +52,56 @@ static void add_folders(const struct wishes *wishes, struct search *search, cons
     }
 }
 
-void search_open(const struct wishes *wishes, const struct object *object, struct search *search)
+void search_open(const struct mentions *mentions, const struct loaded_object *object,
+                 struct library_search *search)
 {
     const char *runpath = object->elf->runpath, *program_origin = NULL;
-    for (const struct object *up = object; up; up = up->loader) {
+    for (const struct loaded_object *up = object; up; up = up->loader) {
         if (!runpath && !up->elf->runpath)
-            add_folders(wishes, search, up->elf->rpath, up->origin, true);
+            add_folders(mentions, search, up->elf->rpath, up->origin, true);
         program_origin = up->origin;
     }
     search->rpath_count = search->folders.count;
-    add_folders(wishes, search, wishes->library_path, program_origin, false);
-    add_folders(wishes, search, runpath, object->origin, true);
+    add_folders(mentions, search, mentions->library_path, program_origin, false);
+    add_folders(mentions, search, runpath, object->origin, true);
 }
 
-void search_clear(struct search *search)
+void search_clear(struct library_search *search)
 {
     strings_clear(&search->folders);
     strings_clear(&search->absolute);
 }
 
-static void add_build(struct workspace *workspace, const char *folder, const char *name,
+static void add_build(struct finder *finder, const char *folder, const char *name,
                       struct strings *paths)
 {
-    auto_free char *path =
-        loader_search(&workspace->loader, name, (const char *[]){ folder, NULL });
+    auto_free char *path = loader_search(&finder->loader, name, (const char *[]){ folder, NULL });
     if (path)
         strings_add(paths, path);
 }
 
-void search_builds(struct workspace *workspace, const char *folder, const char *name,
+void search_builds(struct finder *finder, const char *folder, const char *name,
                    struct strings *paths)
 {
-    add_build(workspace, folder, name, paths);
+    add_build(finder, folder, name, paths);
     auto_free char *parent = path_join(folder, "glibc-hwcaps");
     auto_strings struct strings levels = { 0 };
-    if (facts_resolve(&workspace->facts, parent))
+    if (facts_resolve(&finder->facts, parent))
         (void)folder_list(AT_FDCWD, parent, &levels);
     array_each(level, &levels) {
         auto_free char *subfolder = path_join(parent, *level);
-        add_build(workspace, subfolder, name, paths);
+        add_build(finder, subfolder, name, paths);
     }
 }
 
-char *search_run(struct workspace *workspace, const struct search *search, const char *name,
+char *search_run(struct finder *finder, const struct library_search *search, const char *name,
                  size_t *ret_place)
 {
     for (*ret_place = 0; *ret_place < search->folders.count; ++*ret_place) {
         auto_strings struct strings builds = { 0 };
-        search_builds(workspace, search->folders.items[*ret_place], name, &builds);
+        search_builds(finder, search->folders.items[*ret_place], name, &builds);
         if (builds.count)
             return xstrdup(builds.items[0]);
     }
-    return loader_search_system(&workspace->loader, name);
+    return loader_search_system(&finder->loader, name);
 }

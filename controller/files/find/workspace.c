@@ -1,20 +1,27 @@
 #include "controller/files/find/workspace.h"
 
 #include "base/log.h"
-#include "controller/files/find/bundle.h"
 #include "controller/files/find/places.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 
 enum {
-    FACTS_MAX = 20000,
-    SAID_MAX = 256
+    SAID_MAX = 256,
+    /* Limits that are seldom reached, as a thread starts only when all others are busy. */
+    HASHERS_MAX = 32,
+    READERS_MAX = 8
 };
 
-int workspace_check_named(struct workspace *workspace, const char *what, const char *path,
-                          struct error *err)
+struct said_lines {
+    pthread_mutex_t lock;
+    struct strings lines;
+};
+
+int workspace_check_named(const struct workspace *workspace, struct file_facts *facts,
+                          const char *what, const char *path, struct error *err)
 {
-    auto_trail struct trail trail = facts_follow(&workspace->facts, path);
+    auto_trail struct trail trail = facts_follow(facts, path);
     const struct fact *end = trail.end;
     if (trail.error)
         return error_set(err, trail.error, "%s %s", what, path);
@@ -29,16 +36,16 @@ int workspace_check_named(struct workspace *workspace, const char *what, const c
     return 0;
 }
 
-static int check_options(struct workspace *workspace, struct error *err)
+static int check_options(struct workspace *workspace, struct file_facts *facts, struct error *err)
 {
     const struct file_settings *settings = &workspace->settings;
     array_each(path, &settings->send)
-        if (workspace_check_named(workspace, "--send", *path, err) < 0)
+        if (workspace_check_named(workspace, facts, "--send", *path, err) < 0)
             return -1;
     array_each(path, &settings->roots) {
-        if (workspace_check_named(workspace, "--root", *path, err) < 0)
+        if (workspace_check_named(workspace, facts, "--root", *path, err) < 0)
             return -1;
-        const struct fact *root = facts_resolve(&workspace->facts, *path);
+        const struct fact *root = facts_resolve(facts, *path);
         if (!S_ISDIR(root->mode))
             return error_set(err, 0, "--root %s is not a folder\nsend a single file with --send",
                              *path);
@@ -51,59 +58,55 @@ struct workspace *workspace_new(const struct file_settings *settings, struct err
 {
     struct workspace *workspace = xalloc(sizeof *workspace);
     workspace->settings = *settings;
-    TAILQ_INIT(&workspace->idle);
-    digests_init(&workspace->digests, settings->cache_dir);
-    if (fence_init(&workspace->fence, settings, err) == 0 && check_options(workspace, err) == 0)
+    workspace->digests = digests_new(settings->cache_dir, &workspace->is_closing);
+    workspace->hashers = workers_new(HASHERS_MAX);
+    workspace->readers = workers_new(READERS_MAX);
+    workspace->writer = workers_new(1);
+    workspace->said = xalloc(sizeof *workspace->said);
+    pthread_mutex_init(&workspace->said->lock, NULL);
+    __attribute__((cleanup(facts_clear))) struct file_facts facts = { 0 };
+    if (fence_init(&workspace->fence, settings, err) == 0 &&
+        check_options(workspace, &facts, err) == 0)
         return workspace;
     workspace_free(workspace);
     return NULL;
 }
 
-static void forget_facts(struct workspace *workspace)
+void workspace_close(struct workspace *workspace)
 {
-    facts_clear(&workspace->facts);
-    loader_clear(&workspace->loader);
-}
-
-void workspace_tidy(struct workspace *workspace)
-{
-    if (HASH_COUNT(workspace->facts.by_path) > FACTS_MAX)
-        forget_facts(workspace);
-}
-
-void workspace_refresh(struct workspace *workspace)
-{
-    inputs_unshare_all(workspace);
-    forget_facts(workspace);
-    digests_distrust(&workspace->digests);
+    workspace->is_closing = true;
+    workers_finish(workspace->hashers);
+    workers_finish(workspace->readers);
+    workers_finish(workspace->writer);
 }
 
 void workspace_free(struct workspace *workspace)
 {
-    if (!workspace)
-        return;
-    inputs_unshare_all(workspace);
-    forget_facts(workspace);
-    digests_clear(&workspace->digests);
+    workers_free(workspace->hashers);
+    workers_free(workspace->readers);
+    workers_free(workspace->writer);
+    digests_free(workspace->digests);
     fence_clear(&workspace->fence);
     strings_clear(&workspace->named_roots);
-    strings_clear(&workspace->said);
-    strings_clear(&workspace->searched);
-    free(workspace->cmake_build);
-    free(workspace->cmake_source);
+    strings_clear(&workspace->said->lines);
+    free(workspace->said);
     free(workspace);
 }
 
-void workspace_say_once(struct workspace *workspace, const char *format, ...)
+void workspace_say_once(const struct workspace *workspace, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
     auto_free char *line = xvformat(format, args);
     va_end(args);
-    if (workspace->said.count >= SAID_MAX || strings_contain(&workspace->said, line))
-        return;
-    strings_add(&workspace->said, line);
-    say("%s", line);
+    struct said_lines *said = workspace->said;
+    pthread_mutex_lock(&said->lock);
+    bool is_new = said->lines.count < SAID_MAX && !strings_contain(&said->lines, line);
+    if (is_new)
+        strings_add(&said->lines, line);
+    pthread_mutex_unlock(&said->lock);
+    if (is_new)
+        say("%s", line);
 }
 
 bool workspace_may_share(const struct workspace *workspace, const char *folder)

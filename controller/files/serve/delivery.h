@@ -2,8 +2,15 @@
  * it went. */
 #pragma once
 
-#include "controller/files/find/inputs.h"
+#include "controller/files/serve/supplier.h"
 
+/* For inputs that were found. Sends their tree unless the runner has it, and fills in start->tree
+ * and start->files. The caller then sends the Start. */
+struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, uint32_t job_id,
+                              Rrun__Start *start);
+/* The job runs. What it writes goes to `folder`, which is made only if it is needed, or with NULL
+ * to its place among the caller's files. */
+void delivery_on_running(struct delivery *delivery, const char *folder);
 /* The job's Exit has come, or with NULL none will. From now on the delivery needs neither its
  * supplier, its link nor the Exit. Gives true if it has ended. Otherwise written files are still
  * being put in place, and `on_ended` follows on the loop unless the delivery is freed first. */
@@ -14,3 +21,7 @@ bool delivery_end(struct delivery *delivery, const Rrun__Exit *exit, loop_callba
 const char *delivery_fault(const struct delivery *delivery);
 /* Once it has ended: lines for the user. */
 const struct strings *delivery_notes(const struct delivery *delivery);
+/* Whether written files have begun to change the caller's own. The job must then not run again. */
+bool delivery_has_applied(const struct delivery *delivery);
+/* Allowed at any time. Takes NULL. */
+void delivery_free(struct delivery *delivery);

@@ -28,10 +28,10 @@ FUZZ_TARGET(elf)
                                       .programs = (const char *[]){ program, NULL },
                                       .arguments = (const char *[]){ NULL },
                                       .environment = &none };
-    Rrun__Exit__Outcome outcome;
-    struct inputs *inputs = inputs_find(workspace, &request, &outcome, &err);
-    if (inputs)
-        inputs_release(inputs);
+    struct inputs_cache *cache = inputs_cache_new(workspace);
+    inputs_release(inputs_find(cache, &request));
+    workspace_close(workspace);
+    inputs_cache_free(cache);
     workspace_free(workspace);
 }
 

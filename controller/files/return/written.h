@@ -2,10 +2,10 @@
  * scopes is touched, no link is followed, and no folder is emptied but name by name. */
 #pragma once
 
-#include "controller/files/find/inventory.h"
+#include "controller/files/find/tree.h"
 
 /* Files go to their absolute paths below `folder`, or with NULL among the caller's own. */
-struct written *written_new(const struct inventory *inventory, const char *folder);
+struct written *written_new(const struct tree *tree, const char *folder);
 /* Takes the next bytes of a WRITTEN stream. Gives false if the stream makes no sense. */
 bool written_add(struct written *written, const void *data, size_t size);
 /* Fails if anything could not be put in place, and then deletes nothing more. */

@@ -1,4 +1,4 @@
-#include "controller/files/find/inbound.h"
+#include "controller/files/return/inbound.h"
 
 #include "base/path.h"
 

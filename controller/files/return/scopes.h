@@ -1,7 +1,7 @@
 /* Judges each entry of a WRITTEN stream against a tree's scopes. */
 #pragma once
 
-#include "controller/files/find/inventory.h"
+#include "controller/files/find/tree.h"
 
 enum ruling {
     RULING_ALLOWED,
@@ -11,11 +11,11 @@ enum ruling {
     RULING_OUTSIDE /* no honest agent sends this */
 };
 
-struct judge {
-    const struct inventory *inventory;
+struct scope_check {
+    const struct tree *tree;
     bool in_place;               /* among the caller's files, not in a result folder */
     struct path_set new_folders; /* made in a shallow scope, and so open to the test */
 };
 
 /* The entry's path must be clean. */
-enum ruling scopes_judge(struct judge *judge, const Rrun__Entry *entry);
+enum ruling scopes_rule(struct scope_check *check, const Rrun__Entry *entry);

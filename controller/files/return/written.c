@@ -1,11 +1,12 @@
-#include "controller/files/find/written.h"
+#include "controller/files/return/written.h"
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/loop.h"
 #include "base/path.h"
 #include "controller/files/find/earlier.h"
-#include "controller/files/find/inbound.h"
-#include "controller/files/find/scopes.h"
+#include "controller/files/return/inbound.h"
+#include "controller/files/return/scopes.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -34,7 +35,7 @@ struct deletion {
 };
 
 struct written {
-    struct judge judge;
+    struct scope_check check;
     char *folder;
     int root_fd, parent_fd;
     char *parent;
@@ -92,16 +93,15 @@ static int refuse(struct written *written, const char *why)
 static bool is_allowed(struct written *written, const Rrun__Entry *entry)
 {
     const char *path = text_of(entry->path);
-    enum ruling ruling = scopes_judge(&written->judge, entry);
+    enum ruling ruling = scopes_rule(&written->check, entry);
     auto_free char *parent = path_parent(path);
     if (ruling == RULING_TOO_DEEP)
         refuse(written, entry->kind == RRUN__ENTRY__KIND__FOLDER
                             ? NULL
                             : "it is outside the roots; see --root");
     else if (ruling == RULING_HIDDEN)
-        refuse(written, fence_hides(&written->judge.inventory->workspace->fence, parent)
-                            ? NULL
-                            : "it is hidden");
+        refuse(written,
+               fence_hides(&written->check.tree->workspace->fence, parent) ? NULL : "it is hidden");
     else if (ruling == RULING_LEADS_OUT)
         refuse(written, "it is a link that leads out of the workspace");
     else if (ruling == RULING_OUTSIDE && !written->failures++)
@@ -315,10 +315,10 @@ static void on_content(void *context, const void *data, size_t size, bool is_las
     }
 }
 
-struct written *written_new(const struct inventory *inventory, const char *folder)
+struct written *written_new(const struct tree *tree, const char *folder)
 {
     struct written *written = xalloc(sizeof *written);
-    *written = (struct written){ .judge = { .inventory = inventory, .in_place = !folder },
+    *written = (struct written){ .check = { .tree = tree, .in_place = !folder },
                                  .folder = folder ? xstrdup(folder) : NULL,
                                  .inbound = { on_entry, on_content, written },
                                  .root_fd = -1,
@@ -329,6 +329,7 @@ struct written *written_new(const struct inventory *inventory, const char *folde
 
 bool written_add(struct written *written, const void *data, size_t size)
 {
+    loop_expect_off("writing a test's files");
     if (inbound_add(&written->inbound, data, size))
         return true;
     written->failures++;
@@ -407,7 +408,7 @@ void written_free(struct written *written)
     free(written->deletions.items);
     HASH_CLEAR(hh, written->refusals);
     arena_clear(&written->arena);
-    path_set_clear(&written->judge.new_folders);
+    path_set_clear(&written->check.new_folders);
     strings_clear(&written->placed);
     strings_clear(&written->notes);
     inbound_clear(&written->inbound);

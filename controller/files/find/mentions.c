@@ -1,4 +1,4 @@
-#include "controller/files/find/wishes.h"
+#include "controller/files/find/mentions.h"
 
 #include "base/lines.h"
 #include "base/path.h"
@@ -10,32 +10,37 @@ enum {
     RESPONSE_FILE_MAX_BYTES = 256 * 1024
 };
 
-static void scan_argument(struct workspace *workspace, struct wishes *wishes, const char *word,
-                          bool nested);
+struct word_scan {
+    const struct workspace *workspace;
+    struct file_facts *facts;
+    struct mentions *mentions;
+};
+
+static void scan_argument(struct word_scan *scan, const char *word, bool nested);
 
 /* Gives what the word names, or NULL. */
-static const struct fact *consider(struct workspace *workspace, struct wishes *wishes,
-                                   const char *word)
+static const struct fact *consider(struct word_scan *scan, const char *word)
 {
     if (!*word || strlen(word) >= PATH_MAX)
         return NULL;
-    auto_free char *path = path_join(wishes->cwd, word);
+    auto_free char *path = path_join(scan->mentions->cwd, word);
     if (place_is_kernels(path) || path_below(path, "/etc"))
         return NULL;
-    auto_trail struct trail trail = facts_follow(&workspace->facts, path);
+    auto_trail struct trail trail = facts_follow(scan->facts, path);
     const struct fact *end = trail.end;
     if (place_is_kernels(end->path) || path_below(end->path, "/etc"))
         return NULL;
     if (!trail.error && (S_ISREG(end->mode) || S_ISDIR(end->mode))) {
-        strings_add(&wishes->named, path);
+        strings_add(&scan->mentions->named, path);
         return end;
     }
-    const struct fact *cwd = facts_resolve(&workspace->facts, wishes->cwd);
+    const struct fact *cwd = facts_resolve(scan->facts, scan->mentions->cwd);
     auto_free char *parent = path_parent(end->path);
-    bool is_covered = cwd && path_below(end->path, cwd->path) &&
-                      (string_is(parent, cwd->path) || workspace_may_share(workspace, cwd->path));
+    bool is_covered =
+        cwd && path_below(end->path, cwd->path) &&
+        (string_is(parent, cwd->path) || workspace_may_share(scan->workspace, cwd->path));
     if (trail.error == ENOENT && parent[1] && !is_covered && !place_is_system(parent))
-        strings_add_new(&wishes->outputs, path);
+        strings_add_new(&scan->mentions->outputs, path);
     return NULL;
 }
 
@@ -49,41 +54,38 @@ static int split_response_line(void *words, char *line, unsigned number, struct 
     return 0;
 }
 
-static void scan_response_file(struct workspace *workspace, struct wishes *wishes,
-                               const struct fact *file)
+static void scan_response_file(struct word_scan *scan, const struct fact *file)
 {
     auto_strings struct strings words = { 0 };
     struct error ignored;
     if (S_ISREG(file->mode) && file->stamp.size <= RESPONSE_FILE_MAX_BYTES &&
-        !fence_hides(&workspace->fence, file->path))
+        !fence_hides(&scan->workspace->fence, file->path))
         (void)lines_each(file->path, split_response_line, &words, &ignored);
     array_each(word, &words)
-        scan_argument(workspace, wishes, *word, true);
+        scan_argument(scan, *word, true);
 }
 
-static void scan_argument(struct workspace *workspace, struct wishes *wishes, const char *word,
-                          bool nested)
+static void scan_argument(struct word_scan *scan, const char *word, bool nested)
 {
-    if (consider(workspace, wishes, word))
+    if (consider(scan, word))
         return;
-    const struct fact *response = word[0] == '@' ? consider(workspace, wishes, word + 1) : NULL;
+    const struct fact *response = word[0] == '@' ? consider(scan, word + 1) : NULL;
     if (response && !nested)
-        scan_response_file(workspace, wishes, response);
+        scan_response_file(scan, response);
     /* A word with a blank before its "=" is a script, not an option. */
     const char *value = word + strcspn(word, "= \t\n");
     if (*value == '=') {
         /* As in --gtest_output=xml:/path. */
         const char *colon = strchr(value, ':');
-        if (!consider(workspace, wishes, value + 1) && colon && colon[1] == '/' && colon[2] != '/')
-            consider(workspace, wishes, colon + 1);
+        if (!consider(scan, value + 1) && colon && colon[1] == '/' && colon[2] != '/')
+            consider(scan, colon + 1);
     } else if (word[0] == '-' && word[1] && word[1] != '-' && (word[2] == '/' || word[2] == '.')) {
-        consider(workspace, wishes, word + 2);
+        consider(scan, word + 2);
     }
 }
 
 /* Not every variable: with --inherit-env, some name the caller's credentials. */
-static void scan_variable(struct workspace *workspace, struct wishes *wishes,
-                          const Rrun__Variable *variable)
+static void scan_variable(struct word_scan *scan, const Rrun__Variable *variable)
 {
     static const char *const loaders[] = { "OCL_ICD_FILENAMES",      "OCL_ICD_VENDORS",
                                            "OPENCL_LAYERS",          "VK_ICD_FILENAMES",
@@ -98,7 +100,7 @@ static void scan_variable(struct workspace *workspace, struct wishes *wishes,
     strings_split(&parts, text_of(variable->value), ":");
     array_each(part, &parts)
         if (strpbrk(*part, "./"))
-            consider(workspace, wishes, *part);
+            consider(scan, *part);
 }
 
 static void add_paths(struct strings *list, const char *cwd, const char *const *paths)
@@ -124,44 +126,44 @@ static void hash_list(struct hasher *hasher, const char *const *list)
 
 /* What a shell or Python will read depends on all of its arguments. A test program mostly reads the
  * same files for every case, and its cases can then share a tree. */
-static struct digest habit_of(struct workspace *workspace, const struct wishes *wishes,
-                              const struct inputs_request *request)
+static struct digest command_id_of(struct file_facts *facts, const struct mentions *mentions,
+                                   const struct inputs_request *request)
 {
-    const struct strings *programs = &wishes->programs;
+    const struct strings *programs = &mentions->programs;
     const struct fact *inner =
-        programs->count ? facts_resolve(&workspace->facts, programs->items[programs->count - 1])
-                        : NULL;
+        programs->count ? facts_resolve(facts, programs->items[programs->count - 1]) : NULL;
     struct hasher hasher;
     hasher_start(&hasher);
-    hasher_add_field(&hasher, wishes->cwd);
+    hasher_add_field(&hasher, mentions->cwd);
     hash_list(&hasher, strings_list(programs));
     hash_list(&hasher, !inner || place_is_system(inner->path) ? request->arguments
-                                                              : strings_list(&wishes->named));
+                                                              : strings_list(&mentions->named));
     return hasher_finish(&hasher);
 }
 
-void wishes_make(struct workspace *workspace, const struct inputs_request *request,
-                 struct wishes *ret)
+void mentions_make(const struct workspace *workspace, struct file_facts *facts,
+                   const struct inputs_request *request, struct mentions *ret)
 {
-    *ret = (struct wishes){ .cwd = xstrdup(request->cwd),
-                            .path = copy_variable(request, "PATH"),
-                            .library_path = copy_variable(request, "LD_LIBRARY_PATH"),
-                            .preload = copy_variable(request, "LD_PRELOAD"),
-                            .is_linked = request->earlier != NULL };
+    *ret = (struct mentions){ .cwd = xstrdup(request->cwd),
+                              .path = copy_variable(request, "PATH"),
+                              .library_path = copy_variable(request, "LD_LIBRARY_PATH"),
+                              .preload = copy_variable(request, "LD_PRELOAD"),
+                              .is_linked = request->earlier != NULL };
     add_paths(&ret->programs, ret->cwd, request->programs);
     add_paths(&ret->send, ret->cwd, strings_list(&workspace->settings.send));
     add_paths(&ret->send, ret->cwd, request->send);
     add_paths(&ret->earlier, workspace->settings.cwd, request->earlier);
+    struct word_scan scan = { workspace, facts, ret };
     for (const char *const *word = request->arguments; word && *word; word++)
-        scan_argument(workspace, ret, *word, false);
+        scan_argument(&scan, *word, false);
     if (request->environment)
         array_each(variable, &request->environment->variables)
-            scan_variable(workspace, ret, *variable);
-    ret->habit = habit_of(workspace, ret, request);
+            scan_variable(&scan, *variable);
+    ret->command_id = command_id_of(facts, ret, request);
 
     struct hasher hasher;
     hasher_start(&hasher);
-    hasher_add(&hasher, &ret->habit, sizeof ret->habit);
+    hasher_add(&hasher, &ret->command_id, sizeof ret->command_id);
     hasher_add(&hasher, &ret->is_linked, sizeof ret->is_linked);
     hash_list(&hasher, (const char *[]){ ret->path, ret->library_path, ret->preload, NULL });
     hash_list(&hasher, strings_list(&ret->named));
@@ -171,7 +173,7 @@ void wishes_make(struct workspace *workspace, const struct inputs_request *reque
     ret->key = hasher_finish(&hasher);
 
     array_each(path, &ret->send) {
-        const struct fact *sent = facts_resolve(&workspace->facts, *path);
+        const struct fact *sent = facts_resolve(facts, *path);
         if (sent && S_ISDIR(sent->mode))
             strings_add(&ret->sent_folders, *path);
     }
@@ -180,16 +182,16 @@ void wishes_make(struct workspace *workspace, const struct inputs_request *reque
     ret->base_key = hasher_finish(&hasher);
 }
 
-void wishes_clear(struct wishes *wishes)
+void mentions_clear(struct mentions *mentions)
 {
-    free(wishes->cwd);
-    free(wishes->path);
-    free(wishes->library_path);
-    free(wishes->preload);
-    strings_clear(&wishes->programs);
-    strings_clear(&wishes->named);
-    strings_clear(&wishes->outputs);
-    strings_clear(&wishes->send);
-    strings_clear(&wishes->sent_folders);
-    strings_clear(&wishes->earlier);
+    free(mentions->cwd);
+    free(mentions->path);
+    free(mentions->library_path);
+    free(mentions->preload);
+    strings_clear(&mentions->programs);
+    strings_clear(&mentions->named);
+    strings_clear(&mentions->outputs);
+    strings_clear(&mentions->send);
+    strings_clear(&mentions->sent_folders);
+    strings_clear(&mentions->earlier);
 }

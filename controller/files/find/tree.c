@@ -1,0 +1,252 @@
+#include "controller/files/find/tree.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "controller/files/find/places.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+struct tree *tree_new(const struct workspace *workspace)
+{
+    struct tree *tree = xalloc(sizeof *tree);
+    tree->workspace = workspace;
+    return tree;
+}
+
+struct tree *tree_from_message(const Rrun__Tree *message, const char *folder)
+{
+    struct tree *tree = tree_new(NULL);
+    for (size_t i = 0; i < message->n_entries; i++) {
+        struct tree_item *item = arena_new(&tree->arena, struct tree_item, 1);
+        struct digest digest = digest_from_bytes(message->entries[i]->digest);
+        item->entry = *message->entries[i];
+        if (folder)
+            item->source = arena_format(&tree->arena, "%s/%s", folder, digest_to_hex(&digest).text);
+        array_push(&tree->items, item);
+    }
+    for (size_t i = 0; i < message->n_requirements; i++)
+        array_push(&tree->requirements, message->requirements[i]);
+    message_get_list(message, library_folders, &tree->library_folders);
+    message_get_list(message, rpath_libraries, &tree->rpath_libraries);
+    message_get_list(message, runpath_folders, &tree->runpath_folders);
+    return tree;
+}
+
+void tree_free(struct tree *tree)
+{
+    if (!tree)
+        return;
+    HASH_CLEAR(hh, tree->by_path);
+    free(tree->unhashed.items);
+    free(tree->items.items);
+    free(tree->requirements.items);
+    strings_clear(&tree->scopes);
+    strings_clear(&tree->shallow_scopes);
+    path_set_clear(&tree->whole_scopes);
+    strings_clear(&tree->library_folders);
+    strings_clear(&tree->rpath_libraries);
+    strings_clear(&tree->runpath_folders);
+    strings_clear(&tree->libraries);
+    strings_clear(&tree->programs);
+    strings_clear(&tree->roots);
+    strings_clear(&tree->lookups);
+    strings_clear(&tree->listings);
+    strings_clear(&tree->hints);
+    arena_clear(&tree->arena);
+    free(tree);
+}
+
+void entry_describe(Rrun__Entry *entry, mode_t mode, const struct stamp *stamp)
+{
+    entry->kind = S_ISDIR(mode)   ? RRUN__ENTRY__KIND__FOLDER
+                  : S_ISLNK(mode) ? RRUN__ENTRY__KIND__LINK
+                                  : RRUN__ENTRY__KIND__FILE;
+    entry->mode = mode & (S_ISDIR(mode) ? 01777 : 0777);
+    entry->mtime_ns = stamp->mtime_ns;
+    entry->size = S_ISREG(mode) ? stamp->size : 0;
+}
+
+struct tree_item *tree_find(const struct tree *tree, const char *path)
+{
+    struct tree_item *item;
+    HASH_FIND_STR(tree->by_path, path, item);
+    return item;
+}
+
+const struct tree_item *tree_find_sent(const struct tree *tree, const char *path)
+{
+    const struct tree_item *item = tree_find(tree, path);
+    return item || !tree->base ? item : tree_find(tree->base, path);
+}
+
+static struct tree_item *new_item(struct tree *tree, const char *path)
+{
+    struct tree_item *item = arena_new(&tree->arena, struct tree_item, 1);
+    rrun__entry__init(&item->entry);
+    item->entry.path = bytes_copy(&tree->arena, path);
+    HASH_ADD_KEYPTR(hh, tree->by_path, item->entry.path.data, item->entry.path.len, item);
+    return item;
+}
+
+static void describe(struct tree *tree, struct tree_item *item, const struct fact *fact)
+{
+    const char *path = text_of(item->entry.path);
+    entry_describe(&item->entry, fact->mode, &fact->stamp);
+    item->entry.target = bytes_copy(&tree->arena, fact->target);
+    item->stamp = fact->stamp;
+    item->source = string_is(path, fact->path) ? path : arena_strdup(&tree->arena, fact->path);
+}
+
+static void join_group(struct tree *tree, Rrun__Entry *entry, uint32_t group)
+{
+    for (size_t i = 0; i < entry->n_groups; i++)
+        if (entry->groups[i] == group)
+            return;
+    /* The room doubles whenever the count reaches a power of two. */
+    if (!(entry->n_groups & (entry->n_groups - 1))) {
+        uint32_t *groups = arena_new(&tree->arena, uint32_t, LARGER(entry->n_groups * 2, 1));
+        for (size_t i = 0; i < entry->n_groups; i++)
+            groups[i] = entry->groups[i];
+        entry->groups = groups;
+    }
+    entry->groups[entry->n_groups++] = group;
+}
+
+struct tree_item *tree_add(struct tree *tree, const struct fact *fact, uint32_t group)
+{
+    struct tree_item *item = tree_find(tree, fact->path);
+    bool is_always_used = !group || (item && !item->entry.n_groups);
+    if (!item) {
+        item = new_item(tree, fact->path);
+        describe(tree, item, fact);
+        item->entry.runner_first = place_is_system(fact->path);
+    }
+    if (is_always_used)
+        item->entry.n_groups = 0;
+    else
+        join_group(tree, &item->entry, group);
+    return item;
+}
+
+void tree_add_trail(struct tree *tree, const struct trail *trail, uint32_t group)
+{
+    array_each(step, &trail->steps)
+        if (!place_is_kernels(step->fact->path))
+            tree_add(tree, step->fact, group);
+}
+
+struct tree_item *tree_add_path(struct tree *tree, struct file_facts *facts, const char *path)
+{
+    auto_trail struct trail trail = facts_follow(facts, path);
+    if (trail.error)
+        return NULL;
+    tree_add_trail(tree, &trail, 0);
+    return tree_find(tree, trail.end->path);
+}
+
+void tree_put(struct tree *tree, const char *path, const struct fact *fact)
+{
+    tree->differs = true;
+    struct tree_item *item = tree_find(tree, path);
+    if (!item)
+        item = new_item(tree, path);
+    ProtobufCBinaryData own_path = item->entry.path;
+    rrun__entry__init(&item->entry);
+    item->entry.path = own_path;
+    item->entry.kind = RRUN__ENTRY__KIND__GONE;
+    if (fact)
+        describe(tree, item, fact);
+}
+
+bool tree_may_send(const struct tree *tree, const struct fact *fact)
+{
+    bool is_file = S_ISREG(fact->mode);
+    if ((!is_file && !S_ISDIR(fact->mode) && !S_ISLNK(fact->mode)) ||
+        fence_hides(&tree->workspace->fence, fact->path) ||
+        (is_file && fence_is_identity(AT_FDCWD, fact->path, fact->stamp.size))) {
+        errno = EPERM;
+        return false;
+    }
+    return !is_file || (fact->mode & 0444) == 0444 || access(fact->path, R_OK) == 0;
+}
+
+bool tree_has_root_of(const struct tree *tree, const char *path)
+{
+    return path_below_any(path, strings_list(&tree->roots));
+}
+
+void tree_add_scope(struct tree *tree, const char *path)
+{
+    const struct workspace *workspace = tree->workspace;
+    bool is_named = strings_contain(&workspace->named_roots, path);
+    if (!is_named && (!path[1] || place_is_system(path)))
+        return;
+    if (path_set_covers(&tree->whole_scopes, path) || strings_contain(&tree->shallow_scopes, path))
+        return;
+    strings_add(&tree->scopes, path);
+    if (!is_named && place_is_wide(path, workspace->fence.home))
+        strings_add(&tree->shallow_scopes, path);
+    else
+        path_set_add(&tree->whole_scopes, path);
+}
+
+static bool only_leads_to_roots(const struct tree *tree, const char *path)
+{
+    bool leads = path_below(tree->workspace->settings.cwd, path);
+    array_each(root, &tree->roots)
+        leads |= path_below(*root, path) != NULL;
+    return leads && !tree_has_root_of(tree, path);
+}
+
+/* An earlier test may have deleted a folder, or put a file in its place. */
+void tree_seal(struct tree *tree)
+{
+    for (struct tree_item *item = tree->by_path; item; item = item->hh.next) {
+        auto_free char *folder = path_parent(text_of(item->entry.path));
+        const struct tree_item *parent = tree_find(tree, folder);
+        item->dropped = folder[1] && (!parent || parent->dropped ||
+                                      parent->entry.kind != RRUN__ENTRY__KIND__FOLDER);
+        if (!item->dropped)
+            array_push(&tree->items, item);
+        /* The times of /tmp and its like change all day, and each change would cost the runner a
+         * new layer. */
+        if (only_leads_to_roots(tree, text_of(item->entry.path)))
+            item->entry.mtime_ns = 0;
+    }
+}
+
+bool tree_recall_digests(struct tree *tree)
+{
+    array_each(each, &tree->items) {
+        struct tree_item *item = *each;
+        if (item->entry.kind != RRUN__ENTRY__KIND__FILE)
+            continue;
+        item->entry.digest = (ProtobufCBinaryData){ sizeof item->digest, item->digest.bytes };
+        if (!digests_find(tree->workspace->digests, item->source, &item->stamp, &item->digest))
+            array_push(&tree->unhashed, item);
+    }
+    return !tree->unhashed.count;
+}
+
+/* A file that cannot be read keeps a digest that nothing matches, so the runner reports it. */
+static void hash_item(struct digests *digests, struct tree_item *item)
+{
+    auto_close int fd = open(item->source, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    struct stamp stamp;
+    if (fd >= 0 && digests_read(digests, item->source, fd, &stamp, &item->digest) == 0) {
+        item->entry.size = stamp.size;
+        item->entry.mtime_ns = stamp.mtime_ns;
+    }
+}
+
+bool tree_hash_files(struct tree *tree)
+{
+    const struct workspace *workspace = tree->workspace;
+    for (size_t i; !workspace->is_closing && (i = tree->taken_count++) < tree->unhashed.count;) {
+        hash_item(workspace->digests, tree->unhashed.items[i]);
+        if (++tree->hashed_count == tree->unhashed.count)
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,165 @@
+#include "controller/files/return/writeback.h"
+
+#include "controller/files/return/written.h"
+
+enum {
+    /* With this much unwritten, the runner gets no more credit. */
+    ARRIVED_MAX_BYTES = 1024 * 1024
+};
+
+struct writeback {
+    struct inputs *inputs; /* pinned */
+    struct workers *writer;
+    char *folder;
+    struct receiver *receiver; /* NULL from writeback_end() on */
+    struct buffer arrived;
+    bool has_begun, has_stream_ended, is_refused;
+    bool is_ending, is_busy, is_freed;
+    loop_callback *on_ended;
+    void *context;
+    /* The writer's while `is_busy`. */
+    struct written *written; /* from the first byte until all is done */
+    struct buffer batch;
+    bool is_malformed;
+    struct writeback_result result;
+    /* Set before the writer's last turn. */
+    bool has_exit, is_whole;
+};
+
+static void run_batch(void *context)
+{
+    struct writeback *writeback = context;
+    struct buffer *batch = &writeback->batch;
+    writeback->is_malformed =
+        writeback->is_malformed || !written_add(writeback->written, batch->data, batch->size);
+    buffer_consume(batch, batch->size);
+}
+
+static void run_finish(void *context)
+{
+    struct writeback *writeback = context;
+    struct writeback_result *result = &writeback->result;
+    struct error err;
+    if (writeback->has_exit &&
+        written_finish(writeback->written, writeback->is_whole, &result->notes, &err) < 0)
+        result->fault = xstrdup(err.text);
+    strings_add_all(&result->placed, written_placed(writeback->written));
+    written_free(writeback->written);
+    writeback->written = NULL;
+}
+
+static void on_writer_done(void *context);
+
+static void keep_writer_busy(struct writeback *writeback)
+{
+    if (writeback->is_busy)
+        return;
+    if (writeback->arrived.size) {
+        struct buffer empty = writeback->batch;
+        writeback->batch = writeback->arrived;
+        writeback->arrived = empty;
+        writeback->is_busy = true;
+        work_submit(writeback->writer, run_batch, on_writer_done, writeback);
+    } else if (!writeback->receiver && writeback->written) {
+        writeback->is_busy = true;
+        work_submit(writeback->writer, run_finish, on_writer_done, writeback);
+    }
+}
+
+static void on_writer_done(void *context)
+{
+    struct writeback *writeback = context;
+    writeback->is_busy = false;
+    writeback->is_refused = writeback->is_malformed;
+    keep_writer_busy(writeback);
+    if (writeback->receiver)
+        receiver_wake(writeback->receiver);
+    else if (!writeback->is_busy && writeback->is_freed)
+        writeback_free(writeback);
+    else if (!writeback->is_busy)
+        writeback->on_ended(writeback->context);
+}
+
+static ssize_t on_bytes(void *context, const void *data, size_t size)
+{
+    struct writeback *writeback = context;
+    if (writeback->is_refused ||
+        (writeback->arrived.size >= ARRIVED_MAX_BYTES && !writeback->is_ending)) {
+        errno = writeback->is_refused ? EPROTO : EAGAIN;
+        return -1;
+    }
+    if (!writeback->has_begun)
+        writeback->written = written_new(inputs_tree(writeback->inputs, true), writeback->folder);
+    writeback->has_begun = true;
+    buffer_add(&writeback->arrived, data, size);
+    keep_writer_busy(writeback);
+    return (ssize_t)size;
+}
+
+static void on_stream_end(void *context, int error)
+{
+    ((struct writeback *)context)->has_stream_ended = !error;
+}
+
+struct writeback *writeback_new(struct inputs *inputs, struct flows *flows, struct flow_key key,
+                                const char *folder)
+{
+    struct writeback *writeback = xalloc(sizeof *writeback);
+    *writeback = (struct writeback){ .inputs = inputs_pin(inputs),
+                                     .writer = inputs_tree(inputs, true)->workspace->writer,
+                                     .folder = folder ? xstrdup(folder) : NULL };
+    writeback->receiver = receiver_new(
+        flows, key,
+        &(struct flow_end){
+            .fd = -1, .write = on_bytes, .done = on_stream_end, .context = writeback });
+    return writeback;
+}
+
+bool writeback_end(struct writeback *writeback, const Rrun__Exit *exit, loop_callback *on_ended,
+                   void *context)
+{
+    /* The receiver may hold the last window of the stream, and its end. */
+    writeback->is_ending = true;
+    receiver_wake(writeback->receiver);
+    receiver_free(writeback->receiver);
+    writeback->receiver = NULL;
+
+    bool wrote = exit && exit->files && exit->files->wrote;
+    writeback->has_exit = exit != NULL;
+    writeback->is_whole = wrote && writeback->has_stream_ended;
+    if (wrote && !writeback->has_stream_ended && !writeback->has_begun)
+        writeback->result.fault = xstrdup("the files that the test wrote did not arrive");
+    writeback->on_ended = on_ended;
+    writeback->context = context;
+    keep_writer_busy(writeback);
+    return !writeback->is_busy;
+}
+
+const struct writeback_result *writeback_result(const struct writeback *writeback)
+{
+    return &writeback->result;
+}
+
+bool writeback_has_applied(const struct writeback *writeback)
+{
+    return writeback->has_begun && !writeback->folder;
+}
+
+void writeback_free(struct writeback *writeback)
+{
+    if (!writeback)
+        return;
+    if (writeback->receiver)
+        writeback_end(writeback, NULL, NULL, NULL);
+    writeback->is_freed = true;
+    if (writeback->is_busy)
+        return;
+    buffer_clear(&writeback->arrived);
+    buffer_clear(&writeback->batch);
+    free(writeback->result.fault);
+    strings_clear(&writeback->result.notes);
+    strings_clear(&writeback->result.placed);
+    free(writeback->folder);
+    inputs_unpin(writeback->inputs);
+    free(writeback);
+}

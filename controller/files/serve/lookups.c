@@ -1,0 +1,140 @@
+#include "controller/files/serve/lookups.h"
+
+#include "base/fd.h"
+#include "controller/files/find/listing.h"
+
+struct open_lookup {
+    struct lookups *lookups; /* NULL once it is dropped */
+    uint32_t id, tree_id;
+    struct inputs *inputs; /* pinned, for `tree` */
+    TAILQ_ENTRY(open_lookup) in_lookups;
+    /* The worker's. */
+    const struct tree *tree;
+    Rrun__Lookup__Want want;
+    char *path;
+    size_t few;
+    struct parts answer;
+};
+
+struct lookups {
+    struct runner_link *link;
+    TAILQ_HEAD(, open_lookup) open;
+    size_t count;
+};
+
+/* Gives an errno value. */
+static int find_digest(const struct tree *tree, const char *path, struct stamp *ret_stamp,
+                       struct digest *ret)
+{
+    if (!listing_may_serve(tree, path))
+        return ENOENT;
+    auto_close int fd = fence_open_file(path, &(struct stat){ 0 });
+    return fd < 0 || digests_read(tree->workspace->digests, path, fd, ret_stamp, ret) < 0 ? errno
+                                                                                          : 0;
+}
+
+static Rrun__Listing *listing_with_digest(const struct tree *tree, const char *path,
+                                          struct arena *arena)
+{
+    struct stamp stamp = { 0 };
+    struct digest *digest = arena_new(arena, struct digest, 1);
+    int code = find_digest(tree, path, &stamp, digest);
+    Rrun__Listing *listing = listing_of_name(tree, path, 0, arena);
+    Rrun__Entry *entry = listing->children[0];
+    if (entry->kind == RRUN__ENTRY__KIND__FILE && !code) {
+        entry->size = stamp.size;
+        entry->mtime_ns = stamp.mtime_ns;
+        entry->digest = (ProtobufCBinaryData){ sizeof *digest, digest->bytes };
+    } else if (entry->kind == RRUN__ENTRY__KIND__FILE) {
+        entry->kind = RRUN__ENTRY__KIND__GONE;
+        listing_fail(listing, code, path, arena);
+    }
+    return listing;
+}
+
+static void run_lookup(void *context)
+{
+    struct open_lookup *lookup = context;
+    auto_arena struct arena arena = { 0 };
+    parts_of_listing(lookup->want == RRUN__LOOKUP__WANT__DIGEST
+                         ? listing_with_digest(lookup->tree, lookup->path, &arena)
+                     : lookup->want == RRUN__LOOKUP__WANT__CHILDREN
+                         ? listing_of_folder(lookup->tree, lookup->path, SIZE_MAX, &arena)
+                         : listing_of_name(lookup->tree, lookup->path, lookup->few, &arena),
+                     &lookup->answer);
+}
+
+static void drop(struct open_lookup *lookup)
+{
+    TAILQ_REMOVE(&lookup->lookups->open, lookup, in_lookups);
+    lookup->lookups->count--;
+    lookup->lookups = NULL;
+}
+
+static void on_answered(void *context)
+{
+    struct open_lookup *lookup = context;
+    if (lookup->lookups) {
+        array_each(part, &lookup->answer.list)
+            link_send_frame(
+                lookup->lookups->link->flows.link,
+                &(struct frame){ RRUN__FRAME__LISTING, 0, lookup->id, part->data, part->size });
+        drop(lookup);
+    }
+    inputs_unpin(lookup->inputs);
+    parts_clear(&lookup->answer);
+    free(lookup->path);
+    free(lookup);
+}
+
+struct lookups *lookups_new(struct runner_link *link)
+{
+    struct lookups *lookups = xalloc(sizeof *lookups);
+    lookups->link = link;
+    TAILQ_INIT(&lookups->open);
+    return lookups;
+}
+
+void lookups_answer(struct lookups *lookups, uint32_t id, const Rrun__Lookup *lookup,
+                    struct inputs *inputs, const struct tree *tree)
+{
+    struct open_lookup *open = xalloc(sizeof *open);
+    *open = (struct open_lookup){ .lookups = lookups,
+                                  .id = id,
+                                  .tree_id = lookup->tree,
+                                  .inputs = inputs_pin(inputs),
+                                  .tree = tree,
+                                  .want = lookup->want,
+                                  .path = xstrdup(text_of(lookup->path)),
+                                  .few = lookup->few };
+    TAILQ_INSERT_TAIL(&lookups->open, open, in_lookups);
+    lookups->count++;
+    /* A test waits for each answer, and most take less time than a trip to a worker. A tree that
+     * was given has no roots, and so nothing to read. */
+    if (!tree->roots.count ||
+        (open->want == RRUN__LOOKUP__WANT__NAME && open->few <= LISTING_QUICK_CHILDREN)) {
+        run_lookup(open);
+        on_answered(open);
+        return;
+    }
+    work_submit(open->want == RRUN__LOOKUP__WANT__DIGEST ? tree->workspace->hashers
+                                                         : tree->workspace->readers,
+                run_lookup, on_answered, open);
+}
+
+size_t lookups_count(const struct lookups *lookups)
+{
+    return lookups->count;
+}
+
+void lookups_drop(struct lookups *lookups, uint32_t tree_id)
+{
+    list_each_safe(lookup, &lookups->open, in_lookups)
+        if (lookup->tree_id == tree_id)
+            drop(lookup);
+}
+
+void lookups_free(struct lookups *lookups)
+{
+    free(lookups);
+}
