@@ -2,7 +2,7 @@
 
 #include "controller/links/slurm/slurm.h"
 
-struct link_settings hosts_link_settings(const struct call *call)
+static struct link_settings link_settings_of(const struct call *call)
 {
     const struct options *options = &call->options;
     /* Commands that show a host's state want it fresh, so they use no keeper. */
@@ -37,7 +37,7 @@ static void take_login(struct login *login, const struct call *call, const struc
 struct address *hosts_add_literal(struct addresses *addresses, const struct call *call,
                                   const char *text, struct error *err)
 {
-    struct link_settings settings = hosts_link_settings(call);
+    struct link_settings settings = link_settings_of(call);
     return addresses_add(addresses, text, text, &call->options.login, &settings, err);
 }
 
@@ -58,7 +58,7 @@ static int add(struct addresses *addresses, const struct call *call, const char 
         return -1;
     bool is_alias = section && section->address;
     const struct config_section *source = is_alias ? section : pool;
-    struct link_settings settings = hosts_link_settings(call);
+    struct link_settings settings = link_settings_of(call);
     const struct address *address =
         addresses_add(addresses, name, is_alias ? section->address : name, &login, &settings, err);
     if (!address)
@@ -77,7 +77,7 @@ int hosts_add(struct addresses *addresses, const struct call *call, const char *
               struct error *err)
 {
     const struct slurm_node *node = slurm_find_node(name);
-    struct link_settings settings = hosts_link_settings(call);
+    struct link_settings settings = link_settings_of(call);
     if (node)
         addresses_add_node(addresses, node, &settings);
     else if (add(addresses, call, name, NULL, err) < 0)

@@ -4,8 +4,6 @@
 #include "controller/cli/call.h"
 #include "controller/links/address.h"
 
-struct link_settings hosts_link_settings(const struct call *call);
-
 /* -H and --pool, or else `local`. A host that is named twice counts once. These two wait for Slurm;
  * see addresses_expand_slurm(). */
 int hosts_of_call(const struct call *call, struct addresses *ret, struct error *err);
