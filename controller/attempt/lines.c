@@ -3,7 +3,8 @@
 #include <string.h>
 
 enum {
-    LAST_PIECE_BYTES = 8 * 1024
+    LAST_PIECE_BYTES = 8 * 1024,
+    BLOCK_BYTES = 256
 };
 
 static void hand_over(struct lines *lines, const char *data, size_t size)
@@ -24,17 +25,23 @@ static void hand_over_pending(struct lines *lines, size_t size)
     buffer_consume(&lines->pending, size);
 }
 
+/* Written so that compilers use vector instructions: all output passes here, and memmem() is
+ * several times slower. Reads two bytes past the block. */
+static bool block_starts_a_line_with(const char *block, const char *prefix)
+{
+    unsigned char found = 0;
+    for (size_t i = 0; i < BLOCK_BYTES; i++)
+        found |= (block[i] == '\n') & (block[i + 1] == prefix[0]) & (block[i + 2] == prefix[1]);
+    return found;
+}
+
 /* Gives the first line after the one at `data` that may have the prefix, or NULL. */
 static const char *find_wanted_line(const struct lines *lines, const char *data, size_t size)
 {
-    auto_free char *wanted = xformat("\n%s", lines->prefix);
-    size_t last_bytes = SMALLER(size, strlen(wanted));
-    const char *newline = memchr(data, '\n', size);
-    if (!newline)
-        return NULL;
-    newline = memmem(newline, size - (size_t)(newline - data), wanted, strlen(wanted));
-    if (!newline)
-        newline = memrchr(data + size - last_bytes, '\n', last_bytes);
+    size_t at = 0;
+    while (size - at >= BLOCK_BYTES + 2 && !block_starts_a_line_with(data + at, lines->prefix))
+        at += BLOCK_BYTES;
+    const char *newline = memchr(data + at, '\n', size - at);
     return newline ? newline + 1 : NULL;
 }
 

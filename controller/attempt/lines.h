@@ -18,7 +18,8 @@ struct line {
 struct lines {
     void (*handle)(void *context, const struct line *line);
     void *context;
-    const char *prefix; /* if set, lines that start otherwise are passed over, without a copy */
+    /* NULL, or two bytes or more: lines that start otherwise are passed over, without a copy. */
+    const char *prefix;
     struct buffer pending, text;
     bool in_unwanted_line;
 };

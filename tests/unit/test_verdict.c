@@ -160,6 +160,12 @@ static void a_piglit_result_counts_only_at_the_start_of_a_line(void **state)
             assert_int_equal(judge_in_pieces(&command, examples[i].output, size, piece, 0),
                              examples[i].status);
     }
+    for (int before = 0; before < 1100; before++) {
+        auto_free char *output = xformat("%*s\n" SKIP "\n%600s", before, "", "");
+        for (size_t piece = 257; piece < 2000; piece *= 2)
+            assert_int_equal(judge_in_pieces(&command, output, strlen(output), piece, 0),
+                             STATUS_SKIP);
+    }
 }
 
 int main(void)
