@@ -39,6 +39,27 @@ def test_an_unchanged_file_is_neither_read_nor_sent_again(rrun, agent):
     assert size < bytes_read_by(rrun, *command) < 2 * size
 
 
+def test_a_touched_file_that_is_fetched_on_demand_is_not_sent_again(rrun, agent):
+    content = os.urandom(4 << 20)
+    write(rrun.cwd / "big", content)
+    script = "cksum big && echo ready; read line"
+    assert bytes_read_by(rrun, agent, "sh", "-c", script) > 2 * len(content)
+    os.utime(rrun.cwd / "big", (1e9, 1e9))
+    assert bytes_read_by(rrun, agent, "sh", "-c", script) < 2 * len(content)
+
+
+def test_a_file_that_is_no_longer_in_memory_is_read_from_the_disk(rrun, start_agent):
+    runner = start_agent()
+    write(rrun.cwd / "big", os.urandom(4 << 20))
+    expected = rrun.tool("cksum", "big").out
+    for _ in range(2):
+        assert rrun(runner, "sh", "-c", "cksum big").out == expected
+        for path in objects(runner):
+            with open(path) as cached:
+                os.fsync(cached)
+                os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def test_damaged_digests_cost_nothing_but_time(rrun, agent):
     text = unique()
     write(rrun.cwd / "data", text)
