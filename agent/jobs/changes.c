@@ -226,8 +226,8 @@ static int scan_folder(struct finder *finder, int dir_fd, const char *path, bool
     return 0;
 }
 
-/* A file that was left out may be one of the caller's under a new name. What would take the place
- * of something that thus stays cannot come back either. */
+/* A file that was left out may be one of the caller's under a new name, so nothing is deleted then.
+ * An entry that would replace something that was to be deleted is left out as well. */
 static void keep_deleted(struct finder *finder)
 {
     struct changes *changes = finder->changes;

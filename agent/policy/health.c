@@ -230,7 +230,7 @@ static void on_kernel_event(void *context, device_set devices, enum gpu_event ev
             auto_free char *reason = xformat("the kernel says: %s", line);
             quarantine(one, reason, NULL);
         } else if (event == GPU_HANG) {
-            /* A job that has the device to itself has hung it itself. */
+            /* A job that is alone on the device caused the hang, and is no victim of it. */
             if (count_jobs(one, false) > 1)
                 disturb_jobs(one, NULL);
             on_hang(one);

@@ -109,8 +109,6 @@ void hook_cancel(struct hook *hook)
 {
     if (!hook->pid)
         return;
-    /* It may not have made its own process group yet. */
-    if (kill(-hook->pid, SIGKILL) < 0)
-        kill(hook->pid, SIGKILL);
+    kill(-hook->pid, SIGKILL);
     close_down(hook);
 }

@@ -120,7 +120,7 @@ static bool grant_next(struct queue *queue)
     if (queue->slots.used >= queue->slots.total)
         return false;
     struct slots_pass pass = { .blocked = queue->paused };
-    /* With several shares, a device would never fall idle for another agent by itself. */
+    /* A busy device with several shares never falls idle, so it is emptied for a waiting agent. */
     for (unsigned i = 0; i < queue->slots.device_count; i++)
         if (queue->slots.shares_used[i] && device_lock_is_overdue(&queue->locks[queue->lock_of[i]]))
             pass.blocked |= device_set_of(i);
@@ -134,7 +134,8 @@ static bool grant_next(struct queue *queue)
     return false;
 }
 
-/* A share is not left idle for long while files travel. Its ticket stays first in line. */
+/* A share that was promised to a probe is taken back if the job's files take long to arrive. The
+ * ticket stays first in line. */
 static void review_ticket(struct queue *queue, struct ticket *ticket, uint64_t now_ms)
 {
     if (ticket->state == TICKET_PROMISED &&
