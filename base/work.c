@@ -63,10 +63,14 @@ static void *serve(void *context)
         work->run(work->context);
         pthread_mutex_lock(&workers->lock);
         workers->unfinished_count--;
-        if (STAILQ_EMPTY(&workers->finished))
-            eventfd_write(workers->event_fd, 1);
+        bool is_first = STAILQ_EMPTY(&workers->finished);
         STAILQ_INSERT_TAIL(&workers->finished, work, in_list);
         pthread_cond_signal(&workers->has_finished);
+        /* Without the lock, since the loop that this wakes takes it at once. */
+        pthread_mutex_unlock(&workers->lock);
+        if (is_first)
+            eventfd_write(workers->event_fd, 1);
+        pthread_mutex_lock(&workers->lock);
     }
     pthread_mutex_unlock(&workers->lock);
     return NULL;

@@ -15,6 +15,11 @@ enum {
 };
 
 /* Two queues, so that memory is not held while a slow disk works. Each keeps its order. */
+enum {
+    SMALL_FILES = 256,
+    SMALL_BYTES = 1024 * 1024
+};
+
 struct cleaner {
     struct workers *disk, *memory;
 };
@@ -55,8 +60,18 @@ static void submit(struct workers *workers, const char *folder, int fd)
     work_submit(workers, remove_leftover, NULL, leftover);
 }
 
+/* Freeing one that holds next to nothing costs less than waking a thread for it. */
+static bool is_small_tmpfs(int fd)
+{
+    struct statvfs space;
+    return fstatvfs(fd, &space) == 0 && space.f_files - space.f_ffree <= SMALL_FILES &&
+           (space.f_blocks - space.f_bfree) * space.f_frsize <= SMALL_BYTES;
+}
+
 void cleaner_discard(struct cleaner *cleaner, const char *folder, int written_fd)
 {
+    if (!folder && is_small_tmpfs(written_fd))
+        fd_close(&written_fd);
     if (folder || written_fd >= 0)
         submit(folder ? cleaner->disk : cleaner->memory, folder, written_fd);
 }
