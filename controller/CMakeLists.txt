@@ -17,17 +17,7 @@ rrun_folder(controller/pki USES proto base)
 # The top floor, cli/.
 rrun_folder(controller
     USES controller/suite controller/program controller/debug controller/lab controller/pki)
-get_directory_property(floors BUILDSYSTEM_TARGETS)
 rrun_program(rrun controller ${RRUN_STATIC_CONTROLLER})
-
-# CMake puts indirect dependencies last, but static system libraries must follow every floor.
-list(REVERSE floors)
-foreach(program IN ITEMS rrun rrun-static)
-    if(TARGET ${program})
-        get_target_property(libraries ${program} LINK_LIBRARIES)
-        set_property(TARGET ${program} PROPERTY LINK_LIBRARIES ${floors} rrun_proto ${libraries})
-    endif()
-endforeach()
 
 # 'rrun install' puts the packages' service files on a runner.
 set(service_files rrun-agent.service rrun-agent.sysusers rrun-agent.apparmor agent.conf)

@@ -2,11 +2,6 @@
 
 add_custom_target(programs DEPENDS rrun rrun-agent)
 
-# 'rrun install' puts the same files on a runner.
-set(service_files rrun-agent.service rrun-agent.sysusers rrun-agent.apparmor agent.conf)
-list(TRANSFORM service_files PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-rrun_embed_texts(rrun_controller ${service_files})
-
 # The manual pages are the programs' own --help, so they need programs that run here.
 if(NOT CMAKE_CROSSCOMPILING)
     foreach(program IN ITEMS rrun rrun-agent)
