@@ -131,7 +131,9 @@ def test_an_unkillable_process_quarantines_its_device_until_it_is_gone(start_age
                                            "gpu1"])
     bob = connect(runner, "bob")
     with Unkillable() as stuck:
-        run = rrun.start(runner, "--device", "gpu0", *stuck.command)
+        run = rrun.start(runner, "--device", "gpu0", "sh", "-c", 'echo up; exec "$@"', "sh",
+                         *stuck.command)
+        run.expect("up")  # rrun passes a signal on only once it knows that the program runs
         stuck.hold()
         waiting = bob.start().until("WAITING")
         run.send_signal(signal.SIGTERM)
