@@ -23,9 +23,10 @@ struct transfers {
 struct supplier {
     struct transfers *transfers;
     struct caller caller;
+    struct uploads *uploads;
     struct unpacker unpacker;
     uint32_t last_need_id;
-    uint64_t progress, asked_bytes;
+    uint64_t asked_bytes;
     TAILQ_HEAD(, transfer) unasked;
 };
 
@@ -61,8 +62,7 @@ static void ask_for_more(struct supplier *supplier)
             SMALLER(want->object.size, FLOW_WINDOW_BYTES) + ASKED_FILE_OVERHEAD_BYTES;
         supplier->asked_bytes += transfer->charge_bytes;
         uint32_t id = ++supplier->last_need_id;
-        transfer->upload = upload_new(supplier->transfers->store, &want->object, &supplier->caller,
-                                      id, &supplier->progress, on_uploaded, transfer);
+        transfer->upload = upload_new(supplier->uploads, &want->object, id, on_uploaded, transfer);
         want->need.unpacks = true;
         caller_send(&supplier->caller, id, &want->need);
     }
@@ -72,7 +72,7 @@ static void assign_to_first(struct transfer *transfer)
 {
     const struct want *want = TAILQ_FIRST(&transfer->wants);
     struct supplier *supplier = transfer->supplier = want->supplier;
-    transfer->progress_at_last_look = supplier->progress;
+    transfer->progress_at_last_look = uploads_progress(supplier->uploads);
     if (want->need.path.len)
         TAILQ_INSERT_HEAD(&supplier->unasked, transfer, in_supplier);
     else
@@ -133,8 +133,8 @@ static void on_stall_check(void *context)
     if (!other)
         return;
     watch_after(&transfer->stall, STALL_MS);
-    if (transfer->supplier->progress != transfer->progress_at_last_look) {
-        transfer->progress_at_last_look = transfer->supplier->progress;
+    if (uploads_progress(transfer->supplier->uploads) != transfer->progress_at_last_look) {
+        transfer->progress_at_last_look = uploads_progress(transfer->supplier->uploads);
         return;
     }
     TAILQ_REMOVE(&transfer->wants, other, in_transfer);
@@ -163,7 +163,7 @@ void want_begin(struct want *want, struct supplier *supplier)
     } else if (transfer->supplier != supplier && !transfer->stall.armed) {
         if (!transfer->stall.event)
             watch_init_timer(&transfer->stall, on_stall_check, transfer);
-        transfer->progress_at_last_look = transfer->supplier->progress;
+        transfer->progress_at_last_look = uploads_progress(transfer->supplier->uploads);
         watch_after(&transfer->stall, STALL_MS);
     }
 }
@@ -185,13 +185,14 @@ void want_end(struct want *want)
 struct supplier *supplier_new(struct transfers *transfers, const struct caller *caller)
 {
     struct supplier *supplier = xalloc(sizeof *supplier);
-    *supplier = (struct supplier){ transfers, *caller };
+    *supplier = (struct supplier){ transfers, *caller, uploads_new(transfers->store, caller) };
     TAILQ_INIT(&supplier->unasked);
     return supplier;
 }
 
 void supplier_free(struct supplier *supplier)
 {
+    uploads_free(supplier->uploads);
     unpacker_clear(&supplier->unpacker);
     free(supplier);
 }

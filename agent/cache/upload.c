@@ -5,20 +5,40 @@
 enum {
     /* Less than this waits for more, so that a small file costs one piece of work. */
     WRITE_LEAST_BYTES = 256 * 1024,
-    WAITING_MAX_BYTES = 1024 * 1024
+    WAITING_MAX_BYTES = 1024 * 1024,
+    /* All writers lock the same two folders, so more of them would only take cores from the loop.
+     */
+    BATCHES_AT_ONCE = 2,
+    BATCH_PIECES_MAX = 64
+};
+
+struct uploads {
+    struct store *store;
+    struct caller caller;
+    uint64_t received_bytes;
+    STAILQ_HEAD(, upload) due; /* each has a piece to be written */
+    unsigned batch_count;
+    bool is_freed;
+};
+
+struct piece_batch {
+    struct uploads *uploads;
+    struct upload *members[BATCH_PIECES_MAX];
+    size_t count;
 };
 
 struct upload {
     struct store *store;
     struct object object;
-    struct workers *workers;
+    struct uploads *uploads;
     upload_callback *done; /* NULL once its owner has freed it */
     void *context;
 
     struct receiver *receiver;
-    uint64_t *progress, received_bytes;
+    uint64_t received_bytes;
     struct buffer waiting;
     bool has_stream_ended, is_writing;
+    STAILQ_ENTRY(upload) in_due;
 
     /* The worker's, while is_writing. */
     struct buffer piece;
@@ -28,9 +48,8 @@ struct upload {
     struct error err;
 };
 
-static void write_piece(void *context)
+static void write_piece(struct upload *upload)
 {
-    struct upload *upload = context;
     upload->result = store_write(upload->store, &upload->incoming, buffer_text(&upload->piece),
                                  upload->piece.size, &upload->err);
     buffer_consume(&upload->piece, upload->piece.size);
@@ -53,12 +72,35 @@ static void destroy(void *context)
 static void dispose(struct upload *upload)
 {
     if (upload->incoming.fd >= 0)
-        work_submit(upload->workers, destroy, NULL, upload);
+        work_submit(upload->uploads->caller.workers, destroy, NULL, upload);
     else
         destroy(upload);
 }
 
-static void on_written(void *context);
+static void write_batch(void *context)
+{
+    struct piece_batch *batch = context;
+    for (size_t i = 0; i < batch->count; i++)
+        write_piece(batch->members[i]);
+}
+
+static void on_batch_written(void *context);
+
+static void start_batch(struct uploads *uploads)
+{
+    if (uploads->batch_count == BATCHES_AT_ONCE || STAILQ_EMPTY(&uploads->due))
+        return;
+    struct piece_batch *batch = xalloc(sizeof *batch);
+    batch->uploads = uploads;
+    for (size_t bytes = 0; !STAILQ_EMPTY(&uploads->due) && batch->count < BATCH_PIECES_MAX &&
+                           bytes < WAITING_MAX_BYTES;) {
+        struct upload *upload = batch->members[batch->count++] = STAILQ_FIRST(&uploads->due);
+        STAILQ_REMOVE_HEAD(&uploads->due, in_due);
+        bytes += upload->piece.size;
+    }
+    uploads->batch_count++;
+    work_submit(uploads->caller.workers, write_batch, on_batch_written, batch);
+}
 
 static void write_if_due(struct upload *upload)
 {
@@ -70,12 +112,12 @@ static void write_if_due(struct upload *upload)
     upload->waiting = empty;
     upload->is_last_piece = upload->has_stream_ended;
     upload->is_writing = true;
-    work_submit(upload->workers, write_piece, on_written, upload);
+    STAILQ_INSERT_TAIL(&upload->uploads->due, upload, in_due);
+    start_batch(upload->uploads);
 }
 
-static void on_written(void *context)
+static void on_written(struct upload *upload)
 {
-    struct upload *upload = context;
     upload->is_writing = false;
     if (!upload->done) {
         dispose(upload);
@@ -90,6 +132,19 @@ static void on_written(void *context)
     }
 }
 
+static void on_batch_written(void *context)
+{
+    struct piece_batch *batch = context;
+    struct uploads *uploads = batch->uploads;
+    for (size_t i = 0; i < batch->count; i++)
+        on_written(batch->members[i]);
+    free(batch);
+    uploads->batch_count--;
+    start_batch(uploads);
+    if (uploads->is_freed)
+        uploads_free(uploads);
+}
+
 static ssize_t on_bytes(void *context, const void *data, size_t size)
 {
     struct upload *upload = context;
@@ -98,7 +153,7 @@ static ssize_t on_bytes(void *context, const void *data, size_t size)
         errno = is_too_long ? EIO : EAGAIN;
         return -1;
     }
-    ++*upload->progress;
+    upload->uploads->received_bytes += size;
     upload->received_bytes += size;
     buffer_add(&upload->waiting, data, size);
     write_if_due(upload);
@@ -114,14 +169,33 @@ static void on_stream_end(void *context, int error)
     write_if_due(upload);
 }
 
-struct upload *upload_new(struct store *store, const struct object *object,
-                          const struct caller *caller, uint32_t id, uint64_t *progress,
+struct uploads *uploads_new(struct store *store, const struct caller *caller)
+{
+    struct uploads *uploads = xalloc(sizeof *uploads);
+    *uploads = (struct uploads){ store, *caller };
+    STAILQ_INIT(&uploads->due);
+    return uploads;
+}
+
+void uploads_free(struct uploads *uploads)
+{
+    uploads->is_freed = true;
+    if (!uploads->batch_count)
+        free(uploads);
+}
+
+uint64_t uploads_progress(const struct uploads *uploads)
+{
+    return uploads->received_bytes;
+}
+
+struct upload *upload_new(struct uploads *uploads, const struct object *object, uint32_t id,
                           upload_callback *done, void *context)
 {
+    const struct caller *caller = &uploads->caller;
     struct upload *upload = xalloc(sizeof *upload);
-    *upload = (struct upload){ store, *object, caller->workers,
-                               done,  context, .incoming = INCOMING_INIT };
-    upload->progress = progress;
+    *upload = (struct upload){ uploads->store, *object, uploads,
+                               done,           context, .incoming = INCOMING_INIT };
     struct flow_end sink = {
         .fd = -1, .write = on_bytes, .done = on_stream_end, .context = upload
     };

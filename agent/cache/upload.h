@@ -1,5 +1,5 @@
-/* One stream of a file's bytes on its way into the store. The loop only collects them; a worker
- * hashes and writes them, and a sender that is faster than the disk is held back. */
+/* Streams of files' bytes on their way into the store. The loop only collects them; workers hash
+ * and write them, and a sender that is faster than the disk is held back. */
 #pragma once
 
 #include "agent/cache/caller.h"
@@ -8,9 +8,14 @@
 /* `result` is as from store_commit(). The owner frees the upload, in this call or later. */
 typedef void upload_callback(void *context, int result, const struct error *err);
 
-/* Receives the CONTENT stream of that id. Each piece that arrives adds one to `*progress`. */
-struct upload *upload_new(struct store *store, const struct object *object,
-                          const struct caller *caller, uint32_t id, uint64_t *progress,
+/* Those of one call. Each of them must be freed first. */
+struct uploads *uploads_new(struct store *store, const struct caller *caller);
+void uploads_free(struct uploads *uploads);
+/* How many bytes have arrived in all. */
+uint64_t uploads_progress(const struct uploads *uploads);
+
+/* Receives the CONTENT stream of that id. */
+struct upload *upload_new(struct uploads *uploads, const struct object *object, uint32_t id,
                           upload_callback *done, void *context);
 /* What was written of an unfinished file is removed in the background. Takes NULL. */
 void upload_free(struct upload *upload);
