@@ -2,6 +2,7 @@
 
 #include "base/arch.h"
 #include "base/fd.h"
+#include "base/files.h"
 #include "base/path.h"
 
 #include <fcntl.h>
@@ -16,6 +17,8 @@
 struct loader_file {
     char *path;
     bool is_readable;
+    bool is_current; /* it was looked at since the last loader_refresh() */
+    struct stat info;
     struct elf_file *elf;
     UT_hash_handle hh;
 };
@@ -35,6 +38,12 @@ static const char *const default_folders[] = {
     "/lib/" ARCH_TRIPLET, "/usr/lib/" ARCH_TRIPLET, "/lib64", "/usr/lib64", "/lib", "/usr/lib", NULL
 };
 
+static bool is_unchanged(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           file_time_ns(a->st_ctim) == file_time_ns(b->st_ctim);
+}
+
 static const struct loader_file *file_of(struct loader *loader, const char *path)
 {
     struct loader_file *file;
@@ -42,10 +51,18 @@ static const struct loader_file *file_of(struct loader *loader, const char *path
     if (!file) {
         file = xalloc(sizeof *file);
         file->path = xstrdup(path);
-        file->is_readable = access(path, R_OK) == 0;
-        file->elf = file->is_readable ? elf_file_read(path) : NULL;
         HASH_ADD_STR(loader->files, path, file);
     }
+    if (file->is_current)
+        return file;
+    struct stat info = { 0 };
+    file->is_readable = access(path, R_OK) == 0 && stat(path, &info) == 0;
+    if (!file->elf || !is_unchanged(&info, &file->info)) {
+        elf_file_free(file->elf);
+        file->elf = file->is_readable ? elf_file_read(path) : NULL;
+    }
+    file->info = info;
+    file->is_current = true;
     return file;
 }
 
@@ -59,9 +76,7 @@ const struct elf_file *loader_read(struct loader *loader, const char *path)
 static bool ends_search(struct loader *loader, const char *path)
 {
     const struct loader_file *file = file_of(loader, path);
-    struct stat info;
-    return file->elf ? file->elf->native
-                     : file->is_readable && stat(path, &info) == 0 && S_ISREG(info.st_mode);
+    return file->elf ? file->elf->native : S_ISREG(file->info.st_mode);
 }
 
 char *loader_search(struct loader *loader, const char *name, const char *const *folders)
@@ -137,18 +152,33 @@ bool loader_is_default_folder(struct loader *loader, const char *folder)
     return string_is(a ? a : home, b ? b : folder);
 }
 
-void loader_clear(struct loader *loader)
+static void forget(struct loader *loader, bool keep_current)
 {
     struct loader_file *file = loader->files;
     HASH_CLEAR(hh, loader->files);
     while (file) {
         struct loader_file *next = file->hh.next;
-        elf_file_free(file->elf);
-        free(file->path);
-        free(file);
+        if (keep_current && file->is_current && file->elf) {
+            file->is_current = false;
+            HASH_ADD_STR(loader->files, path, file);
+        } else {
+            elf_file_free(file->elf);
+            free(file->path);
+            free(file);
+        }
         file = next;
     }
     if (loader->cache)
         munmap((void *)loader->cache, loader->cache_size);
-    *loader = (struct loader){ 0 };
+    *loader = (struct loader){ .files = loader->files };
+}
+
+void loader_refresh(struct loader *loader)
+{
+    forget(loader, true);
+}
+
+void loader_clear(struct loader *loader)
+{
+    forget(loader, false);
 }

@@ -19,4 +19,7 @@ char *loader_search(struct loader *loader, const char *name, const char *const *
 char *loader_search_system(struct loader *loader, const char *name);
 /* Whether the loader looks in `folder` without being told. */
 bool loader_is_default_folder(struct loader *loader, const char *folder);
+/* Has the loader look at each file anew. Those that it used since the last refresh are parsed again
+ * only if they have changed. */
+void loader_refresh(struct loader *loader);
 void loader_clear(struct loader *loader);

@@ -4,6 +4,8 @@
 #include "agent/trees/stack.h"
 #include "base/path.h"
 
+#include <stdatomic.h>
+
 #include <uthash.h>
 
 enum {
@@ -20,9 +22,6 @@ struct trees {
     void *context;
     struct kept_tree *by_id;
     size_t users; /* the call, and each tree */
-
-    pthread_mutex_t loader_lock;
-    struct loader loader; /* of the runner's own libraries */
 };
 
 /* Its users are the call until it forgets the tree, jobs, trees that name it as their base, and the
@@ -52,7 +51,6 @@ static void trees_release(struct trees *trees)
 {
     if (--trees->users)
         return;
-    loader_clear(&trees->loader);
     free(trees);
 }
 
@@ -164,12 +162,18 @@ static struct digest key_of(const struct tree *tree)
 static int select_entries(struct choice *choice)
 {
     struct tree *tree = &choice->kept->tree;
-    struct trees *trees = choice->kept->trees;
     selection_clear(&tree->selection);
-    pthread_mutex_lock(&trees->loader_lock);
-    int result = selection_make(&tree->parts, &choice->runner, &trees->loader, &tree->selection,
-                                &choice->err);
-    pthread_mutex_unlock(&trees->loader_lock);
+    /* Most trees need the same few of the runner's libraries, so each selection leaves its loader
+     * to the next. One that runs meanwhile takes a new loader, and waits for nobody. */
+    static struct loader *_Atomic spare;
+    struct loader *loader = atomic_exchange(&spare, NULL);
+    loader = loader ? loader : xalloc(sizeof *loader);
+    int result =
+        selection_make(&tree->parts, &choice->runner, loader, &tree->selection, &choice->err);
+    loader_refresh(loader);
+    if ((loader = atomic_exchange(&spare, loader)))
+        loader_clear(loader);
+    free(loader);
     return result;
 }
 
@@ -363,8 +367,7 @@ struct trees *trees_new(const struct tree_settings *settings, const struct calle
                              .supplier = supplier,
                              .on_settled = on_settled,
                              .context = context,
-                             .users = 1,
-                             .loader_lock = PTHREAD_MUTEX_INITIALIZER };
+                             .users = 1 };
     return trees;
 }
 
