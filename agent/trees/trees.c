@@ -5,7 +5,6 @@
 #include "base/path.h"
 
 #include <stdatomic.h>
-
 #include <uthash.h>
 
 enum {

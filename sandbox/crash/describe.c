@@ -53,7 +53,7 @@ static void send_report(int channel_fd, const char *data, size_t size, bool more
 static _Noreturn void describer_main(const struct snapshots *snapshots, int out_fd)
 {
     fd_close_others(&out_fd, 1);
-#ifndef __SANITIZE_ADDRESS__
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
     (void)setrlimit(RLIMIT_DATA, &(struct rlimit){ DESCRIBER_MAX_BYTES, DESCRIBER_MAX_BYTES });
 #endif
     struct buffer report = { 0 };
