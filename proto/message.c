@@ -26,6 +26,7 @@ static const ProtobufCMessageDescriptor *const descriptors[] = {
     [RRUN__FRAME__LISTING] = &rrun__listing__descriptor,
     [RRUN__FRAME__RESIZE] = &rrun__resize__descriptor,
     [RRUN__FRAME__DEADLINE] = &rrun__deadline__descriptor,
+    [RRUN__FRAME__PARTNERS] = &rrun__partners__descriptor,
     [RRUN__FRAME__AVAILABILITY] = &rrun__availability__descriptor,
     [RRUN__FRAME__LAB_REQUEST] = &rrun__lab_request__descriptor,
     [RRUN__FRAME__LAB_REPLY] = &rrun__lab_reply__descriptor,
