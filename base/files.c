@@ -54,18 +54,44 @@ int file_write_setting(int dir_fd, const char *path, const char *text)
     return fd < 0 ? -1 : fd_write_all(fd, text, strlen(text));
 }
 
-int file_replace(const char *path, const void *data, size_t size, mode_t mode)
+int file_sync_fd(int fd)
+{
+    loop_expect_off("syncing a file");
+    /* Some file systems, such as shared folders of virtual machines, cannot sync a folder. */
+    return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : -1;
+}
+
+int file_sync_name(const char *path)
+{
+    auto_free char *parent = path_parent(path);
+    auto_close int fd = folder_open(AT_FDCWD, parent);
+    /* A folder that may be written but not read cannot be opened for a sync. */
+    return fd >= 0 ? file_sync_fd(fd) : errno == EACCES ? 0 : -1;
+}
+
+static int replace(const char *path, const void *data, size_t size, mode_t mode, bool is_durable)
 {
     auto_free char *temporary = xformat("%s.XXXXXX", path);
     auto_close int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
         return -1;
-    if (fd_write_all(fd, data, size) == 0 && fchmod(fd, mode) == 0 && rename(temporary, path) == 0)
-        return 0;
+    if (fd_write_all(fd, data, size) == 0 && fchmod(fd, mode) == 0 &&
+        (!is_durable || file_sync_fd(fd) == 0) && rename(temporary, path) == 0)
+        return is_durable ? file_sync_name(path) : 0;
     int cause = errno;
     unlink(temporary);
     errno = cause;
     return -1;
+}
+
+int file_replace(const char *path, const void *data, size_t size, mode_t mode)
+{
+    return replace(path, data, size, mode, false);
+}
+
+int file_replace_durably(const char *path, const void *data, size_t size, mode_t mode)
+{
+    return replace(path, data, size, mode, true);
 }
 
 char *file_read_link(int dir_fd, const char *path)
@@ -121,6 +147,16 @@ int folder_make(int dir_fd, const char *path, mode_t mode)
     if (errno != ENOENT || strlen(parent) >= strlen(path) || folder_make(dir_fd, parent, mode) < 0)
         return -1;
     return mkdirat(dir_fd, path, mode) == 0 || errno == EEXIST ? 0 : -1;
+}
+
+int folder_make_durably(const char *path, mode_t mode)
+{
+    if (access(path, F_OK) == 0)
+        return 0;
+    auto_free char *parent = path_parent(path);
+    if (strlen(parent) < strlen(path) && folder_make_durably(parent, mode) < 0)
+        return -1;
+    return mkdir(path, mode) == 0 || errno == EEXIST ? file_sync_name(path) : -1;
 }
 
 int folder_open(int dir_fd, const char *path)

@@ -15,8 +15,18 @@ int file_load(const char *path, size_t max_bytes, struct buffer *out, struct err
 char *file_read_line(int dir_fd, const char *path);
 /* Writes to a file that exists already, as in /proc and /sys. */
 int file_write_setting(int dir_fd, const char *path, const char *text);
-/* Readers see the old content or the new, never a part. */
+/* Readers see the old content or the new, never a part. A power cut may leave the file empty, so
+ * this is for what can be made again. */
 int file_replace(const char *path, const void *data, size_t size, mode_t mode);
+
+/* These four wait until their change would survive a power cut, so they are not for a loop. */
+int file_replace_durably(const char *path, const void *data, size_t size, mode_t mode);
+int folder_make_durably(const char *path, mode_t mode);
+/* The bytes of a file, or the names in a folder. `fd` must not be of the O_PATH kind. */
+int file_sync_fd(int fd);
+/* That `path` was made, renamed or removed: it syncs the parent folder. */
+int file_sync_name(const char *path);
+
 /* A link's target, or NULL. */
 char *file_read_link(int dir_fd, const char *path);
 /* Opens `path` below `dir_fd`, and follows no link on the way. `path` must hold no "..". */
