@@ -31,6 +31,7 @@ enum report_kind {
     REPORT_TERMINAL,    /* with the master side */
     REPORT_STARTED,     /* with the folder of written files */
     REPORT_NOTE,
+    REPORT_DENIED, /* `text` names the system call */
     REPORT_KILLED, /* for the limit that `text` names */
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */

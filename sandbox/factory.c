@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "sandbox/cgroup.h"
 #include "sandbox/cleaner.h"
+#include "sandbox/view/accounts.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -35,7 +36,7 @@ static int64_t outer_id(const char *map_path, uint64_t id)
     return -1;
 }
 
-int sandbox_choose_user(struct sandbox_config *config, struct error *err)
+static int choose_ids(struct sandbox_config *config, struct error *err)
 {
     config->uid = geteuid();
     config->gid = getegid();
@@ -50,6 +51,14 @@ int sandbox_choose_user(struct sandbox_config *config, struct error *err)
                          "map uid and gid %d into it, or start the agent as an ordinary user",
                          NOBODY);
     }
+    return 0;
+}
+
+int sandbox_choose_user(struct sandbox_config *config, struct error *err)
+{
+    if (choose_ids(config, err) < 0)
+        return -1;
+    accounts_name_test_user(config);
     return 0;
 }
 

@@ -19,6 +19,16 @@ enum {
     FAMILIES_END = 64
 };
 
+/* Plain BPF, for the two kinds of rule that libseccomp has no form for. A jump skips instructions.
+ */
+#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(offset))
+#define SKIP(value, if_equal, if_not)                                                              \
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)(value), if_equal, if_not)
+#define GIVE(action) BPF_STMT(BPF_RET | BPF_K, action)
+#define IF_CALL(number, length)                                                                    \
+    LOAD(offsetof(struct seccomp_data, arch)), SKIP(seccomp_arch_native(), 0, (length) + 2),       \
+        LOAD(offsetof(struct seccomp_data, nr)), SKIP(number, 0, length)
+
 static const char allowed[] =
     /* files */
     "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
@@ -233,6 +243,35 @@ int filter_load_allow_list(struct error *err)
     return load(&program, 0, err);
 }
 
+int filter_load_own_ids(uid_t uid, gid_t gid, struct error *err)
+{
+    /* A letter for each argument: a user, a group or something else. */
+    static const struct {
+        int number;
+        const char *arguments;
+    } calls[] = { { SCMP_SYS(setuid), "u" },      { SCMP_SYS(setreuid), "uu" },
+                  { SCMP_SYS(setresuid), "uuu" }, { SCMP_SYS(setgid), "g" },
+                  { SCMP_SYS(setregid), "gg" },   { SCMP_SYS(setresgid), "ggg" },
+                  { SCMP_SYS(chown), "-ug" },     { SCMP_SYS(fchown), "-ug" },
+                  { SCMP_SYS(lchown), "-ug" },    { SCMP_SYS(fchownat), "--ug" } };
+    auto_buffer struct buffer code = { 0 };
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        for (uint32_t at = 0; calls[i].arguments[at]; at++) {
+            char kind = calls[i].arguments[at];
+            /* An id is the low half of its argument, and -1 leaves it as it is. */
+            struct sock_filter rule[] = {
+                IF_CALL(calls[i].number, 4),
+                LOAD(offsetof(struct seccomp_data, args) + at * sizeof(uint64_t)),
+                SKIP(kind == 'u' ? uid : gid, 2, 0), SKIP(-1, 1, 0), GIVE(SECCOMP_RET_ERRNO | EPERM)
+            };
+            if (kind != '-')
+                buffer_add(&code, rule, sizeof rule);
+        }
+    buffer_add(&code, &(struct sock_filter)GIVE(SECCOMP_RET_ALLOW), sizeof(struct sock_filter));
+    struct sock_fprog program = as_program(&code);
+    return load(&program, 0, err);
+}
+
 int filter_compile_holds(unsigned kinds, struct sock_fprog *ret, struct error *err)
 {
     static rule_adder *const adders[] = { [CALL_DENIED] = add_denied,
@@ -249,9 +288,26 @@ int filter_compile_holds(unsigned kinds, struct sock_fprog *ret, struct error *e
     return result;
 }
 
-int filter_load_holds(const struct sock_fprog *program, struct error *err)
+/* Jumps are relative, so this can stand before a compiled program. */
+static void add_exception(struct buffer *code, int number)
 {
-    return load(program, SECCOMP_FILTER_FLAG_NEW_LISTENER, err);
+    struct sock_filter rule[] = { IF_CALL(number, 1), GIVE(SECCOMP_RET_ALLOW) };
+    buffer_add(code, rule, sizeof rule);
+}
+
+int filter_load_holds(const struct sock_fprog *program, const struct strings *allowed_calls,
+                      struct error *err)
+{
+    auto_buffer struct buffer code = { 0 };
+    auto_strings struct strings names = { 0 };
+    strings_split(&names, allowed_calls->count ? denied : "", " ");
+    array_each(name, &names)
+        array_each(prefix, allowed_calls)
+            if (string_after(*name, *prefix))
+                add_exception(&code, seccomp_syscall_resolve_name(*name));
+    buffer_add(&code, program->filter, program->len * sizeof *program->filter);
+    struct sock_fprog whole = as_program(&code);
+    return load(&whole, SECCOMP_FILTER_FLAG_NEW_LISTENER, err);
 }
 
 enum call_kind filter_call_kind(int number)

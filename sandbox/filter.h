@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/strings.h"
 
 #include <linux/filter.h>
 #include <sys/types.h>
@@ -34,10 +35,14 @@ struct held_call {
 };
 
 int filter_load_allow_list(struct error *err);
+/* A test's user namespace has only these ids, so the kernel answers a change to any other with
+ * EINVAL. This makes it EPERM, which an ordinary user gets outside and programs expect. */
+int filter_load_own_ids(uid_t uid, gid_t gid, struct error *err);
 /* `kinds` has the bit 1 << KIND for each kind of call to hold. */
 int filter_compile_holds(unsigned kinds, struct sock_fprog *ret, struct error *err);
-/* Gives the descriptor on which held calls arrive. */
-int filter_load_holds(const struct sock_fprog *program, struct error *err);
+/* Gives the descriptor on which held calls arrive. `allowed_calls` is as in a sandbox_spec. */
+int filter_load_holds(const struct sock_fprog *program, const struct strings *allowed_calls,
+                      struct error *err);
 
 /* What a call of this number is if it is held. */
 enum call_kind filter_call_kind(int number);

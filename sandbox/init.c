@@ -85,7 +85,7 @@ static int isolate(const struct init_kit *kit, struct supervisor *supervisor, st
         return error_set(err, errno, "cannot set up the test's parent");
     const struct sock_fprog *holds = spec->no_evidence ? &kit->holds : &kit->traced_holds;
     if (holds->len)
-        supervisor->calls_fd = filter_load_holds(holds, err);
+        supervisor->calls_fd = filter_load_holds(holds, &spec->allowed_calls, err);
     return supervisor->calls_fd < 0 && kit->level != SANDBOX_OFF ? -1 : 0;
 }
 

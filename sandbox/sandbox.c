@@ -252,6 +252,9 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
     case REPORT_NOTE:
         strings_add(&result->notes, report->text);
         break;
+    case REPORT_DENIED:
+        strings_add(&result->denied_calls, report->text);
+        break;
     case REPORT_KILLED:
         judge_time(sandbox, report->time_us);
         if (decide(sandbox, SANDBOX_ENDED))
@@ -389,6 +392,7 @@ void sandbox_free(struct sandbox *sandbox)
     fd_close(&sandbox->cgroup_fd);
     fd_close(&sandbox->terminal_fd);
     strings_clear(&sandbox->result.notes);
+    strings_clear(&sandbox->result.denied_calls);
     free(sandbox->result.killed_for);
     crash_report_clear(&sandbox->result.crash);
     free(sandbox->cgroup_name);

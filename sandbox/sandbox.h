@@ -29,6 +29,7 @@ struct sandbox_config {
     struct strings device_nodes; /* every node that a test may be given */
     uid_t uid;                   /* whom tests run as; see sandbox_choose_user() */
     gid_t gid;
+    char user_name[256];
     bool no_fuse;         /* do not offer files on demand */
     bool scratch_on_disk; /* keep what tests write in the work folder, not in memory */
 };
@@ -54,6 +55,7 @@ struct sandbox_spec {
     struct strings arguments, environment;
     struct strings grafts; /* paths of the tree that lie inside the runner's system folders */
     struct strings nodes;  /* the devices that it holds */
+    struct strings allowed_calls; /* a denied call whose name starts with one is let through */
     /* At the weaker levels, which have no mounts: a folder from sandbox_scratch_new(). The tree is
      * copied to its root/, and `program` and `cwd` already point there. */
     const char *scratch;
@@ -76,6 +78,7 @@ struct sandbox_result {
     bool survived_kill; /* a process is stuck in the kernel, and on_gone waits for it */
     struct crash_report crash;
     struct strings notes;
+    struct strings denied_calls;
     struct error error;
 };
 

@@ -64,6 +64,9 @@ static int set_up_filters(struct init_kit *kit, struct error *err)
     if (filter_compile_holds(denied, &kit->holds, err) < 0 ||
         filter_compile_holds(denied | traced, &kit->traced_holds, err) < 0)
         return -1;
+    const struct sandbox_config *config = kit->template.config;
+    if (kit->level == SANDBOX_FULL && filter_load_own_ids(config->uid, config->gid, err) < 0)
+        return -1;
     return filter_load_allow_list(err);
 }
 

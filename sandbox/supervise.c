@@ -81,7 +81,9 @@ static void note_denial(struct supervisor *supervisor, const struct held_call *c
     if (supervisor->denied.count >= DENIALS_NAMED_MAX || strings_contain(&supervisor->denied, name))
         return;
     strings_add(&supervisor->denied, name);
-    report_note(supervisor->channel_fd, "the sandbox denied the system call %s", name);
+    struct report report = { .kind = REPORT_DENIED };
+    snprintf(report.text, sizeof report.text, "%s", name);
+    report_send(supervisor->channel_fd, &report, -1);
 }
 
 static void answer_call(struct supervisor *supervisor)

@@ -1,6 +1,7 @@
 #include "agent/jobs/isolation.h"
 
 #include "base/path.h"
+#include "proto/calls.h"
 
 #include <stdlib.h>
 
@@ -72,9 +73,25 @@ static int check_allowed(const struct agent_config *config, const char *word, co
         flag, word);
 }
 
+static int check_calls(const struct agent_config *config, uint32_t calls, struct error *err)
+{
+    auto_strings struct strings names = { 0 };
+    if (!allowable_calls_list(calls, &names))
+        return error_set(err, 0, "this agent does not know a name in --allow-call\nupgrade it");
+    array_each(name, &names) {
+        auto_free char *flag = xformat("--allow-call %s", *name);
+        if (check_allowed(config, *name, flag, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int isolation_check(const struct isolation *isolation, const struct agent_config *config,
                     const Rrun__Start *start, struct error *err)
 {
+    if (start->isolation != RRUN__ISOLATION__OFF &&
+        check_calls(config, start->allowed_calls, err) < 0)
+        return -1;
     switch (start->isolation) {
     case RRUN__ISOLATION__FULL:
         if (isolation->fault)

@@ -1,6 +1,7 @@
 #include "agent/jobs/outcome.h"
 
 #include "base/units.h"
+#include "proto/calls.h"
 #include "proto/ending.h"
 
 #include <signal.h>
@@ -17,13 +18,29 @@ static void describe_exec_failure(int code, Rrun__Exit *exit, struct arena *aren
         bytes_of(arena_format(arena, "the runner cannot execute it: %s", strerror(code)));
 }
 
+/* Libraries probe for calls and do without, so a denial is news only if the test does not pass.
+ * After an exit with 0, only the controller can tell that. */
+static void describe_notes(const struct sandbox_result *result, Rrun__Exit *exit,
+                           struct arena *arena)
+{
+    auto_strings struct strings notes = { 0 }, hints = { 0 };
+    array_each(call, &result->denied_calls) {
+        const char *name = allowable_calls_find(*call);
+        strings_format(ending_of(exit).kind == ENDING_PASSED ? &hints : &notes,
+                       "the sandbox denied the system call %s; %s%s allows it", *call,
+                       name ? "--allow-call " : "--sandbox off", name ? name : "");
+    }
+    strings_add_all(&notes, &result->notes);
+    message_set_list(exit, notes, arena, &notes);
+    message_set_list(exit, hints, arena, &hints);
+}
+
 void outcome_describe(const struct sandbox_result *result, const struct sandbox_limits *limits,
                       const char *timeout_name, Rrun__Exit *exit, struct arena *arena)
 {
     exit->wait_status = (uint32_t)result->wait_status;
     exit->duration_us = result->duration_us;
     exit->memory_limit_by = bytes_of(result->memory_limit_by);
-    message_set_list(exit, notes, arena, &result->notes);
     switch (result->outcome) {
     case SANDBOX_ENDED:
         exit->outcome = RRUN__EXIT__OUTCOME__ENDED;
@@ -48,6 +65,7 @@ void outcome_describe(const struct sandbox_result *result, const struct sandbox_
         exit->reason = bytes_copy(arena, result->error.text);
         break;
     }
+    describe_notes(result, exit, arena);
 }
 
 void outcome_excuse_sigterm(Rrun__Exit *exit)

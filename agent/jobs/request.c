@@ -3,6 +3,7 @@
 #include "agent/jobs/relocate.h"
 #include "base/path.h"
 #include "base/units.h"
+#include "proto/calls.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -13,7 +14,7 @@ enum {
     DEFAULT_PROCESSES = 8192
 };
 
-const char *const request_abilities[] = { "run", "records", NULL };
+const char *const request_abilities[] = { "run", "records", ABILITY_ALLOW_CALL, NULL };
 
 static int check_shape(const Rrun__Start *start, struct error *err)
 {
@@ -93,6 +94,8 @@ static int settle_environment(struct request *request, const struct agent_config
     const Rrun__Start *start = request->start;
     add_base(request, "PATH", DEFAULT_PATH);
     add_base(request, "HOME", SANDBOX_HOME);
+    add_base(request, "USER", request->isolation->sandbox.user_name);
+    add_base(request, "LOGNAME", request->isolation->sandbox.user_name);
     add_base(request, "TMPDIR", "/tmp");
     add_base(request, "LANG", "C.UTF-8");
     add_base(request, "RRUN_HOST", text_of(start->host_name));
@@ -227,6 +230,7 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
     }
     message_get_list(start, arguments, &ret->arguments);
     strings_add_all(&ret->grafts, &tree->selection.grafts);
+    (void)allowable_calls_list(start->allowed_calls, &ret->allowed_calls);
     add_devices(request, held, ret);
     add_library_folders(request, &tree->selection.library_folders);
     if (ret->level != SANDBOX_FULL) {
@@ -258,4 +262,5 @@ void spec_clear(struct sandbox_spec *spec)
     strings_clear(&spec->environment);
     strings_clear(&spec->grafts);
     strings_clear(&spec->nodes);
+    strings_clear(&spec->allowed_calls);
 }

@@ -6,6 +6,7 @@
 #include "agent/records/secrets.h"
 #include "base/path.h"
 #include "base/work.h"
+#include "proto/calls.h"
 #include "proto/ending.h"
 
 #include <stdlib.h>
@@ -77,11 +78,18 @@ Rrun__Fingerprint *records_fingerprint(struct records *records, struct arena *ar
     return facts_fingerprint(records->facts, arena);
 }
 
-static const char *describe_isolation(const Rrun__Start *start)
+static const char *describe_isolation(const Rrun__Start *start, struct arena *arena)
 {
-    if (start->isolation == RRUN__ISOLATION__FULL)
-        return start->net ? "full, with network" : "full";
-    return start->isolation == RRUN__ISOLATION__OFF ? "off" : "no-namespaces";
+    bool is_full = start->isolation == RRUN__ISOLATION__FULL;
+    if (start->isolation == RRUN__ISOLATION__OFF)
+        return "off";
+    auto_strings struct strings parts = { 0 };
+    strings_add(&parts, is_full ? "full" : "no-namespaces");
+    if (is_full && start->net)
+        strings_add(&parts, "network");
+    (void)allowable_calls_list(start->allowed_calls, &parts);
+    auto_free char *text = strings_join(&parts, ", with ");
+    return arena_strdup(arena, text);
 }
 
 static int by_name(const void *a, const void *b)
@@ -139,7 +147,7 @@ void records_add_job(struct records *records, const struct ended_job *job, Rrun_
 {
     Rrun__Evidence *out = exit->evidence = arena_new(arena, Rrun__Evidence, 1);
     rrun__evidence__init(out);
-    out->isolation = bytes_of(describe_isolation(job->start));
+    out->isolation = bytes_of(describe_isolation(job->start, arena));
     crashes_describe(&job->result->crash, out, arena);
     if (job->kernel_log)
         message_set_list(out, kernel_log, arena, job->kernel_log);

@@ -1,5 +1,6 @@
 #include "controller/cli/options.h"
 
+#include "proto/calls.h"
 #include "proto/link.h"
 
 #define AT(field) offsetof(struct options, field)
@@ -56,6 +57,8 @@ const struct setting shared_options[] = {
     { "processes", 0, SETTING_NUMBER, AT(processes), "N",
       "Limit on each test's processes and threads", SET_ONCE, 1, COUNT_MAX },
     { "net", 0, SETTING_SWITCH, AT(net), NULL, "Let tests use the runner's network", SET_ONCE | NEEDS_TRUST },
+    { "allow-call", 0, SETTING_WORDS, AT(allowed_calls), "NAME",
+      "Let tests use " ALLOWABLE_CALLS_TEXT "; repeats", SET_ONCE | NEEDS_TRUST },
     { "sandbox", 0, SETTING_CHOICE, AT(sandbox), "full|no-namespaces|off",
       "How much isolation; the default is full", SET_ONCE | NEEDS_TRUST },
     { "no-evidence", 0, SETTING_SWITCH, AT(no_evidence), NULL, "Do not look into crashes and hangs", SET_ONCE },

@@ -43,6 +43,7 @@ struct options {
     uint64_t timeout_ms, memory_bytes, scratch_bytes; /* 0 if not given */
     int64_t processes;
     bool net, no_evidence;
+    struct strings allowed_calls;
     int sandbox; /* Rrun__Isolation */
 
     struct strings require, devices;

@@ -89,6 +89,7 @@ int call_replay_settings(const struct call *call, struct replay_settings *ret,
                    .on_pin_conflict = call_typed(call, "on-pin-conflict"),
                    .sandbox = call_typed(call, "sandbox"),
                    .net = call_typed(call, "net"),
+                   .allow_call = call_typed(call, "allow-call"),
                    .gpus = call_typed(call, "gpus") },
     };
     return call_plan_settings(&as_typed, &ret->plan, err) < 0

@@ -1,5 +1,7 @@
 #include "controller/cli/settings.h"
 
+#include "proto/calls.h"
+
 static struct file_settings file_settings_of(const struct call *call)
 {
     const struct options *options = &call->options;
@@ -54,6 +56,8 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
         .no_evidence = options->no_evidence,
         .quiet = options->quiet,
     };
+    if (allowable_calls_parse(&options->allowed_calls, &ret->allowed_calls, err) < 0)
+        return -1;
     return check_consent_to_profiles(call, err);
 }
 

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "controller/model/wrappers.h"
 #include "controller/plan/variables.h"
+#include "proto/calls.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -75,6 +76,7 @@ static void describe_common(struct planner *planner)
                                                         : RRUN__ON_PIN_CONFLICT__REFUSE;
     start->isolation = settings->isolation;
     start->net = settings->net;
+    start_allow_calls(start, settings->allowed_calls, &planner->arena);
     start->priority = settings->priority;
     start->no_evidence = settings->no_evidence;
     start->in_suite = settings->in_suite;
@@ -145,7 +147,7 @@ void planner_free(struct planner *planner)
 static void unset_all(struct environment *environment, struct arena *arena)
 {
     auto_strings struct strings names = { 0 };
-    strings_split(&names, "PATH HOME TMPDIR LANG RRUN_HOST RRUN_DEVICE", " ");
+    strings_split(&names, "PATH HOME USER LOGNAME TMPDIR LANG RRUN_HOST RRUN_DEVICE", " ");
     array_each(variable, &environment->variables)
         strings_add_new(&names, text_of((*variable)->name));
     array_each(name, &names)

@@ -27,6 +27,7 @@ struct plan_settings {
     enum on_conflict on_pin_conflict;
     uint64_t timeout_ms, memory_bytes, scratch_bytes, processes; /* 0 leaves it to the runner */
     Rrun__Isolation isolation;
+    uint32_t allowed_calls; /* see proto/calls.h */
     int32_t priority;
     bool net, no_evidence, in_suite, quiet;
 };

@@ -176,6 +176,8 @@ static void add_notes(const struct logbook_end *end, json_t *event)
         strings_add_all(&notes, end->notes);
     else if (end->exit && !end->in_batch)
         message_get_list(end->exit, notes, &notes);
+    if (end->exit && end->status != STATUS_PASS)
+        message_get_list(end->exit, hints, &notes);
     if (notes.count)
         json_object_set_new(event, "notes", event_strings(&notes));
 }

@@ -5,6 +5,7 @@
 #include "sandbox/view/mounts.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define UNKNOWN_NAME "rrun"
@@ -27,6 +28,14 @@ static char *take_out(char *table, unsigned id, struct buffer *rest)
             buffer_format(rest, "%s\n", line);
     }
     return name;
+}
+
+void accounts_name_test_user(struct sandbox_config *config)
+{
+    auto_buffer struct buffer table = { 0 }, rest = { 0 };
+    (void)file_read(AT_FDCWD, "/etc/passwd", TABLE_MAX_BYTES, &table);
+    auto_free char *name = take_out(table.data, config->uid, &rest);
+    snprintf(config->user_name, sizeof config->user_name, "%s", name ? name : UNKNOWN_NAME);
 }
 
 static void cover(const char *path, unsigned id, const char *more_fields, bool replaces)

@@ -3,6 +3,8 @@
 
 #include "sandbox/sandbox.h"
 
+/* Sets `user_name` by `uid`. */
+void accounts_name_test_user(struct sandbox_config *config);
 /* Covers both files below the working folder, which is the template's root. In a container or with
  * LDAP the user has no line there, and then getpwuid() fails. One who has a line gets the sandbox's
  * home in it. */

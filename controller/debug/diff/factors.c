@@ -221,6 +221,7 @@ static void apply(struct mixture *mixture, const struct factor *factor, const st
     case FACTOR_ISOLATION:
         mixture->start.isolation = start->isolation;
         mixture->start.net = start->net;
+        mixture->start.allowed_calls = start->allowed_calls;
         break;
     case FACTOR_FILE:
         take_file(&mixture->tree, find_file(from->record->tree, name), arena);

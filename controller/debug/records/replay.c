@@ -1,6 +1,7 @@
 #include "controller/debug/records/replay.h"
 
 #include "controller/results/evidence/facts.h"
+#include "proto/calls.h"
 
 #include <stdlib.h>
 
@@ -11,6 +12,9 @@ void replay_confine(const struct replay_settings *settings, Rrun__Start *start,
     if (notes && (start->isolation > asked || start->net > settings->plan.net))
         strings_add(notes,
                     "the job had less isolation than it gets here; --sandbox and --net loosen it");
+    if (notes && (start->allowed_calls & ~settings->plan.allowed_calls))
+        strings_add(notes, "the job had system calls that it lacks here; --allow-call allows them");
+    start->allowed_calls &= settings->plan.allowed_calls;
     start->isolation = SMALLER(start->isolation, asked);
     start->net = start->net && settings->plan.net;
 }
@@ -159,6 +163,9 @@ Rrun__Start *replay_start(const struct replay_settings *settings, const struct p
     if (settings->typed.sandbox)
         start->isolation = plan->isolation;
     start->net |= settings->typed.net && plan->net;
+    start_allow_calls(start,
+                      start->allowed_calls | (settings->typed.allow_call ? plan->allowed_calls : 0),
+                      arena);
     start->no_evidence = plan->no_evidence;
     start->priority = plan->priority;
     start->probe = start->in_suite = start->has_input = start->merge_output = false;

@@ -38,7 +38,8 @@ def test_the_network_can_be_asked_for(attempt, lenient, listener):
 
 
 @pytest.mark.parametrize("options, word", [(["--net"], "net"), (["--sandbox", "off"], "off"),
-                                           (["--sandbox", "no-namespaces"], "no-namespaces")])
+                                           (["--sandbox", "no-namespaces"], "no-namespaces"),
+                                           (["--allow-call", "bpf"], "bpf")])
 def test_a_daemon_refuses_less_isolation(rrun, agent, options, word):
     run = rrun(agent, *options, "echo", "ran", code=125)
     assert run.out == ""
@@ -140,23 +141,25 @@ def test_a_test_is_not_root_and_has_no_hold_on_its_init(rrun, attempt, runner):
 
 def test_a_denied_call_fails_and_is_named(rrun, runner):
     calls = ["bpf", "io_uring_setup", "keyctl", "perf_event_open", "setns"]
-    run = rrun(runner, program("attempt"), "mount", *(f"call={name}" for name in calls))
+    run = rrun(runner, "sh", "-c", '"$0" "$@"; false', program("attempt"), "mount",
+               *(f"call={name}" for name in calls), code=1)
     assert run.out.count(" EPERM\n") == len(calls) + 1
     for name in ["mount", *calls]:
-        assert f"the sandbox denied the system call {name}\n" in run.err
+        assert f"the sandbox denied the system call {name};" in run.err
 
 
 @pytest.mark.parametrize("call", ["unshare", "clone"])
 def test_no_kind_of_namespace_can_be_made(rrun, attempt, agent, call):
     for flag in NAMESPACE_FLAGS:
-        run = rrun(agent, program("attempt"), f"{call}={flag}")
+        run = rrun(agent, "sh", "-c", f'"$0" {call}={flag}; false', program("attempt"), code=1)
         assert run.out.endswith(" EPERM\n")
         assert f"{call} (new namespaces)" in run.err
     assert attempt([agent], f"{call}=0x400") == ["ok"]
 
 
 def test_an_unknown_call_looks_like_an_old_kernel(rrun, agent):
-    run = rrun(agent, program("attempt"), "call=clone3", "call=process_madvise")
+    run = rrun(agent, "sh", "-c", '"$0" call=clone3 call=process_madvise; false',
+               program("attempt"), code=1)
     assert run.out.count(" ENOSYS\n") == 2
     assert "system call" not in run.err
 

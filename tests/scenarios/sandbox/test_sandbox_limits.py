@@ -141,7 +141,8 @@ def test_a_flood_that_nobody_reads_harms_no_neighbour(rrun, runner):
 
 
 def test_a_flood_of_denied_calls_gives_one_note(rrun, agent):
-    assert rrun(agent, ATTEMPT, *["mount"] * 2000).err.count("denied the system call") == 1
+    run = rrun(agent, "sh", "-c", '"$0" "$@"; false', ATTEMPT, *["mount"] * 2000, code=1)
+    assert run.err.count("denied the system call") == 1
 
 
 @pytest.fixture
