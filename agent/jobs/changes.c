@@ -96,6 +96,8 @@ static Rrun__Entry *add_change(struct finder *finder, const char *path, Rrun__En
         rrun__before__init(entry.before);
         entry.before->size = old->size;
         entry.before->mtime_ns = old->mtime_ns;
+        if (kind == RRUN__ENTRY__KIND__FILE)
+            entry.before->digest = old->digest;
     }
     array_push(&finder->changes->entries, entry);
     return &finder->changes->entries.items[finder->changes->entries.count - 1];
@@ -157,17 +159,33 @@ static void add_link(struct finder *finder, int dir_fd, const char *path, const 
             bytes_copy(&finder->changes->arena, target);
 }
 
+/* Whether the test set an old folder's mtime. Making or removing a name in it sets the mtime and
+ * the ctime alike, and not the atime. A copy's folders never had the caller's times. */
+static bool was_dated(const struct finder *finder, const struct stat *info, const Rrun__Entry *old)
+{
+    int64_t mtime_ns = file_time_ns(info->st_mtim);
+    return !finder->is_copy && old->mtime_ns && mtime_ns != old->mtime_ns &&
+           (mtime_ns != file_time_ns(info->st_ctim) || mtime_ns == file_time_ns(info->st_atim));
+}
+
+static void add_folder(struct finder *finder, const char *path, const struct stat *info)
+{
+    const Rrun__Entry *old = find_old(finder, path);
+    mode_t added = finder->is_copy ? 01700 : 0500;
+    if (!old || old->kind != RRUN__ENTRY__KIND__FOLDER ||
+        ((info->st_mode & 01777) | (finder->is_copy ? added : 0)) != ((old->mode & 01777) | added))
+        add_change(finder, path, RRUN__ENTRY__KIND__FOLDER, info);
+    else if (was_dated(finder, info, old))
+        add_change(finder, path, RRUN__ENTRY__KIND__FOLDER, info)->mode = old->mode;
+}
+
 static int scan_folder(struct finder *finder, int dir_fd, const char *path, bool hides_old);
 
 static int scan_subfolder(struct finder *finder, int dir_fd, const char *path,
                           const struct stat *info, bool hides_old)
 {
-    const Rrun__Entry *old = find_old(finder, path);
-    mode_t added = finder->is_copy ? 01700 : 0500;
-    if (is_returned(finder, path) && (!old || old->kind != RRUN__ENTRY__KIND__FOLDER ||
-                                      ((info->st_mode & 01777) | (finder->is_copy ? added : 0)) !=
-                                          ((old->mode & 01777) | added)))
-        add_change(finder, path, RRUN__ENTRY__KIND__FOLDER, info);
+    if (is_returned(finder, path))
+        add_folder(finder, path, info);
     bool is_shut = (info->st_mode & 0500) != 0500 && geteuid() != 0 &&
                    fchmodat(dir_fd, path_name(path), 0700, AT_SYMLINK_NOFOLLOW) < 0;
     auto_close int fd =
@@ -226,8 +244,9 @@ static int scan_folder(struct finder *finder, int dir_fd, const char *path, bool
     return 0;
 }
 
-/* A file that was left out may be one of the caller's under a new name, so nothing is deleted then.
- * An entry that would replace something that was to be deleted is left out as well. */
+/* A file that was left out may be one of the caller's under a new name, so nothing is deleted then,
+ * and what is replaced is kept. An entry that would replace something that was to be deleted is
+ * left out as well. */
 static void keep_deleted(struct finder *finder)
 {
     struct changes *changes = finder->changes;
@@ -237,6 +256,8 @@ static void keep_deleted(struct finder *finder)
             path_set_add(&staying, text_of(entry->path));
     size_t kept = 0;
     array_each(entry, &changes->entries) {
+        if (entry->before)
+            entry->before->keep = true;
         if (!path_set_covers(&staying, text_of(entry->path)))
             changes->entries.items[kept++] = *entry;
         else if (entry->kind != RRUN__ENTRY__KIND__GONE)

@@ -1,5 +1,6 @@
 #include "controller/files/return/writeback.h"
 
+#include "controller/files/return/leftovers.h"
 #include "controller/files/return/written.h"
 
 enum {
@@ -23,7 +24,7 @@ struct writeback {
     bool is_malformed;
     struct writeback_result result;
     /* Set before the writer's last turn. */
-    bool has_exit, is_whole;
+    bool is_wanted, is_whole;
 };
 
 static void run_batch(void *context)
@@ -40,10 +41,9 @@ static void run_finish(void *context)
     struct writeback *writeback = context;
     struct writeback_result *result = &writeback->result;
     struct error err;
-    if (writeback->has_exit &&
-        written_finish(writeback->written, writeback->is_whole, &result->notes, &err) < 0)
+    if (writeback->is_wanted && written_finish(writeback->written, writeback->is_whole,
+                                               &result->notes, &result->placed, &err) < 0)
         result->fault = xstrdup(err.text);
-    strings_add_all(&result->placed, written_placed(writeback->written));
     written_free(writeback->written);
     writeback->written = NULL;
 }
@@ -101,12 +101,20 @@ static void on_stream_end(void *context, int error)
     ((struct writeback *)context)->has_stream_ended = !error;
 }
 
+static void run_sweep(void *context)
+{
+    leftovers_sweep(context);
+}
+
 struct writeback *writeback_new(struct inputs *inputs, struct flows *flows, struct flow_key key,
                                 const char *folder)
 {
+    const struct workspace *workspace = inputs_tree(inputs, true)->workspace;
+    if (!folder && leftovers_may_exist(workspace->settings.cache_dir))
+        work_submit(workspace->writer, run_sweep, free, xstrdup(workspace->settings.cache_dir));
     struct writeback *writeback = xalloc(sizeof *writeback);
     *writeback = (struct writeback){ .inputs = inputs_pin(inputs),
-                                     .writer = inputs_tree(inputs, true)->workspace->writer,
+                                     .writer = workspace->writer,
                                      .folder = folder ? xstrdup(folder) : NULL };
     writeback->receiver = receiver_new(
         flows, key,
@@ -124,8 +132,11 @@ bool writeback_end(struct writeback *writeback, const Rrun__Exit *exit, loop_cal
     receiver_free(writeback->receiver);
     writeback->receiver = NULL;
 
-    bool wrote = exit && exit->files && exit->files->wrote;
-    writeback->has_exit = exit != NULL;
+    /* After a fault, such as damage in the runner's cache, a file that the test only moved may not
+     * hold the caller's bytes. */
+    writeback->is_wanted = exit && exit->outcome != RRUN__EXIT__OUTCOME__FAULT &&
+                           exit->outcome != RRUN__EXIT__OUTCOME__INPUT_CHANGED;
+    bool wrote = writeback->is_wanted && exit->files && exit->files->wrote;
     writeback->is_whole = wrote && writeback->has_stream_ended;
     if (wrote && !writeback->has_stream_ended && !writeback->has_begun)
         writeback->result.fault = xstrdup("the files that the test wrote did not arrive");
@@ -142,7 +153,7 @@ const struct writeback_result *writeback_result(const struct writeback *writebac
 
 bool writeback_has_applied(const struct writeback *writeback)
 {
-    return writeback->has_begun && !writeback->folder;
+    return writeback->has_begun && writeback->is_whole && !writeback->folder;
 }
 
 void writeback_free(struct writeback *writeback)

@@ -22,7 +22,7 @@ bool writeback_end(struct writeback *writeback, const Rrun__Exit *exit, loop_cal
                    void *context);
 /* Once it has ended. */
 const struct writeback_result *writeback_result(const struct writeback *writeback);
-/* Whether it may have changed the caller's own files. */
+/* Once it has ended: whether it may have changed the caller's own files. */
 bool writeback_has_applied(const struct writeback *writeback);
-/* Takes NULL. What has arrived is still written. */
+/* Takes NULL. If it has ended with an Exit, the files are still put in place. */
 void writeback_free(struct writeback *writeback);

@@ -21,7 +21,8 @@ bool delivery_end(struct delivery *delivery, const Rrun__Exit *exit, loop_callba
 const char *delivery_fault(const struct delivery *delivery);
 /* Once it has ended: lines for the user. */
 const struct strings *delivery_notes(const struct delivery *delivery);
-/* Whether written files have begun to change the caller's own. The job must then not run again. */
+/* Once it has ended: whether written files may have changed the caller's own. The job must then not
+ * run again. */
 bool delivery_has_applied(const struct delivery *delivery);
 /* Allowed at any time. Takes NULL. */
 void delivery_free(struct delivery *delivery);

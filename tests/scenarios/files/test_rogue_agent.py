@@ -93,5 +93,13 @@ def test_an_unclean_path_ends_the_stream(rogue, ground, outside, spelling):
 
 def test_a_stream_that_is_cut_leaves_the_old_file(rogue, ground):
     before = contents(ground)
-    rogue(write=[(f"{ground}/open", "FILE", "half of this is lost")], cut=10, code=125)
+    rogue(write=[(f"{ground}/whole", "FILE", "x"), (f"{ground}/made", "FOLDER"),
+                 (f"{ground}/open", "FILE", "half of this is lost")], cut=10, code=125)
+    assert contents(ground) == before
+
+
+def test_it_cannot_give_a_hidden_file_another_name(rogue, ground):
+    before = contents(ground)
+    rogue(write=[(f"{ground}/sub", "GONE"), (f"{ground}/sub", "FILE", "evil")])
+    rogue(write=[(f"{ground}/renamed", "GONE"), (f"{ground}/renamed", "FOLDER")], code=125)
     assert contents(ground) == before

@@ -38,6 +38,18 @@ def test_the_workspace_ends_as_after_a_local_run(rrun, agents, plain_agent, outs
     assert (rrun.cwd / "kept").stat().st_ino == inode
 
 
+def test_folders_keep_the_times_that_the_test_gave_them(rrun, agent):
+    fill(rrun.cwd, {"dated/file": "", "touched/file": "", "quiet/file": "", "grown/file": ""})
+    for path in rrun.cwd.iterdir():
+        os.utime(path, (5, 5))
+    rrun(agent, "--send=.", "sh", "-c", """mkdir -p new/deep; : > new/deep/file; : > grown/more
+         chmod 555 new; touch -d @1000 new/deep; touch -d @2000 new; touch -m -d @3000 dated
+         touch touched; : >> quiet/file""")
+    times = {name: (rrun.cwd / name).stat().st_mtime for name in contents(rrun.cwd)}
+    assert [times[name] for name in ("new/deep", "new", "dated", "quiet")] == [1000, 2000, 3000, 5]
+    assert min(times["touched"], times["grown"]) > 1e9
+
+
 def test_discard_brings_nothing_back(rrun, agent):
     before = contents(fill(rrun.cwd, BEFORE))
     rrun(agent, "--discard", "--send", ".", "sh", "-c", EDITS, code=3)

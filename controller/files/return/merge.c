@@ -1,0 +1,61 @@
+#include "controller/files/return/merge.h"
+
+#include "base/digest.h"
+#include "base/fd.h"
+#include "base/loop.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Gives false if the file is shorter, or cannot be read. */
+static bool digest_start(int fd, uint64_t size, struct digest *ret)
+{
+    loop_expect_off("comparing a written file");
+    struct hasher hasher;
+    hasher_start(&hasher);
+    char chunk[64 * 1024];
+    for (uint64_t offset = 0; offset < size;) {
+        ssize_t got = pread(fd, chunk, SMALLER(sizeof chunk, size - offset), (off_t)offset);
+        if (got <= 0)
+            return false;
+        hasher_add(&hasher, chunk, (size_t)got);
+        offset += (size_t)got;
+    }
+    *ret = hasher_finish(&hasher);
+    return true;
+}
+
+bool merge_starts_as_before(int fd, const Rrun__Before *before)
+{
+    struct digest digest;
+    return before && before->digest.len == sizeof digest &&
+           digest_start(fd, before->size, &digest) &&
+           memcmp(&digest, before->digest.data, sizeof digest) == 0;
+}
+
+static int join_appends(const struct versions *versions, int out_fd)
+{
+    return fd_copy(versions->here_fd, out_fd) < 0 ||
+                   lseek(versions->written_fd, (off_t)versions->before->size, SEEK_SET) < 0
+               ? -1
+               : fd_copy(versions->written_fd, out_fd);
+}
+
+merge_function *merge_find(const struct versions *versions)
+{
+    return merge_starts_as_before(versions->written_fd, versions->before) &&
+                   merge_starts_as_before(versions->here_fd, versions->before)
+               ? join_appends
+               : NULL;
+}
+
+bool merge_are_equal(const struct versions *versions)
+{
+    struct stat here, written;
+    struct digest one, other;
+    return fstat(versions->here_fd, &here) == 0 && fstat(versions->written_fd, &written) == 0 &&
+           here.st_size == written.st_size &&
+           digest_start(versions->here_fd, (uint64_t)here.st_size, &one) &&
+           digest_start(versions->written_fd, (uint64_t)here.st_size, &other) &&
+           digest_equal(&one, &other);
+}
