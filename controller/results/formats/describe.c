@@ -121,23 +121,46 @@ static void add_log(const struct run *run, const json_t *attempt, const char *st
         display_quoted(out, "  | ", buffer_text(&text));
 }
 
-void describe_attempt(const struct run *run, const json_t *attempt, size_t log_bytes,
-                      struct buffer *out)
+/* Of an attempt that `is_repeat` of an earlier one, only what is its own is shown. */
+static void add_attempt(const struct run *run, const json_t *attempt, size_t log_bytes,
+                        bool is_repeat, struct buffer *out)
 {
     auto_free char *cause = event_cause(attempt), *files = run_log_path(run, attempt, "files");
     add_place(attempt, out);
-    add_field("reason", cause, out);
+    add_field("reason", is_repeat ? NULL : cause, out);
     const json_t *notes = json_object_get(attempt, "notes");
-    for (size_t i = 0; i < json_array_size(notes); i++)
+    for (size_t i = 0; !is_repeat && i < json_array_size(notes); i++)
         add_field("note", json_string_value(json_array_get(notes, i)), out);
-    add_log(run, attempt, "stdout", log_bytes, out);
-    add_log(run, attempt, "stderr", log_bytes, out);
-    if (*event_text(attempt, "evidence")) {
+    add_log(run, attempt, "stdout", is_repeat ? 0 : log_bytes, out);
+    add_log(run, attempt, "stderr", is_repeat ? 0 : log_bytes, out);
+    if (!is_repeat && *event_text(attempt, "evidence")) {
         buffer_add_text(out, "  evidence:\n");
         display_quoted(out, "  > ", event_text(attempt, "evidence"));
     }
     add_field("written files", files, out);
     add_field("repro", event_text(attempt, "repro"), out);
+}
+
+void describe_attempt(const struct run *run, const json_t *attempt, size_t log_bytes,
+                      struct buffer *out)
+{
+    add_attempt(run, attempt, log_bytes, false, out);
+}
+
+/* The place of the first attempt that died in the same frames, which may be its own. */
+static size_t find_first_alike(const json_t *result, size_t place)
+{
+    const json_t *attempt = event_attempt(result, place);
+    const char *frames = event_text(attempt, "crash");
+    enum status status = event_status(attempt);
+    /* The frames of a plain failure are a child's, and say little of why the test failed. */
+    if (!*frames || (status != STATUS_CRASH && status != STATUS_TIMEOUT))
+        return place;
+    size_t first = 0;
+    while (event_status(event_attempt(result, first)) != status ||
+           !string_is(event_text(event_attempt(result, first), "crash"), frames))
+        first++;
+    return first;
 }
 
 void describe_attempts(const struct run *run, const json_t *result, size_t log_bytes,
@@ -147,11 +170,16 @@ void describe_attempts(const struct run *run, const json_t *result, size_t log_b
     for (size_t i = 0; i < count; i++) {
         const json_t *attempt = event_attempt(result, i);
         enum status status = event_status(attempt);
-        if (count > 1)
-            buffer_format(out, "  -- attempt %zu of %zu: %s\n", i + 1, count,
+        size_t first = find_first_alike(result, i);
+        if (count > 1) {
+            buffer_format(out, "  -- attempt %zu of %zu: %s", i + 1, count,
                           status == STATUS_FLAKY  ? "pass"
                           : status == STATUS_LOST ? "no verdict"
                                                   : status_name(status));
-        describe_attempt(run, attempt, log_bytes, out);
+            if (first < i)
+                buffer_format(out, ", like attempt %zu", first + 1);
+            buffer_add_text(out, "\n");
+        }
+        add_attempt(run, attempt, log_bytes, first < i, out);
     }
 }
