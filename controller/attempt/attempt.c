@@ -94,6 +94,13 @@ void attempt_end(struct attempt *attempt, const struct outcome *outcome,
     if (!attempt->logbook)
         return;
     uint64_t ended_us = attempt->case_ended_us ? attempt->case_ended_us : clock_us();
+    uint64_t duration_us = attempt->is_case ? LARGER(ended_us - attempt->started_us, 1)
+                           : outcome->exit  ? outcome->exit->duration_us
+                                            : 0;
+    bool ended_before_job =
+        attempt->case_ended_us ||
+        (outcome->kind == OUTCOME_RAN &&
+         verdict_ignores_exit(attempt->scanner.test, outcome->exit, &attempt->scanner.findings));
     logbook_end(attempt->logbook,
                 &(struct logbook_end){
                     .status = verdict->status,
@@ -105,8 +112,8 @@ void attempt_end(struct attempt *attempt, const struct outcome *outcome,
                     .device = outcome->devices && *outcome->devices ? outcome->devices : NULL,
                     .exit = outcome->exit,
                     .notes = outcome->notes,
-                    .in_batch = attempt->case_ended_us != 0,
-                    .duration_us = attempt->is_case ? LARGER(ended_us - attempt->started_us, 1) : 0,
+                    .in_batch = ended_before_job,
+                    .duration_us = duration_us,
                     .started_ms = attempt_started_ms(attempt),
                 });
 }
@@ -218,6 +225,8 @@ static void on_done(void *context, const struct outcome *outcome)
     struct submission *submission = context;
     struct attempt *attempt = take_attempt(submission);
     struct verdict verdict = attempt_judge(attempt, outcome);
+    if (outcome->kind == OUTCOME_PIN_CONFLICT && submission->attempts->skips_pin_conflict)
+        verdict.status = STATUS_SKIP;
     submission->task = NULL;
     submission->attempts->tasks--;
     submission->handlers->on_done(context, attempt, outcome, &verdict);

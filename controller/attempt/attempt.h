@@ -12,10 +12,11 @@
 #include "controller/results/results.h"
 #include "proto/ending.h"
 
-/* What all attempts of one call share. The caller sets the first two. */
+/* What all attempts of one call share. The caller sets the first three. */
 struct attempts {
     struct dispatch *dispatch;
     struct results *results; /* if NULL, output is neither stored nor scanned */
+    bool skips_pin_conflict; /* which is otherwise STATUS_NOT_RUN */
     size_t tasks, running;   /* submitted and not yet done, and those of them that run */
 };
 

@@ -19,72 +19,111 @@ static void add_piglit_line(struct findings *findings, const char *json)
         findings->piglit_subtest_failed |= string_is(json_string_value(subtest), "fail");
 }
 
-static void add_gtest_line(struct findings *findings, const char *name, const char *text)
+static void begin_case(struct findings *findings, const struct gtest_line *line, bool is_asked)
 {
-    struct gtest_line line = gtest_parse_line(text);
-    if (findings->awaits_message && line.mark == GTEST_NO_MARK)
-        snprintf(findings->skip_message, sizeof findings->skip_message, "%s", text);
-    findings->awaits_message = line.mark == GTEST_SKIP_MESSAGE;
-    findings->skip_announced |= findings->awaits_message;
-    if (line.name && !gtest_line_names(&line, name))
-        return;
-    /* Within a case, banners and XML are the case's own output, as from a program that
-     * it starts. */
-    bool within = findings->case_begun && !findings->case_end;
-    switch (line.mark) {
-    case GTEST_RUN:
-        findings->case_begun = true;
-        break;
-    case GTEST_OK:
-    case GTEST_SKIPPED:
-    case GTEST_FAILED:
+    if (is_asked) {
+        findings->case_begun = findings->in_case = true;
+        *findings->other_case = 0;
+    } else {
+        snprintf(findings->other_case, sizeof findings->other_case, "%.*s", (int)line->name_size,
+                 line->name);
+        findings->others_ran = true;
+    }
+    findings->turns += !findings->over;
+}
+
+static void end_case(struct findings *findings, const struct gtest_line *line, bool is_asked)
+{
+    bool failed = line->mark == GTEST_FAILED;
+    if (*findings->other_case) {
+        struct gtest_line cut = *line;
+        cut.name_size = SMALLER(cut.name_size, sizeof findings->other_case - 1);
+        if (gtest_line_names(&cut, findings->other_case)) {
+            *findings->other_case = 0;
+            findings->other_failed |= failed;
+        }
+    } else if (is_asked) {
+        findings->in_case = false;
         if (findings->case_end != GTEST_FAILED)
-            findings->case_end = line.mark;
-        break;
+            findings->case_end = line->mark;
+    } else if (failed && !findings->in_case && !findings->over) {
+        /* The brief printer names a case only after the messages of its failure. */
+        findings->other_failed = true;
+        findings->loose_failure = false;
+    }
+}
+
+static void add_line_between_cases(struct findings *findings, const struct gtest_line *line,
+                                   bool is_asked)
+{
+    switch (line->mark) {
     case GTEST_BEGIN:
+        findings->begun = true;
+        break;
     case GTEST_BEGIN_EMPTY:
-        findings->begun |= !within;
-        findings->empty |= !within && line.mark == GTEST_BEGIN_EMPTY;
+        findings->empty = true;
         break;
     case GTEST_END:
-        findings->over |= !within;
+        findings->over = true;
+        break;
+    case GTEST_FAILURE_MESSAGE:
+        findings->loose_failure = true;
         break;
     case GTEST_SUITE_FAILED:
-        findings->suite_failed |= !within;
+        *(is_asked || !line->name ? &findings->suite_failed : &findings->other_suite_failed) = true;
         break;
     case GTEST_XML_OK:
     case GTEST_XML_SKIPPED:
+        findings->xml_is_at_case = is_asked;
+        findings->others_ran |= !is_asked;
+        if (is_asked)
+            findings->case_in_xml = line->mark;
+        break;
     case GTEST_XML_FAILED:
-        if (!within)
-            findings->case_in_xml = line.mark;
+        if (findings->xml_is_at_case)
+            findings->case_in_xml = line->mark;
+        else
+            findings->other_failed = true;
         break;
     default:
         break;
     }
 }
 
-static void add_banner(struct findings *findings, const char *text)
+/* Within a case, marks, banners and XML are that case's own output, as from a program that it
+ * starts. */
+void findings_add_gtest_line(struct findings *findings, const char *name, const char *text)
 {
-    enum gtest_mark mark = gtest_parse_line(text).mark;
-    findings->begun |= mark == GTEST_BEGIN;
-    findings->empty |= mark == GTEST_BEGIN_EMPTY;
+    struct gtest_line line = gtest_parse_line(text);
+    if (findings->awaits_message && line.mark == GTEST_NO_MARK)
+        snprintf(findings->skip_message, sizeof findings->skip_message, "%s", text);
+    findings->awaits_message =
+        line.mark == GTEST_SKIP_MESSAGE && !*findings->other_case && !findings->case_end;
+    findings->skip_announced |= findings->awaits_message;
+
+    bool is_asked = name && gtest_line_names(&line, name);
+    bool within = findings->in_case || *findings->other_case;
+    if (line.mark == GTEST_RUN && (is_asked || !within))
+        begin_case(findings, &line, is_asked);
+    else if (line.mark == GTEST_OK || line.mark == GTEST_SKIPPED || line.mark == GTEST_FAILED)
+        end_case(findings, &line, is_asked);
+    else if (!within)
+        add_line_between_cases(findings, &line, is_asked);
 }
 
 void findings_add_line(struct findings *findings, const struct test *test, const char *text)
 {
-    const char *json = string_after(text, PIGLIT_PREFIX);
-    if (test->kind == TEST_GTEST_CASE)
-        add_gtest_line(findings, test->gtest_case, text);
-    else if (test->gtest_binary)
-        add_banner(findings, text);
-    else if (json)
+    const char *json = string_after(text, PIGLIT_PREFIX), *name = test_asked_case(test);
+    if (name || test->gtest_binary)
+        findings_add_gtest_line(findings, name, text);
+    else if (json && !test->traits->ctest)
         add_piglit_line(findings, json);
 }
 
 bool findings_lack_case(const struct findings *findings)
 {
-    return !findings->case_begun && !findings->case_end && !findings->case_in_xml &&
-           !findings->empty && !(findings->over && findings->skip_announced);
+    return !findings->turns && !findings->case_end && !findings->case_in_xml && !findings->empty &&
+           !(findings->over && findings->skip_announced && !findings->other_failed);
 }
 
 struct wanted {
@@ -140,8 +179,7 @@ static void search_in(struct scanner *scanner, const char *data, size_t size, bo
 static void on_line(void *context, const struct line *line)
 {
     struct scanner *scanner = context;
-    if (!scanner->test->traits->ctest)
-        findings_add_line(&scanner->findings, scanner->test, line->text);
+    findings_add_line(&scanner->findings, scanner->test, line->text);
     /* For ctest a NUL ends a line too. */
     for (size_t at = 0; scanner->wanted.count && at < line->size;) {
         size_t size = strnlen(line->data + at, line->size - at);
@@ -156,7 +194,8 @@ void scanner_init(struct scanner *scanner, const struct test *test)
 {
     *scanner = (struct scanner){ .test = test, .lines = { on_line, scanner } };
     const struct ctest_rules *rules = test->traits->ctest;
-    if (test->kind == TEST_COMMAND && !test->gtest_binary && !test_has_patterns(test))
+    if (test->kind == TEST_COMMAND && !test->gtest_binary && !test_has_patterns(test) &&
+        !test_asked_case(test))
         scanner->lines.prefix = PIGLIT_PREFIX;
     if (!rules)
         return;

@@ -12,13 +12,25 @@ struct findings {
     bool piglit_subtest_failed;
 
     bool begun, empty, over; /* GoogleTest's whole run */
-    bool suite_failed, case_begun;
+    bool suite_failed;       /* the set-up or tear-down around the case that was asked for */
+    bool loose_failure;      /* a failure's message that belongs to no case */
+
+    /* The case that was asked for. */
+    bool case_begun, in_case;
     enum gtest_mark case_end, case_in_xml;
+    bool xml_is_at_case;
     bool skip_announced;
     char skip_message[200];
     bool awaits_message;
+
+    /* A binary may run any other cases too, since its main() has the last word on the filter. */
+    char other_case[256]; /* the one that has begun and not ended, or "" */
+    bool others_ran, other_failed, other_suite_failed;
+    unsigned turns; /* how many cases of either sort have begun, without GoogleTest's repeats */
 };
 
+/* Takes one line of GoogleTest's. With a `name` of NULL, every case is another. */
+void findings_add_gtest_line(struct findings *findings, const char *name, const char *text);
 /* Takes one line of stdout. */
 void findings_add_line(struct findings *findings, const struct test *test, const char *text);
 /* Whether GoogleTest's printer said so little that only its XML report can tell what happened. */

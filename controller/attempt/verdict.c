@@ -81,51 +81,115 @@ struct verdict verdict_of_case(const struct findings *findings)
     return verdict_make(STATUS_FAIL, "the case failed");
 }
 
-static struct verdict judge_gtest(struct ending ending, const struct findings *findings)
+/* Whether the failure of a case that was not asked for accounts for an exit code. */
+static bool others_explain(struct ending ending, const struct findings *findings)
+{
+    return ending_is_exit(ending) && ending.kind != ENDING_PASSED &&
+           (findings->other_suite_failed || (findings->other_failed && !findings->loose_failure));
+}
+
+static bool is_judged_as_case(const struct test *test, struct ending ending,
+                              const struct findings *findings)
+{
+    const struct ctest_rules *rules = test->traits->ctest;
+    if (!rules)
+        return test->kind == TEST_GTEST_CASE;
+    /* ctest takes the process's end for the case's, which is right if that case ran, and no other.
+     */
+    return rules->gtest_case && (findings->others_ran || findings->empty) &&
+           !(ending_is_exit(ending) && ending.code == rules->skip_code);
+}
+
+bool verdict_ignores_exit(const struct test *test, const Rrun__Exit *exit,
+                          const struct findings *findings)
+{
+    struct ending ending = ending_of(exit);
+    return is_judged_as_case(test, ending, findings) && ending.kind != ENDING_NO_VERDICT &&
+           findings->case_end &&
+           (*findings->other_case || (findings->case_end != GTEST_FAILED && !findings->in_case &&
+                                      !findings->suite_failed && others_explain(ending, findings)));
+}
+
+static struct verdict judge_absent_case(const struct test *test)
+{
+    if (test->traits->ctest)
+        return verdict_make(STATUS_SKIP, "GoogleTest did not run %s", test_asked_case(test));
+    return verdict_make(STATUS_NOT_RUN,
+                        "the binary has no such case there, though it had where it was listed\n"
+                        "if its cases depend on the device, pass --each kind");
+}
+
+static struct verdict judge_case(const struct test *test, struct ending ending,
+                                 const struct findings *findings)
 {
     if (findings->case_end == GTEST_FAILED || findings->case_in_xml == GTEST_XML_FAILED)
         return verdict_make(STATUS_FAIL, "the case failed");
     if (findings->suite_failed)
         return verdict_make(STATUS_FAIL, "SetUpTestSuite or TearDownTestSuite failed");
-    if (ending.kind != ENDING_PASSED)
+    if (ending.kind != ENDING_PASSED && (findings->in_case || !others_explain(ending, findings)))
         return judge_code(ending);
-    if (findings->empty)
-        return verdict_make(STATUS_NOT_RUN,
-                            "the binary has no such case there, though it had where it was listed\n"
-                            "if its cases depend on the device, pass --each kind");
     bool reached_end = findings->over || findings->case_in_xml || !findings->begun;
-    if (findings->case_end && reached_end)
+    if (findings->case_end && !findings->in_case && reached_end)
         return verdict_of_case(findings);
-    if (findings->case_in_xml == GTEST_XML_SKIPPED ||
-        (findings->over && findings->skip_announced && !findings->case_begun))
-        return skipped_case(findings);
     if (findings->case_in_xml == GTEST_XML_OK)
         return passed;
+    if (findings->case_in_xml == GTEST_XML_SKIPPED ||
+        (findings->over && findings->skip_announced && !findings->turns))
+        return skipped_case(findings);
+    if (!findings->case_begun && (findings->empty || (findings->others_ran && reached_end)))
+        return judge_absent_case(test);
+    if (ending.kind != ENDING_PASSED)
+        return judge_code(ending);
     return verdict_make(STATUS_FAIL, "it exited early with 0, before %s",
-                        findings->case_end     ? "GoogleTest had finished"
-                        : findings->case_begun ? "the case had ended"
-                                               : "the case had begun");
+                        findings->in_case    ? "the case had ended"
+                        : findings->case_end ? "GoogleTest had finished"
+                                             : "the case had begun");
+}
+
+/* For a GoogleTest binary that runs as one test, and has exited with 0. */
+static struct verdict judge_whole_binary(const struct findings *findings)
+{
+    if (*findings->other_case)
+        return verdict_make(STATUS_FAIL, "it exited early with 0, in %s", findings->other_case);
+    if (findings->other_failed || findings->other_suite_failed)
+        return verdict_make(STATUS_FAIL, "a case failed, although it exited with 0");
+    if (findings->empty && !findings->begun)
+        return verdict_make(STATUS_SKIP, "GoogleTest found no case to run");
+    return passed;
+}
+
+/* For a process that did not exit. */
+static struct verdict judge_death(struct ending ending, const char *reason)
+{
+    if (ending.kind == ENDING_TIMED_OUT)
+        return verdict_make(STATUS_TIMEOUT, "%s", *reason ? reason : "it timed out");
+    if (ending.kind == ENDING_OUT_OF_MEMORY)
+        return verdict_make(STATUS_OOM, "%s", *reason ? reason : "it ran out of memory");
+    return verdict_make(STATUS_CRASH, "killed by %s", signal_name_of(ending.signal).text);
 }
 
 struct verdict verdict_of_exit(const struct test *test, const Rrun__Exit *exit,
                                const struct findings *findings)
 {
-    const char *reason = text_of(exit->reason);
     struct ending ending = ending_of(exit);
-    if (ending.kind == ENDING_TIMED_OUT)
-        return verdict_make(STATUS_TIMEOUT, "%s", *reason ? reason : "it timed out");
-    if (ending.kind == ENDING_OUT_OF_MEMORY)
-        return verdict_make(STATUS_OOM, "%s", *reason ? reason : "it ran out of memory");
-    if (ending.kind == ENDING_CRASHED)
-        return verdict_make(STATUS_CRASH, "killed by %s", signal_name_of(ending.signal).text);
     if (ending.kind == ENDING_NO_VERDICT)
-        return verdict_make(STATUS_LOST, "%s", reason);
+        return verdict_make(STATUS_LOST, "%s", text_of(exit->reason));
+    bool is_case = is_judged_as_case(test, ending, findings);
+    if (is_case && *findings->other_case && findings->case_end)
+        return verdict_of_case(findings);
+    if (is_case && *findings->other_case)
+        return verdict_make(STATUS_NOT_RUN,
+                            "the binary ran other cases first, and never got past %s\n"
+                            "let its main() keep the filter that --gtest_filter gives",
+                            findings->other_case);
+    if (!ending_is_exit(ending))
+        return judge_death(ending, text_of(exit->reason));
 
+    if (is_case)
+        return judge_case(test, ending, findings);
     if (test->traits->ctest)
         return judge_ctest(test->traits->ctest, ending.code, findings);
-    if (test->kind == TEST_GTEST_CASE)
-        return judge_gtest(ending, findings);
-    if (ending.kind == ENDING_PASSED && findings->empty && !findings->begun)
-        return verdict_make(STATUS_SKIP, "GoogleTest found no case to run");
+    if (test->gtest_binary && ending.kind == ENDING_PASSED)
+        return judge_whole_binary(findings);
     return *findings->piglit ? judge_piglit(ending, findings) : judge_code(ending);
 }

@@ -14,6 +14,7 @@ struct ctest_rules {
     const char *const *modifications; /* of the environment */
     int skip_code;                    /* -1 if there is none */
     bool will_fail;
+    const char *gtest_case; /* that its command names, if no other rule replaces the exit code */
 };
 
 struct tests {
@@ -70,6 +71,9 @@ struct test {
     enum test_kind kind;
     bool selected;
 };
+
+/* The one GoogleTest case that the test stands for, or NULL. */
+const char *test_asked_case(const struct test *test);
 
 #define list_each(item, list) for (__typeof__((list)[0]) *item = (list); item && *item; item++)
 

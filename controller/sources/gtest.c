@@ -85,12 +85,11 @@ static void parse_xml_listing(const struct strings *lines, struct strings *cases
     }
 }
 
-/* Other output can pass for a name here. That gives a case which is reported as not there, whereas
- * passing over a doubtful line could lose a real one. */
-static void parse_text_listing(struct strings *lines, struct strings *cases)
+static void parse_text_listing(const struct strings *lines, size_t first, size_t end,
+                               struct strings *cases)
 {
-    const char *suite = NULL;
-    array_each(line, lines) {
+    for (const char *suite = NULL; first < end; first++) {
+        char **line = &lines->items[first];
         char *comment = strstr(*line, "  # ");
         if (comment)
             *comment = 0;
@@ -102,14 +101,50 @@ static void parse_text_listing(struct strings *lines, struct strings *cases)
     }
 }
 
-void gtest_parse_listing(const char *text, struct strings *cases)
+/* A listing's indented lines and its comments hold parameters, which may be any text. */
+static bool shows_a_run(const struct strings *lines)
 {
-    auto_strings struct strings lines = { 0 };
+    array_each(line, lines) {
+        enum gtest_mark mark = gtest_parse_line(*line).mark;
+        if (mark == GTEST_XML_OK || mark == GTEST_XML_SKIPPED ||
+            ((mark == GTEST_RUN || mark == GTEST_END) && **line != ' ' && !strstr(*line, "  # ")))
+            return true;
+    }
+    return false;
+}
+
+/* GoogleTest prints its listing in one piece, so what both calls start and end with is no part. */
+static void parse_difference(const struct strings *lines, const char *control,
+                             struct strings *cases)
+{
+    auto_strings struct strings others = { 0 }, false_cases = { 0 };
+    strings_split(&others, control, "\r\n");
+    size_t first = 0, end = lines->count, others_end = others.count;
+    while (first < SMALLER(end, others_end) && string_is(lines->items[first], others.items[first]))
+        first++;
+    while (first < SMALLER(end, others_end) &&
+           string_is(lines->items[end - 1], others.items[others_end - 1]))
+        end--, others_end--;
+    parse_text_listing(&others, first, others_end, &false_cases);
+    if (!false_cases.count)
+        parse_text_listing(lines, first, end, cases);
+}
+
+enum gtest_listing gtest_parse_listing(const char *text, const char *control, struct strings *cases)
+{
+    auto_strings struct strings lines = { 0 }, seeming = { 0 };
     strings_split(&lines, text, "\r\n");
-    if (strings_contain(&lines, "</testsuites>"))
+    if (shows_a_run(&lines))
+        return GTEST_NOT_LISTED;
+    if (strings_contain(&lines, "</testsuites>")) {
         parse_xml_listing(&lines, cases);
+        return GTEST_LISTED;
+    }
+    if (control)
+        parse_difference(&lines, control, cases);
     else
-        parse_text_listing(&lines, cases);
+        parse_text_listing(&lines, 0, lines.count, &seeming);
+    return cases->count ? GTEST_LISTED : seeming.count ? GTEST_NEEDS_CONTROL : GTEST_NOT_LISTED;
 }
 
 bool gtest_is_disabled(const char *name)
@@ -124,6 +159,15 @@ void gtest_add_to_filter(struct buffer *filter, const char *name)
     buffer_add_text(filter, filter->size ? ":" : "--gtest_filter=");
     for (; *name; name++)
         buffer_add(filter, strchr(":-*", *name) ? "?" : name, 1);
+}
+
+const char *gtest_filtered_case(const char *const *words)
+{
+    const char *name = NULL;
+    for (; words && *words; words++)
+        if (string_after(*words, "--gtest_filter="))
+            name = strchr(*words, '=') + 1;
+    return name && strchr(name, '.') && !strpbrk(name, ":-*?") ? name : NULL;
 }
 
 /* After a case's name may come ", where GetParam() = 3" and " (12 ms)". */
@@ -150,6 +194,13 @@ static bool is_skipped_in_xml(const char *line)
            strstr(line, " timestamp=\"1969-12-31T");
 }
 
+/* main() may ask for colour, which then ends between a mark and what follows it. */
+static const char *after_mark(const char *text, const char *mark)
+{
+    const char *rest = string_after(text, mark);
+    return rest && string_after(rest, "\033[m") ? rest + strlen("\033[m") : rest;
+}
+
 struct gtest_line gtest_parse_line(const char *line)
 {
     static const struct {
@@ -161,8 +212,12 @@ struct gtest_line gtest_parse_line(const char *line)
         { "[  SKIPPED ] ", GTEST_SKIPPED },
         { "[  FAILED  ] ", GTEST_FAILED },
     };
-    if (string_after(line, "    <testcase name=") && strstr(line, " status=\"run\""))
-        return (struct gtest_line){ is_skipped_in_xml(line) ? GTEST_XML_SKIPPED : GTEST_XML_OK };
+    /* A failure outside any case is reported as a case with no name. */
+    if (string_after(line, "    <testcase name=\"\" "))
+        return (struct gtest_line){ GTEST_SUITE_FAILED };
+    if (string_after(line, "    <testcase name=\"") && strstr(line, " status=\"run\""))
+        return (struct gtest_line){ is_skipped_in_xml(line) ? GTEST_XML_SKIPPED : GTEST_XML_OK,
+                                    line };
     if (string_after(line, "      <failure message="))
         return (struct gtest_line){ GTEST_XML_FAILED };
     if (string_ends_with(line, ": Failure"))
@@ -170,23 +225,37 @@ struct gtest_line gtest_parse_line(const char *line)
     if (string_ends_with(line, ": Skipped"))
         return (struct gtest_line){ GTEST_SKIP_MESSAGE };
     for (const char *at = line; (at = strchr(at, '[')); at++) {
-        const char *rest = string_after(at, "[==========] ");
+        const char *rest = after_mark(at, "[==========] ");
         if (rest)
             return (struct gtest_line){ parse_banner(rest) };
         for (size_t i = 0; i < COUNT_OF(marks); i++) {
-            if (!(rest = string_after(at, marks[i].text)))
+            if (!(rest = after_mark(at, marks[i].text)))
                 continue;
             if (string_ends_with(rest, ": SetUpTestSuite or TearDownTestSuite"))
-                return (struct gtest_line){ GTEST_SUITE_FAILED };
+                return (struct gtest_line){ GTEST_SUITE_FAILED, rest,
+                                            (size_t)(strrchr(rest, ':') - rest) };
             return (struct gtest_line){ marks[i].mark, rest, printed_name_size(rest) };
         }
     }
     return (struct gtest_line){ GTEST_NO_MARK };
 }
 
+static bool xml_line_names(const char *line, const char *name)
+{
+    auto_buffer struct buffer shown = { 0 };
+    const char *suite = strstr(line, " classname=\"");
+    read_attribute(suite ? strchr(suite, '"') + 1 : "", &shown);
+    buffer_add_text(&shown, ".");
+    read_attribute(strchr(line, '"') + 1, &shown);
+    return string_is(shown.data, name);
+}
+
 bool gtest_line_names(const struct gtest_line *line, const char *name)
 {
-    return line->name && strlen(name) == line->name_size && string_after(line->name, name);
+    if (line->mark == GTEST_XML_OK || line->mark == GTEST_XML_SKIPPED)
+        return xml_line_names(line->name, name);
+    return line->name && strncmp(name, line->name, line->name_size) == 0 &&
+           name[line->name_size] == (line->mark == GTEST_SUITE_FAILED ? '.' : 0);
 }
 
 bool gtest_is_heading(const char *line)

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "controller/model/exit_codes.h"
+#include "controller/results/formats/display.h"
 #include "controller/suite/checks.h"
 #include "controller/suite/roster.h"
 #include "controller/suite/rounds.h"
@@ -160,7 +161,7 @@ static void print_name(const struct suite *suite, const struct test *test)
         results_event(suite->results, "test", json_pack("{ss}", "test", buffer_text(&name)));
     if (string_is(json, "-"))
         return;
-    text_escape_string(&line, test->name);
+    display_inline(&line, "%s", test->name);
     buffer_add_text(&line, "\n");
     results_print(suite->results, &line);
 }
@@ -301,19 +302,19 @@ static void run_tests(struct suite *suite, struct addresses *addresses)
                      &(struct dispatch_settings){ .on_answered = waits_for_hosts ? add_tests : NULL,
                                                   .on_notice = on_host_notice,
                                                   .context = suite });
-    trials_init(
-        &suite->trials, (struct attempts){ suite->dispatch, suite->results },
-        &(struct trial_settings){
-            .requests = &suite->requests,
-            .pool = &suite->pool,
-            .retries = (unsigned)options->retries,
-            .fail_on_flaky = options->fail_on_flaky,
-            .pin_conflict_is_error = suite->settings.plan.on_pin_conflict == ON_CONFLICT_ERROR,
-            .may_move = !waits_for_hosts,
-            .on_result = on_result,
-            .on_progress = advance,
-            .context = suite,
-        });
+    trials_init(&suite->trials,
+                (struct attempts){ suite->dispatch, suite->results,
+                                   suite->settings.plan.on_pin_conflict != ON_CONFLICT_ERROR },
+                &(struct trial_settings){
+                    .requests = &suite->requests,
+                    .pool = &suite->pool,
+                    .retries = (unsigned)options->retries,
+                    .fail_on_flaky = options->fail_on_flaky,
+                    .may_move = !waits_for_hosts,
+                    .on_result = on_result,
+                    .on_progress = advance,
+                    .context = suite,
+                });
     rounds_init(&suite->rounds, &suite->trials, &suite->order, suite->repeats,
                 (size_t)options->batch);
     suite->stops = (struct stops){ on_stop, suite, options->time_limit_ms };

@@ -13,6 +13,10 @@
 #define RUN "[ RUN      ] S.C\n"
 #define OK "[       OK ] S.C (0 ms)\n"
 #define END "[==========] 1 test from 1 test suite ran. (0 ms total)\n"
+#define OTHER "[ RUN      ] T.Other\n"
+#define OTHER_FAILS OTHER "a.cc:1: Failure\n[  FAILED  ] T.Other (0 ms)\n"
+#define XML(suite, name) "    <testcase name=\"" name "\" status=\"run\" classname=\"" suite "\">\n"
+#define XML_FAILURE "      <failure message=\"no\"/>\n"
 
 static const struct test gtest_case = { .kind = TEST_GTEST_CASE,
                                         .gtest_case = "S.C",
@@ -45,8 +49,8 @@ static void a_case_passes_only_if_it_says_so_and_the_process_agrees(void **state
         { RUN "[       OK ] S.C\r\n", 0, STATUS_PASS },
         { BEGIN RUN OK END, 23, STATUS_FAIL },
         { BEGIN RUN "      <failure message=\"of its own\"/>\n" OK END, 0, STATUS_PASS },
-        { BEGIN END
-          "    <testcase name=\"C\" status=\"run\" timestamp=\"1970-01-01T00:00:00\" />\n",
+        { BEGIN END "    <testcase name=\"C\" status=\"run\" timestamp=\"1970-01-01T00:00:00\" "
+                    "classname=\"S\" />\n",
           0, STATUS_SKIP },
         { BEGIN RUN OK, 0, STATUS_FAIL },
         { BEGIN RUN, 0, STATUS_FAIL },
@@ -59,6 +63,23 @@ static void a_case_passes_only_if_it_says_so_and_the_process_agrees(void **state
         { BEGIN RUN OK END "[  FAILED  ] S: SetUpTestSuite or TearDownTestSuite\n", 0,
           STATUS_FAIL },
         { "[==========] Running 0 tests from 0 test suites.\n" END, 0, STATUS_NOT_RUN },
+        { BEGIN OTHER_FAILS RUN OK END, 1, STATUS_PASS },
+        { BEGIN RUN OK OTHER_FAILS END, 255, STATUS_PASS },
+        { BEGIN RUN OK OTHER, 3, STATUS_PASS },
+        { BEGIN OTHER, 0, STATUS_NOT_RUN },
+        { BEGIN OTHER_FAILS END, 1, STATUS_NOT_RUN },
+        { BEGIN OTHER OK "[       OK ] T.Other\n" END, 0, STATUS_NOT_RUN },
+        { BEGIN OTHER_FAILS RUN, 1, STATUS_FAIL },
+        { BEGIN OTHER_FAILS RUN OK "leak.cc:1: Failure\n" END, 1, STATUS_FAIL },
+        { BEGIN RUN OTHER_FAILS OK END, 1, STATUS_FAIL },
+        { BEGIN RUN OK END BEGIN RUN, 0, STATUS_FAIL },
+        { BEGIN RUN OK "a.cc:1: Failure\n" END
+                       "[  FAILED  ] T: SetUpTestSuite or TearDownTestSuite\n",
+          1, STATUS_PASS },
+        { XML("S", "C") XML("S", "D") XML_FAILURE, 1, STATUS_PASS },
+        { XML("S", "C") XML_FAILURE XML("S", "D"), 0, STATUS_FAIL },
+        { XML("T", "C"), 0, STATUS_NOT_RUN },
+        { XML("S", "C") XML("", "") XML_FAILURE, 1, STATUS_FAIL },
     };
     for (size_t i = 0; i < COUNT_OF(examples); i++) {
         size_t size = strlen(examples[i].output);
@@ -86,17 +107,21 @@ static void a_mark_is_found_at_the_end_of_a_line_of_any_length(void **state)
 static void a_listing_without_xml_loses_no_case(void **state)
 {
     (void)state;
+#define BEFORE "Running main() from gtest_main.cc\nFound these.\n  gpu0\n"
+#define AFTER "  freed\n"
+    static const char text[] = BEFORE "Plain.\r\n"
+                                      "driver: loading\n"
+                                      "  One\n"
+                                      "Typed/unsigned int.  # TypeParam = unsigned int\n"
+                                      "  Two\n"
+                                      "Few/Valued.\n"
+                                      "  Three/0  # GetParam() = \"[ RUN      ] a.b\"\n" AFTER;
     auto_strings struct strings cases = { 0 };
-    gtest_parse_listing("Running main() from gtest_main.cc\n"
-                        "  gpu0\n"
-                        "Plain.\r\n"
-                        "driver: loading\n"
-                        "  One\n"
-                        "Typed/unsigned int.  # TypeParam = unsigned int\n"
-                        "  Two\n"
-                        "Few/Valued.\n"
-                        "  Three/0  # GetParam() = \"a.b\"\n",
-                        &cases);
+    assert_int_equal(gtest_parse_listing(text, NULL, &cases), GTEST_NEEDS_CONTROL);
+    assert_int_equal(gtest_parse_listing(text, text, &cases), GTEST_NOT_LISTED);
+    assert_int_equal(gtest_parse_listing("At 1.\n  a\n", "At 2.\n  a\n", &cases), GTEST_NOT_LISTED);
+    assert_int_equal(gtest_parse_listing(RUN "Found.\n  a\n" OK, "", &cases), GTEST_NOT_LISTED);
+    assert_int_equal(gtest_parse_listing(text, BEFORE AFTER, &cases), GTEST_LISTED);
     auto_free char *joined = strings_join(&cases, ",");
     assert_string_equal(joined, "Plain.One,Typed/unsigned int.Two,Few/Valued.Three/0");
 }

@@ -3,6 +3,7 @@
 
 #include "base/path.h"
 #include "controller/sources/ctest/variables.h"
+#include "controller/sources/gtest.h"
 #include "controller/sources/pattern.h"
 
 #include <stdlib.h>
@@ -118,8 +119,9 @@ static uint64_t milliseconds_of(double seconds)
 }
 
 static const struct ctest_rules *read_rules(struct ctest_reading *reading, json_t *properties,
-                                            const char *test)
+                                            const struct test *listed)
 {
+    const char *test = listed->name;
     json_t *skip_code = json_object_get(properties, "SKIP_RETURN_CODE");
     json_t *after_match = json_object_get(properties, "TIMEOUT_AFTER_MATCH");
     struct ctest_rules *rules = arena_new(&reading->catalog->arena, struct ctest_rules, 1);
@@ -132,6 +134,11 @@ static const struct ctest_rules *read_rules(struct ctest_reading *reading, json_
     rules->modifications = keep_list(reading, properties, "ENVIRONMENT_MODIFICATION");
     rules->skip_code = json_is_integer(skip_code) ? (int)json_integer_value(skip_code) : -1;
     rules->will_fail = json_is_true(json_object_get(properties, "WILL_FAIL"));
+    /* CMake's GoogleTest module gives every case an expression for GoogleTest's own skips. */
+    bool has_own_rule = rules->pass || rules->fail || rules->will_fail;
+    list_each(pattern, rules->skip)
+        has_own_rule |= !strstr(pattern_text(*pattern), "  SKIPPED ");
+    rules->gtest_case = has_own_rule ? NULL : gtest_filtered_case(listed->argv);
     return rules;
 }
 
@@ -162,11 +169,11 @@ static void read_environment(struct ctest_reading *reading, json_t *properties, 
 }
 
 static struct test_traits *read_traits(struct ctest_reading *reading, json_t *properties,
-                                       const char *test)
+                                       const struct test *test)
 {
     struct test_traits *traits = arena_new(&reading->catalog->arena, struct test_traits, 1);
     traits->ctest = read_rules(reading, properties, test);
-    read_environment(reading, properties, test, traits);
+    read_environment(reading, properties, test->name, traits);
     traits->labels = keep_list(reading, properties, "LABELS");
     traits->required_files = keep_list(reading, properties, "REQUIRED_FILES");
 
@@ -235,12 +242,12 @@ static int add_test(struct ctest_reading *reading, json_t *listed, struct error 
     ctest_property_list(listed, "command", &command);
     if (!command.count)
         read_unbuilt_command(reading, &command);
-    struct test_traits *traits = read_traits(reading, properties, test.name);
+    test.argv = catalog_keep_list(catalog, &command);
+    struct test_traits *traits = read_traits(reading, properties, &test);
     if (!command.count)
         traits->broken = "ctest finds no program for it; build it first";
 
     test.traits = traits;
-    test.argv = catalog_keep_list(catalog, &command);
     read_origin(reading, listed, &test);
     return catalog_add(catalog, test, err);
 }

@@ -31,7 +31,8 @@ struct batch {
     struct lines lines;
     struct buffer prelude; /* output between cases, which goes to the next one's log */
     struct watch stall;
-    bool any_failed, suite_failed, over;
+    struct findings between; /* of all that is printed outside the batch's own cases */
+    bool any_failed, any_repeated;
 };
 
 static void describe(void *context, struct plan_request *ret, struct arena *arena)
@@ -72,34 +73,45 @@ static const struct test *test_of(const struct batch *batch, const struct member
     return batch->trials.items[member - batch->members]->submission.test;
 }
 
-/* Cases come in order, unless they are shuffled. */
-static void begin_case(struct batch *batch, const struct gtest_line *line)
+/* Cases come in order, unless they are shuffled. Gives whether the case is one of the batch's. */
+static bool begin_case(struct batch *batch, const struct gtest_line *line)
 {
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[(batch->next + i) % batch->trials.count];
         const struct test *test = test_of(batch, member);
-        if (member->attempt || !gtest_line_names(line, test->gtest_case))
+        if (!gtest_line_names(line, test->gtest_case))
             continue;
+        batch->any_repeated |= member->attempt != NULL;
+        if (member->attempt)
+            return false;
         member->attempt = attempt_new_case(batch->submission.attempts, test, &batch->prelude);
-        member->after_failure = batch->any_failed;
+        member->after_failure = batch->any_failed || batch->between.other_failed;
         buffer_clear(&batch->prelude);
         batch->current = member;
         batch->next = (size_t)(member - batch->members) + 1;
         watch_for_stall(batch);
-        return;
+        return true;
     }
+    return false;
 }
 
 static void read_between_cases(struct batch *batch, const struct line *line)
 {
     struct gtest_line parsed = gtest_parse_line(line->text);
-    /* The summary names a failed suite, but a later crash would leave no summary. */
-    batch->suite_failed |=
-        parsed.mark == GTEST_SUITE_FAILED || parsed.mark == GTEST_FAILURE_MESSAGE;
-    batch->over |= parsed.mark == GTEST_END;
-    if (parsed.mark == GTEST_RUN)
-        begin_case(batch, &parsed);
-    else if (!gtest_is_heading(line->text) && batch->prelude.size < PRELUDE_MAX_BYTES)
+    struct findings *between = &batch->between;
+    bool was_in_other = *between->other_case;
+    if (!was_in_other && parsed.mark == GTEST_RUN && begin_case(batch, &parsed))
+        return;
+    unsigned turns = between->turns;
+    findings_add_gtest_line(between, NULL, line->text);
+    /* A case that was not asked for takes none of the others' time. */
+    if (between->turns > turns && batch->submission.task) {
+        task_restart_clock(batch->submission.task,
+                           batch->case_timeout_ms * (batch->trials.count + 1), "--timeout");
+        watch_for_stall(batch);
+    }
+    if (!was_in_other && !*between->other_case && !gtest_is_heading(line->text) &&
+        batch->prelude.size < PRELUDE_MAX_BYTES)
         buffer_add(&batch->prelude, line->data, line->size);
 }
 
@@ -170,13 +182,17 @@ static bool on_fault(void *context, struct attempt *shared, const struct outcome
  * reports or a failed SetUpTestSuite could be the doing of any of them. */
 static bool is_explained(const struct batch *batch, const struct outcome *outcome)
 {
-    if (batch->suite_failed)
+    const struct findings *between = &batch->between;
+    /* The summary names a failed suite, but a later crash would leave only the failure's message.
+     */
+    if (between->suite_failed || between->other_suite_failed || between->loose_failure ||
+        batch->any_repeated)
         return false;
     if (batch->current)
         return true;
     struct ending ending = ending_of(outcome->exit);
-    return outcome->kind == OUTCOME_RAN && ending_is_exit(ending) && batch->over &&
-           ending.code == batch->any_failed;
+    return outcome->kind == OUTCOME_RAN && ending_is_exit(ending) && between->over &&
+           ending.code == (batch->any_failed || between->other_failed);
 }
 
 /* A clock of the controller's, unlike the runner's, also runs while files are fetched. */

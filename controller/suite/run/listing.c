@@ -15,6 +15,7 @@ struct case_listing {
     listing_handler *on_listed;
     void *context;
     struct buffer text;
+    char *first_text; /* if set, the job is the control that gtest_parse_listing() asked for */
     bool too_long;
 };
 
@@ -24,7 +25,8 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     const struct test *test = listing->submission.test;
     request_describe(trials_of(context)->settings.requests, test, listing->trial->cell->vary, ret,
                      arena);
-    const char *words[] = { test->argv[0], "--gtest_list_tests", GTEST_XML_FLAG, NULL };
+    const char *words[] = { test->argv[0], "--gtest_list_tests", GTEST_XML_FLAG,
+                            listing->first_text ? GTEST_NO_CASE_FLAG : NULL, NULL };
     ret->words = arena_copy(arena, words, sizeof words);
 }
 
@@ -59,52 +61,82 @@ static bool on_fault(void *context, struct attempt *attempt, const struct outcom
 }
 
 /* Gives STATUS_PASS if the cases were taken, and else the binary's verdict. */
-static struct verdict hand_over(const struct case_listing *listing, const Rrun__Exit *exit,
-                                struct verdict verdict)
+static struct verdict hand_over(const struct case_listing *listing, const struct strings *cases,
+                                bool is_listed, const Rrun__Exit *exit, struct verdict verdict)
 {
     const struct test *binary = listing->submission.test;
-    auto_strings struct strings cases = { 0 };
-    gtest_parse_listing(buffer_text(&listing->text), &cases);
+    struct results *results = listing->submission.attempts->results;
     if (listing->too_long)
         verdict = verdict_make(STATUS_FAIL, "it printed over %d MiB", LISTING_MAX_BYTES >> 20);
-    /* A main() of its own may reject the flag. */
-    if (verdict.status == STATUS_FAIL && !cases.count && listing->may_run_whole &&
+    /* A main() of its own may reject the flag, or run its cases in spite of it. */
+    if (verdict.status == STATUS_FAIL && !is_listed && listing->may_run_whole &&
         ending_is_exit(ending_of(exit)))
-        results_say(listing->submission.attempts->results,
-                    "%s does not list its cases (%s), so it runs as one test", binary->name,
-                    verdict.reason);
+        results_say(results, "%s does not list its cases (%s), so it runs as one test",
+                    binary->name, verdict.reason);
     else if (verdict.status != STATUS_PASS)
         return verdict_make(verdict.status, "--gtest_list_tests: %s", verdict.reason);
+    else if (!is_listed && !listing->may_run_whole)
+        results_notice(results, "source",
+                       "%s does not list its cases, so none of them is selected; to run it whole, "
+                       "select it by its name",
+                       binary->name);
     struct error err;
-    if (listing->on_listed(listing->context, binary, listing->trial->cell, &cases, &err) < 0)
+    if (listing->on_listed(listing->context, binary, listing->trial->cell, cases, &err) < 0)
         return verdict_make(STATUS_NOT_RUN, "%s", err.text);
     return (struct verdict){ STATUS_PASS };
 }
 
-static void on_ran(const struct case_listing *listing, struct attempt *attempt,
-                   const struct outcome *outcome, const struct verdict *of_exit)
+static void submit(struct case_listing *listing)
 {
-    struct verdict verdict = hand_over(listing, outcome->exit, *of_exit);
+    auto_arena struct arena arena = { 0 };
+    struct placement placement = trial_placement(listing->trial, &arena);
+    attempts_submit(&listing->submission, &placement, URGENT_MS);
+}
+
+/* Gives false if the binary is asked once more. */
+static bool on_ran(struct case_listing *listing, struct attempt *attempt,
+                   const struct outcome *outcome, struct verdict verdict)
+{
+    auto_strings struct strings cases = { 0 };
+    const char *text = buffer_text(&listing->text), *first = listing->first_text;
+    enum gtest_listing found =
+        gtest_parse_listing(first ? first : text, first ? text : NULL, &cases);
+    if (found == GTEST_NEEDS_CONTROL && verdict.status == STATUS_PASS && !listing->too_long) {
+        listing->first_text = xstrdup(text);
+        attempt_discard(attempt);
+        submit(listing);
+        return false;
+    }
+    /* A main() may take it for an error that the control's filter leaves no case. */
+    if (first && ending_is_exit(ending_of(outcome->exit)))
+        verdict.status = STATUS_PASS;
+    verdict = hand_over(listing, &cases, found == GTEST_LISTED, outcome->exit, verdict);
     if (verdict.status == STATUS_PASS) {
         attempt_discard(attempt);
         trial_drop(listing->trial);
     } else {
         trial_ran(listing->trial, attempt, outcome, &verdict);
     }
+    return true;
 }
 
 static void on_done(void *context, struct attempt *attempt, const struct outcome *outcome,
                     const struct verdict *verdict)
 {
-    auto_free struct case_listing *listing = context;
+    struct case_listing *listing = context;
     struct trials *trials = trials_of(context);
     if (attempt)
         trials_on_job_ended(context, verdict->status == STATUS_TIMEOUT);
+    bool is_over = true;
     if (attempt && outcome->kind == OUTCOME_RAN)
-        on_ran(listing, attempt, outcome, verdict);
+        is_over = on_ran(listing, attempt, outcome, *verdict);
     else
         trial_did_not_run(listing->trial, attempt, outcome);
-    buffer_clear(&listing->text);
+    if (is_over) {
+        buffer_clear(&listing->text);
+        free(listing->first_text);
+        free(listing);
+    }
     trials->settings.on_progress(trials->settings.context);
 }
 
@@ -116,7 +148,5 @@ void listing_submit(struct trial *trial, bool may_run_whole, listing_handler *on
     struct case_listing *listing = xalloc(sizeof *listing);
     *listing = (struct case_listing){ trial->submission, trial, may_run_whole, on_listed, context };
     listing->submission.handlers = &handlers;
-    auto_arena struct arena arena = { 0 };
-    struct placement placement = trial_placement(trial, &arena);
-    attempts_submit(&listing->submission, &placement, URGENT_MS);
+    submit(listing);
 }

@@ -28,37 +28,76 @@ static bool on_fault(void *context, struct attempt *attempt, const struct outcom
     return true;
 }
 
+/* 1 is GoogleTest's code for the failure of any case that ran. */
 static bool needs_xml(const struct trial *trial, const struct attempt *attempt,
                       const struct outcome *outcome)
 {
+    struct ending ending = ending_of(outcome->exit);
     return trial->submission.test->kind == TEST_GTEST_CASE && !trial->asked_for_xml &&
-           outcome_ended_as(outcome, ENDING_PASSED) &&
+           ending_is_exit(ending) && ending.code <= 1 &&
            findings_lack_case(attempt_findings(attempt));
+}
+
+static void ask_for_xml(struct trial *trial, struct attempt *attempt, const struct outcome *outcome)
+{
+    strings_add_new(&trials_of(&trial->submission)->quiet_binaries,
+                    trial->submission.test->gtest_binary);
+    trial->failed_unseen = !outcome_ended_as(outcome, ENDING_PASSED);
+    struct outcome unseen = *outcome;
+    unseen.reason =
+        "exit code 1, with no word of which case failed; it runs again for its XML report";
+    if (trial->failed_unseen)
+        trial_keep_lost_attempt(trial, attempt, &unseen);
+    else
+        attempt_discard(attempt);
+    single_submit(trial);
 }
 
 static void on_done(void *context, struct attempt *attempt, const struct outcome *outcome,
                     const struct verdict *verdict)
 {
+    static const struct verdict failed_before = {
+        STATUS_FAIL, "exit code 1 in the attempt before, which no other case accounts for"
+    };
     struct trial *trial = context;
     struct trials *trials = trials_of(context);
     if (attempt)
-        trials_on_job_ended(context, verdict->status == STATUS_TIMEOUT);
+        trials_on_job_ended(context, outcome_ended_as(outcome, ENDING_TIMED_OUT));
     if (!attempt || outcome->kind != OUTCOME_RAN) {
         trial_did_not_run(trial, attempt, outcome);
     } else if (needs_xml(trial, attempt, outcome)) {
-        strings_add_new(&trials->quiet_binaries, trial->submission.test->gtest_binary);
-        attempt_discard(attempt);
-        single_submit(trial);
+        ask_for_xml(trial, attempt, outcome);
     } else {
-        trial_ran(trial, attempt, outcome, verdict);
+        /* Asking again must not act as a retry. */
+        bool hides_failure = trial->failed_unseen && !status_is_failure(verdict->status) &&
+                             !attempt_findings(attempt)->other_failed;
+        trial->failed_unseen = false;
+        trial_ran(trial, attempt, outcome, hides_failure ? &failed_before : verdict);
     }
     trials->settings.on_progress(trials->settings.context);
+}
+
+/* The timeout is for one case, so in a binary that runs others too it starts anew with each. */
+static ssize_t write_case_output(void *context, const void *data, size_t size)
+{
+    const struct submission *submission = context;
+    const struct findings *findings = attempt_findings(submission->attempt);
+    unsigned turns = findings->turns;
+    attempt_write(submission->attempt, LOG_STDOUT, data, size);
+    if (findings->others_ran && findings->turns > turns)
+        task_restart_clock(
+            submission->task,
+            request_timeout_ms(trials_of(context)->settings.requests, submission->test),
+            "--timeout");
+    return (ssize_t)size;
 }
 
 static void on_running(void *context, const struct site *site, const char *job,
                        struct task_streams *streams)
 {
-    (void)job, (void)streams;
+    (void)job;
+    if (((const struct submission *)context)->test->kind == TEST_GTEST_CASE)
+        streams->output.write = write_case_output;
     trials_on_job_began(context, site);
 }
 

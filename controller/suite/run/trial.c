@@ -196,7 +196,7 @@ static void tell_blame(struct trials *trials, struct blame_event event)
 static void settle_pin_conflict(struct trial *trial, const char *reason)
 {
     struct trials *trials = trials_of(&trial->submission);
-    bool is_error = trials->settings.pin_conflict_is_error;
+    bool is_error = !trials->attempts.skips_pin_conflict;
     trials->pin_conflicts += !is_error;
     settle(trial, is_error ? STATUS_NOT_RUN : STATUS_SKIP, reason, false);
 }

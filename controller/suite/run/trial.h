@@ -15,6 +15,7 @@ struct trial {
     struct trial_attempts *had; /* once there was an attempt, or if it is a witness */
     unsigned repeat;
     bool asked_for_xml;
+    bool failed_unseen; /* the attempt before this one failed, and showed no case */
 };
 
 struct trial_list {
@@ -26,7 +27,7 @@ struct trial_settings {
     const struct request_settings *requests;
     const struct pool_settings *pool;
     unsigned retries;
-    bool fail_on_flaky, pin_conflict_is_error;
+    bool fail_on_flaky;
     bool may_move; /* a test need not stay on the device where it failed */
 
     /* The trial is about to be freed. `site` is where it last ran, or NULL. */

@@ -84,7 +84,8 @@ FUZZ_TARGET(output)
     auto_free char *regex = input_take_line(&input);
     auto_strings struct strings cases = { 0 };
     auto_buffer struct buffer filter = { 0 };
-    gtest_parse_listing(input.text, &cases);
+    if (gtest_parse_listing(input.text, NULL, &cases) == GTEST_NEEDS_CONTROL)
+        gtest_parse_listing(input.text, regex, &cases);
     array_each(name, &cases)
         if (!gtest_is_disabled(*name))
             gtest_add_to_filter(&filter, *name);
