@@ -2,6 +2,7 @@
 
 #include "base/loop.h"
 #include "proto/packing.h"
+#include "proto/readahead.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -20,6 +21,12 @@ struct sender {
     struct watch readable, kick;
     uint64_t credit;
     bool queued, draining, ended;
+    /* After sender_read_ahead(): */
+    struct readahead ahead;
+    uint64_t sent_bytes;
+    bool is_held, has_flooded, reader_is_slow;
+    loop_callback *on_held;
+    void *held_context;
     TAILQ_ENTRY(sender) in_ready;
     UT_hash_handle hh;
 };
@@ -31,6 +38,7 @@ struct receiver {
     struct watch writable;
     struct buffer pending;
     size_t uncredited;
+    bool reader_is_slow; /* as the sender was last told */
     UT_hash_handle hh;
 };
 
@@ -68,10 +76,22 @@ static void sender_enqueue(struct sender *sender)
     TAILQ_INSERT_TAIL(&sender->flows->ready, sender, in_ready);
 }
 
+static void review_hold(struct sender *sender)
+{
+    bool was_held = sender->is_held;
+    bool waits = sender->ahead.is_full && !sender->reader_is_slow;
+    sender->has_flooded |= waits && sender->sent_bytes >= FLOW_HELD_MAX_BYTES;
+    sender->is_held = waits && !sender->has_flooded;
+    if (sender->is_held != was_held)
+        sender->on_held(sender->held_context);
+}
+
 static void sender_end(struct sender *sender, int error)
 {
     sender_rest(sender);
     watch_clear(&sender->readable);
+    readahead_clear(&sender->ahead);
+    review_hold(sender);
     sender->ended = true;
     struct flow_key key = sender->key;
     link_send_frame(
@@ -84,9 +104,36 @@ static void on_source_readable(void *context)
 {
     struct sender *sender = context;
     sender_enqueue(sender);
-    if (!sender->credit || !link_has_room(sender->flows->link))
+    bool is_behind = !sender->credit || !link_has_room(sender->flows->link);
+    /* The source's end, or its failure, is met again when its turn to be sent has come. */
+    if (is_behind && (!sender->on_held || readahead_fill(&sender->ahead, sender->source.fd) <= 0 ||
+                      sender->ahead.is_full))
         watch_stop(&sender->readable);
+    review_hold(sender);
     flows_on_room(sender->flows);
+}
+
+static void watch_source(struct sender *sender)
+{
+    if (!sender->readable.event)
+        watch_init_read(&sender->readable, sender->source.fd, on_source_readable, sender);
+    watch_start(&sender->readable);
+}
+
+static void follow_readahead(struct sender *sender)
+{
+    if (sender->on_held && !sender->ahead.is_full)
+        watch_source(sender);
+    review_hold(sender);
+}
+
+static void send_gap(struct sender *sender)
+{
+    Rrun__Gap gap = RRUN__GAP__INIT;
+    gap.stream = sender->key.type;
+    gap.bytes = sender->ahead.gap_bytes;
+    sender->ahead.gap_bytes = 0;
+    link_send(sender->flows->link, sender->key.session, sender->key.id, &gap);
 }
 
 /* Queues a frame of what the source has. Gives what read() would. */
@@ -98,8 +145,8 @@ static ssize_t send_some(struct sender *sender)
     bool packs = source->packer && source->packer->effort;
     size_t most = SMALLER(sender->credit, packs ? sizeof unpacked : FRAME_DATA_MAX_BYTES);
     void *room = link_reserve(link), *bytes = packs ? unpacked : room;
-    ssize_t got =
-        source->read ? source->read(source->context, bytes, most) : read(source->fd, bytes, most);
+    ssize_t got = source->read ? source->read(source->context, bytes, most)
+                               : readahead_take(&sender->ahead, source->fd, bytes, most);
     if (got <= 0)
         return got;
     struct flow_key key = sender->key;
@@ -120,10 +167,14 @@ static ssize_t send_some(struct sender *sender)
 static void sender_step(struct sender *sender)
 {
     const struct flow_end *source = &sender->source;
+    if (sender->ahead.gap_bytes)
+        send_gap(sender);
     ssize_t got = send_some(sender);
     if (got > 0) {
         sender->credit -= (size_t)got;
+        sender->sent_bytes += (size_t)got;
         sender_enqueue(sender);
+        follow_readahead(sender);
     } else if (got == 0 || (errno == EAGAIN && sender->draining)) {
         sender_end(sender, 0);
     } else if (errno == EINTR) {
@@ -131,9 +182,7 @@ static void sender_step(struct sender *sender)
     } else if (errno != EAGAIN) {
         sender_end(sender, errno);
     } else if (source->fd >= 0) {
-        if (!sender->readable.event)
-            watch_init_read(&sender->readable, source->fd, on_source_readable, sender);
-        watch_start(&sender->readable);
+        watch_source(sender);
     }
 }
 
@@ -156,6 +205,24 @@ void sender_wake(struct sender *sender)
 {
     sender_enqueue(sender);
     watch_soon(&sender->kick);
+}
+
+void sender_read_ahead(struct sender *sender, loop_callback *on_held, void *context)
+{
+    sender->on_held = on_held;
+    sender->held_context = context;
+    if (!link_has_room(sender->flows->link))
+        watch_source(sender);
+}
+
+bool sender_is_held(const struct sender *sender)
+{
+    return sender && sender->is_held;
+}
+
+bool sender_has_flooded(const struct sender *sender)
+{
+    return sender && sender->has_flooded;
 }
 
 void sender_drain(struct sender *sender)
@@ -188,6 +255,7 @@ void sender_free(struct sender *sender)
         packer_remove_stream(sender->source.packer);
     watch_clear(&sender->readable);
     watch_clear(&sender->kick);
+    readahead_clear(&sender->ahead);
     free(sender);
 }
 
@@ -203,10 +271,34 @@ static int on_credit(struct flows *flows, const struct frame *frame, struct erro
     if (!sender || sender->ended)
         return 0;
     sender->credit = SMALLER(sender->credit + credit->bytes, FLOW_WINDOW_BYTES);
-    if (credit->closed)
+    if (credit->closed) {
         sender_end(sender, EPIPE);
-    else
-        sender_enqueue(sender);
+        return 0;
+    }
+    sender->reader_is_slow = credit->reader_is_slow;
+    if (credit->tail_bytes && sender->on_held)
+        readahead_allow_gaps(&sender->ahead, credit->head_bytes, credit->tail_bytes,
+                             text_of(credit->needed_text));
+    sender_enqueue(sender);
+    follow_readahead(sender);
+    return 0;
+}
+
+static int on_gap(struct flows *flows, const struct frame *frame, struct error *err)
+{
+    auto_arena struct arena arena = { 0 };
+    const Rrun__Gap *gap = frame_unpack(frame, &arena, err);
+    if (!gap)
+        return -1;
+    struct flow_key key = { frame->session, frame->id, gap->stream };
+    struct receiver *receiver;
+    HASH_FIND(hh, flows->receivers, &key, sizeof key, receiver);
+    if (!receiver)
+        return 0;
+    const struct flow_excerpt *excerpt = &receiver->sink.excerpt;
+    if (!excerpt->tail_bytes)
+        return error_set(err, 0, "a part of a stream was left out, though all of it is needed");
+    excerpt->on_gap(excerpt->context, gap->bytes);
     return 0;
 }
 
@@ -216,6 +308,10 @@ static void send_credit(struct receiver *receiver, bool closed)
     credit.stream = receiver->key.type;
     credit.bytes = (uint32_t)receiver->uncredited;
     credit.closed = closed;
+    credit.reader_is_slow = receiver->reader_is_slow;
+    credit.head_bytes = receiver->sink.excerpt.head_bytes;
+    credit.tail_bytes = receiver->sink.excerpt.tail_bytes;
+    credit.needed_text = bytes_of(receiver->sink.excerpt.needed_text);
     receiver->uncredited = 0;
     if (receiver->flows)
         link_send(receiver->flows->link, receiver->key.session, receiver->key.id, &credit);
@@ -262,6 +358,16 @@ static ssize_t receiver_offer(struct receiver *receiver, const char *data, size_
     return (ssize_t)taken;
 }
 
+/* The two marks lie apart, so that a reader that is about as fast as the link costs few frames. */
+static void tell_of_slow_reader(struct receiver *receiver)
+{
+    bool is_slow = receiver->pending.size >= FLOW_WINDOW_BYTES / (receiver->reader_is_slow ? 8 : 2);
+    if (is_slow == receiver->reader_is_slow)
+        return;
+    receiver->reader_is_slow = is_slow;
+    send_credit(receiver, false);
+}
+
 static void on_sink_writable(void *context)
 {
     struct receiver *receiver = context;
@@ -269,6 +375,7 @@ static void on_sink_writable(void *context)
     if (taken < 0)
         return;
     buffer_consume(&receiver->pending, (size_t)taken);
+    tell_of_slow_reader(receiver);
     if (receiver->pending.size)
         return;
     watch_stop(&receiver->writable);
@@ -309,6 +416,7 @@ static int on_data(struct flows *flows, const struct frame *frame, struct error 
         return 0;
     buffer_add(&receiver->pending, (const char *)frame->payload + taken,
                frame->size - (size_t)taken);
+    tell_of_slow_reader(receiver);
     if (receiver->sink.fd < 0)
         return 0;
     if (!receiver->writable.event)
@@ -319,12 +427,14 @@ static int on_data(struct flows *flows, const struct frame *frame, struct error 
 
 bool flows_want(const struct frame *frame)
 {
-    return frame->type == RRUN__FRAME__CREDIT || frame->type >= FRAME_FIRST_STREAM;
+    return frame->type == RRUN__FRAME__CREDIT || frame->type == RRUN__FRAME__GAP ||
+           frame->type >= FRAME_FIRST_STREAM;
 }
 
 int flows_on_frame(struct flows *flows, const struct frame *frame, struct error *err)
 {
     return frame->type == RRUN__FRAME__CREDIT ? on_credit(flows, frame, err)
+           : frame->type == RRUN__FRAME__GAP  ? on_gap(flows, frame, err)
                                               : on_data(flows, frame, err);
 }
 

@@ -14,6 +14,7 @@ static const ProtobufCMessageDescriptor *const descriptors[] = {
     [RRUN__FRAME__GOODBYE] = &rrun__goodbye__descriptor,
     [RRUN__FRAME__CREDIT] = &rrun__credit__descriptor,
     [RRUN__FRAME__CLOSE] = &rrun__close__descriptor,
+    [RRUN__FRAME__GAP] = &rrun__gap__descriptor,
     [RRUN__FRAME__TREE] = &rrun__tree__descriptor,
     [RRUN__FRAME__FORGET] = &rrun__forget__descriptor,
     [RRUN__FRAME__NEED] = &rrun__need__descriptor,

@@ -8,6 +8,7 @@
 #include "agent/policy/audit.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/units.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -30,6 +31,8 @@ struct job {
     struct sandbox *sandbox;
     struct conclusion conclusion;
     uint64_t started_ms;
+    uint64_t held_since_us, held_us; /* by its output; the first is 0 while it is not */
+    bool awaits_file;
     char timeout_name[64];  /* if a Deadline has replaced the first */
     const char *ousted_for; /* why the runner itself ended it, or NULL */
     char *rpath_fault;      /* a worker's while `is_checking` */
@@ -103,6 +106,7 @@ static void describe_circumstances(struct job *job, struct conclusion *conclusio
     Rrun__Exit *exit = &conclusion->exit;
     exit->disturbed = job->ticket.disturbed;
     exit->had_company = job->ticket.had_company;
+    exit->output_waited_us = job->held_us;
     exit->input_used = streams_input_used(&job->streams);
     devices_name(job->request.devices, job->ticket.claim.held, &conclusion->devices);
     if (ending_of(exit).code != 0)
@@ -159,6 +163,33 @@ static void send_progress(struct job *job, Rrun__Progress__State state)
         link_let_linger(job->owner->caller->flows->link);
 }
 
+static void follow_waits(struct job *job)
+{
+    if (job->sandbox)
+        sandbox_pause_clock(job->sandbox, job->awaits_file || job->held_since_us);
+}
+
+static void on_output_held(void *context)
+{
+    struct job *job = context;
+    const struct job_output *outputs = job->streams.outputs;
+    uint64_t now_us = clock_us();
+    job->held_us += job->held_since_us ? now_us - job->held_since_us : 0;
+    job->held_since_us =
+        sender_is_held(outputs[0].sender) || sender_is_held(outputs[1].sender) ? now_us : 0;
+    follow_waits(job);
+}
+
+/* A slow reader counts against a program, as it does in a bare run, and a slow link does not. A
+ * suite has no reader. Otherwise only the controller can tell the two apart. */
+static void excuse_slow_link(struct job *job)
+{
+    const Rrun__Start *start = job->request.start;
+    for (size_t i = 0; i < COUNT_OF(job->streams.outputs); i++)
+        if (job->streams.outputs[i].sender && (start->in_suite || start->tells_of_slow_reader))
+            sender_read_ahead(job->streams.outputs[i].sender, on_output_held, job);
+}
+
 static void on_started(void *context)
 {
     struct job *job = context;
@@ -172,6 +203,7 @@ static void on_started(void *context)
         return;
     send_progress(job, RRUN__PROGRESS__STATE__RUNNING);
     streams_start(&job->streams, sandbox_take_terminal_fd(job->sandbox));
+    excuse_slow_link(job);
 }
 
 static void on_ended(void *context, const struct sandbox_result *result)
@@ -183,6 +215,12 @@ static void on_ended(void *context, const struct sandbox_result *result)
     conclusion->result = result;
     outcome_describe(result, &job->request.limits, job->timeout_name, &conclusion->exit,
                      &conclusion->arena);
+    const struct job_output *outputs = job->streams.outputs;
+    if (result->outcome == SANDBOX_TIMED_OUT &&
+        (sender_has_flooded(outputs[0].sender) || sender_has_flooded(outputs[1].sender)))
+        conclusion->exit.reason = bytes_of(arena_format(
+            &conclusion->arena, "%s; past %s of output, waits for the link count too",
+            text_of(conclusion->exit.reason), units_show_size(FLOW_HELD_MAX_BYTES).text));
     if (job->was_granted)
         policy_on_job_ended(services->policy, &job->ticket, ending_of(&conclusion->exit).kind,
                             result->survived_kill);
@@ -205,8 +243,8 @@ static void on_gone(void *context)
 static void on_waiting_for_file(void *context, bool is_waiting)
 {
     struct job *job = context;
-    if (job->sandbox)
-        sandbox_pause_clock(job->sandbox, is_waiting);
+    job->awaits_file = is_waiting;
+    follow_waits(job);
 }
 
 static void on_file_failed(void *context, Rrun__Exit__Outcome outcome, const struct error *err)

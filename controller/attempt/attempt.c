@@ -188,6 +188,19 @@ static void count_running(struct attempts *attempts, int change)
     }
 }
 
+/* Lets the runner leave out what neither the log nor the verdict needs. A stream that a handler has
+ * redirected is needed whole. */
+static void allow_gaps(const struct attempt *attempt, struct task_streams *streams)
+{
+    if (attempt->logbook && streams->errors.write == write_errors)
+        streams->errors.excerpt = logbook_excerpt(attempt->logbook, LOG_STDERR);
+    const char *prefix = attempt->scanner.lines.prefix;
+    if (attempt->logbook && streams->output.write == write_output && prefix) {
+        streams->output.excerpt = logbook_excerpt(attempt->logbook, LOG_STDOUT);
+        streams->output.excerpt.needed_text = prefix;
+    }
+}
+
 static void on_running(void *context, const struct site *site, const char *job,
                        struct task_streams *ret)
 {
@@ -199,6 +212,7 @@ static void on_running(void *context, const struct site *site, const char *job,
     count_running(submission->attempts, 1);
     if (submission->handlers->on_running)
         submission->handlers->on_running(context, site, job, ret);
+    allow_gaps(submission->attempt, ret);
 }
 
 static struct attempt *take_attempt(struct submission *submission)

@@ -129,6 +129,7 @@ static void place(struct job *job, const struct standing *runner, struct fit fit
         if (fit.devices >> i & 1)
             placement->devices[placement->n_devices++] = bytes_of(sites->devices[i].device);
     start->host_name = bytes_of(runner->name);
+    start->tells_of_slow_reader = true;
 }
 
 void job_send(struct job *job, struct jobs *jobs, struct fit fit)

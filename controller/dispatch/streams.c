@@ -73,9 +73,11 @@ struct job_streams *job_streams_new(struct runner_link *link, uint32_t job_id, b
     for (size_t i = 0; i < COUNT_OF(streams->outputs); i++) {
         struct job_output *output = &streams->outputs[i];
         *output = (struct job_output){ .streams = streams, .end = i ? ends->errors : ends->output };
-        struct flow_end sink = {
-            .fd = output->end.fd, .write = write_output, .done = on_output_done, .context = output
-        };
+        struct flow_end sink = { .fd = output->end.fd,
+                                 .write = write_output,
+                                 .done = on_output_done,
+                                 .context = output,
+                                 .excerpt = output->end.excerpt };
         output->receiver = receiver_new(
             &link->flows, runner_link_key(job_id, i ? RRUN__FRAME__STDERR : RRUN__FRAME__STDOUT),
             &sink);

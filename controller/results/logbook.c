@@ -70,6 +70,21 @@ void logbook_write(struct logbook *logbook, enum log_stream stream, const void *
     store_masked(logbook, stream, false);
 }
 
+static void on_gap(void *context, uint64_t size_bytes)
+{
+    rawlog_skip(context, size_bytes);
+}
+
+struct flow_excerpt logbook_excerpt(struct logbook *logbook, enum log_stream stream)
+{
+    /* The part of a secret that a gap leaves would not be masked. */
+    if (logbook->rules->secret_values.count || !logbook->stem)
+        return (struct flow_excerpt){ 0 };
+    uint64_t limit_bytes = logbook->rules->limit_bytes, head_bytes = rawlog_head_bytes(limit_bytes);
+    return (struct flow_excerpt){ head_bytes, limit_bytes - head_bytes, NULL, on_gap,
+                                  &logbook->logs[stream] };
+}
+
 const char *logbook_folder(struct logbook *logbook)
 {
     if (!logbook->folder && logbook->stem)

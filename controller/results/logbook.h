@@ -4,7 +4,7 @@
 
 #include "base/strings.h"
 #include "controller/model/status.h"
-#include "proto/message.h"
+#include "proto/flow.h"
 
 struct json_t;
 
@@ -41,6 +41,8 @@ struct logbook_end {
 struct logbook *logbook_new(char *stem, const struct log_rules *rules);
 /* Adds to the raw log, which keeps the head and the tail of a stream that is over the limit. */
 void logbook_write(struct logbook *logbook, enum log_stream stream, const void *data, size_t size);
+/* How little of a stream is enough for its log. */
+struct flow_excerpt logbook_excerpt(struct logbook *logbook, enum log_stream stream);
 /* Where the files that the test wrote belong. Its parent exists; whoever has a file makes it.
  * NULL if nothing can be stored. */
 const char *logbook_folder(struct logbook *logbook);

@@ -9,9 +9,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#define GAP_MARKER "\n[rrun: %" PRIu64 " bytes dropped here]\n"
+
+uint64_t rawlog_head_bytes(uint64_t limit_bytes)
+{
+    return limit_bytes / 2;
+}
+
 static uint64_t head_bytes(const struct rawlog *log)
 {
-    return log->limit_bytes / 2;
+    return rawlog_head_bytes(log->limit_bytes);
 }
 
 static uint64_t ring_bytes(const struct rawlog *log)
@@ -50,7 +57,7 @@ static ssize_t write_part(struct rawlog *log, const char *data, size_t size)
     return pwrite(log->tail_fd, data, SMALLER(size, ring_bytes(log) - position), (off_t)position);
 }
 
-int rawlog_write(struct rawlog *log, const void *data, size_t size)
+static int write_all(struct rawlog *log, const void *data, size_t size)
 {
     for (size_t done = 0; done < size && log->fd >= 0;) {
         ssize_t written = write_part(log, (const char *)data + done, size - done);
@@ -65,13 +72,27 @@ int rawlog_write(struct rawlog *log, const void *data, size_t size)
     return 0;
 }
 
+/* The tail pushes a gap's marker out again, unless the link is lost first. */
+int rawlog_write(struct rawlog *log, const void *data, size_t size)
+{
+    auto_free char *marker = log->gap_bytes ? xformat(GAP_MARKER, log->gap_bytes) : NULL;
+    size_t marker_size = marker ? strlen(marker) : 0;
+    log->unwritten_bytes += log->gap_bytes - SMALLER(log->gap_bytes, marker_size);
+    log->gap_bytes = 0;
+    return write_all(log, marker, marker_size) < 0 ? -1 : write_all(log, data, size);
+}
+
+void rawlog_skip(struct rawlog *log, uint64_t size_bytes)
+{
+    log->gap_bytes += size_bytes;
+}
+
 static int append_tail(struct rawlog *log)
 {
-    auto_free char *marker =
-        xformat("\n[rrun: %" PRIu64 " bytes dropped here]\n", rawlog_dropped_bytes(log));
+    auto_free char *marker = xformat(GAP_MARKER, rawlog_dropped_bytes(log));
     off_t oldest = (off_t)ring_position(log);
     /* Until the ring has gone round once, the older part of the tail is still in the log. */
-    if (rawlog_dropped_bytes(log) < ring_bytes(log) &&
+    if (log->total_bytes - log->limit_bytes < ring_bytes(log) &&
         (lseek(log->fd, (off_t)head_bytes(log) + oldest, SEEK_SET) < 0 ||
          lseek(log->tail_fd, oldest, SEEK_SET) < 0 || fd_copy(log->fd, log->tail_fd) < 0))
         return -1;
@@ -100,5 +121,5 @@ void rawlog_remove(struct rawlog *log)
 
 uint64_t rawlog_dropped_bytes(const struct rawlog *log)
 {
-    return log->total_bytes > log->limit_bytes ? log->total_bytes - log->limit_bytes : 0;
+    return log->unwritten_bytes + log->total_bytes - SMALLER(log->total_bytes, log->limit_bytes);
 }

@@ -195,11 +195,12 @@ static bool is_explained(const struct batch *batch, const struct outcome *outcom
            ending.code == (batch->any_failed || between->other_failed);
 }
 
-/* A clock of the controller's, unlike the runner's, also runs while files are fetched. */
+/* A clock of the controller's, unlike the runner's, also runs while files or output travel. */
 static bool outcome_waited_much(const struct outcome *outcome, uint64_t limit_ms)
 {
     const Rrun__FileReport *files = outcome->exit->files;
-    return files && files->waited_us / 1000 > limit_ms / 10;
+    return ((files ? files->waited_us : 0) + outcome->exit->output_waited_us) / 1000 >
+           limit_ms / 10;
 }
 
 static struct verdict judge_case(const struct batch *batch, const struct member *member,
