@@ -24,6 +24,9 @@ static void test_escaping(void **state)
         { BYTES("\0"), 1, "\\x00", "" },
         { BYTES("\xc2\x9b"), 2, "\\xc2\\x9b", "\xc2\x9b" },
         { BYTES("\u00a0\u20ac\ufffd\U0010ffff"), 12, "\u00a0\u20ac\ufffd\U0010ffff", NULL },
+        /* NOLINTNEXTLINE(misc-misleading-bidirectional) */
+        { BYTES("\xe2\x80\xae\xe2\x81\xa6\u05d0"), 8, "\\xe2\\x80\\xae\\xe2\\x81\\xa6\u05d0",
+          "\xe2\x80\xae\xe2\x81\xa6\u05d0" },
         { BYTES("z\x80z"), 1, "z\\x80z", NULL },
         { BYTES("\xe2\x82z"), 0, "\\xe2\\x82z", NULL },
         { BYTES("z\xf0\x9f\x98"), 1, "z\\xf0\\x9f\\x98", NULL },

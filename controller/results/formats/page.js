@@ -4,7 +4,11 @@
 "use strict";
 
 const byId = id => document.getElementById(id);
-const { run, results } = JSON.parse(byId("data").textContent);
+// Characters that change the direction of text are shown as their bytes, as on the console.
+const spelled = hex =>
+  encodeURI(String.fromCharCode(parseInt(hex, 16))).toLowerCase().replaceAll("%", "\\\\x");
+const { run, results } = JSON.parse(byId("data").textContent.replace(
+  /\\\\|\\u(061c|200[ef]|202[a-e]|206[6-9])/g, (all, hex) => hex ? spelled(hex) : all));
 
 // The worst first.
 const STATUSES = ["crash", "timeout", "oom", "fail", "not-run", "xpass", "lost", "flaky", "xfail",

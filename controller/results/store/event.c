@@ -70,7 +70,7 @@ void event_set_seconds(json_t *event, const char *key, uint64_t ms)
 
 static int add_piece(const char *data, size_t size, void *out)
 {
-    buffer_add(out, data, size);
+    text_add_json(out, data, size);
     return 0;
 }
 
