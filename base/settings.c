@@ -4,6 +4,7 @@
 #include "base/words.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -17,6 +18,11 @@ static bool same_name(const char *typed, const char *known)
             (*known == '_' ? '-' : *known))
             return false;
     return *typed == *known;
+}
+
+bool setting_is_called(const struct setting *setting, const char *name)
+{
+    return same_name(name, setting->name);
 }
 
 static bool applies(const struct setting *setting, unsigned tags)
@@ -161,7 +167,11 @@ static int parse_long(struct settings_parser *parser, const char *word, struct e
     auto_free char *name = xstrndup(word, strcspn(word, "="));
     const struct setting *setting =
         settings_find(parser->table, parser->line->tags, name, "--", err);
-    return setting ? take_option(parser, setting, equals ? equals + 1 : NULL, err) : -1;
+    if (setting)
+        return take_option(parser, setting, equals ? equals + 1 : NULL, err);
+    if (name[0] && name[1])
+        snprintf(parser->line->refused, sizeof parser->line->refused, "--%s", name);
+    return -1;
 }
 
 static int parse_letters(struct settings_parser *parser, const char *letters, struct error *err)
@@ -171,8 +181,10 @@ static int parse_letters(struct settings_parser *parser, const char *letters, st
         unsigned tags = parser->line->tags;
         while (setting->name && (setting->letter != *letters || !applies(setting, tags)))
             setting++;
-        if (!setting->name)
+        if (!setting->name) {
+            snprintf(parser->line->refused, sizeof parser->line->refused, "-%c", *letters);
             return error_set(err, 0, "unknown option -%c; --help lists the options", *letters);
+        }
         if (setting->kind != SETTING_SWITCH)
             return take_option(parser, setting, letters[1] ? letters + 1 : NULL, err);
         if (take_option(parser, setting, NULL, err) < 0)

@@ -30,6 +30,8 @@ struct setting {
  * or all if it is 0. */
 const struct setting *settings_find(const struct setting *table, unsigned tags, const char *name,
                                     const char *dashes, struct error *err);
+/* Case does not matter, and _ stands for -. */
+bool setting_is_called(const struct setting *setting, const char *name);
 int setting_apply(const struct setting *setting, void *target, const char *value,
                   struct error *err);
 /* Gives `to` the value that `from` has, and says whether that was a change. */
@@ -46,6 +48,7 @@ struct command_line {
     struct strings operands;
     struct strings given; /* the names of the settings that were set */
     bool wants_help;
+    char refused[64]; /* the option that is not one of these, with its dashes, or "" */
 };
 int settings_parse(const struct setting *table, void *target, char **words,
                    struct command_line *line, struct error *err);

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "controller/cli/misplaced.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -16,14 +17,12 @@
 enum {
     FROM_FLAG = 1,
     FROM_VARIABLE,
-    FROM_FILE,
-    SETTINGS_MAX = 64
+    FROM_FILE
 };
 
 struct settler {
     struct call *call;
-    size_t sources[SETTINGS_MAX]; /* by place in the table; 0 until it is set */
-    size_t hosts_source;          /* --host and --pool are one choice */
+    size_t hosts_source; /* --host and --pool are one choice */
 };
 
 static bool chooses_hosts(const struct setting *setting)
@@ -35,7 +34,7 @@ static bool chooses_hosts(const struct setting *setting)
 static bool claim(struct settler *settler, const struct setting *setting, size_t source)
 {
     size_t *holder = chooses_hosts(setting) ? &settler->hosts_source
-                                            : &settler->sources[setting - shared_options];
+                                            : &settler->call->sources[setting - shared_options];
     bool gathers = (setting->kind == SETTING_LIST || setting->kind == SETTING_WORDS) &&
                    !chooses_hosts(setting);
     if (*holder && *holder < source && !gathers)
@@ -178,6 +177,7 @@ static int settle(struct call *call, struct error *err)
             claim(&settler, setting, FROM_FLAG);
     if (!(call->cwd = getcwd(NULL, 0)))
         return error_set(err, errno, "cannot find the working folder");
+    call->config.commands = call->commands;
     /* Consent is looked up before a config file can move the folder that holds it. */
     if (apply_variables(&settler, err) < 0 || refuse_pasted_keys(&call->options.login, err) < 0 ||
         find_own_folders(call, err) < 0 ||
@@ -218,6 +218,9 @@ int call_open(struct call *call, const struct command *command, char **words, bo
         command->adapt_words(words, &adapted);
     int result = settings_parse(shared_options, &call->options,
                                 adapted.count ? adapted.items : words, &line, err);
+    if (*line.refused)
+        misplaced_explain(call->commands, line.refused + strspn(line.refused, "-"), line.refused,
+                          err);
     call->operands = line.operands;
     call->given = line.given;
     *ret_wants_help = line.wants_help;
@@ -231,6 +234,15 @@ int call_open(struct call *call, const struct command *command, char **words, bo
 bool call_typed(const struct call *call, const char *option)
 {
     return strings_contain(&call->given, option);
+}
+
+bool call_overrides(const struct call *call, const char *option, const struct config_file *file)
+{
+    const struct setting *setting = shared_options;
+    while (!string_is(setting->name, option))
+        setting++;
+    size_t source = call->sources[setting - shared_options];
+    return source && source < FROM_FILE + (size_t)(file - call->config.files);
 }
 
 bool call_names_hosts(const struct call *call)

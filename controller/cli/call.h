@@ -5,13 +5,18 @@
 #include "controller/cli/config.h"
 #include "controller/model/exit_codes.h"
 
+enum {
+    SHARED_OPTIONS_MAX = 128
+};
+
 struct call {
     const struct command *command;
     const struct command *const *commands; /* all of them, and then NULL; may be NULL */
     struct options options;
     void *own; /* the command's own options: `settings_size` zeroed bytes, as its table set them */
     struct strings operands;
-    struct strings given; /* the long names of the options that were typed */
+    struct strings given;               /* the long names of the options that were typed */
+    size_t sources[SHARED_OPTIONS_MAX]; /* where each value came from; see call_overrides() */
     struct config config;
     char **argv;
     char *cwd; /* absolute, and free of links */
@@ -60,6 +65,8 @@ int call_open(struct call *call, const struct command *command, char **words, bo
 void call_close(struct call *call);
 /* Whether the option with this long name is on the command line. */
 bool call_typed(const struct call *call, const char *option);
+/* Whether this shared option was set by a flag, by a variable or in a file stronger than `file`. */
+bool call_overrides(const struct call *call, const char *option, const struct config_file *file);
 /* Whether the hosts were typed, and do not just come from a config file or a variable. */
 bool call_names_hosts(const struct call *call);
 /* For a command that takes only hosts. */

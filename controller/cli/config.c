@@ -6,6 +6,7 @@
 #include "base/lines.h"
 #include "base/path.h"
 #include "base/words.h"
+#include "controller/cli/misplaced.h"
 #include "controller/files/find/places.h"
 
 #include <fcntl.h>
@@ -68,6 +69,8 @@ static int on_default(void *context, const struct ini_line *line, struct error *
         return 0;
     const char *key = strcasecmp(line->key, "hosts") == 0 ? "host" : line->key;
     const struct setting *setting = settings_find(shared_options, IN_CONFIG, key, "", err);
+    if (!setting && key[1])
+        misplaced_explain(config->commands, key, key, err);
     auto_free char *value = setting ? read_value(current_file(config), setting, line, err) : NULL;
     if (!value)
         return -1;
@@ -184,8 +187,8 @@ int config_trust(const char *path, const char *state_dir, struct error *err)
     if (!consent)
         return error_set(err, errno, "cannot read %s", path);
     auto_free char *folder = path_parent(consent), *note = xformat("%s\n", path);
-    if (folder_make(AT_FDCWD, folder, 0700) < 0 ||
-        file_replace(consent, note, strlen(note), 0600) < 0)
+    if (folder_make_durably(folder, 0700) < 0 ||
+        file_replace_durably(consent, note, strlen(note), 0600) < 0)
         return error_set(err, errno, "cannot write to %s", folder);
     return 0;
 }

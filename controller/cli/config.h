@@ -27,7 +27,8 @@ struct config_section {
 };
 
 struct config {
-    struct config_file files[3]; /* the strongest first */
+    const struct command *const *commands; /* set before loading, for errors; may be NULL */
+    struct config_file files[3];           /* the strongest first */
     size_t file_count;
     ARRAY(struct config_default) defaults;
     ARRAY(struct config_section) sections;

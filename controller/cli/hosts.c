@@ -19,18 +19,20 @@ static struct link_settings link_settings_of(const struct call *call)
                                    .verbose = options->verbose };
 }
 
-/* A flag beats the host's section, which beats the defaults. */
-static void take_login(struct login *login, const struct call *call, const struct login *own)
+/* A host's section beats only the defaults of its own file and of weaker ones. */
+static void take_login(struct login *login, const struct call *call,
+                       const struct config_section *host)
 {
-    if (own->identity && !call_typed(call, "identity"))
+    const struct login *own = &host->login;
+    if (own->identity && !call_overrides(call, "identity", host->file))
         login->identity = own->identity;
-    if (own->ssh_key && !call_typed(call, "ssh-key"))
+    if (own->ssh_key && !call_overrides(call, "ssh-key", host->file))
         login->ssh_key = own->ssh_key;
-    if (own->known_hosts && !call_typed(call, "known-hosts"))
+    if (own->known_hosts && !call_overrides(call, "known-hosts", host->file))
         login->known_hosts = own->known_hosts;
-    if (own->ssh_config && !call_typed(call, "ssh-config"))
+    if (own->ssh_config && !call_overrides(call, "ssh-config", host->file))
         login->ssh_config = own->ssh_config;
-    if (own->ssh_client >= 0 && !call_typed(call, "ssh-client"))
+    if (own->ssh_client >= 0 && !call_overrides(call, "ssh-client", host->file))
         login->ssh_client = own->ssh_client;
 }
 
@@ -51,7 +53,7 @@ static int add(struct addresses *addresses, const struct call *call, const char 
     const struct config_section *section = config_find(&call->config, "host", name, NULL);
     struct login login = call->options.login;
     if (section)
-        take_login(&login, call, &section->login);
+        take_login(&login, call, section);
     if (section && (section->login.ssh_config || section->login.known_hosts) &&
         config_require_trust(section->file, section->line, "choose your SSH config or known_hosts",
                              err) < 0)
