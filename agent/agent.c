@@ -171,6 +171,8 @@ static int open_floors(struct agent *agent, struct error *err)
         state_open(agent->config->state, &agent->state, err) < 0 || open_cache(agent, err) < 0 ||
         find_devices(agent, err) < 0)
         return -1;
+    if (agent->config->is_daemon)
+        state_sync(&agent->state);
     open_jobs(agent);
     open_server(agent);
     open_lifecycle(agent);

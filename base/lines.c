@@ -46,8 +46,11 @@ static int normalize(const char *data, size_t size, struct buffer *out, struct e
             size = decoded.size;
         }
     }
-    if (size && memchr(data, 0, size))
-        return error_set(err, 0, "it holds NUL bytes, so it is not text\nsave it as UTF-8");
+    if (size && memchr(data, 0, size)) {
+        error_format(err, 0, "it holds NUL bytes, so it is not text\nsave it as UTF-8");
+        err->code = EILSEQ;
+        return -1;
+    }
 
     char *start = buffer_reserve(out, size), *end = start;
     for (size_t i = 0; i < size; i++) {

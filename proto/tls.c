@@ -55,8 +55,8 @@ void tls_add_revoked_path(struct tls_context *context, const char *path)
 /* Identities of several labs may share a folder, so another CA's list there is no fault. */
 static int load_revoked(struct tls_context *context, const char *path, struct error *err)
 {
-    return path && revoked_load(&context->revoked, path, err) < 0 && err->code != ENOENT &&
-                   err->code != EKEYREJECTED
+    auto_buffer struct buffer pem = { 0 };
+    return path && revoked_load(&context->revoked, path, &pem, err) < 0 && err->code != EKEYREJECTED
                ? -1
                : 0;
 }
@@ -131,6 +131,14 @@ int tls_context_reload(struct tls_context *context, const char *identity_path, s
     if (identity_load(identity_path, &identity, err) < 0 ||
         (is_runner && check_runner_identity(&identity, identity_path, err) < 0))
         return -1;
+    auto_revoked struct revoked revoked = { identity.authority };
+    if (is_runner && revoked_load_identity(&revoked, identity_path, err) < 0)
+        return -1;
+    /* What has been revoked stays so for as long as the CA is the same. */
+    if (context->identity.authority &&
+        X509_cmp(context->identity.authority, identity.authority) == 0 &&
+        revoked_add(&revoked, &context->revoked, err) < 0)
+        return -1;
     SSL_CTX *ssl = SSL_CTX_new(is_runner ? TLS_server_method() : TLS_client_method());
     if (!ssl || !configure(ssl, &identity, context->role)) {
         SSL_CTX_free(ssl);
@@ -143,9 +151,9 @@ int tls_context_reload(struct tls_context *context, const char *identity_path, s
     struct identity old = context->identity;
     context->identity = identity;
     identity = old;
-    if (old.authority && X509_cmp(old.authority, context->identity.authority) != 0)
-        revoked_clear(&context->revoked);
-    context->revoked.authority = context->identity.authority;
+    revoked_clear(&context->revoked);
+    context->revoked = revoked;
+    revoked.list = NULL;
     return 0;
 }
 

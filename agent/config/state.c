@@ -58,6 +58,14 @@ static bool has_room(const char *path)
            space.f_bavail * space.f_frsize >= ROOM_NEEDED_BYTES;
 }
 
+/* Whoever made the folder, and any of its parents, may have taken it for a cache. */
+void state_sync(const struct state *state)
+{
+    auto_free char *path = xstrdup(state->path);
+    for (char *slash; (slash = strrchr(path, '/')); *slash = 0)
+        (void)file_sync_name(path);
+}
+
 int state_open(const char *path, struct state *ret, struct error *err)
 {
     if (path)

@@ -4,7 +4,7 @@
  *     objects/     the file cache
  *     records/     what is kept of past jobs
  *     holds        a daemon's drains, reservations and quarantines
- *     revoked.pem  the newest revocation list that a controller has brought
+ *     revoked.pem  the revocation lists that controllers have brought
  *     work/NAME/   one running agent's trees and scratch space, locked while it lives */
 #pragma once
 
@@ -17,6 +17,8 @@ struct state {
 
 /* With no `path`, it takes the user's cache folder, or a temporary one if that has no room. */
 int state_open(const char *path, struct state *ret, struct error *err);
+/* For a daemon, whose holds and revocations must not vanish with their folder in a power cut. */
+void state_sync(const struct state *state);
 /* Whether somebody has removed the folder under the running agent. */
 bool state_is_lost(const struct state *state);
 /* Removes the work folder, so it is not for a running loop. */

@@ -134,7 +134,11 @@ bool holds_admit(const struct holds *holds, const char *user, const struct claim
 
 void holds_format(const struct holds *holds, const char *boot_id, struct buffer *out)
 {
-    buffer_format(out, "[holds]\nformat = " HOLDS_FORMAT "\nboot = %s\n", boot_id);
+    size_t count = 0;
+    array_each(hold, &holds->list)
+        count += !hold->transient;
+    buffer_format(out, "[holds]\nformat = " HOLDS_FORMAT "\ncount = %zu\nboot = %s\n", count,
+                  boot_id);
     array_each(hold, &holds->list) {
         if (hold->transient)
             continue;
@@ -162,7 +166,8 @@ static const struct setting stored_settings[] = {
 struct holds_reader {
     ARRAY(struct stored_hold) stored;
     const char *boot_id;
-    bool same_boot;
+    bool has_format, has_boot, same_boot;
+    int64_t count; /* 0 also in a file that does not say */
 };
 
 static int on_head_line(void *context, const struct ini_line *line, struct error *err)
@@ -170,9 +175,21 @@ static int on_head_line(void *context, const struct ini_line *line, struct error
     struct holds_reader *reader = context;
     if (string_is(line->key, "format") && !string_is(line->value, HOLDS_FORMAT))
         return error_set(err, 0, "this is format %s, from a newer rrun-agent", line->value);
+    reader->has_format |= string_is(line->key, "format");
+    reader->has_boot |= string_is(line->key, "boot");
     if (string_is(line->key, "boot"))
         reader->same_boot = string_is(line->value, reader->boot_id);
-    return 0;
+    return string_is(line->key, "count")
+               ? units_parse_integer(line->value, 0, INT64_MAX, &reader->count, err)
+               : 0;
+}
+
+static bool is_whole(const struct holds_reader *reader)
+{
+    array_each(stored, &reader->stored)
+        if (!stored->device || !stored->user || !stored->reason)
+            return false;
+    return reader->has_format && reader->has_boot && (int64_t)reader->stored.count >= reader->count;
 }
 
 static int on_hold_line(void *context, const struct ini_line *line, struct error *err)
@@ -198,6 +215,9 @@ int holds_load(struct holds *holds, const char *path, const char *boot_id, struc
         return 0;
     struct holds_reader reader = { .boot_id = boot_id };
     int result = ini_read(path, sections, &reader, err);
+    /* A power cut can also leave zeros, which the reader takes for a wrong encoding. */
+    if (result == 0 ? !is_whole(&reader) : err->code == EILSEQ)
+        result = error_set(err, 0, "%s is damaged: it is empty, cut short or not text", path);
     array_each(stored, &reader.stored) {
         bool of_host = !stored->device || !*stored->device;
         struct hold hold = { stored->kind,

@@ -19,7 +19,7 @@ struct holds_saving {
 
 static int write_text(const char *path, const struct buffer *text)
 {
-    return path && file_replace(path, text->data, text->size, 0644) < 0 ? errno : 0;
+    return path && file_replace_durably(path, text->data, text->size, 0644) < 0 ? errno : 0;
 }
 
 static void write_files(void *context)

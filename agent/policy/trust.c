@@ -29,9 +29,9 @@ struct trust {
 
 struct brought_list {
     struct trust *trust;
-    X509 *authority;
+    struct revoked revoked; /* holds a reference to its authority */
     char *pem;
-    bool is_newer, has_failed;
+    bool has_failed;
     struct error err;
     void (*done)(void *context, const struct error *err);
     void *context;
@@ -79,20 +79,34 @@ void trust_reload(struct trust *trust)
     sweep(trust);
 }
 
-/* It is compared with the kept list. The one in force may come from a file that will not last. */
-static void keep_if_newer(void *context)
+/* It is compared with the kept list, since the one in force may come from a file that will not
+ * last. The kept text stays, behind the new one, if it revokes somebody whom that does not. */
+static int keep(const struct brought_list *list, struct error *err)
+{
+    const char *path = list->trust->kept_path;
+    auto_revoked struct revoked kept = { list->revoked.authority }, both = kept;
+    auto_buffer struct buffer old = { 0 }, text = { 0 };
+    if (revoked_load(&kept, path, &old, err) < 0 && err->code != EKEYREJECTED)
+        return -1;
+    if (revoked_add(&both, &list->revoked, err) < 0)
+        return -1;
+    bool old_has_more = revoked_add(&both, &kept, err) != 0;
+    if (revoked_add(&kept, &list->revoked, err) == 0)
+        return 0;
+    bool is_whole = revoked_format(&list->revoked, &text);
+    buffer_add(&text, old.data, old_has_more ? old.size : 0);
+    errno = is_whole ? EFBIG : ENOMEM;
+    if (!is_whole || text.size > REVOKED_MAX_BYTES ||
+        file_replace_durably(path, text.data, text.size, 0644) < 0)
+        return error_set(err, errno, "the list holds only until a restart: cannot write %s", path);
+    return 0;
+}
+
+static void check_and_keep(void *context)
 {
     struct brought_list *list = context;
-    const char *path = list->trust->kept_path;
-    struct revoked kept = { list->authority };
-    (void)revoked_load(&kept, path, &list->err);
-    int result = revoked_take(&kept, list->pem, &list->err);
-    revoked_clear(&kept);
-    list->is_newer = result > 0;
-    if (list->is_newer && file_replace(path, list->pem, strlen(list->pem), 0644) < 0)
-        result = error_set(&list->err, errno,
-                           "the list holds only until a restart: cannot write %s", path);
-    list->has_failed = result < 0;
+    list->has_failed =
+        revoked_take(&list->revoked, list->pem, &list->err) < 0 || keep(list, &list->err) < 0;
 }
 
 static void on_kept(void *context)
@@ -100,12 +114,11 @@ static void on_kept(void *context)
     struct brought_list *list = context;
     struct error ignored;
     list->trust->brought_count--;
-    if (list->is_newer) {
-        (void)revoked_take(tls_revoked(list->trust->tls), list->pem, &ignored);
-        watch_after(&list->trust->sweep, 0);
-    }
+    (void)revoked_add(tls_revoked(list->trust->tls), &list->revoked, &ignored);
+    watch_after(&list->trust->sweep, 0);
     list->done(list->context, list->has_failed ? &list->err : NULL);
-    X509_free(list->authority);
+    revoked_clear(&list->revoked);
+    X509_free(list->revoked.authority);
     free(list->pem);
     free(list);
 }
@@ -121,10 +134,13 @@ void trust_take_revoked(struct trust *trust, const char *pem,
     }
     trust->brought_count++;
     struct brought_list *list = xalloc(sizeof *list);
-    *list = (struct brought_list){ trust, tls_revoked(trust->tls)->authority, xstrdup(pem),
-                                   .done = done, .context = context };
-    X509_up_ref(list->authority); /* a reload may replace it meanwhile */
-    work_submit(trust->lane, keep_if_newer, on_kept, list);
+    *list = (struct brought_list){ trust,
+                                   { tls_revoked(trust->tls)->authority },
+                                   xstrdup(pem),
+                                   .done = done,
+                                   .context = context };
+    X509_up_ref(list->revoked.authority); /* a reload may replace it meanwhile */
+    work_submit(trust->lane, check_and_keep, on_kept, list);
 }
 
 struct trust *trust_new(const char *identity_path, struct error *err)

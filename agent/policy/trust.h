@@ -1,5 +1,5 @@
 /* A daemon's identity, and whose certificates it trusts. It watches the revocation lists, keeps
- * the newest one that a controller has brought, and warns before its own certificate expires. */
+ * what controllers have brought of them, and warns before its own certificate expires. */
 #pragma once
 
 #include "base/loop.h"

@@ -26,19 +26,21 @@ static int save(BIO *text, bool is_whole, const char *path, mode_t mode, struct 
         return error_set(err, 0, "cannot write %s: %s", path, openssl_reason());
     char *data;
     long size = BIO_get_mem_data(text, &data);
-    return file_replace(path, data, (size_t)size, mode) < 0
+    return file_replace_durably(path, data, (size_t)size, mode) < 0
                ? error_set(err, errno, "cannot write %s", path)
                : 0;
 }
 
-static int save_identity(const struct identity *identity, const char *path, struct error *err)
+static int save_identity(const struct identity *identity, const char *revoked, const char *path,
+                         struct error *err)
 {
     auto_bio BIO *text = BIO_new(BIO_s_secmem());
     bool is_whole = text && BIO_printf(text, IDENTITY_FORMAT_LINE "%d\n", IDENTITY_FORMAT) > 0 &&
                     PEM_write_bio_PrivateKey(text, identity->key, NULL, NULL, 0, NULL, NULL) &&
                     PEM_write_bio_X509(text, identity->certificate) &&
                     (identity->authority == identity->certificate ||
-                     PEM_write_bio_X509(text, identity->authority));
+                     PEM_write_bio_X509(text, identity->authority)) &&
+                    (!*revoked || BIO_puts(text, revoked) > 0);
     return save(text, is_whole, path, 0600, err);
 }
 
@@ -53,7 +55,7 @@ static int lock_folder(const char *folder, struct error *err)
 
 int authority_init(const char *folder, struct error *err)
 {
-    if (folder_make(AT_FDCWD, folder, 0700) < 0)
+    if (folder_make_durably(folder, 0700) < 0)
         return error_set(err, errno, "cannot make %s", folder);
     auto_close int lock_fd = lock_folder(folder, err);
     if (lock_fd < 0)
@@ -64,8 +66,9 @@ int authority_init(const char *folder, struct error *err)
                          "%s holds a CA already\nissue identities from it, or name another folder",
                          folder);
     auto_identity struct identity authority = { 0 };
-    return certificate_make_authority(&authority, err) < 0 ? -1
-                                                           : save_identity(&authority, path, err);
+    return certificate_make_authority(&authority, err) < 0
+               ? -1
+               : save_identity(&authority, "", path, err);
 }
 
 static int load_authority(const char *folder, struct identity *ret, struct error *err)
@@ -79,12 +82,22 @@ static int load_authority(const char *folder, struct identity *ret, struct error
     return ret->certificate == ret->authority ? 0 : error_set(err, 0, "%s is not a CA's", path);
 }
 
+int authority_read_revoked(const char *folder, struct buffer *list, struct error *err)
+{
+    auto_identity struct identity authority = { 0 };
+    if (load_authority(folder, &authority, err) < 0)
+        return -1;
+    auto_revoked struct revoked revoked = { authority.certificate };
+    auto_free char *path = path_join(folder, REVOKED_FILE);
+    return revoked_load(&revoked, path, list, err) < 0 ? -1 : 0;
+}
+
 static int record_issued(const char *folder, X509 *certificate, struct error *err)
 {
     const ASN1_INTEGER *serial = X509_get0_serialNumber(certificate);
     auto_buffer struct buffer path = { 0 };
     buffer_format(&path, "%s/issued/", folder);
-    if (folder_make(AT_FDCWD, path.data, 0700) < 0)
+    if (folder_make_durably(path.data, 0700) < 0)
         return error_set(err, errno, "cannot make %s", path.data);
     for (int i = 0; i < ASN1_STRING_length(serial); i++)
         buffer_format(&path, "%02x", ASN1_STRING_get0_data(serial)[i]);
@@ -111,12 +124,15 @@ int authority_issue(const char *folder, const struct certificate_order *order, c
                     struct error *err)
 {
     auto_identity struct identity authority = { 0 }, issued = { 0 };
+    auto_buffer struct buffer revoked = { 0 };
+    if (!order->user && authority_read_revoked(folder, &revoked, err) < 0)
+        return -1;
     /* The record comes first, so that no certificate exists which cannot be revoked. */
     if (load_authority(folder, &authority, err) < 0 || check_replaceable(path, err) < 0 ||
         certificate_make(&authority, order, &issued, err) < 0 ||
         record_issued(folder, issued.certificate, err) < 0)
         return -1;
-    return save_identity(&issued, path, err);
+    return save_identity(&issued, buffer_text(&revoked), path, err);
 }
 
 static int revoke_by_name(const char *folder, const char *name, X509_CRL *list, struct error *err)
@@ -151,19 +167,18 @@ int authority_revoke(const char *folder, const char *name, struct buffer *list, 
         return -1;
     auto_close int lock_fd = lock_folder(folder, err);
     auto_free char *path = path_join(folder, REVOKED_FILE);
-    __attribute__((cleanup(revoked_clear))) struct revoked revoked = { authority.certificate };
-    if (lock_fd < 0 || (revoked_load(&revoked, path, err) < 0 && err->code != ENOENT))
+    auto_revoked struct revoked revoked = { authority.certificate };
+    auto_buffer struct buffer old = { 0 };
+    if (lock_fd < 0 || revoked_load(&revoked, path, &old, err) < 0)
         return -1;
     if (!revoked.list && !(revoked.list = X509_CRL_new()))
         return error_set(err, ENOMEM, "cannot make a revocation list");
     int count = revoke_by_name(folder, name, revoked.list, err);
     if (count < 0 || certificate_sign_list(&authority, revoked.list, err) < 0)
         return -1;
-    auto_bio BIO *text = BIO_new(BIO_s_mem());
-    if (save(text, text && PEM_write_bio_X509_CRL(text, revoked.list), path, 0644, err) < 0)
-        return -1;
-    char *data;
-    long size = BIO_get_mem_data(text, &data);
-    buffer_add(list, data, (size_t)size);
+    if (!revoked_format(&revoked, list))
+        return error_set(err, 0, "cannot write %s: %s", path, openssl_reason());
+    if (file_replace_durably(path, list->data, list->size, 0644) < 0)
+        return error_set(err, errno, "cannot write %s", path);
     return count;
 }

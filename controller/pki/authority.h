@@ -18,8 +18,11 @@ struct certificate_order {
 };
 
 int authority_init(const char *folder, struct error *err);
+/* A runner's identity carries the revocation list, so that no runner ever starts without it. */
 int authority_issue(const char *folder, const struct certificate_order *order, const char *path,
                     struct error *err);
+/* `list` stays empty if nothing has been revoked. */
+int authority_read_revoked(const char *folder, struct buffer *list, struct error *err);
 /* Revokes every certificate of that user or host name, and gives how many there are. `list` gets
  * the whole revocation list. */
 int authority_revoke(const char *folder, const char *name, struct buffer *list, struct error *err);

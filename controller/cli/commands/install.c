@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "controller/cli/hosts.h"
+#include "controller/lab/survey.h"
 #include "controller/links/install/remote.h"
 #include "controller/pki/authority.h"
 #include "proto/identity.h"
@@ -191,24 +192,52 @@ static int add_to_config(struct installation *plan, struct error *err)
 {
     auto_free char *section = xformat("\n[host %s]\naddress = %s\nidentity = %s\n", plan->name,
                                       plan->url, plan->user.identity);
-    (void)folder_make(AT_FDCWD, keep(plan, path_parent(plan->config_path)), 0700);
+    (void)folder_make_durably(keep(plan, path_parent(plan->config_path)), 0700);
     auto_close int fd = open(plan->config_path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
     char start[4];
     if (fd >= 0 && pread(fd, start, sizeof start, 0) == sizeof start &&
         memchr(start, 0, sizeof start))
         return error_set(err, 0, "%s is UTF-16, so add this to it yourself:%s", plan->config_path,
                          section);
-    if (fd >= 0 && fd_write_all(fd, section, strlen(section)) == 0)
+    if (fd >= 0 && fd_write_all(fd, section, strlen(section)) == 0 && file_sync_fd(fd) == 0 &&
+        file_sync_name(plan->config_path) == 0)
         return 0;
     error_format(err, errno, "cannot write to %s", plan->config_path);
     return error_hint(err, "the runner is up; add this to a config:%s", section);
+}
+
+/* It also brings the revocation list, for the runner to keep: an older agent does not read the one
+ * in its identity, and the next identity may come from an older copy of the CA. */
+static int greet_runner(struct installation *plan, struct error *err)
+{
+    auto_buffer struct buffer revoked = { 0 };
+    auto_survey struct survey survey = { .request = RRUN__LAB_REQUEST__INIT };
+    if (authority_read_revoked(plan->pki, &revoked, err) < 0)
+        return -1;
+    survey.request.action =
+        revoked.size ? RRUN__LAB_REQUEST__ACTION__REVOKE : RRUN__LAB_REQUEST__ACTION__STATUS;
+    survey.request.revoked = bytes_of(revoked.data);
+    if (!addresses_add(&survey.addresses, plan->url, plan->url, &plan->user, &plan->login->settings,
+                       err) ||
+        survey_run(&survey, err) < 0)
+        return -1;
+    const struct host_answer *answer = survey.answers.items;
+    if (answer->fault)
+        return error_set(err, 0,
+                         "the agent is installed, but %s does not answer: %s\n"
+                         "check the host's firewall, or install again with --address or --port",
+                         plan->url, answer->fault);
+    if (answer->reply->refusal.len)
+        return error_set(err, 0, "the agent is installed, but did not keep the revocation list: %s",
+                         text_of(answer->reply->refusal));
+    return 0;
 }
 
 static int install(struct installation *plan, struct error *err)
 {
     const struct call *call = plan->call;
     auto_buffer struct buffer identity = { 0 };
-    (void)folder_make(AT_FDCWD, call->state_dir, 0700);
+    (void)folder_make_durably(call->state_dir, 0700);
     if (prepare_authority(plan, err) < 0 || prepare_user(plan, err) < 0 ||
         issue_runner(plan, &identity, err) < 0)
         return -1;
@@ -220,15 +249,7 @@ static int install(struct installation *plan, struct error *err)
     array_each(note, &notes)
         say("%s: %s", plan->name, *note);
 
-    __attribute__((cleanup(addresses_clear))) struct addresses runners = { 0 };
-    const struct address *runner =
-        addresses_add(&runners, plan->url, plan->url, &plan->user, &plan->login->settings, err);
-    if (!runner || remote_check(runner, err) < 0) {
-        error_prepend(err, "the agent is installed, but %s does not answer", plan->url);
-        return error_hint(err,
-                          "check the host's firewall, or install again with --address or --port");
-    }
-    if (!plan->is_in_config && add_to_config(plan, err) < 0)
+    if (greet_runner(plan, err) < 0 || (!plan->is_in_config && add_to_config(plan, err) < 0))
         return -1;
     printf("%s is a runner at %s, and is in %s\nTry: rrun -H %s true\n", plan->name, plan->url,
            plan->config_path, plan->name);

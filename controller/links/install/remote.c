@@ -1,8 +1,8 @@
 #include "controller/links/install/remote.h"
 
+#include "base/loop.h"
 #include "base/words.h"
 #include "controller/links/dial.h"
-#include "controller/links/runner_link.h"
 
 #include <poll.h>
 
@@ -16,7 +16,6 @@ extern const char embedded_setup_sh[], embedded_agent_conf[], embedded_rrun_agen
 
 struct remote_reply {
     struct transport *stream;
-    bool succeeded;
     struct error *err;
 };
 
@@ -96,32 +95,4 @@ int remote_install(const struct address *login, const struct remote_setup *setup
         reply.stream->free(reply.stream);
     dial_free(dial);
     return result;
-}
-
-static void on_ready(void *context)
-{
-    ((struct remote_reply *)context)->succeeded = true;
-    loop_quit();
-}
-
-static int on_frame(void *context, const struct frame *frame, struct error *err)
-{
-    (void)context, (void)frame, (void)err;
-    return 0;
-}
-
-static void on_lost(void *context, const struct error *err)
-{
-    *((struct remote_reply *)context)->err = *err;
-    loop_quit();
-}
-
-int remote_check(const struct address *address, struct error *err)
-{
-    static const struct runner_link_handlers handlers = { on_ready, on_frame, on_lost };
-    struct remote_reply reply = { .err = err };
-    struct runner_link *link = runner_link_open(address, &handlers, &reply);
-    loop_run();
-    runner_link_close(link);
-    return reply.succeeded ? 0 : -1;
 }

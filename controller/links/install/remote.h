@@ -12,5 +12,3 @@ struct remote_setup {
 /* Starts a daemon over the SSH login, and adds what the user should know about it to `notes`. */
 int remote_install(const struct address *login, const struct remote_setup *setup,
                    struct strings *notes, struct error *err);
-/* Checks that the new daemon answers at its tls:// address. */
-int remote_check(const struct address *address, struct error *err);

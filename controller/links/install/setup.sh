@@ -8,15 +8,28 @@ fail() {
     exit 1
 }
 
+# commit PATH: PATH.new takes its place, and a power cut leaves one or the other whole.
+commit() {
+    sync "$1.new" && mv -f "$1.new" "$1" && sync_name "$1"
+}
+
+# As with rrun's own files, a folder that cannot be synced is no fault.
+sync_name() {
+    sync "$(dirname "$1")" 2>/dev/null || :
+}
+
+make_folder() {
+    [ -d "$1" ] || { make_folder "$(dirname "$1")" && mkdir -p "$1" && sync_name "$1"; }
+}
+
 # put PATH MODE TEXT
 put() {
-    (umask 077 && printf '%s' "$3" >"$1.new") && chmod "$2" "$1.new" && mv -f "$1.new" "$1" && return
+    (umask 077 && printf '%s' "$3" >"$1.new") && chmod "$2" "$1.new" && commit "$1" && return
     fail "cannot write $1"
 }
 
 put_agent() {
-    cp "$agent" "$1.new" && chmod 755 "$1.new" && mv -f "$1.new" "$1" && "$1" --version >/dev/null &&
-        return
+    cp "$agent" "$1.new" && chmod 755 "$1.new" && commit "$1" && "$1" --version >/dev/null && return
     fail "cannot put a working agent at $1"
 }
 
@@ -24,7 +37,9 @@ put_agent() {
 put_config() {
     [ -e "$1" ] || put "$1" 644 "$(printf '%s' "$config" | sed "s/^listen = .*/listen = $listen:0/")
 "
-    sed -i "s/^\\(listen *=.*\\):[0-9]*\$/\\1:$port/" "$1" || fail "cannot change $1"
+    cp -p "$1" "$1.new" && sed -i "s/^\\(listen *=.*\\):[0-9]*\$/\\1:$port/" "$1.new" &&
+        commit "$1" && return
+    fail "cannot change $1"
 }
 
 start_service() {
@@ -50,10 +65,11 @@ install_system() {
         fi
         ;;
     esac
-    mkdir -p /etc/rrun
+    make_folder /etc/rrun
     put_config /etc/rrun/agent.conf
     put /etc/rrun/identity.pem 600 "$identity"
     chown rrun /etc/rrun/identity.pem || fail "cannot give the identity to the user rrun"
+    sync /etc/rrun/identity.pem
     start_service --system
     echo "it runs as the service rrun-agent, with the config /etc/rrun/agent.conf"
 }
@@ -61,7 +77,7 @@ install_system() {
 # The packaged unit, less what only the system's manager can do.
 start_user_service() {
     units=${XDG_CONFIG_HOME:-$HOME/.config}/systemd/user
-    mkdir -p "$units"
+    make_folder "$units"
     put "$units/rrun-agent.service" 644 "$(printf '%s' "$unit" | sed -E "
         /^(User=|Group=|SupplementaryGroups=|AmbientCapabilities=|(State|Runtime)Directory|#)/d
         s|^(ConditionPathExists)=.*|\\1=$folder/identity.pem|
@@ -110,7 +126,7 @@ install_user() {
     runners=${XDG_DATA_HOME:-$HOME/.local/share}/rrun/runner
     folder=$runners/$(uname -n)
     options="--identity identity.pem --config agent.conf --state state --socket agent.sock"
-    (umask 077 && mkdir -p "$folder")
+    (umask 077 && make_folder "$folder")
     cd "$folder" || fail "cannot make $folder"
     # An installed agent may have an AppArmor profile, which a copy would lack.
     case $agent in

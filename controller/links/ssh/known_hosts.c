@@ -134,13 +134,14 @@ int known_hosts_append(const struct known_hosts *known, const char *path, struct
         hashed ? hash_name(known->name, salt.bytes, SHA_DIGEST_LENGTH) : xstrdup(known->name);
     auto_free char *type = public_key_type(key), *base64 = base64_encode(key.data, key.size);
     auto_free char *folder = path_parent(path);
-    (void)folder_make(AT_FDCWD, folder, 0700);
+    (void)folder_make_durably(folder, 0700);
     auto_close int fd = open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     char last = '\n';
     off_t size = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
     bool line_is_open = size > 0 && pread(fd, &last, 1, size - 1) == 1 && last != '\n';
     auto_free char *line = xformat("%s%s %s %s\n", line_is_open ? "\n" : "", name, type, base64);
-    if (fd < 0 || fd_write_all(fd, line, strlen(line)) < 0)
+    if (fd < 0 || fd_write_all(fd, line, strlen(line)) < 0 || file_sync_fd(fd) < 0 ||
+        (size == 0 && file_sync_name(path) < 0))
         return error_set(err, errno, "cannot add the host's key to %s", path);
     return 0;
 }

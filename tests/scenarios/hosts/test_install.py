@@ -1,6 +1,7 @@
 """rrun install. No systemd runs here, so stand-ins record what it would be told."""
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,26 @@ def test_a_labs_own_ca_is_used(rrun, start_sshd, lab):
     assert runner.logins == 0
     install(rrun, runner, *options, "--pki", lab.ca)
     rrun("-H", "127.0.0.1", "--identity", lab.user("bob"), "true")
+
+
+def test_the_revocation_list_goes_along_and_never_back(rrun, start_sshd, tmp_path):
+    runner = start_sshd(has_agent=True)
+    rrun("pki", "init", "ca")
+    for name in ("bob", "cy"):
+        rrun("pki", "issue", "ca", "--user", name, "-o", f"{name}.pem")
+    shutil.copytree(tmp_path / "ca", tmp_path / "stale")
+    options = ["--name=gpu-7", f"--port={free_port()}"]
+
+    def refusal(name):
+        return rrun("-H", "gpu-7", "true", env={"RRUN_IDENTITY": f"{name}.pem"}, code=None).err
+
+    rrun("pki", "revoke", "ca", "bob")
+    install(rrun, runner, *options, "--pki=ca")
+    assert "has been revoked" in refusal("bob") and not refusal("cy")
+    rrun("pki", "revoke", "ca", "cy")
+    for folder in ("ca", "stale"):
+        install(rrun, runner, *options, "--pki", folder)
+        assert "has been revoked" in refusal("bob") and "has been revoked" in refusal("cy")
 
 
 def test_a_failure_leaves_the_config_alone(rrun, start_sshd):
