@@ -113,7 +113,7 @@ static int add_found(void *context, const char *path, const struct stat *info)
 static int measure_found(void *context, const char *path, const struct stat *info)
 {
     struct folder_size *size = context;
-    if (fence_hides(size->fence, path))
+    if (fence_withholds(size->fence, path))
         return FOLDER_SKIP;
     size->bytes += S_ISREG(info->st_mode) ? (uint64_t)info->st_size : 0;
     return ++size->files > SMALL_FOLDER_FILES || size->bytes > SMALL_FOLDER_BYTES ? -1

@@ -16,14 +16,55 @@ enum {
     IDENTITY_MOST_BYTES = 16384
 };
 
-static char *find_home(void)
+static bool holds_any(const char *folder, const char *const *names)
 {
-    const char *home = getenv("HOME");
-    if (!home || home[0] != '/') {
-        const struct passwd *user = getpwuid(geteuid());
-        home = user ? user->pw_dir : NULL;
+    for (; *names; names++) {
+        auto_free char *path = path_join(folder, *names);
+        if (access(path, F_OK) == 0)
+            return true;
     }
-    return home ? realpath(home, NULL) : NULL;
+    return false;
+}
+
+/* A test may point HOME at a scratch folder in its project, which must stay a root all the same. */
+static bool is_scratch_home(const char *home, const char *cwd)
+{
+    if (holds_any(home, (const char *[]){ ".ssh", ".profile", ".bashrc", ".zshrc", NULL }))
+        return false;
+    auto_free char *folder = path_parent(home);
+    for (; *folder && !place_is_wide(folder, NULL); *strrchr(folder, '/') = 0)
+        if (string_is(folder, cwd) ||
+            holds_any(folder, (const char *[]){ "rrun.conf", ".git", "CMakeCache.txt", NULL }))
+            return true;
+    return false;
+}
+
+static char *find_home(const char *cwd)
+{
+    const char *named = getenv("HOME");
+    char *home = named && named[0] == '/' ? realpath(named, NULL) : NULL;
+    if (home && !is_scratch_home(home, cwd))
+        return home;
+    free(home);
+    const struct passwd *user = getpwuid(geteuid());
+    return user ? realpath(user->pw_dir, NULL) : NULL;
+}
+
+/* The .git of a worktree or a submodule is a file that names a folder in the real one. */
+static void add_repository(struct fence *fence, const char *path)
+{
+    auto_free char *real = realpath(path, NULL);
+    if (!real || !string_is(path_name(path), ".git") || strings_contain(&fence->repositories, real))
+        return;
+    strings_add(&fence->repositories, real);
+    auto_free char *line = file_read_line(AT_FDCWD, real), *parent = path_parent(real);
+    const char *named = line ? string_after(line, "gitdir: ") : NULL;
+    auto_free char *folder = path_join(parent, named ? named : "");
+    char *inner = strstr(folder, "/.git/");
+    if (inner) {
+        inner[strlen("/.git")] = 0;
+        add_repository(fence, folder);
+    }
 }
 
 static void add_path(struct fence *fence, const char *path)
@@ -97,10 +138,12 @@ static int add_glob(struct fence *fence, const char *typed, struct error *err)
 
 int fence_init(struct fence *fence, const struct file_settings *settings, struct error *err)
 {
-    *fence = (struct fence){ .cwd = settings->cwd, .home = find_home() };
+    *fence = (struct fence){ .cwd = settings->cwd, .home = find_home(settings->cwd) };
     for (size_t i = 0; i < COUNT_OF(settings->private_paths); i++)
         add_path(fence, settings->private_paths[i]);
     add_path(fence, settings->cache_dir);
+    array_each(root, &settings->roots)
+        add_repository(fence, *root);
     array_each(typed, &settings->hide)
         if (add_glob(fence, *typed, err) < 0)
             return -1;
@@ -112,6 +155,7 @@ void fence_clear(struct fence *fence)
     free(fence->home);
     strings_clear(&fence->globs);
     strings_clear(&fence->paths);
+    strings_clear(&fence->repositories);
 }
 
 static bool glob_matches(const char *glob, const char *path)
@@ -126,7 +170,7 @@ static bool glob_matches(const char *glob, const char *path)
     return false;
 }
 
-bool fence_hides(const struct fence *fence, const char *path)
+static bool hides(const struct fence *fence, const char *path, const struct strings *allowed)
 {
     static const char *const names[] = { ".git", ".ssh", ".env", NULL };
     if (place_is_kernels(path) || path_below_any(path, strings_list(&fence->paths)))
@@ -137,13 +181,33 @@ bool fence_hides(const struct fence *fence, const char *path)
          *slash = 0) {
         /* Some file systems take ".GIT" for ".git". */
         for (const char *const *name = names; *name; name++)
-            if (strcasecmp(slash + 1, *name) == 0)
+            if (strcasecmp(slash + 1, *name) == 0 && !strings_contain(allowed, part))
                 return true;
+        /* Another call's write-back is on its way there. */
+        if (string_after(slash + 1, ".rrun-tmp-"))
+            return true;
         array_each(glob, &fence->globs)
             if (glob_matches(*glob, part))
                 return true;
     }
     return false;
+}
+
+bool fence_hides(const struct fence *fence, const char *path)
+{
+    return hides(fence, path, &(struct strings){ 0 });
+}
+
+bool fence_withholds(const struct fence *fence, const char *path)
+{
+    /* A repository's settings often hold a token, as after a CI system's checkout. */
+    array_each(repository, &fence->repositories) {
+        const char *rest = path_below(path, *repository);
+        if (rest && strncasecmp(path_name(path), "config", strlen("config")) == 0 &&
+            !string_after(rest, "refs/"))
+            return true;
+    }
+    return hides(fence, path, &fence->repositories);
 }
 
 static bool starts_as_identity(int fd)

@@ -9,16 +9,19 @@
 
 struct fence {
     const char *cwd;
-    char *home;
-    struct strings globs; /* each starts with a slash, or else matches at any depth */
-    struct strings paths; /* rrun's own folders and keys */
+    char *home;                  /* where the user's own files are; may be NULL */
+    struct strings globs;        /* each starts with a slash, or else matches at any depth */
+    struct strings paths;        /* rrun's own folders and keys */
+    struct strings repositories; /* each .git that --root names, free of links */
 };
 
 int fence_init(struct fence *fence, const struct file_settings *settings, struct error *err);
 void fence_clear(struct fence *fence);
 
-/* Whether the path, or a folder above it, is hidden by its name. */
+/* Whether the path, or a folder above it, is hidden by its name. Such a path is never written. */
 bool fence_hides(const struct fence *fence, const char *path);
+/* Whether it may not be read either. That leaves out the repositories that --root names. */
+bool fence_withholds(const struct fence *fence, const char *path);
 /* Whether a file is one of rrun's identities, which are hidden under any name. */
 bool fence_is_identity(int dir_fd, const char *path, uint64_t size);
 

@@ -2,8 +2,10 @@
  * Several hash the files that are new. Whichever finds the last digest packs it. */
 #include "controller/files/find/inputs.h"
 
+#include "base/path.h"
 #include "controller/files/find/collect.h"
 #include "controller/files/find/earlier.h"
+#include "controller/files/find/roots.h"
 
 #include <sys/sysinfo.h>
 
@@ -46,7 +48,9 @@ struct inputs {
 
 struct inputs_cache {
     const struct workspace *workspace;
-    struct file_facts facts; /* the loop's own, about the paths that commands mention */
+    struct finder quick;   /* the loop's own, about the paths that commands mention */
+    struct tree *foreseen; /* the roots of the last command that was asked about */
+    struct digest foreseen_key;
     struct inputs *by_key;
     TAILQ_HEAD(, inputs) idle;
     size_t idle_count;
@@ -276,10 +280,10 @@ static struct inputs *take_base(struct inputs_cache *cache, const struct mention
 
 struct inputs *inputs_find(struct inputs_cache *cache, const struct inputs_request *request)
 {
-    if (facts_count(&cache->facts) > FACTS_MAX)
-        facts_clear(&cache->facts);
+    if (facts_count(&cache->quick.facts) > FACTS_MAX)
+        facts_clear(&cache->quick.facts);
     struct mentions mentions;
-    mentions_make(cache->workspace, &cache->facts, request, &mentions);
+    mentions_make(cache->workspace, &cache->quick.facts, request, &mentions);
     struct inputs *inputs = take_cached(cache, &mentions.key);
     if (inputs) {
         mentions_clear(&mentions);
@@ -289,6 +293,37 @@ struct inputs *inputs_find(struct inputs_cache *cache, const struct inputs_reque
     inputs->base = take_base(cache, &mentions);
     begin(&inputs->first, cache->workspace->settings.has_mounts);
     return inputs;
+}
+
+static const struct tree *foresee(struct inputs_cache *cache, const char *cwd,
+                                  const char *const *programs)
+{
+    auto_strings struct strings paths = { 0 };
+    struct hasher hasher;
+    hasher_start(&hasher);
+    hasher_add_field(&hasher, cwd);
+    for (; programs && *programs; programs++) {
+        auto_free char *path = path_join(cwd, *programs);
+        strings_add(&paths, path);
+        hasher_add_field(&hasher, path);
+    }
+    struct digest key = hasher_finish(&hasher);
+    if (!cache->foreseen || !digest_equal(&key, &cache->foreseen_key)) {
+        tree_free(cache->foreseen);
+        cache->foreseen = roots_foresee(&cache->quick, cwd, &paths);
+        cache->foreseen_key = key;
+    }
+    return cache->foreseen;
+}
+
+bool inputs_in_roots(struct inputs_cache *cache, const char *cwd, const char *const *programs,
+                     const char *path)
+{
+    auto_free char *absolute = path_join(cwd, path);
+    auto_trail struct trail trail = facts_follow(&cache->quick.facts, absolute);
+    return (!trail.error || trail.error == ENOENT) &&
+           tree_has_root_of(foresee(cache, cwd, programs), trail.end->path) &&
+           !fence_hides(&cache->workspace->fence, trail.end->path);
 }
 
 struct inputs *inputs_from_tree(const Rrun__Tree *tree, const char *folder)
@@ -360,7 +395,7 @@ bool inputs_exists(const char *path, const char *const *earlier)
 struct inputs_cache *inputs_cache_new(const struct workspace *workspace)
 {
     struct inputs_cache *cache = xalloc(sizeof *cache);
-    cache->workspace = cache->finder.workspace = workspace;
+    cache->workspace = cache->finder.workspace = cache->quick.workspace = workspace;
     cache->lane = workers_new(1);
     TAILQ_INIT(&cache->idle);
     return cache;
@@ -370,7 +405,9 @@ static void forget_inputs(struct inputs_cache *cache)
 {
     while (cache->by_key)
         leave_cache(cache, cache->by_key);
-    facts_clear(&cache->facts);
+    finder_clear(&cache->quick);
+    tree_free(cache->foreseen);
+    cache->foreseen = NULL;
 }
 
 static void run_forgetting(void *finder)

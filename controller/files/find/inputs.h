@@ -17,6 +17,11 @@ void inputs_cache_free(struct inputs_cache *cache);
 
 /* Starts to find the files, unless they are known. The caller awaits them, and releases them. */
 struct inputs *inputs_find(struct inputs_cache *cache, const struct inputs_request *request);
+/* Whether a command would find the path below one of its roots, and not hidden. The path may be
+ * relative to `cwd`, and need not exist. `programs` is as in inputs_request, or NULL. Roots that
+ * only a library or a variable brings do not count. */
+bool inputs_in_roots(struct inputs_cache *cache, const char *cwd, const char *const *programs,
+                     const char *path);
 /* A tree that is made already, with no roots and nothing written back. The bytes of its files are
  * in `folder`, named by their digests in hex; with NULL, the runner must have them. The message
  * must outlive the inputs. Not for a running loop. */

@@ -15,7 +15,7 @@
 bool listing_may_serve(const struct tree *tree, const char *path)
 {
     return path_is_clean(path) && tree_has_root_of(tree, path) &&
-           !fence_hides(&tree->workspace->fence, path) && !library_is_driver(path_name(path));
+           !fence_withholds(&tree->workspace->fence, path) && !library_is_driver(path_name(path));
 }
 
 static Rrun__Entry *missing_child(const char *name, struct arena *arena)
@@ -43,7 +43,7 @@ static Rrun__Entry *describe_child(const struct tree *tree, Rrun__Listing *listi
     struct stat info;
     if (library_is_driver(name) && faccessat(folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         driver_warn(tree, path);
-    if (strlen(path) >= PATH_MAX && !fence_hides(&tree->workspace->fence, path) &&
+    if (strlen(path) >= PATH_MAX && !fence_withholds(&tree->workspace->fence, path) &&
         faccessat(folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         listing->fault = bytes_of(arena_format(
             arena, "cannot serve %.200s...: its path is longer than %d bytes", path, PATH_MAX - 1));

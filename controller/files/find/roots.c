@@ -1,6 +1,9 @@
 #include "controller/files/find/roots.h"
 
 #include "base/path.h"
+#include "base/script.h"
+
+#include <fcntl.h>
 
 /* `path` keeps its links, since that is how the test will spell it. */
 static void add_root(struct finder *finder, struct tree *tree, const char *path, bool writable,
@@ -80,6 +83,18 @@ void roots_add_workspace(struct finder *finder, struct tree *tree, const struct 
     }
     /* ctest runs scripts there too, whose interpreters lie elsewhere. */
     add_cmake_trees(finder, tree, mentions->cwd);
+    array_each(path, &tree->workspace->fence.repositories) {
+        const struct fact *repository = facts_get(&finder->facts, *path);
+        if (S_ISREG(repository->mode) && tree_may_send(tree, repository))
+            tree_add_path(tree, &finder->facts, *path);
+        add_root(finder, tree, *path, false, "--root");
+    }
+    /* Build tools compile in the path by which the shell entered a folder, links and all. */
+    const char *spelling = tree->workspace->entered_as;
+    const struct fact *entered = spelling ? facts_resolve(&finder->facts, spelling) : NULL;
+    if (entered &&
+        (tree_has_root_of(tree, entered->path) || string_is(entered->path, settings->cwd)))
+        tree_add_path(tree, &finder->facts, spelling);
 }
 
 /* PREFIX/lib and PREFIX/lib/x86_64-linux-gnu give PREFIX. Any other folder gives itself. */
@@ -106,9 +121,10 @@ static void add_prefix(struct finder *finder, struct tree *tree, const struct fa
 
 /* An interpreter from conda, pyenv or a virtual environment needs the rest of its prefix. A folder
  * such as ~/.cargo, which has programs and credentials but no libraries, is none. */
-static void add_program_prefix(struct finder *finder, struct tree *tree, const char *program)
+static void add_program_prefix(struct finder *finder, struct tree *tree, const char *folder,
+                               const char *program)
 {
-    auto_free char *folder = path_parent(program), *above = path_parent(folder);
+    auto_free char *above = path_parent(folder);
     if (!string_among(path_name(folder), (const char *[]){ "bin", "shims", NULL }))
         return;
     const struct fact *prefix = facts_resolve(&finder->facts, above);
@@ -123,8 +139,10 @@ static void add_program_prefix(struct finder *finder, struct tree *tree, const c
 void roots_add_prefixes(struct finder *finder, struct tree *tree)
 {
     struct file_facts *facts = &finder->facts;
-    array_each(program, &tree->programs)
-        add_program_prefix(finder, tree, *program);
+    array_each(program, &tree->programs) {
+        auto_free char *folder = path_parent(*program);
+        add_program_prefix(finder, tree, folder, *program);
+    }
     array_each(library, &tree->libraries) {
         const struct fact *file = facts_resolve(facts, *library);
         auto_free char *found_in = path_parent(*library),
@@ -136,4 +154,29 @@ void roots_add_prefixes(struct finder *finder, struct tree *tree)
             if (folders[i] && !tree_has_root_of(tree, folders[i]->path))
                 add_prefix(finder, tree, folders[i], *library);
     }
+}
+
+static void foresee_program(struct finder *finder, struct tree *tree, const char *path)
+{
+    const struct fact *file = facts_resolve(&finder->facts, path);
+    strings_add(&tree->programs, path);
+    if (file)
+        strings_add(&tree->programs, file->path);
+}
+
+struct tree *roots_foresee(struct finder *finder, const char *cwd, const struct strings *programs)
+{
+    struct tree *tree = tree_new(finder->workspace);
+    roots_add_workspace(finder, tree,
+                        &(struct mentions){ .cwd = (char *)cwd, .programs = *programs });
+    array_each(program, programs) {
+        const struct fact *file = facts_resolve(&finder->facts, *program);
+        struct script_line script;
+        foresee_program(finder, tree, *program);
+        if (file && S_ISREG(file->mode) && script_read(AT_FDCWD, file->path, &script) &&
+            script.interpreter[0] == '/')
+            foresee_program(finder, tree, script.interpreter);
+    }
+    roots_add_prefixes(finder, tree);
+    return tree;
 }

@@ -163,7 +163,7 @@ bool tree_may_send(const struct tree *tree, const struct fact *fact)
 {
     bool is_file = S_ISREG(fact->mode);
     if ((!is_file && !S_ISDIR(fact->mode) && !S_ISLNK(fact->mode)) ||
-        fence_hides(&tree->workspace->fence, fact->path) ||
+        fence_withholds(&tree->workspace->fence, fact->path) ||
         (is_file && fence_is_identity(AT_FDCWD, fact->path, fact->stamp.size))) {
         errno = EPERM;
         return false;

@@ -27,12 +27,13 @@ int workspace_check_named(const struct workspace *workspace, struct file_facts *
         return error_set(err, trail.error, "%s %s", what, path);
     if (place_is_kernels(end->path) || (!S_ISREG(end->mode) && !S_ISDIR(end->mode)))
         return error_set(err, 0, "%s %s: only ordinary files and folders can be sent", what, path);
-    if (fence_hides(&workspace->fence, end->path) ||
+    if (fence_withholds(&workspace->fence, end->path) ||
         (S_ISREG(end->mode) && fence_is_identity(AT_FDCWD, end->path, end->stamp.size)))
-        return error_set(err, 0,
-                         "%s %s: it is hidden\n.git, .ssh, .env, rrun's own files and whatever "
-                         "--hide matches never leave this machine",
-                         what, path);
+        return error_set(
+            err, 0,
+            "%s %s: it is hidden\n.git, .ssh, .env, rrun's own files and whatever "
+            "--hide matches stay on this machine; --root .git lets a test read the history",
+            what, path);
     return 0;
 }
 
@@ -46,6 +47,8 @@ static int check_options(struct workspace *workspace, struct file_facts *facts, 
         if (workspace_check_named(workspace, facts, "--root", *path, err) < 0)
             return -1;
         const struct fact *root = facts_resolve(facts, *path);
+        if (strings_contain(&workspace->fence.repositories, root->path))
+            continue;
         if (!S_ISDIR(root->mode))
             return error_set(err, 0, "--root %s is not a folder\nsend a single file with --send",
                              *path);
@@ -58,6 +61,9 @@ struct workspace *workspace_new(const struct file_settings *settings, struct err
 {
     struct workspace *workspace = xalloc(sizeof *workspace);
     workspace->settings = *settings;
+    const char *entered = getenv("PWD");
+    if (entered && entered[0] == '/' && !string_is(entered, settings->cwd))
+        workspace->entered_as = xstrdup(entered);
     workspace->digests = digests_new(settings->cache_dir, &workspace->is_closing);
     workspace->hashers = workers_new(HASHERS_MAX);
     workspace->readers = workers_new(READERS_MAX);
@@ -88,6 +94,7 @@ void workspace_free(struct workspace *workspace)
     digests_free(workspace->digests);
     fence_clear(&workspace->fence);
     strings_clear(&workspace->named_roots);
+    free(workspace->entered_as);
     strings_clear(&workspace->said->lines);
     free(workspace->said);
     free(workspace);

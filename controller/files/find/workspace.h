@@ -12,6 +12,7 @@ struct workspace {
     struct file_settings settings;
     struct fence fence;
     struct strings named_roots; /* from --root, free of links */
+    char *entered_as;           /* the shell's name for the working folder, if that is another */
     struct digests *digests;
     /* They are kept here because their work can outlast the link or the job that it is for. Hashing
      * has threads of its own, so that a huge file holds up no reading. `writer` is one thread. */
