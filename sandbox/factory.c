@@ -7,6 +7,7 @@
 #include "sandbox/cgroup.h"
 #include "sandbox/cleaner.h"
 #include "sandbox/view/accounts.h"
+#include "sandbox/view/template.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -103,16 +104,15 @@ static void spawner_stop(struct spawner *spawner)
     *spawner = no_spawner;
 }
 
-/* Gives a number that changes when a hidden path gets another inode. The mount that hides a file is
- * lost when a key is renewed by renaming over it, and the spawner must then start again. */
-static uint64_t stamp_hidden_paths(const struct sandbox_config *config)
+/* Gives a number that changes when one of the paths gets another inode or, if asked, is edited. */
+static uint64_t stamp_paths(const char *const *paths, bool sees_edits)
 {
     uint64_t stamp = 0;
-    array_each(path, &config->hidden_paths) {
+    for (; *paths; paths++) {
         struct statx info = { 0 };
-        (void)statx(AT_FDCWD, *path, 0, STATX_INO | STATX_BTIME, &info);
-        stamp =
-            stamp * 31 + info.stx_ino + (uint64_t)info.stx_btime.tv_sec + info.stx_btime.tv_nsec;
+        (void)statx(AT_FDCWD, *paths, 0, STATX_INO | STATX_BTIME | STATX_MTIME, &info);
+        struct statx_timestamp time = sees_edits ? info.stx_mtime : info.stx_btime;
+        stamp = stamp * 31 + info.stx_ino + (uint64_t)time.tv_sec + time.tv_nsec;
     }
     return stamp;
 }
@@ -155,17 +155,29 @@ static int spawner_start(struct sandbox_factory *factory, enum sandbox_level lev
     return 0;
 }
 
+/* A mount on a file is lost when another is renamed over it, as when a key is renewed or a user is
+ * added. A lost mask takes a new spawner. Covers are renewed in the old one, since its end costs
+ * running tests their files on demand. */
 int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, struct error *err)
 {
     struct spawner *spawner = &factory->spawners[level];
-    uint64_t stamp = level == SANDBOX_FULL ? stamp_hidden_paths(factory->config) : 0;
+    uint64_t hidden_stamp = 0, covered_stamp = 0;
+    if (level == SANDBOX_FULL) {
+        hidden_stamp = stamp_paths(strings_list(&factory->config->hidden_paths), false);
+        covered_stamp = stamp_paths((const char *[]){ TEMPLATE_COVERED_FILES, NULL }, true);
+    }
     /* A spawner says nothing once it is ready, so any event is its death. */
     if (poll(&(struct pollfd){ spawner->socket_fd, POLLIN, 0 }, 1, 0) > 0 ||
-        stamp != spawner->hidden_stamp)
+        hidden_stamp != spawner->hidden_stamp)
         spawner_stop(spawner);
+    if (spawner->socket_fd >= 0 && covered_stamp != spawner->covered_stamp) {
+        fd_close(&spawner->standby_fd);
+        (void)fd_send(spawner->socket_fd, "", 1, NULL, 0);
+    }
     if (spawner->socket_fd < 0 && spawner_start(factory, level, err) < 0)
         return -1;
-    spawner->hidden_stamp = stamp;
+    spawner->hidden_stamp = hidden_stamp;
+    spawner->covered_stamp = covered_stamp;
     return 0;
 }
 

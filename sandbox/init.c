@@ -7,6 +7,7 @@
 #include "sandbox/supervise.h"
 #include "sandbox/view/copy.h"
 #include "sandbox/view/mounts.h"
+#include "sandbox/view/network.h"
 #include "sandbox/view/view.h"
 
 #include <fcntl.h>
@@ -59,7 +60,7 @@ static int enter_network(struct supervisor *supervisor, struct error *err)
     if (supervisor->network_fd >= 0 && setns(supervisor->network_fd, CLONE_NEWNET) == 0)
         return 0;
     fd_close(&supervisor->network_fd);
-    supervisor->network_fd = namespace_enter_new_network(err);
+    supervisor->network_fd = network_enter_new(err);
     return supervisor->network_fd < 0 ? -1 : 0;
 }
 

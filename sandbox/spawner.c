@@ -136,7 +136,11 @@ void sandbox_spawner_main(void)
         int fds[SPAWN_FDS];
         if (fd_receive(AGENT_FD, &nothing, 1, fds, SPAWN_FDS) <= 0)
             _exit(0);
-        spawn(&kit, fds);
+        /* A request without a channel says that the runner's files have changed. */
+        if (fds[SPAWN_CHANNEL] < 0)
+            template_renew_covers(&kit.template);
+        else
+            spawn(&kit, fds);
         for (int i = 0; i < SPAWN_FDS; i++)
             fd_close(&fds[i]);
     }

@@ -10,7 +10,7 @@
 #include "sandbox/filter.h"
 #include "sandbox/processes.h"
 #include "sandbox/scratch.h"
-#include "sandbox/view/mounts.h"
+#include "sandbox/view/network.h"
 #include "sandbox/view/rename.h"
 
 #include <fcntl.h>
@@ -325,7 +325,7 @@ void supervise(struct supervisor *supervisor)
      * one, REPORT_GONE frees the share before the kernel has torn the namespaces down. */
     if (supervisor->memory_limit_fd >= 0)
         return;
-    bool reusable = supervisor->network_fd >= 0 && namespace_network_is_unused();
+    bool reusable = supervisor->network_fd >= 0 && network_is_unused();
     report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_GONE },
                 reusable ? supervisor->network_fd : -1);
 }

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/path.h"
 #include "sandbox/view/mounts.h"
+#include "sandbox/view/template.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -38,26 +39,25 @@ void accounts_name_test_user(struct sandbox_config *config)
     snprintf(config->user_name, sizeof config->user_name, "%s", name ? name : UNKNOWN_NAME);
 }
 
-static void cover(const char *path, unsigned id, const char *more_fields, bool replaces)
+static bool cover(const char *path, unsigned id, const char *more_fields, bool replaces)
 {
     auto_buffer struct buffer old = { 0 }, rest = { 0 };
     if (file_read(AT_FDCWD, path, TABLE_MAX_BYTES, &old) < 0)
-        return;
+        return false;
     auto_free char *name = take_out(old.data, id, &rest);
     if (name && !replaces)
-        return;
+        return false;
     auto_free char *table =
         xformat("%s:x:%u:%s\n%s", name ? name : UNKNOWN_NAME, id, more_fields, buffer_text(&rest));
-    auto_free char *copy = path_join(".rrun", path_name(path));
-    struct error ignored;
-    if (file_replace(copy, table, strlen(table), 0644) == 0 &&
-        mount_bind(copy, path, &ignored) == 0 && mount_make_read_only(path, &ignored) < 0)
-        umount2(path, MNT_DETACH);
+    auto_free char *copy = path_join(TEMPLATE_COVERS, path_name(path));
+    return file_replace(copy, table, strlen(table), 0644) == 0 && mount_cover(copy, path);
 }
 
-void accounts_add_test_user(const struct sandbox_config *config)
+void accounts_cover_files(const struct sandbox_config *config, struct strings *covers)
 {
     auto_free char *fields = xformat("%u::" SANDBOX_HOME ":/bin/sh", config->gid);
-    cover("etc/passwd", config->uid, fields, true);
-    cover("etc/group", config->gid, "", false);
+    if (cover("/etc/passwd", config->uid, fields, true))
+        strings_add(covers, "/etc/passwd");
+    if (cover("/etc/group", config->gid, "", false))
+        strings_add(covers, "/etc/group");
 }

@@ -5,7 +5,7 @@
 
 /* Sets `user_name` by `uid`. */
 void accounts_name_test_user(struct sandbox_config *config);
-/* Covers both files below the working folder, which is the template's root. In a container or with
+/* Covers both files in the template, and adds each mount point to `covers`. In a container or with
  * LDAP the user has no line there, and then getpwuid() fails. One who has a line gets the sandbox's
  * home in it. */
-void accounts_add_test_user(const struct sandbox_config *config);
+void accounts_cover_files(const struct sandbox_config *config, struct strings *covers);

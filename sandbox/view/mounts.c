@@ -6,18 +6,11 @@
 #include "sandbox/processes.h"
 
 #include <fcntl.h>
-#include <net/if.h>
-#include <netinet/in.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-/* After libc's headers, whose types it would otherwise define again. */
-#include <linux/ipv6.h>
 
 int mount_new(const char *type, const char *target, unsigned long flags, const char *options,
               struct error *err)
@@ -27,6 +20,15 @@ int mount_new(const char *type, const char *target, unsigned long flags, const c
     return 0;
 }
 
+static int make_empty(const char *path, mode_t kind)
+{
+    /* readdir() gives the mount point's type, not that of what is mounted. Anyone may make the
+     * character device 0:0, though not on an overlay. */
+    if (S_ISCHR(kind) && mknod(path, S_IFCHR, 0) == 0)
+        return 0;
+    return S_ISDIR(kind) ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0);
+}
+
 int mount_make_point(const char *path, mode_t kind, struct error *err)
 {
     struct stat info;
@@ -34,8 +36,7 @@ int mount_make_point(const char *path, mode_t kind, struct error *err)
     if (lstat(path, &info) == 0)
         return S_ISLNK(info.st_mode) ? error_set(err, ELOOP, "cannot mount on %s", path) : 0;
     auto_free char *parent = path_parent(path);
-    if (folder_make(AT_FDCWD, parent, 0755) < 0 ||
-        (S_ISDIR(kind) ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0)) < 0)
+    if (folder_make(AT_FDCWD, parent, 0755) < 0 || make_empty(path, kind) < 0)
         return error_set(err, errno, "cannot make the mount point %s", path);
     return 0;
 }
@@ -57,13 +58,19 @@ int mount_bind(const char *source, const char *target, struct error *err)
     return mount_attach(source, target, MS_BIND | MS_REC, err);
 }
 
-int mount_copy_link(const char *source, const char *target, struct error *err)
+int mount_make_link(const char *link, const char *target, struct error *err)
 {
-    auto_free char *link = file_read_link(AT_FDCWD, source), *parent = path_parent(target);
-    if (!link || folder_make(AT_FDCWD, parent, 0755) < 0 ||
-        (symlink(link, target) < 0 && errno != EEXIST))
+    auto_free char *parent = path_parent(target);
+    if (folder_make(AT_FDCWD, parent, 0755) < 0 || (symlink(link, target) < 0 && errno != EEXIST))
         return error_set(err, errno, "cannot make the link %s", target);
     return 0;
+}
+
+int mount_copy_link(const char *source, const char *target, struct error *err)
+{
+    auto_free char *link = file_read_link(AT_FDCWD, source);
+    return link ? mount_make_link(link, target, err)
+                : error_set(err, errno, "cannot read the link %s", source);
 }
 
 int mount_make_read_only(const char *target, struct error *err)
@@ -72,6 +79,17 @@ int mount_make_read_only(const char *target, struct error *err)
     if (mount_setattr(AT_FDCWD, target, AT_RECURSIVE, &change, sizeof change) < 0)
         return error_set(err, errno, "cannot make %s read-only", target);
     return 0;
+}
+
+bool mount_cover(const char *source, const char *target)
+{
+    struct error ignored;
+    if (mount_attach(source, target, MS_BIND | MS_REC, &ignored) < 0)
+        return false;
+    if (mount_make_read_only(target, &ignored) == 0)
+        return true;
+    umount2(target, MNT_DETACH);
+    return false;
 }
 
 int namespace_enter_user(int more_flags, struct error *err)
@@ -123,49 +141,4 @@ int namespace_enter_user_as_root(int more_flags, struct error *err)
     if (cause)
         return error_set(err, cause, "cannot make a user namespace");
     return status ? error_set(err, WEXITSTATUS(status), "cannot map ids in a user namespace") : 0;
-}
-
-/* With AI_ADDRCONFIG, glibc finds not even localhost unless there is an address besides the usual
- * two. */
-static void add_other_addresses(int socket_fd)
-{
-    struct ifreq request = { .ifr_name = "lo:1" };
-    struct sockaddr_in address = { .sin_family = AF_INET,
-                                   .sin_addr = { htonl(INADDR_LOOPBACK + 1) } };
-    memcpy(&request.ifr_addr, &address, sizeof address);
-    (void)ioctl(socket_fd, SIOCSIFADDR, &request);
-
-    struct in6_ifreq request6 = { .ifr6_addr.s6_addr = { 0xfd, [15] = 1 },
-                                  .ifr6_prefixlen = 128,
-                                  .ifr6_ifindex = 1 };
-    auto_close int socket6_fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    (void)ioctl(socket6_fd, SIOCSIFADDR, &request6);
-}
-
-int namespace_enter_new_network(struct error *err)
-{
-    if (unshare(CLONE_NEWNET) < 0)
-        return error_set(err, errno, "cannot make a network namespace");
-    auto_close int socket_fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
-    if (socket_fd < 0 || ioctl(socket_fd, SIOCSIFFLAGS, &request) < 0)
-        return error_set(err, errno, "cannot bring loopback up");
-    add_other_addresses(socket_fd);
-    int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    return fd < 0 ? error_set(err, errno, "cannot open the network namespace") : fd;
-}
-
-static bool counter_is_zero(const char *path, const char *label)
-{
-    auto_free char *text = file_read_line(AT_FDCWD, path);
-    const char *found = text ? strstr(text, label) : NULL;
-    return found && strtoull(found + strlen(label), NULL, 10) == 0;
-}
-
-bool namespace_network_is_unused(void)
-{
-    /* Both must be zero: a packet may have left a TIME_WAIT entry, and a socket can outlive its
-     * process while it is in flight on another socket. */
-    return counter_is_zero("/proc/self/net/dev", " lo:") &&
-           counter_is_zero("/proc/self/net/sockstat", "sockets: used");
 }

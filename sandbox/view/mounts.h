@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
 #include <sys/mount.h>
 #include <sys/types.h>
 
@@ -15,12 +16,12 @@ int mount_make_read_only(const char *target, struct error *err);
 int mount_make_point(const char *path, mode_t kind, struct error *err);
 /* Moves or binds, by `flags`, onto a `target` that is known to be there and to be no link. */
 int mount_attach(const char *source, const char *target, unsigned long flags, struct error *err);
+/* Both make missing parents, and leave a `target` that is there already. */
+int mount_make_link(const char *link, const char *target, struct error *err);
 int mount_copy_link(const char *source, const char *target, struct error *err);
+/* Shows `source` at `target`, read-only, or gives false and leaves `target` as it was. */
+bool mount_cover(const char *source, const char *target);
 /* Leaves for a new user namespace in which this process keeps its ids. */
 int namespace_enter_user(int more_flags, struct error *err);
 /* The same, with every user and group that there is. It takes the right to change ids. */
 int namespace_enter_user_as_root(int more_flags, struct error *err);
-/* Gives a descriptor of a new network namespace, which is now this process's, with loopback up. */
-int namespace_enter_new_network(struct error *err);
-/* Whether this process's network namespace has never carried a packet, and so holds no state. */
-bool namespace_network_is_unused(void);

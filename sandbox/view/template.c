@@ -5,8 +5,10 @@
 #include "base/path.h"
 #include "sandbox/view/accounts.h"
 #include "sandbox/view/mounts.h"
+#include "sandbox/view/network.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <mntent.h>
 #include <sched.h>
 #include <stdio.h>
@@ -65,7 +67,8 @@ static int add_system_path(struct template *template, const char *path, struct e
     if (S_ISLNK(info.st_mode) && path_below(target, "/usr"))
         return mount_copy_link(path, in_frame, err);
     strings_add(&template->system_mounts, path);
-    if (mount_make_point(in_frame, real.st_mode, err) < 0 || mount_bind(path, HERE(path), err) < 0)
+    mode_t kind = S_ISDIR(real.st_mode) ? S_IFDIR : S_IFREG;
+    if (mount_make_point(in_frame, kind, err) < 0 || mount_bind(path, HERE(path), err) < 0)
         return -1;
     return mount_make_read_only(HERE(path), err);
 }
@@ -148,13 +151,51 @@ static int make_dev(const char *folder, struct error *err)
     return 0;
 }
 
-static int add_device_nodes(const struct sandbox_config *config, struct error *err)
+static void add_node_link(struct template *template, const char *path, size_t node_count)
 {
-    array_each(node, &config->device_nodes) {
-        auto_free char *target = xformat("%s%s", HERE(TEMPLATE_NODES), *node);
-        if (access(*node, F_OK) == 0 && mount_bind(*node, target, err) < 0)
+    auto_free char *link = file_read_link(AT_FDCWD, path);
+    for (size_t i = 0; link && i < node_count; i++) {
+        struct node_name real = template->node_names.items[i];
+        bool may_lead_there = string_is(path_name(link), path_name(real.path));
+        auto_free char *target = may_lead_there ? realpath(path, NULL) : NULL;
+        if (string_is(target, real.path))
+            array_push(&template->node_names,
+                       (struct node_name){ real.node, xstrdup(path), xstrdup(link) });
+    }
+}
+
+/* Drivers also look for a device by its links. Without /dev/dri/by-path, Intel's takes a fallback
+ * that ignores some of its debug keys. */
+static void add_node_links(struct template *template)
+{
+    glob_t found;
+    size_t node_count = template->node_names.count;
+    (void)glob("/dev/{*/by-*,char}/*", GLOB_BRACE | GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        add_node_link(template, found.gl_pathv[i], node_count);
+    globfree(&found);
+    /* The config may name a node by a link of any other kind. */
+    for (size_t i = 0; i < node_count; i++) {
+        struct node_name real = template->node_names.items[i];
+        if (!string_is(real.node, real.path))
+            array_push(&template->node_names,
+                       (struct node_name){ real.node, xstrdup(real.node), xstrdup(real.path) });
+    }
+}
+
+static int add_device_nodes(struct template *template, struct error *err)
+{
+    array_each(node, &template->config->device_nodes) {
+        /* One that is missing fails only the tests that are given it. */
+        auto_free char *real = realpath(*node, NULL);
+        array_push(&template->node_names,
+                   (struct node_name){ *node, xstrdup(real ? real : *node), NULL });
+        auto_free char *target = real ? xformat("%s%s", HERE(TEMPLATE_NODES), real) : NULL;
+        if (real && mount_bind(real, target, err) < 0)
             return -1;
     }
+    if (template->node_names.count)
+        add_node_links(template);
     return 0;
 }
 
@@ -202,14 +243,28 @@ int template_enter(struct template *template, struct error *err)
     if (folder_walk(AT_FDCWD, HERE(TEMPLATE_FRAME), own_frame_entry, (void *)config) < 0)
         return error_set(err, errno, "cannot hand folders to user %u", config->uid);
     template->fuse_fd = mount_fuse(config, &template->fuse_fault);
-    if (mask_hidden_paths(config, err) < 0 || add_device_nodes(config, err) < 0 ||
+    if (mask_hidden_paths(config, err) < 0 || add_device_nodes(template, err) < 0 ||
         make_dev(HERE(TEMPLATE_DEV), err) < 0 || mount_bind("/proc", "proc", err) < 0 ||
         mount_bind(config->work_dir, HERE(TEMPLATE_WORK), err) < 0)
         return -1;
     if (mount(NULL, ".", NULL, MS_PRIVATE, NULL) < 0)
         return error_set(err, errno, "cannot set up %s", root);
-    accounts_add_test_user(config);
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
         return error_set(err, errno, "cannot change the root folder");
+    if (folder_make(AT_FDCWD, TEMPLATE_COVERS, 0755) < 0)
+        return error_set(err, errno, "cannot make " TEMPLATE_COVERS);
+    template_renew_covers(template);
     return list_mount_points(&template->mount_points, err);
+}
+
+void template_renew_covers(struct template *template)
+{
+    array_each(path, &template->account_covers)
+        (void)umount2(*path, MNT_DETACH);
+    array_each(path, &template->network_covers)
+        (void)umount2(*path, MNT_DETACH);
+    strings_clear(&template->account_covers);
+    strings_clear(&template->network_covers);
+    accounts_cover_files(template->config, &template->account_covers);
+    network_cover_files(&template->network_covers);
 }

@@ -5,20 +5,35 @@
 #include "sandbox/sandbox.h"
 
 #define TEMPLATE_WORK "/.rrun/work"
-#define TEMPLATE_NODES "/.rrun/nodes" /* each device node, below here at its own path */
-#define TEMPLATE_DEV "/.rrun/dev"     /* a /dev with no GPU */
-#define TEMPLATE_STAGE "/.rrun/stage" /* an empty folder */
-#define TEMPLATE_FRAME "/.rrun/frame" /* the folders and mount points that every view has */
-#define TEMPLATE_FUSE "/.rrun/fuse"   /* not to be touched until the agent serves it */
+#define TEMPLATE_NODES "/.rrun/nodes"   /* each device node, below here at its real path */
+#define TEMPLATE_COVERS "/.rrun/covers" /* what tests see in place of the runner's files */
+#define TEMPLATE_DEV "/.rrun/dev"       /* a /dev with no GPU */
+#define TEMPLATE_STAGE "/.rrun/stage"   /* an empty folder */
+#define TEMPLATE_FRAME "/.rrun/frame"   /* the folders and mount points that every view has */
+#define TEMPLATE_FUSE "/.rrun/fuse"     /* not to be touched until the agent serves it */
+
+#define TEMPLATE_COVERED_FILES "/etc/passwd", "/etc/group", "/etc/hosts"
+
+/* One of a device node's names: its real path, or a link. */
+struct node_name {
+    const char *node; /* as in the config */
+    char *path;
+    char *link; /* what the link says, or NULL */
+};
 
 struct template
 {
     const struct sandbox_config *config;
     struct strings mount_points;
     struct strings system_mounts; /* the system paths that exist and are not links */
+    struct strings account_covers;
+    struct strings network_covers; /* mounts that a test with the runner's network goes without */
+    ARRAY(struct node_name) node_names;
     int fuse_fd;
     struct error fuse_fault;
     bool scratch_on_disk; /* tmpfs lacks the user xattrs that an overlay needs before Linux 6.6 */
 };
 
 int template_enter(struct template *template, struct error *err);
+/* Makes the covers again from the runner's files as they are now. */
+void template_renew_covers(struct template *template);

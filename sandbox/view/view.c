@@ -183,6 +183,15 @@ static int add_grafts(struct builder *builder)
     return 0;
 }
 
+static int add_node_name(struct builder *builder, const struct node_name *name)
+{
+    const char *target = in_root(builder, name->path);
+    if (name->link)
+        return mount_make_link(name->link, target, builder->err);
+    return mount_bind(arena_format(&builder->arena, TEMPLATE_NODES "%s", name->path), target,
+                      builder->err);
+}
+
 static int add_dev(struct builder *builder)
 {
     const struct sandbox_spec *spec = builder->spec;
@@ -193,11 +202,9 @@ static int add_dev(struct builder *builder)
                bind_entries(builder, TEMPLATE_DEV, "root/dev") < 0) {
         return -1;
     }
-    array_each(node, &spec->nodes) {
-        const char *source = arena_format(&builder->arena, TEMPLATE_NODES "%s", *node);
-        if (mount_bind(source, in_root(builder, *node), builder->err) < 0)
+    array_each(name, &builder->template->node_names)
+        if (strings_contain(&spec->nodes, name->node) && add_node_name(builder, name) < 0)
             return -1;
-    }
     /* Tests without a device share one /dev, so none may write to it. */
     if (mount(NULL, "root/dev", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC,
               NULL) < 0)
@@ -212,6 +219,9 @@ static int build(struct builder *builder)
     if (enter_stage(builder) < 0 || mount_overlay(builder) < 0 || add_dev(builder) < 0 ||
         mount_new("proc", "root/proc", MS_NODEV | MS_NOEXEC, NULL, builder->err) < 0)
         return -1;
+    array_each(path, &builder->template->network_covers)
+        if (builder->spec->net)
+            (void)umount2(*path, MNT_DETACH);
     array_each(path, &builder->template->system_mounts)
         if (mount_attach(*path, in_root(builder, *path), MS_MOVE, builder->err) < 0)
             return -1;
