@@ -9,6 +9,7 @@
 struct init_kit {
     enum sandbox_level level;
     struct template template;
+    uint32_t pid_place; /* where in the range of pids the next test starts, in 2^-32 of it */
     struct sock_fprog holds, traced_holds; /* either is empty if there is none */
 };
 

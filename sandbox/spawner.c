@@ -11,9 +11,14 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/* 2^32 divided by the golden ratio. Steps of this size round the range of pids leave the most room
+ * between any two tests, for their children. */
+#define PID_STEP 0x9e3779b9U
 
 enum {
     AGENT_FD = STDIN_FILENO
@@ -131,7 +136,8 @@ void sandbox_spawner_main(void)
     /* Each init copies these pages, and the filters have left many small holes in them. */
     malloc_trim(0);
     report_ready(&kit.template);
-    for (;;) {
+    (void)!getrandom(&kit.pid_place, sizeof kit.pid_place, GRND_INSECURE);
+    for (;; kit.pid_place += PID_STEP) {
         char nothing;
         int fds[SPAWN_FDS];
         if (fd_receive(AGENT_FD, &nothing, 1, fds, SPAWN_FDS) <= 0)

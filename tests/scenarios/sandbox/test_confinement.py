@@ -113,7 +113,8 @@ def test_neighbours_are_out_of_sight(rrun, attempt, runner):
     assert attempt([runner], *reads) == ["ENOENT"] * 3
     assert attempt([runner], "shmget=77") == ["ok"]
     assert attempt([runner], f"signal={pid}", f"signal={runner.pid}") == ["ESRCH"] * 2
-    assert rrun(runner, "sh", "-c", "echo /proc/[0-9]*").out == "/proc/1 /proc/2\n"
+    own, *seen = rrun(runner, "sh", "-c", "echo /proc/$$ /proc/[0-9]*").out.split()
+    assert seen == ["/proc/1", own]
     first.finish(input=b"x")
 
 
