@@ -78,6 +78,8 @@ static void sender_enqueue(struct sender *sender)
 
 static void review_hold(struct sender *sender)
 {
+    if (!sender->on_held)
+        return;
     bool was_held = sender->is_held;
     bool waits = sender->ahead.is_full && !sender->reader_is_slow;
     sender->has_flooded |= waits && sender->sent_bytes >= FLOW_HELD_MAX_BYTES;

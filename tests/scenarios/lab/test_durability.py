@@ -1,4 +1,4 @@
-"""What must outlast a power cut is synced, as strace shows. A damaged store is never an empty one."""
+"""What must outlast a power cut is synced, as strace shows. A damaged store is never empty."""
 import re
 import shutil
 import signal
