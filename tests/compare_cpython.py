@@ -41,9 +41,10 @@ def run_module(module, launcher, folder):
     """Gives each test's status, and what it said. No resource is enabled, so no network either."""
     work = Path(tempfile.mkdtemp(dir=folder))
     os.chown(work, NOBODY, NOBODY)
+    # On a kernel without UDP-Lite, those tests crash CPython's test runner, bare too.
     run = subprocess.run(
         [*launcher, "/usr/bin/python3.11", "-m", "test", "--junit-xml", "results.xml",
-         f"test_{module}"],
+         "--ignore", "*UDPLITE*", f"test_{module}"],
         cwd=work, env={"PATH": SYSTEM_PATH, "HOME": str(work), "LANG": "C.UTF-8"},
         stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace",
         preexec_fn=None if launcher else lambda: linux.become(NOBODY))
@@ -54,7 +55,7 @@ def run_module(module, launcher, folder):
             results[case.get("name").removeprefix("test.")] = (
                 ("passed", "") if end is None else (end.tag, end.get("message") or end.text or ""))
     if not any(status == "passed" for status, _ in results.values()):
-        sys.exit(f"no test of test_{module} passed:\n{run.stdout}{run.stderr}")
+        sys.exit(f"no test of test_{module} passed:\n{run.stdout}{run.stderr[-4000:]}")
     return results
 
 
