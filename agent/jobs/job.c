@@ -412,6 +412,7 @@ static void admit(struct job *job, struct job *probe)
         (struct ticket){ .claim = job->request.claim,
                          .turn = { &peer->account->user, start->priority, start->in_suite },
                          .name = text_of(start->name.len ? start->name : start->program),
+                         .caller = start->caller,
                          .probe = start->probe,
                          .on_granted = start->probe ? on_probe_granted : on_granted,
                          .on_waiting = on_waiting,
@@ -488,6 +489,11 @@ static void on_cancel(struct job *job, const Rrun__Cancel *cancel)
         oust(job, RRUN__EXIT__OUTCOME__CANCELLED, NULL);
 }
 
+static void on_partners(struct job *job, const Rrun__Partners *partners)
+{
+    queue_set_partners(job->services->queue, &job->ticket, partners->callers, partners->n_callers);
+}
+
 int jobs_on_order(struct jobs *jobs, const struct frame *frame, struct error *err)
 {
     auto_arena struct arena arena = { 0 };
@@ -503,6 +509,8 @@ int jobs_on_order(struct jobs *jobs, const struct frame *frame, struct error *er
         on_deadline(job, order);
     else if (frame->type == RRUN__FRAME__CANCEL)
         on_cancel(job, order);
+    else if (frame->type == RRUN__FRAME__PARTNERS)
+        on_partners(job, order);
     return 0;
 }
 

@@ -14,7 +14,7 @@ enum {
     DEFAULT_PROCESSES = 8192
 };
 
-const char *const request_abilities[] = { "run", "records", ABILITY_ALLOW_CALL, NULL };
+const char *const request_abilities[] = { "run", "records", "partners", ABILITY_ALLOW_CALL, NULL };
 
 static int check_shape(const Rrun__Start *start, struct error *err)
 {

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 enum {
@@ -49,16 +50,62 @@ void queue_give_back(struct queue *queue, unsigned device)
     queue_reconsider(queue);
 }
 
+/* For a ticket whose claim was just granted. If another agent has any of its devices, it takes the
+ * grant back and adds those to `blocked`. */
+static bool confirm_grant(struct queue *queue, struct ticket *ticket, device_set *blocked)
+{
+    device_set foreign = lock_devices(queue, ticket->claim.held);
+    *blocked |= foreign;
+    if (foreign)
+        slots_release(&queue->slots, &ticket->claim);
+    else
+        ticket->turn.user->running++;
+    return !foreign;
+}
+
 static bool try_grant(struct queue *queue, struct ticket *ticket, struct slots_pass *pass)
 {
-    while (slots_try_grant(&queue->slots, &ticket->claim, pass)) {
-        device_set foreign = lock_devices(queue, ticket->claim.held);
-        if (!foreign) {
-            ticket->turn.user->running++;
+    while (slots_try_grant(&queue->slots, &ticket->claim, pass))
+        if (confirm_grant(queue, ticket, &pass->blocked))
+            return true;
+    return false;
+}
+
+static bool is_partner(const struct ticket *ticket, const struct ticket *other)
+{
+    for (size_t i = 0; i < PIPELINE_CALLS_MAX && ticket->partners[i]; i++)
+        if (ticket->partners[i] == other->caller)
+            return ticket->turn.user == other->turn.user;
+    return false;
+}
+
+static bool may_lend(const struct ticket *ticket)
+{
+    size_t length = 0;
+    for (const struct ticket *link = ticket; link; link = link->lender)
+        length++;
+    return !ticket->borrower && !ticket->stuck && length < PIPELINE_CALLS_MAX;
+}
+
+static bool try_join(struct queue *queue, struct ticket *ticket)
+{
+    const struct claim *claims[PIPELINE_CALLS_MAX];
+    size_t count = 0;
+    struct ticket *other, *lender = NULL;
+    TAILQ_FOREACH(other, &queue->running, in_queue) {
+        if (count == PIPELINE_CALLS_MAX || !is_partner(ticket, other))
+            continue;
+        claims[count++] = &other->claim;
+        lender = may_lend(other) ? other : lender;
+    }
+    for (device_set blocked = queue->paused, before = ~blocked; lender && blocked != before;) {
+        before = blocked;
+        if (slots_try_join(&queue->slots, &ticket->claim, claims, count, blocked) &&
+            confirm_grant(queue, ticket, &blocked)) {
+            ticket->lender = lender;
+            lender->borrower = ticket;
             return true;
         }
-        slots_release(&queue->slots, &ticket->claim);
-        pass->blocked |= foreign;
     }
     return false;
 }
@@ -67,6 +114,11 @@ static void release(struct queue *queue, struct ticket *ticket)
 {
     slots_release(&queue->slots, &ticket->claim);
     ticket->turn.user->running--;
+    if (ticket->lender)
+        ticket->lender->borrower = ticket->borrower;
+    if (ticket->borrower)
+        ticket->borrower->lender = ticket->lender;
+    ticket->lender = ticket->borrower = NULL;
 }
 
 static void count_turn(struct queue *queue, struct ticket *served, uint64_t now_ms)
@@ -134,6 +186,18 @@ static bool grant_next(struct queue *queue)
     return false;
 }
 
+static bool join_next(struct queue *queue)
+{
+    struct ticket *ticket;
+    TAILQ_FOREACH(ticket, &queue->waiting, in_queue) {
+        if (ticket->ready && ticket->partners[0] && try_join(queue, ticket)) {
+            start(queue, ticket);
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A share that was promised to a probe is taken back if the job's files take long to arrive. The
  * ticket stays first in line. */
 static void review_ticket(struct queue *queue, struct ticket *ticket, uint64_t now_ms)
@@ -158,7 +222,7 @@ static void run_pass(void *context)
     uint64_t now_ms = clock_ms();
     list_each_safe(ticket, &queue->waiting, in_queue)
         review_ticket(queue, ticket, now_ms);
-    while (grant_next(queue))
+    while (grant_next(queue) || join_next(queue))
         continue;
     unsigned place = 0;
     list_each_safe(ticket, &queue->waiting, in_queue) {
@@ -245,12 +309,21 @@ void queue_set_ready(struct queue *queue, struct ticket *ticket)
     queue_reconsider(queue);
 }
 
+void queue_set_partners(struct queue *queue, struct ticket *ticket, const uint64_t *callers,
+                        size_t count)
+{
+    for (size_t i = 0; i < PIPELINE_CALLS_MAX; i++)
+        ticket->partners[i] = i < count ? callers[i] : 0;
+    queue_reconsider(queue);
+}
+
 void queue_hand_over(struct queue *queue, struct ticket *probe, struct ticket *to)
 {
     queue_add(queue, to);
     if (!probe->probe || probe->state == TICKET_OUTSIDE)
         return;
     to->turn = probe->turn;
+    memcpy(to->partners, probe->partners, sizeof to->partners);
     to->state_since_ms = probe->state_since_ms;
     bool promised = probe->state == TICKET_PROMISED;
     queue_remove(queue, probe);

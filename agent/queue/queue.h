@@ -10,12 +10,17 @@
 
 #include <sys/queue.h>
 
+enum {
+    PIPELINE_CALLS_MAX = 32
+};
+
 struct ticket {
     /* The owner sets these, and the user, priority and in_suite of `turn`. */
     struct claim claim;
     struct turn turn;
     const char *name;
-    bool probe; /* once granted, it keeps its share for a few seconds, for queue_hand_over() */
+    uint64_t caller; /* as in Start, or 0 */
+    bool probe;      /* once granted, it keeps its share for a few seconds, for queue_hand_over() */
     /* None may add or remove another ticket. on_ousted() ends the job, whether it runs or not. */
     void (*on_granted)(void *context);
     void (*on_waiting)(void *context);
@@ -35,6 +40,10 @@ struct ticket {
     bool had_company, disturbed; /* as in Exit */
     bool stuck;                  /* it has ended, but a process survived SIGKILL */
     uint64_t state_since_ms;
+    uint64_t partners[PIPELINE_CALLS_MAX]; /* callers, and then zeros */
+    /* The tickets of a pipeline that run on one share form a chain, which grows only at its end. So
+     * of many calls that one stage starts side by side, one at a time gets in this way. */
+    struct ticket *lender, *borrower;
     TAILQ_ENTRY(ticket) in_queue;
 };
 
@@ -74,6 +83,10 @@ void queue_clear(struct queue *queue);
 
 void queue_add(struct queue *queue, struct ticket *ticket);
 void queue_set_ready(struct queue *queue, struct ticket *ticket);
+/* Names the callers that are in one pipeline with a waiting ticket's. Their jobs may be unable to
+ * end before this one runs, so it is granted beside any that runs, if that is the same user's. */
+void queue_set_partners(struct queue *queue, struct ticket *ticket, const uint64_t *callers,
+                        size_t count);
 /* Instead of queue_add(): `to` takes the probe's place or its turn, and the probe is removed. */
 void queue_hand_over(struct queue *queue, struct ticket *probe, struct ticket *to);
 /* Gives up the ticket's place, or what it holds. */

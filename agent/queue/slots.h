@@ -7,8 +7,9 @@ struct slots {
     unsigned total, used;
     unsigned device_count, shares[DEVICES_MAX], shares_used[DEVICES_MAX];
     /* What an exclusive claim holds stays its own even if the numbers above grow. */
-    bool host_taken;
     device_set devices_taken;
+    /* Counts of such claims, since several of one pipeline can hold the same thing. */
+    unsigned host_taken, device_takers[DEVICES_MAX];
 };
 
 struct claim {
@@ -17,6 +18,7 @@ struct claim {
     device_set allowed; /* those that fit */
     device_set closed;  /* those that are out of service for it just now */
     device_set held;
+    unsigned slots_held, shares_held[DEVICES_MAX];
 };
 
 /* One walk through the queue, in the order of turns. A claim that must wait keeps later ones off
@@ -29,4 +31,9 @@ struct slots_pass {
 bool slots_can_ever_grant(const struct claim *claim);
 /* On success, the claim holds a slot and the devices in `held`. */
 bool slots_try_grant(struct slots *slots, struct claim *claim, struct slots_pass *pass);
+/* The same for a claim that its `partners` may be waiting for, so that it must not wait for them.
+ * It needs no free slot, and no free share of a device that one of them holds. The counts of what
+ * is used then exceed the totals. It keeps off any other device that is `blocked`. */
+bool slots_try_join(struct slots *slots, struct claim *claim, const struct claim *const *partners,
+                    size_t partner_count, device_set blocked);
 void slots_release(struct slots *slots, const struct claim *claim);

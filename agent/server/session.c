@@ -85,6 +85,7 @@ static int route(struct session *session, const struct frame *frame, struct erro
     case RRUN__FRAME__SIGNAL:
     case RRUN__FRAME__RESIZE:
     case RRUN__FRAME__DEADLINE:
+    case RRUN__FRAME__PARTNERS:
     case RRUN__FRAME__CANCEL:
         return jobs_on_order(&session->jobs, frame, err);
     case RRUN__FRAME__RECORD_REQUEST:

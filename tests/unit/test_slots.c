@@ -55,6 +55,29 @@ static void an_exclusive_claim_stays_alone_when_the_numbers_grow(void **state)
     assert_int_equal(slots.used + slots.shares_used[0], 0);
 }
 
+static void a_partner_joins_only_what_its_pipeline_holds(void **state)
+{
+    (void)state;
+    struct slots slots = { .total = 2, .device_count = 2, .shares = { 1, 1 } };
+    struct claim first = { .gpus = 1, .exclusive = true, .allowed = 1 },
+                 stranger = { .gpus = 1, .allowed = 2 },
+                 second = { .gpus = 1, .exclusive = true, .allowed = 3 };
+    const struct claim *partners[] = { &first };
+    assert_true(grant(&slots, &first) && grant(&slots, &stranger));
+    assert_false(
+        slots_try_join(&slots, &(struct claim){ .gpus = 1, .allowed = 2 }, partners, 1, 0));
+    assert_false(slots_try_join(&slots, &(struct claim){ .exclusive = true }, partners, 1, 0));
+    assert_true(slots_try_join(&slots, &second, partners, 1, 0));
+    assert_int_equal(second.held, 1);
+
+    slots_release(&slots, &first);
+    slots_release(&slots, &stranger);
+    slots.shares[0] = 4;
+    assert_false(grant(&slots, &(struct claim){ .gpus = 1, .allowed = 1 }));
+    slots_release(&slots, &second);
+    assert_int_equal(slots.used + slots.shares_used[0] + slots.devices_taken, 0);
+}
+
 enum {
     CLAIMS = 24,
     DEVICES = 4
@@ -141,6 +164,7 @@ int main(void)
         cmocka_unit_test(tests_spread_over_the_devices),
         cmocka_unit_test(a_waiting_claim_keeps_later_ones_off_only_what_it_needs),
         cmocka_unit_test(an_exclusive_claim_stays_alone_when_the_numbers_grow),
+        cmocka_unit_test(a_partner_joins_only_what_its_pipeline_holds),
         cmocka_unit_test(random_claims_keep_the_limits_and_all_finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
