@@ -66,6 +66,13 @@ static void on_notice(void *context, const char *text)
         say("%s", text);
 }
 
+static void on_choosing(void *context)
+{
+    const struct dispatch_settings *settings = &((struct dispatch *)context)->settings;
+    if (settings->on_choosing)
+        settings->on_choosing(settings->context);
+}
+
 /* Has a full pass run by then at the latest. */
 static void review_at(struct dispatch *dispatch, uint64_t time_ms)
 {
@@ -118,8 +125,11 @@ static void move_waiting_tasks(struct dispatch *dispatch)
     if (all_changed)
         scheduler_mark_all(dispatch->scheduler);
     scheduler_plan_ahead(dispatch->scheduler);
-    if (may_send(dispatch))
+    if (may_send(dispatch)) {
+        if (queue_next_lane(dispatch->queue, NULL))
+            on_choosing(dispatch);
         scheduler_fill(dispatch->scheduler);
+    }
     if (all_changed)
         review_at(dispatch, stranded_review(dispatch->queue, dispatch->tasks, &dispatch->runners,
                                             &dispatch->pool.devices));
@@ -168,7 +178,7 @@ struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_set
     dispatch->runner_setup =
         (struct runner_setup){ &dispatch->pool, policy,  planner_workspace(planner),
                                on_changed,      on_room, on_notice,
-                               dispatch };
+                               on_choosing,     dispatch };
     array_each(address, &dispatch->addresses.list) {
         struct runner *runner = runner_new(address, runners->count, &dispatch->runner_setup);
         array_push(runners, runner);
@@ -211,12 +221,17 @@ void dispatch_free(struct dispatch *dispatch)
     free(dispatch);
 }
 
+static struct lane *lane_for(struct dispatch *dispatch, const struct placement *placement)
+{
+    static const struct placement anywhere = { .gpus = -1 };
+    return queue_lane_for(dispatch->queue, placement ? placement : &anywhere);
+}
+
 struct task *dispatch_add(struct dispatch *dispatch, const struct placement *placement,
                           uint64_t expected_ms, const struct task_handlers *handlers, void *context)
 {
-    static const struct placement anywhere = { .gpus = -1 };
-    struct lane *lane = queue_lane_for(dispatch->queue, placement ? placement : &anywhere);
-    return tasks_add(dispatch->tasks, lane, expected_ms, handlers, context);
+    return tasks_add(dispatch->tasks, lane_for(dispatch, placement), expected_ms, handlers,
+                     context);
 }
 
 void dispatch_cancel_all(struct dispatch *dispatch)
@@ -249,6 +264,23 @@ struct host_view dispatch_host(const struct dispatch *dispatch, size_t index)
                                .sites = by_device ? sites->devices : sites->host,
                                .site_count =
                                    by_device ? sites->device_count : sites->host != NULL };
+}
+
+void dispatch_list_choices(struct dispatch *dispatch, const struct placement *placement,
+                           struct site_list *out)
+{
+    struct lane *lane = lane_for(dispatch, placement);
+    array_each(runner, &dispatch->runners) {
+        const struct standing *standing = runner_standing(*runner);
+        struct fit fit = lane_fit(lane, standing);
+        if (fit.kind != FIT_NOW || fit.gpus > 1)
+            continue;
+        if (!fit.gpus)
+            array_push(out, standing->sites.host);
+        for (size_t i = 0; i < standing->sites.device_count; i++)
+            if (fit.devices >> i & 1)
+                array_push(out, &standing->sites.devices[i]);
+    }
 }
 
 static struct runner *runner_of(const struct dispatch *dispatch, const struct site *site)

@@ -20,6 +20,8 @@ struct dispatch_settings {
     void (*on_answered)(void *context);
     /* A host was lost or came back. NULL prints it. */
     void (*on_notice)(void *context, const char *text);
+    /* A task may be about to go to a runner: the last moment for dispatch_ban(). May be NULL. */
+    void (*on_choosing)(void *context);
     void *context;
 };
 
@@ -53,6 +55,15 @@ struct host_view {
 };
 size_t dispatch_host_count(const struct dispatch *dispatch);
 struct host_view dispatch_host(const struct dispatch *dispatch, size_t index);
+
+struct site_list {
+    const struct site **items;
+    size_t count, capacity;
+};
+/* Adds the sites that could take a task by themselves just now, free or not. So there are none for
+ * one that needs several devices. `placement` may be NULL. */
+void dispatch_list_choices(struct dispatch *dispatch, const struct placement *placement,
+                           struct site_list *out);
 /* Sends nothing more to the site, and takes back what waits for it. */
 void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason);
 /* Has the runner keep a job's files for `rrun repro`, although the job exited with 0. */

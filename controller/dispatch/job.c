@@ -1,9 +1,12 @@
 #include "controller/dispatch/job.h"
 
+#include "base/files.h"
 #include "controller/dispatch/streams.h"
 #include "controller/files/serve/delivery.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 struct probe {
     struct job *job;
@@ -97,12 +100,16 @@ static void probe_free(struct probe *probe)
     free(probe);
 }
 
+static void probe_withdraw(struct probe *probe)
+{
+    send_cancel(probe->jobs, probe->id, false);
+    probe_free(probe);
+}
+
 static void withdraw_probes(struct job *job)
 {
-    list_each_safe(probe, &job->probes, in_job) {
-        send_cancel(probe->jobs, probe->id, false);
-        probe_free(probe);
-    }
+    list_each_safe(probe, &job->probes, in_job)
+        probe_withdraw(probe);
 }
 
 void job_free(struct job *job)
@@ -114,6 +121,19 @@ void job_free(struct job *job)
     strings_clear(&job->notes);
     arena_clear(&job->arena);
     free(job);
+}
+
+/* A Start.caller: it tells a process from those of other machines and containers too. */
+static uint64_t caller_of(pid_t pid)
+{
+    static uint64_t machine;
+    if (!machine) {
+        auto_free char *boot = file_read_line(AT_FDCWD, "/proc/sys/kernel/random/boot_id"),
+                       *pids = file_read_link(AT_FDCWD, "/proc/self/ns/pid"),
+                       *both = xformat("%s %s", boot ? boot : "", pids ? pids : "");
+        memcpy(&machine, digest_of(both, strlen(both)).bytes, sizeof machine);
+    }
+    return machine + (uint64_t)pid;
 }
 
 static void place(struct job *job, const struct standing *runner, struct fit fit,
@@ -130,6 +150,7 @@ static void place(struct job *job, const struct standing *runner, struct fit fit
             placement->devices[placement->n_devices++] = bytes_of(sites->devices[i].device);
     start->host_name = bytes_of(runner->name);
     start->tells_of_slow_reader = true;
+    start->caller = caller_of(getpid());
 }
 
 void job_send(struct job *job, struct jobs *jobs, struct fit fit)
@@ -186,6 +207,30 @@ bool job_tell(const struct job *job, void *message)
         return false;
     runner_link_send(job->jobs->link, job->id, message);
     return job->report.state == JOB_RUNNING;
+}
+
+static bool knows_partners(const struct jobs *jobs)
+{
+    auto_strings struct strings abilities = { 0 };
+    message_get_list(jobs->link->hello, abilities, &abilities);
+    return strings_contain(&abilities, "partners");
+}
+
+const char *job_name_partners(const struct job *job, const pid_t *pids, size_t count)
+{
+    auto_free uint64_t *callers = xalloc(count * sizeof *callers);
+    Rrun__Partners partners = RRUN__PARTNERS__INIT;
+    for (partners.callers = callers; partners.n_callers < count; partners.n_callers++)
+        callers[partners.n_callers] = caller_of(pids[partners.n_callers]);
+    job_tell(job, &partners);
+    const struct jobs *too_old =
+        job->jobs && job->jobs->link && !knows_partners(job->jobs) ? job->jobs : NULL;
+    const struct probe *probe;
+    TAILQ_FOREACH(probe, &job->probes, in_job) {
+        runner_link_send(probe->jobs->link, probe->id, &partners);
+        too_old = knows_partners(probe->jobs) ? too_old : probe->jobs;
+    }
+    return too_old ? too_old->runner->name : NULL;
 }
 
 static void leave_link(struct job *job)
@@ -412,14 +457,25 @@ struct job *jobs_next_waiting(const struct jobs *jobs, const struct job *after)
     return job;
 }
 
+bool jobs_have_probes(const struct jobs *jobs)
+{
+    return !TAILQ_EMPTY(&jobs->probes);
+}
+
+static bool might_get_banned(const struct standing *runner, struct fit fit)
+{
+    return runner->host_banned || (fit.devices & runner->banned);
+}
+
 void jobs_recall_banned(struct jobs *jobs)
 {
-    const struct standing *runner = jobs->runner;
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, in_jobs)
-        if (job->report.state != JOB_RUNNING &&
-            (runner->host_banned || (job->report.fit.devices & runner->banned)))
+        if (job->report.state != JOB_RUNNING && might_get_banned(jobs->runner, job->report.fit))
             job_recall(job, true);
+    list_each_safe(probe, &jobs->probes, in_jobs)
+        if (might_get_banned(jobs->runner, probe->fit))
+            probe_withdraw(probe);
 }
 
 void jobs_kill_all(struct jobs *jobs)

@@ -63,6 +63,9 @@ bool job_is_probing(const struct job *job, const struct jobs *jobs);
 void job_recall(struct job *job, bool only_if_waiting);
 /* Gives whether the job is known to run. An agent drops a message that comes before that. */
 bool job_tell(const struct job *job, void *message);
+/* Tells each runner where it waits that these processes are in one pipeline with this one. Gives
+ * the name of a runner that will ignore it, or NULL. */
+const char *job_name_partners(const struct job *job, const pid_t *pids, size_t count);
 
 /* How far a runner is filled. */
 enum job_depth {
@@ -75,7 +78,9 @@ bool jobs_have_room(const struct jobs *jobs, struct fit fit, bool is_kept_apart,
                     enum job_depth depth);
 /* Walks those that wait for a share and have not been recalled, from and to NULL. */
 struct job *jobs_next_waiting(const struct jobs *jobs, const struct job *after);
-/* Asks for those back that do not run yet and might get what is now banned. */
+bool jobs_have_probes(const struct jobs *jobs);
+/* Asks for those back that do not run yet and might get what is now banned, and drops such probes.
+ */
 void jobs_recall_banned(struct jobs *jobs);
 void jobs_kill_all(struct jobs *jobs);
 /* Ends them without waiting for their Exits. */

@@ -109,6 +109,8 @@ static void on_ready(void *context)
 static int on_frame(void *context, const struct frame *frame, struct error *err)
 {
     struct runner *runner = context;
+    if (frame->type == RRUN__FRAME__PROGRESS && jobs_have_probes(runner->jobs))
+        runner->setup->on_choosing(runner->setup->context);
     if (frame->type != RRUN__FRAME__AVAILABILITY)
         return jobs_on_frame(runner->jobs, frame, err);
     auto_arena struct arena arena = { 0 };

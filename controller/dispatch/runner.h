@@ -13,6 +13,7 @@ struct runner_setup {
     loop_callback *on_changed; /* what it can be sent has changed */
     void (*on_room)(void *context, size_t runner_index);
     void (*on_notice)(void *context, const char *text);
+    loop_callback *on_choosing; /* as in dispatch_settings */
     void *context;
 };
 

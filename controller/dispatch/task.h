@@ -21,6 +21,10 @@ struct task_handlers {
 
 struct task;
 void task_cancel(struct task *task);
+/* For a task that waits for a share: these processes are calls of one pipeline with this one, so it
+ * may run on a share that one of them holds. Gives the name of a runner that is too old to allow
+ * that, or NULL. */
+const char *task_name_partners(struct task *task, const pid_t *pids, size_t count);
 /* These three have no effect unless the task runs. The first says whether it is known to. */
 bool task_signal(struct task *task, int signal_number, bool to_group);
 void task_resize(struct task *task, unsigned rows, unsigned columns);

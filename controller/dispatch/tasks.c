@@ -268,6 +268,11 @@ void task_cancel(struct task *task)
     }
 }
 
+const char *task_name_partners(struct task *task, const pid_t *pids, size_t count)
+{
+    return task->job ? job_name_partners(task->job, pids, count) : NULL;
+}
+
 static bool send_to_job(const struct task *task, void *message)
 {
     return task->job && job_tell(task->job, message);
