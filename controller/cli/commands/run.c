@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "controller/cli/program.h"
 #include "controller/model/wrappers.h"
+#include "controller/program/world.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -102,7 +103,7 @@ static int run(const struct call *call, struct error *err)
     auto_strings struct strings env = { 0 };
     strings_add_all(&env, &call->options.env);
     if (check_use(call, own, err) < 0 || prepend_variables(&env, &own->prepend_env, err) < 0 ||
-        check_descriptors(strings_list(&call->operands), err) < 0)
+        check_descriptors(strings_list(&call->operands), err) < 0 || world_check_alone(err) < 0)
         return COMMAND_MISUSED;
     if (own->terminal)
         program_pass_terminal_type(&env);
