@@ -23,6 +23,7 @@ int call_run_program(const struct call *call, struct planner *planner,
         .ending = { options->fault_log, options->quiet,
                     options->on_pin_conflict == ON_CONFLICT_SKIP },
         .link_timeout_ms = options->link_timeout_ms,
+        .cache_folder = call->cache_dir,
         .test_name = buffer_text(&line),
         .stdout_is_taken = string_is(wanted->json, "-") || string_is(wanted->junit, "-") ||
                            string_is(wanted->html, "-"),

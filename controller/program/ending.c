@@ -63,12 +63,22 @@ static int report_run(const struct ending_settings *settings, const char *name,
     return ending_is_exit(ending) ? ending.code : PROGRAM_SIGNALLED + ending.signal;
 }
 
-int ending_report(const struct ending_settings *settings, const char *name,
-                  const struct outcome *outcome)
+/* A program can exit with 0 and print that it skipped itself, perhaps for what a hint names. */
+static void say_notes(const struct outcome *outcome, enum status status)
 {
-    array_each(note, outcome->notes)
-        if (!settings->quiet)
-            say("%s", *note);
+    auto_strings struct strings notes = { 0 };
+    strings_add_all(&notes, outcome->notes);
+    if (outcome->exit && status != STATUS_PASS)
+        message_get_list(outcome->exit, hints, &notes);
+    array_each(note, &notes)
+        say("%s", *note);
+}
+
+int ending_report(const struct ending_settings *settings, const char *name,
+                  const struct outcome *outcome, enum status status)
+{
+    if (!settings->quiet)
+        say_notes(outcome, status);
     if (outcome->kind == OUTCOME_RAN)
         return report_run(settings, name, outcome);
     if (outcome->kind == OUTCOME_PIN_CONFLICT && settings->skips_pin_conflict) {

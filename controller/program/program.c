@@ -4,15 +4,20 @@
 #include "base/path.h"
 #include "controller/links/ssh/ssh.h"
 #include "controller/model/exit_codes.h"
+#include "controller/program/descriptors.h"
+#include "controller/program/pipeline.h"
 #include "controller/program/signals.h"
 #include "controller/program/stdio.h"
+#include "controller/program/streaks.h"
 #include "controller/program/terminal.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 enum {
-    WAITING_SHOWN_AFTER_MS = 500
+    WAITING_SHOWN_AFTER_MS = 500,
+    STEER_AGAIN_MS = 100,
+    LAST_OUTPUT_BYTES = 4096
 };
 
 struct passed_stream {
@@ -34,7 +39,14 @@ struct program_run {
     int write_error, exit_status;
     enum status status;
     struct strings awaited_hosts;
-    struct watch show_waiting;
+    struct watch show_waiting, steer_again;
+    struct pipeline_search *pipeline;
+    struct streaks *streaks; /* NULL unless it is launched */
+    const struct site *site; /* where it ran */
+    enum streak_event streak_event;
+    bool has_failed; /* it ran, and did not pass */
+    struct descriptors descriptors;
+    struct buffer last_output;
 };
 
 static void describe(void *context, struct plan_request *ret, struct arena *arena)
@@ -43,6 +55,10 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     const struct program *program = run->program;
     Rrun__Resize size = terminal_size();
     *ret = program->request;
+    if (run->descriptors.files.count) {
+        ret->words = strings_list(&run->descriptors.words);
+        ret->send = strings_list(&run->descriptors.files);
+    }
     ret->terminal = program->wants_terminal ? arena_copy(arena, &size, sizeof size) : NULL;
     ret->has_input = !program->no_input && (program->wants_terminal || own_input_exists());
     ret->merge_output = program->wants_terminal || own_outputs_are_one();
@@ -62,13 +78,23 @@ static ssize_t read_input(void *context, void *data, size_t size)
     return got;
 }
 
+static void keep_last(struct buffer *last, const char *data, size_t size)
+{
+    size_t added = SMALLER(size, LAST_OUTPUT_BYTES);
+    buffer_add(last, data + size - added, added);
+    if (last->size > LAST_OUTPUT_BYTES)
+        buffer_consume(last, last->size - LAST_OUTPUT_BYTES);
+}
+
 static ssize_t write_output(void *context, const void *data, size_t size)
 {
     struct passed_stream *passed = context;
     passed->run->output_moved = true;
     ssize_t written = own_output_write(&passed->output, data, size);
-    if (written > 0)
+    if (written > 0) {
         attempt_write(passed->run->submission.attempt, passed->stream, data, (size_t)written);
+        keep_last(&passed->run->last_output, data, (size_t)written);
+    }
     return written;
 }
 
@@ -86,6 +112,26 @@ static void show_waiting(void *context)
     say("waiting for a free GPU or slot on %s", hosts);
 }
 
+static void steer(void *context)
+{
+    struct program_run *run = context;
+    streaks_steer(run->streaks, run->attempts.dispatch);
+}
+
+/* A runner chooses among its devices by itself, so a job that waits there may have to come back. */
+static void steer_again(void *context)
+{
+    steer(context);
+    watch_after(&((struct program_run *)context)->steer_again, STEER_AGAIN_MS);
+}
+
+static void stop_waiting(struct program_run *run)
+{
+    watch_stop(&run->show_waiting);
+    watch_stop(&run->steer_again);
+    pipeline_search_for(run->pipeline, NULL);
+}
+
 static void on_waiting(void *context, const char *host)
 {
     struct program_run *run = context;
@@ -93,13 +139,16 @@ static void on_waiting(void *context, const char *host)
     if (!run->awaited_hosts.count && !pool->quiet && (pool->verbose || isatty(STDERR_FILENO)))
         watch_after(&run->show_waiting, WAITING_SHOWN_AFTER_MS);
     strings_add_new(&run->awaited_hosts, host);
+    pipeline_search_for(run->pipeline, run->submission.task);
+    if (run->streaks)
+        watch_after(&run->steer_again, STEER_AGAIN_MS);
 }
 
 static void on_running(void *context, const struct site *site, const char *job,
                        struct task_streams *ret)
 {
     struct program_run *run = context;
-    watch_stop(&run->show_waiting);
+    stop_waiting(run);
     if (run->settings->pool->verbose)
         say("running on %s%s%s as job %s", site->host, site->device ? ", " : "",
             site->device ? site->device : "", job);
@@ -154,12 +203,28 @@ static void add_result(struct program_run *run, struct attempt *attempt,
     run->status = verdict->status;
 }
 
+/* Unless there are results, output passes unread. Its end is enough to tell whether a program that
+ * exited with 0 needs the runner's hints. */
+static enum status status_for_hints(const struct program_run *run, const struct outcome *outcome)
+{
+    if (run->settings->results || outcome->kind != OUTCOME_RAN || !outcome->exit->n_hints)
+        return run->status;
+    struct scanner scanner;
+    scanner_init(&scanner, run->submission.test);
+    scanner_feed(&scanner, run->last_output.data, run->last_output.size);
+    scanner_finish(&scanner);
+    return verdict_of_exit(run->submission.test, outcome->exit, &scanner.findings).status;
+}
+
 static void on_done(void *context, struct attempt *attempt, const struct outcome *outcome,
                     const struct verdict *verdict)
 {
     struct program_run *run = context;
     run->relay.task = NULL;
-    watch_stop(&run->show_waiting);
+    stop_waiting(run);
+    run->site = outcome->site;
+    run->streak_event = streak_event_of(outcome);
+    run->has_failed = outcome->kind == OUTCOME_RAN && verdict->status != STATUS_PASS;
     terminal_restore();
     give_back_input(run, outcome->exit);
     add_result(run, attempt, outcome, verdict);
@@ -168,7 +233,9 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
     if (run->write_error)
         say_fault(ending->fault_log, "cannot pass on the output of %s: %s", name,
                   strerror(run->write_error));
-    run->exit_status = run->write_error ? EXIT_OWN_FAILURE : ending_report(ending, name, outcome);
+    run->exit_status = run->write_error
+                           ? EXIT_OWN_FAILURE
+                           : ending_report(ending, name, outcome, status_for_hints(run, outcome));
 }
 
 /* lit runs such a program once, and takes what it prints for true of every later test. */
@@ -205,6 +272,26 @@ static void warn_if_unalike(void *context)
             listed);
 }
 
+/* What follows the program's end, and is too slow for the loop. */
+static void settle(struct program_run *run)
+{
+    const struct ending_settings *ending = &run->settings->ending;
+    auto_free char *avoided = run->streaks
+                                  ? streaks_record(run->streaks, run->attempts.dispatch, run->site,
+                                                   run->settings->test_name, run->streak_event)
+                                  : NULL;
+    auto_free char *hint = run->has_failed ? descriptors_hint(&run->last_output) : NULL;
+    if (hint && !ending->quiet)
+        say("%s", hint);
+    if (avoided && !ending->quiet)
+        say("%s", avoided);
+    struct error err;
+    if (descriptors_deliver(&run->descriptors, &err) < 0) {
+        say_fault(ending->fault_log, "%s", err.text);
+        run->exit_status = EXIT_OWN_FAILURE;
+    }
+}
+
 static void run_to_end(struct program_run *run, struct addresses *addresses)
 {
     const struct program *program = run->program;
@@ -214,6 +301,12 @@ static void run_to_end(struct program_run *run, struct addresses *addresses)
                                              .on_answered = lists_devices(program->request.words)
                                                                 ? warn_if_unalike
                                                                 : NULL };
+    if (run->streaks) {
+        dispatching.on_choosing = steer;
+        /* A site is avoided only once it is known that another can stand in for it. */
+        dispatching.policy.starts_at_once =
+            addresses->list.count < 2 || !streaks_concern(run->streaks, addresses);
+    }
     run->attempts =
         (struct attempts){ dispatch_new(addresses, settings->pool, settings->planner, &dispatching),
                            settings->results };
@@ -224,6 +317,7 @@ static void run_to_end(struct program_run *run, struct addresses *addresses)
     signal_relay_start(&run->relay);
     dispatch_run(run->attempts.dispatch);
     signal_relay_stop(&run->relay);
+    settle(run);
     dispatch_free(run->attempts.dispatch);
 }
 
@@ -244,13 +338,30 @@ int program_run(const struct program *program, const struct program_settings *se
     struct program_run run = { { &run.attempts, &handlers, &test },
                                .program = program,
                                .settings = settings };
+    struct error err;
+    if (descriptors_open(program->request.words, &run.descriptors, &err) < 0) {
+        say_fault(settings->ending.fault_log, "%s", err.text);
+        descriptors_clear(&run.descriptors);
+        addresses_clear(addresses);
+        if (settings->results)
+            results_cancel(settings->results);
+        return EXIT_OWN_FAILURE;
+    }
     run.streams[0] = (struct passed_stream){
         &run, LOG_STDOUT, own_output_open(settings->stdout_is_taken ? STDERR_FILENO : STDOUT_FILENO)
     };
     run.streams[1] = (struct passed_stream){ &run, LOG_STDERR, own_output_open(STDERR_FILENO) };
     watch_init_timer(&run.show_waiting, show_waiting, &run);
+    watch_init_timer(&run.steer_again, steer_again, &run);
+    run.pipeline = pipeline_search_new(settings->pool->quiet);
+    run.streaks = program->is_launched ? streaks_new(settings->cache_folder) : NULL;
 
     run_to_end(&run, addresses);
+    streaks_free(run.streaks);
+    pipeline_search_free(run.pipeline);
+    descriptors_clear(&run.descriptors);
+    buffer_clear(&run.last_output);
+    watch_clear(&run.steer_again);
     watch_clear(&run.show_waiting);
     strings_clear(&run.awaited_hosts);
     own_output_close(&run.streams[0].output);

@@ -9,6 +9,7 @@ struct program {
     struct plan_request request;
     const struct placement *placement; /* may be NULL */
     bool wants_terminal, no_input;
+    bool is_launched; /* it may be one of a suite's many, and has no `placement` */
 };
 
 struct program_settings {
@@ -16,6 +17,7 @@ struct program_settings {
     const struct pool_settings *pool;
     struct ending_settings ending;
     uint64_t link_timeout_ms;
+    const char *cache_folder;
     /* If set, it gets the result that a suite would give a test of that name. */
     struct results *results;
     const char *test_name;

@@ -4,7 +4,6 @@
 #include "controller/model/wrappers.h"
 #include "controller/program/world.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 
 struct run_options {
@@ -84,26 +83,13 @@ static int check_use(const struct call *call, const struct run_options *own, str
     return 0;
 }
 
-static int check_descriptors(const char *const *words, struct error *err)
-{
-    for (; *words; words++)
-        if (string_matches_any(*words,
-                               (const char *[]){ "/dev/fd/[3-9]", "/dev/fd/[1-9][0-9]*", NULL }) &&
-            fcntl((int)strtol(path_name(*words), NULL, 10), F_GETFD) == 0)
-            return error_set(err, 0,
-                             "%s is a descriptor here, and only stdin, stdout and stderr "
-                             "travel\nuse a file, or pipe it to the program",
-                             *words);
-    return 0;
-}
-
 static int run(const struct call *call, struct error *err)
 {
     const struct run_options *own = call->own;
     auto_strings struct strings env = { 0 };
     strings_add_all(&env, &call->options.env);
     if (check_use(call, own, err) < 0 || prepend_variables(&env, &own->prepend_env, err) < 0 ||
-        check_descriptors(strings_list(&call->operands), err) < 0 || world_check_alone(err) < 0)
+        world_check_alone(err) < 0)
         return COMMAND_MISUSED;
     if (own->terminal)
         program_pass_terminal_type(&env);
@@ -112,6 +98,7 @@ static int run(const struct call *call, struct error *err)
     wrappers_remove(strings_list(&call->operands), &command);
     struct program program = {
         .wants_terminal = own->terminal,
+        .is_launched = !own->terminal,
         .no_input = own->no_stdin,
         .request = { .words = strings_list(&call->operands),
                      .cwd = cwd,
