@@ -89,8 +89,7 @@ int cursor_take_turn(struct cursor *cursor, const struct workspace *workspace)
 
 int cursor_sync(const struct cursor *cursor)
 {
-    /* Some file systems have no way to sync a folder. */
-    return fsync(cursor->fd) < 0 && errno != EINVAL && errno != EBADF ? -1 : 0;
+    return file_sync_fd(cursor->fd) < 0 && errno != EBADF ? -1 : 0;
 }
 
 void cursor_leave(struct cursor *cursor)

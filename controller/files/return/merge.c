@@ -7,6 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum {
+    APPENDED_MAX_BYTES = 1024 * 1024
+};
+
 /* Gives false if the file is shorter, or cannot be read. */
 static bool digest_start(int fd, uint64_t size, struct digest *ret)
 {
@@ -31,6 +35,16 @@ bool merge_starts_as_before(int fd, const Rrun__Before *before)
     return before && before->digest.len == sizeof digest &&
            digest_start(fd, before->size, &digest) &&
            memcmp(&digest, before->digest.data, sizeof digest) == 0;
+}
+
+bool merge_read_appended(int written_fd, const Rrun__Before *before, struct buffer *out)
+{
+    struct stat info;
+    return before && fstat(written_fd, &info) == 0 && (uint64_t)info.st_size > before->size &&
+           (uint64_t)info.st_size - before->size <= APPENDED_MAX_BYTES &&
+           merge_starts_as_before(written_fd, before) &&
+           lseek(written_fd, (off_t)before->size, SEEK_SET) >= 0 &&
+           fd_read_all(written_fd, APPENDED_MAX_BYTES, out) == 0;
 }
 
 static int join_appends(const struct versions *versions, int out_fd)

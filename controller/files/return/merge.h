@@ -13,6 +13,9 @@ typedef int merge_function(const struct versions *versions, int out_fd);
 
 /* The way to join these two, or NULL if there is none. Not for the loop. */
 merge_function *merge_find(const struct versions *versions);
+/* Reads what the test appended, if it did only that and it is little enough for one write. Not for
+ * the loop. */
+bool merge_read_appended(int written_fd, const Rrun__Before *before, struct buffer *out);
 /* Whether the file still starts with all that it held before. Not for the loop. */
 bool merge_starts_as_before(int fd, const Rrun__Before *before);
 /* Whether the two hold the same bytes. Not for the loop. */

@@ -20,7 +20,7 @@ struct staged {
     const char *folder, *target;
     const char *name; /* NULL while it has none, and once it is moved */
     int fd;
-    bool is_held, is_ended;
+    bool is_held, is_ended, is_in_place;
 };
 
 struct unsynced_disk {
@@ -134,6 +134,17 @@ int staging_end_file(struct staged *staged, mode_t mode, struct timespec mtime,
     return fchmod(staged->fd, mode) < 0 ? -1 : staged->is_held ? 0 : close_unsynced(staged);
 }
 
+int staging_add_changed(struct staging *staging, const char *folder, int fd)
+{
+    struct staged *staged = add(staging, folder);
+    staged->fd = fd;
+    staged->is_ended = staged->is_in_place = true;
+    if (staging->held.count >= HELD_MAX)
+        return cursor_enter(&staging->cursor, folder) < 0 ? -1 : close_unsynced(staged);
+    array_push(&staging->held, staged);
+    return 0;
+}
+
 static int give_name(struct staged *staged)
 {
     auto_free char *source = xformat("/proc/self/fd/%d", staged->fd);
@@ -143,12 +154,12 @@ static int give_name(struct staged *staged)
 
 static int seal_file(struct staged *staged, bool is_durable)
 {
-    if (!staged->name && give_name(staged) < 0)
+    if (!staged->name && !staged->is_in_place && give_name(staged) < 0)
         return -1;
     if (!is_durable)
         return cursor_enter(&staged->staging->cursor, staged->folder) < 0 ? -1
                                                                           : close_unsynced(staged);
-    return fsync(staged->fd) < 0 ? -1 : close(fd_take(&staged->fd));
+    return file_sync_fd(staged->fd) < 0 ? -1 : close(fd_take(&staged->fd));
 }
 
 int staging_seal(struct staging *staging, bool is_durable)
@@ -198,16 +209,22 @@ int staging_move(struct staged *staged, int dir_fd, const char *name)
     return 0;
 }
 
-void staging_free(struct staging *staging)
+void staging_drop_rest(struct staging *staging)
 {
-    if (!staging)
-        return;
     array_each(each, &staging->all) {
         struct staged *staged = *each;
         fd_close(&staged->fd);
         if (staged->name && cursor_enter(&staging->cursor, staged->folder) >= 0)
             unlinkat(staging->cursor.fd, staged->name, 0);
     }
+    staging->all.count = staging->held.count = 0;
+}
+
+void staging_free(struct staging *staging)
+{
+    if (!staging)
+        return;
+    staging_drop_rest(staging);
     array_each(disk, &staging->disks)
         fd_close(&disk->fd);
     leftovers_clear(&staging->leftovers);

@@ -19,6 +19,8 @@ struct staged *staging_begin_file(struct staging *staging, const char *folder, i
 /* The file gets the owner of `replaced`, unless that is NULL. */
 int staging_end_file(struct staged *staged, mode_t mode, struct timespec mtime,
                      const struct stat *replaced);
+/* Takes the descriptor of a file in `folder` that was changed where it is, for the next seal. */
+int staging_add_changed(struct staging *staging, const char *folder, int fd);
 /* Readies all that has been ended for what follows. If `is_durable`, it is on the disk as well. */
 int staging_seal(struct staging *staging, bool is_durable);
 
@@ -27,3 +29,5 @@ int staging_open(struct staged *staged);
 const char *staging_link_target(const struct staged *staged);
 /* Replaces whatever file has that name. */
 int staging_move(struct staged *staged, int dir_fd, const char *name);
+/* Removes all that was not moved. */
+void staging_drop_rest(struct staging *staging);

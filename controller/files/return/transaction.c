@@ -23,7 +23,7 @@ struct change {
     struct staged *staged;      /* NULL for a folder and a deletion */
     struct stat found;          /* what a replacement found in its place */
     const char *kept_from;      /* for the deletion of a second name: the first */
-    bool has_failed;
+    bool is_over;               /* it has failed, or was appended in place */
     UT_hash_handle hh;
 };
 
@@ -87,7 +87,7 @@ void transaction_add(struct transaction *transaction, const Rrun__Entry *entry,
 
 static void fail(struct transaction *transaction, struct change *change)
 {
-    change->has_failed = true;
+    change->is_over = true;
     mishaps_fail(transaction->mishaps, change->path);
 }
 
@@ -144,6 +144,12 @@ static bool is_as_before(const struct stat *info, const Rrun__Before *before)
 {
     return before && file_time_ns(info->st_mtim) == before->mtime_ns &&
            (S_ISLNK(info->st_mode) || (uint64_t)info->st_size == before->size);
+}
+
+static void set_mtime(int fd, const struct change *change)
+{
+    struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, file_time_from_ns(change->mtime_ns) };
+    (void)futimens(fd, times);
 }
 
 static bool is_identity(int dir_fd, const char *name, const struct stat *info)
@@ -352,13 +358,41 @@ static int secure_seen(struct transaction *transaction, const struct change *cha
                : keep(transaction, change, dir_fd, why);
 }
 
+/* A file that only grew stays the same file, or a program here that has it open, such as a shell
+ * with `>> log`, would write on into one without a name. Ends the change if it can be made so. */
+static int try_append(struct transaction *transaction, struct change *change, int dir_fd)
+{
+    const struct stat *found = &change->found;
+    if (!S_ISREG(found->st_mode) || found->st_nlink > 1 || (found->st_mode ^ change->mode) & 0777)
+        return 0;
+    auto_buffer struct buffer appended = { 0 };
+    auto_close int written_fd = staging_open(change->staged), fd = -1;
+    if (written_fd >= 0 && merge_read_appended(written_fd, change->before, &appended))
+        fd = file_open_beneath(dir_fd, path_name(change->path), O_RDWR | O_APPEND | O_NONBLOCK, 0);
+    bool is_unchanged = is_as_before(found, change->before);
+    if (fd < 0 || !(is_unchanged || merge_starts_as_before(fd, change->before)))
+        return 0;
+    off_t end = lseek(fd, 0, SEEK_END);
+    if (fd_write_all(fd, appended.data, appended.size) < 0) {
+        int cause = errno;
+        if (ftruncate(fd, end) == 0)
+            errno = cause;
+        return -1;
+    }
+    if (is_unchanged)
+        set_mtime(fd, change);
+    change->is_over = true;
+    strings_add(transaction->placed, change->path);
+    return staging_add_changed(transaction->staging, change->parent, fd_take(&fd));
+}
+
 /* Sees to it that replacing the file loses nothing. Gives 1 if that took a second name. */
 static int secure(struct transaction *transaction, struct change *change, int dir_fd)
 {
     const char *name = path_name(change->path);
-    if (look(dir_fd, name, &change->found) < 0)
+    if (look(dir_fd, name, &change->found) < 0 || try_append(transaction, change, dir_fd) < 0)
         return -1;
-    if (!change->found.st_size)
+    if (change->is_over || !change->found.st_size)
         return 0;
     if (is_as_before(&change->found, change->before))
         return secure_seen(transaction, change, dir_fd);
@@ -405,7 +439,7 @@ static void replace_in_folder(struct transaction *transaction, struct change **c
     }
     bool is_safe = !has_kept || cursor_sync(&transaction->cursor) == 0;
     for (size_t i = 0; i < count; i++)
-        if (!changes[i]->has_failed && (!is_safe || replace(transaction, changes[i], dir_fd) < 0))
+        if (!changes[i]->is_over && (!is_safe || replace(transaction, changes[i], dir_fd) < 0))
             fail(transaction, changes[i]);
 }
 
@@ -504,8 +538,7 @@ static void finish_folders(struct transaction *transaction)
         struct stat info;
         if (fd < 0 || fstat(fd, &info) < 0)
             continue;
-        (void)futimens(fd, (struct timespec[]){ { .tv_nsec = UTIME_OMIT },
-                                                file_time_from_ns(change->mtime_ns) });
+        set_mtime(fd, change);
         /* A result folder must stay removable. */
         (void)fchmod(fd, (change->mode & 01777) | (info.st_mode & S_ISGID) |
                              (transaction->folder ? 0700 : 0));
@@ -522,6 +555,7 @@ void transaction_apply(struct transaction *transaction, struct strings *placed)
         replace_and_delete(transaction);
     else if (transaction->deletions.count && save_deleted(transaction) < 0)
         mishaps_fail(transaction->mishaps, DELETED_LIST_NAME);
+    staging_drop_rest(transaction->staging);
     finish_folders(transaction);
     cursor_leave(&transaction->cursor);
 }

@@ -2,7 +2,7 @@
  *
  * 1. What takes a free name is put in place.
  * 2. Files are replaced. Their old bytes may be on the way to another name, so each first gets a
- *    second one, NAME.rrun-old.
+ *    second one, NAME.rrun-old. One that only grew a little is appended to.
  * 3. What the test deleted is deleted, and so are those second names.
  *
  * Each step is on the disk before the next one destroys anything. */
