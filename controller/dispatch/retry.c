@@ -4,6 +4,8 @@
 
 enum {
     USUAL_FAULTS_MAX = 5,
+    /* Calls that run at once and rewrite one file often change it under each other. */
+    FREE_INPUT_CHANGES = 30,
     LINKS_LOST_MAX = 2
 };
 
@@ -49,6 +51,12 @@ enum job_end retry_classify(const struct job_report *report, bool is_cancelled, 
 enum retry_limit retry_count_fault(struct setbacks *setbacks, const struct job_report *report,
                                    bool fails_anyway, unsigned faults_max)
 {
+    const Rrun__Exit *exit = report->outcome.exit;
+    if (exit && exit->outcome == RRUN__EXIT__OUTCOME__INPUT_CHANGED &&
+        report->state < JOB_RUNNING && setbacks->input_changes < FREE_INPUT_CHANGES) {
+        setbacks->input_changes++;
+        return LIMIT_NONE;
+    }
     if (report->link_was_lost && report->state >= JOB_STARTING)
         setbacks->links_lost++;
     if (faults_max || !fails_anyway)

@@ -26,7 +26,7 @@ enum job_end retry_classify(const struct job_report *report, bool is_cancelled, 
 /* What has gone wrong for one task so far. */
 struct setbacks {
     char *reason; /* why the last runner did not run it, or NULL */
-    uint8_t faults;
+    uint8_t faults, input_changes;
     uint8_t links_lost;                 /* while it was running */
     bool has_pin_conflict, was_refused; /* with some runner's pins; for any other reason */
 };
