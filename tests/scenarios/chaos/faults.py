@@ -1,6 +1,7 @@
 """The faults. Each does its harm, and may give a function that ends it."""
 import contextlib
 import os
+import resource
 import signal
 
 from harness import is_alive
@@ -83,6 +84,37 @@ def kill_controller(chaos, runner):
     chaos.suite.kill()
 
 
+def _start_writer(chaos, runner):
+    return chaos.writers.start([runner, *chaos.timeouts])
+
+
+def cut_written_stream(chaos, runner):
+    """The runner or the way to it fails while a test's files travel."""
+    _start_writer(chaos, runner).await_write_back(1)
+    return chaos.random.choice([kill_agent, kill_keeper, cut_link, corrupt_file])(chaos, runner)
+
+
+def kill_writer(chaos, runner):
+    """SIGKILL as the files arrive, or at one of the steps that put them in place."""
+    writer = _start_writer(chaos, runner)
+    if steps := chaos.random.randrange(20):
+        writer.await_changes(steps)
+    else:
+        writer.await_write_back(1)
+    writer.was_cut = True
+    writer.call.kill()
+
+
+def limit_writer(chaos, runner):
+    """A limit on the size of files stands for the user's full disk."""
+    writer = _start_writer(chaos, runner)
+    writer.await_write_back(1)
+    writer.was_cut = True
+    with contextlib.suppress(ProcessLookupError):
+        resource.prlimit(writer.call.pid, resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+
 WEIGHTS = {kill_agent: 3, freeze_agent: 3, kill_agents_helper: 3, cut_link: 3, fill_disk: 3,
            evict_files: 3, corrupt_file: 3, change_input: 3, kill_keeper: 2, freeze_keeper: 2,
-           freeze_controller: 2, kill_controller: 1}
+           freeze_controller: 2, kill_controller: 1, cut_written_stream: 3, kill_writer: 4,
+           limit_writer: 1}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness import Agent, Device, Process, descendants, linux
 
-DISK_SIZE = "96m"
+DISK_SIZE = "256m"
 
 
 class Runner(Agent):

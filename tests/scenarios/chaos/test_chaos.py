@@ -1,4 +1,4 @@
-"""Seeded faults on real processes, while a suite and launcher calls run.
+"""Seeded faults on real processes, while a suite, launcher calls and write-backs run.
 
 RRUN_CHAOS_FAULTS and RRUN_CHAOS_SEED choose a longer or another run; -s shows its figures.
 """
@@ -17,6 +17,7 @@ from harness import find_processes, read_events, wait_until
 from harness.processes import children
 from runners import Runner
 from workload import EXIT_CODES, MARKER, Workload
+from writers import Writers
 
 FAULTS = int(os.environ.get("RRUN_CHAOS_FAULTS", 30))
 SEED = int(os.environ.get("RRUN_CHAOS_SEED", 1))
@@ -28,7 +29,9 @@ class Chaos:
     def __init__(self, rrun, runners):
         self.rrun, self.runners, self.random = rrun, runners, random.Random(SEED)
         self.workload = Workload(rrun.cwd, self.random)
-        self.options = [*runners, "--link-timeout", LINK_TIMEOUT_S, "--connect-timeout", 3]
+        self.writers = Writers(rrun, self.random)
+        self.timeouts = ["--link-timeout", LINK_TIMEOUT_S, "--connect-timeout", 3]
+        self.options = [*runners, *self.timeouts]
         self.faults, self.verdicts = collections.Counter(), collections.Counter()
         self.harmed, self.calls, self.suite, self.story = {}, [], None, []
 
@@ -49,7 +52,7 @@ class Chaos:
             [fault] = self.random.choices(list(WEIGHTS), weights=list(WEIGHTS.values()))
             self.faults[fault.__name__] += 1
             self.story.append((time.time(), fault.__name__, runner.url))
-            lasts_s = self.random.choice([0.05, 0.2, 0.2, 1.6 * LINK_TIMEOUT_S])
+            lasts_s = self.random.choice([0.02, 0.05, 0.05, 0.1, 0.2, 1.6 * LINK_TIMEOUT_S])
             if remedy := fault(self, runner):
                 self.harmed[runner] = (time.monotonic() + lasts_s, remedy)
 
@@ -64,17 +67,20 @@ class Chaos:
             name, verdict = f"call-{len(self.calls)}", self.workload.pick_verdict()
             command = self.workload.command(name, verdict)
             self.calls.append((self.rrun.start(*self.options, *command), name, verdict))
+        if not self.writers.are_busy():
+            self.writers.start(self.options)
 
     def check_calls(self):
         for call, name, verdict in self.calls:
             result = call.finish(code=None)
             call.close()
             if result.code == 125:
-                assert result.err.startswith("rrun: "), result
+                assert "\nrrun: " in f"\n{result.err}", result
             else:
                 assert (result.code, result.out) == (EXIT_CODES[verdict], f"{name}\n"), result
             self.verdicts["lost calls" if result.code == 125 else "right calls"] += 1
         self.calls = []
+        self.verdicts += self.writers.check()
 
     def explain(self, result):
         errors = Path(result["stderr"]).read_text() if result.get("stderr") else ""
@@ -102,15 +108,13 @@ class Chaos:
             self.keep_calling()
             self.heal(time.monotonic())
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self.suite.wait(self.random.uniform(0.02, 0.25))
+                self.suite.wait(self.random.uniform(0.005, 0.08))
             if self.suite.poll() is None:
                 self.strike()
         self.heal(float("inf"))
         code = self.suite.finish(code=None, timeout=180).code
-        results = read_events(events, "result")
-        self.check_suite(right, results, code)
+        self.check_suite(right, read_events(events, "result"), code)
         self.check_calls()
-        return results
 
     def check_nothing_is_left(self, mount_counts):
         wait_until(lambda: not find_processes(MARKER), "the tests to be gone")
@@ -118,6 +122,7 @@ class Chaos:
             wait_until(lambda: len(runner.helpers()) <= 2, "only a spawner and a standby")
             assert runner.mount_count() == mount_counts[runner]
             self.rrun(runner, "--keep", 0, "--gpus", 2, "--exclusive", "true")
+        self.writers.check_and_clear_folders()
 
 
 @pytest.fixture
@@ -128,7 +133,7 @@ def runners(lab):
 
 
 @pytest.mark.root
-def test_every_verdict_is_right_or_lost(rrun, runners):
+def test_no_verdict_is_wrong_and_no_file_is_lost(rrun, runners):
     chaos = Chaos(rrun, runners)
     mount_counts = {runner: runner.mount_count() for runner in runners}
     while chaos.faults.total() < FAULTS:
@@ -137,7 +142,11 @@ def test_every_verdict_is_right_or_lost(rrun, runners):
     print(f"\nseed {SEED}: {dict(chaos.faults)}\n{dict(chaos.verdicts)}")
 
     chaos.options = runners
-    assert "lost" not in {result["status"] for result in chaos.play_round(with_faults=False)}
+    chaos.verdicts.clear()
+    for runner in runners:
+        chaos.writers.start([runner], is_largest=True)
+    chaos.play_round(with_faults=False)
+    assert chaos.verdicts == {"right": TESTS_PER_ROUND, "write-backs right": len(runners)}
     assert read_events(rrun("runs", "--json", "-").out)
     [history] = rrun.home.glob(".local/state/rrun/*.sqlite")
     with contextlib.closing(sqlite3.connect(history)) as database:

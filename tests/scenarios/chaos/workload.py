@@ -5,7 +5,7 @@ import os
 
 from harness import write
 
-MARKER = "chaos-test"
+MARKER = f"chaos-test-{os.getpid()}"  # several seeds may be played at once
 VERDICTS = {"pass": "exit 0", "fail": "exit 3", "skip": "exit 77", "crash": "kill -SEGV $$"}
 EXIT_CODES = {"pass": 0, "fail": 3, "skip": 77, "crash": -11}
 DATA_FILES = 6
