@@ -52,13 +52,13 @@ struct pipe_ends {
     size_t count, capacity;
 };
 
-struct step {
+struct visit {
     pid_t pid;
     enum direction direction;
 };
 
-struct steps {
-    struct step *items;
+struct visits {
+    struct visit *items;
     size_t count, capacity;
 };
 
@@ -75,12 +75,12 @@ static void add_new(struct pids *pids, pid_t pid)
     array_push(pids, pid);
 }
 
-static void add_step(struct steps *steps, pid_t pid, enum direction direction)
+static void add_visit(struct visits *visits, pid_t pid, enum direction direction)
 {
-    array_each(known, steps)
+    array_each(known, visits)
         if (known->pid == pid && known->direction == direction)
             return;
-    array_push(steps, (struct step){ pid, direction });
+    array_push(visits, (struct visit){ pid, direction });
 }
 
 /* Fails if the descriptor is closed, or is another user's. ksh makes its pipelines of sockets,
@@ -125,7 +125,7 @@ static pid_t parent_of(pid_t pid)
     return line ? pid_from(line + strlen("\nPPid:")) : 0;
 }
 
-static void add_children(struct step parent, struct steps *out)
+static void add_children(struct visit parent, struct visits *out)
 {
     auto_free char *folder = xformat("/proc/%d/task", parent.pid);
     auto_strings struct strings threads = { 0 }, children = { 0 };
@@ -136,7 +136,7 @@ static void add_children(struct step parent, struct steps *out)
         strings_split(&children, text ? text : "", " ");
     }
     array_each(child, &children)
-        add_step(out, pid_from(*child), parent.direction);
+        add_visit(out, pid_from(*child), parent.direction);
 }
 
 static bool is_rrun(pid_t pid)
@@ -149,19 +149,19 @@ static bool is_rrun(pid_t pid)
 
 /* A process with named pipes, such as `cmp <(a) <(b)`, can wait on any one of them while the others
  * are full. So the search turns round there. */
-static void follow_pipes(struct step from, const struct pipe_ends *ends, struct steps *out)
+static void follow_pipes(struct visit from, const struct pipe_ends *ends, struct visits *out)
 {
     array_each(end, ends) {
         if (end->pid != from.pid)
             continue;
         if (end->is_named)
-            add_step(out, from.pid, from.direction == UPSTREAM ? DOWNSTREAM : UPSTREAM);
+            add_visit(out, from.pid, from.direction == UPSTREAM ? DOWNSTREAM : UPSTREAM);
         if (end->leads != from.direction)
             continue;
         array_each(other, ends)
             if (other->leads != end->leads && other->device == end->device &&
                 other->inode == end->inode)
-                add_step(out, other->pid, from.direction);
+                add_visit(out, other->pid, from.direction);
     }
 }
 
@@ -179,22 +179,22 @@ static void find_calls(void *context)
         if (pid_from(*name) > 0)
             add_ends_of(pid_from(*name), &ends);
 
-    struct steps steps = { 0 };
+    struct visits visits = { 0 };
     for (pid_t pid = getpid(); pid > 0; pid = parent_of(pid)) {
-        add_step(&steps, pid, UPSTREAM);
-        add_step(&steps, pid, DOWNSTREAM);
+        add_visit(&visits, pid, UPSTREAM);
+        add_visit(&visits, pid, DOWNSTREAM);
     }
     calls->count = 0;
-    for (size_t i = 0, lineage_count = steps.count; i < steps.count; i++) {
-        struct step step = steps.items[i];
-        follow_pipes(step, &ends, &steps);
+    for (size_t i = 0, lineage_count = visits.count; i < visits.count; i++) {
+        struct visit visit = visits.items[i];
+        follow_pipes(visit, &ends, &visits);
         if (i < lineage_count)
             continue;
-        add_children(step, &steps);
-        if (is_rrun(step.pid))
-            add_new(calls, step.pid);
+        add_children(visit, &visits);
+        if (is_rrun(visit.pid))
+            add_new(calls, visit.pid);
     }
-    free(steps.items);
+    free(visits.items);
     free(ends.items);
 }
 
