@@ -43,19 +43,19 @@ def test_three_stages_run_on_two_runners_with_a_slot_each(rrun, start_agent):
 
 def test_calls_that_only_share_a_parent_and_its_pipes_take_turns(rrun, one_share):
     """A call says that it waits after half a second, by when it has searched for partners."""
-    line = """{ $run sh -c 'echo first; read line; echo last' <&0 &
+    line = """{ $run sh -c 'echo first; read line' <&0 &
                 until test -e go; do sleep 0.01; done
                 $run -n -v echo second; wait; } | cat"""
     calls = rrun.start_tool(*shell(rrun, line, one_share), stdin=subprocess.PIPE)
     calls.expect("first\n")
     (rrun.cwd / "go").touch()
-    calls.expect("waiting for a free GPU", "stderr")
-    assert calls.finish(input=b"\n").out == "first\nlast\nsecond\n"
+    assert "running on" not in calls.expect("waiting for a free GPU", "stderr")
+    assert calls.finish(input=b"\n").out == "first\nsecond\n"
 
 
 def test_another_identity_does_not_get_the_share(rrun, lab, one_share):
     other = shlex.join(rrun.command(one_share, "--identity", lab.user("bob"), "-n", "-v"))
-    line = f"$run sh -c 'echo up; read line; touch ended' | (read line; {other} ls)"
+    line = f"$run sh -c 'echo up; read line' | (read line; {other} echo second)"
     calls = rrun.start_tool(*shell(rrun, line, one_share), stdin=subprocess.PIPE)
-    calls.expect("waiting for a free GPU", "stderr")
-    assert "ended" in calls.finish(input=b"\n").out
+    assert "running on" not in calls.expect("waiting for a free GPU", "stderr")
+    assert calls.finish(input=b"\n").out == "second\n"
