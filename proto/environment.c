@@ -1,9 +1,8 @@
 #include "proto/environment.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdlib.h>
-
-#define DEBUG_KEYS_SWITCH "NEOReadDebugKeys"
 
 Rrun__Variable *variable_new(struct arena *arena, const char *name, const char *value,
                              Rrun__Variable__Layer layer, const char *origin)
@@ -35,31 +34,53 @@ bool variable_is_driver_key(const char *name)
            strpbrk(name, "abcdefghijklmnopqrstuvwxyz");
 }
 
-/* Intel's driver looks a key up under these prefixes, and takes the first that is set. The API
- * prefixes rank alike, since a process may use either API. */
-static const char *driver_key(const char *name, int *ret_rank)
+bool variable_is_release_key(const char *name)
 {
-    static const struct {
-        const char *prefix;
-        int rank;
-    } prefixes[] = { { "NEO_L0_", 2 }, { "NEO_OCL_", 2 }, { "NEO_", 1 } };
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        const char *key = string_after(name, prefixes[i].prefix);
-        if (key) {
-            *ret_rank = prefixes[i].rank;
-            return key;
-        }
-    }
-    *ret_rank = 0;
-    return name;
+    return string_among(name, (const char *[]){ "OverrideDefaultFP64Settings", "EnableLEO",
+                                                "EnableLEOLoaderDispatch", "MakeAllBuffersResident",
+                                                NULL });
 }
 
-static bool overrides(const char *name, const char *pinned)
+/* Two spellings of one setting: its reader takes `strong` + KEY if that is set, and only otherwise
+ * `weak` + KEY. NEO_L0_ and NEO_OCL_ rank alike, since a process may use either API. */
+static const struct precedence {
+    const char *strong, *weak;
+    const char *key; /* a glob, or NULL for any key of Intel's driver */
+} precedences[] = {
+    { "NEO_L0_", "NEO_" },
+    { "NEO_OCL_", "NEO_" },
+    { "NEO_L0_", "" },
+    { "NEO_OCL_", "" },
+    { "NEO_", "" },
+    { "UR_L0_", "SYCL_PI_LEVEL_ZERO_", "*" },
+    { "UR_L0_", "ZE_", "DEBUG" },
+    { "UR_L0_", "ZE_", "SERIALIZE" },
+    { "VK_DRIVER_FILES", "VK_ICD_FILENAMES", "" },
+};
+
+/* Gives the KEY if `name` is the rule's weak spelling. */
+static const char *weak_key(const struct precedence *rule, const char *name)
 {
-    int rank, pinned_rank;
-    const char *key = driver_key(name, &rank), *pinned_key = driver_key(pinned, &pinned_rank);
-    return (rank > pinned_rank && string_is(key, pinned_key)) ||
-           (string_is(name, "UR_L0_DEBUG") && string_is(pinned, "ZE_DEBUG"));
+    const char *key = string_after(name, rule->weak);
+    return key && (rule->key ? fnmatch(rule->key, key, 0) == 0
+                             : variable_is_driver_key(key) || string_after(key, "ZE"))
+               ? key
+               : NULL;
+}
+
+static bool overrides(const Rrun__Variable *strong, const Rrun__Variable *weak)
+{
+    for (size_t i = 0; i < COUNT_OF(precedences); i++) {
+        const char *key = string_after(text_of(strong->name), precedences[i].strong);
+        if (key && string_is(key, weak_key(&precedences[i], text_of(weak->name))))
+            return true;
+    }
+    return false;
+}
+
+static bool same_name(const Rrun__Variable *a, const Rrun__Variable *b)
+{
+    return string_is(text_of(a->name), text_of(b->name));
 }
 
 static bool same_value(const Rrun__Variable *a, const Rrun__Variable *b)
@@ -67,13 +88,13 @@ static bool same_value(const Rrun__Variable *a, const Rrun__Variable *b)
     return a->unset == b->unset && string_is(text_of(a->value), text_of(b->value));
 }
 
-/* Whether `asked` would change what `pin` sets: under the same name, or under a name that the
- * driver prefers to the pin's. */
+/* Whether the two cannot both take effect, because they have one name or one overrides the other.
+ * Unsetting a name is no conflict with a pin of another name. */
 static bool variable_conflicts(const Rrun__Variable *asked, const Rrun__Variable *pin)
 {
-    const char *name = text_of(asked->name), *pinned = text_of(pin->name);
-    return (string_is(name, pinned) || (!asked->unset && overrides(name, pinned))) &&
-           !same_value(asked, pin);
+    return !same_value(asked, pin) &&
+           (same_name(asked, pin) || (!asked->unset && overrides(asked, pin)) ||
+            (!asked->unset && !pin->unset && overrides(pin, asked)));
 }
 
 static char *describe(const Rrun__Variable *variable)
@@ -87,11 +108,13 @@ static int variable_describe_conflict(const Rrun__Variable *asked, const Rrun__V
                                       struct error *err)
 {
     auto_free char *wanted = describe(asked), *pinned = describe(pin);
-    bool same_name = string_is(text_of(asked->name), text_of(pin->name));
+    const char *relation = same_name(asked, pin)   ? "differs from"
+                           : overrides(asked, pin) ? "overrides"
+                                                   : "is overridden by";
     return error_set(
         err, 0,
         "pin conflict: %s %s the pin %s\nchoose a winner with --on-pin-conflict pin or test",
-        wanted, same_name ? "differs from" : "overrides", pinned);
+        wanted, relation, pinned);
 }
 
 static bool is_pin(const Rrun__Variable *variable)
@@ -156,8 +179,7 @@ static void keep_last(struct environment *environment, bool with_pins, struct ar
 {
     Rrun__Variable **items = environment->variables.items;
     for (size_t i = 0; i + 1 < environment->variables.count; i++) {
-        if (!string_is(text_of(items[i]->name), text_of(items[i + 1]->name)) ||
-            (!with_pins && is_pin(items[i + 1])))
+        if (!same_name(items[i], items[i + 1]) || (!with_pins && is_pin(items[i + 1])))
             continue;
         items[i + 1] = replace(items[i], items[i + 1], arena);
         items[i] = NULL;
@@ -165,16 +187,20 @@ static void keep_last(struct environment *environment, bool with_pins, struct ar
     drop_gaps(environment);
 }
 
-static int apply_pin(struct environment *environment, Rrun__Variable **pin,
-                     Rrun__OnPinConflict policy, struct error *err)
+static bool is_inherited(const Rrun__Variable *variable)
 {
+    return variable->layer <= RRUN__VARIABLE__LAYER__CALLER;
+}
+
+/* Removes the loser of each conflict with `pin`. A test's variable that wins is added to
+ * `winners`. */
+static int settle_conflicts(struct environment *environment, Rrun__Variable **pin,
+                            Rrun__OnPinConflict policy, struct environment *winners,
+                            struct error *err)
+{
+    bool has_lost = false;
     array_each(other, &environment->variables) {
-        if (!*other || other == pin)
-            continue;
-        bool inherited = (*other)->layer <= RRUN__VARIABLE__LAYER__CALLER;
-        if (inherited && overrides(text_of((*other)->name), text_of((*pin)->name)))
-            *other = NULL;
-        if (inherited || !variable_conflicts(*other, *pin))
+        if (!*other || other == pin || is_inherited(*other) || !variable_conflicts(*other, *pin))
             continue;
         if (policy == RRUN__ON_PIN_CONFLICT__REFUSE || (*other)->layer == (*pin)->layer) {
             variable_describe_conflict(*other, *pin, err);
@@ -185,13 +211,51 @@ static int apply_pin(struct environment *environment, Rrun__Variable **pin,
         /* The policy says whether a pin or the test wins. When a run's pin meets a runner's, the
          * run's takes the test's side. */
         bool other_is_higher = (*other)->layer > (*pin)->layer;
-        if (other_is_higher == (policy == RRUN__ON_PIN_CONFLICT__PIN_WINS)) {
-            *pin = NULL;
-            return 0;
+        if (other_is_higher != (policy == RRUN__ON_PIN_CONFLICT__PIN_WINS)) {
+            *other = NULL;
+            continue;
         }
-        *other = NULL;
+        has_lost = true;
+        if (!is_pin(*other))
+            array_push(&winners->variables, *other);
     }
+    if (has_lost)
+        *pin = NULL;
     return 0;
+}
+
+/* Unsets each name that would override `winner`, unless the test asked for that name too. They are
+ * unset rather than removed so that a runner, which adds its own rows later, cannot set them. */
+static void clear_way(struct environment *environment, const Rrun__Variable *winner,
+                      struct arena *arena)
+{
+    for (size_t i = 0; i < COUNT_OF(precedences); i++) {
+        const char *key = weak_key(&precedences[i], text_of(winner->name));
+        if (!key)
+            continue;
+        auto_free char *name = xformat("%s%s", precedences[i].strong, key),
+                       *origin =
+                           xformat("%s, for %s", text_of(winner->origin), text_of(winner->name));
+        Rrun__Variable *unset = variable_new(arena, name, NULL, winner->layer, origin);
+        bool is_asked = false;
+        array_each(other, &environment->variables) {
+            if (!*other || !same_name(*other, unset))
+                continue;
+            if (is_pin(*other) || is_inherited(*other))
+                *other = NULL;
+            else
+                is_asked = true;
+        }
+        if (!is_asked)
+            array_push(&environment->variables, unset);
+    }
+}
+
+static void remove_inherited_rivals(struct environment *environment, const Rrun__Variable *pin)
+{
+    array_each(other, &environment->variables)
+        if (*other && is_inherited(*other) && overrides(*other, pin))
+            *other = NULL;
 }
 
 int environment_resolve(struct environment *environment, Rrun__OnPinConflict policy,
@@ -199,30 +263,46 @@ int environment_resolve(struct environment *environment, Rrun__OnPinConflict pol
 {
     sort(environment, arena);
     keep_last(environment, false, arena);
+    auto_environment struct environment winners = { 0 };
     array_each(variable, &environment->variables)
-        if (is_pin(*variable) && apply_pin(environment, variable, policy, err) < 0)
+        if (is_pin(*variable) && settle_conflicts(environment, variable, policy, &winners, err) < 0)
             return -1;
+    array_each(winner, &winners.variables)
+        clear_way(environment, *winner, arena);
+    array_each(variable, &environment->variables)
+        if (is_pin(*variable))
+            remove_inherited_rivals(environment, *variable);
     drop_gaps(environment);
+    if (winners.variables.count)
+        sort(environment, arena);
     keep_last(environment, true, arena);
     return 0;
 }
 
-const char *environment_get(const struct environment *environment, const char *name)
+const Rrun__Variable *environment_find(const struct environment *environment, const char *name)
 {
     array_each(variable, &environment->variables)
         if (string_is(text_of((*variable)->name), name))
-            return (*variable)->unset ? NULL : text_of((*variable)->value);
+            return *variable;
     return NULL;
 }
 
-static const Rrun__Variable *find_driver_key(const struct environment *environment)
+const char *environment_get(const struct environment *environment, const char *name)
+{
+    const Rrun__Variable *variable = environment_find(environment, name);
+    return variable && !variable->unset ? text_of(variable->value) : NULL;
+}
+
+/* One that is surely meant for Intel's driver, since other programs have CamelCase names too. */
+static const Rrun__Variable *find_driver_key(const struct environment *environment,
+                                             bool needs_switch)
 {
     array_each(variable, &environment->variables) {
-        int rank;
-        const char *key = driver_key(text_of((*variable)->name), &rank);
-        bool deliberate = is_pin(*variable) || rank > 0 || string_is(key, "UseBindlessMode");
+        const char *name = text_of((*variable)->name),
+                   *key = string_after(name, "NEO_") ? strrchr(name, '_') + 1 : name;
+        bool deliberate = is_pin(*variable) || key != name || string_is(key, "UseBindlessMode");
         if (deliberate && !(*variable)->unset && variable_is_driver_key(key) &&
-            !string_is(key, DEBUG_KEYS_SWITCH))
+            !string_is(key, DEBUG_KEYS_SWITCH) && !(needs_switch && variable_is_release_key(key)))
             return *variable;
     }
     return NULL;
@@ -230,13 +310,13 @@ static const Rrun__Variable *find_driver_key(const struct environment *environme
 
 bool environment_has_driver_keys(const struct environment *environment)
 {
-    return find_driver_key(environment) || environment_get(environment, DEBUG_KEYS_SWITCH);
+    return find_driver_key(environment, false) || environment_get(environment, DEBUG_KEYS_SWITCH);
 }
 
 void environment_find_traps(const struct environment *environment, struct strings *warnings)
 {
     const char *enabled = environment_get(environment, DEBUG_KEYS_SWITCH);
-    const Rrun__Variable *key = find_driver_key(environment);
+    const Rrun__Variable *key = find_driver_key(environment, true);
     bool is_on = enabled && strtoll(enabled, NULL, 10) != 0;
     if (enabled && !is_on && (key || !string_is(enabled, "0")))
         strings_format(warnings,

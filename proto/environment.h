@@ -4,6 +4,9 @@
 
 #include "proto/message.h"
 
+/* Without it, Intel's driver ignores most of its keys. */
+#define DEBUG_KEYS_SWITCH "NEOReadDebugKeys"
+
 /* Borrows its variables. */
 struct environment {
     ARRAY(Rrun__Variable *) variables;
@@ -20,7 +23,9 @@ bool variable_is_search_path(const char *name);
 int environment_resolve(struct environment *environment, Rrun__OnPinConflict policy,
                         struct arena *arena, struct error *err);
 
-/* These two are for a resolved environment. The value is NULL if the name is not set. */
+/* These are for a resolved environment. The first also finds a variable that unsets its name. */
+const Rrun__Variable *environment_find(const struct environment *environment, const char *name);
+/* NULL if the name is not set. */
 const char *environment_get(const struct environment *environment, const char *name);
 /* Names settings that will not do what they seem to. */
 void environment_find_traps(const struct environment *environment, struct strings *warnings);
@@ -28,5 +33,7 @@ bool environment_has_driver_keys(const struct environment *environment);
 
 /* Intel's debug keys, such as UseBindlessMode, are the only CamelCase variables in common use. */
 bool variable_is_driver_key(const char *name);
+/* The few keys that need no DEBUG_KEYS_SWITCH. */
+bool variable_is_release_key(const char *name);
 void environment_clear(struct environment *environment);
 #define auto_environment __attribute__((cleanup(environment_clear)))

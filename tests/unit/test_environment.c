@@ -78,10 +78,11 @@ static bool has_conflict(const struct round *round)
 {
     const struct asked *pin = round->asked;
     bool found = false;
-    for (const struct name *name = names; name <= pin->name; name++) {
+    for (const struct name *name = names; name < names + COUNT_OF(names); name++) {
         const struct asked *asked = name->family == pin->name->family ? latest(round, name) : NULL;
         found |= asked && asked->layer >= RRUN__VARIABLE__LAYER__OPTION &&
-                 !same(asked->value, pin->value) && (asked->value || name == pin->name);
+                 !same(asked->value, pin->value) &&
+                 (name == pin->name || (asked->value && (name < pin->name || pin->value)));
     }
     return found;
 }
@@ -95,7 +96,7 @@ static void check_pin_holds(const struct round *round, const struct environment 
         const struct asked *asked = latest(round, name);
         if (name->family == pin->name->family && name < pin->name)
             assert_true(!value || same(value, pin->value));
-        else if (name != pin->name)
+        else if (name != pin->name && (value || name->family != pin->name->family))
             assert_true(same(value, asked ? asked->value : NULL));
     }
 }
@@ -133,6 +134,12 @@ static void a_test_that_wins_gets_what_it_asked_for(void **state)
             const struct asked *asked = latest(&round, name);
             if (asked && asked->layer >= RRUN__VARIABLE__LAYER__OPTION)
                 assert_true(same(environment_get(&environment, name->text), asked->value));
+            const struct asked *pin = round.asked;
+            if (asked && asked->layer >= RRUN__VARIABLE__LAYER__OPTION && asked->value &&
+                name->family == pin->name->family && name > pin->name && pin->value &&
+                !same(asked->value, pin->value))
+                array_each(left, &environment.variables)
+                    assert_true((*left)->layer < RRUN__VARIABLE__LAYER__PIN);
         }
     }
 }

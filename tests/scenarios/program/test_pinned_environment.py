@@ -3,7 +3,7 @@ import pytest
 
 from harness import write
 
-BASE = {"PATH", "HOME", "TMPDIR", "LANG", "RRUN_HOST", "RRUN_DEVICE"}
+BASE = {"PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "LANG", "RRUN_HOST", "RRUN_DEVICE"}
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +117,19 @@ def test_asking_for_the_pinned_value_is_no_conflict(seen):
 def test_a_conflict_can_be_settled(seen, policy, value, wrappers):
     assert seen("--pin", "ZE_DEBUG=6", "--on-pin-conflict", policy, *wrappers,
                 "env", "ZE_DEBUG=1")["ZE_DEBUG"] == value
+
+
+@pytest.mark.parametrize("pins, weak, strong", [
+    (["--profile", "ze-debug"], "ZE_DEBUG", "UR_L0_DEBUG"),
+    (["--pin", "UR_L0_SERIALIZE=1"], "ZE_SERIALIZE", "UR_L0_SERIALIZE"),
+    (["--pin", "NEO_L0_EnableLEO=1"], "EnableLEO", "NEO_L0_EnableLEO"),
+])
+def test_a_test_that_wins_is_not_overridden_under_another_name(seen, rrun, agent, pins, weak,
+                                                               strong):
+    words = ["env", f"{weak}=4"]
+    variables = seen(*pins, "--on-pin-conflict", "test", *words, **{strong: 2})
+    assert variables[weak] == "4" and strong not in variables
+    assert "pin conflict" in rrun(agent, *pins, *words, "true", code=125).err
 
 
 def test_a_skipped_conflict_is_77(rrun, agent):
