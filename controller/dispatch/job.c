@@ -3,6 +3,8 @@
 #include "base/files.h"
 #include "controller/dispatch/streams.h"
 #include "controller/files/serve/delivery.h"
+#include "controller/plan/omissions.h"
+#include "proto/ending.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -345,6 +347,11 @@ static int on_job_frame(struct job *job, const struct frame *frame, struct error
     const Rrun__Exit *exit = job->report.outcome.exit = message;
     job->report.outcome.reason = exit->reason.len ? text_of(exit->reason) : NULL;
     message_get_list(exit, notes, &job->notes);
+    struct omissions *omissions =
+        job->delivery && !ending_is_clean(ending_of(exit)) ? plan_omissions(&job->plan) : NULL;
+    if (omissions)
+        delivery_set_guess(job->delivery,
+                           (struct delivery_guess){ omissions_name, omissions_free, omissions });
     end(job);
     return 0;
 }

@@ -196,6 +196,7 @@ enum task_readiness task_prepare(struct task *task)
             job_new(lane_placement(lane)->exclusive, lane_has_suspects(lane), &handlers, task);
         struct plan_request request = { 0 };
         task->handlers->describe(task->context, &request, job_arena(task->job));
+        request.gpus = (unsigned)LARGER(lane_placement(lane)->gpus, 0);
         job_plan(task->job, task->tasks->setup.planner, &request);
     }
     if (is_cancelled(task))

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "controller/model/wrappers.h"
+#include "controller/plan/callers.h"
 #include "controller/plan/variables.h"
 #include "proto/calls.h"
 
@@ -22,6 +23,7 @@ struct planner {
     struct plan_settings settings;
     struct workspace *workspace;
     struct inputs_cache *inputs;
+    struct callers *callers;
     struct arena arena;
     struct environment environment;
     Rrun__Start start; /* what is alike for every job */
@@ -33,6 +35,17 @@ static const char *const *or_empty(const char *const *list)
 {
     static const char *const empty[] = { NULL };
     return list ? list : empty;
+}
+
+static void warn_once(struct planner *planner, const struct strings *warnings)
+{
+    array_each(warning, warnings) {
+        if (planner->settings.quiet || planner->warned.count >= WARNINGS_MAX ||
+            strings_contain(&planner->warned, *warning))
+            continue;
+        strings_add(&planner->warned, *warning);
+        say("warning: %s", *warning);
+    }
 }
 
 static void warn_of_traps(struct planner *planner, const struct environment *environment,
@@ -50,13 +63,7 @@ static void warn_of_traps(struct planner *planner, const struct environment *env
                            "variables, pinned ones too",
                            path);
     }
-    array_each(warning, &warnings) {
-        if (planner->settings.quiet || planner->warned.count >= WARNINGS_MAX ||
-            strings_contain(&planner->warned, *warning))
-            continue;
-        strings_add(&planner->warned, *warning);
-        say("warning: %s", *warning);
-    }
+    warn_once(planner, &warnings);
 }
 
 static uint64_t soft_limit(int resource)
@@ -109,6 +116,8 @@ struct planner *planner_new(const struct plan_settings *settings, struct error *
     struct planner *planner = xalloc(sizeof *planner);
     planner->settings = *settings;
     describe_common(planner);
+    planner->callers = callers_new(&planner->settings);
+    callers_add_common(planner->callers, &planner->environment, &planner->arena);
     if (variables_of_call(settings, &planner->environment, &planner->arena, err) == 0 &&
         check_own_pins(planner, err) == 0 &&
         (planner->workspace = workspace_new(&settings->files, err))) {
@@ -139,6 +148,7 @@ void planner_free(struct planner *planner)
         workspace_free(planner->workspace);
     }
     environment_clear(&planner->environment);
+    callers_free(planner->callers);
     strings_clear(&planner->warned);
     arena_clear(&planner->arena);
     free(planner);
@@ -253,6 +263,42 @@ static int settle_cwd(const struct planner *planner, const struct plan_request *
     return 0;
 }
 
+/* Adds those of the caller's variables that depend on the test's roots and devices. */
+static int add_fitting(struct planner *planner, const struct unwrapped *command, unsigned gpus,
+                       struct inputs_request *wanted, struct environment *environment,
+                       struct plan *plan, struct error *err)
+{
+    array_each(text, &command->changes)
+        if (!**text)
+            return 0; /* env -i */
+    struct test_scope scope = { .inputs = planner->inputs,
+                                .command = wanted,
+                                .gpus = LARGER(gpus, 1),
+                                .hints = &plan->hints,
+                                .warnings = &plan->warnings };
+    for (const char *const *program = wanted->programs; *program; program++)
+        strings_add(&scope.programs, *program);
+    size_t count = environment->variables.count;
+    callers_add_fitting(planner->callers, &scope, environment, &plan->arena);
+    warn_once(planner, &plan->warnings);
+    plan->callers = planner->callers;
+
+    if (scope.started.count) {
+        for (const char *const *path = wanted->send; *path; path++)
+            strings_add(&scope.started, *path);
+        const char **send = arena_new(&plan->arena, const char *, scope.started.count + 1);
+        for (size_t i = 0; i < scope.started.count; i++)
+            send[i] = arena_strdup(&plan->arena, scope.started.items[i]);
+        wanted->send = send;
+    }
+    strings_clear(&scope.programs);
+    strings_clear(&scope.started);
+    return environment->variables.count == count
+               ? 0
+               : environment_resolve(environment, planner->start.on_pin_conflict, &plan->arena,
+                                     err);
+}
+
 static void describe_job(const struct planner *planner, const struct plan_request *request,
                          const struct unwrapped *command, const struct environment *environment,
                          struct plan *plan)
@@ -268,7 +314,7 @@ static void describe_job(const struct planner *planner, const struct plan_reques
     if (request->timeout_ms)
         start->limits->timeout_ms = request->timeout_ms;
     start->arguments = arena_new(&plan->arena, ProtobufCBinaryData, command->words.count);
-    array_each(word, &command->words)
+    for (const char *const *word = command->words.items; *word; word++)
         start->arguments[start->n_arguments++] = bytes_copy(&plan->arena, *word);
     start->environment = arena_new(&plan->arena, Rrun__Variable *, environment->variables.count);
     array_each(variable, &environment->variables)
@@ -310,12 +356,15 @@ static int make_start(struct planner *planner, const struct plan_request *reques
                                      .environment = &environment,
                                      .send = or_empty(request->send),
                                      .earlier = request->earlier };
+    array_push(&command.words, NULL);
+    wanted.arguments = command.words.items + 1;
+    ret->outcome = RRUN__EXIT__OUTCOME__PIN_CONFLICT;
+    if (add_fitting(planner, &command, request->gpus, &wanted, &environment, ret, err) < 0)
+        return -1;
     describe_job(planner, request, &command, &environment, ret);
     ret->outcome = RRUN__EXIT__OUTCOME__NOT_EXECUTABLE;
     if (check_size(&ret->start, err) < 0)
         return -1;
-    array_push(&command.words, NULL);
-    wanted.arguments = command.words.items + 1;
     ret->inputs = inputs_find(planner->inputs, &wanted);
     ret->owns_inputs = true;
     return 0;
@@ -348,6 +397,13 @@ bool plan_begin(struct planner *planner, const struct plan_request *request, str
     return true;
 }
 
+struct omissions *plan_omissions(const struct plan *plan)
+{
+    return plan->callers
+               ? callers_omissions(plan->callers, &plan->start, &plan->hints, &plan->warnings)
+               : NULL;
+}
+
 void planner_refresh(struct planner *planner)
 {
     inputs_cache_refresh(planner->inputs);
@@ -358,6 +414,8 @@ void plan_clear(struct plan *plan)
     inputs_wait_cancel(&plan->wait);
     if (plan->owns_inputs)
         inputs_release(plan->inputs);
+    strings_clear(&plan->hints);
+    strings_clear(&plan->warnings);
     arena_clear(&plan->arena);
     *plan = (struct plan){ 0 };
 }

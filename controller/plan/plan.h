@@ -15,6 +15,7 @@ struct plan_request {
     const char *const *vary; /* "NAME=VALUE", or "NAME" to unset it */
     const char *const *send, *const *earlier; /* see inputs_request */
     uint64_t timeout_ms;                      /* 0 leaves it to --timeout */
+    unsigned gpus; /* how many it will hold, or 0 if the runner decides */
     bool has_input, merge_output;
     const Rrun__Resize *terminal;
 
@@ -33,6 +34,8 @@ struct plan {
     const char *error;
     Rrun__Exit__Outcome outcome;
     /* The planner's own. */
+    struct callers *callers;
+    struct strings hints, warnings;
     struct inputs_wait wait;
     loop_callback *on_made;
     void *context;
@@ -59,4 +62,7 @@ int plan_check_pins(struct planner *planner, const struct plan_request *request,
  * case. */
 bool plan_begin(struct planner *planner, const struct plan_request *request, struct plan *ret,
                 loop_callback *on_made, void *context);
+/* What the job lacked of the caller's environment, or NULL. The caller frees it, before the planner
+ * is freed. */
+struct omissions *plan_omissions(const struct plan *plan);
 void plan_clear(struct plan *plan);

@@ -1,4 +1,4 @@
-/* The variables that a call gives every test: the caller's own, -e, and pins. */
+/* The variables that a call gives every test: -e, --secret, pins and profiles. */
 #pragma once
 
 #include "controller/plan/settings.h"

@@ -328,7 +328,8 @@ static int add_command(struct closure_walk *walk, const char *name, const struct
                        unsigned depth)
 {
     auto_strings struct strings folders = { 0 };
-    strings_split(&folders, *walk->mentions->path ? walk->mentions->path : USUAL_PATH, ":");
+    strings_split(&folders, walk->mentions->path, ":");
+    strings_split(&folders, USUAL_PATH, ":"); /* as the runner's entries follow the caller's */
     uint32_t group = 0;
     array_each(folder, &folders) {
         auto_free char *relative = path_join(*folder, name),

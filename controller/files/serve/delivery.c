@@ -28,6 +28,7 @@ struct delivery {
     struct remembered touched;
     struct buffer tails[2];
     struct strings notes;
+    struct delivery_guess guess;
 };
 
 struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, uint32_t job_id,
@@ -106,6 +107,14 @@ static void run_review(void *context)
     buffer_add(output, buffer_text(&delivery->tails[0]), delivery->tails[0].size);
     strings_add_all(&delivery->notes, &delivery->tree->hints);
     missed_name(mentions, delivery->tree, delivery->on_demand, output, &delivery->notes);
+    if (delivery->guess.run)
+        delivery->guess.run(delivery->guess.context, mentions, delivery->tree, output,
+                            &delivery->notes);
+}
+
+void delivery_set_guess(struct delivery *delivery, struct delivery_guess guess)
+{
+    delivery->guess = guess;
 }
 
 static void on_reviewed(void *context)
@@ -219,6 +228,8 @@ void delivery_free(struct delivery *delivery)
         buffer_clear(&delivery->tails[i]);
     remembered_clear(&delivery->touched);
     strings_clear(&delivery->notes);
+    if (delivery->guess.release)
+        delivery->guess.release(delivery->guess.context);
     inputs_unpin(delivery->inputs);
     free(delivery->fault);
     free(delivery->use.returned);

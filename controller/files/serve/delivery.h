@@ -11,6 +11,15 @@ struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, 
 /* The job runs. What it writes goes to `folder`, which is made only if it is needed, or with NULL
  * to its place among the caller's files. */
 void delivery_on_running(struct delivery *delivery, const char *folder);
+/* A further guess at what a job missed. */
+struct delivery_guess {
+    /* Called on a worker if the job failed. `output` is the end of what it printed. */
+    void (*run)(void *context, const struct mentions *mentions, const struct tree *tree,
+                const struct buffer *output, struct strings *notes);
+    void (*release)(void *context); /* when the delivery is freed */
+    void *context;
+};
+void delivery_set_guess(struct delivery *delivery, struct delivery_guess guess);
 /* The job's Exit has come, or with NULL none will. From now on the delivery needs neither its
  * supplier, its link nor the Exit. Gives true if it has ended. Otherwise written files are still
  * being put in place, and `on_ended` follows on the loop unless the delivery is freed first. */

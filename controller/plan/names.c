@@ -1,0 +1,121 @@
+#include "controller/plan/names.h"
+
+#include "base/path.h"
+#include "controller/files/find/places.h"
+#include "controller/plan/search_paths.h"
+#include "proto/environment.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    SWITCH_MAX_BYTES = 3,
+    NUMBER_MAX_BYTES = 18 /* 64 bits in hex, with "0x" */
+};
+
+/* clang-format off */
+static const char *const settings[] = {
+    /* Intel and SYCL */
+    "ZE_*", "ZE[LSTX]_*", "UR_*", "UMF_*", "SYCL_*", "ONEAPI_*", "XPTI_*", "NEO*", "IGC_*", "INTEL_DEBUG",
+    "ACPP_*", "CCL_*", "ONEDNN_*", "DNNL_*", "cl_cache_dir", "l0_cache_dir",
+    /* OpenCL, Vulkan and OpenMP */
+    "OCL_*", "OPENCL_*", "CL_*", "POCL_*", "RUSTICL_*", "VK_*", "MESA_*", "RADV_*", "ANV_*", "OMP_*", "KMP_*",
+    "LIBOMPTARGET_*",
+    /* NVIDIA and AMD */
+    "CUDA_*", "CUBLAS_*", "CUDNN_*", "NCCL_*", "__GL_*", "HIP_*", "HSA_*", "ROCM_*", "ROCR_*", "AMD_*",
+    "RCCL_*", "MIOPEN_*", "ROCBLAS_*",
+    /* the loader and the allocator */
+    "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "GLIBC_TUNABLES", "MALLOC_*",
+    /* test frameworks, sanitizers and coverage */
+    "GTEST_*", "BOOST_TEST_*", "PIGLIT_*", "MESON_TEST_*", "RUST_BACKTRACE", "RUST_TEST_*", "NEXTEST*",
+    "CARGO_MANIFEST_*", "CARGO_PKG_*", "*SAN_OPTIONS", "*SAN_SYMBOLIZER_PATH", "LLVM_PROFILE_FILE", "GCOV_*",
+    "PYTHONWARNINGS",
+    NULL };
+
+/* Others use these prefixes too, for addresses and licences. A number is safe to pass. */
+static const char *const numeric_settings[] = {
+    "GPU_*_*", "DEBUG_CLR_*", "INTEL_*", "NVIDIA_*", "MKL_*", "TORCH_*", "PYTORCH_*", "TRITON_*", "PYTHON[A-Z]*", NULL };
+
+static const char *const folders[] = { "HOME", "TMPDIR", "TMP", "TEMP", "XDG_*_HOME", NULL };
+
+static const char *const logins[] = {
+    "USER", "LOGNAME", "HOSTNAME", "SHELL", "MAIL", "PWD", "OLDPWD", "SHLVL", "_", "DISPLAY", "WAYLAND_DISPLAY",
+    "XAUTHORITY", "XDG_*", "DBUS_*", "SSH_*", "SUDO_*", "SLURM_*", "RRUN_*", "NVIDIA_VISIBLE_DEVICES", NULL };
+
+static const char *const devices[] = {
+    "*_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "NEO_*ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL", "DRI_PRIME",
+    "MESA_VK_DEVICE_SELECT", NULL };
+
+static const char *const preferences[] = {
+    "LANG", "LANGUAGE", "LC_*", "TERM*", "*COLOR*", "COLUMNS", "LINES", "EDITOR", "VISUAL", "*PAGER", "PS[0-4]", NULL };
+
+/* The last two would pass for settings of Intel's driver. */
+static const char *const credentials[] = {
+    "*TOKEN*", "*SECRET*", "*PASSW*", "*CREDENTIAL*", "*_KEY", "*APIKEY", "*_AUTH", "NEO4J*", "NEON_*", NULL };
+/* clang-format on */
+
+/* Each call tries every variable against most globs, and fnmatch() is slow to start. */
+static bool matches(const char *name, const char *const *globs)
+{
+    for (; *globs; globs++)
+        if ((**globs == *name || **globs == '*') && fnmatch(*globs, name, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool is_number(const char *value)
+{
+    char *end;
+    (void)strtoull(value, &end, string_after(value, "0x") ? 16 : 10);
+    return *value && !*end && strlen(value) <= NUMBER_MAX_BYTES;
+}
+
+static bool is_credential(const char *name, const char *value)
+{
+    /* LogPatchTokens=1 is a switch, but ApiToken=... is not. */
+    bool is_switch = is_number(value) && strlen(value) <= SWITCH_MAX_BYTES;
+    auto_free char *spelling = xstrdup(name);
+    for (char *at = spelling; *at && !is_switch; at++)
+        *at = (char)toupper((unsigned char)*at);
+    const char *host = strstr(value, "://");
+    return matches(spelling, credentials) || (host && host[3 + strcspn(host + 3, "@/")] == '@');
+}
+
+/* A test's own folders do as well as the account's home and the usual folders in it, which hold
+ * credentials too, and as the temporary folders of the system and of lit. */
+static bool is_chosen_folder(const char *path)
+{
+    static const char *const usual[] = { "",  ".cache", ".config", ".local/share", ".local/state",
+                                         NULL };
+    if (!*path || place_is_wide(path, NULL) || string_after(path_name(path), "lit-tmp-"))
+        return false;
+    const struct passwd *account = getpwuid(geteuid());
+    const char *below = account ? path_below(path, account->pw_dir) : NULL;
+    return !below || !string_among(below, usual);
+}
+
+enum variable_kind variable_kind(const char *name, const char *value)
+{
+    if (matches(name, folders))
+        return is_chosen_folder(value) ? VARIABLE_FOLDER : VARIABLE_LOGIN;
+    if (search_path_is_known(name))
+        return VARIABLE_SEARCH_PATH;
+    if (matches(name, logins))
+        return VARIABLE_LOGIN;
+    if (matches(name, devices))
+        return VARIABLE_DEVICES;
+    if (is_credential(name, value))
+        return VARIABLE_CREDENTIAL;
+    if (matches(name, settings) || variable_is_release_key(name) ||
+        (is_number(value) && matches(name, numeric_settings)))
+        return VARIABLE_SETTING;
+    return variable_is_driver_key(name) ? VARIABLE_DEBUG_KEY : VARIABLE_OTHER;
+}
+
+bool variable_is_preference(const char *name)
+{
+    return matches(name, preferences);
+}
