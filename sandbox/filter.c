@@ -167,13 +167,8 @@ static int add_attach(scmp_filter_ctx filter)
 
 static int add_crash_ahead(scmp_filter_ctx filter)
 {
-    static const uint64_t faults[] = { SIGSEGV, SIGBUS };
-    int result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(tgkill), 1,
-                                  SCMP_A2(SCMP_CMP_EQ, SIGABRT));
-    for (size_t i = 0; i < COUNT_OF(faults) && !result; i++)
-        result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(rt_sigaction), 2,
-                                  SCMP_A0(SCMP_CMP_EQ, faults[i]), SCMP_A1(SCMP_CMP_NE, 0));
-    return result;
+    return seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(tgkill), 1,
+                            SCMP_A2(SCMP_CMP_EQ, SIGABRT));
 }
 
 static int add_rename(scmp_filter_ctx filter)
@@ -314,7 +309,7 @@ enum call_kind filter_call_kind(int number)
 {
     if (number == SCMP_SYS(ptrace))
         return CALL_ATTACH;
-    if (number == SCMP_SYS(tgkill) || number == SCMP_SYS(rt_sigaction))
+    if (number == SCMP_SYS(tgkill))
         return CALL_CRASH_AHEAD;
     return number == SCMP_SYS(rename) || number == SCMP_SYS(renameat) ||
                    number == SCMP_SYS(renameat2)

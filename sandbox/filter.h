@@ -21,7 +21,7 @@ enum {
 enum call_kind {
     CALL_DENIED,
     CALL_ATTACH,      /* the test is about to trace a thread */
-    CALL_CRASH_AHEAD, /* abort(), or a change to how faults are handled */
+    CALL_CRASH_AHEAD, /* abort(), or a call from a tripwire */
     CALL_RENAME,
 };
 

@@ -1,5 +1,6 @@
 #include "sandbox/processes.h"
 
+#include "base/fd.h"
 #include "base/files.h"
 
 #include <fcntl.h>
@@ -68,6 +69,26 @@ static uint64_t read_status(pid_t pid, const char *label, int base)
 bool process_handles(pid_t pid, int signal_number)
 {
     return signal_number > 0 && (read_status(pid, "\nSigCgt:", 16) >> (signal_number - 1) & 1);
+}
+
+uint64_t process_filter_count(pid_t pid)
+{
+    return read_status(pid, "\nSeccomp_filters:", 10);
+}
+
+bool process_holds(pid_t pid, const struct strings *files)
+{
+    auto_free char *path = xformat("/proc/%d/fd", pid);
+    auto_close int folder_fd = folder_open(AT_FDCWD, path);
+    auto_strings struct strings names = { 0 };
+    if (folder_fd < 0 || folder_list(folder_fd, ".", &names) < 0)
+        return true;
+    array_each(name, &names) {
+        auto_free char *file = file_read_link(folder_fd, *name);
+        if (file && strings_contain(files, file))
+            return true;
+    }
+    return false;
 }
 
 bool thread_is_first(pid_t tid)

@@ -1,7 +1,7 @@
 /* What an init can learn about the processes below it, and about their use of memory. */
 #pragma once
 
-#include "base/memory.h"
+#include "base/strings.h"
 
 #include <sys/types.h>
 
@@ -21,6 +21,9 @@ char process_state(pid_t pid);                   /* the letter that ps shows, or
 bool process_is_ending(pid_t pid);
 bool process_was_killed_before_exec(pid_t pid);
 bool process_handles(pid_t pid, int signal_number);
+uint64_t process_filter_count(pid_t pid); /* how many seccomp filters it is under */
+/* Whether it has open one of these files, named as by its links in /proc. In doubt it is true. */
+bool process_holds(pid_t pid, const struct strings *files);
 bool thread_is_first(pid_t tid);
 pid_t thread_owner(pid_t tid);
 

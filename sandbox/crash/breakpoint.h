@@ -1,7 +1,7 @@
-/* The one way in which a known test framework acts on being traced.
+/* Breakpoints that a test runs into only because it is traced.
  *
- * After a failed check, doctest looks for a tracer in /proc/self/status, and if there is one, runs
- * into a breakpoint for its sake. Delivering that would turn a failure into a crash. */
+ * After a failed check, doctest, and Catch2 with --break, look for a tracer in /proc/self/status.
+ * If there is one, they stop for its sake. Delivering that would turn a failure into a crash. */
 #pragma once
 
 #include <signal.h>

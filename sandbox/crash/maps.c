@@ -7,7 +7,8 @@
 #include <sys/uio.h>
 
 enum {
-    MAPS_MAX_BYTES = 16 * 1024 * 1024
+    MAPS_MAX_BYTES = 16 * 1024 * 1024,
+    CHUNK_BYTES = 1024 * 1024
 };
 
 static char *skip_field(char *at)
@@ -76,4 +77,25 @@ struct memory_copy memory_copy(pid_t pid, uint64_t address, size_t size)
     ssize_t got = process_vm_readv(pid, &ours, 1, &theirs, 1, 0);
     copy.size = got < 0 ? 0 : (size_t)got;
     return copy;
+}
+
+bool memory_read(pid_t pid, uint64_t address, void *ret, size_t size)
+{
+    struct memory_copy copy = memory_copy(pid, address, size);
+    memcpy(ret, copy.bytes, copy.size);
+    free(copy.bytes);
+    return copy.size == size;
+}
+
+uint64_t memory_find(pid_t pid, uint64_t start, uint64_t end, const void *bytes, size_t size)
+{
+    uint64_t address = 0;
+    for (; start < end && !address; start += CHUNK_BYTES) {
+        struct memory_copy chunk =
+            memory_copy(pid, start, SMALLER(end - start, CHUNK_BYTES + size));
+        const char *found = memmem(chunk.bytes, chunk.size, bytes, size);
+        address = found ? start + (uint64_t)(found - chunk.bytes) : 0;
+        free(chunk.bytes);
+    }
+    return address;
 }

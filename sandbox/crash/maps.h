@@ -32,3 +32,7 @@ const struct mapping *maps_first_of_file(const struct maps *maps, const struct m
 
 /* Copies as much as can be read. The caller frees `bytes`. */
 struct memory_copy memory_copy(pid_t pid, uint64_t address, size_t size);
+/* Gives whether all of it could be read. */
+bool memory_read(pid_t pid, uint64_t address, void *ret, size_t size);
+/* Gives the first address from `start` on at which the bytes lie, wholly before `end`, or 0. */
+uint64_t memory_find(pid_t pid, uint64_t start, uint64_t end, const void *bytes, size_t size);

@@ -1,30 +1,43 @@
 /* Watches every process of a test with ptrace, for the sake of a snapshot when one dies.
  *
- * A thread stops only for a signal, a new thread or process, and its exit. The tracer lets go of a
- * thread that the test wants to trace itself, as debuggers and LeakSanitizer do, and for a while of
- * one that handles a storm of signals. The seccomp filter tells it of the calls that
- * matter then. */
+ * A thread stops only for a signal, a new thread or process, and its exit. Each stop costs two
+ * context switches, so in a storm of signals or of new threads the tracer sets a tripwire and lets
+ * those threads go for a while. It also lets go of a thread that the test wants to trace itself, as
+ * debuggers and LeakSanitizer do. The seccomp filter tells it of the calls that matter then. */
 #pragma once
 
 #include "sandbox/crash/snapshot.h"
 #include "sandbox/filter.h"
 
+enum storm {
+    STORM_NONE,
+    STORM_OF_THREADS, /* the thread's new threads are not to be traced */
+    STORM_OF_SIGNALS  /* the thread is to be let go */
+};
+
 struct tracee {
     pid_t tid;
     struct last_signal last;
     struct restart restart;
-    unsigned burst_count;
-    uint64_t burst_began_ms;
+    unsigned signals;
+    unsigned thread_stops; /* for its whole process's threads, counted in the first one */
+    bool was_let_go;       /* behind a tripwire */
+    bool has_own_traps;    /* so its next ones are spared the search for their reason */
+    enum storm storm;      /* acted on at the stop that the tracer has asked for */
 };
 
 struct tracer {
     struct snapshots snapshots;
-    ARRAY(struct tracee) signalled;
+    ARRAY(struct tracee) known; /* those that have had a signal or a new thread */
     uint64_t signal_count;
-    uint64_t return_ms; /* when to take back the threads that were let go in a storm, or 0 */
-    bool stays;         /* no thread is to be let go for a storm */
-    bool test_traces;   /* the test has tracers of its own */
-    bool ending;        /* SIGTERM and SIGKILL are now the init's own work */
+    unsigned recent_stops; /* of all threads, since `recent_ms` */
+    uint64_t recent_ms;
+    uint64_t return_ms;  /* when to take the threads that are not traced because of a storm, or 0 */
+    bool misses_threads; /* some thread's new threads are not traced from their start */
+    bool skipped_breakpoint;
+    bool renames, lacks_tripwire; /* the latter: a thread was let go without one */
+    bool test_traces;             /* the test has tracers of its own */
+    bool ending;                  /* SIGTERM and SIGKILL are now the init's own work */
 };
 
 /* The process must not have run any of the test's code yet. */

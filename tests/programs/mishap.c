@@ -1,4 +1,4 @@
-/* Dies, hangs or handles signals in the way that its first argument names. */
+/* Dies, hangs or handles signals in the ways that its arguments name, one after another. */
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -206,11 +206,21 @@ static void count(int number)
     handled += number != 0;
 }
 
-/* These calls wait for the sandbox, and no signal would make them fail outside it. */
+static void do_nothing(int number)
+{
+    (void)number;
+}
+
+static void start_timer(long period_us, void (*handler)(int), int flags)
+{
+    sigaction(SIGALRM, &(struct sigaction){ .sa_handler = handler, .sa_flags = flags }, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){ { 0, period_us }, { 0, period_us } }, NULL);
+}
+
+/* rename() waits for the sandbox, and no signal would make it fail outside it. */
 static int calls_under_a_timer(void)
 {
-    sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count }, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 4000 }, { 0, 4000 } }, NULL);
+    start_timer(4000, count, 0);
     while (handled < 40)
         if (signal(SIGSEGV, count) == SIG_ERR || rename("/tmp", "/tmp") < 0)
             return 1;
@@ -220,7 +230,7 @@ static int calls_under_a_timer(void)
 static int is_traced(void)
 {
     char line[64] = "";
-    FILE *status = fopen("/proc/self/status", "re");
+    FILE *status = fopen("/proc/thread-self/status", "re");
     while (status && fgets(line, sizeof line, status) && !strstr(line, "TracerPid"))
         continue;
     return status && fclose(status) == 0 && !strstr(line, "\t0");
@@ -231,15 +241,123 @@ static int tells_if_traced(void)
     return puts(is_traced() ? "traced" : "free") < 0;
 }
 
-/* So many signals could pass for a storm. */
-static int tells_after_a_fast_timer(void)
+static int stop_timer(void)
 {
-    sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count }, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 250 }, { 0, 250 } }, NULL);
-    while (handled < 600)
-        pause();
-    signal(SIGALRM, SIG_IGN);
-    return tells_if_traced();
+    return setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+}
+
+/* The ways that begin with `free_` go on until the tracer has stepped back, or give up. */
+static int is_still_traced(void)
+{
+    if (clock() > 3 * CLOCKS_PER_SEC)
+        exit(2);
+    return is_traced();
+}
+
+static int free_by_timer(void)
+{
+    start_timer(100, do_nothing, 0);
+    while (is_still_traced())
+        continue;
+    return 0;
+}
+
+static int free_by_restarting_timer(void)
+{
+    start_timer(100, do_nothing, SA_RESTART);
+    while (is_still_traced())
+        continue;
+    return 0;
+}
+
+static int free_by_ignored_timer(void)
+{
+    start_timer(100, SIG_IGN, 0);
+    while (is_still_traced())
+        continue;
+    return 0;
+}
+
+static int free_by_raising(void)
+{
+    signal(SIGFPE, do_nothing);
+    while (is_still_traced())
+        raise(SIGFPE);
+    return 0;
+}
+
+static int free_by_faults(void)
+{
+    while (!storm() && is_still_traced())
+        handled = 0;
+    return 0;
+}
+
+static void *look_for_tracer(void *traced)
+{
+    *(int *)traced = is_still_traced();
+    return NULL;
+}
+
+static int free_by_threads(void)
+{
+    pthread_t thread;
+    for (int traced = 1; traced;)
+        if (pthread_create(&thread, NULL, look_for_tracer, &traced) || pthread_join(thread, NULL))
+            return 1;
+    return 0;
+}
+
+static int resets_handler(void)
+{
+    return signal(SIGSEGV, SIG_DFL) == SIG_ERR;
+}
+
+static int handles_once(void)
+{
+    return sigaction(
+        SIGSEGV, &(struct sigaction){ .sa_handler = count, .sa_flags = (int)SA_RESETHAND }, NULL);
+}
+
+static stack_t first_stack; /* a sanitizer has one */
+
+static int sees_default_actions(void)
+{
+    struct sigaction old;
+    stack_t stack;
+    if (sigaltstack(NULL, &stack) < 0 || stack.ss_sp != first_stack.ss_sp)
+        return 1;
+    return sigaction(SIGABRT, NULL, &old) || old.sa_handler != SIG_DFL ||
+           old.sa_flags & SA_SIGINFO || signal(SIGSEGV, count) != SIG_DFL ||
+           signal(SIGSEGV, SIG_DFL) != count || signal(SIGSEGV, SIG_DFL) != SIG_DFL;
+}
+
+static int dies_while_suspended(void)
+{
+    sigset_t signals;
+    sigfillset(&signals);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    raise(SIGILL);
+    sigdelset(&signals, SIGILL);
+    sigsuspend(&signals);
+    return 0;
+}
+
+static int renames(void)
+{
+    for (int i = 0; i < 300; i++)
+        if (rename("/tmp", "/tmp") < 0)
+            return 1;
+    return 0;
+}
+
+static int starts_crashing_child(void)
+{
+    int status;
+    pid_t pid = stop_timer() < 0 ? -1 : fork();
+    if (pid == 0)
+        _exit(execl("/proc/self/exe", "mishap", "thread_crashes", NULL));
+    return waitpid(pid, &status, 0) == pid && WIFSIGNALED(status) ? 3 : 1;
 }
 
 static void *spin(void *started)
@@ -310,14 +428,29 @@ int main(int argc, char **argv)
                  WAY(waits_through_ignored_signals),
                  WAY(times_out_through_ignored_signals),
                  WAY(calls_under_a_timer),
-                 WAY(tells_after_a_fast_timer),
+                 WAY(free_by_timer),
+                 WAY(free_by_restarting_timer),
+                 WAY(free_by_ignored_timer),
+                 WAY(free_by_raising),
+                 WAY(free_by_faults),
+                 WAY(free_by_threads),
+                 WAY(resets_handler),
+                 WAY(handles_once),
+                 WAY(sees_default_actions),
+                 WAY(dies_while_suspended),
+                 WAY(renames),
+                 WAY(starts_crashing_child),
                  WAY(hangs),
                  WAY(sleeps_uninterruptibly),
                  WAY(hangs_with_untraced_child),
                  WAY(breaks),
                  WAY(tells_if_traced) };
-    for (size_t i = 0; argc > 1 && i < sizeof ways / sizeof ways[0]; i++)
-        if (strcmp(argv[1], ways[i].name) == 0)
-            return ways[i].run();
-    return 64;
+    int code = sigaltstack(NULL, &first_stack);
+    for (int next = 1; next < argc && !code; next++) {
+        size_t i = 0;
+        while (i < sizeof ways / sizeof ways[0] && strcmp(argv[next], ways[i].name) != 0)
+            i++;
+        code = i < sizeof ways / sizeof ways[0] ? ways[i].run() : 64;
+    }
+    return code;
 }

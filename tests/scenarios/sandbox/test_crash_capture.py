@@ -127,11 +127,6 @@ def test_signals_that_a_test_expects_stay_invisible(rrun, agent, way):
     assert "SIG" not in rrun(agent, MISHAP, way).err
 
 
-def test_a_thread_with_a_fast_timer_is_not_let_go(rrun, agent):
-    """Its next rename could then fail with EINTR."""
-    assert rrun(agent, MISHAP, "tells_after_a_fast_timer").out == "traced\n"
-
-
 def test_it_can_be_switched_off(rrun, agent):
     assert rrun(agent, MISHAP, "tells_if_traced").out == "traced\n"
     assert rrun(agent, "--no-evidence", MISHAP, "tells_if_traced").out == "free\n"
@@ -166,3 +161,46 @@ def test_doctest_does_not_take_the_watcher_for_a_debugger(rrun, agent, compile_c
     test = compile_c(source, "checks", compiler="g++")
     assert rrun(agent, test, code=1).out == rrun.tool(test, code=1).out
     rrun(agent, test, "--no-skip", code=-signal.SIGTRAP)
+
+
+BREAKS_FOR_A_DEBUGGER = """
+    #include <csignal>
+    #include <fstream>
+    #include <string>
+    static bool is_debugged()
+    {
+        std::ifstream status("/proc/self/status");
+        for (std::string line; std::getline(status, line);)
+            if (line.compare(0, sizeof LABEL - 1, LABEL) == 0)
+                return line[sizeof LABEL - 1] != '0';
+        return false;
+    }
+    int main(int argc, char **argv)
+    {
+        if (is_debugged())
+            BREAK;
+        if (is_debugged())
+            BREAK;
+        if (argc > 2)
+            BREAK;
+        return argv[1][0] - '0';
+    }
+    """
+
+
+@pytest.mark.needs("g++")
+@pytest.mark.parametrize("instruction", ['asm("int3")', "raise(SIGTRAP)"])
+def test_any_breakpoint_for_a_debugger_is_skipped(rrun, agent, compile_c, instruction):
+    """Catch2's --break works like this program."""
+    test = compile_c(BREAKS_FOR_A_DEBUGGER, "checks", f"-DBREAK={instruction}", "-O2",
+                     r'-DLABEL="TracerPid:\t"', compiler="g++")
+    assert rrun(agent, test, "1", code=1).err == ""
+    assert "skipped a breakpoint" in rrun(agent, test, "0").err
+    rrun(agent, test, "0", "and one of its own", code=-signal.SIGTRAP)
+
+
+@pytest.mark.needs("g++")
+def test_reading_other_lines_of_its_status_excuses_no_breakpoint(rrun, agent, compile_c):
+    test = compile_c(BREAKS_FOR_A_DEBUGGER, "checks", "-DBREAK=raise(SIGTRAP)",
+                     r'-DLABEL="Threads:\t"', compiler="g++")
+    rrun(agent, test, "0", code=-signal.SIGTRAP)
