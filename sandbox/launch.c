@@ -154,6 +154,7 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
         (launch.terminal_fd = terminal_fd = open_terminal(supervisor, err)) < 0)
         return -1;
     describe(&launch, spec, stdio);
+    leftovers_init(&supervisor->leftovers, launch.stdio, terminal_fd);
     int ends[2];
     auto_close int go_fd = launch.go_fd = eventfd(0, EFD_CLOEXEC);
     if (go_fd < 0 || pipe2(ends, O_CLOEXEC) < 0)

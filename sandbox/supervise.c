@@ -30,7 +30,6 @@ enum {
     KILL_AGAIN_MS = 1000,
     REAPS_IN_A_ROW = 256,
     DENIALS_NAMED_MAX = 16,
-    STRAYS_NAMED_MAX = 4,
     FULL_MARGIN_BYTES = 65536
 };
 
@@ -100,25 +99,6 @@ static void answer_call(struct supervisor *supervisor)
     filter_answer(supervisor->calls_fd, &call);
 }
 
-static void note_strays(const struct supervisor *supervisor)
-{
-    auto_processes struct processes left = { 0 };
-    processes_list(&left);
-    auto_strings struct strings names = { 0 };
-    size_t count = 0;
-    array_each(pid, &left.pids) {
-        auto_free char *name = process_is_ending(*pid) ? NULL : process_read(*pid, "comm");
-        count += name != NULL;
-        if (name && names.count < STRAYS_NAMED_MAX)
-            strings_add_new(&names, name);
-    }
-    auto_free char *listed = strings_join(&names, ", ");
-    if (count)
-        report_note(supervisor->channel_fd,
-                    "killed %zu stray process%s that the test left running: %s", count,
-                    count == 1 ? "" : "es", listed);
-}
-
 static void note_full_scratch(const struct supervisor *supervisor, const char *what_happened)
 {
     report_note(supervisor->channel_fd,
@@ -163,6 +143,15 @@ static void on_test_ended(struct supervisor *supervisor, int status)
     report_send(supervisor->channel_fd, &report, -1);
 }
 
+static void await_leftovers(struct supervisor *supervisor)
+{
+    supervisor->next_leftovers_ms = leftovers_await(&supervisor->leftovers);
+    if (supervisor->next_leftovers_ms)
+        return;
+    leftovers_note(supervisor->channel_fd);
+    kill_all(supervisor);
+}
+
 enum children {
     CHILDREN_GONE,
     CHILDREN_QUIET,
@@ -185,8 +174,8 @@ static enum children reap(struct supervisor *supervisor)
         return CHILDREN_GONE;
     /* After a timeout, those that a wrapper leaves get their time to act on SIGTERM too. */
     if (supervisor->test_ended && !supervisor->killing && !supervisor->timed_out) {
-        note_strays(supervisor);
-        kill_all(supervisor);
+        if (!supervisor->next_leftovers_ms)
+            await_leftovers(supervisor);
     } else if (supervisor->killing && any_died && !has_namespaces(supervisor)) {
         kill_all(supervisor); /* a process can fork between the list and the kill */
     }
@@ -202,6 +191,11 @@ static void describe(struct supervisor *supervisor)
     /* The test is over, and its debug information may be larger than its limit. */
     if (supervisor->memory_limit_fd >= 0)
         cgroup_lift_limit(supervisor->memory_limit_fd);
+    /* Such a breakpoint follows a failed check, so a pass may mean that it was the test's own. */
+    if (supervisor->tracer.skipped_breakpoint && !failed)
+        report_note(supervisor->channel_fd,
+                    "skipped a breakpoint that seemed meant for a debugger; with --no-evidence the "
+                    "test sees none");
     if (is_traced(supervisor))
         describe_snapshots(&supervisor->tracer.snapshots, failed, supervisor->channel_fd);
     else if (supervisor->untraced && failed)
@@ -242,7 +236,11 @@ static bool is_over_a_limit(const struct supervisor *supervisor, const struct pr
                  units_show_size(limits->scratch_bytes).text);
     else
         return false;
-    report_send(supervisor->channel_fd, &report, -1);
+    /* What its leftovers do cannot change the verdict of a test that has ended. */
+    if (supervisor->test_ended)
+        leftovers_note(supervisor->channel_fd);
+    else
+        report_send(supervisor->channel_fd, &report, -1);
     return true;
 }
 
@@ -278,6 +276,8 @@ static int keep_time(struct supervisor *supervisor)
         tracer_return(&supervisor->tracer);
     if (!supervisor->killing && is_due(supervisor->next_sample_ms, now_ms, &wait_ms))
         sample(supervisor);
+    if (!supervisor->killing && is_due(supervisor->next_leftovers_ms, now_ms, &wait_ms))
+        await_leftovers(supervisor);
     /* A process has outlived SIGKILL. The report goes out now, since it shows where that process is
      * stuck. */
     if (is_due(supervisor->next_kill_ms, now_ms, &wait_ms)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/crash/tracer.h"
+#include "sandbox/leftovers.h"
 #include "sandbox/sandbox.h"
 
 struct supervisor {
@@ -15,7 +16,8 @@ struct supervisor {
     bool test_ended, test_failed, timed_out;
     bool killing;
     bool cut_short; /* killed by the agent or for a limit, so no crash report is needed */
-    uint64_t next_sample_ms, next_kill_ms;
+    uint64_t next_sample_ms, next_leftovers_ms, next_kill_ms;
+    struct leftovers leftovers;
     struct tracer tracer;
     bool untraced, described;
     struct strings denied;
