@@ -46,6 +46,6 @@ void recorded_render(const struct recorded *job, struct buffer *out)
     buffer_add_text(out, "\nfolder: ");
     text_escape_string(out, text_of(record->start->cwd));
     buffer_add_text(out, "\n");
-    evidence_render(record->exit, job->devices, RECOVERED_SHOW, out);
+    evidence_render_all(record->exit, job->devices, out);
     evidence_render_fingerprint(record->fingerprint, record->exit, job->devices, out);
 }

@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/words.h"
+#include "controller/results/evidence/children.h"
 #include "controller/results/evidence/facts.h"
 #include "controller/results/evidence/stacks.h"
 
@@ -101,23 +102,44 @@ static void add_versions(const Rrun__Evidence *evidence, const char *devices, st
             add_fact(evidence->libraries[i], "", out);
 }
 
-void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered_stdout recovered,
-                     struct buffer *out)
+static void render(const Rrun__Exit *exit, const char *devices, enum recovered_stdout recovered,
+                   bool shows_all, struct buffer *out)
 {
     const Rrun__Evidence *evidence = exit ? exit->evidence : NULL;
-    if (!evidence || !(evidence->n_crashes || evidence->n_threads || evidence->n_kernel_log))
+    if (!evidence)
         return;
-    for (size_t i = 0; i < evidence->n_crashes; i++)
-        add_crash(evidence->crashes[i], recovered, out);
+    size_t shown = 0;
+    for (size_t i = 0; i < evidence->n_crashes; i++) {
+        if (shows_all || children_is_shown(exit, i)) {
+            add_crash(evidence->crashes[i], recovered, out);
+            shown++;
+        }
+    }
+    bool sums_up = shown < evidence->n_crashes;
+    if (sums_up)
+        children_sum_up(exit, out);
+    if (!shown && !evidence->n_threads && !evidence->n_kernel_log)
+        return;
     stack_render_threads(evidence->threads, evidence->n_threads, out);
     if (evidence->more_threads)
         buffer_format(out, "and %u more threads\n", evidence->more_threads);
-    if (evidence->more_processes)
+    if (evidence->more_processes && !sums_up)
         buffer_format(out, "and %u more processes\n", evidence->more_processes);
     add_recovered(text_of(evidence->unwritten_stdout), recovered, out);
     for (size_t i = 0; i < evidence->n_kernel_log; i++)
         add_line(out, "kernel log: ", text_of(evidence->kernel_log[i]));
     add_versions(evidence, devices, out);
+}
+
+void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered_stdout recovered,
+                     struct buffer *out)
+{
+    render(exit, devices, recovered, false, out);
+}
+
+void evidence_render_all(const Rrun__Exit *exit, const char *devices, struct buffer *out)
+{
+    render(exit, devices, RECOVERED_SHOW, true, out);
 }
 
 /* A wrapper may end by raising its child's signal, which says nothing about the cause. */
@@ -135,9 +157,14 @@ const Rrun__Crash *evidence_deciding_crash(const Rrun__Evidence *evidence)
 
 char *evidence_signature(const Rrun__Exit *exit)
 {
-    if (!exit || !exit->evidence || !exit->evidence->n_crashes)
+    if (!exit || !exit->evidence)
         return NULL;
-    const Rrun__Crash *crash = evidence_deciding_crash(exit->evidence);
+    Rrun__Evidence shown = *exit->evidence;
+    while (shown.n_crashes && !children_is_shown(exit, shown.n_crashes - 1))
+        shown.n_crashes--;
+    const Rrun__Crash *crash = evidence_deciding_crash(&shown);
+    if (!crash)
+        return NULL;
     auto_buffer struct buffer line = { 0 };
     buffer_format(&line, "%s%s", signal_name_of((int)crash->signal).text,
                   crash->while_exiting ? " while exiting" : "");

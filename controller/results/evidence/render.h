@@ -15,6 +15,8 @@ enum recovered_stdout {
  * `devices` are the ids of those that the test held, between commas, or NULL. */
 void evidence_render(const Rrun__Exit *exit, const char *devices, enum recovered_stdout recovered,
                      struct buffer *out);
+/* The same, also with the stacks of children that the test seems to have meant to die. */
+void evidence_render_all(const Rrun__Exit *exit, const char *devices, struct buffer *out);
 
 /* The crash that explains the job's end, or NULL. */
 const Rrun__Crash *evidence_deciding_crash(const Rrun__Evidence *evidence);
