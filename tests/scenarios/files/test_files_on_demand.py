@@ -1,4 +1,5 @@
 """The workspace is simply there, and only what a test touches travels."""
+import contextlib
 import os
 import shutil
 import signal
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 from file_tools import caller, contents, fill, is_cached, library, unique
 
-from harness import find_processes, read_events, wait_until, write
+from harness import descendants, find_processes, is_alive, read_events, wait_until, write
 
 pytestmark = pytest.mark.usefixtures("needs_fuse")
 
@@ -315,8 +316,12 @@ def test_no_test_runs_without_the_roots_that_it_was_promised(rrun, start_agent):
     write(rrun.cwd / "data")
     rrun(runner, "--keep=60", "true")
     os.unlink(f"/proc/{runner.pid}/root/dev/fuse")
-    for child in Path(f"/proc/{runner.pid}/task/{runner.pid}/children").read_text().split():
-        os.kill(int(child), signal.SIGKILL)
+    children = descendants(runner.pid)
+    for child in children:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
+    # SIGKILL only begins a process's end, and until that the old mount still serves.
+    wait_until(lambda: not any(map(is_alive, children)), "the spawner's end")
     for _ in ("finds the loss", "knows of it"):
         assert "cannot fetch files on demand" in rrun(runner, *command, code=125).err
     assert "cannot fetch files on demand" in rrun(runner, "--keep=0", *command[1:], code=125).err
