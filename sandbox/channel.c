@@ -126,6 +126,7 @@ int spec_send(int channel_fd, const struct sandbox_spec *spec, int fds[TEST_FDS]
     put_list(&out, &spec->arguments);
     put_list(&out, &spec->environment);
     put_list(&out, &spec->grafts);
+    put_list(&out, &spec->beneath);
     put_list(&out, &spec->nodes);
     put_list(&out, &spec->allowed_calls);
     /* Arguments and variables can be larger than any datagram. */
@@ -157,6 +158,7 @@ int spec_receive(int channel_fd, struct sandbox_spec *spec, int fds[TEST_FDS])
     get_list(&cursor, &spec->arguments);
     get_list(&cursor, &spec->environment);
     get_list(&cursor, &spec->grafts);
+    get_list(&cursor, &spec->beneath);
     get_list(&cursor, &spec->nodes);
     get_list(&cursor, &spec->allowed_calls);
     return 0;

@@ -54,7 +54,10 @@ struct sandbox_spec {
     const char *program, *cwd;
     struct strings arguments, environment;
     struct strings grafts; /* paths of the tree that lie inside the runner's system folders */
-    struct strings nodes;  /* the devices that it holds */
+    /* Pairs: a path below a graft, and the runner's file or folder that shows there, read-only,
+     * unless the tree has one. */
+    struct strings beneath;
+    struct strings nodes;         /* the devices that it holds */
     struct strings allowed_calls; /* a denied call whose name starts with one is let through */
     /* At the weaker levels, which have no mounts: a folder from sandbox_scratch_new(). The tree is
      * copied to its root/, and `program` and `cwd` already point there. */

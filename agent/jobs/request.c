@@ -230,6 +230,7 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
     }
     message_get_list(start, arguments, &ret->arguments);
     strings_add_all(&ret->grafts, &tree->selection.grafts);
+    strings_add_all(&ret->beneath, &tree->selection.beneath);
     (void)allowable_calls_list(start->allowed_calls, &ret->allowed_calls);
     add_devices(request, held, ret);
     add_library_folders(request, &tree->selection.library_folders);
@@ -242,6 +243,8 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
         if (relocate(tree, request->isolation, ret, &request->environment, &request->arena, err) <
             0)
             return -1;
+        /* Search paths now lead into the copy, which has no driver. */
+        add_library_folders(request, &tree->selection.driver_folders);
     }
     array_each(variable, &request->environment.variables)
         if (!(*variable)->unset)
@@ -261,6 +264,7 @@ void spec_clear(struct sandbox_spec *spec)
     strings_clear(&spec->arguments);
     strings_clear(&spec->environment);
     strings_clear(&spec->grafts);
+    strings_clear(&spec->beneath);
     strings_clear(&spec->nodes);
     strings_clear(&spec->allowed_calls);
 }

@@ -185,6 +185,8 @@ void selection_clear(struct selection *selection)
     free(selection->entries.items);
     free(selection->group_used);
     strings_clear(&selection->grafts);
+    strings_clear(&selection->beneath);
+    strings_clear(&selection->driver_folders);
     strings_clear(&selection->passed_over);
     strings_clear(&selection->library_folders);
     strings_clear(&selection->from_runner);

@@ -22,7 +22,8 @@ struct runner_paths {
 
 struct selection {
     ARRAY(uint32_t) entries;        /* places in tree_parts.entries */
-    struct strings grafts;          /* see sandbox_spec */
+    struct strings grafts, beneath; /* see sandbox_spec */
+    struct strings driver_folders;  /* the runner's that hold a driver and lie below a graft */
     struct strings library_folders; /* to add to LD_LIBRARY_PATH */
     struct strings from_runner, sent_instead;
     struct strings passed_over; /* entries for which the runner has its own */

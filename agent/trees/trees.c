@@ -1,5 +1,6 @@
 #include "agent/trees/trees.h"
 
+#include "agent/trees/beneath.h"
 #include "agent/trees/fill.h"
 #include "agent/trees/stack.h"
 #include "base/path.h"
@@ -158,44 +159,43 @@ static struct digest key_of(const struct tree *tree)
     return hasher_finish(&hasher);
 }
 
-static int select_entries(struct choice *choice)
+static int select_entries(struct choice *choice, struct loader *loader)
 {
-    struct tree *tree = &choice->kept->tree;
-    selection_clear(&tree->selection);
-    /* Most trees need the same few of the runner's libraries, so each selection leaves its loader
-     * to the next. One that runs meanwhile takes a new loader, and waits for nobody. */
-    static struct loader *_Atomic spare;
-    struct loader *loader = atomic_exchange(&spare, NULL);
-    loader = loader ? loader : xalloc(sizeof *loader);
-    int result =
-        selection_make(&tree->parts, &choice->runner, loader, &tree->selection, &choice->err);
-    loader_refresh(loader);
-    if ((loader = atomic_exchange(&spare, loader)))
-        loader_clear(loader);
-    free(loader);
-    return result;
+    struct tree *tree = &choice->kept->tree, *base = (struct tree *)choice->kept->named_base;
+    if (selection_make(&tree->parts, &choice->runner, loader, &tree->selection, &choice->err) < 0)
+        return -1;
+    if (base && !stack_on_base(tree, base)) {
+        stack_flatten(tree, base);
+        selection_clear(&tree->selection);
+        if (selection_make(&tree->parts, &choice->runner, loader, &tree->selection, &choice->err) <
+            0)
+            return -1;
+    }
+    tree_index(tree);
+    beneath_find(tree, loader);
+    choice->key = key_of(tree);
+    return 0;
 }
 
 static void choose(void *context)
 {
     struct choice *choice = context;
-    struct tree *tree = &choice->kept->tree, *base = (struct tree *)choice->kept->named_base;
     choice->has_failed = true;
     choice->failure = RRUN__EXIT__OUTCOME__REFUSED;
-    array_each(entry, &tree->parts.entries)
+    array_each(entry, &choice->kept->tree.parts.entries)
         if (check_entry(&choice->kept->trees->settings, *entry, &choice->err) < 0)
             return;
     choice->failure = RRUN__EXIT__OUTCOME__NOT_FOUND;
-    if (select_entries(choice) < 0)
-        return;
-    if (base && !stack_on_base(tree, base)) {
-        stack_flatten(tree, base);
-        if (select_entries(choice) < 0)
-            return;
-    }
-    choice->has_failed = false;
-    tree_index(tree);
-    choice->key = key_of(tree);
+    /* Most trees need the same few of the runner's libraries, so each selection leaves its loader
+     * to the next. One that runs meanwhile takes a new loader, and waits for nobody. */
+    static struct loader *_Atomic spare;
+    struct loader *loader = atomic_exchange(&spare, NULL);
+    loader = loader ? loader : xalloc(sizeof *loader);
+    choice->has_failed = select_entries(choice, loader) < 0;
+    loader_refresh(loader);
+    if ((loader = atomic_exchange(&spare, loader)))
+        loader_clear(loader);
+    free(loader);
 }
 
 static void on_chosen(void *context)

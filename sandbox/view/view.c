@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "sandbox/view/beneath.h"
 #include "sandbox/view/mounts.h"
 
 #include <fcntl.h>
@@ -73,15 +74,19 @@ static int mount_overlay(struct builder *builder)
     if (mkdir("root", 0755) < 0 || mkdir("work", 0700) < 0 || mkdir("shm", 01777) < 0 ||
         mkdir("upper", 0755) < 0 || chown("upper", config->uid, config->gid) < 0)
         return error_set(builder->err, errno, "cannot make folders in the scratch space");
+    if (spec->beneath.count && beneath_make_layer(&spec->beneath, "beneath", builder->err) < 0)
+        return -1;
     /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder.
      * "xino=on" would give files their folders' device number, but logs a line for every mount. */
     const char *options = arena_format(
         &builder->arena,
-        "lowerdir=" TEMPLATE_FRAME ":%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
+        "lowerdir=" TEMPLATE_FRAME ":%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
         builder->tree, *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
         *spec->fetched ? ":" TEMPLATE_FUSE "/" : "", spec->fetched,
+        spec->beneath.count ? ":beneath" : "",
         builder->template->scratch_on_disk ? ",volatile" : "");
-    if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0)
+    if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0 ||
+        beneath_mount(&spec->beneath, "root", builder->err) < 0)
         return -1;
     /* Grafts need a way to the overlay that later mounts do not cover. */
     return spec->grafts.count ? mount_bind("root", "overlay", builder->err) : 0;

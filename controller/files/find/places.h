@@ -1,7 +1,7 @@
 /* The kinds of path and of library that get special treatment. Paths are clean and absolute. */
 #pragma once
 
-#include <stdbool.h>
+#include "proto/driver_names.h"
 
 /* In /proc, /sys or /dev: never sent. */
 bool place_is_kernels(const char *path);
@@ -10,6 +10,5 @@ bool place_is_system(const char *path);
 /* A folder that holds far more than one project: /, /tmp, a home folder. `home` may be NULL. */
 bool place_is_wide(const char *path, const char *home);
 
-/* These must match the runner's loader and kernel, so they are always the runner's. */
+/* It must match the runner's loader, so it is always the runner's. */
 bool library_is_glibc(const char *name);
-bool library_is_driver(const char *name);
