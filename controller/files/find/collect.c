@@ -6,9 +6,11 @@
 #include "controller/files/find/closure.h"
 #include "controller/files/find/drivers.h"
 #include "controller/files/find/earlier.h"
+#include "controller/files/find/icd.h"
 #include "controller/files/find/places.h"
 #include "controller/files/find/remembered.h"
 #include "controller/files/find/roots.h"
+#include "controller/files/find/search.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -110,6 +112,14 @@ static int add_found(void *context, const char *path, const struct stat *info)
     return S_ISDIR(fact.mode) && access(path, R_OK | X_OK) == 0 ? FOLDER_ENTER : FOLDER_SKIP;
 }
 
+/* Nobody named these files, so the runner's driver and glibc stand. */
+static int add_found_unasked(void *context, const char *path, const struct stat *info)
+{
+    return library_is_driver(path_name(path)) || library_is_glibc(path_name(path))
+               ? FOLDER_SKIP
+               : add_found(context, path, info);
+}
+
 static int measure_found(void *context, const char *path, const struct stat *info)
 {
     struct folder_size *size = context;
@@ -120,18 +130,17 @@ static int measure_found(void *context, const char *path, const struct stat *inf
                                                                                   : FOLDER_ENTER;
 }
 
-static void add_named_folder(struct collector *collector, const char *folder)
+/* Gives false if the folder is too large. */
+static bool add_small_folder(struct collector *collector, const char *folder, folder_visitor *add)
 {
-    struct tree *tree = collector->tree;
     if (!workspace_may_share(collector->finder->workspace, folder) ||
-        (collector->on_demand && tree_has_root_of(tree, folder)))
-        return;
+        (collector->on_demand && tree_has_root_of(collector->tree, folder)))
+        return true;
     struct folder_size size = { .fence = &collector->finder->workspace->fence };
-    if (folder_walk(AT_FDCWD, folder, measure_found, &size) == 0)
-        (void)folder_walk(AT_FDCWD, folder, add_found, collector);
-    else
-        strings_format(&tree->hints, "the folder %s is too large to be sent unasked; pass %s %s",
-                       folder, collector->on_demand ? "--root" : "--send", folder);
+    if (folder_walk(AT_FDCWD, folder, measure_found, &size) < 0)
+        return false;
+    (void)folder_walk(AT_FDCWD, folder, add, collector);
+    return true;
 }
 
 static void add_named(struct collector *collector, const char *path)
@@ -151,8 +160,84 @@ static void add_named(struct collector *collector, const char *path)
     tree_add_path(tree, &collector->finder->facts, path);
     tree_add_scope(tree, end->path);
     add_if_loadable(collector, path, end);
-    if (S_ISDIR(end->mode))
-        add_named_folder(collector, end->path);
+    if (S_ISDIR(end->mode) && !add_small_folder(collector, end->path, add_found))
+        strings_format(&tree->hints, "the folder %s is too large to be sent unasked; pass %s %s",
+                       end->path, collector->on_demand ? "--root" : "--send", end->path);
+}
+
+/* A library that the test will load by its path, or by a bare name. A test can write a manifest,
+ * so what one names is sent only if it is a library. */
+static void add_loaded(struct collector *collector, const char *name)
+{
+    struct finder *finder = collector->finder;
+    struct tree *tree = collector->tree;
+    bool is_in_cache = false;
+    auto_free char *path = name[0] == '/' ? xstrdup(name)
+                           : library_is_driver(name)
+                               ? NULL
+                               : search_by_name(finder, collector->mentions, name, &is_in_cache);
+    const struct fact *file = path ? facts_resolve(&finder->facts, path) : NULL;
+    if (!file || !S_ISREG(file->mode) || !tree_may_send(tree, file) ||
+        !loader_read(&finder->loader, file->path) || library_is_glibc(path_name(file->path)) ||
+        (place_is_system(file->path) && library_is_driver(path_name(file->path))))
+        return;
+    struct error ignored;
+    (void)closure_add(finder, tree, collector->mentions, path, NULL, true, &ignored);
+    if (place_is_system(file->path))
+        return;
+    strings_add_new(&tree->libraries, path);
+    auto_free char *folder = path_parent(path);
+    if (is_in_cache)
+        strings_add_new(&tree->library_folders, folder);
+}
+
+static void follow_manifest(struct collector *collector, const char *path)
+{
+    auto_strings struct strings libraries = { 0 };
+    icd_read_manifest(collector->finder, collector->mentions->cwd, path, &libraries);
+    /* It may be a link into its package. */
+    const struct fact *file = facts_resolve(&collector->finder->facts, path);
+    if (libraries.count && tree_may_send(collector->tree, file))
+        tree_add_path(collector->tree, &collector->finder->facts, path);
+    array_each(library, &libraries)
+        add_loaded(collector, *library);
+}
+
+/* For what a variable names: the file, and the libraries that it or a folder's manifests name. */
+static void add_reached_files(struct collector *collector, const char *path)
+{
+    const struct fact *end = path[0] == '/' ? facts_resolve(&collector->finder->facts, path) : NULL;
+    auto_strings struct strings manifests = { 0 };
+    if (!end || (S_ISREG(end->mode) && strstr(path_name(end->path), ".so")))
+        add_loaded(collector, path);
+    if (end && S_ISREG(end->mode) && tree_may_send(collector->tree, end)) {
+        add_named(collector, path);
+        strings_add(&manifests, path);
+    } else if (end && S_ISDIR(end->mode) && !place_is_system(end->path) &&
+               !strings_contain(&collector->mentions->searched, end->path)) {
+        icd_list_manifests(path, &manifests);
+    }
+    array_each(manifest, &manifests)
+        follow_manifest(collector, *manifest);
+}
+
+static void add_reached_folder(struct collector *collector, const char *path)
+{
+    struct tree *tree = collector->tree;
+    const struct fact *end = path[0] == '/' ? facts_resolve(&collector->finder->facts, path) : NULL;
+    if (!end || !S_ISDIR(end->mode) || place_is_system(end->path) || !tree_may_send(tree, end))
+        return;
+    /* The runner's folder of that name serves, which an older agent would let a root hide. */
+    bool is_searched = strings_contain(&collector->mentions->searched, end->path);
+    if (is_searched && driver_is_installed_at(end->path))
+        return;
+    /* Without FUSE, a root would hide the runner's folder and give nothing in its place. */
+    if (!collector->on_demand || !roots_add_reached(collector->finder, tree, path)) {
+        tree_add_path(tree, &collector->finder->facts, path);
+        (void)add_small_folder(collector, end->path, add_found_unasked);
+    }
+    if (!is_searched)
+        tree_add_scope(tree, end->path);
 }
 
 static void add_output(struct collector *collector, const char *path)
@@ -280,7 +365,12 @@ static int add_all(struct collector *collector)
         add_named(collector, *path);
     array_each(path, &mentions->outputs)
         add_output(collector, *path);
+    array_each(path, &mentions->reached)
+        add_reached_files(collector, *path);
+    /* A library whose folder is a root already would not bring its prefix. */
     roots_add_prefixes(collector->finder, collector->tree);
+    array_each(path, &mentions->reached)
+        add_reached_folder(collector, *path);
     add_remembered(collector);
     if (!collector->on_demand)
         add_plugins(collector);

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/path.h"
+#include "base/pattern.h"
 #include "controller/files/find/places.h"
 
 #include <fcntl.h>
@@ -14,6 +15,18 @@ bool driver_is_sent(struct file_facts *facts, const struct mentions *mentions, c
         if (file && named && path_below(file->path, named->path))
             return !place_is_system(file->path);
     }
+    return false;
+}
+
+bool driver_is_installed_at(const char *folder)
+{
+    auto_strings struct strings libraries = { 0 };
+    if (path_below_any(folder, (const char *[]){ "/opt", "/usr", NULL }))
+        pattern_find(folder, string_is(path_name(folder), "bin") ? "../lib*/lib*.so*" : "lib*.so*",
+                     &libraries);
+    array_each(path, &libraries)
+        if (library_is_driver(path_name(*path)))
+            return true;
     return false;
 }
 

@@ -8,6 +8,8 @@
 
 /* Whether --send names the file, or a folder above it. */
 bool driver_is_sent(struct file_facts *facts, const struct mentions *mentions, const char *path);
+/* Whether a search path's folder belongs to an installed driver, as /usr/local/nvidia/bin does. */
+bool driver_is_installed_at(const char *folder);
 /* For a library that is being withheld. */
 void driver_warn(const struct tree *tree, const char *path);
 /* For those in the folders that the loader will search. */

@@ -5,25 +5,36 @@
 
 #include <fcntl.h>
 
-#define CMAKE_SOURCE_KEY "\nCMAKE_HOME_DIRECTORY:INTERNAL="
 enum {
     CMAKE_CACHE_MAX_BYTES = 64 * 1024 * 1024,
     SEARCHED_MAX = 256
 };
 
-const char *finder_cmake_source(struct finder *finder, const char *build)
+static void forget_cmake(struct finder *finder)
 {
-    if (string_is(finder->cmake_build, build))
-        return finder->cmake_source;
+    free(finder->cmake_folder);
+    free(finder->cmake.source);
+    free(finder->cmake.build);
+}
+
+static char *path_after(const char *text, const char *key)
+{
+    const char *line = strstr(text, key), *value = line ? line + strlen(key) : "";
+    return value[0] == '/' ? xstrndup(value, strcspn(value, "\r\n")) : NULL;
+}
+
+const struct cmake_paths *finder_read_cmake(struct finder *finder, const char *build)
+{
+    if (string_is(finder->cmake_folder, build))
+        return &finder->cmake;
     auto_free char *path = path_join(build, "CMakeCache.txt");
     auto_buffer struct buffer text = { 0 };
     (void)file_read(AT_FDCWD, path, CMAKE_CACHE_MAX_BYTES, &text);
-    const char *line = strstr(buffer_text(&text), CMAKE_SOURCE_KEY "/");
-    const char *value = line ? line + strlen(CMAKE_SOURCE_KEY) : NULL;
-    free(finder->cmake_build);
-    free(finder->cmake_source);
-    finder->cmake_build = xstrdup(build);
-    return finder->cmake_source = value ? xstrndup(value, strcspn(value, "\r\n")) : NULL;
+    forget_cmake(finder);
+    finder->cmake_folder = xstrdup(build);
+    finder->cmake.source = path_after(buffer_text(&text), "\nCMAKE_HOME_DIRECTORY:INTERNAL=");
+    finder->cmake.build = path_after(buffer_text(&text), "\nCMAKE_CACHEFILE_DIR:INTERNAL=");
+    return &finder->cmake;
 }
 
 bool finder_begin_search(struct finder *finder, const char *folder)
@@ -40,7 +51,6 @@ void finder_clear(struct finder *finder)
     facts_clear(&finder->facts);
     loader_clear(&finder->loader);
     strings_clear(&finder->searched);
-    free(finder->cmake_build);
-    free(finder->cmake_source);
+    forget_cmake(finder);
     *finder = (struct finder){ .workspace = finder->workspace };
 }

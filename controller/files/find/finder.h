@@ -5,17 +5,22 @@
 #include "base/loader.h"
 #include "controller/files/find/workspace.h"
 
+/* As a build tree's cache file spells them. Either may be NULL. */
+struct cmake_paths {
+    char *source, *build;
+};
+
 struct finder {
     const struct workspace *workspace;
     struct file_facts facts;
     struct loader loader;
-    struct strings searched;          /* folders that have been searched for drivers */
-    char *cmake_build, *cmake_source; /* the last pair that was looked up */
+    struct strings searched; /* folders that have been searched for drivers */
+    char *cmake_folder;      /* the build tree that was read last */
+    struct cmake_paths cmake;
 };
 
-/* The source tree that the cache file of a CMake build tree names, or NULL. Valid until the next
- * call. */
-const char *finder_cmake_source(struct finder *finder, const char *build);
+/* Valid until the next call. */
+const struct cmake_paths *finder_read_cmake(struct finder *finder, const char *build);
 /* Whether the folder has yet to be searched for drivers. It counts as searched from now on. */
 bool finder_begin_search(struct finder *finder, const char *folder);
 /* Forgets all that it has read, and stays ready for use. */

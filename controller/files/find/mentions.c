@@ -18,8 +18,9 @@ struct word_scan {
 
 static void scan_argument(struct word_scan *scan, const char *word, bool nested);
 
-/* Gives what the word names, or NULL. */
-static const struct fact *consider(struct word_scan *scan, const char *word)
+/* Gives what the word names, and adds its path to `found`, or else gives NULL. */
+static const struct fact *consider_as(struct word_scan *scan, const char *word,
+                                      struct strings *found, bool may_be_output)
 {
     if (!*word || strlen(word) >= PATH_MAX)
         return NULL;
@@ -31,7 +32,7 @@ static const struct fact *consider(struct word_scan *scan, const char *word)
     if (place_is_kernels(end->path) || path_below(end->path, "/etc"))
         return NULL;
     if (!trail.error && (S_ISREG(end->mode) || S_ISDIR(end->mode))) {
-        strings_add(&scan->mentions->named, path);
+        strings_add(found, path);
         return end;
     }
     const struct fact *cwd = facts_resolve(scan->facts, scan->mentions->cwd);
@@ -39,9 +40,71 @@ static const struct fact *consider(struct word_scan *scan, const char *word)
     bool is_covered =
         cwd && path_below(end->path, cwd->path) &&
         (string_is(parent, cwd->path) || workspace_may_share(scan->workspace, cwd->path));
-    if (trail.error == ENOENT && parent[1] && !is_covered && !place_is_system(parent))
+    if (may_be_output && trail.error == ENOENT && parent[1] && !is_covered &&
+        !place_is_system(parent))
         strings_add_new(&scan->mentions->outputs, path);
     return NULL;
+}
+
+static const struct fact *consider(struct word_scan *scan, const char *word)
+{
+    return consider_as(scan, word, &scan->mentions->named, true);
+}
+
+/* A variable, while its value is taken apart. */
+struct value_scan {
+    struct word_scan *scan;
+    bool is_search_path;
+    bool is_chosen; /* it was set for the test, and does not just come from the caller's shell */
+};
+
+/* Gives whether the text names something that exists. */
+static bool reach(const struct value_scan *value, const char *text, bool may_be_output)
+{
+    struct mentions *mentions = value->scan->mentions;
+    /* What follows "http:" is no path. */
+    if (!strpbrk(text, "./") || string_after(text, "//"))
+        return false;
+    const struct fact *end =
+        consider_as(value->scan, text, &mentions->reached, may_be_output && !value->is_search_path);
+    if (!end && path_is_name(text) &&
+        string_matches_any(text, (const char *[]){ "lib*.so*", NULL }))
+        strings_add(&mentions->reached, text);
+    struct file_facts *facts = value->scan->facts;
+    if (end && S_ISDIR(end->mode) &&
+        (value->is_search_path ||
+         (!value->is_chosen && (!facts_get_child(facts, end->path, "bin")->error ||
+                                !facts_get_child(facts, end->path, "lib")->error))))
+        strings_add_new(&mentions->searched, end->path);
+    return end;
+}
+
+/* Values are lists, or options such as log_path=/a:suppressions='/b c'. A path may hold any of the
+ * separators too, so a text is split only if it names nothing as it is. */
+static void scan_value(const struct value_scan *value, const char *text)
+{
+    static const char *const separators[] = { ":\n", ";,", "'\"", " \t", "=" };
+    const char *next = NULL;
+    for (size_t i = 0; !next && i < COUNT_OF(separators); i++)
+        next = strpbrk(text, separators[i]) ? separators[i] : NULL;
+    /* A blank alone does not split a path that is yet to be made. */
+    bool is_one_path = !next || (text[0] == '/' && next[0] == ' ' && !strchr(text, '=') &&
+                                 !strstr(text, " /") && !strstr(text, " -"));
+    bool has_option =
+        is_one_path && text[0] == '-' && text[1] && (text[2] == '/' || text[2] == '.');
+    if (reach(value, text + (has_option ? 2 : 0), is_one_path) || is_one_path)
+        return;
+    auto_strings struct strings parts = { 0 };
+    strings_split(&parts, text, next);
+    array_each(part, &parts)
+        scan_value(value, *part);
+}
+
+static void scan_setting(struct word_scan *scan, const char *name, const char *text, bool is_chosen)
+{
+    /* The loader's own rules find a preloaded library. */
+    if (!string_is(name, "LD_PRELOAD") && strpbrk(text, "./"))
+        scan_value(&(struct value_scan){ scan, variable_is_search_path(name), is_chosen }, text);
 }
 
 /* Tools differ in how they quote, so words are tried both with their blanks and without. */
@@ -79,28 +142,21 @@ static void scan_argument(struct word_scan *scan, const char *word, bool nested)
         const char *colon = strchr(value, ':');
         if (!consider(scan, value + 1) && colon && colon[1] == '/' && colon[2] != '/')
             consider(scan, colon + 1);
+        /* As in: env VK_LAYER_PATH=/a:/b ./test */
+        auto_free char *name = xstrndup(word, (size_t)(value - word));
+        if (*name && !name[strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")])
+            scan_setting(scan, name, value + 1, true);
     } else if (word[0] == '-' && word[1] && word[1] != '-' && (word[2] == '/' || word[2] == '.')) {
         consider(scan, word + 2);
     }
 }
 
-/* Not every variable: with --inherit-env, some name the caller's credentials. */
+/* What only --inherit-env passes is left alone, as some of that names the caller's credentials. */
 static void scan_variable(struct word_scan *scan, const Rrun__Variable *variable)
 {
-    static const char *const loaders[] = { "OCL_ICD_FILENAMES",      "OCL_ICD_VENDORS",
-                                           "OPENCL_LAYERS",          "VK_ICD_FILENAMES",
-                                           "VK_*DRIVER_FILES",       "VK_*LAYER_PATH",
-                                           "UR_ADAPTERS_FORCE_LOAD", NULL };
-    const char *name = text_of(variable->name);
-    bool is_tests_own =
-        variable->layer == RRUN__VARIABLE__LAYER__TEST && !variable_is_search_path(name);
-    if (variable->secret || (!is_tests_own && !string_matches_any(name, loaders)))
-        return;
-    auto_strings struct strings parts = { 0 };
-    strings_split(&parts, text_of(variable->value), ":");
-    array_each(part, &parts)
-        if (strpbrk(*part, "./"))
-            consider(scan, *part);
+    if (!variable->secret && !variable->unrecorded)
+        scan_setting(scan, text_of(variable->name), text_of(variable->value),
+                     variable->layer != RRUN__VARIABLE__LAYER__CALLER);
 }
 
 static void add_paths(struct strings *list, const char *cwd, const char *const *paths)
@@ -168,6 +224,8 @@ void mentions_make(const struct workspace *workspace, struct file_facts *facts,
     hash_list(&hasher, (const char *[]){ ret->path, ret->library_path, ret->preload, NULL });
     hash_list(&hasher, strings_list(&ret->named));
     hash_list(&hasher, strings_list(&ret->outputs));
+    hash_list(&hasher, strings_list(&ret->reached));
+    hash_list(&hasher, strings_list(&ret->searched));
     hash_list(&hasher, strings_list(&ret->send));
     hash_list(&hasher, strings_list(&ret->earlier));
     ret->key = hasher_finish(&hasher);
@@ -191,6 +249,8 @@ void mentions_clear(struct mentions *mentions)
     strings_clear(&mentions->programs);
     strings_clear(&mentions->named);
     strings_clear(&mentions->outputs);
+    strings_clear(&mentions->reached);
+    strings_clear(&mentions->searched);
     strings_clear(&mentions->send);
     strings_clear(&mentions->sent_folders);
     strings_clear(&mentions->earlier);

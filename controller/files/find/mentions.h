@@ -26,8 +26,12 @@ struct mentions {
     char *cwd;
     char *path, *library_path, *preload; /* the test's PATH, LD_LIBRARY_PATH and LD_PRELOAD */
     struct strings programs;
-    struct strings named;   /* files and folders that the arguments name */
-    struct strings outputs; /* paths that they name, outside `cwd`, which do not exist yet */
+    struct strings named; /* files and folders that the arguments name */
+    struct strings
+        outputs; /* paths that they or variables name, outside `cwd`, which do not exist yet */
+    /* What variables name: files, folders and bare names of libraries. */
+    struct strings reached;
+    struct strings searched; /* the folders among them that hold programs, and so take no writes */
     struct strings send, earlier;
     struct strings sent_folders; /* those of `send` */
     bool is_linked;              /* later tests may start from what it writes */

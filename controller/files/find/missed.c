@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "controller/files/find/places.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
 
@@ -27,7 +28,9 @@ static void guess_path(struct guesser *guesser, const char *path)
 {
     const struct workspace *workspace = guesser->tree->workspace;
     auto_trail struct trail trail = facts_follow(&guesser->facts, path);
-    if (trail.error || !S_ISREG(trail.end->mode) || place_is_system(trail.end->path) ||
+    if (trail.error || place_is_system(trail.end->path) || place_is_kernels(trail.end->path) ||
+        !(S_ISREG(trail.end->mode) ||
+          (S_ISDIR(trail.end->mode) && workspace_may_share(workspace, trail.end->path))) ||
         fence_hides(&workspace->fence, trail.end->path))
         return;
     bool was_there = true;
@@ -51,22 +54,38 @@ static void guess(struct guesser *guesser, const char *word)
 static bool tells_of_missing_file(const char *line)
 {
     static const char *const signs[] = { "No such file", "not found", "not open", "n't open",
-                                         "to open",      "not exist", "ENOENT",   "not find" };
+                                         "to open",      "not exist", "ENOENT",   "not find",
+                                         "n't find",     "n't exist", "not read", "n't read",
+                                         "to read",      "not load",  "n't load", "to load",
+                                         "missing" };
     for (size_t i = 0; i < COUNT_OF(signs); i++)
         if (strcasestr(line, signs[i]))
             return true;
     return false;
 }
 
-static void scan_output(struct guesser *guesser, const struct buffer *output)
+/* Blanks each word such as "test.cpp:12" or "test.cpp(12)": a place in a source is no file that the
+ * test looked for. */
+static void drop_source_places(char *line)
 {
-    auto_strings struct strings lines = { 0 };
-    for (size_t at = 0; at < output->size; at += strlen(output->data + at) + 1)
-        strings_split(&lines, output->data + at, "\r\n");
-    array_each(line, &lines) {
-        /* With files on demand, a path in the output is seldom one that was missed. */
-        if (guesser->on_demand && !tells_of_missing_file(*line))
+    for (char *word = line; *word;) {
+        size_t length = strcspn(word, " \t");
+        for (size_t i = 1; i + 1 < length; i++)
+            if (strchr(":(", word[i]) && isdigit((unsigned char)word[i + 1]))
+                memset(word, ' ', i);
+        word += length + strspn(word + length, " \t");
+    }
+}
+
+/* Gives whether any line tells of a missing file. */
+static bool scan_output(struct guesser *guesser, const struct strings *lines)
+{
+    bool tells = false;
+    array_each(line, lines) {
+        if (!tells_of_missing_file(*line))
             continue;
+        tells = true;
+        drop_source_places(*line);
         auto_strings struct strings words = { 0 };
         strings_split(&words, *line, "'\"`:");
         strings_split(&words, *line, "'\"`: \t,;()[]<>=");
@@ -78,6 +97,44 @@ static void scan_output(struct guesser *guesser, const struct buffer *output)
             }
         }
     }
+    return tells;
+}
+
+/* The .git that git would have found here from `start`, if the test was not given it. */
+static const char *find_withheld_repository(struct guesser *guesser, const char *start)
+{
+    const struct fact *folder = facts_resolve(&guesser->facts, start);
+    while (folder && folder->path[1]) {
+        const struct fact *git = facts_get_child(&guesser->facts, folder->path, ".git");
+        if (!git->error)
+            return fence_withholds(&guesser->tree->workspace->fence, git->path) ? git->path : NULL;
+        auto_free char *parent = path_parent(folder->path);
+        folder = facts_get(&guesser->facts, parent);
+    }
+    return NULL;
+}
+
+/* Where git's own words are captured, the caller of git tells that it failed. */
+static void name_repository(struct guesser *guesser, const char *cwd, const struct strings *lines,
+                            struct strings *notes)
+{
+    static const char *const signs[] = { "*ot a git repo*",
+                                         "*InvalidGitRepository*",
+                                         "*ould not find repository*",
+                                         "*'git'*non-zero exit status 128*",
+                                         "*git *exit* 128*",
+                                         "*.git/*No such file*",
+                                         "*No such file*.git/*",
+                                         NULL };
+    bool tells = false;
+    array_each(line, lines)
+        tells |= string_matches_any(*line, signs);
+    const char *repository = tells ? find_withheld_repository(guesser, cwd) : NULL;
+    if (repository)
+        strings_format(notes,
+                       "the test looked for a git repository, and .git is hidden; to let it read "
+                       "the history, pass --root %s",
+                       repository);
 }
 
 /* Sources are named in debug information and assertions, not opened. */
@@ -117,8 +174,13 @@ void missed_name(const struct mentions *mentions, const struct tree *tree, bool 
     array_each(folder, &library_folders)
         if (**folder == '/')
             strings_add_new(&guesser.folders, *folder);
-    scan_output(&guesser, output);
-    if (!on_demand && !guesser.found.count && programs->count)
+    auto_strings struct strings lines = { 0 };
+    for (size_t at = 0; at < output->size; at += strlen(output->data + at) + 1)
+        strings_split(&lines, output->data + at, "\r\n");
+    name_repository(&guesser, mentions->cwd, &lines, notes);
+    /* A test that gives another reason for failing is believed. */
+    bool may_have_missed = scan_output(&guesser, &lines) || !lines.count;
+    if (!on_demand && may_have_missed && !guesser.found.count && programs->count)
         scan_program(&guesser, programs->items[programs->count - 1]);
     array_each(path, &guesser.found)
         strings_format(notes, "the test may have missed %s, which is here but %s", *path,

@@ -50,13 +50,25 @@ static void add_project(struct finder *finder, struct tree *tree, const char *cw
         add_root(finder, tree, folder->path, true, "the working folder");
 }
 
+/* Build tools compile in the path by which they entered a folder, links and all. */
+static void add_spelling(struct finder *finder, struct tree *tree, const char *path)
+{
+    const struct fact *folder = path ? facts_resolve(&finder->facts, path) : NULL;
+    if (folder && S_ISDIR(folder->mode) && !fence_hides(&tree->workspace->fence, folder->path) &&
+        (tree_has_root_of(tree, folder->path) ||
+         string_is(folder->path, tree->workspace->settings.cwd)))
+        tree_add_path(tree, &finder->facts, path);
+}
+
 static void add_cmake_trees(struct finder *finder, struct tree *tree, const char *folder)
 {
     const char *build = find_above(finder, folder, (const char *[]){ "CMakeCache.txt", NULL });
     if (!build)
         return;
     add_root(finder, tree, build, true, "CMake's build tree");
-    const char *source = finder_cmake_source(finder, build);
+    const struct cmake_paths *paths = finder_read_cmake(finder, build);
+    add_spelling(finder, tree, paths->build);
+    const char *source = paths->source;
     const struct fact *real = source ? facts_resolve(&finder->facts, source) : NULL;
     /* A test can write the cache file, so it must not be able to name just any folder. */
     if (real && workspace_may_share(finder->workspace, real->path) &&
@@ -89,12 +101,7 @@ void roots_add_workspace(struct finder *finder, struct tree *tree, const struct 
             tree_add_path(tree, &finder->facts, *path);
         add_root(finder, tree, *path, false, "--root");
     }
-    /* Build tools compile in the path by which the shell entered a folder, links and all. */
-    const char *spelling = tree->workspace->entered_as;
-    const struct fact *entered = spelling ? facts_resolve(&finder->facts, spelling) : NULL;
-    if (entered &&
-        (tree_has_root_of(tree, entered->path) || string_is(entered->path, settings->cwd)))
-        tree_add_path(tree, &finder->facts, spelling);
+    add_spelling(finder, tree, tree->workspace->entered_as);
 }
 
 /* PREFIX/lib and PREFIX/lib/x86_64-linux-gnu give PREFIX. Any other folder gives itself. */
@@ -154,6 +161,28 @@ void roots_add_prefixes(struct finder *finder, struct tree *tree)
             if (folders[i] && !tree_has_root_of(tree, folders[i]->path))
                 add_prefix(finder, tree, folders[i], *library);
     }
+}
+
+/* Every program keeps its files in these, tokens included. */
+static bool is_common_store(const char *folder, const char *home)
+{
+    static const char *const names[] = { ".cache", ".config", ".local/share", ".local/state",
+                                         NULL };
+    const char *rest = home ? path_below(folder, home) : NULL;
+    return rest && string_among(rest, names);
+}
+
+bool roots_add_reached(struct finder *finder, struct tree *tree, const char *path)
+{
+    const struct workspace *workspace = tree->workspace;
+    const struct fact *folder = facts_resolve(&finder->facts, path);
+    if (!folder || !S_ISDIR(folder->mode) || !workspace_may_share(workspace, folder->path) ||
+        is_common_store(folder->path, workspace->fence.home))
+        return false;
+    if (!tree_has_root_of(tree, folder->path))
+        add_program_prefix(finder, tree, folder->path, "the programs that a variable names");
+    add_root(finder, tree, path, false, "a variable names it");
+    return true;
 }
 
 static void foresee_program(struct finder *finder, struct tree *tree, const char *path)

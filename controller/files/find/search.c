@@ -105,3 +105,14 @@ char *search_run(struct finder *finder, const struct library_search *search, con
     }
     return loader_search_system(&finder->loader, name);
 }
+
+char *search_by_name(struct finder *finder, const struct mentions *mentions, const char *name,
+                     bool *ret_is_in_cache)
+{
+    __attribute__((cleanup(search_clear))) struct library_search search = { 0 };
+    add_folders(mentions, &search, mentions->library_path, mentions->cwd, false);
+    size_t place;
+    char *path = search_run(finder, &search, name, &place);
+    *ret_is_in_cache = place == search.folders.count;
+    return path;
+}

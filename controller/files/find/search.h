@@ -26,6 +26,10 @@ void search_clear(struct library_search *search);
 /* Gives the library's path or NULL, and its folder's place in the search or else the count. */
 char *search_run(struct finder *finder, const struct library_search *search, const char *name,
                  size_t *ret_place);
+/* The same for dlopen() by a library with no run path. `ret_is_in_cache` says that only ld.so.cache
+ * or a default folder leads to it. */
+char *search_by_name(struct finder *finder, const struct mentions *mentions, const char *name,
+                     bool *ret_is_in_cache);
 /* Adds the paths of a library's builds in one folder: the plain one, then those for particular
  * processors. */
 void search_builds(struct finder *finder, const char *folder, const char *name,

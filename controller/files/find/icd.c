@@ -1,0 +1,67 @@
+#include "controller/files/find/icd.h"
+
+#include "base/files.h"
+#include "base/path.h"
+#include "base/pattern.h"
+
+#include <fcntl.h>
+#include <jansson.h>
+
+enum {
+    MANIFEST_MAX_BYTES = 1024 * 1024,
+    MANIFESTS_MAX = 256 /* a folder with more holds something else */
+};
+
+void icd_list_manifests(const char *folder, struct strings *paths)
+{
+    auto_strings struct strings found = { 0 };
+    pattern_find(folder, "{*.icd,*.json,vulkan/*.d/*.json}", &found);
+    if (found.count <= MANIFESTS_MAX)
+        strings_add_all(paths, &found);
+}
+
+static void add_library(struct strings *libraries, const char *folder, const char *name)
+{
+    if (!name || !*name)
+        return;
+    auto_free char *path = strchr(name, '/') ? path_join(folder, name) : xstrdup(name);
+    strings_add_new(libraries, path);
+}
+
+static const char *library_of(const json_t *object)
+{
+    return json_string_value(json_object_get(object, "library_path"));
+}
+
+static void read_vulkan(const char *path, const char *text, struct strings *libraries)
+{
+    /* The loader takes a relative path from where it found the manifest, which may be a link. */
+    auto_free char *folder = path_parent(path);
+    const char *after_mark = string_after(text, "\xef\xbb\xbf");
+    json_t *top = json_loads(after_mark ? after_mark : text, JSON_DISABLE_EOF_CHECK, NULL);
+    add_library(libraries, folder, library_of(json_object_get(top, "ICD")));
+    add_library(libraries, folder, library_of(json_object_get(top, "layer")));
+    const json_t *layers = json_object_get(top, "layers");
+    for (size_t i = 0; i < json_array_size(layers); i++)
+        add_library(libraries, folder, library_of(json_array_get(layers, i)));
+    json_decref(top);
+}
+
+void icd_read_manifest(struct finder *finder, const char *cwd, const char *path,
+                       struct strings *libraries)
+{
+    bool is_opencl = string_ends_with(path, ".icd");
+    const struct fact *file = facts_resolve(&finder->facts, path);
+    auto_buffer struct buffer text = { 0 };
+    if ((!is_opencl && !string_ends_with(path, ".json")) || !file || !S_ISREG(file->mode) ||
+        file->stamp.size > MANIFEST_MAX_BYTES ||
+        fence_hides(&finder->workspace->fence, file->path) ||
+        file_read(AT_FDCWD, file->path, MANIFEST_MAX_BYTES, &text) < 0)
+        return;
+    if (is_opencl) {
+        auto_free char *line = xstrndup(buffer_text(&text), strcspn(buffer_text(&text), "\n"));
+        add_library(libraries, cwd, string_trim(line));
+    } else {
+        read_vulkan(path, buffer_text(&text), libraries);
+    }
+}
