@@ -28,11 +28,15 @@ static void guess_path(struct guesser *guesser, const char *path)
 {
     const struct workspace *workspace = guesser->tree->workspace;
     auto_trail struct trail trail = facts_follow(&guesser->facts, path);
-    if (trail.error || place_is_system(trail.end->path) || place_is_kernels(trail.end->path) ||
+    if (trail.error || place_is_system(trail.end->path) ||
         !(S_ISREG(trail.end->mode) ||
           (S_ISDIR(trail.end->mode) && workspace_may_share(workspace, trail.end->path))) ||
         fence_hides(&workspace->fence, trail.end->path))
         return;
+    /* A path such as /dev/fd/7 leads elsewhere in each process. */
+    array_each(step, &trail.steps)
+        if (place_is_kernels(step->fact->path))
+            return;
     bool was_there = true;
     array_each(step, &trail.steps)
         was_there &= tree_find_sent(guesser->tree, step->fact->path) ||

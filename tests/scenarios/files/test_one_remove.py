@@ -1,6 +1,7 @@
 """What a command reaches through a variable, a manifest, a link or a search path is there."""
 import json
 import os
+import shlex
 
 import pytest
 from file_tools import contents, fill, is_cached, library, unique
@@ -162,3 +163,5 @@ int main(int count, char **words) {{
     failed = rrun(runner, program, "1", code=1)
     hints = [line for line in failed.err.splitlines() if "missed" in line]
     assert len(hints) == 1 and str(data) in hints[0]
+    through = shlex.join(rrun.command(runner, "sh", "-c", "cat /dev/fd/7"))
+    assert "may have missed" not in rrun.tool("sh", "-c", f"{through} 7< {data}", code=1).err
