@@ -309,7 +309,7 @@ static void run_to_end(struct program_run *run, struct addresses *addresses)
     }
     run->attempts =
         (struct attempts){ dispatch_new(addresses, settings->pool, settings->planner, &dispatching),
-                           settings->results };
+                           settings->results, settings->ending.skips_pin_conflict };
     attempts_submit(&run->submission, program->placement, 0);
     run->relay = (struct signal_relay){ .has_terminal = program->wants_terminal,
                                         .link_timeout_ms = settings->link_timeout_ms,

@@ -46,6 +46,8 @@ int catalog_add(struct catalog *catalog, struct test test, struct error *err)
     test.position = (uint32_t)catalog->tests.count;
     if (!test.traits)
         test.traits = &test_plain_traits;
+    if (catalog->adapt)
+        catalog->adapt(catalog, &test, catalog->adapt_context);
     struct test *kept = arena_copy(&catalog->arena, &test, sizeof test);
     array_push(&catalog->tests, kept);
 

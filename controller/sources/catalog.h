@@ -12,6 +12,9 @@ struct catalog {
     const char *cwd;          /* the caller's; set before the first source is read */
     const char *build_config; /* for ctest -C, or NULL */
     const int64_t *gpus;      /* of --gpus, or NULL */
+    /* May change each test before it is added; may be NULL. */
+    void (*adapt)(struct catalog *catalog, struct test *test, const void *context);
+    const void *adapt_context;
     struct tests tests;
     struct strings warnings;
 

@@ -128,7 +128,9 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
     suite->roster.catalog =
         (struct catalog){ .cwd = settings->plan.files.cwd,
                           .build_config = options->build_config,
-                          .gpus = settings->gpus >= 0 ? &suite->settings.gpus : NULL };
+                          .gpus = settings->gpus >= 0 ? &suite->settings.gpus : NULL,
+                          .adapt = settings->adapt,
+                          .adapt_context = settings->adapt_context };
     suite->score = (struct score){ options->fail_fast ? 1 : (size_t)options->max_failures,
                                    options->write_expect };
     order_init(&suite->order);

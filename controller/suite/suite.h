@@ -28,6 +28,9 @@ struct suite_settings {
     bool timeout_is_given; /* so that a `plan.timeout_ms` of 0 is no limit, and not the default */
     struct plan_settings plan;
     struct results_setup results; /* the suite adds its title */
+    /* As in struct catalog. */
+    void (*adapt)(struct catalog *catalog, struct test *test, const void *context);
+    const void *adapt_context;
 };
 
 enum {

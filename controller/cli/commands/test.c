@@ -1,5 +1,6 @@
 /* rrun test: shards a suite over the hosts. */
 #include "controller/cli/hosts.h"
+#include "controller/cli/launched.h"
 #include "controller/cli/settings.h"
 #include "controller/suite/suite.h"
 
@@ -57,6 +58,8 @@ static int run(const struct call *call, struct error *err)
         .gpus = call->options.gpus,
         .timeout_is_given = call_typed(call, "timeout"),
         .results = call_results_setup(call),
+        .adapt = launched_unwrap,
+        .adapt_context = call,
     };
     struct suite *suite =
         call_plan_settings(call, &wanted.plan, err) < 0 ? NULL : suite_new(&wanted, err);
