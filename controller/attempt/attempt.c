@@ -146,6 +146,12 @@ void attempts_add_result(const struct attempts *attempts, const struct result *r
         free(logbooks.items);
 }
 
+void attempts_show_open(const struct attempts *attempts, const struct result *result,
+                        const struct attempt *ended)
+{
+    results_show_open(attempts->results, result, ended ? ended->logbook : NULL);
+}
+
 static void describe(void *context, struct plan_request *ret, struct arena *arena)
 {
     ((struct submission *)context)->handlers->describe(context, ret, arena);

@@ -51,6 +51,9 @@ void attempts_submit(struct submission *submission, const struct placement *plac
 /* As results_add(), with the result's attempts, which must have ended. Frees them. */
 void attempts_add_result(const struct attempts *attempts, const struct result *result,
                          struct attempt *const *ended, size_t count);
+/* As results_show_open(). `ended` may be NULL. */
+void attempts_show_open(const struct attempts *attempts, const struct result *result,
+                        const struct attempt *ended);
 
 /* For a job that never ran, if its result is to say where that was. */
 struct attempt *attempt_new(const struct attempts *attempts, const struct test *test);

@@ -1,6 +1,5 @@
 #include "controller/attempt/matrix.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 static bool same_name(const char *a, const char *b)
@@ -132,31 +131,9 @@ bool cell_has_site(const struct cell *cell, const struct site *site)
            (!cell->kind || string_is(cell->kind, site->kind));
 }
 
-static size_t name_size(const char *text)
-{
-    size_t size = 0;
-    while (isalnum((unsigned char)text[size]) || (text[size] && strchr("-+=._", text[size])))
-        size++;
-    return size;
-}
-
-bool cell_can_name(const char *name)
-{
-    return *name && !name[name_size(name)];
-}
-
 char *cell_apply(const struct cell *cell, const char *expression)
 {
-    if (!cell->vary->count)
-        return xstrdup(expression);
-    auto_buffer struct buffer applied = { 0 };
-    for (const char *at = expression; *at;) {
-        auto_free char *token = xstrndup(at, LARGER(name_size(at), 1));
-        bool varied = strchr(token, '=') && strings_contain(cell->vary, token);
-        buffer_add_text(&applied, varied ? "true" : token);
-        at += strlen(token);
-    }
-    return xstrdup(buffer_text(&applied));
+    return cell->vary->count ? expression_assume(expression, cell->vary) : xstrdup(expression);
 }
 
 bool cell_satisfies(const struct cell *cell, const struct site *site, const char *expression)

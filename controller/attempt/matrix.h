@@ -42,5 +42,3 @@ bool cell_has_site(const struct cell *cell, const struct site *site);
 char *cell_apply(const struct cell *cell, const char *expression) NEVER_NULL;
 /* Whether a checked expression holds in the cell, at a site that may be NULL. */
 bool cell_satisfies(const struct cell *cell, const struct site *site, const char *expression);
-/* Whether an expression can spell this name. */
-bool cell_can_name(const char *name);

@@ -81,15 +81,70 @@ static int parse_comparison(struct parser *parser, const struct comparison *comp
     return digits && comparison->holds[compare_versions(digits, version) + 1];
 }
 
-/* As in lit, a name may hold regular expressions between {{ and }}. */
-static size_t name_length(const char *text)
+static bool is_plain(char character)
 {
-    const char *at = text;
-    for (const char *end;; at++) {
-        if (string_after(at, "{{") && at[2] && (end = strstr(at + 3, "}}")))
-            at = end + 1;
-        else if (!isalnum((unsigned char)*at) && (!*at || !strchr("-+=._", *at)))
-            return (size_t)(at - text);
+    return isalnum((unsigned char)character) || (character && strchr("-+=._", character));
+}
+
+/* As in lit, a name may hold regular expressions between {{ and }}. It may also hold any text in
+ * quotes. */
+struct spelled_name {
+    struct buffer text;    /* without its quotes */
+    struct buffer pattern; /* what it matches, if it `has_pattern` */
+    bool has_pattern, has_quotes;
+    char open_quote; /* one that is not closed, or 0 */
+};
+
+static void clear_name(struct spelled_name *name)
+{
+    buffer_clear(&name->text);
+    buffer_clear(&name->pattern);
+}
+#define auto_name __attribute__((cleanup(clear_name)))
+
+static void add_to_name(struct spelled_name *name, char character)
+{
+    static const char digits[] = "0123456789abcdef";
+    unsigned char code = (unsigned char)character;
+    buffer_add(&name->text, &character, 1);
+    buffer_add(&name->pattern, (char[]){ '\\', 'x', digits[code / 16], digits[code % 16] }, 4);
+}
+
+/* Double quotes know \", \\ and \xNN. Gives what follows the closing quote. */
+static const char *read_quoted(const char *at, struct spelled_name *name)
+{
+    char quote = *at++;
+    for (; *at && *at != quote; at++) {
+        bool escapes = quote == '"' && *at == '\\';
+        if (escapes && at[1] == 'x' && strspn(at + 2, "0123456789abcdefABCDEF") >= 2) {
+            add_to_name(name, (char)strtol((char[]){ at[2], at[3], 0 }, NULL, 16));
+            at += 3;
+        } else {
+            at += escapes && (at[1] == '"' || at[1] == '\\');
+            add_to_name(name, *at);
+        }
+    }
+    name->has_quotes = true;
+    name->open_quote = *at ? '\0' : quote;
+    return at + (*at != 0);
+}
+
+/* Gives what follows the name, which is `at` if none starts there. */
+static const char *read_name(const char *at, struct spelled_name *name)
+{
+    for (const char *end;;) {
+        if (string_after(at, "{{") && at[2] && (end = strstr(at + 3, "}}"))) {
+            buffer_add(&name->text, at, (size_t)(end + 2 - at));
+            buffer_format(&name->pattern, "(?:%.*s)", (int)(end - at - 2), at + 2);
+            name->has_pattern = true;
+            at = end + 2;
+        } else if (*at == '"' || *at == '\'') {
+            at = read_quoted(at, name);
+        } else if (is_plain(*at)) {
+            add_to_name(name, *at++);
+        } else {
+            return at;
+        }
     }
 }
 
@@ -115,23 +170,20 @@ static int matches_any(const struct parser *parser, const char *name, const char
     return error_set(parser->err, 0, "'%.200s' holds a bad regular expression: %s", name, why);
 }
 
-static int has_feature(const struct parser *parser, const char *name)
+static int has_name(const struct parser *parser, struct spelled_name *name)
 {
-    const char *const *features =
-        parser->facts ? parser->facts->features : (const char *[]){ NULL };
-    if (!strstr(name, "{{"))
-        return string_among(name, features);
-    auto_buffer struct buffer pattern = { 0 };
-    buffer_format(&pattern, "(*LIMIT_MATCH=%d)", MATCH_STEPS_MAX);
-    for (const char *at = name, *end; *at; at++) {
-        if (string_after(at, "{{") && at[2] && (end = strstr(at + 3, "}}"))) {
-            buffer_format(&pattern, "(?:%.*s)", (int)(end - at - 2), at + 2);
-            at = end + 1;
-        } else {
-            buffer_format(&pattern, "\\x%02x", (unsigned char)*at);
-        }
+    const struct facts *facts =
+        parser->facts ? parser->facts : &(struct facts){ (const char *[]){ NULL } };
+    const char *text = buffer_text(&name->text);
+    if (name->has_pattern) {
+        auto_free char *pattern =
+            xformat("(*LIMIT_MATCH=%d)%s", MATCH_STEPS_MAX, name->pattern.data);
+        return matches_any(parser, text, pattern, facts->features);
     }
-    return matches_any(parser, name, pattern.data, features);
+    return string_among(text, facts->features) ||
+           (facts->model && string_is(string_after(text, "model="), facts->model)) ||
+           (facts->host && string_is(string_after(text, "host="), facts->host)) ||
+           (facts->device && string_is(string_after(text, "device="), facts->device));
 }
 
 static int parse_name(struct parser *parser)
@@ -141,14 +193,20 @@ static int parse_name(struct parser *parser)
         for (size_t i = 0; i < COUNT_OF(comparisons); i++)
             if (accept(parser, comparisons[i].token))
                 return parse_comparison(parser, &comparisons[i]);
-    parser->at = start;
-    auto_free char *name = xstrndup(start, name_length(start));
-    if (!*name)
+    auto_name struct spelled_name name = { 0 };
+    parser->at = read_name(start, &name);
+    const char *text = buffer_text(&name.text);
+    if (parser->at == start)
         return expected(parser, "a feature's name, '!' or '('");
-    parser->at += strlen(name);
+    if (name.open_quote)
+        return error_set(parser->err, 0, "the quote %c is not closed", name.open_quote);
+    if (strchr(text, '=') && *parser->at && !strchr(" \t&|)<>", *parser->at))
+        return error_set(parser->err, 0,
+                         "a value that holds '%c' needs quotes, as in NAME='/opt/old'",
+                         *parser->at);
     if (accept(parser, "<") || accept(parser, ">") || accept(parser, "=="))
-        return error_set(parser->err, 0, "only 'driver' can be compared, not '%s'", name);
-    return string_is(name, "true") ? 1 : has_feature(parser, name);
+        return error_set(parser->err, 0, "only 'driver' can be compared, not '%s'", text);
+    return string_is(text, "true") && !name.has_quotes ? 1 : has_name(parser, &name);
 }
 
 static int parse_one(struct parser *parser)
@@ -197,4 +255,54 @@ int expression_evaluate(const char *text, const struct facts *facts, struct erro
     if (value >= 0 && *parser.at)
         value = expected(&parser, "'&&' or '||'");
     return value < 0 ? error_context(err, "bad expression '%.200s'", text) : value;
+}
+
+char *expression_assume(const char *text, const struct strings *names)
+{
+    auto_buffer struct buffer assumed = { 0 };
+    for (const char *end; *text; text = end) {
+        auto_name struct spelled_name name = { 0 };
+        end = read_name(text, &name);
+        end += end == text;
+        const char *spelled = buffer_text(&name.text);
+        if (!name.has_pattern && strchr(spelled, '=') && strings_contain(names, spelled))
+            buffer_add_text(&assumed, "true");
+        else
+            buffer_add(&assumed, text, (size_t)(end - text));
+    }
+    return xstrdup(buffer_text(&assumed));
+}
+
+size_t expression_size(const char *text)
+{
+    const char *at = text;
+    while (*at && *at != '#') {
+        auto_name struct spelled_name name = { 0 };
+        const char *end = read_name(at, &name);
+        at = end + (end == at);
+    }
+    return (size_t)(at - text);
+}
+
+char *expression_quote(const char *name)
+{
+    const char *at = name;
+    while (is_plain(*at))
+        at++;
+    bool reads_as_syntax = !*name || string_is(name, "true") || string_is(name, "driver") ||
+                           string_after(name, "driver=") || *name == '=';
+    if (!*at && !reads_as_syntax)
+        return xstrdup(name);
+    /* NAME="VALUE" reads best. */
+    const char *equals = strchr(name, '=');
+    at = equals && equals < at && !reads_as_syntax ? equals + 1 : name;
+    auto_buffer struct buffer quoted = { 0 };
+    buffer_format(&quoted, "%.*s\"", (int)(at - name), name);
+    for (; *at; at++) {
+        if (iscntrl((unsigned char)*at))
+            buffer_format(&quoted, "\\x%02x", (unsigned char)*at);
+        else
+            buffer_format(&quoted, "%s%c", strchr("\"\\", *at) ? "\\" : "", *at);
+    }
+    return xformat("%s\"", quoted.data);
 }

@@ -11,6 +11,9 @@ static void describe(struct site *site, const Rrun__Device *device, struct arena
     for (size_t i = 0; i < features.count; i++)
         list[i] = arena_strdup(arena, features.items[i]);
     site->facts.features = list;
+    site->facts.model = site->model;
+    site->facts.host = site->host;
+    site->facts.device = site->device;
 
     auto_free char *listed = strings_join(&features, " ");
     const char *driver = site->facts.driver;

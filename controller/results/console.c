@@ -156,6 +156,20 @@ void console_add_result(struct console *console, const json_t *result)
     console->printed_ms = clock_ms();
 }
 
+void console_add_open(struct console *console, const json_t *attempt)
+{
+    if (!gets_a_line(console, attempt))
+        return;
+    console_make_room(console);
+    auto_buffer struct buffer line = { 0 };
+    add_position(console, &line);
+    summary_add_label(event_status(attempt), console->colour, &line);
+    describe_briefly(attempt, &line);
+    buffer_add_text(&line, "; the verdict is still open\n");
+    outlet_take(&console->outlet, &line);
+    console->printed_ms = clock_ms();
+}
+
 void console_close(struct console *console)
 {
     console_make_room(console);

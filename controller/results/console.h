@@ -22,6 +22,8 @@ struct console {
 bool console_has_colour(int fd);
 void console_open(struct console *console, int fd, const struct results_setup *setup);
 void console_add_result(struct console *console, const json_t *result);
+/* A failed attempt whose test has no verdict yet. */
+void console_add_open(struct console *console, const json_t *attempt);
 /* Takes the progress line away, so that something else can be printed. It comes back by itself. */
 void console_make_room(struct console *console);
 void console_close(struct console *console);

@@ -227,6 +227,11 @@ void logbook_revise(struct logbook *logbook, enum status status, const char *rea
     event_set_text(logbook->event, "reason", reason);
 }
 
+const json_t *logbook_fields(const struct logbook *logbook)
+{
+    return logbook->event;
+}
+
 const char *logbook_fingerprint(const struct logbook *logbook)
 {
     return logbook->fingerprint;

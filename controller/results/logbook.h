@@ -49,6 +49,8 @@ const char *logbook_folder(struct logbook *logbook);
 void logbook_end(struct logbook *logbook, const struct logbook_end *end);
 /* Changes the status, after logbook_end(). */
 void logbook_revise(struct logbook *logbook, enum status status, const char *reason);
+/* Its fields, after logbook_end(). */
+const struct json_t *logbook_fields(const struct logbook *logbook);
 /* Frees it, ended or not, and removes its files. Takes NULL. */
 void logbook_discard(struct logbook *logbook);
 

@@ -161,6 +161,8 @@ static void write_event(struct results *results, json_t *event)
         may_wait = event_number(event, "attempts") == 0 && loop_is_here();
         if (!results->setup.outside_rates)
             history_note_result(results->history, event);
+    } else if (event_is(event, "open")) {
+        console_add_open(&results->console, event);
     }
     json_decref(event);
     reports_add_event(&results->reports, json.data);
@@ -391,10 +393,9 @@ struct logbook *results_new_logbook(struct results *results, const char *test)
     return logbook_new(journal_log_stem(&results->journal, name), &results->log_rules);
 }
 
-void results_add(struct results *results, const struct result *result, struct logbooks logbooks)
+static json_t *event_of_trial(const char *kind, const struct result *result)
 {
-    start(results);
-    json_t *event = event_create("result");
+    json_t *event = event_create(kind);
     event_set_text(event, "status", status_name(result->status)); /* see EVENT_PASS_PREFIX */
     event_set_text(event, "test", result->test);
     if (result->reason)
@@ -404,6 +405,22 @@ void results_add(struct results *results, const struct result *result, struct lo
     json_object_set_new(event, "vary", event_vary(result->vary));
     if (result->repeat)
         json_object_set_new(event, "repeat", json_integer(result->repeat));
+    return event;
+}
+
+void results_show_open(struct results *results, const struct result *result,
+                       const struct logbook *logbook)
+{
+    json_t *event = event_of_trial("open", result);
+    if (logbook)
+        json_object_update_new(event, json_deep_copy(logbook_fields(logbook)));
+    add_entry(results, (struct output_entry){ .event = event });
+}
+
+void results_add(struct results *results, const struct result *result, struct logbooks logbooks)
+{
+    start(results);
+    json_t *event = event_of_trial("result", result);
     if (result->labels && result->labels->count)
         json_object_set_new(event, "labels", event_strings(result->labels));
     if (result->left)

@@ -111,3 +111,7 @@ struct logbooks {
 /* Takes over the ended logbooks of its attempts, in order; none if it never started. The last
  * decides: the result's host, device, logs and duration are its. */
 void results_add(struct results *results, const struct result *result, struct logbooks logbooks);
+/* Tells of a failure whose test has no verdict yet. `logbook` is NULL, or has ended and then gives
+ * the status and the place. It stays the caller's. */
+void results_show_open(struct results *results, const struct result *result,
+                       const struct logbook *logbook);

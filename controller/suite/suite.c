@@ -225,6 +225,9 @@ static void advance(void *context)
     struct suite *suite = context;
     if (suite->next_turn.armed)
         return;
+    if (suite->score.max_failures &&
+        score_is_too_bad(&suite->score, trials_count_waiting_failures(&suite->trials)))
+        trials_stop_waiting(&suite->trials);
     bool has_more = true;
     for (int i = 0; has_more && !results_are_behind(suite->results); i++) {
         if (i == STEPS_PER_TURN) {
@@ -280,7 +283,8 @@ static void on_result(void *context, const struct trial *trial, const struct res
                       const struct site *site)
 {
     struct suite *suite = context;
-    if (score_add(&suite->score, result, site) && !suite->trials.stopped) {
+    score_add(&suite->score, result, trial->cell, site);
+    if (score_is_too_bad(&suite->score, 0) && !suite->trials.stopped) {
         auto_free char *reason =
             xformat("the run was stopped after %s",
                     units_show_count(suite->score.max_failures, "failure").text);
@@ -288,6 +292,11 @@ static void on_result(void *context, const struct trial *trial, const struct res
     }
     if (trial->step)
         order_finish(&suite->order, trial->step, result->status);
+}
+
+static bool stops_at_next_failure(void *context)
+{
+    return score_is_too_bad(&((const struct suite *)context)->score, 1);
 }
 
 static void on_host_notice(void *context, const char *text)
@@ -314,6 +323,7 @@ static void run_tests(struct suite *suite, struct addresses *addresses)
                     .fail_on_flaky = options->fail_on_flaky,
                     .may_move = !waits_for_hosts,
                     .on_result = on_result,
+                    .stops_at_next_failure = stops_at_next_failure,
                     .on_progress = advance,
                     .context = suite,
                 });

@@ -40,6 +40,8 @@ static void operators_bind_as_in_lit(void **state)
         { "gpu-intel-gen{{\\d+}}", 1 },
         { "{{((((((((((((((((((((g*)*)*)*)*)*)*)*)*)*)*)*)*)*)*)*)*)*)*)*)*pu}}", 1 },
         { "c++{{..}}", 1 },
+        { "sg='8' && \"sg=\\x38\" && 'c++'{{\\d+}}", 1 },
+        { "'true' || 'gpu || gpu' || '{{gpu}}'", 0 },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         if (evaluate(cases[i].text, NULL) != cases[i].value)
@@ -91,12 +93,32 @@ static void deep_nesting_is_refused(void **state)
     assert_int_equal(evaluate(text, NULL), -1);
 }
 
+static void every_name_can_be_quoted(void **state)
+{
+    (void)state;
+    static const char *const names[] = {
+        "A=1", "A=/opt/old", "A= #'\"\\x41\\\n\xff", "A={{.}}", "driver=1", "a b=", "A=) || true"
+    };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        auto_free char *quoted = expression_quote(names[i]);
+        auto_free char *line = xformat("%s# it's why", quoted);
+        auto_strings struct strings assumed = { 0 };
+        strings_add(&assumed, names[i]);
+        auto_free char *applied = expression_assume(quoted, &assumed);
+        assert_string_equal(applied, "true");
+        assert_int_equal(evaluate(quoted, "1"), 0);
+        assert_int_equal(expression_size(line), strlen(quoted));
+        assert_null(strchr(quoted, '\n'));
+    }
+    assert_int_equal(evaluate("A='open", NULL), -1);
+    assert_int_equal(evaluate("A=/opt", NULL), -1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(operators_bind_as_in_lit),
-        cmocka_unit_test(versions_compare_by_number),
-        cmocka_unit_test(a_bad_expression_says_where),
+        cmocka_unit_test(operators_bind_as_in_lit),   cmocka_unit_test(every_name_can_be_quoted),
+        cmocka_unit_test(versions_compare_by_number), cmocka_unit_test(a_bad_expression_says_where),
         cmocka_unit_test(deep_nesting_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

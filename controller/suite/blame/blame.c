@@ -196,6 +196,17 @@ static void on_idle(struct blame *blame, struct blame_actions *out)
     action->excused = suspect.past->counted;
 }
 
+static void on_hurry(struct blame *blame, struct blame_actions *out)
+{
+    struct releases neighbours = { 0 }, released = { 0 };
+    hangs_release_neighbours(&blame->hangs, &neighbours);
+    array_each(release, &neighbours)
+        after_neighbours(blame, release->past, false, out);
+    free(neighbours.items);
+    health_release_waiting(&blame->health, &released);
+    after_health(blame, &released, out);
+}
+
 void blame_step(struct blame *blame, const struct blame_event *event, struct blame_actions *out)
 {
     switch (event->kind) {
@@ -226,6 +237,9 @@ void blame_step(struct blame *blame, const struct blame_event *event, struct bla
     case BLAME_IDLE:
         on_idle(blame, out);
         break;
+    case BLAME_HURRY:
+        on_hurry(blame, out);
+        break;
     case BLAME_RUN_ENDED:
         health_list_doubts(&blame->health, out);
         break;
@@ -235,6 +249,11 @@ void blame_step(struct blame *blame, const struct blame_event *event, struct bla
 bool blame_holds_any(const struct blame *blame)
 {
     return health_holds_any(&blame->health) || hangs_has_suspects(&blame->hangs);
+}
+
+size_t blame_count_waiting(const struct blame *blame)
+{
+    return blame->hangs.neighbours.count + health_count_waiting(&blame->health);
 }
 
 void blame_free(struct blame *blame)

@@ -13,4 +13,6 @@ struct blame *blame_new(unsigned retries);
 void blame_step(struct blame *blame, const struct blame_event *event, struct blame_actions *out);
 /* Whether a trial waits for BLAME_IDLE, if nothing else comes first. */
 bool blame_holds_any(const struct blame *blame);
+/* How many failures BLAME_HURRY would let go. */
+size_t blame_count_waiting(const struct blame *blame);
 void blame_free(struct blame *blame);

@@ -49,6 +49,7 @@ struct blame_event {
         BLAME_NO_RUN,     /* `past` got no further attempt, and would end as `attempt.status` */
         BLAME_TESTIFIED,  /* the witness at `site` had `attempt` */
         BLAME_IDLE,       /* no task is left, so waiting will show nothing more */
+        BLAME_HURRY,      /* failures that only wait for other jobs' ends are to wait no longer */
         BLAME_RUN_ENDED,
     } kind;
     struct past *past;

@@ -54,6 +54,13 @@ bool hangs_hold_neighbour(struct hangs *hangs, struct past *past)
     return neighbour.waits_for > 0;
 }
 
+void hangs_release_neighbours(struct hangs *hangs, struct releases *out)
+{
+    array_each(neighbour, &hangs->neighbours)
+        array_push(out, (struct release){ neighbour->past });
+    hangs->neighbours.count = 0;
+}
+
 void hangs_prove(struct hangs *hangs, struct device_time time)
 {
     array_push(&hangs->proven, time);

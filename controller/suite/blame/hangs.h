@@ -19,6 +19,7 @@ void hangs_leave(struct hangs *hangs, const void *job, bool hung, struct release
 /* Holds a trial that has just failed while any job that shared its device still runs. False if
  * none does. */
 bool hangs_hold_neighbour(struct hangs *hangs, struct past *past);
+void hangs_release_neighbours(struct hangs *hangs, struct releases *out);
 
 /* A test that hangs by itself was on the device then. */
 void hangs_prove(struct hangs *hangs, struct device_time time);

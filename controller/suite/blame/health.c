@@ -205,6 +205,24 @@ bool health_holds_any(const struct health *health)
     return health->held > 0;
 }
 
+size_t health_count_waiting(const struct health *health)
+{
+    size_t count = 0;
+    for (const struct device_health *state = health->devices; state; state = state->hh.next)
+        count += state->examining ? 0 : state->held.count;
+    return count;
+}
+
+void health_release_waiting(struct health *health, struct releases *released)
+{
+    for (struct device_health *state = health->devices; state; state = state->hh.next) {
+        if (state->examining)
+            continue;
+        state->unexamined += state->streak;
+        release(health, state, released);
+    }
+}
+
 bool health_resolve(struct health *health, struct releases *released, struct blame_actions *out)
 {
     if (!health->held)

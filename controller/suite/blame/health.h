@@ -29,6 +29,9 @@ void health_on_witness(struct health *health, const struct site *site, enum stat
 /* `devices` are ids between commas, or NULL. */
 bool health_is_banned(const struct health *health, const char *host, const char *devices);
 bool health_holds_any(const struct health *health);
+/* Of the held failures, those on devices where no witness runs. */
+size_t health_count_waiting(const struct health *health);
+void health_release_waiting(struct health *health, struct releases *released);
 /* For when no task is left: examines or lets go of one device's failures. False if none is held. */
 bool health_resolve(struct health *health, struct releases *released, struct blame_actions *out);
 

@@ -11,12 +11,12 @@ struct baseline {
 /* What it points to must last until the rules are written. */
 struct sighting {
     const char *test;
-    const struct site *site;
-    const struct strings *vary;
+    const struct site *site; /* NULL if it never got to one */
+    const struct cell *cell;
     enum status status;
 };
 
-/* Takes one result of a test that ran. */
+/* Takes one result of a test that ran, or that is STATUS_NOT_RUN. */
 void baseline_add(struct baseline *baseline, const struct sighting *sighting);
 void baseline_write(struct baseline *baseline, struct buffer *out);
 void baseline_clear(struct baseline *baseline);

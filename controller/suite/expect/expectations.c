@@ -127,10 +127,12 @@ static int read_line(void *context, char *line, unsigned number, struct error *e
     const char *cursor = line;
     if (read_verb(&cursor, &rule.verb, err) < 0 || read_glob(&cursor, &glob, err) < 0)
         return -1;
-    char *comment = arena_strdup(arena, cursor), *rest = strsep(&comment, "#");
+    char *rest = arena_strdup(arena, cursor), *comment = rest + expression_size(rest);
+    if (*comment)
+        *comment++ = 0;
     if (read_condition(rest, &rule.condition, err) < 0)
         return -1;
-    const char *why = comment ? string_trim(comment) : "";
+    const char *why = string_trim(comment);
     rule.why = arena_format(arena, "%s:%u%s%s", file->path, number, *why ? ": " : "", why);
     rule.glob = arena_strdup(arena, buffer_text(&glob));
     add_rule(file->expectations, arena_copy(arena, &rule, sizeof rule));

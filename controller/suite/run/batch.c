@@ -30,7 +30,9 @@ struct batch {
     size_t next; /* the case that should begin next */
     struct lines lines;
     struct buffer prelude; /* output between cases, which goes to the next one's log */
-    struct watch stall;
+    const struct site *site;
+    struct watch stall, cut;
+    bool was_cut;            /* since its failure would stop the run */
     struct findings between; /* of all that is printed outside the batch's own cases */
     bool any_failed, any_repeated;
 };
@@ -59,6 +61,13 @@ static void on_stall(void *context)
 {
     struct batch *batch = context;
     batch->stalled = batch->current;
+    task_cancel(batch->submission.task);
+}
+
+static void on_cut(void *context)
+{
+    struct batch *batch = context;
+    batch->was_cut = true;
     task_cancel(batch->submission.task);
 }
 
@@ -123,6 +132,9 @@ static void on_line(void *context, const struct line *line)
     struct member *member = batch->current;
     if (member && attempt_add_line(member->attempt, line)) {
         member->end = attempt_findings(member->attempt)->case_end;
+        if (member->end == GTEST_FAILED && !member->after_failure &&
+            trial_fails_in_batch(batch->trials.items[member - batch->members], batch->site))
+            watch_after(&batch->cut, OPEN_FAILURE_SHOWN_AFTER_MS);
         batch->any_failed |= member->end == GTEST_FAILED;
         batch->current = NULL;
         watch_for_stall(batch);
@@ -143,6 +155,8 @@ static void on_running(void *context, const struct site *site, const char *job,
     batch->members = xalloc(batch->trials.count * sizeof *batch->members);
     batch->lines = (struct lines){ on_line, batch };
     ret->output.write = write_output;
+    batch->site = site;
+    watch_init_timer(&batch->cut, on_cut, batch);
     watch_init_timer(&batch->stall, on_stall, batch);
     watch_for_stall(batch);
     trials_on_job_began(context, site);
@@ -160,6 +174,7 @@ static void forget_job(struct batch *batch, struct attempt *shared)
     free(batch->members);
     buffer_clear(&batch->prelude);
     watch_clear(&batch->stall);
+    watch_clear(&batch->cut);
     *batch =
         (struct batch){ batch->submission, batch->trials, batch->size, batch->case_timeout_ms };
 }
@@ -188,7 +203,7 @@ static bool is_explained(const struct batch *batch, const struct outcome *outcom
     if (between->suite_failed || between->other_suite_failed || between->loose_failure ||
         batch->any_repeated)
         return false;
-    if (batch->current)
+    if (batch->current || (batch->was_cut && outcome->kind == OUTCOME_CANCELLED))
         return true;
     struct ending ending = ending_of(outcome->exit);
     return outcome->kind == OUTCOME_RAN && ending_is_exit(ending) && between->over &&
@@ -268,7 +283,7 @@ static void split(struct batch *batch, const struct outcome *outcome, const char
             batcher_add(&doubted, batch->trials.items[i]);
         else if (explained && member->attempt)
             hand_over(batch, member, outcome, written);
-        else if (explained && batch->current)
+        else if (explained && (batch->current || batch->was_cut))
             batcher_add(&unstarted, batch->trials.items[i]);
         else
             single_submit(batch->trials.items[i]);

@@ -16,6 +16,10 @@ struct trial_attempts {
     char *last_reason;
     /* If set, the trial only shows whether this device works, and has no result. */
     const struct site *examines;
+    uint64_t show_at_ms;             /* 0 unless it is in the trials' `unshown` */
+    struct attempt *unshown_failure; /* NULL if that is in a batch which still runs */
+    bool was_shown;
+    TAILQ_ENTRY(trial_attempts) in_unshown;
 };
 
 struct trials *trials_of(const struct submission *submission)
@@ -66,8 +70,62 @@ static void discard_attempts_after(struct trial *trial, size_t kept)
         attempt_discard(trial->had->list.items[--trial->had->list.count]);
 }
 
+static void forget_unshown(struct trial_attempts *had)
+{
+    if (!had || !had->show_at_ms)
+        return;
+    TAILQ_REMOVE(&trials_of(&had->trial->submission)->unshown, had, in_unshown);
+    had->show_at_ms = 0;
+}
+
+static void show_unshown(void *context)
+{
+    struct trials *trials = context;
+    uint64_t now_ms = clock_ms();
+    struct trial_attempts *had;
+    while ((had = TAILQ_FIRST(&trials->unshown)) && had->show_at_ms <= now_ms) {
+        const struct trial *trial = had->trial;
+        struct result result = { trial->submission.test->name, STATUS_FAIL,
+                                 .cell = trial->cell->name, .vary = trial->cell->vary,
+                                 .repeat = trial->repeat };
+        attempts_show_open(&trials->attempts, &result, had->unshown_failure);
+        had->was_shown = true;
+        forget_unshown(had);
+    }
+    if (had)
+        watch_after(&trials->show_unshown, had->show_at_ms - now_ms);
+}
+
+/* Gives false if a rule expects the failure, which is then no news. */
+static bool show_unless_settled_soon(struct trial *trial, const struct site *site,
+                                     struct attempt *failure)
+{
+    struct trials *trials = trials_of(&trial->submission);
+    auto_free char *xfail = find_rule(trial, RULE_XFAIL, site);
+    auto_free char *flaky = find_rule(trial, RULE_FLAKY, site);
+    if (xfail || flaky)
+        return false;
+    struct trial_attempts *had = attempts_of(trial);
+    if (had->was_shown || had->show_at_ms)
+        return true;
+    had->unshown_failure = failure;
+    had->show_at_ms = clock_ms() + OPEN_FAILURE_SHOWN_AFTER_MS;
+    TAILQ_INSERT_TAIL(&trials->unshown, had, in_unshown);
+    if (!trials->show_unshown.armed)
+        watch_after(&trials->show_unshown, OPEN_FAILURE_SHOWN_AFTER_MS);
+    return true;
+}
+
+bool trial_fails_in_batch(struct trial *trial, const struct site *site)
+{
+    const struct trial_settings *settings = &trials_of(&trial->submission)->settings;
+    return show_unless_settled_soon(trial, site, NULL) &&
+           settings->stops_at_next_failure(settings->context);
+}
+
 void trial_drop(struct trial *trial)
 {
+    forget_unshown(trial->had);
     discard_attempts_after(trial, 0);
     if (trial->had) {
         free(trial->had->list.items);
@@ -146,6 +204,7 @@ static void act_on_trial(struct trials *trials, const struct blame_action *actio
 {
     struct trial_attempts *had = (struct trial_attempts *)action->past;
     if (action->excuse) {
+        forget_unshown(had);
         auto_free char *reason =
             xformat("%s, not counted: %s", status_name(action->excused.status), action->excuse);
         attempt_excuse(had->list.items[action->excused.number - 1], reason);
@@ -212,6 +271,16 @@ static const char *find_missing_file(const struct trial *trial)
     return NULL;
 }
 
+/* It gets to no device, so a skip rule that holds anywhere in its cell is taken to be meant. */
+static void settle_unable(struct trial *trial, struct verdict verdict)
+{
+    const struct trials *trials = trials_of(&trial->submission);
+    const char *rule =
+        rule_find_skip_in_pool(trials->settings.requests->expectations, trial->submission.test,
+                               trial->cell, trials->attempts.dispatch);
+    settle_as(trial, rule ? verdict_make(STATUS_SKIP, "skipped by %s", rule) : verdict);
+}
+
 bool trial_prepare(struct trial *trial)
 {
     struct trials *trials = trials_of(&trial->submission);
@@ -230,14 +299,15 @@ bool trial_prepare(struct trial *trial)
     else if (trial->step && trial->step->in_cycle)
         settle(trial, STATUS_NOT_RUN, "its DEPENDS and fixtures lead into a cycle", false);
     else if (setup)
-        settle_as(trial, verdict_make(setup->status == STATUS_LOST ? STATUS_LOST : STATUS_NOT_RUN,
-                                      "its fixture's setup %s ended as %s", setup->test->name,
-                                      status_name(setup->status)));
+        settle_unable(trial,
+                      verdict_make(setup->status == STATUS_LOST ? STATUS_LOST : STATUS_NOT_RUN,
+                                   "its fixture's setup %s ended as %s", setup->test->name,
+                                   status_name(setup->status)));
     else if (test->traits->broken)
         settle(trial, STATUS_NOT_RUN, test->traits->broken, false);
     else if ((missing = find_missing_file(trial)))
-        settle_as(trial,
-                  verdict_make(STATUS_NOT_RUN, "%s of its REQUIRED_FILES is missing", missing));
+        settle_unable(trial,
+                      verdict_make(STATUS_NOT_RUN, "%s of its REQUIRED_FILES is missing", missing));
     else if (request_check_pins(trials->settings.requests, test, trial->cell->vary, &err) < 0)
         settle_pin_conflict(trial, err.text);
     else
@@ -329,6 +399,8 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
     if (testify(trial, attempt, facts))
         return;
     keep(trial, attempt, outcome, verdict);
+    if (status_is_failure(verdict->status))
+        show_unless_settled_soon(trial, outcome->site, attempt);
     tell_blame(trials, (struct blame_event){ leaves_batch ? BLAME_LEFT_BATCH : BLAME_JUDGED,
                                              &trial->had->past, facts, outcome->devices });
 }
@@ -407,6 +479,8 @@ void trials_init(struct trials *trials, struct attempts attempts,
                  const struct trial_settings *settings)
 {
     *trials = (struct trials){ attempts, *settings, .blame = blame_new(settings->retries) };
+    TAILQ_INIT(&trials->unshown);
+    watch_init_timer(&trials->show_unshown, show_unshown, trials);
 }
 
 void trials_on_job_began(const struct submission *submission, const struct site *site)
@@ -442,6 +516,16 @@ bool trials_resolve(struct trials *trials)
     return true;
 }
 
+size_t trials_count_waiting_failures(const struct trials *trials)
+{
+    return blame_count_waiting(trials->blame);
+}
+
+void trials_stop_waiting(struct trials *trials)
+{
+    tell_blame(trials, (struct blame_event){ BLAME_HURRY });
+}
+
 void trials_stop(struct trials *trials, const char *reason, bool by_failures)
 {
     if (trials->stopped)
@@ -465,6 +549,7 @@ void trials_report(struct trials *trials)
 
 void trials_clear(struct trials *trials)
 {
+    watch_clear(&trials->show_unshown);
     blame_free(trials->blame);
     coverage_clear(&trials->coverage);
     strings_clear(&trials->quiet_binaries);

@@ -7,6 +7,13 @@
 #include "controller/suite/run/coverage.h"
 #include "controller/suite/run/request.h"
 
+#include <sys/queue.h>
+
+enum {
+    /* Most failures have their verdict sooner, and then get just one line. */
+    OPEN_FAILURE_SHOWN_AFTER_MS = 300
+};
+
 /* It is small, since a whole suite's wait at once. It frees itself when it has its result. */
 struct trial {
     struct submission submission; /* submitted only if it has a job to itself */
@@ -33,6 +40,7 @@ struct trial_settings {
     /* The trial is about to be freed. `site` is where it last ran, or NULL. */
     void (*on_result)(void *context, const struct trial *trial, const struct result *result,
                       const struct site *site);
+    bool (*stops_at_next_failure)(void *context);
     /* A task has ended, so something else may be able to start. */
     void (*on_progress)(void *context);
     void *context;
@@ -51,6 +59,8 @@ struct trials {
     struct trial_list due;
     size_t first_due, pin_conflicts;
     struct coverage coverage;
+    TAILQ_HEAD(, trial_attempts) unshown; /* that have failed and have no result, oldest first */
+    struct watch show_unshown;
 };
 
 void trials_init(struct trials *trials, struct attempts attempts,
@@ -61,6 +71,10 @@ struct trial *trials_take_due(struct trials *trials);
 bool trials_are_busy(const struct trials *trials);
 /* If no task is left, goes on with some that are held back. Gives whether it did. */
 bool trials_resolve(struct trials *trials);
+/* Failures that blame holds back until other tests have ended, which may take long. */
+size_t trials_count_waiting_failures(const struct trials *trials);
+/* Lets those count against their tests. */
+void trials_stop_waiting(struct trials *trials);
 /* Ends every task, unless that was done before. Tests that failures cut off are skips, and not
  * lost. */
 void trials_stop(struct trials *trials, const char *reason, bool by_failures);
@@ -82,6 +96,8 @@ bool trial_prepare(struct trial *trial);
 struct placement trial_placement(const struct trial *trial, struct arena *arena);
 /* Whether others wait for what it finds. */
 bool trial_is_urgent(const struct trial *trial);
+/* Its case has failed, in a batch that goes on. Gives whether that failure would stop the run. */
+bool trial_fails_in_batch(struct trial *trial, const struct site *site);
 
 /* What became of a job. Each of these takes `attempt` over, and may free the trial. */
 

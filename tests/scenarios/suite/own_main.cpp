@@ -25,6 +25,8 @@ TEST(Three, Second)
 
 TEST(Three, Third)
 {
+    if (mode_has("slow"))
+        pause();
     if (mode_has("skip"))
         GTEST_SKIP();
 }

@@ -45,11 +45,22 @@ def test_a_batch_passes_over_no_repeat_of_a_case(rrun, agent):
     assert by_case(run) == {"Mpi.LeftOut": "pass", "Twice.FailsAgain": "fail"}
 
 
+def test_a_failure_does_not_wait_for_the_rest_of_its_batch(rrun, agent):
+    arguments = [agent, "--batch", 9, "-e", "MODE=fail,slow", "--filter", "Three.*", "own"]
+    assert by_case(rrun.test("--fail-fast", *arguments, code=1)) == \
+        dict(zip(THREE, ["pass", "fail", "skip"]))
+    running = rrun.start("test", *arguments)
+    running.expect("own/Three.Second; the verdict is still open")
+    running.terminate()
+    running.finish(125)
+
+
 @pytest.mark.needs("ctest")
 def test_a_case_that_ctest_names_has_its_own_verdict_too(rrun, agent, tmp_path):
     write(tmp_path / "tree/CTestTestfile.cmake", "".join(
         f"add_test({name} {tmp_path}/own --gtest_filter={name} --gtest_also_run_disabled_tests)\n"
-        f"set_tests_properties({name} PROPERTIES SKIP_REGULAR_EXPRESSION [==[\\[  SKIPPED \\]]==])\n"
+        f"set_tests_properties({name} PROPERTIES\n"
+        "    SKIP_REGULAR_EXPRESSION [==[\\[  SKIPPED \\]]==])\n"
         for name in [*THREE, "Mpi.LeftOut", "No.Such"]))
     run = rrun.test(agent, "-e", "MODE=filter,fail,skip", "tree", code=1)
     assert run.statuses == {"Three.First": "pass", "Three.Second": "fail", "Three.Third": "skip",
