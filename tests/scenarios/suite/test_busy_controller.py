@@ -66,12 +66,14 @@ def test_a_test_keeps_running_while_nobody_reads(rrun, start_agent, manifest, ga
 
 
 def test_a_listing_keeps_running_while_nobody_reads(rrun, start_agent, compile_c, gate, full_pipe):
+    listing = json.dumps('  <testsuite name="Suite">\n    <testcase name="Case"/>\n</testsuites>')
+
     def binary(name, script):
         compile_c(f"""
             #include <stdio.h>
             #include <stdlib.h>
             const char *help = "This program contains tests written using Google Test";
-            int main(void) {{ puts("Suite.\\n  Case"); return system({json.dumps(script)}) != 0; }}
+            int main(void) {{ puts({listing}); return system({json.dumps(script)}) != 0; }}
             """, name)
         return name
 
