@@ -1,4 +1,6 @@
 /* Dies, hangs or handles signals in the ways that its arguments name, one after another. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -308,6 +310,17 @@ static int free_by_threads(void)
     return 0;
 }
 
+/* Like a test with a sandbox of its own, it dies of a call that it never makes. */
+static int filters_itself(void)
+{
+    struct sock_filter code[] = { BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 0, 1),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW) };
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 4, code });
+}
+
 static int resets_handler(void)
 {
     return signal(SIGSEGV, SIG_DFL) == SIG_ERR;
@@ -434,6 +447,7 @@ int main(int argc, char **argv)
                  WAY(free_by_raising),
                  WAY(free_by_faults),
                  WAY(free_by_threads),
+                 WAY(filters_itself),
                  WAY(resets_handler),
                  WAY(handles_once),
                  WAY(sees_default_actions),

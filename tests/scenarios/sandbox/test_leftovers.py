@@ -30,8 +30,10 @@ def test_ctests_expression_sees_what_went_through_tee(rrun, agent, tmp_path):
 
 def test_a_server_that_is_ending_anyway_is_not_noted(rrun, level):
     script = """cd "$TMPDIR"; mkfifo ready never
-        bash -c 'trap "exit 0" TERM; echo > ready; read <> never' > /dev/null 2>&1 &
-        read < ready; kill $!"""
+        exec 3<> ready
+        bash -c 'trap "echo >&3; read -t 0.05 <> never; exit" TERM
+                 echo >&3; while :; do read -t 0.01 <> never; done' &
+        read <&3; kill $!; read <&3"""
     assert rrun(*level, "bash", "-c", script).err == ""
 
 

@@ -41,6 +41,12 @@ def test_an_overflow_leaves_the_handler_no_room_and_is_still_a_crash(rrun, agent
     assert "SIGSEGV" in rrun(agent, MISHAP, "free_by_timer", "overflows", code=-signal.SIGSEGV).err
 
 
+def test_a_test_with_its_own_filter_is_made_to_call_nothing(rrun, agent):
+    run = rrun(agent, MISHAP, "filters_itself", "free_by_raising", "renames", "aborts",
+               code=-signal.SIGABRT)
+    assert functions(run)[0] == "aborts"
+
+
 def test_a_static_program_in_a_storm(rrun, agent, compile_c):
     test = compile_c((SOURCE / "tests/programs/mishap.c").read_text(), "mishap", "-static")
     run = rrun(agent, test, "free_by_timer", "sees_default_actions", "renames", "segv",
