@@ -59,7 +59,7 @@ function(rrun_folder path)
     string(MAKE_C_IDENTIFIER ${path} name)
     set(root ${PROJECT_SOURCE_DIR}/${path})
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-        ${root}/*.c ${root}/*.html ${root}/*.css ${root}/*.js ${root}/*.sh)
+        ${root}/*.c ${root}/*.html ${root}/*.css ${root}/*.js ${root}/*.sh ${root}/*.py)
     get_property(taken GLOBAL PROPERTY RRUN_SOURCES)
     list(REMOVE_ITEM sources ${taken} "")
     list(FILTER sources EXCLUDE REGEX "/main\\.c$")

@@ -1,6 +1,7 @@
 #include "controller/attempt/attempt.h"
 
 #include "base/clock.h"
+#include "controller/model/wrappers.h"
 
 #include <stdlib.h>
 
@@ -13,6 +14,11 @@ struct attempt {
     uint64_t case_ended_us; /* 0 unless the case ended before its job did */
 };
 
+static void store_output(void *context, const char *data, size_t size)
+{
+    logbook_write(((struct attempt *)context)->logbook, LOG_STDOUT, data, size);
+}
+
 struct attempt *attempt_new(const struct attempts *attempts, const struct test *test)
 {
     struct attempt *attempt = xalloc(sizeof *attempt);
@@ -21,6 +27,10 @@ struct attempt *attempt_new(const struct attempts *attempts, const struct test *
         attempts->results ? results_new_logbook(attempts->results, test->name) : NULL;
     attempt->started_us = clock_us();
     scanner_init(&attempt->scanner, test);
+    if (test->kind == TEST_CASE && !test->framework->marks_are_usual_output) {
+        attempt->scanner.on_output = store_output;
+        attempt->scanner.context = attempt;
+    }
     return attempt;
 }
 
@@ -28,8 +38,10 @@ void attempt_write(struct attempt *attempt, enum log_stream stream, const void *
 {
     if (!attempt->logbook)
         return;
-    logbook_write(attempt->logbook, stream, data, size);
-    if (stream == LOG_STDOUT)
+    bool is_scanned = stream == LOG_STDOUT && !attempt->is_case;
+    if (!is_scanned || !attempt->scanner.on_output)
+        logbook_write(attempt->logbook, stream, data, size);
+    if (is_scanned)
         scanner_feed(&attempt->scanner, data, size);
 }
 
@@ -57,11 +69,10 @@ struct attempt *attempt_new_case(const struct attempts *attempts, const struct t
     return attempt;
 }
 
-bool attempt_add_line(struct attempt *attempt, const struct line *line)
+bool attempt_add_mark(struct attempt *attempt, const struct mark *mark)
 {
-    logbook_write(attempt->logbook, LOG_STDOUT, line->data, line->size);
-    findings_add_line(&attempt->scanner.findings, attempt->scanner.test, line->text);
-    if (attempt->scanner.findings.case_end)
+    findings_add_mark(&attempt->scanner.findings, attempt->scanner.test->case_key, mark);
+    if (attempt->scanner.findings.case_ended && !attempt->case_ended_us)
         attempt->case_ended_us = clock_us();
     return attempt->case_ended_us != 0;
 }
@@ -84,6 +95,18 @@ struct verdict attempt_judge(struct attempt *attempt, const struct outcome *outc
     return verdict_of_exit(attempt->scanner.test, outcome->exit, &attempt->scanner.findings);
 }
 
+/* The arguments that run just this case, with its framework's usual output. */
+static void add_repro_arguments(const struct test *test, struct strings *out)
+{
+    if (test->kind != TEST_CASE || test->framework->marks_are_usual_output)
+        return;
+    auto_unwrapped struct unwrapped command;
+    wrappers_remove(test->argv, &command);
+    for (size_t i = 1; i < command.words.count; i++)
+        strings_add(out, command.words.items[i]);
+    test->framework->name_cases(&(struct case_order){ &test, 1, ORDER_FOR_PERSON }, out);
+}
+
 void attempt_end(struct attempt *attempt, const struct outcome *outcome,
                  const struct verdict *verdict)
 {
@@ -98,9 +121,11 @@ void attempt_end(struct attempt *attempt, const struct outcome *outcome,
                            : outcome->exit  ? outcome->exit->duration_us
                                             : 0;
     bool ended_before_job =
-        attempt->case_ended_us ||
+        (attempt->case_ended_us && !attempt->scanner.findings.stopped) ||
         (outcome->kind == OUTCOME_RAN &&
          verdict_ignores_exit(attempt->scanner.test, outcome->exit, &attempt->scanner.findings));
+    auto_strings struct strings repro_arguments = { 0 };
+    add_repro_arguments(attempt->scanner.test, &repro_arguments);
     logbook_end(attempt->logbook,
                 &(struct logbook_end){
                     .status = verdict->status,
@@ -112,6 +137,7 @@ void attempt_end(struct attempt *attempt, const struct outcome *outcome,
                     .device = outcome->devices && *outcome->devices ? outcome->devices : NULL,
                     .exit = outcome->exit,
                     .notes = outcome->notes,
+                    .repro_arguments = &repro_arguments,
                     .in_batch = ended_before_job,
                     .duration_us = duration_us,
                     .started_ms = attempt_started_ms(attempt),

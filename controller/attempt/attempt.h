@@ -65,11 +65,12 @@ const char *attempt_folder(const struct attempt *attempt);
 /* By clock_ms(). */
 uint64_t attempt_started_ms(const struct attempt *attempt);
 
-/* For one case among several in a job, from the line that begins it. `prelude` is stored unread. */
+/* For one case among several in a job, from the mark that begins it. Its log starts with
+ * `prelude`, and attempt_write() only stores. */
 struct attempt *attempt_new_case(const struct attempts *attempts, const struct test *test,
                                  const struct buffer *prelude);
-/* Gives whether that line ended the case. */
-bool attempt_add_line(struct attempt *attempt, const struct line *line);
+/* Gives whether that mark ended the case. MARK_RUN_STOPPED gives it the job's evidence. */
+bool attempt_add_mark(struct attempt *attempt, const struct mark *mark);
 
 /* Whether the job ran, and ended in that way. */
 bool outcome_ended_as(const struct outcome *outcome, enum ending_kind kind);

@@ -1,5 +1,6 @@
 #include "controller/attempt/findings.h"
 
+#include "controller/sources/frameworks/gtest.h"
 #include "controller/sources/json_bytes.h"
 #include "controller/sources/pattern.h"
 
@@ -19,111 +20,99 @@ static void add_piglit_line(struct findings *findings, const char *json)
         findings->piglit_subtest_failed |= string_is(json_string_value(subtest), "fail");
 }
 
-static void begin_case(struct findings *findings, const struct gtest_line *line, bool is_asked)
+static void begin_case(struct findings *findings, const struct mark *mark, bool is_asked)
 {
     if (is_asked) {
         findings->case_begun = findings->in_case = true;
         *findings->other_case = 0;
     } else {
-        snprintf(findings->other_case, sizeof findings->other_case, "%.*s", (int)line->name_size,
-                 line->name);
+        snprintf(findings->other_case, sizeof findings->other_case, "%s",
+                 *mark->key ? mark->key : "a case with no name");
         findings->others_ran = true;
     }
     findings->turns += !findings->over;
 }
 
-static void end_case(struct findings *findings, const struct gtest_line *line, bool is_asked)
+static void keep_reason(struct findings *findings, const struct mark *mark)
 {
-    bool failed = line->mark == GTEST_FAILED;
+    snprintf(findings->reason, sizeof findings->reason, "%s", mark->reason ? mark->reason : "");
+}
+
+static void end_case(struct findings *findings, const struct mark *mark, bool is_asked)
+{
+    bool failed = status_is_failure(mark->status);
     if (*findings->other_case) {
-        struct gtest_line cut = *line;
-        cut.name_size = SMALLER(cut.name_size, sizeof findings->other_case - 1);
-        if (gtest_line_names(&cut, findings->other_case)) {
+        if (!*mark->key ||
+            strncmp(mark->key, findings->other_case, sizeof findings->other_case - 1) == 0) {
             *findings->other_case = 0;
             findings->other_failed |= failed;
         }
     } else if (is_asked) {
+        /* A case that runs twice has failed if it ever did, and is a skip only if it always was. */
+        if (!findings->case_ended ||
+            (!status_is_failure(findings->case_status) && mark->status != STATUS_SKIP)) {
+            findings->case_status = mark->status;
+            keep_reason(findings, mark);
+        }
         findings->in_case = false;
-        if (findings->case_end != GTEST_FAILED)
-            findings->case_end = line->mark;
+        findings->case_ended = true;
     } else if (failed && !findings->in_case && !findings->over) {
-        /* The brief printer names a case only after the messages of its failure. */
+        /* GoogleTest's brief printer names a case only after the messages of its failure. */
         findings->other_failed = true;
         findings->loose_failure = false;
     }
 }
 
-static void add_line_between_cases(struct findings *findings, const struct gtest_line *line,
-                                   bool is_asked)
+static void add_report(struct findings *findings, const struct mark *mark, bool is_asked)
 {
-    switch (line->mark) {
-    case GTEST_BEGIN:
-        findings->begun = true;
-        break;
-    case GTEST_BEGIN_EMPTY:
-        findings->empty = true;
-        break;
-    case GTEST_END:
-        findings->over = true;
-        break;
-    case GTEST_FAILURE_MESSAGE:
-        findings->loose_failure = true;
-        break;
-    case GTEST_SUITE_FAILED:
-        *(is_asked || !line->name ? &findings->suite_failed : &findings->other_suite_failed) = true;
-        break;
-    case GTEST_XML_OK:
-    case GTEST_XML_SKIPPED:
-        findings->xml_is_at_case = is_asked;
-        findings->others_ran |= !is_asked;
-        if (is_asked)
-            findings->case_in_xml = line->mark;
-        break;
-    case GTEST_XML_FAILED:
-        if (findings->xml_is_at_case)
-            findings->case_in_xml = line->mark;
-        else
-            findings->other_failed = true;
-        break;
-    default:
-        break;
+    if (is_asked) {
+        findings->case_reported = true;
+        findings->reported_status = mark->status;
+        keep_reason(findings, mark);
+    } else {
+        findings->others_ran |= mark->key != NULL;
+        findings->other_failed |= status_is_failure(mark->status);
     }
 }
 
-/* Within a case, marks, banners and XML are that case's own output, as from a program that it
- * starts. */
-void findings_add_gtest_line(struct findings *findings, const char *name, const char *text)
+static void add_mark_between_cases(struct findings *findings, const char *key,
+                                   const struct mark *mark)
 {
-    struct gtest_line line = gtest_parse_line(text);
-    if (findings->awaits_message && line.mark == GTEST_NO_MARK)
-        snprintf(findings->skip_message, sizeof findings->skip_message, "%s", text);
-    findings->awaits_message =
-        line.mark == GTEST_SKIP_MESSAGE && !*findings->other_case && !findings->case_end;
-    findings->skip_announced |= findings->awaits_message;
-
-    bool is_asked = name && gtest_line_names(&line, name);
-    bool within = findings->in_case || *findings->other_case;
-    if (line.mark == GTEST_RUN && (is_asked || !within))
-        begin_case(findings, &line, is_asked);
-    else if (line.mark == GTEST_OK || line.mark == GTEST_SKIPPED || line.mark == GTEST_FAILED)
-        end_case(findings, &line, is_asked);
-    else if (!within)
-        add_line_between_cases(findings, &line, is_asked);
+    findings->begun |= mark->kind == MARK_RUN_BEGAN;
+    findings->empty |= mark->kind == MARK_RUN_EMPTY;
+    findings->over |= mark->kind == MARK_RUN_ENDED;
+    findings->stopped |= mark->kind == MARK_RUN_STOPPED;
+    findings->loose_failure |= mark->kind == MARK_FAILURE;
+    if (mark->kind == MARK_CASE_REPORTED)
+        add_report(findings, mark, string_is(key, mark->key));
+    if (mark->kind == MARK_FIXTURE_FAILED) {
+        bool is_own = !mark->key || (key && string_after(key, mark->key));
+        *(is_own ? &findings->suite_failed : &findings->other_suite_failed) = true;
+    }
 }
 
-void findings_add_line(struct findings *findings, const struct test *test, const char *text)
+/* Within a case, other marks are that case's own output, as from a program that it starts. */
+void findings_add_mark(struct findings *findings, const char *key, const struct mark *mark)
 {
-    const char *json = string_after(text, PIGLIT_PREFIX), *name = test_asked_case(test);
-    if (name || test->gtest_binary)
-        findings_add_gtest_line(findings, name, text);
-    else if (json && !test->traits->ctest)
-        add_piglit_line(findings, json);
+    bool is_asked = string_is(key, mark->key);
+    bool within = findings->in_case || *findings->other_case;
+    if (mark->kind == MARK_DOUBT)
+        findings->in_doubt = true;
+    else if (mark->kind == MARK_SKIP_REASON && !*findings->other_case && !findings->case_ended)
+        snprintf(findings->skip_message, sizeof findings->skip_message, "%s", mark->reason);
+    else if (mark->kind == MARK_CASE_BEGAN && (is_asked || !within))
+        begin_case(findings, mark, is_asked);
+    else if (mark->kind == MARK_CASE_ENDED)
+        end_case(findings, mark, is_asked);
+    else if (!within)
+        add_mark_between_cases(findings, key, mark);
 }
 
 bool findings_lack_case(const struct findings *findings)
 {
-    return !findings->turns && !findings->case_end && !findings->case_in_xml && !findings->empty &&
-           !(findings->over && findings->skip_announced && !findings->other_failed);
+    return !findings->turns && !findings->case_ended && !findings->case_reported &&
+           !findings->empty &&
+           !(findings->over && *findings->skip_message && !findings->other_failed);
 }
 
 struct wanted {
@@ -179,7 +168,9 @@ static void search_in(struct scanner *scanner, const char *data, size_t size, bo
 static void on_line(void *context, const struct line *line)
 {
     struct scanner *scanner = context;
-    findings_add_line(&scanner->findings, scanner->test, line->text);
+    const char *json = string_after(line->text, PIGLIT_PREFIX);
+    if (json && !scanner->test->traits->ctest)
+        add_piglit_line(&scanner->findings, json);
     /* For ctest a NUL ends a line too. */
     for (size_t at = 0; scanner->wanted.count && at < line->size;) {
         size_t size = strnlen(line->data + at, line->size - at);
@@ -190,12 +181,30 @@ static void on_line(void *context, const struct line *line)
     }
 }
 
+static void on_output(void *context, const char *data, size_t size, bool is_heading)
+{
+    (void)is_heading;
+    const struct scanner *scanner = context;
+    if (scanner->on_output)
+        scanner->on_output(scanner->context, data, size);
+}
+
+static void on_mark(void *context, const struct mark *mark)
+{
+    struct scanner *scanner = context;
+    findings_add_mark(&scanner->findings, test_asked_case(scanner->test), mark);
+}
+
 void scanner_init(struct scanner *scanner, const struct test *test)
 {
     *scanner = (struct scanner){ .test = test, .lines = { on_line, scanner } };
     const struct ctest_rules *rules = test->traits->ctest;
-    if (test->kind == TEST_COMMAND && !test->gtest_binary && !test_has_patterns(test) &&
-        !test_asked_case(test))
+    const struct framework *framework =
+        rules && rules->gtest_case ? &framework_gtest : test->framework;
+    if (framework && test->kind != TEST_UNLISTED)
+        scanner->reader =
+            (struct case_reader){ framework, &scanner->test, 1, on_output, on_mark, scanner };
+    if (!framework && !test_has_patterns(test))
         scanner->lines.prefix = PIGLIT_PREFIX;
     if (!rules)
         return;
@@ -207,12 +216,15 @@ void scanner_init(struct scanner *scanner, const struct test *test)
 
 void scanner_feed(struct scanner *scanner, const char *data, size_t size)
 {
-    if (scanner->test->kind != TEST_GTEST_BINARY)
+    if (scanner->reader.framework)
+        reader_feed(&scanner->reader, data, size);
+    if (scanner->lines.prefix || scanner->wanted.count)
         lines_feed(&scanner->lines, data, size);
 }
 
 void scanner_finish(struct scanner *scanner)
 {
+    reader_finish(&scanner->reader);
     lines_finish(&scanner->lines);
     /* ctest ends the last line, if the test did not. */
     if (scanner->in_line)

@@ -1,6 +1,7 @@
 #include "controller/attempt/verdict.h"
 
 #include "base/process.h"
+#include "controller/sources/frameworks/gtest.h"
 #include "controller/sources/pattern.h"
 #include "proto/ending.h"
 
@@ -66,19 +67,30 @@ static struct verdict judge_piglit(struct ending ending, const struct findings *
                         "piglit's result is %s", result);
 }
 
-static struct verdict skipped_case(const struct findings *findings)
+static struct verdict judge_marked(enum status status, const struct findings *findings)
 {
-    const char *message = findings->skip_message;
-    return verdict_make(STATUS_SKIP, "%s", *message ? message : "GTEST_SKIP");
+    static const char *const usual_reasons[STATUS_COUNT] = {
+        [STATUS_PASS] = "",
+        [STATUS_SKIP] = "the case was skipped",
+        [STATUS_XFAIL] = "it failed, as it says it will",
+        [STATUS_XPASS] = "it passed, but says that it will fail",
+    };
+    if (status == STATUS_SKIP && *findings->skip_message)
+        return verdict_make(status, "%s", findings->skip_message);
+    return verdict_make(status, "%s",
+                        *findings->reason       ? findings->reason
+                        : usual_reasons[status] ? usual_reasons[status]
+                                                : "the case failed");
 }
 
 struct verdict verdict_of_case(const struct findings *findings)
 {
-    if (findings->case_end == GTEST_OK)
-        return passed;
-    if (findings->case_end == GTEST_SKIPPED)
-        return skipped_case(findings);
-    return verdict_make(STATUS_FAIL, "the case failed");
+    return judge_marked(findings->case_status, findings);
+}
+
+static bool case_has_failed(const struct findings *findings)
+{
+    return findings->case_ended && status_is_failure(findings->case_status);
 }
 
 /* Whether the failure of a case that was not asked for accounts for an exit code. */
@@ -93,7 +105,7 @@ static bool is_judged_as_case(const struct test *test, struct ending ending,
 {
     const struct ctest_rules *rules = test->traits->ctest;
     if (!rules)
-        return test->kind == TEST_GTEST_CASE;
+        return test->kind == TEST_CASE && !findings->in_doubt;
     /* ctest takes the process's end for the case's, which is right if that case ran, and no other.
      */
     return rules->gtest_case && (findings->others_ran || findings->empty) &&
@@ -105,8 +117,8 @@ bool verdict_ignores_exit(const struct test *test, const Rrun__Exit *exit,
 {
     struct ending ending = ending_of(exit);
     return is_judged_as_case(test, ending, findings) && ending.kind != ENDING_NO_VERDICT &&
-           findings->case_end &&
-           (*findings->other_case || (findings->case_end != GTEST_FAILED && !findings->in_case &&
+           findings->case_ended &&
+           (*findings->other_case || (!case_has_failed(findings) && !findings->in_case &&
                                       !findings->suite_failed && others_explain(ending, findings)));
 }
 
@@ -115,46 +127,50 @@ static struct verdict judge_absent_case(const struct test *test)
     if (test->traits->ctest)
         return verdict_make(STATUS_SKIP, "GoogleTest did not run %s", test_asked_case(test));
     return verdict_make(STATUS_NOT_RUN,
-                        "the binary has no such case there, though it had where it was listed\n"
+                        "its source has no such case there, though it had where it was listed\n"
                         "if its cases depend on the device, pass --each kind");
 }
 
 static struct verdict judge_case(const struct test *test, struct ending ending,
                                  const struct findings *findings)
 {
-    if (findings->case_end == GTEST_FAILED || findings->case_in_xml == GTEST_XML_FAILED)
-        return verdict_make(STATUS_FAIL, "the case failed");
+    if (case_has_failed(findings))
+        return verdict_of_case(findings);
+    if (findings->case_reported && status_is_failure(findings->reported_status))
+        return judge_marked(findings->reported_status, findings);
     if (findings->suite_failed)
         return verdict_make(STATUS_FAIL, "SetUpTestSuite or TearDownTestSuite failed");
     if (ending.kind != ENDING_PASSED && (findings->in_case || !others_explain(ending, findings)))
         return judge_code(ending);
-    bool reached_end = findings->over || findings->case_in_xml || !findings->begun;
-    if (findings->case_end && !findings->in_case && reached_end)
+    bool reached_end = findings->over || findings->case_reported || !findings->begun;
+    if (findings->case_ended && !findings->in_case && reached_end)
         return verdict_of_case(findings);
-    if (findings->case_in_xml == GTEST_XML_OK)
-        return passed;
-    if (findings->case_in_xml == GTEST_XML_SKIPPED ||
-        (findings->over && findings->skip_announced && !findings->turns))
-        return skipped_case(findings);
-    if (!findings->case_begun && (findings->empty || (findings->others_ran && reached_end)))
+    if (findings->case_reported)
+        return judge_marked(findings->reported_status, findings);
+    if (findings->over && *findings->skip_message && !findings->turns)
+        return judge_marked(STATUS_SKIP, findings);
+    const struct framework *framework = test->traits->ctest ? &framework_gtest : test->framework;
+    bool ran_none = findings->empty || (findings->over && !framework->has_report);
+    if (!findings->case_begun && (ran_none || (findings->others_ran && reached_end)))
         return judge_absent_case(test);
     if (ending.kind != ENDING_PASSED)
         return judge_code(ending);
-    return verdict_make(STATUS_FAIL, "it exited early with 0, before %s",
-                        findings->in_case    ? "the case had ended"
-                        : findings->case_end ? "GoogleTest had finished"
-                                             : "the case had begun");
+    if (findings->case_ended && !findings->in_case)
+        return verdict_make(STATUS_FAIL, "it exited early with 0, before %s had finished",
+                            framework->name);
+    return verdict_make(STATUS_FAIL, "it exited early with 0, before the case had %s",
+                        findings->in_case ? "ended" : "begun");
 }
 
-/* For a GoogleTest binary that runs as one test, and has exited with 0. */
-static struct verdict judge_whole_binary(const struct findings *findings)
+/* For a binary that runs as one test, and has exited with 0. */
+static struct verdict judge_whole_binary(const struct test *test, const struct findings *findings)
 {
     if (*findings->other_case)
         return verdict_make(STATUS_FAIL, "it exited early with 0, in %s", findings->other_case);
     if (findings->other_failed || findings->other_suite_failed)
         return verdict_make(STATUS_FAIL, "a case failed, although it exited with 0");
     if (findings->empty && !findings->begun)
-        return verdict_make(STATUS_SKIP, "GoogleTest found no case to run");
+        return verdict_make(STATUS_SKIP, "%s found no case to run", test->framework->name);
     return passed;
 }
 
@@ -175,13 +191,15 @@ struct verdict verdict_of_exit(const struct test *test, const Rrun__Exit *exit,
     if (ending.kind == ENDING_NO_VERDICT)
         return verdict_make(STATUS_LOST, "%s", text_of(exit->reason));
     bool is_case = is_judged_as_case(test, ending, findings);
-    if (is_case && *findings->other_case && findings->case_end)
+    if (is_case && (*findings->other_case || findings->stopped) && findings->case_ended)
         return verdict_of_case(findings);
     if (is_case && *findings->other_case)
-        return verdict_make(STATUS_NOT_RUN,
-                            "the binary ran other cases first, and never got past %s\n"
-                            "let its main() keep the filter that --gtest_filter gives",
-                            findings->other_case);
+        return verdict_make(
+            STATUS_NOT_RUN,
+            "the binary ran other cases first, and never got past %s\n"
+            "let its main() keep the filter that rrun gives, and name no two cases so "
+            "alike that a filter takes both",
+            findings->other_case);
     if (!ending_is_exit(ending))
         return judge_death(ending, text_of(exit->reason));
 
@@ -189,7 +207,7 @@ struct verdict verdict_of_exit(const struct test *test, const Rrun__Exit *exit,
         return judge_case(test, ending, findings);
     if (test->traits->ctest)
         return judge_ctest(test->traits->ctest, ending.code, findings);
-    if (test->gtest_binary && ending.kind == ENDING_PASSED)
-        return judge_whole_binary(findings);
+    if (test->kind == TEST_COMMAND && test->framework && ending.kind == ENDING_PASSED)
+        return judge_whole_binary(test, findings);
     return *findings->piglit ? judge_piglit(ending, findings) : judge_code(ending);
 }

@@ -17,5 +17,5 @@ struct verdict verdict_of_exit(const struct test *test, const Rrun__Exit *exit,
 /* Whether the process's end was the doing of other cases, and says nothing of this test. */
 bool verdict_ignores_exit(const struct test *test, const Rrun__Exit *exit,
                           const struct findings *findings);
-/* For a GoogleTest case that ended while its process went on. */
+/* For a case that ended while its process went on. */
 struct verdict verdict_of_case(const struct findings *findings);

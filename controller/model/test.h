@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 
+struct framework;
 struct pattern;
 
 /* How ctest starts a test and reads its ending. A list of expressions is empty, not NULL, if none
@@ -52,8 +53,8 @@ extern const struct test_traits test_plain_traits;
 
 enum test_kind {
     TEST_COMMAND,
-    TEST_GTEST_BINARY, /* stands for its cases, until a runner has listed them */
-    TEST_GTEST_CASE,
+    TEST_UNLISTED, /* stands for its cases, until a runner has listed them */
+    TEST_CASE,
 };
 
 struct test {
@@ -61,22 +62,23 @@ struct test {
     const char *const *argv;
     const char *cwd;
     const struct test_traits *traits;
-    struct test_links *links; /* NULL if it may run at any time */
-    const char *file;         /* where it is defined, or NULL */
-    /* A case's name is these two, with a slash between. A binary that listed no case has
-     * the first. */
-    const char *gtest_binary, *gtest_case;
+    struct test_links *links;                      /* NULL if it may run at any time */
+    const char *file;                              /* where it is defined, or NULL */
+    const struct framework *framework;             /* NULL unless its output is read for marks */
+    const char *source_name;                       /* of a case, or of a binary that listed none */
+    const char *case_name, *case_key, *case_group; /* as in struct listed_case */
+    uint32_t group_size; /* of a group's first selected case: how many are selected; else 0 */
     uint32_t line;
     uint32_t position; /* the same in every run of the same sources */
     enum test_kind kind;
-    bool selected;
+    bool selected, runs_alone;
 };
 
-/* The one GoogleTest case that the test stands for, or NULL. */
+/* The key of the one case that the test stands for, or NULL. */
 const char *test_asked_case(const struct test *test);
 
 #define list_each(item, list) for (__typeof__((list)[0]) *item = (list); item && *item; item++)
 
-/* A case answers to its own name, to Suite.Case and to its binary's name. */
+/* A case answers to its own name, to its framework's for it and to its source's. */
 #define TEST_NAMES(test)                                                                           \
-    ((const char *const[]){ (test)->name, (test)->gtest_case, (test)->gtest_binary, NULL })
+    ((const char *const[]){ (test)->name, (test)->case_name, (test)->source_name, NULL })

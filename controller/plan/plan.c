@@ -313,9 +313,12 @@ static void describe_job(const struct planner *planner, const struct plan_reques
     start->limits = arena_copy(&plan->arena, &planner->limits, sizeof planner->limits);
     if (request->timeout_ms)
         start->limits->timeout_ms = request->timeout_ms;
-    start->arguments = arena_new(&plan->arena, ProtobufCBinaryData, command->words.count);
+    auto_strings struct strings words = { 0 };
     for (const char *const *word = command->words.items; *word; word++)
-        start->arguments[start->n_arguments++] = bytes_copy(&plan->arena, *word);
+        strings_add(&words, *word);
+    for (const char *const *word = or_empty(request->plain_words); *word; word++)
+        strings_add(&words, *word);
+    message_set_list(start, arguments, &plan->arena, &words);
     start->environment = arena_new(&plan->arena, Rrun__Variable *, environment->variables.count);
     array_each(variable, &environment->variables)
         start->environment[start->n_environment++] = *variable;

@@ -9,10 +9,11 @@
 struct plan_request {
     const char *name; /* for people */
     const char *const *words;
-    const char *cwd;         /* absolute; NULL for the caller's */
-    const char *const *env;  /* the test's own: "NAME=VALUE", or "NAME" to unset it */
-    const char *env_origin;  /* "tests.jsonl:3" */
-    const char *const *vary; /* "NAME=VALUE", or "NAME" to unset it */
+    const char *const *plain_words; /* follow `words`, and name no file */
+    const char *cwd;                /* absolute; NULL for the caller's */
+    const char *const *env;         /* the test's own: "NAME=VALUE", or "NAME" to unset it */
+    const char *env_origin;         /* "tests.jsonl:3" */
+    const char *const *vary;        /* "NAME=VALUE", or "NAME" to unset it */
     const char *const *send, *const *earlier; /* see inputs_request */
     uint64_t timeout_ms;                      /* 0 leaves it to --timeout */
     unsigned gpus; /* how many it will hold, or 0 if the runner decides */

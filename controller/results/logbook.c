@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/process.h"
+#include "base/text.h"
+#include "base/words.h"
 #include "base/work.h"
 #include "controller/results/evidence/render.h"
 #include "controller/results/store/event.h"
@@ -197,6 +199,19 @@ static void add_notes(const struct logbook_end *end, json_t *event)
         json_object_set_new(event, "notes", event_strings(&notes));
 }
 
+static char *add_arguments(const char *repro, const struct strings *arguments)
+{
+    if (!arguments || !arguments->count)
+        return xstrdup(repro);
+    auto_buffer struct buffer words = { 0 }, line = { 0 };
+    array_each(word, arguments) {
+        buffer_add_text(&words, " ");
+        words_quote(&words, *word);
+    }
+    text_escape_string(&line, words.data);
+    return xformat("%s --%s", repro, line.data);
+}
+
 void logbook_end(struct logbook *logbook, const struct logbook_end *end)
 {
     end_logs(logbook);
@@ -213,7 +228,8 @@ void logbook_end(struct logbook *logbook, const struct logbook_end *end)
     event_set_text(event, "job", end->job);
     const char *address = end->address ? end->address : end->host;
     auto_free char *repro = address ? evidence_repro_line(end->exit, address, end->job) : NULL;
-    event_set_text(event, "repro", repro);
+    auto_free char *whole = repro ? add_arguments(repro, end->repro_arguments) : NULL;
+    event_set_text(event, "repro", whole);
 
     auto_buffer struct buffer fingerprint = { 0 };
     evidence_render_fingerprint(end->hello ? end->hello->fingerprint : NULL, end->exit, end->device,

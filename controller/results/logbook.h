@@ -21,14 +21,15 @@ enum log_stream {
 
 /* How an attempt ended. Only `status` is needed. */
 struct logbook_end {
-    enum status status; /* before expectations: never STATUS_XFAIL, STATUS_XPASS or STATUS_FLAKY */
+    enum status status; /* before rules and retries, so never STATUS_FLAKY */
     const char *reason;
     const char *host, *job;
     const char *address;      /* what `-H` takes to reach the host from elsewhere; NULL: `host` */
     const char *device;       /* the ids of those it held, between commas */
     const Rrun__Hello *hello; /* the host's */
     const Rrun__Exit *exit;   /* gives the wait status, duration, notes, variables and evidence */
-    const struct strings *notes; /* NULL: those in `exit` */
+    const struct strings *notes;           /* NULL: those in `exit` */
+    const struct strings *repro_arguments; /* in place of the job's; may be empty or NULL */
     /* For a case that shared its process with others, and did not end with it: `exit` then gives
      * only the variables. */
     bool in_batch;

@@ -3,7 +3,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
-#include "controller/sources/gtest.h"
+#include "controller/sources/frameworks/table.h"
 #include "controller/sources/readers.h"
 
 #include <elf.h>
@@ -18,12 +18,14 @@ static int add_program(struct catalog *catalog, const char *name, const char *pa
     static const struct test_traits empty = { .broken = "the file is empty; build it again" };
     struct stat info;
     argv[0] = arena_format(&catalog->arena, "%s%s", strchr(path, '/') ? "" : "./", path);
+    const struct framework *framework = framework_of_binary(path);
     struct test test = {
         .name = name,
         .argv = argv,
         .cwd = catalog->cwd,
         .traits = stat(path, &info) == 0 && info.st_size == 0 ? &empty : NULL,
-        .kind = gtest_is_binary(path) ? TEST_GTEST_BINARY : TEST_COMMAND,
+        .framework = framework,
+        .kind = framework ? TEST_UNLISTED : TEST_COMMAND,
     };
     return catalog_add(catalog, test, err);
 }

@@ -1,6 +1,8 @@
 #include "controller/sources/sources.h"
 
 #include "base/path.h"
+#include "base/words.h"
+#include "controller/sources/frameworks/table.h"
 #include "controller/sources/readers.h"
 
 #include <sys/stat.h>
@@ -12,10 +14,29 @@ static bool has_extension(const char *path, const char *extension)
     return dot && strcasecmp(dot, extension) == 0;
 }
 
+static int read_with_prefix(struct catalog *catalog, const struct framework *framework,
+                            const char *source, struct error *err)
+{
+    auto_strings struct strings arguments = { 0 };
+    size_t size;
+    struct test test = { .name = source,
+                         .cwd = catalog->cwd,
+                         .traits = &test_plain_traits,
+                         .framework = framework,
+                         .kind = TEST_UNLISTED };
+    if (words_split(source + strlen(framework->prefix), &arguments, &size, err) < 0 ||
+        framework->make_source(catalog, &arguments, &test, err) < 0)
+        return error_context(err, "%s", source);
+    return catalog_add(catalog, test, err);
+}
+
 static int read_by_kind(struct catalog *catalog, const char *source, struct error *err)
 {
     if (string_is(source, "-"))
         return list_read(catalog, source, err);
+    const struct framework *framework = framework_of_source(source);
+    if (framework)
+        return read_with_prefix(catalog, framework, source, err);
     struct stat info;
     if (stat(source, &info) < 0)
         return error_set(err, errno, "cannot read tests from %s", source);

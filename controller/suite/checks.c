@@ -1,7 +1,7 @@
 #include "controller/suite/checks.h"
 
 #include "base/path.h"
-#include "controller/sources/catalog.h"
+#include "controller/sources/frameworks/table.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -52,20 +52,19 @@ int check_pins(const struct request_settings *requests, const struct tests *test
     return 0;
 }
 
-void check_gtest_variables(const struct request_settings *requests, const struct tests *tests,
-                           const struct strings *vary, struct results *results)
+void check_framework_variables(const struct request_settings *requests, const struct tests *tests,
+                               const struct strings *vary, struct results *results)
 {
-    static const char *const stand_ins[][2] = { { "GTEST_FAIL_FAST", "--fail-fast" },
-                                                { "GTEST_OUTPUT", "--junit or --json" },
-                                                { "GTEST_REPEAT", "--repeat" },
-                                                { "GTEST_TOTAL_SHARDS", "--shard" } };
-    bool has_binary = false;
-    array_each(test, tests)
-        has_binary |= (*test)->kind == TEST_GTEST_BINARY;
-    for (size_t i = 0; has_binary && i < COUNT_OF(stand_ins); i++)
-        if (request_variable(requests, vary, stand_ins[i][0]))
-            results_notice(results, "source", "GoogleTest binaries do not get %s; use %s instead",
-                           stand_ins[i][0], stand_ins[i][1]);
+    list_each(framework, frameworks) {
+        bool is_used = false;
+        array_each(test, tests)
+            is_used |= (*test)->framework == *framework;
+        for (const char *const *pair = (*framework)->stand_ins; is_used && pair && *pair; pair += 2)
+            if (request_variable(requests, vary, pair[0]))
+                results_notice(results, "source", "%s %s do not get %s; use %s instead",
+                               (*framework)->name, (*framework)->prefix ? "tests" : "binaries",
+                               pair[0], pair[1]);
+    }
 }
 
 int check_devices(const struct strings *wanted, const struct dispatch *dispatch, struct error *err)

@@ -11,9 +11,9 @@ int check_rules_writable(const char *path, const struct strings *rule_files, str
 int check_pins(const struct request_settings *requests, const struct tests *tests,
                const struct matrix *matrix, bool is_error, struct results *results,
                struct error *err);
-/* Warns of variables that GoogleTest binaries will not get, though whoever set one counts on it. */
-void check_gtest_variables(const struct request_settings *requests, const struct tests *tests,
-                           const struct strings *vary, struct results *results);
+/* Warns of variables that a framework's tests will not get, though whoever set one counts on it. */
+void check_framework_variables(const struct request_settings *requests, const struct tests *tests,
+                               const struct strings *vary, struct results *results);
 /* Every --device must exist, or may do so on a host that has not answered. */
 int check_devices(const struct strings *wanted, const struct dispatch *dispatch, struct error *err);
 /* That a run of `total` results can take `count` more tests in each repeat. */

@@ -1,6 +1,5 @@
 #include "controller/suite/roster.h"
 
-#include "controller/sources/gtest.h"
 #include "controller/sources/sources.h"
 
 enum {
@@ -47,35 +46,61 @@ bool roster_takes_whole(const struct roster *roster, const struct test *binary)
     return selection_matches(&roster->selection, &whole);
 }
 
-/* A `name` of NULL makes the binary a test by itself. */
-static struct test *make_case(struct arena *arena, const struct test *binary, const char *name,
-                              size_t place, bool run_disabled)
+/* Gives whether the test is due in this run. */
+static bool take(struct roster *roster, struct test *test, struct tests *out)
 {
-    static const struct test_traits disabled = { .disabled = "its name says DISABLED_" };
-    struct test *test = arena_copy(arena, binary, sizeof *binary);
-    test->kind = name ? TEST_GTEST_CASE : TEST_COMMAND;
-    test->position += (uint32_t)place;
-    test->gtest_binary = binary->name;
-    if (name) {
-        test->name = arena_format(arena, "%s/%s", binary->name, name);
-        test->gtest_case = test->name + strlen(binary->name) + 1;
-        test->traits = gtest_is_disabled(name) && !run_disabled ? &disabled : binary->traits;
-    }
+    expectations_mark(&roster->expectations, test);
+    if (!selection_matches(&roster->selection, test))
+        return false;
+    roster->matched++;
+    if (!selection_in_shard(&roster->selection, test))
+        return false;
+    array_push(out, test);
+    return true;
+}
+
+void roster_add_whole(struct roster *roster, const struct test *binary, struct tests *out)
+{
+    struct test *test = arena_copy(&roster->catalog.arena, binary, sizeof *binary);
+    test->kind = TEST_COMMAND;
+    if (!test->framework->marks_are_usual_output)
+        test->framework = NULL;
+    take(roster, test, out);
+}
+
+static struct test *make_case(struct arena *arena, const struct test *source,
+                              const struct listed_case *listed)
+{
+    struct test *test = arena_copy(arena, source, sizeof *source);
+    test->kind = TEST_CASE;
+    test->source_name = source->name;
+    test->name = source->framework->prefix
+                     ? arena_strdup(arena, listed->name)
+                     : arena_format(arena, "%s/%s", source->name, listed->name);
+    test->case_name = test->name + strlen(test->name) - strlen(listed->name);
+    test->case_key = listed->key ? arena_strdup(arena, listed->key) : test->case_name;
+    test->traits = listed->traits ? listed->traits : source->traits;
+    test->runs_alone = listed->runs_alone;
     return test;
 }
 
-void roster_add_cases(struct roster *roster, const struct test *binary, const struct strings *names,
-                      bool run_disabled, struct tests *out)
+void roster_add_cases(struct roster *roster, const struct case_list *list, struct tests *out)
 {
-    for (size_t i = 0; i < LARGER(names->count, 1); i++) {
-        struct test *test =
-            make_case(&roster->catalog.arena, binary, strings_list(names)[i], i, run_disabled);
-        expectations_mark(&roster->expectations, test);
-        if (!selection_matches(&roster->selection, test))
-            continue;
-        roster->matched++;
-        if (selection_in_shard(&roster->selection, test))
-            array_push(out, test);
+    struct arena *arena = &roster->catalog.arena;
+    const char *group = NULL;
+    struct test *first_of_group = NULL;
+    array_each(listed, &list->cases) {
+        struct test *test = make_case(arena, list->source, listed);
+        test->position += (uint32_t)(listed - list->cases.items);
+        if (!string_is(listed->group, group)) {
+            group = listed->group ? arena_strdup(arena, listed->group) : NULL;
+            first_of_group = NULL;
+        }
+        test->case_group = group;
+        if (take(roster, test, out) && group) {
+            first_of_group = first_of_group ? first_of_group : test;
+            first_of_group->group_size++;
+        }
     }
 }
 

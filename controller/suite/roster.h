@@ -1,8 +1,9 @@
 /* The tests that a run has: what its sources define and its options select, with the rules that
- * name them. A GoogleTest binary's cases join once a runner has listed them. */
+ * name them. A framework's cases join once a runner has listed them. */
 #pragma once
 
 #include "controller/results/results.h"
+#include "controller/sources/frameworks/framework.h"
 #include "controller/suite/expect/expectations.h"
 #include "controller/suite/selection.h"
 
@@ -23,9 +24,9 @@ int roster_select(struct roster *roster, const struct selection *selection, cons
                   struct results *history, struct error *err);
 /* Whether the binary is wanted as one test, which it is not if cases were asked for by name. */
 bool roster_takes_whole(const struct roster *roster, const struct test *binary);
-/* Makes tests of a binary's cases, or of the binary itself if it has none, and adds those that are
+/* These make tests of the listed cases, or one of a binary that lists none, and add those that are
  * selected to `out`. */
-void roster_add_cases(struct roster *roster, const struct test *binary, const struct strings *names,
-                      bool run_disabled, struct tests *out);
+void roster_add_cases(struct roster *roster, const struct case_list *list, struct tests *out);
+void roster_add_whole(struct roster *roster, const struct test *binary, struct tests *out);
 void roster_report_unused_rules(const struct roster *roster, struct results *results);
 void roster_clear(struct roster *roster);

@@ -30,7 +30,7 @@ void rounds_add(struct rounds *rounds, struct tests tests, const struct cell *ce
 static struct trial *make_trial(const struct rounds *rounds, const struct round *round,
                                 const struct test *test)
 {
-    bool is_repeated = rounds->repeats > 1 && test->kind != TEST_GTEST_BINARY;
+    bool is_repeated = rounds->repeats > 1 && test->kind != TEST_UNLISTED;
     return trial_new(rounds->trials, test, &round->cells[round->cell],
                      is_repeated ? round->repeat : 0);
 }
@@ -72,12 +72,12 @@ bool rounds_next(struct rounds *rounds, struct trial **ret)
     }
     const struct test *test = round->tests.items[round->next++];
     round->has_links |= test->links != NULL;
-    if (!test->selected || test->links || (test->kind == TEST_GTEST_BINARY && round->repeat > 1))
+    if (!test->selected || test->links || (test->kind == TEST_UNLISTED && round->repeat > 1))
         return true;
     struct trial *trial = make_trial(rounds, round, test);
     if (!trial_prepare(trial))
         return true;
-    if (test->kind == TEST_GTEST_CASE)
+    if (test->kind == TEST_CASE)
         batcher_add(&rounds->batcher, trial);
     else
         *ret = trial;

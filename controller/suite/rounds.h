@@ -16,7 +16,7 @@ struct rounds {
 void rounds_init(struct rounds *rounds, struct trials *trials, struct order *order,
                  unsigned repeats, size_t batch_size);
 /* Takes over the array, of which the selected tests are due. If any has links, they are all of the
- * catalog's. A GoogleTest binary gets one trial in each cell
+ * catalog's. A source of cases gets one trial in each cell
  * whatever the repeats: it is listed there, since its cases may depend on the device. */
 void rounds_add(struct rounds *rounds, struct tests tests, const struct cell *cells,
                 size_t cell_count);

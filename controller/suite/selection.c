@@ -1,6 +1,7 @@
 #include "controller/suite/selection.h"
 
 #include "base/units.h"
+#include "controller/sources/frameworks/framework.h"
 
 #include <stdlib.h>
 
@@ -47,7 +48,9 @@ static bool is_among(const struct test *test, const struct strings *names)
         if (string_is(first_from(names, *name), *name))
             return true;
     auto_free char *prefix = xformat("%s/", test->name);
-    return test->kind == TEST_GTEST_BINARY && string_after(first_from(names, prefix), prefix);
+    return test->kind == TEST_UNLISTED &&
+           (test->framework->prefix ? names->count > 0
+                                    : string_after(first_from(names, prefix), prefix) != NULL);
 }
 
 /* A name is its own glob, even if it holds brackets. */
@@ -59,11 +62,12 @@ static bool is_named(const struct test *test, const struct strings *globs)
 bool selection_matches(const struct selection *selection, const struct test *test)
 {
     const char *const *labels = test->traits->labels;
+    bool may_get_labels = test->kind == TEST_UNLISTED && test->framework->lists_labels;
     if (is_named(test, &selection->excludes) || any_matches(labels, &selection->excluded_labels) ||
-        (selection->labels.count && !any_matches(labels, &selection->labels)) ||
+        (selection->labels.count && !may_get_labels && !any_matches(labels, &selection->labels)) ||
         (selection->only && !is_among(test, selection->only)))
         return false;
-    return !selection->filters.count || test->kind == TEST_GTEST_BINARY ||
+    return !selection->filters.count || test->kind == TEST_UNLISTED ||
            is_named(test, &selection->filters);
 }
 
@@ -71,7 +75,7 @@ bool selection_in_shard(const struct selection *selection, const struct test *te
 {
     if (test->links && test->links->leader)
         test = test->links->leader;
-    return !selection->shard_count || test->kind == TEST_GTEST_BINARY ||
+    return !selection->shard_count || test->kind == TEST_UNLISTED ||
            test->position % selection->shard_count == selection->shard;
 }
 
@@ -89,7 +93,7 @@ size_t selection_apply(const struct selection *selection, struct catalog *catalo
     array_each(test, &catalog->tests) {
         if (!selection_matches(selection, *test))
             continue;
-        matched += (*test)->kind != TEST_GTEST_BINARY;
+        matched += (*test)->kind != TEST_UNLISTED;
         if (selection_in_shard(selection, *test))
             take(*test, &unvisited);
     }

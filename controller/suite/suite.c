@@ -38,7 +38,7 @@ struct suite {
     struct watch next_turn;
 
     size_t total;    /* results that are due */
-    size_t unlisted; /* GoogleTest binaries, once for each cell, whose cases are not known */
+    size_t unlisted; /* sources of cases, once for each cell, whose cases are not known */
     char *misuse;    /* why nothing was run, if only the hosts could show it */
 };
 
@@ -107,11 +107,15 @@ static int set_up(struct suite *suite, struct error *err)
         return -1;
     array_each(warning, &roster->catalog.warnings)
         results_notice(suite->results, "source", "%s", *warning);
-    check_gtest_variables(&suite->requests, &roster->catalog.tests, &settings->vary,
-                          suite->results);
-    array_each(test, &roster->catalog.tests)
+    check_framework_variables(&suite->requests, &roster->catalog.tests, &settings->vary,
+                              suite->results);
+    array_each(test, &roster->catalog.tests) {
+        bool has_cases = (*test)->kind == TEST_UNLISTED;
+        /* Only a binary's name says how those of its cases start. */
+        const char *name = has_cases && (*test)->framework->prefix ? NULL : (*test)->name;
         if ((*test)->selected && !options->list)
-            results_recall(suite->results, (*test)->name, (*test)->kind == TEST_GTEST_BINARY);
+            results_recall(suite->results, name, has_cases);
+    }
     return 0;
 }
 
@@ -140,10 +144,10 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
     return NULL;
 }
 
-/* Whether the test needs a runner, which under --list only a GoogleTest binary does. */
+/* Whether the test needs a runner, which under --list only a source of cases does. */
 static bool is_due(const struct suite *suite, const struct test *test)
 {
-    return test->selected && (!suite->settings.options.list || test->kind == TEST_GTEST_BINARY);
+    return test->selected && (!suite->settings.options.list || test->kind == TEST_UNLISTED);
 }
 
 bool suite_needs_hosts(const struct suite *suite)
@@ -168,14 +172,15 @@ static void print_name(const struct suite *suite, const struct test *test)
     results_print(suite->results, &line);
 }
 
-static int on_listed(void *context, const struct test *binary, const struct cell *cell,
-                     const struct strings *cases, struct error *err)
+static int on_listed(void *context, const struct test *source, const struct cell *cell,
+                     const struct case_list *list, struct error *err)
 {
     struct suite *suite = context;
-    const char *also =
-        request_variable(&suite->requests, cell->vary, "GTEST_ALSO_RUN_DISABLED_TESTS");
     struct tests tests = { 0 };
-    roster_add_cases(&suite->roster, binary, cases, also && !string_is(also, "0"), &tests);
+    if (list)
+        roster_add_cases(&suite->roster, list, &tests);
+    else
+        roster_add_whole(&suite->roster, source, &tests);
     if (check_room(suite->total, tests.count, suite->repeats, err) < 0) {
         free(tests.items);
         return -1;
@@ -197,8 +202,9 @@ static int on_listed(void *context, const struct test *binary, const struct cell
 static void submit(struct suite *suite, struct trial *trial)
 {
     const struct test *test = trial->submission.test;
-    if (test->kind == TEST_GTEST_BINARY)
-        listing_submit(trial, roster_takes_whole(&suite->roster, test), on_listed, suite);
+    if (test->kind == TEST_UNLISTED)
+        listing_submit(trial, roster_takes_whole(&suite->roster, test),
+                       &suite->roster.catalog.arena, on_listed, suite);
     else
         single_submit(trial);
 }
@@ -259,12 +265,12 @@ static void add_tests(void *context)
                        *host);
     struct tests tests = { 0 };
     array_each(test, &suite->roster.catalog.tests) {
-        bool is_binary = (*test)->kind == TEST_GTEST_BINARY;
-        suite->unlisted += is_binary * matrix->cells.count;
-        if (is_binary || !suite->settings.options.list)
+        bool has_cases = (*test)->kind == TEST_UNLISTED;
+        suite->unlisted += has_cases * matrix->cells.count;
+        if (has_cases || !suite->settings.options.list)
             array_push(&tests, *test);
         if (is_due(suite, *test))
-            suite->total += matrix->cells.count * (is_binary ? 1 : suite->repeats);
+            suite->total += matrix->cells.count * (has_cases ? 1 : suite->repeats);
     }
     results_set_total(suite->results, suite->total);
     rounds_add(&suite->rounds, tests, matrix->cells.items, matrix->cells.count);
@@ -283,7 +289,8 @@ static void on_result(void *context, const struct trial *trial, const struct res
                       const struct site *site)
 {
     struct suite *suite = context;
-    score_add(&suite->score, result, trial->cell, site);
+    /* A failure that its own framework expects needs no rule. */
+    score_add(&suite->score, result, trial->cell, trial_expected_itself(trial) ? NULL : site);
     if (score_is_too_bad(&suite->score, 0) && !suite->trials.stopped) {
         auto_free char *reason =
             xformat("the run was stopped after %s",
@@ -357,7 +364,7 @@ static int sum_up(struct suite *suite, struct error *err)
 {
     if (suite->dispatch)
         trials_report(&suite->trials);
-    /* A rule for a case cannot be called unused while some binary's cases are not known. */
+    /* A rule for a case cannot be called unused while some source's cases are not known. */
     if (!suite->unlisted)
         roster_report_unused_rules(&suite->roster, suite->results);
     bool written = score_write_rules(&suite->score, suite->trials.stopped, suite->results);
@@ -391,7 +398,7 @@ int suite_run(struct suite *suite, struct addresses *addresses, const struct poo
         return error_set(err, list_errno, "cannot print the list");
     if (!suite->roster.matched && !suite->total)
         return explain_no_test(suite, err);
-    /* With --list, the only results are those of binaries that could not be listed. */
+    /* With --list, the only results are those of sources that could not be listed. */
     return lists && !suite->total ? 0 : sum_up(suite, err);
 }
 

@@ -1,9 +1,11 @@
 /* What a process's output and its end add up to. */
 #include "controller/attempt/verdict.h"
-#include "controller/sources/catalog.h"
+#include "controller/sources/frameworks/gtest.h"
+#include "controller/sources/frameworks/plugin.h"
 #include "controller/sources/pattern.h"
 
 #include <setjmp.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -18,8 +20,9 @@
 #define XML(suite, name) "    <testcase name=\"" name "\" status=\"run\" classname=\"" suite "\">\n"
 #define XML_FAILURE "      <failure message=\"no\"/>\n"
 
-static const struct test gtest_case = { .kind = TEST_GTEST_CASE,
-                                        .gtest_case = "S.C",
+static const struct test gtest_case = { .kind = TEST_CASE,
+                                        .framework = &framework_gtest,
+                                        .case_key = "S.C",
                                         .traits = &test_plain_traits };
 
 static enum status judge_in_pieces(const struct test *test, const char *output, size_t size,
@@ -104,6 +107,71 @@ static void a_mark_is_found_at_the_end_of_a_line_of_any_length(void **state)
     }
 }
 
+/* Gives the names between commas, or else the listing's state. */
+static const char *listed(const struct framework *framework, const char *text, const char *control)
+{
+    static char shown[200];
+    auto_arena struct arena kept = { 0 };
+    struct case_list list = { &gtest_case, text, control, .kept = &kept };
+    enum listing_state state = framework->read_listing(&list);
+    auto_buffer struct buffer names = { 0 };
+    array_each(item, &list.cases)
+        buffer_format(&names, "%s%s", names.size ? "," : "", item->name);
+    snprintf(shown, sizeof shown, "%s",
+             state == LISTING_SHOWN    ? buffer_text(&names)
+             : state == LISTING_ABSENT ? "absent"
+                                       : "needs control");
+    free(list.cases.items);
+    arena_clear(&list.strings);
+    return shown;
+}
+
+static void a_plugin_is_believed_only_with_its_token(void **state)
+{
+    (void)state;
+    static const struct framework plugin = { "a plugin", PLUGIN_FRAMEWORK };
+    static const struct test test = {
+        .kind = TEST_CASE, .framework = &plugin, .case_key = "k", .traits = &test_plain_traits
+    };
+#define STARTS "@{\"mark\":\"start\"}\n"
+#define BEGINS STARTS "@{\"mark\":\"begin\",\"key\":\"k\"}\n"
+#define ENDS(status) "{\"mark\":\"end\",\"key\":\"k\",\"status\":\"" status "\"}\n"
+#define FINISHES "@{\"mark\":\"finish\"}\n"
+    static const struct {
+        const char *output; /* with @ for the token */
+        int code;
+        enum status status;
+    } examples[] = {
+        { BEGINS "no newline@" ENDS("pass") FINISHES, 0, STATUS_PASS },
+        { BEGINS "@" ENDS("pass") FINISHES, 1, STATUS_FAIL },
+        { BEGINS "@" ENDS("pass"), 0, STATUS_FAIL },
+        { BEGINS "\036" ENDS("pass") FINISHES, 0, STATUS_FAIL },
+        { BEGINS "@" ENDS("xfail") FINISHES, 0, STATUS_XFAIL },
+        { BEGINS "@" ENDS("xpass") FINISHES, 1, STATUS_XPASS },
+        { BEGINS "@" ENDS("not-run") FINISHES, 1, STATUS_NOT_RUN },
+        { BEGINS "@" ENDS("unheard of") FINISHES, 0, STATUS_FAIL },
+        { BEGINS "@" ENDS("xfail") "@{\"mark\":\"stop\"}\n", 9, STATUS_XFAIL },
+        { STARTS FINISHES, 0, STATUS_NOT_RUN },
+    };
+    auto_strings struct strings words = { 0 };
+    plugin.listing_words(&words);
+    const char *token = strchr(words.items[0], '=') + 1;
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        auto_buffer struct buffer output = { 0 };
+        for (const char *at = examples[i].output; *at; at++)
+            buffer_format(&output, "%c%s", *at == '@' ? '\036' : *at, *at == '@' ? token : "");
+        if (judge_in_pieces(&test, output.data, output.size, 7, examples[i].code) !=
+            examples[i].status)
+            fail_msg("example %zu", i);
+    }
+    for (int count = 1; count <= 2; count++) {
+        auto_free char *text = xformat("{\"name\":\"b\"}\n\036%s{\"name\":\"a\"}\n"
+                                       "\036%s{\"listed\":%d}\n",
+                                       token, token, count);
+        assert_string_equal(listed(&plugin, text, NULL), count == 1 ? "a" : "absent");
+    }
+}
+
 static void a_listing_without_xml_loses_no_case(void **state)
 {
     (void)state;
@@ -116,14 +184,13 @@ static void a_listing_without_xml_loses_no_case(void **state)
                                       "  Two\n"
                                       "Few/Valued.\n"
                                       "  Three/0  # GetParam() = \"[ RUN      ] a.b\"\n" AFTER;
-    auto_strings struct strings cases = { 0 };
-    assert_int_equal(gtest_parse_listing(text, NULL, &cases), GTEST_NEEDS_CONTROL);
-    assert_int_equal(gtest_parse_listing(text, text, &cases), GTEST_NOT_LISTED);
-    assert_int_equal(gtest_parse_listing("At 1.\n  a\n", "At 2.\n  a\n", &cases), GTEST_NOT_LISTED);
-    assert_int_equal(gtest_parse_listing(RUN "Found.\n  a\n" OK, "", &cases), GTEST_NOT_LISTED);
-    assert_int_equal(gtest_parse_listing(text, BEFORE AFTER, &cases), GTEST_LISTED);
-    auto_free char *joined = strings_join(&cases, ",");
-    assert_string_equal(joined, "Plain.One,Typed/unsigned int.Two,Few/Valued.Three/0");
+    const struct framework *gtest = &framework_gtest;
+    assert_string_equal(listed(gtest, text, NULL), "needs control");
+    assert_string_equal(listed(gtest, text, text), "absent");
+    assert_string_equal(listed(gtest, "At 1.\n  a\n", "At 2.\n  a\n"), "absent");
+    assert_string_equal(listed(gtest, RUN "Found.\n  a\n" OK, ""), "absent");
+    assert_string_equal(listed(gtest, text, BEFORE AFTER),
+                        "Plain.One,Typed/unsigned int.Two,Few/Valued.Three/0");
 }
 
 static bool matches(const char *expression, const char *output)
@@ -199,6 +266,7 @@ int main(void)
         cmocka_unit_test(a_case_passes_only_if_it_says_so_and_the_process_agrees),
         cmocka_unit_test(a_mark_is_found_at_the_end_of_a_line_of_any_length),
         cmocka_unit_test(a_piglit_result_counts_only_at_the_start_of_a_line),
+        cmocka_unit_test(a_plugin_is_believed_only_with_its_token),
         cmocka_unit_test(a_listing_without_xml_loses_no_case),
         cmocka_unit_test(expressions_are_read_as_cmake_reads_them),
     };

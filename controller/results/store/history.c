@@ -304,7 +304,7 @@ static void keep_durations(struct history *history, enum query query, const char
 
 /* Each query locks the file anew. So whenever the tests asked for have doubled, this looks whether
  * they are a fair part of the history, and then reads all of it at once. */
-static bool recall_all_if_cheaper(struct history *history)
+static bool is_cheaper_to_recall_all(struct history *history)
 {
     size_t asked = ++history->recall_count;
     if (asked < FEW_RECALLS || (asked & (asked - 1)))
@@ -312,13 +312,10 @@ static bool recall_all_if_cheaper(struct history *history)
     int64_t too_many = 4 * (int64_t)asked;
     sqlite3_stmt *row = begin(history, COUNT_DURATIONS, NULL, NULL);
     sqlite3_bind_int64(row, 1, too_many);
+    bool is_cheaper = false;
     while (next(history, row))
-        history->has_all_durations = sqlite3_column_int64(row, 0) < too_many;
-    if (!history->has_all_durations)
-        return false;
-    history->durations.count = history->sorted_count = 0;
-    keep_durations(history, GET_ALL_DURATIONS, NULL);
-    return true;
+        is_cheaper = sqlite3_column_int64(row, 0) < too_many;
+    return is_cheaper;
 }
 
 int history_recall(struct history *history, const char *test, bool with_cases, struct error *err)
@@ -326,7 +323,11 @@ int history_recall(struct history *history, const char *test, bool with_cases, s
     int readable = history->has_all_durations ? 0 : open_to_read(history, err);
     if (readable <= 0)
         return readable;
-    if (!recall_all_if_cheaper(history)) {
+    history->has_all_durations = !test || is_cheaper_to_recall_all(history);
+    if (history->has_all_durations) {
+        history->durations.count = history->sorted_count = 0;
+        keep_durations(history, GET_ALL_DURATIONS, NULL);
+    } else {
         json_auto_t *name = event_value(test); /* spelled as in the journal */
         keep_durations(history, GET_DURATION, json_string_value(name));
         if (with_cases)

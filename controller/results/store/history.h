@@ -19,7 +19,8 @@ enum {
 struct history *history_new(const char *path, const char *state_folder) NEVER_NULL;
 void history_free(struct history *history);
 
-/* Reads the test's duration into memory, and with `with_cases` those of every "TEST/...". */
+/* Reads the test's duration into memory, and with `with_cases` those of every "TEST/...". A
+ * `test` of NULL stands for all. */
 int history_recall(struct history *history, const char *test, bool with_cases, struct error *err);
 /* Gives 0 for a test that is not known, or was not recalled. */
 uint64_t history_duration_ms(struct history *history, const char *test);

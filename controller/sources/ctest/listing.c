@@ -3,7 +3,7 @@
 
 #include "base/path.h"
 #include "controller/sources/ctest/variables.h"
-#include "controller/sources/gtest.h"
+#include "controller/sources/frameworks/gtest.h"
 #include "controller/sources/pattern.h"
 
 #include <stdlib.h>

@@ -153,6 +153,10 @@ static void on_judged(struct blame *blame, const struct blame_event *event,
     past->last = event->attempt;
     if (past->last.status == STATUS_PASS)
         on_pass(blame, past, out);
+    else if (past->last.status == STATUS_XFAIL)
+        settle(past, past->failures ? STATUS_FLAKY : STATUS_XFAIL, out);
+    else if (past->last.status == STATUS_XPASS)
+        settle(past, STATUS_XPASS, out);
     else if (status_ran(past->last.status))
         on_failure(blame, past, event->devices, out);
     else

@@ -18,7 +18,7 @@ struct device_time {
 
 /* What is known of one attempt. */
 struct attempt_facts {
-    enum status status; /* before expectations */
+    enum status status; /* before rules; only a framework says xfail or xpass here */
     size_t number;      /* among the trial's attempts, from 1 */
     struct device_time time;
     bool had_company; /* another job, of any user, shared its device */

@@ -7,52 +7,70 @@
 #include <stdlib.h>
 
 enum {
-    FILTER_MAX_BYTES = 100 * 1024, /* Linux takes 128 KiB in one argument */
+    WORD_MAX_BYTES = 100 * 1024,  /* Linux takes 128 KiB in one argument */
+    WORDS_MAX_BYTES = 512 * 1024, /* and a quarter of the stack, mostly 2 MiB, in all */
     PRELUDE_MAX_BYTES = 64 * 1024
 };
 
 /* One case, in one attempt at the batch. */
 struct member {
     struct attempt *attempt; /* once it has begun */
-    enum gtest_mark end;
+    bool passed, failed;     /* as its mark says; an expected failure is one too */
     bool after_failure; /* an earlier case failed, and may have spoilt the process or the device */
 };
 
 struct batch {
     struct submission submission; /* its own attempt only gives a folder for what the job writes */
     struct trial_list trials;
-    size_t size; /* for the batches that may follow from it */
-    uint64_t case_timeout_ms;
+    size_t size;               /* for the batches that may follow from it */
+    const struct test **cases; /* of the trials */
+    uint64_t timeout_ms;       /* of the whole job; 0 is no limit */
 
     /* While it runs: */
     struct member *members;
     struct member *current, *stalled;
-    size_t next; /* the case that should begin next */
-    struct lines lines;
+    size_t next; /* the case that should begin next; 0 until one has */
+    struct case_reader reader;
     struct buffer prelude; /* output between cases, which goes to the next one's log */
     const struct site *site;
     struct watch stall, cut;
     bool was_cut;            /* since its failure would stop the run */
     struct findings between; /* of all that is printed outside the batch's own cases */
     bool any_failed, any_repeated;
+    bool may_be_spoilt; /* by a failure, expected or not */
 };
+
+static const struct framework *framework_of(const struct batch *batch)
+{
+    return batch->submission.test->framework;
+}
+
+static const struct request_settings *requests_of(const struct batch *batch)
+{
+    return trials_of(&batch->submission)->settings.requests;
+}
+
+static const struct test *test_of(const struct batch *batch, const struct member *member)
+{
+    return batch->cases[member - batch->members];
+}
+
+static void name_cases(const struct test *const *cases, size_t count, struct strings *words)
+{
+    cases[0]->framework->name_cases(&(struct case_order){ cases, count, ORDER_MARKED }, words);
+}
 
 static void describe(void *context, struct plan_request *ret, struct arena *arena)
 {
     struct batch *batch = context;
-    const struct trial *first = batch->trials.items[0];
-    request_describe(trials_of(context)->settings.requests, batch->submission.test,
-                     first->cell->vary, ret, arena);
-    auto_buffer struct buffer filter = { 0 };
-    array_each(trial, &batch->trials)
-        gtest_add_to_filter(&filter, (*trial)->submission.test->gtest_case);
-    const char **words = arena_new(arena, const char *, 3);
-    words[0] = batch->submission.test->argv[0];
-    words[1] = arena_strdup(arena, buffer_text(&filter));
-    ret->words = words;
+    request_describe(requests_of(batch), batch->submission.test, batch->trials.items[0]->cell->vary,
+                     ret, arena);
+    auto_strings struct strings words = { 0 };
+    name_cases(batch->cases, batch->trials.count, &words);
+    request_add_words(ret, &words, arena);
     ret->name = arena_format(arena, "%s and %zu more", batch->submission.test->name,
                              batch->trials.count - 1);
-    ret->timeout_ms *= batch->trials.count;
+    ret->timeout_ms = batch->timeout_ms;
     /* Only in one stream does each line's place show which case wrote it. */
     ret->merge_output = true;
 }
@@ -73,28 +91,29 @@ static void on_cut(void *context)
 
 static void watch_for_stall(struct batch *batch)
 {
-    if (batch->case_timeout_ms)
-        watch_after(&batch->stall, batch->case_timeout_ms);
-}
-
-static const struct test *test_of(const struct batch *batch, const struct member *member)
-{
-    return batch->trials.items[member - batch->members]->submission.test;
+    uint64_t limit_ms = batch->current
+                            ? request_timeout_ms(requests_of(batch), test_of(batch, batch->current))
+                            : request_setup_timeout_ms(requests_of(batch), batch->submission.test);
+    if (limit_ms)
+        watch_after(&batch->stall, limit_ms);
+    else
+        watch_stop(&batch->stall);
 }
 
 /* Cases come in order, unless they are shuffled. Gives whether the case is one of the batch's. */
-static bool begin_case(struct batch *batch, const struct gtest_line *line)
+static bool begin_case(struct batch *batch, const char *key)
 {
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[(batch->next + i) % batch->trials.count];
         const struct test *test = test_of(batch, member);
-        if (!gtest_line_names(line, test->gtest_case))
+        if (!string_is(key, test->case_key))
             continue;
         batch->any_repeated |= member->attempt != NULL;
         if (member->attempt)
             return false;
         member->attempt = attempt_new_case(batch->submission.attempts, test, &batch->prelude);
-        member->after_failure = batch->any_failed || batch->between.other_failed;
+        member->after_failure = (batch->may_be_spoilt || batch->between.other_failed) &&
+                                !framework_of(batch)->keeps_cases_apart;
         buffer_clear(&batch->prelude);
         batch->current = member;
         batch->next = (size_t)(member - batch->members) + 1;
@@ -104,46 +123,58 @@ static bool begin_case(struct batch *batch, const struct gtest_line *line)
     return false;
 }
 
-static void read_between_cases(struct batch *batch, const struct line *line)
+static void end_case(struct batch *batch)
 {
-    struct gtest_line parsed = gtest_parse_line(line->text);
-    struct findings *between = &batch->between;
-    bool was_in_other = *between->other_case;
-    if (!was_in_other && parsed.mark == GTEST_RUN && begin_case(batch, &parsed))
-        return;
-    unsigned turns = between->turns;
-    findings_add_gtest_line(between, NULL, line->text);
-    /* A case that was not asked for takes none of the others' time. */
-    if (between->turns > turns && batch->submission.task) {
-        task_restart_clock(batch->submission.task,
-                           batch->case_timeout_ms * (batch->trials.count + 1), "--timeout");
-        watch_for_stall(batch);
-    }
-    if (!was_in_other && !*between->other_case && !gtest_is_heading(line->text) &&
-        batch->prelude.size < PRELUDE_MAX_BYTES)
-        buffer_add(&batch->prelude, line->data, line->size);
+    struct member *member = batch->current;
+    enum status status = attempt_findings(member->attempt)->case_status;
+    member->passed = status == STATUS_PASS;
+    member->failed = status_is_failure(status) || status == STATUS_XFAIL;
+    if (status_is_failure(status) && !member->after_failure &&
+        trial_fails_in_batch(batch->trials.items[member - batch->members], batch->site))
+        watch_after(&batch->cut, OPEN_FAILURE_SHOWN_AFTER_MS);
+    batch->any_failed |= status_is_failure(status);
+    batch->may_be_spoilt |= member->failed;
+    batch->current = NULL;
+    watch_for_stall(batch);
 }
 
-static void on_line(void *context, const struct line *line)
+static void read_between_cases(struct batch *batch, const struct mark *mark)
 {
-    struct batch *batch = context;
-    if (!batch->current)
-        read_between_cases(batch, line);
-    struct member *member = batch->current;
-    if (member && attempt_add_line(member->attempt, line)) {
-        member->end = attempt_findings(member->attempt)->case_end;
-        if (member->end == GTEST_FAILED && !member->after_failure &&
-            trial_fails_in_batch(batch->trials.items[member - batch->members], batch->site))
-            watch_after(&batch->cut, OPEN_FAILURE_SHOWN_AFTER_MS);
-        batch->any_failed |= member->end == GTEST_FAILED;
-        batch->current = NULL;
+    struct findings *between = &batch->between;
+    if (!*between->other_case && mark->kind == MARK_CASE_BEGAN && begin_case(batch, mark->key))
+        return;
+    if (mark->kind == MARK_RUN_STOPPED && batch->next)
+        attempt_add_mark(batch->members[batch->next - 1].attempt, mark);
+    unsigned turns = between->turns;
+    findings_add_mark(between, NULL, mark);
+    /* A case that was not asked for takes none of the others' time. */
+    if (between->turns > turns && batch->submission.task) {
+        task_restart_clock(batch->submission.task, batch->timeout_ms, "--timeout");
         watch_for_stall(batch);
     }
+}
+
+static void on_mark(void *context, const struct mark *mark)
+{
+    struct batch *batch = context;
+    if (!batch->current || mark->kind == MARK_DOUBT)
+        read_between_cases(batch, mark);
+    if (batch->current && attempt_add_mark(batch->current->attempt, mark))
+        end_case(batch);
+}
+
+static void on_output(void *context, const char *data, size_t size, bool is_heading)
+{
+    struct batch *batch = context;
+    if (batch->current)
+        attempt_write(batch->current->attempt, LOG_STDOUT, data, size);
+    else if (!is_heading && !*batch->between.other_case && batch->prelude.size < PRELUDE_MAX_BYTES)
+        buffer_add(&batch->prelude, data, size);
 }
 
 static ssize_t write_output(void *context, const void *data, size_t size)
 {
-    lines_feed(&((struct batch *)context)->lines, data, size);
+    reader_feed(&((struct batch *)context)->reader, data, size);
     return (ssize_t)size;
 }
 
@@ -153,7 +184,8 @@ static void on_running(void *context, const struct site *site, const char *job,
     (void)job;
     struct batch *batch = context;
     batch->members = xalloc(batch->trials.count * sizeof *batch->members);
-    batch->lines = (struct lines){ on_line, batch };
+    batch->reader = (struct case_reader){ framework_of(batch), batch->cases, batch->trials.count,
+                                          on_output,           on_mark,      batch };
     ret->output.write = write_output;
     batch->site = site;
     watch_init_timer(&batch->cut, on_cut, batch);
@@ -167,7 +199,7 @@ static void forget_job(struct batch *batch, struct attempt *shared)
 {
     if (!shared)
         return;
-    lines_finish(&batch->lines);
+    reader_finish(&batch->reader);
     for (size_t i = 0; i < batch->trials.count; i++)
         attempt_discard(batch->members[i].attempt);
     attempt_discard(shared);
@@ -175,8 +207,8 @@ static void forget_job(struct batch *batch, struct attempt *shared)
     buffer_clear(&batch->prelude);
     watch_clear(&batch->stall);
     watch_clear(&batch->cut);
-    *batch =
-        (struct batch){ batch->submission, batch->trials, batch->size, batch->case_timeout_ms };
+    *batch = (struct batch){ batch->submission, batch->trials, batch->size, batch->cases,
+                             batch->timeout_ms };
 }
 
 static void leave_device(const struct batch *batch, const struct outcome *outcome)
@@ -201,13 +233,18 @@ static bool is_explained(const struct batch *batch, const struct outcome *outcom
     /* The summary names a failed suite, but a later crash would leave only the failure's message.
      */
     if (between->suite_failed || between->other_suite_failed || between->loose_failure ||
-        batch->any_repeated)
+        between->in_doubt || batch->any_repeated)
         return false;
-    if (batch->current || (batch->was_cut && outcome->kind == OUTCOME_CANCELLED))
+    if (batch->current || (batch->was_cut && outcome->kind == OUTCOME_CANCELLED) ||
+        (between->stopped && batch->next))
         return true;
     struct ending ending = ending_of(outcome->exit);
-    return outcome->kind == OUTCOME_RAN && ending_is_exit(ending) && between->over &&
-           ending.code == (batch->any_failed || between->other_failed);
+    if (outcome->kind != OUTCOME_RAN || !ending_is_exit(ending) || !between->over)
+        return false;
+    int failure_code = framework_of(batch)->failure_code;
+    if (!batch->any_failed && !between->other_failed)
+        return ending.code == 0;
+    return failure_code ? ending.code == failure_code : ending.code != 0;
 }
 
 /* A clock of the controller's, unlike the runner's, also runs while files or output travel. */
@@ -223,9 +260,10 @@ static struct verdict judge_case(const struct batch *batch, const struct member 
 {
     if (member != batch->current || outcome->kind == OUTCOME_RAN)
         return attempt_judge(member->attempt, outcome);
-    if (member == batch->stalled && !outcome_waited_much(outcome, batch->case_timeout_ms))
+    uint64_t limit_ms = request_timeout_ms(requests_of(batch), test_of(batch, member));
+    if (member == batch->stalled && !outcome_waited_much(outcome, limit_ms))
         return verdict_make(STATUS_TIMEOUT, "it ran for over %s in a batch",
-                            units_show_time(batch->case_timeout_ms).text);
+                            units_show_time(limit_ms).text);
     return verdict_make(STATUS_LOST, "its batch was ended");
 }
 
@@ -234,7 +272,7 @@ static void hand_over(struct batch *batch, struct member *member, const struct o
 {
     struct trial *trial = batch->trials.items[member - batch->members];
     struct verdict verdict = judge_case(batch, member, outcome);
-    bool failed = verdict.status != STATUS_PASS && verdict.status != STATUS_SKIP;
+    bool failed = status_needs_a_look(verdict.status);
     /* A skip too: a case may take a spoilt device for none, and fail-fast skips the rest. */
     if ((verdict.status != STATUS_PASS && member->after_failure) || verdict.status == STATUS_OOM)
         verdict = verdict_make(STATUS_LOST,
@@ -248,7 +286,8 @@ static void hand_over(struct batch *batch, struct member *member, const struct o
     if (written && (failed || member == &batch->members[batch->next - 1]))
         (void)rename(written, attempt_folder(attempt));
     /* Alone, a hang is timed by the runner, which also takes its stacks and checks the device. */
-    if (verdict.status == STATUS_LOST || verdict.status == STATUS_TIMEOUT)
+    if (verdict.status == STATUS_LOST ||
+        (verdict.status == STATUS_TIMEOUT && member == batch->current))
         trial_leave_batch(trial, attempt, outcome, &verdict);
     else
         trial_ran(trial, attempt, outcome, &verdict);
@@ -259,10 +298,12 @@ static void hand_over(struct batch *batch, struct member *member, const struct o
 static bool may_hide_a_failure(const struct batch *batch)
 {
     const struct trials *trials = trials_of(&batch->submission);
+    if (framework_of(batch)->keeps_cases_apart)
+        return false;
     bool excusable = trials->settings.retries || batch->stalled, any_failed = false;
     for (const struct member *member = batch->members;
          member < batch->members + batch->trials.count; member++) {
-        if (member != batch->current && member->end != GTEST_FAILED)
+        if (member != batch->current && !member->failed)
             continue;
         auto_rules struct rules rules = { 0 };
         expectations_find(trials->settings.requests->expectations, test_of(batch, member), &rules);
@@ -279,11 +320,11 @@ static void split(struct batch *batch, const struct outcome *outcome, const char
     struct batcher doubted = { batch->size }, unstarted = { batch->size };
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[i];
-        if (in_doubt && member->end == GTEST_OK)
+        if (in_doubt && member->passed)
             batcher_add(&doubted, batch->trials.items[i]);
         else if (explained && member->attempt)
             hand_over(batch, member, outcome, written);
-        else if (explained && (batch->current || batch->was_cut))
+        else if (explained && (batch->current || batch->was_cut || batch->between.stopped))
             batcher_add(&unstarted, batch->trials.items[i]);
         else
             single_submit(batch->trials.items[i]);
@@ -300,7 +341,7 @@ static void on_done(void *context, struct attempt *shared, const struct outcome 
     const struct trials *trials = trials_of(context);
     leave_device(batch, outcome);
     if (shared && (outcome->kind == OUTCOME_RAN || outcome->kind == OUTCOME_CANCELLED)) {
-        lines_finish(&batch->lines);
+        reader_finish(&batch->reader);
         split(batch, outcome, attempt_folder(shared));
     } else {
         array_each(trial, &batch->trials)
@@ -308,54 +349,92 @@ static void on_done(void *context, struct attempt *shared, const struct outcome 
     }
     forget_job(batch, shared);
     free(batch->trials.items);
+    free(batch->cases);
     trials->settings.on_progress(trials->settings.context);
 }
 
-/* Takes `trials` over. */
-static void submit(struct trial_list trials, size_t size)
+static bool fits_command_line(const struct test *const *cases, size_t count)
+{
+    auto_strings struct strings words = { 0 };
+    name_cases(cases, count, &words);
+    size_t bytes = 0, longest = 0;
+    array_each(word, &words) {
+        bytes += strlen(*word) + 1 + sizeof *word;
+        longest = LARGER(longest, strlen(*word));
+    }
+    return bytes <= WORDS_MAX_BYTES && longest <= WORD_MAX_BYTES;
+}
+
+/* It only backs up each case's own, which the controller keeps. */
+static uint64_t whole_timeout_ms(const struct batch *batch)
+{
+    uint64_t whole_ms = request_setup_timeout_ms(requests_of(batch), batch->cases[0]);
+    for (size_t i = 0; i < batch->trials.count; i++) {
+        uint64_t case_ms = request_timeout_ms(requests_of(batch), batch->cases[i]);
+        if (!case_ms)
+            return 0;
+        whole_ms += case_ms;
+    }
+    return whole_ms;
+}
+
+static void submit(struct trial *const *trials, size_t count, size_t size)
 {
     static const struct attempt_handlers handlers = { describe, NULL, on_running, on_fault,
                                                       on_done };
-    const struct submission *first = &trials.items[0]->submission;
+    if (count == 1) {
+        single_submit(*trials);
+        return;
+    }
+    const struct test **cases = xalloc(count * sizeof(const struct test *));
+    for (size_t i = 0; i < count; i++)
+        cases[i] = trials[i]->submission.test;
+    if (!fits_command_line(cases, count)) {
+        free(cases);
+        submit(trials, count / 2, size);
+        submit(trials + count / 2, count - count / 2, size);
+        return;
+    }
+    struct attempts *attempts = trials[0]->submission.attempts;
     struct batch *batch = xalloc(sizeof *batch);
-    *batch = (struct batch){ { first->attempts, &handlers, first->test },
-                             trials,
-                             size,
-                             request_timeout_ms(trials_of(first)->settings.requests, first->test) };
+    *batch = (struct batch){ { attempts, &handlers, cases[0] }, .size = size, .cases = cases };
     uint64_t expected_ms = 0;
-    array_each(trial, &trials)
-        expected_ms +=
-            results_expected_ms(first->attempts->results, (*trial)->submission.test->name);
+    for (size_t i = 0; i < count; i++) {
+        array_push(&batch->trials, trials[i]);
+        expected_ms += results_expected_ms(attempts->results, cases[i]->name);
+    }
+    batch->timeout_ms = whole_timeout_ms(batch);
     auto_arena struct arena arena = { 0 };
-    struct placement placement = trial_placement(trials.items[0], &arena);
+    struct placement placement = trial_placement(trials[0], &arena);
     attempts_submit(&batch->submission, &placement, expected_ms);
 }
 
 void batcher_flush(struct batcher *batcher)
 {
-    if (batcher->gathered.count > 1) {
-        submit(batcher->gathered, batcher->size);
-    } else {
-        array_each(trial, &batcher->gathered)
-            single_submit(*trial);
-        free(batcher->gathered.items);
-    }
-    free(batcher->unsupported);
+    if (batcher->gathered.count)
+        submit(batcher->gathered.items, batcher->gathered.count, batcher->size);
+    free(batcher->gathered.items);
+    free(batcher->place);
     *batcher = (struct batcher){ batcher->size };
 }
 
-/* Cases differ in where they may run only by their skip rules. */
 void batcher_add(struct batcher *batcher, struct trial *trial)
 {
-    auto_arena struct arena arena = { 0 };
-    const char *unsupported = trial_placement(trial, &arena).unsupported;
-    size_t bytes = strlen(trial->submission.test->gtest_case) + 1;
-    if (batcher->gathered.count >= batcher->size ||
-        batcher->filter_bytes + bytes > FILTER_MAX_BYTES ||
-        !string_is(batcher->unsupported, unsupported ? unsupported : "")) {
-        batcher_flush(batcher);
-        batcher->unsupported = xstrdup(unsupported ? unsupported : "");
+    const struct test *test = trial->submission.test;
+    if (test->runs_alone || batcher->size <= 1) {
+        single_submit(trial);
+        return;
     }
-    batcher->filter_bytes += bytes;
+    auto_arena struct arena arena = { 0 };
+    struct placement where = trial_placement(trial, &arena);
+    const char *place = arena_format(&arena, "%d %d %s\n%s", where.gpus, where.exclusive,
+                                     where.require ? where.require : "",
+                                     where.unsupported ? where.unsupported : "");
+    /* A group that no batch can hold may as well fill this one. */
+    size_t needed = test->group_size && test->group_size <= batcher->size ? test->group_size : 1;
+    if (batcher->gathered.count + needed > batcher->size || !string_is(batcher->place, place)) {
+        batcher_flush(batcher);
+        batcher->place = xstrdup(place);
+    }
     array_push(&batcher->gathered, trial);
 }

@@ -12,10 +12,11 @@ struct case_listing {
     struct submission submission;
     struct trial *trial;
     bool may_run_whole;
+    struct arena *kept;
     listing_handler *on_listed;
     void *context;
     struct buffer text;
-    char *first_text; /* if set, the job is the control that gtest_parse_listing() asked for */
+    char *first_text; /* if set, the job is the control; see LISTING_NEEDS_CONTROL */
     bool too_long;
 };
 
@@ -25,9 +26,11 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     const struct test *test = listing->submission.test;
     request_describe(trials_of(context)->settings.requests, test, listing->trial->cell->vary, ret,
                      arena);
-    const char *words[] = { test->argv[0], "--gtest_list_tests", GTEST_XML_FLAG,
-                            listing->first_text ? GTEST_NO_CASE_FLAG : NULL, NULL };
-    ret->words = arena_copy(arena, words, sizeof words);
+    auto_strings struct strings words = { 0 };
+    test->framework->listing_words(&words);
+    if (listing->first_text)
+        strings_add(&words, test->framework->control_word);
+    request_add_words(ret, &words, arena);
 }
 
 static ssize_t write_output(void *context, const void *data, size_t size)
@@ -35,8 +38,13 @@ static ssize_t write_output(void *context, const void *data, size_t size)
     struct case_listing *listing = context;
     attempt_write(listing->submission.attempt, LOG_STDOUT, data, size);
     listing->too_long |= listing->text.size + size > LISTING_MAX_BYTES;
-    if (!listing->too_long)
-        buffer_add(&listing->text, data, size);
+    if (listing->too_long)
+        return (ssize_t)size;
+    /* A NUL that the program prints must not cut the listing short. */
+    char *text = memcpy(buffer_reserve(&listing->text, size), data, size);
+    for (char *nul = text; (nul = memchr(nul, 0, size - (size_t)(nul - text)));)
+        *nul = ' ';
+    buffer_commit(&listing->text, size);
     return (ssize_t)size;
 }
 
@@ -60,28 +68,35 @@ static bool on_fault(void *context, struct attempt *attempt, const struct outcom
     return true;
 }
 
-/* Gives STATUS_PASS if the cases were taken, and else the binary's verdict. */
-static struct verdict hand_over(const struct case_listing *listing, const struct strings *cases,
+/* Gives STATUS_PASS if the cases were taken, and else the source's verdict. */
+static struct verdict hand_over(const struct case_listing *listing, const struct case_list *list,
                                 bool is_listed, const Rrun__Exit *exit, struct verdict verdict)
 {
-    const struct test *binary = listing->submission.test;
+    const struct test *source = listing->submission.test;
+    const struct framework *framework = source->framework;
     struct results *results = listing->submission.attempts->results;
     if (listing->too_long)
         verdict = verdict_make(STATUS_FAIL, "it printed over %d MiB", LISTING_MAX_BYTES >> 20);
+    else if (framework->prefix && !is_listed && verdict.status == STATUS_PASS)
+        verdict = verdict_make(STATUS_FAIL, "it exited with 0 before it had listed them all");
     /* A main() of its own may reject the flag, or run its cases in spite of it. */
-    if (verdict.status == STATUS_FAIL && !is_listed && listing->may_run_whole &&
-        ending_is_exit(ending_of(exit)))
+    if (verdict.status == STATUS_FAIL && !is_listed && !framework->prefix &&
+        listing->may_run_whole && ending_is_exit(ending_of(exit)))
         results_say(results, "%s does not list its cases (%s), so it runs as one test",
-                    binary->name, verdict.reason);
+                    source->name, verdict.reason);
     else if (verdict.status != STATUS_PASS)
-        return verdict_make(verdict.status, "--gtest_list_tests: %s", verdict.reason);
+        return verdict_make(verdict.status, "listing its cases: %s", verdict.reason);
     else if (!is_listed && !listing->may_run_whole)
         results_notice(results, "source",
                        "%s does not list its cases, so none of them is selected; to run it whole, "
                        "select it by its name",
-                       binary->name);
+                       source->name);
+    bool runs_whole = !is_listed || (!list->cases.count && framework->marks_are_usual_output);
+    if (!runs_whole && !list->cases.count)
+        results_notice(results, "source", "%s holds no test", source->name);
     struct error err;
-    if (listing->on_listed(listing->context, binary, listing->trial->cell, cases, &err) < 0)
+    if (listing->on_listed(listing->context, source, listing->trial->cell, runs_whole ? NULL : list,
+                           &err) < 0)
         return verdict_make(STATUS_NOT_RUN, "%s", err.text);
     return (struct verdict){ STATUS_PASS };
 }
@@ -93,24 +108,42 @@ static void submit(struct case_listing *listing)
     attempts_submit(&listing->submission, &placement, URGENT_MS);
 }
 
-/* Gives false if the binary is asked once more. */
+static void clear_list(struct case_list *list)
+{
+    free(list->cases.items);
+    arena_clear(&list->strings);
+}
+
+static bool runs_disabled(const struct case_listing *listing)
+{
+    const char *name = listing->submission.test->framework->run_disabled_variable;
+    const char *value = name ? request_variable(trials_of(&listing->submission)->settings.requests,
+                                                listing->trial->cell->vary, name)
+                             : NULL;
+    return value && !string_is(value, "0");
+}
+
+/* Gives false if the source is asked once more. */
 static bool on_ran(struct case_listing *listing, struct attempt *attempt,
                    const struct outcome *outcome, struct verdict verdict)
 {
-    auto_strings struct strings cases = { 0 };
+    const struct test *source = listing->submission.test;
     const char *text = buffer_text(&listing->text), *first = listing->first_text;
-    enum gtest_listing found =
-        gtest_parse_listing(first ? first : text, first ? text : NULL, &cases);
-    if (found == GTEST_NEEDS_CONTROL && verdict.status == STATUS_PASS && !listing->too_long) {
+    __attribute__((cleanup(clear_list))) struct case_list list = {
+        source, first ? first : text, first ? text : NULL, runs_disabled(listing), listing->kept
+    };
+    enum listing_state found = source->framework->read_listing(&list);
+    if (found == LISTING_NEEDS_CONTROL && verdict.status == STATUS_PASS && !listing->too_long) {
         listing->first_text = xstrdup(text);
         attempt_discard(attempt);
         submit(listing);
         return false;
     }
     /* A main() may take it for an error that the control's filter leaves no case. */
-    if (first && ending_is_exit(ending_of(outcome->exit)))
+    struct ending ending = ending_of(outcome->exit);
+    if (ending_is_exit(ending) && (first || ending.code == list.exit_code))
         verdict.status = STATUS_PASS;
-    verdict = hand_over(listing, &cases, found == GTEST_LISTED, outcome->exit, verdict);
+    verdict = hand_over(listing, &list, found == LISTING_SHOWN, outcome->exit, verdict);
     if (verdict.status == STATUS_PASS) {
         attempt_discard(attempt);
         trial_drop(listing->trial);
@@ -140,13 +173,14 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
     trials->settings.on_progress(trials->settings.context);
 }
 
-void listing_submit(struct trial *trial, bool may_run_whole, listing_handler *on_listed,
-                    void *context)
+void listing_submit(struct trial *trial, bool may_run_whole, struct arena *kept,
+                    listing_handler *on_listed, void *context)
 {
     static const struct attempt_handlers handlers = { describe, NULL, on_running, on_fault,
                                                       on_done };
     struct case_listing *listing = xalloc(sizeof *listing);
-    *listing = (struct case_listing){ trial->submission, trial, may_run_whole, on_listed, context };
+    *listing =
+        (struct case_listing){ trial->submission, trial, may_run_whole, kept, on_listed, context };
     listing->submission.handlers = &handlers;
     submit(listing);
 }

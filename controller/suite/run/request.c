@@ -11,6 +11,31 @@ uint64_t request_timeout_ms(const struct request_settings *settings, const struc
     return has_own ? traits->timeout_ms : settings->timeout_ms;
 }
 
+uint64_t request_setup_timeout_ms(const struct request_settings *settings, const struct test *test)
+{
+    uint64_t timeout_ms = request_timeout_ms(settings, test);
+    return timeout_ms && test->framework ? LARGER(timeout_ms, test->framework->setup_timeout_ms)
+                                         : timeout_ms;
+}
+
+static const char *const *keep_list(const struct strings *list, struct arena *arena)
+{
+    const char **kept = arena_new(arena, const char *, list->count + 1);
+    for (size_t i = 0; i < list->count; i++)
+        kept[i] = arena_strdup(arena, list->items[i]);
+    return kept;
+}
+
+static const char *const *framework_variables(const struct test *test, struct arena *arena)
+{
+    auto_strings struct strings variables = { 0 };
+    list_each(variable, test->framework->environment)
+        strings_add(&variables, *variable);
+    list_each(variable, test->traits->environment)
+        strings_add(&variables, *variable);
+    return keep_list(&variables, arena);
+}
+
 static const char *const *own_variables(const struct request_settings *settings,
                                         const struct test *test, const struct strings *vary,
                                         struct arena *arena)
@@ -24,10 +49,7 @@ static const char *const *own_variables(const struct request_settings *settings,
     strings_add_all(&given, vary);
     struct error checked_before;
     (void)ctest_modify_environment(test->traits, &given, &variables, &checked_before);
-    const char **kept = arena_new(arena, const char *, variables.count + 1);
-    for (size_t i = 0; i < variables.count; i++)
-        kept[i] = arena_strdup(arena, variables.items[i]);
-    return kept;
+    return keep_list(&variables, arena);
 }
 
 const char *request_variable(const struct request_settings *settings, const struct strings *vary,
@@ -46,21 +68,29 @@ const char *request_variable(const struct request_settings *settings, const stru
 void request_describe(const struct request_settings *settings, const struct test *test,
                       const struct strings *vary, struct plan_request *ret, struct arena *arena)
 {
-    bool is_gtest = test->kind == TEST_GTEST_BINARY || test->gtest_binary;
+    const struct framework *framework = test->framework;
     *ret = (struct plan_request){
         .name = test->name,
         .words = test->argv,
         .cwd = test->cwd,
-        .env = is_gtest ? gtest_unset_variables : own_variables(settings, test, vary, arena),
+        .env = framework ? framework_variables(test, arena)
+                         : own_variables(settings, test, vary, arena),
         .env_origin = test->file ? arena_format(arena, "%s:%u", test->file, test->line)
-                      : is_gtest ? "rrun, to read GoogleTest's output"
-                                 : test->name,
+                      : framework
+                          ? arena_format(arena, "rrun, to read %s's output", framework->name)
+                          : test->name,
         .vary = strings_list(vary),
         .send = test->traits->send,
-        .timeout_ms = request_timeout_ms(settings, test),
+        .timeout_ms = request_setup_timeout_ms(settings, test),
         /* ctest's expressions see both streams as one. */
         .merge_output = test_has_patterns(test),
     };
+}
+
+void request_add_words(struct plan_request *request, const struct strings *words,
+                       struct arena *arena)
+{
+    request->plain_words = keep_list(words, arena);
 }
 
 int request_check_pins(const struct request_settings *settings, const struct test *test,

@@ -20,10 +20,15 @@ struct placement request_placement(const struct request_settings *settings, cons
                                    const struct cell *cell, struct arena *arena);
 void request_describe(const struct request_settings *settings, const struct test *test,
                       const struct strings *vary, struct plan_request *ret, struct arena *arena);
+/* Sets the words that follow the test's own. */
+void request_add_words(struct plan_request *request, const struct strings *words,
+                       struct arena *arena);
 /* As plan_check_pins(). */
 int request_check_pins(const struct request_settings *settings, const struct test *test,
                        const struct strings *vary, struct error *err);
 uint64_t request_timeout_ms(const struct request_settings *settings, const struct test *test);
+/* The same for a framework's process, outside its cases. */
+uint64_t request_setup_timeout_ms(const struct request_settings *settings, const struct test *test);
 /* The value that the call gives a variable, or NULL. */
 const char *request_variable(const struct request_settings *settings, const struct strings *vary,
                              const char *name);

@@ -9,14 +9,15 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     const struct test *test = trial->submission.test;
     request_describe(trials->settings.requests, test, trial->cell->vary, ret, arena);
     ret->earlier = trial->step ? trial->step->earlier : NULL;
-    if (test->kind != TEST_GTEST_CASE)
+    if (test->kind != TEST_CASE)
         return;
-    auto_buffer struct buffer filter = { 0 };
-    gtest_add_to_filter(&filter, test->gtest_case);
-    trial->asked_for_xml = strings_contain(&trials->quiet_binaries, test->gtest_binary);
-    const char *words[] = { test->argv[0], arena_strdup(arena, buffer_text(&filter)),
-                            trial->asked_for_xml ? GTEST_XML_FLAG : NULL, NULL };
-    ret->words = arena_copy(arena, words, sizeof words);
+    trial->asked_for_report = strings_contain(&trials->quiet_sources, test->source_name);
+    struct case_order order = { &test, 1,
+                                trial->asked_for_report ? ORDER_WITH_REPORT : ORDER_MARKED,
+                                request_timeout_ms(trials->settings.requests, test) };
+    auto_strings struct strings words = { 0 };
+    test->framework->name_cases(&order, &words);
+    request_add_words(ret, &words, arena);
 }
 
 static bool on_fault(void *context, struct attempt *attempt, const struct outcome *outcome)
@@ -28,20 +29,22 @@ static bool on_fault(void *context, struct attempt *attempt, const struct outcom
     return true;
 }
 
-/* 1 is GoogleTest's code for the failure of any case that ran. */
-static bool needs_xml(const struct trial *trial, const struct attempt *attempt,
-                      const struct outcome *outcome)
+static bool needs_report(const struct trial *trial, const struct attempt *attempt,
+                         const struct outcome *outcome)
 {
+    const struct test *test = trial->submission.test;
     struct ending ending = ending_of(outcome->exit);
-    return trial->submission.test->kind == TEST_GTEST_CASE && !trial->asked_for_xml &&
-           ending_is_exit(ending) && ending.code <= 1 &&
+    return test->kind == TEST_CASE && test->framework->has_report && !trial->asked_for_report &&
+           ending_is_exit(ending) &&
+           (!ending.code || ending.code == test->framework->failure_code) &&
            findings_lack_case(attempt_findings(attempt));
 }
 
-static void ask_for_xml(struct trial *trial, struct attempt *attempt, const struct outcome *outcome)
+static void ask_for_report(struct trial *trial, struct attempt *attempt,
+                           const struct outcome *outcome)
 {
-    strings_add_new(&trials_of(&trial->submission)->quiet_binaries,
-                    trial->submission.test->gtest_binary);
+    strings_add_new(&trials_of(&trial->submission)->quiet_sources,
+                    trial->submission.test->source_name);
     trial->failed_unseen = !outcome_ended_as(outcome, ENDING_PASSED);
     struct outcome unseen = *outcome;
     unseen.reason =
@@ -65,8 +68,8 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
         trials_on_job_ended(context, outcome_ended_as(outcome, ENDING_TIMED_OUT));
     if (!attempt || outcome->kind != OUTCOME_RAN) {
         trial_did_not_run(trial, attempt, outcome);
-    } else if (needs_xml(trial, attempt, outcome)) {
-        ask_for_xml(trial, attempt, outcome);
+    } else if (needs_report(trial, attempt, outcome)) {
+        ask_for_report(trial, attempt, outcome);
     } else {
         /* Asking again must not act as a retry. */
         bool hides_failure = trial->failed_unseen && !status_is_failure(verdict->status) &&
@@ -77,18 +80,22 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
     trials->settings.on_progress(trials->settings.context);
 }
 
-/* The timeout is for one case, so in a binary that runs others too it starts anew with each. */
+/* The timeout is for one case. So it starts anew with each in a binary that runs others too, and
+ * leaves out a framework's own start and end if those have a limit of their own. */
 static ssize_t write_case_output(void *context, const void *data, size_t size)
 {
     const struct submission *submission = context;
+    const struct request_settings *requests = trials_of(context)->settings.requests;
     const struct findings *findings = attempt_findings(submission->attempt);
     unsigned turns = findings->turns;
+    bool had_ended = findings->case_ended;
     attempt_write(submission->attempt, LOG_STDOUT, data, size);
-    if (findings->others_ran && findings->turns > turns)
-        task_restart_clock(
-            submission->task,
-            request_timeout_ms(trials_of(context)->settings.requests, submission->test),
-            "--timeout");
+    uint64_t case_ms = request_timeout_ms(requests, submission->test),
+             setup_ms = request_setup_timeout_ms(requests, submission->test);
+    if (setup_ms != case_ms && findings->case_ended && !had_ended)
+        task_restart_clock(submission->task, setup_ms, "the limit outside cases");
+    else if ((setup_ms != case_ms || findings->others_ran) && findings->turns > turns)
+        task_restart_clock(submission->task, case_ms, "--timeout");
     return (ssize_t)size;
 }
 
@@ -96,7 +103,7 @@ static void on_running(void *context, const struct site *site, const char *job,
                        struct task_streams *streams)
 {
     (void)job;
-    if (((const struct submission *)context)->test->kind == TEST_GTEST_CASE)
+    if (((const struct submission *)context)->test->kind == TEST_CASE)
         streams->output.write = write_case_output;
     trials_on_job_began(context, site);
 }

@@ -38,7 +38,7 @@ struct trial *trial_new(struct trials *trials, const struct test *test, const st
 static bool can_testify(const struct trial *trial)
 {
     const struct test *test = trial->submission.test;
-    return !trial->step && test->kind != TEST_GTEST_BINARY &&
+    return !trial->step && test->kind != TEST_UNLISTED &&
            (!test->traits->has_gpus || test->traits->gpus == 1);
 }
 
@@ -177,7 +177,13 @@ static void settle_as_blamed(struct trial *trial, enum status status)
 {
     const struct past *past = &trial->had->past;
     discard_attempts_after(trial, past->last.number);
-    if (status != STATUS_XFAIL && status != STATUS_XPASS && status != STATUS_FLAKY) {
+    if (status == STATUS_XPASS && past->last.status == STATUS_XPASS) {
+        settle_as(trial, verdict_make(status, "%s\nit ran on: %s", trial->had->last_reason,
+                                      last_site(trial)->kind));
+        return;
+    }
+    if (status == past->last.status ||
+        (status != STATUS_XFAIL && status != STATUS_XPASS && status != STATUS_FLAKY)) {
         settle(trial, status, NULL, false);
         return;
     }
@@ -333,10 +339,14 @@ struct placement trial_placement(const struct trial *trial, struct arena *arena)
     return placement;
 }
 
+bool trial_expected_itself(const struct trial *trial)
+{
+    return trial->had && trial->had->past.last.status == STATUS_XFAIL && !trial->had->past.failures;
+}
+
 bool trial_is_urgent(const struct trial *trial)
 {
-    return (trial->had && trial->had->examines) ||
-           trial->submission.test->kind == TEST_GTEST_BINARY ||
+    return (trial->had && trial->had->examines) || trial->submission.test->kind == TEST_UNLISTED ||
            (trial->step && trial->step->followers.count);
 }
 
@@ -552,7 +562,7 @@ void trials_clear(struct trials *trials)
     watch_clear(&trials->show_unshown);
     blame_free(trials->blame);
     coverage_clear(&trials->coverage);
-    strings_clear(&trials->quiet_binaries);
+    strings_clear(&trials->quiet_sources);
     free(trials->due.items);
     free(trials->stopped);
 }

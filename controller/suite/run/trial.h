@@ -21,7 +21,7 @@ struct trial {
     struct step *step;          /* if the test has links */
     struct trial_attempts *had; /* once there was an attempt, or if it is a witness */
     unsigned repeat;
-    bool asked_for_xml;
+    bool asked_for_report;
     bool failed_unseen; /* the attempt before this one failed, and showed no case */
 };
 
@@ -50,8 +50,8 @@ struct trial_settings {
 struct trials {
     struct attempts attempts;
     struct trial_settings settings;
-    struct strings quiet_binaries; /* whose printer does not say how a case ended */
-    char *stopped;                 /* why the run ends early, or NULL */
+    struct strings quiet_sources; /* whose marks do not say how a case ended */
+    char *stopped;                /* why the run ends early, or NULL */
 
     /* The rest is private. */
     bool stopped_by_failures;
@@ -96,6 +96,8 @@ bool trial_prepare(struct trial *trial);
 struct placement trial_placement(const struct trial *trial, struct arena *arena);
 /* Whether others wait for what it finds. */
 bool trial_is_urgent(const struct trial *trial);
+/* Whether its last attempt failed as its framework expects. */
+bool trial_expected_itself(const struct trial *trial);
 /* Its case has failed, in a batch that goes on. Gives whether that failure would stop the run. */
 bool trial_fails_in_batch(struct trial *trial, const struct site *site);
 
@@ -113,5 +115,5 @@ void trial_did_not_run(struct trial *trial, struct attempt *attempt, const struc
 /* The runner failed, and the dispatcher tries again. This one never frees the trial. */
 void trial_keep_lost_attempt(struct trial *trial, struct attempt *attempt,
                              const struct outcome *outcome);
-/* Ends a trial that has no result of its own, such as a binary that was listed. */
+/* Ends a trial that has no result of its own, such as a source that was listed. */
 void trial_drop(struct trial *trial);

@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "controller/files/find/inputs.h"
 #include "controller/results/formats/formats.h"
-#include "controller/sources/gtest.h"
+#include "controller/sources/frameworks/table.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -15,7 +15,7 @@ FUZZ_TARGET(elf)
 {
     auto_free char *program = path_join(scratch, input_save(input, "program"));
     input_save(input, "libself.so");
-    (void)gtest_is_binary(program);
+    (void)framework_of_binary(program);
 
     struct file_settings settings = {
         .cwd = scratch, .cache_dir = scratch, .has_mounts = true, .quiet = true

@@ -5,6 +5,7 @@
 #include "controller/attempt/findings.h"
 #include "controller/model/expression.h"
 #include "controller/sources/ctest/ctest.h"
+#include "controller/sources/frameworks/table.h"
 #include "controller/sources/pattern.h"
 #include "controller/sources/sources.h"
 #include "controller/suite/expect/expectations.h"
@@ -78,29 +79,50 @@ FUZZ_TARGET(expression)
             (expression_evaluate(expression, &facts, &err) < 0));
 }
 
+static void scan(const struct test *test, struct input input)
+{
+    struct scanner scanner;
+    scanner_init(&scanner, test);
+    scanner_feed(&scanner, input.text, input.size / 2);
+    scanner_feed(&scanner, input.text + input.size / 2, input.size - input.size / 2);
+    scanner_finish(&scanner);
+}
+
+static void read_as(const struct framework *framework, struct input input, const char *control)
+{
+    struct test test = { .kind = TEST_CASE,
+                         .framework = framework,
+                         .case_key = "Suite.Case",
+                         .traits = &test_plain_traits };
+    scan(&test, input);
+    auto_arena struct arena kept = { 0 };
+    struct case_list list = { &test, input.text, .kept = &kept };
+    if (framework->read_listing(&list) == LISTING_NEEDS_CONTROL) {
+        list.control = control;
+        framework->read_listing(&list);
+    }
+    array_each(listed, &list.cases) {
+        auto_strings struct strings words = { 0 };
+        test.case_name = listed->name;
+        test.case_key = listed->key ? listed->key : listed->name;
+        framework->name_cases(&(struct case_order){ (const struct test *[]){ &test }, 1 }, &words);
+    }
+    free(list.cases.items);
+    arena_clear(&list.strings);
+}
+
 /* One line with a CMake regular expression, and then a test's output. */
 FUZZ_TARGET(output)
 {
     auto_free char *regex = input_take_line(&input);
-    auto_strings struct strings cases = { 0 };
-    auto_buffer struct buffer filter = { 0 };
-    if (gtest_parse_listing(input.text, NULL, &cases) == GTEST_NEEDS_CONTROL)
-        gtest_parse_listing(input.text, regex, &cases);
-    array_each(name, &cases)
-        if (!gtest_is_disabled(*name))
-            gtest_add_to_filter(&filter, *name);
+    list_each(framework, frameworks)
+        read_as(*framework, input, regex);
 
     struct error err;
     struct pattern *pattern = pattern_new(regex, &err);
-    struct ctest_rules rules = { .pass = (const struct pattern *[]){ pattern, NULL } };
-    struct test test = { .kind = TEST_GTEST_CASE,
-                         .gtest_case = "Suite.Case",
-                         .traits = &(struct test_traits){ .ctest = &rules } };
-    struct scanner scanner;
-    scanner_init(&scanner, &test);
-    scanner_feed(&scanner, input.text, input.size / 2);
-    scanner_feed(&scanner, input.text + input.size / 2, input.size - input.size / 2);
-    scanner_finish(&scanner);
+    struct ctest_rules rules = { .pass = (const struct pattern *[]){ pattern, NULL },
+                                 .gtest_case = "Suite.Case" };
+    scan(&(struct test){ .traits = &(struct test_traits){ .ctest = &rules } }, input);
     if (pattern)
         pattern_free(pattern);
 }

@@ -150,7 +150,7 @@ def lister(compile_c):
     return compile_c("""
         #include <stdlib.h>
         const char help[] = "This program contains tests written using Google Test";
-        int main(int argc, char **argv) { return argc > 1 && system(getenv("LISTING")); }
+        int main(int argc, char **argv) { return argc == 3 && system(getenv("LISTING")); }
         """)
 
 

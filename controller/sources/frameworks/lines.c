@@ -1,4 +1,4 @@
-#include "controller/attempt/lines.h"
+#include "controller/sources/frameworks/lines.h"
 
 #include <string.h>
 
@@ -19,8 +19,10 @@ static void hand_over(struct lines *lines, const char *data, size_t size)
     lines->handle(lines->context, &(struct line){ data, size, text });
 }
 
-static void hand_over_pending(struct lines *lines, size_t size)
+void lines_cut(struct lines *lines, size_t size)
 {
+    if (!size)
+        return;
     hand_over(lines, lines->pending.data, size);
     buffer_consume(&lines->pending, size);
 }
@@ -67,9 +69,9 @@ void lines_feed(struct lines *lines, const char *data, size_t size)
         size_t taken = newline ? (size_t)(newline - data) + 1 : room;
         buffer_add(&lines->pending, data, taken);
         if (newline)
-            hand_over_pending(lines, lines->pending.size);
+            lines_cut(lines, lines->pending.size);
         else if (lines->pending.size == LINES_MAX_BYTES)
-            hand_over_pending(lines, LINES_MAX_BYTES - LAST_PIECE_BYTES);
+            lines_cut(lines, LINES_MAX_BYTES - LAST_PIECE_BYTES);
         data += taken;
         size -= taken;
     }
@@ -77,8 +79,7 @@ void lines_feed(struct lines *lines, const char *data, size_t size)
 
 void lines_finish(struct lines *lines)
 {
-    if (lines->pending.size)
-        hand_over_pending(lines, lines->pending.size);
+    lines_cut(lines, lines->pending.size);
     buffer_clear(&lines->pending);
     buffer_clear(&lines->text);
 }

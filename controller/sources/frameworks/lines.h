@@ -25,5 +25,7 @@ struct lines {
 };
 
 void lines_feed(struct lines *lines, const char *data, size_t size);
+/* Hands over that many bytes of `pending` as a line, though no newline ends them. Takes 0. */
+void lines_cut(struct lines *lines, size_t size);
 /* Hands over a last line that has no newline, and frees the memory. */
 void lines_finish(struct lines *lines);

@@ -1,52 +1,41 @@
-#include "controller/sources/gtest.h"
+#include "controller/sources/frameworks/gtest.h"
 
-#include "base/elf_file.h"
-#include "base/fd.h"
+#include "controller/sources/frameworks/reader.h"
 
 #include <ctype.h>
-#include <fcntl.h>
-#include <gelf.h>
 #include <stdlib.h>
 
-const char *const gtest_unset_variables[] = {
-    "GTEST_BRIEF",  "GTEST_COLOR",       "GTEST_FAIL_FAST",    "GTEST_OUTPUT",
-    "GTEST_REPEAT", "GTEST_SHARD_INDEX", "GTEST_TOTAL_SHARDS", "TESTBRIDGE_TEST_RUNNER_FAIL_FAST",
-    NULL,
+#define XML_FLAG "--gtest_output=xml:/dev/stdout"
+
+/* The lines that GoogleTest prints, and those of its XML report. */
+struct gtest_line {
+    enum gtest_mark {
+        GTEST_NO_MARK,
+        GTEST_RUN,
+        GTEST_OK,
+        GTEST_SKIPPED,
+        GTEST_FAILED,
+        GTEST_BEGIN,           /* of the whole program's run */
+        GTEST_BEGIN_EMPTY,     /* the same, but the filter matched no case */
+        GTEST_END,             /* of the whole program's run */
+        GTEST_SUITE_FAILED,    /* SetUpTestSuite or TearDownTestSuite */
+        GTEST_SKIP_MESSAGE,    /* the next line says why something is skipped */
+        GTEST_FAILURE_MESSAGE, /* of a case, or of the set-up or tear-down around the cases */
+        GTEST_XML_OK,          /* a case in the XML report */
+        GTEST_XML_SKIPPED,
+        GTEST_XML_FAILED, /* a failure of the case before it */
+    } mark;
+    /* Of the case or the suite, if the mark has one. It points into the line. */
+    const char *name;
+    size_t name_size;
 };
 
-/* The start of its --help text. */
-static bool holds_help_text(const char *path)
-{
-    static const char help[] = "This program contains tests written using Google Test";
-    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-    elf_version(EV_CURRENT);
-    Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
-    bool found = false;
-    for (Elf_Scn *section = NULL; elf && !found && (section = elf_nextscn(elf, section));) {
-        GElf_Shdr header;
-        if (!gelf_getshdr(section, &header) || header.sh_type != SHT_PROGBITS ||
-            (header.sh_flags & (SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR)) != SHF_ALLOC)
-            continue;
-        const Elf_Data *data = elf_rawdata(section, NULL);
-        found = data && data->d_buf && memmem(data->d_buf, data->d_size, help, strlen(help));
-    }
-    elf_end(elf);
-    return found;
-}
+struct reading {
+    bool awaits_skip_message;
+    char *reported; /* the last case in the XML report */
+};
 
-bool gtest_is_binary(const char *path)
-{
-    static const char *const libraries[] = { "libgtest*.so*", "libllvm_gtest*.so*", "libgmock*.so*",
-                                             NULL };
-    struct elf_file *file = elf_file_read(path);
-    if (!file)
-        return false;
-    bool links_it = false;
-    array_each(need, &file->needs)
-        links_it |= string_matches_any(need->name, libraries);
-    elf_file_free(file);
-    return links_it || holds_help_text(path);
-}
+static struct gtest_line parse_line(const char *line);
 
 /* `at` is inside an attribute's quotes. */
 static void read_attribute(const char *at, struct buffer *out)
@@ -105,7 +94,7 @@ static void parse_text_listing(const struct strings *lines, size_t first, size_t
 static bool shows_a_run(const struct strings *lines)
 {
     array_each(line, lines) {
-        enum gtest_mark mark = gtest_parse_line(*line).mark;
+        enum gtest_mark mark = parse_line(*line).mark;
         if (mark == GTEST_XML_OK || mark == GTEST_XML_SKIPPED ||
             ((mark == GTEST_RUN || mark == GTEST_END) && **line != ' ' && !strstr(*line, "  # ")))
             return true;
@@ -130,35 +119,63 @@ static void parse_difference(const struct strings *lines, const char *control,
         parse_text_listing(lines, first, end, cases);
 }
 
-enum gtest_listing gtest_parse_listing(const char *text, const char *control, struct strings *cases)
+/* GoogleTest's XML shows itself to be a listing, but main() may send that elsewhere. Any program
+ * might print what looks like the plain one, so that counts only as far as the control lacks it. */
+static enum listing_state parse_listing(const char *text, const char *control,
+                                        struct strings *cases)
 {
     auto_strings struct strings lines = { 0 }, seeming = { 0 };
     strings_split(&lines, text, "\r\n");
     if (shows_a_run(&lines))
-        return GTEST_NOT_LISTED;
+        return LISTING_ABSENT;
     if (strings_contain(&lines, "</testsuites>")) {
         parse_xml_listing(&lines, cases);
-        return GTEST_LISTED;
+        return LISTING_SHOWN;
     }
     if (control)
         parse_difference(&lines, control, cases);
     else
         parse_text_listing(&lines, 0, lines.count, &seeming);
-    return cases->count ? GTEST_LISTED : seeming.count ? GTEST_NEEDS_CONTROL : GTEST_NOT_LISTED;
+    return cases->count ? LISTING_SHOWN : seeming.count ? LISTING_NEEDS_CONTROL : LISTING_ABSENT;
 }
 
-bool gtest_is_disabled(const char *name)
+static bool is_disabled(const char *name)
 {
     return string_after(name, "DISABLED_") || strstr(name, "/DISABLED_") ||
            strstr(name, ".DISABLED_");
 }
 
-/* A filter has no way to quote its own ':' and '-'. */
-void gtest_add_to_filter(struct buffer *filter, const char *name)
+static enum listing_state read_listing(struct case_list *list)
 {
-    buffer_add_text(filter, filter->size ? ":" : "--gtest_filter=");
-    for (; *name; name++)
-        buffer_add(filter, strchr(":-*", *name) ? "?" : name, 1);
+    static const struct test_traits disabled = { .disabled = "its name says DISABLED_" };
+    auto_strings struct strings names = { 0 };
+    enum listing_state state = parse_listing(list->text, list->control, &names);
+    array_each(name, &names)
+        array_push(&list->cases,
+                   (struct listed_case){
+                       arena_strdup(&list->strings, *name),
+                       .traits = is_disabled(*name) && !list->runs_disabled ? &disabled : NULL });
+    return state;
+}
+
+static void listing_words(struct strings *words)
+{
+    strings_add(words, "--gtest_list_tests");
+    strings_add(words, XML_FLAG);
+}
+
+/* A filter has no way to quote its own ':' and '-'. */
+static void name_cases(const struct case_order *order, struct strings *words)
+{
+    auto_buffer struct buffer filter = { 0 };
+    for (size_t i = 0; i < order->count; i++) {
+        buffer_add_text(&filter, i ? ":" : "--gtest_filter=");
+        for (const char *at = order->cases[i]->case_name; *at; at++)
+            buffer_add(&filter, strchr(":-*", *at) ? "?" : at, 1);
+    }
+    strings_add(words, buffer_text(&filter));
+    if (order->purpose == ORDER_WITH_REPORT)
+        strings_add(words, XML_FLAG);
 }
 
 const char *gtest_filtered_case(const char *const *words)
@@ -201,7 +218,8 @@ static const char *after_mark(const char *text, const char *mark)
     return rest && string_after(rest, "\033[m") ? rest + strlen("\033[m") : rest;
 }
 
-struct gtest_line gtest_parse_line(const char *line)
+/* A mark need not start its line, since a case's own output may not end in a newline. */
+static struct gtest_line parse_line(const char *line)
 {
     static const struct {
         const char *text;
@@ -240,25 +258,20 @@ struct gtest_line gtest_parse_line(const char *line)
     return (struct gtest_line){ GTEST_NO_MARK };
 }
 
-static bool xml_line_names(const char *line, const char *name)
+static char *key_in(const struct gtest_line *line)
 {
-    auto_buffer struct buffer shown = { 0 };
-    const char *suite = strstr(line, " classname=\"");
-    read_attribute(suite ? strchr(suite, '"') + 1 : "", &shown);
-    buffer_add_text(&shown, ".");
-    read_attribute(strchr(line, '"') + 1, &shown);
-    return string_is(shown.data, name);
+    if (line->mark != GTEST_XML_OK && line->mark != GTEST_XML_SKIPPED)
+        return xformat("%.*s%s", (int)line->name_size, line->name,
+                       line->mark == GTEST_SUITE_FAILED ? "." : "");
+    auto_buffer struct buffer key = { 0 };
+    const char *suite = strstr(line->name, " classname=\"");
+    read_attribute(suite ? strchr(suite, '"') + 1 : "", &key);
+    buffer_add_text(&key, ".");
+    read_attribute(strchr(line->name, '"') + 1, &key);
+    return xstrdup(key.data);
 }
 
-bool gtest_line_names(const struct gtest_line *line, const char *name)
-{
-    if (line->mark == GTEST_XML_OK || line->mark == GTEST_XML_SKIPPED)
-        return xml_line_names(line->name, name);
-    return line->name && strncmp(name, line->name, line->name_size) == 0 &&
-           name[line->name_size] == (line->mark == GTEST_SUITE_FAILED ? '.' : 0);
-}
-
-bool gtest_is_heading(const char *line)
+static void read_line(struct case_reader *reader, const struct line *line)
 {
     static const char *const headings[] = { "",
                                             "\\[==========] *",
@@ -266,5 +279,74 @@ bool gtest_is_heading(const char *line)
                                             "Note: Google Test filter = *",
                                             "Running main() from *",
                                             NULL };
-    return string_matches_any(line, headings);
+    static const struct mark marks[] = {
+        [GTEST_NO_MARK] = { MARK_SKIP_REASON },
+        [GTEST_RUN] = { MARK_CASE_BEGAN },
+        [GTEST_OK] = { MARK_CASE_ENDED, .status = STATUS_PASS },
+        [GTEST_SKIPPED] = { MARK_CASE_ENDED, .status = STATUS_SKIP, .reason = "GTEST_SKIP" },
+        [GTEST_FAILED] = { MARK_CASE_ENDED, .status = STATUS_FAIL },
+        [GTEST_BEGIN] = { MARK_RUN_BEGAN },
+        [GTEST_BEGIN_EMPTY] = { MARK_RUN_EMPTY },
+        [GTEST_END] = { MARK_RUN_ENDED },
+        [GTEST_SUITE_FAILED] = { MARK_FIXTURE_FAILED },
+        [GTEST_SKIP_MESSAGE] = { MARK_SKIP_REASON, .reason = "GTEST_SKIP" },
+        [GTEST_FAILURE_MESSAGE] = { MARK_FAILURE },
+        [GTEST_XML_OK] = { MARK_CASE_REPORTED, .status = STATUS_PASS },
+        [GTEST_XML_SKIPPED] = { MARK_CASE_REPORTED, .status = STATUS_SKIP, .reason = "GTEST_SKIP" },
+        [GTEST_XML_FAILED] = { MARK_CASE_REPORTED, .status = STATUS_FAIL },
+    };
+    struct reading *reading = reader->state;
+    struct gtest_line parsed = parse_line(line->text);
+    auto_free char *key = parsed.name ? key_in(&parsed) : NULL;
+    struct mark mark = marks[parsed.mark];
+    mark.key = parsed.mark == GTEST_XML_FAILED ? reading->reported : key;
+    if (parsed.mark == GTEST_NO_MARK)
+        mark.reason = line->text;
+    if (mark.kind == MARK_CASE_REPORTED && key) {
+        free(reading->reported);
+        reading->reported = xstrdup(key);
+    }
+    bool is_mark = parsed.mark != GTEST_NO_MARK || (reading->awaits_skip_message && *line->text);
+    reading->awaits_skip_message = parsed.mark == GTEST_SKIP_MESSAGE;
+
+    if (mark.kind == MARK_CASE_BEGAN)
+        reader_mark(reader, mark);
+    if (strchr("[NR", *line->text) && string_matches_any(line->text, headings))
+        reader_heading(reader, line->data, line->size);
+    else
+        reader_output(reader, line->data, line->size);
+    if (is_mark && mark.kind != MARK_CASE_BEGAN)
+        reader_mark(reader, mark);
 }
+
+static void finish_reading(struct case_reader *reader)
+{
+    free(((struct reading *)reader->state)->reported);
+}
+
+const struct framework framework_gtest = {
+    .name = "GoogleTest",
+    .signature =
+        (const char *const[]){ "This program contains tests written using Google Test", NULL },
+    .libraries =
+        (const char *const[]){ "libgtest*.so*", "libllvm_gtest*.so*", "libgmock*.so*", NULL },
+    /* These would hide a case, or change the lines that mark it. */
+    .environment =
+        (const char *const[]){ "GTEST_BRIEF", "GTEST_COLOR", "GTEST_FAIL_FAST", "GTEST_OUTPUT",
+                               "GTEST_REPEAT", "GTEST_SHARD_INDEX", "GTEST_TOTAL_SHARDS",
+                               "TESTBRIDGE_TEST_RUNNER_FAIL_FAST", NULL },
+    .stand_ins = (const char *const[]){ "GTEST_FAIL_FAST", "--fail-fast", "GTEST_OUTPUT",
+                                        "--junit or --json", "GTEST_REPEAT", "--repeat",
+                                        "GTEST_TOTAL_SHARDS", "--shard", NULL },
+    .run_disabled_variable = "GTEST_ALSO_RUN_DISABLED_TESTS",
+    .listing_words = listing_words,
+    .name_cases = name_cases,
+    .read_listing = read_listing,
+    .control_word = "--gtest_filter=-*",
+    .read_line = read_line,
+    .finish_reading = finish_reading,
+    .state_size = sizeof(struct reading),
+    .marks_are_usual_output = true,
+    .has_report = true,
+    .failure_code = 1,
+};

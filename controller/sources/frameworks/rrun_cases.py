@@ -1,0 +1,148 @@
+"""How a plugin for a Python test framework talks to rrun. The other end is plugin.c.
+
+    order = Order(sys.argv)              # first of all, before anything captures stdout
+    if order.is_listing:
+        for case in collect():
+            order.add_case(case.name, group=case.module)
+        order.end_listing()              # and exit with 0; any other end fails the source
+    else:
+        order.start()
+        for case in collect(order.groups):
+            if order.wants(case.name):
+                order.begin(case.name)
+                order.end(case.name, run(case))
+                if is_spoilt():
+                    order.stop()
+        sys.exit(order.finish())
+
+Cases run one at a time, in any order. Under `rrun repro` there is no token, and no mark is written.
+It runs in the test's own Python, so it needs no more than the standard library of 3.6.
+"""
+import hashlib
+import json
+import os
+import select
+import sys
+from typing import Dict, List, NoReturn, Optional, Sequence
+
+FAILURES = ("fail", "crash", "timeout", "xpass", "not-run")
+PREFIX = "--rrun-"
+# A mark must fit in PIPE_BUF, to be written in one piece. JSON takes up to 12 bytes a character.
+KEY_MAX_CHARACTERS = 250
+REASON_MAX_BYTES = 3000
+
+
+def _key_of(name: str) -> str:
+    """A name may be too long for a command line, or be changed by it."""
+    if len(name) <= KEY_MAX_CHARACTERS and all(" " <= character <= "~" for character in name):
+        return name
+    return hashlib.sha256(name.encode("utf-8", "backslashreplace")).hexdigest()
+
+
+def _spell(text: str) -> str:
+    """rrun's strings hold any byte but NUL, and no half of a surrogate pair."""
+    try:
+        text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        text = text.encode("utf-8", "backslashreplace").decode()
+    return text.replace("\0", "\\x00")
+
+
+class Order:
+    """What rrun asks of this process."""
+
+    def __init__(self, argv: List[str]) -> None:
+        """Takes rrun's words out of argv."""
+        given: Dict[str, List[str]] = {}
+        for word in argv:
+            if word.startswith(PREFIX):
+                name, _, value = word[len(PREFIX):].partition("=")
+                given.setdefault(name, []).append(value)
+        argv[:] = [word for word in argv if not word.startswith(PREFIX)]
+
+        self.is_listing = "list" in given
+        #: The groups of the wanted cases, so that no others need be loaded.
+        self.groups = list(dict.fromkeys(given.get("group", [])))
+        #: If a case runs alone, how long after begin() rrun kills it; else 0.
+        self.timeout_s = int(given.get("timeout-ms", ["0"])[0]) / 1000
+        self._keys = set(given.get("case", []))
+        self._token = given.get("token", [""])[0]
+        self._listed = 0
+        self._failed = False
+        # Marks must get out while a test redirects stdout, and never from its forked children.
+        self._fd = os.dup(1)
+        self._pid = os.getpid()
+        # A test may replace these with mocks.
+        self._write, self._getpid, self._dumps = os.write, os.getpid, json.dumps
+
+    def add_case(self, name: str, group: Optional[str] = None, labels: Sequence[str] = (),
+                 skip: Optional[str] = None, timeout_s: Optional[float] = None,
+                 exclusive: bool = False, alone: bool = False) -> None:
+        """Lists a case. The order must be the same in every run, with each group in one piece.
+
+        `skip` says why it needs no run. `timeout_s` beats --timeout, and 0 is no limit. An
+        `exclusive` case has its device to itself, and one that is `alone` its process.
+        """
+        traits: Dict[str, object] = {}
+        if labels:
+            traits["labels"] = [_spell(label) for label in labels]
+        if skip is not None:
+            traits["skip"] = _spell(skip)
+        if timeout_s is not None:
+            traits["timeout_ms"] = round(timeout_s * 1000)
+        if exclusive:
+            traits["exclusive"] = True
+        key = _key_of(name)
+        self._send(name=_spell(name), key=None if key == name else key,
+                   group=group and _spell(group), traits=traits or None, alone=alone or None)
+        self._listed += 1
+
+    def end_listing(self) -> None:
+        self._send(listed=self._listed)
+
+    def wants(self, name: str) -> bool:
+        return _key_of(name) in self._keys
+
+    def start(self) -> None:
+        self._send(mark="start")
+
+    def begin(self, name: str) -> None:
+        """From here on the output is this case's, and its timeout runs."""
+        self._send(mark="begin", key=_key_of(name))
+
+    def end(self, name: str, status: str, reason: str = "") -> None:
+        """`status` is pass, skip, xfail or one of FAILURES. `reason` is cut if it is long."""
+        self._failed |= status in FAILURES
+        reason = _spell(reason[:REASON_MAX_BYTES])
+        while len(self._dumps(reason)) > REASON_MAX_BYTES:
+            reason = reason[:len(reason) * 3 // 4]
+        self._send(mark="end", key=_key_of(name), status=status, reason=reason or None)
+
+    def finish(self) -> int:
+        """Gives the exit code that rrun expects. After any other, each case runs again alone."""
+        self._send(mark="finish")
+        return int(self._failed)
+
+    def stop(self) -> NoReturn:
+        """Ends a process that the last case has spoilt. The other cases get a new one."""
+        self._send(mark="stop")
+        os._exit(int(self._failed))
+
+    def _send(self, **fields: object) -> None:
+        if self._getpid() != self._pid:
+            return
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            try:
+                if stream:
+                    stream.flush()
+            except (AttributeError, OSError, ValueError):  # a test has closed or replaced it
+                pass
+        if not self._token:
+            return
+        text = self._dumps({name: value for name, value in fields.items() if value is not None})
+        data = f"\x1e{self._token}{text}\n".encode()
+        while data:
+            try:
+                data = data[self._write(self._fd, data):]
+            except BlockingIOError:  # a test has made the pipe non-blocking
+                select.select([], [self._fd], [])
