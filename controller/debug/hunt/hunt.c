@@ -1,7 +1,6 @@
 #include "controller/debug/hunt/hunt.h"
 
 #include "controller/debug/hunt/load.h"
-#include "controller/debug/records/replay.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -12,7 +11,7 @@ struct hunt_place {
     struct hunt *hunt;
     struct hunt_cell *cells;
     size_t cell_count, turn;
-    unsigned shares, slots;
+    struct cell_room room;
     unsigned pending; /* trials */
     struct load load;
     bool load_failed;
@@ -42,11 +41,7 @@ static void hold_while_results_lag(void *context)
 static void describe_trial(void *context, struct plan_request *ret, struct arena *arena)
 {
     const struct hunt_trial *trial = context;
-    const struct strings *vary = trial->cell->cell->vary;
-    *ret = trial->place->hunt->request;
-    ret->vary = strings_list(vary);
-    if (ret->start)
-        ret->start = replay_vary(ret->start, vary, arena);
+    subject_describe(trial->place->hunt->subject, trial->cell->cell->vary, ret, arena);
 }
 
 static void count(struct hunt *hunt, struct hunt_cell *cell, const struct outcome *outcome,
@@ -125,16 +120,16 @@ static void add_trial(struct hunt_place *place, struct hunt_cell *cell,
 static void advance(struct hunt_place *place)
 {
     const struct hunt *hunt = place->hunt;
-    unsigned window = !hunt->load                     ? LARGER(place->shares, 1) * 2
-                      : load_is_running(&place->load) ? LARGER(place->shares, 2) - 1
+    unsigned window = !hunt->load                     ? LARGER(place->room.shares, 1) * 2
+                      : load_is_running(&place->load) ? LARGER(place->room.shares, 2) - 1
                                                       : 0;
-    struct placement placement = hunt->placement;
+    struct placement placement = hunt->subject->placement;
     cell_confine(place->cells->cell, &placement);
     struct hunt_cell *cell;
     while ((cell = next_cell(place)) && place->pending < window)
         add_trial(place, cell, &placement);
     /* Where the device has no share to spare, the load gets only the host's processors. */
-    if (place->shares < 2)
+    if (place->room.shares < 2)
         placement = (struct placement){ .host = placement.host };
     if (cell && hunt->load && !load_is_started(&place->load))
         load_start(&place->load, hunt->attempts.dispatch, &placement);
@@ -156,16 +151,7 @@ static void on_load_change(void *context, const char *failure)
 static void begin_place(struct hunt_place *place)
 {
     const struct hunt *hunt = place->hunt;
-    const struct dispatch *dispatch = hunt->attempts.dispatch;
-    for (size_t i = 0; i < dispatch_host_count(dispatch); i++) {
-        struct host_view host = dispatch_host(dispatch, i);
-        for (const struct site *site = host.sites; site < host.sites + host.site_count; site++) {
-            if (cell_has_site(place->cells->cell, site)) {
-                place->shares += site->shares;
-                place->slots = site->hello->slots;
-            }
-        }
-    }
+    place->room = cell_room_of(place->cells->cell, hunt->attempts.dispatch);
     place->load = (struct load){ .results = hunt->attempts.results,
                                  .words = hunt->load,
                                  .on_change = on_load_change,
@@ -173,7 +159,7 @@ static void begin_place(struct hunt_place *place)
     unsigned loads = 0;
     array_each(other, &hunt->places)
         loads += hunt->load && string_is(other->cells->cell->host, place->cells->cell->host);
-    if (place->slots && loads >= place->slots)
+    if (place->room.slots && loads >= place->room.slots)
         on_load_change(place, "would leave the host no slot for the runs");
     else
         advance(place);
@@ -182,10 +168,11 @@ static void begin_place(struct hunt_place *place)
 static void on_answered(void *context)
 {
     struct hunt *hunt = context;
-    matrix_make_cells(hunt->matrix, hunt->each, &hunt->pool, hunt->attempts.dispatch);
-    array_each(cell, &hunt->matrix->cells)
+    struct subject *subject = hunt->subject;
+    matrix_make_cells(&subject->matrix, subject->each, &subject->pool, hunt->attempts.dispatch);
+    array_each(cell, &subject->matrix.cells)
         array_push(&hunt->cells, (struct hunt_cell){ cell });
-    size_t per_place = hunt->matrix->variations.count;
+    size_t per_place = subject->matrix.variations.count;
     for (size_t i = 0; i < hunt->cells.count; i += per_place)
         array_push(&hunt->places, (struct hunt_place){ hunt, &hunt->cells.items[i], per_place });
     results_set_total(hunt->attempts.results, hunt->cells.count * hunt->trials);
@@ -207,15 +194,17 @@ static void on_signal(void *context)
     stop(hunt);
 }
 
-void hunt_run(struct hunt *hunt, struct addresses *addresses, struct planner *planner,
+void hunt_run(struct hunt *hunt, struct subject *subject, struct addresses *addresses,
               struct results *results)
 {
     struct dispatch_settings settings = { .on_answered = on_answered,
                                           .on_notice = on_notice,
                                           .context = hunt };
-    hunt->test = (struct test){ .name = hunt->request.name, .traits = &test_plain_traits };
+    hunt->subject = subject;
+    hunt->test = (struct test){ .name = subject->request.name, .traits = &test_plain_traits };
     hunt->attempts =
-        (struct attempts){ dispatch_new(addresses, &hunt->pool, planner, &settings), results };
+        (struct attempts){ dispatch_new(addresses, &subject->pool, subject->planner, &settings),
+                           results };
     results_on_caught_up(results, hold_while_results_lag, hunt);
     struct watch interrupt = { 0 }, terminate = { 0 };
     watch_signal(&interrupt, SIGINT, on_signal, hunt);

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "controller/attempt/attempt.h"
-#include "controller/attempt/matrix.h"
 #include "controller/debug/hunt/failures.h"
 #include "controller/debug/statistics.h"
+#include "controller/debug/subject.h"
 
 struct hunt_cell {
     const struct cell *cell;
@@ -16,20 +16,16 @@ struct hunt_cell {
 
 struct hunt {
     /* The caller sets these. */
-    struct pool_settings pool;
-    enum each each;
-    struct plan_request request; /* with a ready-made Start, the hunt adds the --vary values */
-    struct placement placement;
     unsigned trials; /* in each cell */
     bool until_failure;
     const char *const *load; /* a command to keep running beside the trials, or NULL */
-    struct matrix *matrix;   /* with its variations */
 
     /* What it found. */
     ARRAY(struct hunt_cell) cells;
     struct failures failures;
     bool incomplete; /* some trials could not be made */
 
+    struct subject *subject;
     struct attempts attempts;
     struct test test;
     ARRAY(struct hunt_place) places;
@@ -37,6 +33,6 @@ struct hunt {
 };
 
 /* Takes the addresses, and returns after the last trial. */
-void hunt_run(struct hunt *hunt, struct addresses *addresses, struct planner *planner,
+void hunt_run(struct hunt *hunt, struct subject *subject, struct addresses *addresses,
               struct results *results);
 void hunt_clear(struct hunt *hunt);
