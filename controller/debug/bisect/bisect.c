@@ -1,0 +1,273 @@
+#include "controller/debug/bisect/bisect.h"
+
+#include "controller/model/exit_codes.h"
+#include "controller/results/evidence/render.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+struct bisect_place {
+    const struct cell *cell;
+    unsigned window, pending; /* runs */
+    bool has_passed, is_lost;
+};
+
+struct bisect_trial {
+    struct submission submission;
+    struct bisector *bisector;
+    struct bisect_place *place;
+    struct search_run run;
+    bool is_cancelled;
+    TAILQ_ENTRY(bisect_trial) link;
+};
+
+struct bisector {
+    struct subject *subject;
+    unsigned runs_max;
+    struct bisection *found;
+    struct search *search;
+    struct attempts attempts;
+    struct test test;
+    ARRAY(struct bisect_place) places;
+    size_t turn; /* the place that is asked first */
+    TAILQ_HEAD(, bisect_trial) trials;
+    bool is_stopped;
+};
+
+static void advance(struct bisector *bisector);
+
+static const struct strings *variation_of(const struct bisect_trial *trial)
+{
+    return &trial->bisector->subject->matrix.variations.items[trial->run.version];
+}
+
+static void describe_trial(void *context, struct plan_request *ret, struct arena *arena)
+{
+    const struct bisect_trial *trial = context;
+    subject_describe(trial->bisector->subject, variation_of(trial), ret, arena);
+}
+
+/* 125 is git bisect's "cannot test". A shell or the dynamic loader gives 126 or 127 for a program
+ * that it cannot start. */
+static bool says_it_cannot_run(const Rrun__Exit *exit)
+{
+    struct ending ending = ending_of(exit);
+    return ending_is_exit(ending) && ending.code >= EXIT_OWN_FAILURE &&
+           ending.code <= EXIT_NOT_FOUND;
+}
+
+static enum run_end end_of(const struct outcome *outcome, const struct verdict *verdict)
+{
+    if (verdict->status == STATUS_LOST || outcome->kind == OUTCOME_NO_MATCH)
+        return RUN_DROPPED;
+    if (!status_ran(verdict->status) || says_it_cannot_run(outcome->exit))
+        return RUN_UNABLE;
+    return verdict->status == STATUS_PASS      ? RUN_PASSED
+           : verdict->status == STATUS_CRASH   ? RUN_CRASHED
+           : verdict->status == STATUS_TIMEOUT ? RUN_TIMED_OUT
+           : verdict->status == STATUS_OOM     ? RUN_OUT_OF_MEMORY
+                                               : RUN_FAILED;
+}
+
+static void keep_example(struct bisection *found, struct bisect_ends *ends,
+                         const struct outcome *outcome, const char *reason)
+{
+    bool ran = outcome->kind == OUTCOME_RAN;
+    auto_free char *signature = ran ? evidence_signature(outcome->exit) : NULL;
+    if (!ends->how)
+        ends->how = arena_strdup(&found->arena, signature ? signature : reason);
+    if (ends->job || !ran || !outcome->exit->evidence || !outcome->exit->evidence->recorded)
+        return;
+    auto_free char *repro =
+        evidence_repro_line(outcome->exit, outcome->site->address, outcome->job);
+    ends->job = arena_format(&found->arena, "%s@%s", outcome->job, outcome->site->address);
+    ends->repro = repro ? arena_strdup(&found->arena, repro) : NULL;
+}
+
+static void lose_place(struct bisector *bisector, struct bisect_place *place, const char *reason)
+{
+    const char *name = place->cell->name;
+    if (!place->is_lost)
+        results_notice(bisector->attempts.results, "incomplete", "giving up%s%s: %s",
+                       name ? " on " : "", name ? name : "", reason);
+    place->is_lost = bisector->found->was_cut = true;
+}
+
+static void add_result(struct bisect_trial *trial, struct attempt *attempt, enum run_end end,
+                       const struct outcome *outcome, const struct verdict *verdict)
+{
+    struct bisector *bisector = trial->bisector;
+    struct bisect_version *version = &bisector->found->versions[trial->run.version];
+    bisector->found->runs++;
+    version->ends[end].count++;
+    keep_example(bisector->found, &version->ends[end], outcome, verdict->reason);
+    trial->place->has_passed |= end == RUN_PASSED;
+    if (attempt)
+        attempt_end(attempt, outcome, verdict);
+    struct result result = { .test = bisector->test.name,
+                             .status = verdict->status,
+                             .reason = *verdict->reason ? verdict->reason : NULL,
+                             .cell = trial->place->cell->name,
+                             .vary = variation_of(trial),
+                             .repeat = ++version->runs };
+    attempts_add_result(&bisector->attempts, &result, &attempt, attempt != NULL);
+}
+
+static void on_trial_done(void *context, struct attempt *attempt, const struct outcome *outcome,
+                          const struct verdict *verdict)
+{
+    auto_free struct bisect_trial *trial = context;
+    struct bisector *bisector = trial->bisector;
+    enum run_end end = end_of(outcome, verdict);
+    if (end != RUN_DROPPED)
+        add_result(trial, attempt, end, outcome, verdict);
+    else
+        attempt_discard(attempt);
+    if (end == RUN_DROPPED && !trial->is_cancelled && !bisector->is_stopped)
+        lose_place(bisector, trial->place, verdict->reason);
+    search_end_run(bisector->search, trial->run.id, end);
+    trial->place->pending--;
+    TAILQ_REMOVE(&bisector->trials, trial, link);
+    advance(bisector);
+}
+
+static bool add_trial(struct bisector *bisector, size_t index)
+{
+    static const struct attempt_handlers handlers = { .describe = describe_trial,
+                                                      .on_done = on_trial_done };
+    struct bisect_place *place = &bisector->places.items[index];
+    struct search_run run;
+    if (place->is_lost || place->pending >= place->window ||
+        !search_begin_run(bisector->search, index, &run))
+        return false;
+    struct bisect_trial *trial = xalloc(sizeof *trial);
+    *trial = (struct bisect_trial){
+        { &bisector->attempts, &handlers, &bisector->test }, bisector, place, run
+    };
+    TAILQ_INSERT_TAIL(&bisector->trials, trial, link);
+    place->pending++;
+    struct placement placement = bisector->subject->placement;
+    cell_confine(place->cell, &placement);
+    attempts_submit(&trial->submission, &placement, 0);
+    return true;
+}
+
+/* A run that still waits may be behind somebody's long job. */
+static void cancel_needless_trials(struct bisector *bisector)
+{
+    struct bisect_trial *trial;
+    TAILQ_FOREACH(trial, &bisector->trials, link) {
+        if (trial->is_cancelled ||
+            (trial->submission.attempt && search_awaits(bisector->search, trial->run.id)))
+            continue;
+        trial->is_cancelled = true;
+        task_cancel(trial->submission.task);
+    }
+}
+
+/* A version is chosen only when a share is there for it, so that each choice has the latest news.
+ */
+static void advance(struct bisector *bisector)
+{
+    size_t count = bisector->places.count, jobs_max = bisector->subject->pool.jobs;
+    if (bisector->is_stopped || !bisector->search)
+        return;
+    dispatch_hold(bisector->attempts.dispatch, results_are_behind(bisector->attempts.results));
+    for (size_t idle = 0, i = bisector->turn;
+         idle < count && (!jobs_max || bisector->attempts.tasks < jobs_max); i++) {
+        idle = add_trial(bisector, i % count) ? 0 : idle + 1;
+        bisector->turn = idle ? bisector->turn : i % count + 1;
+    }
+    results_set_total(bisector->attempts.results, bisector->found->runs + bisector->attempts.tasks);
+    if (search_has_enough(bisector->search))
+        cancel_needless_trials(bisector);
+}
+
+static void on_caught_up(void *context)
+{
+    const struct bisector *bisector = context;
+    dispatch_hold(bisector->attempts.dispatch, false);
+}
+
+static void on_answered(void *context)
+{
+    struct bisector *bisector = context;
+    struct subject *subject = bisector->subject;
+    struct dispatch *dispatch = bisector->attempts.dispatch;
+    matrix_make_cells(&subject->matrix, subject->each, &subject->pool, dispatch);
+    size_t versions = subject->matrix.variations.count;
+    bool is_alone = subject->pool.exclusive || subject->placement.exclusive;
+    for (size_t i = 0; i < subject->matrix.cells.count; i += versions) {
+        const struct cell *cell = &subject->matrix.cells.items[i];
+        unsigned shares = cell_room_of(cell, dispatch).shares;
+        bool takes_one = is_alone && subject->each == EACH_DEVICE;
+        array_push(&bisector->places,
+                   (struct bisect_place){ cell, takes_one ? 1 : LARGER(shares, 1) });
+    }
+    bisector->search = search_new(versions, bisector->places.count, bisector->runs_max);
+    advance(bisector);
+}
+
+static void on_notice(void *context, const char *text)
+{
+    results_say(((struct bisector *)context)->attempts.results, "%s", text);
+}
+
+static void on_signal(void *context)
+{
+    struct bisector *bisector = context;
+    if (!bisector->is_stopped)
+        results_notice(bisector->attempts.results, "stopped", "the search was interrupted");
+    bisector->is_stopped = bisector->found->was_cut = true;
+    dispatch_cancel_all(bisector->attempts.dispatch);
+}
+
+static void conclude(struct bisector *bisector)
+{
+    struct bisection *found = bisector->found;
+    if (!bisector->search)
+        bisector->search = search_new(bisector->subject->matrix.variations.count, 1, 1);
+    found->answer = search_answer(bisector->search);
+    found->sought = search_sought(bisector->search);
+    for (size_t i = 0; found->sought && i < bisector->places.count; i++) {
+        const struct bisect_place *place = &bisector->places.items[i];
+        if (place->has_passed && !search_uses_place(bisector->search, i))
+            strings_add(&found->places_left_out, place->cell->name);
+    }
+}
+
+void bisect_run(struct subject *subject, unsigned runs_max, struct addresses *addresses,
+                struct results *results, struct bisection *ret)
+{
+    *ret = (struct bisection){ 0 };
+    ret->versions = arena_new(&ret->arena, struct bisect_version, subject->matrix.variations.count);
+    struct bisector bisector = { subject, runs_max, ret,
+                                 .test = { .name = subject->request.name,
+                                           .traits = &test_plain_traits } };
+    TAILQ_INIT(&bisector.trials);
+    struct dispatch_settings settings = { .on_answered = on_answered,
+                                          .on_notice = on_notice,
+                                          .context = &bisector };
+    struct dispatch *dispatch =
+        dispatch_new(addresses, &subject->pool, subject->planner, &settings);
+    bisector.attempts = (struct attempts){ dispatch, results };
+    results_on_caught_up(results, on_caught_up, &bisector);
+    struct watch interrupt = { 0 }, terminate = { 0 };
+    watch_signal(&interrupt, SIGINT, on_signal, &bisector);
+    watch_signal(&terminate, SIGTERM, on_signal, &bisector);
+    dispatch_run(dispatch);
+    watch_clear(&interrupt);
+    watch_clear(&terminate);
+    results_on_caught_up(results, NULL, NULL);
+    conclude(&bisector);
+    dispatch_free(dispatch);
+    search_free(bisector.search);
+    free(bisector.places.items);
+}
+
+void bisection_clear(struct bisection *bisection)
+{
+    strings_clear(&bisection->places_left_out);
+    arena_clear(&bisection->arena);
+}
