@@ -2,6 +2,7 @@
 
 #include "agent/devices/granted.h"
 #include "agent/devices/load.h"
+#include "agent/driver_watch.h"
 #include "agent/lifecycle.h"
 #include "agent/policy/audit.h"
 #include "agent/reload.h"
@@ -13,7 +14,8 @@ struct agent {
     struct trust *trust;
     struct state state;
     struct devices devices;
-    struct cpu_driver cpu_driver;
+    struct installed_drivers *drivers;
+    struct driver_watch driver_watch;
     struct cache cache;
     struct queue queue;
     struct policy policy;
@@ -48,8 +50,7 @@ static struct record_settings record_settings_of(const struct agent *agent)
                                      .age_ms = agent->config->records_ms,
                                      .features = &agent->config->features,
                                      .environment = &agent->config->environment,
-                                     .devices = &agent->devices,
-                                     .cpu_driver = &agent->cpu_driver };
+                                     .devices = &agent->devices };
 }
 
 static void on_reloaded(void *context, bool has_replaced)
@@ -59,6 +60,7 @@ static void on_reloaded(void *context, bool has_replaced)
         trust_reload(agent->trust);
     if (!has_replaced)
         return;
+    installed_configure(agent->drivers, agent->config, &agent->devices);
     struct record_settings settings = record_settings_of(agent);
     records_configure(agent->records, &settings);
     store_set_limit(agent->cache.store, agent->config->cache_bytes);
@@ -99,8 +101,9 @@ static int find_devices(struct agent *agent, struct error *err)
     if (config->granted && devices_keep_granted(&agent->devices, config, err) < 0)
         return -1;
     devices_add_library_path(&agent->devices, config);
-    if (!agent->devices.list.count)
-        cpu_driver_find(agent->state.path, &config->environment, &agent->cpu_driver);
+    agent->drivers = installed_new(agent->state.path);
+    installed_configure(agent->drivers, config, &agent->devices);
+    (void)installed_now(agent->drivers);
     return 0;
 }
 
@@ -111,8 +114,8 @@ static void open_jobs(struct agent *agent)
     configure_queue(agent);
     isolation_open(isolation, agent->config, &agent->state, &agent->devices);
     struct record_settings settings = record_settings_of(agent);
-    agent->records =
-        records_new(agent->state.path, agent->cache.store, &isolation->sandbox, &settings);
+    agent->records = records_new(agent->state.path, agent->cache.store, &isolation->sandbox,
+                                 agent->drivers, &settings);
     agent->demand = demand_open(&agent->cache, isolation->fault ? NULL : isolation->factory,
                                 &isolation->sandbox);
     agent->jobs = (struct job_services){ .config = agent->config,
@@ -140,7 +143,7 @@ static void open_server(struct agent *agent)
     agent->runner = (struct runner){ .config = agent->config,
                                      .state_dir = agent->state.path,
                                      .devices = &agent->devices,
-                                     .cpu_driver = &agent->cpu_driver,
+                                     .drivers = agent->drivers,
                                      .isolation = &agent->isolation,
                                      .queue = &agent->queue,
                                      .policy = &agent->policy,
@@ -163,6 +166,7 @@ static void open_lifecycle(struct agent *agent)
                                            .on_reload = begin_reload,
                                            .context = &agent->reload };
     lifecycle_open(&agent->lifecycle);
+    driver_watch_start(&agent->driver_watch, agent->drivers, &agent->connections);
 }
 
 static int open_floors(struct agent *agent, struct error *err)
@@ -201,6 +205,7 @@ void agent_free(struct agent *agent)
 {
     /* Work that is still under way reports to the floors, so it ends while they all stand. */
     reload_close(&agent->reload);
+    driver_watch_stop(&agent->driver_watch);
     connections_clear(&agent->connections);
     accounts_finish_work(&agent->policy.accounts);
 
@@ -213,7 +218,7 @@ void agent_free(struct agent *agent)
     queue_clear(&agent->queue);
     state_close(&agent->state);
     devices_clear(&agent->devices);
-    cpu_driver_clear(&agent->cpu_driver);
+    installed_free(agent->drivers);
     free(agent);
 }
 

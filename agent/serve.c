@@ -16,13 +16,14 @@
 
 static void log_findings(const struct runner *runner)
 {
-    array_each(device, &runner->devices->list)
+    const struct driver_versions *versions = installed_last(runner->drivers);
+    array_each(device, &runner->devices->list) {
+        const char *version = versions->of_device[device - runner->devices->list.items];
         say("%s: %s, driver %s, %s", device->id, device->model ? device->model : "no model given",
-            device->driver ? device->driver : "unknown",
-            units_show_count(device->shares, "share").text);
-    if (runner->cpu_driver->version)
-        say("no GPU; the OpenCL CPU driver is %s %s", runner->cpu_driver->name,
-            runner->cpu_driver->version);
+            version ? version : "unknown", units_show_count(device->shares, "share").text);
+    }
+    if (versions->cpu.version)
+        say("no GPU; the OpenCL CPU driver is %s %s", versions->cpu.name, versions->cpu.version);
     if (runner->isolation->fault)
         say("%s", runner->isolation->fault);
     array_each(hold, &runner->policy->outages.holds.list) {

@@ -127,6 +127,7 @@ int spec_send(int channel_fd, const struct sandbox_spec *spec, int fds[TEST_FDS]
     put_list(&out, &spec->environment);
     put_list(&out, &spec->grafts);
     put_list(&out, &spec->beneath);
+    put_list(&out, &spec->watched);
     put_list(&out, &spec->nodes);
     put_list(&out, &spec->allowed_calls);
     /* Arguments and variables can be larger than any datagram. */
@@ -159,6 +160,7 @@ int spec_receive(int channel_fd, struct sandbox_spec *spec, int fds[TEST_FDS])
     get_list(&cursor, &spec->environment);
     get_list(&cursor, &spec->grafts);
     get_list(&cursor, &spec->beneath);
+    get_list(&cursor, &spec->watched);
     get_list(&cursor, &spec->nodes);
     get_list(&cursor, &spec->allowed_calls);
     return 0;

@@ -32,6 +32,7 @@ enum report_kind {
     REPORT_STARTED,     /* with the folder of written files */
     REPORT_NOTE,
     REPORT_DENIED, /* `text` names the system call */
+    REPORT_OPENED, /* `value` is the file's place among the watched ones */
     REPORT_KILLED, /* for the limit that `text` names */
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */

@@ -140,6 +140,7 @@ static int start(struct supervisor *supervisor, int stdio[3], struct error *err)
         file_open_beneath(supervisor->scratch_fd, written, O_RDONLY | O_DIRECTORY, 0);
     if (written_fd < 0)
         return error_set(err, errno, "cannot open the scratch space");
+    opens_watch(&supervisor->opens, &supervisor->spec->watched, supervisor->channel_fd);
     await_start(supervisor->channel_fd);
     if (launch_test(supervisor, stdio, err) < 0)
         return -1;

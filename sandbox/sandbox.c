@@ -255,6 +255,9 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
     case REPORT_DENIED:
         strings_add(&result->denied_calls, report->text);
         break;
+    case REPORT_OPENED:
+        result->opened |= 1ULL << (unsigned)report->value % SANDBOX_WATCHED_MAX;
+        break;
     case REPORT_KILLED:
         judge_time(sandbox, report->time_us);
         if (decide(sandbox, SANDBOX_ENDED))

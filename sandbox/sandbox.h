@@ -15,6 +15,10 @@
 #define SANDBOX_SPAWNER_COMMAND "spawner"
 #define SANDBOX_HOME "/rrun/home"
 
+enum {
+    SANDBOX_WATCHED_MAX = 64
+};
+
 enum sandbox_level {
     SANDBOX_FULL,
     SANDBOX_NO_NAMESPACES,
@@ -57,6 +61,7 @@ struct sandbox_spec {
     /* Pairs: a path below a graft, and the runner's file or folder that shows there, read-only,
      * unless the tree has one. */
     struct strings beneath;
+    struct strings watched;       /* files of the tree, of which the result names those opened */
     struct strings nodes;         /* the devices that it holds */
     struct strings allowed_calls; /* a denied call whose name starts with one is let through */
     /* At the weaker levels, which have no mounts: a folder from sandbox_scratch_new(). The tree is
@@ -82,6 +87,7 @@ struct sandbox_result {
     struct crash_report crash;
     struct strings notes;
     struct strings denied_calls;
+    uint64_t opened; /* a bit for each of the spec's `watched` that was, or may have been */
     struct error error;
 };
 

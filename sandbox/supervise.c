@@ -140,6 +140,7 @@ static void on_test_ended(struct supervisor *supervisor, int status)
         check_disk(supervisor);
     else if (!supervisor->scratch_on_disk && scratch_is_full(supervisor))
         note_full_scratch(supervisor, "filled");
+    opens_report(&supervisor->opens, supervisor->channel_fd);
     report_send(supervisor->channel_fd, &report, -1);
 }
 
@@ -292,7 +293,8 @@ static bool await_children(struct supervisor *supervisor)
 {
     struct pollfd waits[] = { { supervisor->channel_fd, POLLIN, 0 },
                               { supervisor->calls_fd, POLLIN, 0 },
-                              { supervisor->children_fd, POLLIN, 0 } };
+                              { supervisor->children_fd, POLLIN, 0 },
+                              { supervisor->opens.fd, POLLIN, 0 } };
     for (enum children children = CHILDREN_QUIET; children != CHILDREN_GONE;
          children = reap(supervisor)) {
         int wait_ms = keep_time(supervisor);
@@ -302,6 +304,8 @@ static bool await_children(struct supervisor *supervisor)
             obey(supervisor, &waits[0]);
         if (waits[1].revents & POLLIN)
             answer_call(supervisor);
+        if (waits[3].revents)
+            opens_report(&supervisor->opens, supervisor->channel_fd);
         struct signalfd_siginfo ignored;
         if (waits[2].revents && read(supervisor->children_fd, &ignored, sizeof ignored) < 0)
             continue;

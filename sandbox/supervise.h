@@ -3,6 +3,7 @@
 
 #include "sandbox/crash/tracer.h"
 #include "sandbox/leftovers.h"
+#include "sandbox/opens.h"
 #include "sandbox/sandbox.h"
 
 struct supervisor {
@@ -18,6 +19,7 @@ struct supervisor {
     bool cut_short; /* killed by the agent or for a limit, so no crash report is needed */
     uint64_t next_sample_ms, next_leftovers_ms, next_kill_ms;
     struct leftovers leftovers;
+    struct opens opens;
     struct tracer tracer;
     bool untraced, described;
     struct strings denied;

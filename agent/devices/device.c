@@ -7,6 +7,7 @@ static void device_clear(struct device *device)
     free(device->id);
     free(device->model);
     free(device->driver);
+    free(device->version_file);
     free(device->uuid);
     free(device->pci);
     free(device->check);
@@ -15,6 +16,14 @@ static void device_clear(struct device *device)
     free(device->fault);
     strings_clear(&device->nodes);
     strings_clear(&device->features);
+}
+
+const char *devices_root(const struct agent_config *config)
+{
+    return !config->discover || string_is(config->discover, "/") ||
+                   string_is(config->discover, "no")
+               ? ""
+               : config->discover;
 }
 
 void devices_clear(struct devices *devices)

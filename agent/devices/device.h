@@ -5,7 +5,9 @@
 #include "agent/config/device_set.h"
 
 struct device {
-    char *id, *model, *driver;
+    char *id, *model;
+    char *driver;        /* its version, if the config gives one; see installed.h */
+    char *version_file;  /* where the kernel tells the version, or NULL */
     char *uuid;          /* NVIDIA's */
     char *pci;           /* its address, by which the kernel log names it */
     char *check, *reset; /* the admin's commands */
@@ -18,6 +20,9 @@ struct device {
 struct devices {
     ARRAY(struct device) list;
 };
+
+/* The folder below which GPUs and their drivers are looked for: "" for this machine. */
+const char *devices_root(const struct agent_config *config);
 
 void devices_clear(struct devices *devices);
 /* Drops the others. */

@@ -1,6 +1,5 @@
 #include "agent/devices/discover.h"
 
-#include "base/arch.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -11,6 +10,7 @@
 
 #define PCI_DEVICES "/sys/bus/pci/devices"
 #define NVIDIA_GPUS "/proc/driver/nvidia/gpus"
+#define AMDGPU_VERSION "/sys/module/amdgpu/version"
 #define KFD_NODES "/sys/class/kfd/kfd/topology/nodes"
 
 enum {
@@ -92,27 +92,12 @@ static void describe_nvidia(const struct pci_device *pci, struct device *device)
     }
     device->model = labelled(information, "Model:");
     device->uuid = labelled(information, "GPU UUID:");
-    device->driver = read_text(pci->root, "/sys/module/nvidia/version");
+    device->version_file = xformat("%s/sys/module/nvidia/version", pci->root);
     strings_format(&device->nodes, "%s/dev/nvidia%s", pci->root, minor);
     strings_format(&device->nodes, "%s/dev/nvidiactl", pci->root);
     strings_format(&device->nodes, "%s/dev/nvidia-uvm", pci->root);
     add_node_if_present(pci, "/dev/nvidia-uvm-tools", device);
     add_node_if_present(pci, "/dev/nvidia-modeset", device);
-}
-
-/* The build number of Intel's driver is in the name of its library. */
-static char *intel_driver_version(const char *root)
-{
-    static const char *const folders[] = { "/usr/local/lib", "/usr/lib/" ARCH_TRIPLET, "/usr/lib64",
-                                           "/usr/lib" };
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        auto_free char *link = xformat("%s%s/libze_intel_gpu.so.1", root, folders[i]);
-        auto_free char *file = realpath(link, NULL);
-        const char *version = file ? string_after(path_name(file), "libze_intel_gpu.so.") : NULL;
-        if (version)
-            return xstrdup(version);
-    }
-    return NULL;
 }
 
 static void describe_intel(const struct pci_device *pci, struct device *device)
@@ -127,7 +112,6 @@ static void describe_intel(const struct pci_device *pci, struct device *device)
         if (pci->product >> 8 == families[i].product)
             strings_format(&device->features, "gpu-intel-%s", families[i].family);
     add_render_node(pci, device);
-    device->driver = intel_driver_version(pci->root);
 }
 
 static void describe_amd(const struct pci_device *pci, struct device *device)
@@ -136,9 +120,9 @@ static void describe_amd(const struct pci_device *pci, struct device *device)
     add_node_if_present(pci, "/dev/kfd", device);
     device->model = read_text(pci->folder, "/product_name");
     /* The driver that comes with the kernel has no version of its own. */
-    device->driver = read_text(pci->root, "/sys/module/amdgpu/version");
-    if (!device->driver)
-        device->driver = read_text(pci->root, "/proc/sys/kernel/osrelease");
+    auto_free char *own = read_text(pci->root, AMDGPU_VERSION);
+    device->version_file =
+        xformat("%s%s", pci->root, own ? AMDGPU_VERSION : "/proc/sys/kernel/osrelease");
 
     auto_strings struct strings nodes = { 0 };
     list_names(pci->root, KFD_NODES, &nodes);

@@ -31,7 +31,8 @@ static void add_configured(const struct device_config *config, const struct devi
     struct device device = { .id = xstrdup(config->id),
                              .shares = (unsigned)config->shares,
                              .model = copy_either(config->model, twin->model),
-                             .driver = copy_either(config->driver, twin->driver),
+                             .driver = copy_either(config->driver, NULL),
+                             .version_file = copy_either(twin->version_file, NULL),
                              .uuid = copy_either(twin->uuid, NULL),
                              .fault = copy_either(twin->fault, NULL),
                              .pci = copy_either(config->pci, twin->pci),
@@ -74,8 +75,7 @@ void devices_load(const struct agent_config *config, uid_t uid, struct devices *
     loop_expect_off("looking for GPUs");
     struct devices found = { 0 };
     if (!string_is(config->discover, "no"))
-        devices_discover(
-            config->discover && !string_is(config->discover, "/") ? config->discover : "", &found);
+        devices_discover(devices_root(config), &found);
     if (config->devices.count) {
         array_each(section, &config->devices)
             add_configured(section, &found, devices);

@@ -2,8 +2,8 @@
 
 #include "base/fd.h"
 #include "base/files.h"
-#include "base/loader.h"
 #include "base/path.h"
+#include "base/pattern.h"
 #include "base/process.h"
 
 #include <fcntl.h>
@@ -20,42 +20,42 @@ __asm__(".pushsection .rodata\n"
         "opencl_probe_end:\n"
         ".popsection");
 
-void opencl_list_drivers(const struct environment *runner, struct strings *libraries)
+void opencl_list_drivers(const struct environment *variables, struct strings *libraries,
+                         struct strings *read)
 {
-    const char *named = environment_get(runner, "OCL_ICD_FILENAMES"),
-               *folder = environment_get(runner, "OCL_ICD_VENDORS");
+    const char *named = environment_get(variables, "OCL_ICD_FILENAMES"),
+               *place = environment_get(variables, "OCL_ICD_VENDORS");
     strings_split(libraries, named ? named : "", ":");
-    folder = folder ? folder : "/etc/OpenCL/vendors";
+    place = place && *place ? place : "/etc/OpenCL/vendors";
     auto_strings struct strings files = { 0 };
-    (void)folder_list(AT_FDCWD, folder, &files);
-    array_each(file, &files) {
-        auto_free char *path = path_join(folder, *file), *library = file_read_line(AT_FDCWD, path);
+    /* ocl-icd also takes one manifest, or a library. */
+    if (string_ends_with(place, ".icd"))
+        strings_add(&files, place);
+    else if (strstr(path_name(place), ".so"))
+        strings_add(libraries, place);
+    else
+        pattern_find(place, "*.icd", &files);
+    array_each(path, &files) {
+        auto_free char *library = file_read_line(AT_FDCWD, *path);
         if (library)
             strings_add(libraries, library);
     }
+    if (read) {
+        strings_add(read, place);
+        strings_add_all(read, &files);
+    }
 }
 
-static struct digest_hex stamp_drivers(const struct strings *libraries,
-                                       const struct environment *runner)
+static struct digest_hex stamp_drivers(const struct strings *paths)
 {
-    struct loader loader = { 0 };
-    auto_strings struct strings folders = { 0 };
-    const char *search_path = environment_get(runner, "LD_LIBRARY_PATH");
-    strings_split(&folders, search_path ? search_path : "", ":");
     struct hasher hasher;
     hasher_start(&hasher);
-    array_each(name, libraries) {
-        auto_free char *path = (*name)[0] == '/'
-                                   ? xstrdup(*name)
-                                   : loader_search(&loader, *name, strings_list(&folders));
-        if (!path)
-            path = loader_search_system(&loader, *name);
+    array_each(path, paths) {
         struct stat info = { 0 };
-        if (path && stat(path, &info) == 0)
-            hasher_add_field(&hasher, path);
+        if (stat(*path, &info) == 0)
+            hasher_add_field(&hasher, *path);
         hasher_add(&hasher, &info.st_ctim, sizeof info.st_ctim);
     }
-    loader_clear(&loader);
     struct digest digest = hasher_finish(&hasher);
     return digest_to_hex(&digest);
 }
@@ -76,16 +76,15 @@ static int ask_driver(const char *state_dir, const struct environment *runner,
 }
 
 void cpu_driver_find(const char *state_dir, const struct environment *runner,
-                     struct cpu_driver *ret)
+                     const struct strings *libraries, struct cpu_driver *ret)
 {
     *ret = (struct cpu_driver){ 0 };
-    auto_strings struct strings libraries = { 0 }, lines = { 0 };
-    opencl_list_drivers(runner, &libraries);
-    if (!libraries.count)
+    auto_strings struct strings lines = { 0 };
+    if (!libraries->count)
         return;
 
     /* The file holds the stamp, the name and the version, one to a line. */
-    struct digest_hex stamp = stamp_drivers(&libraries, runner);
+    struct digest_hex stamp = stamp_drivers(libraries);
     auto_free char *path = path_join(state_dir, "opencl-driver"),
                    *kept = file_read_line(AT_FDCWD, path);
     auto_buffer struct buffer answer = { 0 };

@@ -70,7 +70,10 @@ static void complete_exit(void *context)
                                .devices = &conclusion->devices,
                                .grafts = &files->tree->selection.grafts,
                                .kernel_log = &conclusion->kernel_log,
-                               .files = snapshot_take(files->tree, fetched, arena) };
+                               .files = snapshot_take(files->tree, fetched, arena),
+                               .driver = { files->tree, conclusion->result->opened, fetched,
+                                           conclusion->environment, conclusion->first_device,
+                                           conclusion->started_wall_ms } };
     records_add_job(conclusion->records, &ended, &conclusion->exit, arena);
 }
 

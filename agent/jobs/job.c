@@ -109,6 +109,8 @@ static void describe_circumstances(struct job *job, struct conclusion *conclusio
     exit->output_waited_us = job->held_us;
     exit->input_used = streams_input_used(&job->streams);
     devices_name(job->request.devices, job->ticket.claim.held, &conclusion->devices);
+    conclusion->first_device = __builtin_ffsll((long long)job->ticket.claim.held) - 1;
+    conclusion->started_wall_ms = clock_wall_ms() - (clock_ms() - job->started_ms);
     if (ending_of(exit).code != 0)
         kernel_log_collect(&policy->health.kernel_log, job->ticket.claim.held, job->started_ms,
                            &conclusion->kernel_log);

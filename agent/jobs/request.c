@@ -246,6 +246,9 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
         /* Search paths now lead into the copy, which has no driver. */
         add_library_folders(request, &tree->selection.driver_folders);
     }
+    for (size_t i = 0; i < SMALLER(tree->drivers.count, SANDBOX_WATCHED_MAX); i++)
+        strings_format(&ret->watched, "%s%s%s", ret->scratch ? ret->scratch : "",
+                       ret->scratch ? "/root" : "", text_of(tree->drivers.items[i]->path));
     array_each(variable, &request->environment.variables)
         if (!(*variable)->unset)
             strings_format(&ret->environment, "%s=%s", text_of((*variable)->name),
@@ -265,6 +268,7 @@ void spec_clear(struct sandbox_spec *spec)
     strings_clear(&spec->environment);
     strings_clear(&spec->grafts);
     strings_clear(&spec->beneath);
+    strings_clear(&spec->watched);
     strings_clear(&spec->nodes);
     strings_clear(&spec->allowed_calls);
 }

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/loop.h"
 #include "base/path.h"
+#include "proto/driver_version.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -21,22 +22,10 @@ enum {
 
 static const char *const kernel_modules[] = { "nvidia", "i915", "xe", "amdgpu" };
 
+/* Besides those by which a driver is entered. */
 static const char *const usual_libraries[] = {
-    "libc.so.6",
-    "libstdc++.so.6",
-    "libcuda.so.1",
-    "libnvidia-opencl.so.1",
-    "libze_intel_gpu.so.1",
-    "libze_loader.so.1",
-    "libigc.so.1",
-    "libigc.so.2",
-    "libigdgmm.so.12",
-    "libhsa-runtime64.so.1",
-    "libOpenCL.so.1",
-    "libvulkan.so.1",
-    "libvulkan_intel.so",
-    "libvulkan_radeon.so",
-    "libvulkan_lvp.so",
+    "libc.so.6",       "libstdc++.so.6",    "libnvidia-opencl.so.1", "libigc.so.1",   "libigc.so.2",
+    "libigdgmm.so.12", "libze_loader.so.1", "libOpenCL.so.1",        "libvulkan.so.1"
 };
 
 struct collector {
@@ -55,12 +44,14 @@ struct configured_facts {
 
 struct runner_facts {
     struct configured_facts *_Atomic configured;
+    struct installed_drivers *drivers;
 
     pthread_mutex_t lock; /* for the rest */
     struct libraries libraries;
     char *cpu_model;
     struct buffer recent; /* a packed fingerprint */
     uint64_t recent_ms;
+    const struct driver_versions *recent_versions;
 };
 
 static void add(struct collector *collector, Rrun__Fact__Kind kind, const char *name,
@@ -112,19 +103,28 @@ static void add_system(struct collector *collector, struct runner_facts *facts)
     add(collector, kind, "rrun-agent", RRUN_VERSION, NULL);
 }
 
-static void add_devices(struct collector *collector, const struct devices *devices,
-                        const struct cpu_driver *cpu_driver)
+static void describe_devices(struct collector *collector, const struct devices *devices)
 {
-    const Rrun__Fact__Kind kind = RRUN__FACT__KIND__DRIVER;
     array_each(device, &devices->list) {
         auto_free char *features = strings_join(&device->features, " ");
         auto_free char *text = xformat("%s [%s]", device->model ? device->model : "", features);
         add(collector, RRUN__FACT__KIND__DEVICE, device->id, string_trim(text), device->id);
-        add(collector, kind, device->id, device->driver, device->id);
     }
-    if (cpu_driver->version)
-        add(collector, kind, "OpenCL CPU",
-            arena_format(collector->arena, "%s, %s", cpu_driver->version, cpu_driver->name), NULL);
+}
+
+static void add_devices(struct collector *collector, const struct collector *devices,
+                        const struct driver_versions *versions)
+{
+    const Rrun__Fact__Kind kind = RRUN__FACT__KIND__DRIVER;
+    for (size_t i = 0; i < devices->facts.count; i++) {
+        const Rrun__Fact *device = devices->facts.items[i];
+        array_push(&collector->facts, arena_copy(collector->arena, device, sizeof *device));
+        add(collector, kind, text_of(device->name), versions->of_device[i], text_of(device->name));
+    }
+    if (versions->cpu.version)
+        add(collector, kind, FACT_CPU_DRIVER,
+            arena_format(collector->arena, "%s, %s", versions->cpu.version, versions->cpu.name),
+            NULL);
 }
 
 static void add_modules(struct collector *collector)
@@ -167,9 +167,12 @@ Rrun__Fact *facts_find_library(struct runner_facts *facts, struct loader *loader
 static void add_libraries(struct collector *collector, struct runner_facts *facts)
 {
     auto_strings struct strings names = { 0 };
-    opencl_list_drivers(&facts->configured->environment, &names);
+    opencl_list_drivers(&facts->configured->environment, &names, NULL);
     for (size_t i = 0; i < COUNT_OF(usual_libraries); i++)
         strings_add_new(&names, usual_libraries[i]);
+    for (const struct driver_entry *entry = driver_entries; entry->library; entry++)
+        if (entry->api != API_OPENCL)
+            strings_add_new(&names, entry->library);
     struct loader loader = { 0 };
     array_each(name, &names) {
         const Rrun__Fact *library = facts_find_library(facts, &loader, *name, collector->arena);
@@ -200,8 +203,7 @@ Rrun__Fingerprint *facts_fingerprint(struct runner_facts *facts, struct arena *a
     struct collector collector = { arena };
     add_system(&collector, facts);
     add(&collector, RRUN__FACT__KIND__SYSTEM, "features", configured->features, NULL);
-    array_each(fact, &configured->devices.facts)
-        array_push(&collector.facts, arena_copy(arena, *fact, sizeof **fact));
+    add_devices(&collector, &configured->devices, installed_now(facts->drivers));
     add_modules(&collector);
     add_libraries(&collector, facts);
     add_variables(&collector, &configured->environment);
@@ -218,9 +220,10 @@ Rrun__Fingerprint *facts_fingerprint(struct runner_facts *facts, struct arena *a
 Rrun__Fingerprint *facts_recent_fingerprint(struct runner_facts *facts, struct arena *arena)
 {
     struct error ignored;
+    const struct driver_versions *versions = installed_last(facts->drivers);
     pthread_mutex_lock(&facts->lock);
     Rrun__Fingerprint *fingerprint =
-        facts->recent.size && clock_ms() - facts->recent_ms < RECENT_MS
+        facts->recent_versions == versions && clock_ms() - facts->recent_ms < RECENT_MS
             ? message_unpack(&rrun__fingerprint__descriptor, facts->recent.data, facts->recent.size,
                              arena, &ignored)
             : NULL;
@@ -232,21 +235,23 @@ Rrun__Fingerprint *facts_recent_fingerprint(struct runner_facts *facts, struct a
     buffer_clear(&facts->recent);
     message_pack(&fingerprint->base, &facts->recent);
     facts->recent_ms = clock_ms();
+    facts->recent_versions = versions;
     pthread_mutex_unlock(&facts->lock);
     return fingerprint;
 }
 
-struct runner_facts *facts_new(const struct sandbox_config *sandbox)
+struct runner_facts *facts_new(const struct sandbox_config *sandbox,
+                               struct installed_drivers *drivers)
 {
     struct runner_facts *facts = xalloc(sizeof *facts);
     pthread_mutex_init(&facts->lock, NULL);
     facts->libraries.sandbox = sandbox;
+    facts->drivers = drivers;
     return facts;
 }
 
 void facts_configure(struct runner_facts *facts, const struct strings *features,
-                     const struct environment *environment, const struct devices *devices,
-                     const struct cpu_driver *cpu_driver)
+                     const struct environment *environment, const struct devices *devices)
 {
     struct configured_facts *fresh = xalloc(sizeof *fresh);
     fresh->features = strings_join(features, " ");
@@ -256,7 +261,7 @@ void facts_configure(struct runner_facts *facts, const struct strings *features,
                                 (*each)->unset ? NULL : text_of((*each)->value), (*each)->layer,
                                 ""));
     fresh->devices.arena = &fresh->arena;
-    add_devices(&fresh->devices, devices, cpu_driver);
+    describe_devices(&fresh->devices, devices);
     fresh->older = facts->configured;
     facts->configured = fresh;
 }

@@ -1,17 +1,16 @@
 /* The facts about this runner that can decide a test's result. */
 #pragma once
 
-#include "agent/devices/device.h"
-#include "agent/devices/opencl.h"
+#include "agent/devices/installed.h"
 #include "base/loader.h"
 #include "sandbox/sandbox.h"
 
 /* These three are for the loop, and the rest is for any other thread. */
-struct runner_facts *facts_new(const struct sandbox_config *sandbox);
+struct runner_facts *facts_new(const struct sandbox_config *sandbox,
+                               struct installed_drivers *drivers);
 /* Copies what it is given. */
 void facts_configure(struct runner_facts *facts, const struct strings *features,
-                     const struct environment *environment, const struct devices *devices,
-                     const struct cpu_driver *cpu_driver);
+                     const struct environment *environment, const struct devices *devices);
 void facts_free(struct runner_facts *facts);
 
 Rrun__Fingerprint *facts_fingerprint(struct runner_facts *facts, struct arena *arena);

@@ -1,20 +1,17 @@
 #include "agent/records/libraries.h"
 
 #include "base/elf_file.h"
-#include "base/fd.h"
 #include "base/files.h"
 #include "base/loop.h"
 #include "base/path.h"
+#include "proto/driver_version.h"
 
-#include <fcntl.h>
-#include <gelf.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <uthash.h>
 
 enum {
-    KNOWN_MAX = 2048,
-    BUILD_ID_SHOWN_BYTES = 8
+    KNOWN_MAX = 2048
 };
 
 struct known_library {
@@ -41,38 +38,6 @@ static bool same_file(const struct stat *a, const struct stat *b)
            file_time_ns(a->st_mtim) == file_time_ns(b->st_mtim);
 }
 
-static bool add_build_id_note(Elf_Data *notes, struct buffer *out)
-{
-    GElf_Nhdr note;
-    size_t at = 0, name_at, id_at;
-    while ((at = gelf_getnote(notes, at, &note, &name_at, &id_at))) {
-        const uint8_t *bytes = notes->d_buf;
-        if (note.n_type != NT_GNU_BUILD_ID || note.n_namesz != sizeof ELF_NOTE_GNU ||
-            memcmp(bytes + name_at, ELF_NOTE_GNU, sizeof ELF_NOTE_GNU) != 0)
-            continue;
-        buffer_add_text(out, "build ");
-        for (size_t i = 0; i < SMALLER(note.n_descsz, BUILD_ID_SHOWN_BYTES); i++)
-            buffer_format(out, "%02x", bytes[id_at + i]);
-        return true;
-    }
-    return false;
-}
-
-static bool add_build_id(const char *path, struct buffer *out)
-{
-    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-    Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
-    GElf_Phdr header;
-    bool found = false;
-    for (int i = 0; !found && gelf_getphdr(elf, i, &header); i++)
-        found = header.p_type == PT_NOTE &&
-                add_build_id_note(elf_getdata_rawchunk(elf, (int64_t)header.p_offset,
-                                                       header.p_filesz, ELF_T_NHDR),
-                                  out);
-    elf_end(elf);
-    return found;
-}
-
 static bool is_visible(const struct sandbox_config *sandbox, const char *path)
 {
     return path_below_any(path, strings_list(&sandbox->system_paths)) &&
@@ -95,7 +60,10 @@ static void identify(const struct sandbox_config *sandbox, struct known_library 
     auto_buffer struct buffer version = { 0 };
     if (!string_is(library->name, real))
         buffer_format(&version, "%s, ", path_name(real));
-    if (!add_build_id(real, &version))
+    auto_free char *build = library_build(real);
+    if (build)
+        buffer_add_text(&version, build);
+    else
         buffer_format(&version, "%" PRId64 " bytes, modified at %" PRId64,
                       (int64_t)library->info.st_size, (int64_t)library->info.st_mtime);
     library->version = xstrdup(buffer_text(&version));

@@ -15,16 +15,17 @@
 struct records {
     struct archive *archive;
     struct runner_facts *facts;
+    struct given_drivers *drivers;
     struct workers *pruner;
 };
 
 struct records *records_new(const char *state_dir, struct store *store,
-                            const struct sandbox_config *sandbox,
+                            const struct sandbox_config *sandbox, struct installed_drivers *drivers,
                             const struct record_settings *settings)
 {
     struct records *records = xalloc(sizeof *records);
-    *records =
-        (struct records){ archive_new(state_dir, store), facts_new(sandbox), workers_new(1) };
+    *records = (struct records){ archive_new(state_dir, store), facts_new(sandbox, drivers),
+                                 given_drivers_new(drivers, store, sandbox), workers_new(1) };
     records_configure(records, settings);
     return records;
 }
@@ -32,8 +33,7 @@ struct records *records_new(const char *state_dir, struct store *store,
 void records_configure(struct records *records, const struct record_settings *settings)
 {
     archive_set_limits(records->archive, settings->size_bytes, settings->age_ms);
-    facts_configure(records->facts, settings->features, settings->environment, settings->devices,
-                    settings->cpu_driver);
+    facts_configure(records->facts, settings->features, settings->environment, settings->devices);
 }
 
 static void prune(void *context)
@@ -60,6 +60,7 @@ void records_free(struct records *records)
     workers_free(records->pruner);
     archive_free(records->archive);
     facts_free(records->facts);
+    given_drivers_free(records->drivers);
     free(records);
 }
 
@@ -148,6 +149,7 @@ void records_add_job(struct records *records, const struct ended_job *job, Rrun_
     Rrun__Evidence *out = exit->evidence = arena_new(arena, Rrun__Evidence, 1);
     rrun__evidence__init(out);
     out->isolation = bytes_of(describe_isolation(job->start, arena));
+    out->driver = given_driver_describe(records->drivers, &job->driver, exit, arena);
     crashes_describe(&job->result->crash, out, arena);
     if (job->kernel_log)
         message_set_list(out, kernel_log, arena, job->kernel_log);

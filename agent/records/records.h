@@ -2,8 +2,8 @@
  * of jobs. Other folders use only this header and requests.h. */
 #pragma once
 
-#include "agent/devices/device.h"
-#include "agent/devices/opencl.h"
+#include "agent/devices/installed.h"
+#include "agent/records/given_driver.h"
 #include "agent/trees/snapshot.h"
 #include "sandbox/sandbox.h"
 
@@ -13,12 +13,11 @@ struct record_settings {
     const struct strings *features;
     const struct environment *environment;
     const struct devices *devices;
-    const struct cpu_driver *cpu_driver;
 };
 
 /* Touches no file until it is used. It copies the settings, and borrows the rest. */
 struct records *records_new(const char *state_dir, struct store *store,
-                            const struct sandbox_config *sandbox,
+                            const struct sandbox_config *sandbox, struct installed_drivers *drivers,
                             const struct record_settings *settings);
 void records_configure(struct records *records, const struct record_settings *settings);
 /* Starts to remove old records in the background, if records_add_job() has made that due. */
@@ -38,6 +37,7 @@ struct ended_job {
     const struct strings *grafts;     /* see sandbox_spec */
     const struct strings *kernel_log; /* may be NULL */
     struct snapshot files;
+    struct driver_use driver;
 };
 
 /* The last step before `exit` is sent: adds the evidence, takes secrets out, and records the job.

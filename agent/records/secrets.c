@@ -126,5 +126,6 @@ Rrun__Start *secrets_remove(const Rrun__Start *start, Rrun__Exit *exit, struct a
     scrub(&scrubber, &copy->name);
     scrub(&scrubber, &exit->reason);
     scrub_evidence(&scrubber, exit->evidence);
+    scrub(&scrubber, &exit->evidence->driver->origin);
     return copy;
 }

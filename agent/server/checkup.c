@@ -90,6 +90,7 @@ static void check_device(struct checkup *checkup, unsigned index)
     const struct device *device = &checkup->runner->devices->list.items[index];
     const struct hold *quarantine = holds_find(&checkup->runner->policy->outages.holds,
                                                RRUN__OUTAGE__KIND__QUARANTINED, (int)index);
+    const char *version = installed_last(checkup->runner->drivers)->of_device[index];
     auto_free char *check = xformat("device %s", device->id);
     if (device->fault)
         report(checkup, check, FAULT, "%s%s", device->fault,
@@ -100,7 +101,7 @@ static void check_device(struct checkup *checkup, unsigned index)
                quarantine->reason, device->id);
     else
         report(checkup, check, OK, "%s, driver %s; %s", device->model ? device->model : "a GPU",
-               device->driver ? device->driver : "unknown",
+               version ? version : "unknown",
                device->check ? "it has a check command" : "it has no check command");
 }
 
@@ -109,9 +110,10 @@ static void check_devices(struct checkup *checkup)
     const struct runner *runner = checkup->runner;
     for (unsigned i = 0; i < runner->devices->list.count; i++)
         check_device(checkup, i);
-    if (runner->cpu_driver->version)
-        report(checkup, "devices", OK, "no GPU; the OpenCL CPU driver is %s %s",
-               runner->cpu_driver->name, runner->cpu_driver->version);
+    const struct cpu_driver *cpu = &installed_last(runner->drivers)->cpu;
+    if (cpu->version)
+        report(checkup, "devices", OK, "no GPU; the OpenCL CPU driver is %s %s", cpu->name,
+               cpu->version);
     else if (!runner->devices->list.count)
         report(checkup, "devices", OK, "no GPU");
 

@@ -97,7 +97,7 @@ static void add_devices(struct page *page, const struct runner *runner)
     add_family(page, "device_info", "The device's model and driver version");
     for (size_t i = 0; i < count; i++)
         SAMPLE(page, 1, "device", devices[i].id, "model", devices[i].model, "driver",
-               devices[i].driver);
+               installed_last(runner->drivers)->of_device[i]);
     add_family(page, "device_shares", "Tests that the device can run at once");
     for (size_t i = 0; i < count; i++)
         SAMPLE(page, devices[i].shares, "device", devices[i].id);

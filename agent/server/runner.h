@@ -2,7 +2,7 @@
  * act on. The agent owns all of it. */
 #pragma once
 
-#include "agent/devices/opencl.h"
+#include "agent/devices/installed.h"
 #include "agent/jobs/isolation.h"
 #include "agent/policy/policy.h"
 #include "agent/policy/trust.h"
@@ -11,7 +11,7 @@ struct runner {
     const struct agent_config *config;
     const char *state_dir;
     const struct devices *devices;
-    const struct cpu_driver *cpu_driver;
+    const struct installed_drivers *drivers;
     const struct isolation *isolation;
     struct queue *queue;
     struct policy *policy;

@@ -14,13 +14,14 @@ enum {
     NAME_SHOWN_BYTES = 300
 };
 
-static Rrun__Device *describe_device(const struct device *device, struct arena *arena)
+static Rrun__Device *describe_device(const struct runner *runner, size_t index, struct arena *arena)
 {
+    const struct device *device = &runner->devices->list.items[index];
     Rrun__Device *message = arena_new(arena, Rrun__Device, 1);
     rrun__device__init(message);
     message->id = bytes_of(device->id);
     message->model = bytes_of(device->model);
-    message->driver = bytes_of(device->driver);
+    message->driver = bytes_of(installed_last(runner->drivers)->of_device[index]);
     message->fault = bytes_of(device->fault);
     message->shares = device->shares;
     message_set_list(message, features, arena, &device->features);
@@ -86,8 +87,9 @@ Rrun__Hello *status_hello(const struct runner *runner, const struct peer *peer, 
     hello->name = bytes_copy(arena, name);
     hello->architecture = bytes_of(ARCH_NAME);
     hello->slots = runner->queue->slots.total;
-    hello->driver = bytes_of(runner->cpu_driver->version);
-    hello->driver_name = bytes_of(runner->cpu_driver->name);
+    const struct driver_versions *versions = installed_last(runner->drivers);
+    hello->driver = bytes_of(versions->cpu.version);
+    hello->driver_name = bytes_of(versions->cpu.name);
     hello->isolation_fault = bytes_of(runner->isolation->fault);
     message_set_list(hello, features, arena, &runner->config->features);
     auto_strings struct strings abilities = { 0 };
@@ -95,8 +97,9 @@ Rrun__Hello *status_hello(const struct runner *runner, const struct peer *peer, 
         strings_add(&abilities, *ability);
     message_set_list(hello, abilities, arena, &abilities);
     hello->devices = arena_new(arena, Rrun__Device *, runner->devices->list.count);
-    array_each(device, &runner->devices->list)
-        hello->devices[hello->n_devices++] = describe_device(device, arena);
+    hello->n_devices = runner->devices->list.count;
+    for (size_t i = 0; i < hello->n_devices; i++)
+        hello->devices[i] = describe_device(runner, i, arena);
     hello->availability = status_availability(runner, peer, arena);
     return hello;
 }
@@ -131,7 +134,7 @@ void status_fill(const struct runner *runner, const struct peer *peer, Rrun__Lab
     reply->devices = arena_new(arena, Rrun__DeviceStatus *, reply->n_devices);
     for (unsigned i = 0; i < reply->n_devices; i++) {
         Rrun__DeviceStatus device = RRUN__DEVICE_STATUS__INIT;
-        device.device = describe_device(&runner->devices->list.items[i], arena);
+        device.device = describe_device(runner, i, arena);
         device.shares_used = runner->queue->slots.shares_used[i];
         device.checking = health_is_checking(&runner->policy->health, i);
         reply->devices[i] = arena_copy(arena, &device, sizeof device);

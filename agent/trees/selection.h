@@ -9,7 +9,7 @@ struct tree_parts {
     ARRAY(const Rrun__Entry *) entries;
     ARRAY(const Rrun__Requirement *) requirements;
     ARRAY(const Rrun__Listing *) known;
-    struct strings library_folders, rpath_libraries, runpath_folders, roots;
+    struct strings library_folders, rpath_libraries, runpath_folders, roots, drivers;
     bool differs;
     uint32_t base;
 };

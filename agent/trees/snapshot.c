@@ -30,6 +30,7 @@ struct snapshot snapshot_take(struct tree *tree, const Rrun__Tree *fetched, stru
     }
     message_set_list(snapshot, library_folders, arena, &parts->library_folders);
     message_set_list(snapshot, rpath_libraries, arena, &parts->rpath_libraries);
+    message_set_list(snapshot, drivers, arena, &parts->drivers);
     message_set_list(snapshot, runpath_folders, arena, &parts->runpath_folders);
     return (struct snapshot){ large ? tree_common_files(large) : NULL, snapshot };
 }

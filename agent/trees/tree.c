@@ -2,6 +2,7 @@
 
 #include "base/loop.h"
 #include "base/path.h"
+#include "proto/driver_names.h"
 
 #include <uthash.h>
 
@@ -18,6 +19,13 @@ static struct tree_node *find_node(const struct tree *tree, const char *path)
     return node;
 }
 
+static bool is_driver(const struct tree *tree, const Rrun__Entry *entry)
+{
+    const char *path = text_of(entry->path);
+    return entry->kind == RRUN__ENTRY__KIND__FILE &&
+           (library_entry(path_name(path)) || strings_contain(&tree->parts.drivers, path));
+}
+
 void tree_index(struct tree *tree)
 {
     loop_expect_off("indexing a tree");
@@ -25,6 +33,8 @@ void tree_index(struct tree *tree)
     for (size_t i = 0; i < tree->selection.entries.count; i++, node++) {
         node->entry = tree->parts.entries.items[tree->selection.entries.items[i]];
         array_push(&tree->chosen, node->entry);
+        if (is_driver(tree, node->entry))
+            array_push(&tree->drivers, node->entry);
         auto_free char *folder = path_parent(text_of(node->entry->path));
         struct tree_node *parent = find_node(tree, folder);
         if (parent) {
@@ -33,6 +43,8 @@ void tree_index(struct tree *tree)
         }
         HASH_ADD_KEYPTR(hh, tree->by_path, node->entry->path.data, node->entry->path.len, node);
     }
+    for (size_t i = 0; tree->base && i < tree->base->drivers.count; i++)
+        array_push(&tree->drivers, tree->base->drivers.items[i]);
 }
 
 const Rrun__Entry *tree_lookup(const struct tree *tree, const char *path)
@@ -104,6 +116,7 @@ void tree_clear(struct tree *tree)
     free(parts->requirements.items);
     free(parts->known.items);
     strings_clear(&parts->roots);
+    strings_clear(&parts->drivers);
     strings_clear(&parts->library_folders);
     strings_clear(&parts->rpath_libraries);
     strings_clear(&parts->runpath_folders);
@@ -111,6 +124,7 @@ void tree_clear(struct tree *tree)
     HASH_CLEAR(hh, tree->by_path);
     free(tree->nodes);
     free(tree->chosen.items);
+    free(tree->drivers.items);
     free(tree->borrowed.items);
     path_set_clear(&tree->objects);
     buffer_clear(&tree->common.packed);

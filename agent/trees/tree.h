@@ -37,6 +37,8 @@ struct tree {
     struct tree_parts parts;
     struct selection selection;
     ARRAY(const Rrun__Entry *) chosen; /* the entries of the selection */
+    /* The files among them, and its base's, by which a test could enter a driver. */
+    ARRAY(const Rrun__Entry *) drivers;
     struct layer *layer;
     struct tree *base; /* mounted beneath it; NULL if it names none, or copied that one's entries */
     ARRAY(uint32_t) borrowed; /* for each copied entry, its place in the base */

@@ -279,6 +279,7 @@ static int add_part(struct kept_tree *kept, const Rrun__Tree *part, struct error
     message_get_list(part, library_folders, &tree->parts.library_folders);
     message_get_list(part, rpath_libraries, &tree->parts.rpath_libraries);
     message_get_list(part, runpath_folders, &tree->parts.runpath_folders);
+    message_get_list(part, drivers, &tree->parts.drivers);
     message_get_list(part, roots, &tree->parts.roots);
     for (size_t i = 0; i < part->n_known; i++)
         array_push(&tree->parts.known, part->known[i]);

@@ -1,5 +1,27 @@
 #include "controller/model/site.h"
 
+struct site_variants {
+    struct arena *arena;
+    struct site_variant {
+        struct site site;
+        struct site_variant *next;
+    } * first;
+};
+
+static void describe_kind(struct site *site, struct arena *arena)
+{
+    auto_buffer struct buffer listed = { 0 };
+    for (const char *const *feature = site->facts.features; *feature; feature++)
+        buffer_format(&listed, "%s%s", listed.size ? " " : " (", *feature);
+    const char *driver = site->facts.driver;
+    site->kind = arena_format(arena, "%s%s%s%s%s",
+                              *site->model   ? site->model
+                              : site->device ? "GPU"
+                                             : "no GPU",
+                              *driver ? ", driver " : "", driver, buffer_text(&listed),
+                              listed.size ? ")" : "");
+}
+
 static void describe(struct site *site, const Rrun__Device *device, struct arena *arena)
 {
     auto_strings struct strings features = { 0 };
@@ -14,15 +36,32 @@ static void describe(struct site *site, const Rrun__Device *device, struct arena
     site->facts.model = site->model;
     site->facts.host = site->host;
     site->facts.device = site->device;
+    describe_kind(site, arena);
+    site->variants = arena_new(arena, struct site_variants, 1);
+    site->variants->arena = arena;
+}
 
-    auto_free char *listed = strings_join(&features, " ");
-    const char *driver = site->facts.driver;
-    site->kind = arena_format(arena, "%s%s%s%s%s%s",
-                              *site->model ? site->model
-                              : device     ? "GPU"
-                                           : "no GPU",
-                              *driver ? ", driver " : "", driver, *listed ? " (" : "", listed,
-                              *listed ? ")" : "");
+const struct site *site_as_run(const struct site *site, const Rrun__Exit *exit)
+{
+    const Rrun__Driver *driver = exit && exit->evidence ? exit->evidence->driver : NULL;
+    if (!driver)
+        return site;
+    /* With no GPU, the model is the driver's name. */
+    const char *version = text_of(driver->version),
+               *model = site->device ? site->model : text_of(driver->name);
+    if (string_is(site->facts.driver, version) && string_is(site->model, model))
+        return site;
+    struct site_variants *variants = site->variants;
+    for (const struct site_variant *known = variants->first; known; known = known->next)
+        if (string_is(known->site.facts.driver, version) && string_is(known->site.model, model))
+            return &known->site;
+    struct site_variant *fresh = arena_new(variants->arena, struct site_variant, 1);
+    *fresh = (struct site_variant){ *site, variants->first };
+    fresh->site.facts.driver = arena_strdup(variants->arena, version);
+    fresh->site.facts.model = fresh->site.model = arena_strdup(variants->arena, model);
+    describe_kind(&fresh->site, variants->arena);
+    variants->first = fresh;
+    return &fresh->site;
 }
 
 struct sites sites_from_hello(const char *host_name, const char *address, const Rrun__Hello *hello,

@@ -16,6 +16,7 @@ struct site {
     unsigned shares; /* how many tests it runs at once */
     const char *fault; /* why its driver does not work, or NULL */
     const Rrun__Hello *hello;
+    struct site_variants *variants; /* for site_as_run() */
 };
 
 enum {
@@ -30,5 +31,8 @@ struct sites {
 
 struct sites sites_from_hello(const char *host_name, const char *address, const Rrun__Hello *hello,
                               struct arena *arena);
+/* The site with the driver that a job had there, for rules and reports. Only the site itself can be
+ * told from others by its address. `exit` may be NULL. */
+const struct site *site_as_run(const struct site *site, const Rrun__Exit *exit);
 /* The device's bit in a set of devices, or 0 if the host has none of that id. */
 uint64_t sites_find(const struct sites *sites, const char *id);

@@ -150,6 +150,12 @@ static void add_device(const struct logbook_end *end, json_t *event)
             driver = text_of(device->driver);
         }
     }
+    const Rrun__Evidence *evidence = end->exit ? end->exit->evidence : NULL;
+    if (evidence && evidence->driver) {
+        model = end->device ? model : text_of(evidence->driver->name);
+        driver = text_of(evidence->driver->version);
+        add_if_any(event, "driver_from", text_of(evidence->driver->origin));
+    }
     add_if_any(event, "model", model);
     add_if_any(event, "driver", driver);
 }

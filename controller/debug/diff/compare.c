@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "controller/results/evidence/facts.h"
+#include "proto/driver_version.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -209,11 +210,21 @@ static void add_settings(struct named_values *table, int side, const struct reco
               arena_format(arena, "%" PRIu64, limits->open_files));
 }
 
+/* It takes the row of the runner's driver, which the job did not have. */
+static void add_other_driver(struct named_values *table, int side, const struct recorded *job)
+{
+    const Rrun__Driver *driver = evidence_other_driver(job->record->exit->evidence);
+    auto_free char *text = driver ? driver_describe(driver) : NULL;
+    if (text)
+        set(table, side, ABOUT_RUNNER, *job->devices ? "driver" : "driver " FACT_CPU_DRIVER, text);
+}
+
 void differences_of_jobs(struct differences *out, const struct recorded sides[2])
 {
     struct named_values table = { out };
     for (int side = 0; side < 2; side++) {
         const struct recorded *job = &sides[side];
+        add_other_driver(&table, side, job);
         add_runner_then(&table, side, job, job->devices);
         add_libraries(&table, side, job->now->libraries, job->now->n_libraries);
         add_variables(&table, side, job->record);

@@ -193,14 +193,23 @@ static void add_loaded(struct collector *collector, const char *name)
 
 static void follow_manifest(struct collector *collector, const char *path)
 {
-    auto_strings struct strings libraries = { 0 };
-    icd_read_manifest(collector->finder, collector->mentions->cwd, path, &libraries);
+    struct file_facts *facts = &collector->finder->facts;
+    struct icd_libraries named = { 0 };
+    icd_read_manifest(collector->finder, collector->mentions->cwd, path, &named);
     /* It may be a link into its package. */
-    const struct fact *file = facts_resolve(&collector->finder->facts, path);
-    if (libraries.count && tree_may_send(collector->tree, file))
-        tree_add_path(collector->tree, &collector->finder->facts, path);
-    array_each(library, &libraries)
-        add_loaded(collector, *library);
+    const struct fact *file = facts_resolve(facts, path);
+    if ((named.drivers.count || named.layers.count) && tree_may_send(collector->tree, file))
+        tree_add_path(collector->tree, facts, path);
+    array_each(name, &named.layers)
+        add_loaded(collector, *name);
+    array_each(name, &named.drivers) {
+        add_loaded(collector, *name);
+        const struct fact *driver = **name == '/' ? facts_resolve(facts, *name) : NULL;
+        if (driver && !place_is_system(driver->path) && tree_find(collector->tree, driver->path))
+            strings_add_new(&collector->tree->drivers, driver->path);
+    }
+    strings_clear(&named.drivers);
+    strings_clear(&named.layers);
 }
 
 /* For what a variable names: the file, and the libraries that it or a folder's manifests name. */

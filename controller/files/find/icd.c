@@ -33,22 +33,22 @@ static const char *library_of(const json_t *object)
     return json_string_value(json_object_get(object, "library_path"));
 }
 
-static void read_vulkan(const char *path, const char *text, struct strings *libraries)
+static void read_vulkan(const char *path, const char *text, struct icd_libraries *libraries)
 {
     /* The loader takes a relative path from where it found the manifest, which may be a link. */
     auto_free char *folder = path_parent(path);
     const char *after_mark = string_after(text, "\xef\xbb\xbf");
     json_t *top = json_loads(after_mark ? after_mark : text, JSON_DISABLE_EOF_CHECK, NULL);
-    add_library(libraries, folder, library_of(json_object_get(top, "ICD")));
-    add_library(libraries, folder, library_of(json_object_get(top, "layer")));
+    add_library(&libraries->drivers, folder, library_of(json_object_get(top, "ICD")));
+    add_library(&libraries->layers, folder, library_of(json_object_get(top, "layer")));
     const json_t *layers = json_object_get(top, "layers");
     for (size_t i = 0; i < json_array_size(layers); i++)
-        add_library(libraries, folder, library_of(json_array_get(layers, i)));
+        add_library(&libraries->layers, folder, library_of(json_array_get(layers, i)));
     json_decref(top);
 }
 
 void icd_read_manifest(struct finder *finder, const char *cwd, const char *path,
-                       struct strings *libraries)
+                       struct icd_libraries *libraries)
 {
     bool is_opencl = string_ends_with(path, ".icd");
     const struct fact *file = facts_resolve(&finder->facts, path);
@@ -60,7 +60,7 @@ void icd_read_manifest(struct finder *finder, const char *cwd, const char *path,
         return;
     if (is_opencl) {
         auto_free char *line = xstrndup(buffer_text(&text), strcspn(buffer_text(&text), "\n"));
-        add_library(libraries, cwd, string_trim(line));
+        add_library(&libraries->drivers, cwd, string_trim(line));
     } else {
         read_vulkan(path, buffer_text(&text), libraries);
     }

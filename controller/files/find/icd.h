@@ -3,9 +3,13 @@
 
 #include "controller/files/find/finder.h"
 
+struct icd_libraries {
+    struct strings drivers, layers;
+};
+
 /* Adds the paths of the manifests that a loader finds if it is pointed at the folder. */
 void icd_list_manifests(const char *folder, struct strings *paths);
 /* Adds what the manifest names to `libraries`: absolute paths, and bare names for the dynamic
  * loader to look up. Any other file names nothing. */
 void icd_read_manifest(struct finder *finder, const char *cwd, const char *path,
-                       struct strings *libraries);
+                       struct icd_libraries *libraries);

@@ -76,6 +76,7 @@ void parts_of_tree(const struct tree *tree, struct parts *ret)
     message_set_list(&part, library_folders, &arena, &tree->library_folders);
     message_set_list(&part, rpath_libraries, &arena, &tree->rpath_libraries);
     message_set_list(&part, runpath_folders, &arena, &tree->runpath_folders);
+    message_set_list(&part, drivers, &arena, &tree->drivers);
     part.differs = tree->differs;
     add_known(tree, &part, &arena);
     add_part(ret, &part.base);

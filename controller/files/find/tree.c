@@ -29,6 +29,7 @@ struct tree *tree_from_message(const Rrun__Tree *message, const char *folder)
         array_push(&tree->requirements, message->requirements[i]);
     message_get_list(message, library_folders, &tree->library_folders);
     message_get_list(message, rpath_libraries, &tree->rpath_libraries);
+    message_get_list(message, drivers, &tree->drivers);
     message_get_list(message, runpath_folders, &tree->runpath_folders);
     return tree;
 }
@@ -49,6 +50,7 @@ void tree_free(struct tree *tree)
     strings_clear(&tree->runpath_folders);
     strings_clear(&tree->libraries);
     strings_clear(&tree->programs);
+    strings_clear(&tree->drivers);
     strings_clear(&tree->roots);
     strings_clear(&tree->lookups);
     strings_clear(&tree->listings);

@@ -28,6 +28,7 @@ struct tree {
     struct strings library_folders, rpath_libraries, runpath_folders;
     struct strings libraries; /* the caller's own that are sent, as the loader finds them */
     struct strings programs;  /* likewise, under each of their names; may repeat */
+    struct strings drivers;   /* those libraries that an ICD file names, free of links */
     struct strings roots;
     bool differs; /* it holds something other than the caller's files are */
     /* The places from which written files come back. A shallow one is a wide folder: not its dot

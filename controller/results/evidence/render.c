@@ -88,15 +88,30 @@ static bool is_in_a_crash(const Rrun__Evidence *evidence, const Rrun__Fact *libr
     return false;
 }
 
+static bool is_true_of(const Rrun__Fact *fact, const Rrun__Evidence *evidence, const char *devices)
+{
+    return fact_concerns(fact, devices) &&
+           !(evidence_other_driver(evidence) && fact_is_runners_driver(fact));
+}
+
+static void add_other_driver(const Rrun__Evidence *evidence, struct buffer *out)
+{
+    const Rrun__Driver *driver = evidence_other_driver(evidence);
+    auto_free char *text = driver ? driver_describe(driver) : NULL;
+    if (text)
+        add_line(out, "driver: ", text);
+}
+
 static void add_versions(const Rrun__Evidence *evidence, const char *devices, struct buffer *out)
 {
     const Rrun__Fingerprint *runner = evidence->fingerprint;
     for (size_t i = 0; runner && i < runner->n_facts; i++) {
         const Rrun__Fact *fact = runner->facts[i];
         if ((fact->kind == RRUN__FACT__KIND__DRIVER || fact->kind == RRUN__FACT__KIND__DEVICE) &&
-            fact_concerns(fact, devices))
+            is_true_of(fact, evidence, devices))
             add_fact(fact, "", out);
     }
+    add_other_driver(evidence, out);
     for (size_t i = 0; i < evidence->n_libraries; i++)
         if (is_in_a_crash(evidence, evidence->libraries[i]))
             add_fact(evidence->libraries[i], "", out);
@@ -200,11 +215,13 @@ void evidence_render_fingerprint(const Rrun__Fingerprint *runner, const Rrun__Ex
         runner = evidence->fingerprint;
     for (size_t i = 0; runner && i < runner->n_facts; i++) {
         const Rrun__Fact *fact = runner->facts[i];
-        if (fact_concerns(fact, devices) && !(exit && fact->kind == RRUN__FACT__KIND__VARIABLE))
+        if (is_true_of(fact, evidence, devices) &&
+            !(exit && fact->kind == RRUN__FACT__KIND__VARIABLE))
             add_fact(fact, "", out);
     }
     if (!exit)
         return;
+    add_other_driver(evidence, out);
     if (evidence && evidence->isolation.len)
         add_line(out, "isolation: ", text_of(evidence->isolation));
     if (evidence && evidence->n_libraries) {

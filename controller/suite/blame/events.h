@@ -24,6 +24,7 @@ struct attempt_facts {
     bool had_company; /* another job, of any user, shared its device */
     bool disturbed;   /* the runner saw the device hang or break down under it */
     bool expected_to_fail, expected_flaky; /* by a rule that holds where it ran */
+    const struct site *as_run;             /* for rules; blame only keeps it */
     bool can_move;                         /* the trial could run on another device of that kind */
 };
 

@@ -164,7 +164,8 @@ static void settle(struct trial *trial, enum status status, const char *reason, 
                         had ? had->list.count : 0);
     if (had)
         had->list.count = 0;
-    trials->settings.on_result(trials->settings.context, trial, &result, last_site(trial));
+    trials->settings.on_result(trials->settings.context, trial, &result,
+                               had ? had->past.last.as_run : NULL);
     trial_drop(trial);
 }
 
@@ -187,7 +188,7 @@ static void settle_as_blamed(struct trial *trial, enum status status)
         settle(trial, status, NULL, false);
         return;
     }
-    const struct site *site = status == STATUS_FLAKY ? past->counted.time.site : last_site(trial);
+    const struct site *site = status == STATUS_FLAKY ? past->counted.as_run : past->last.as_run;
     const char *reason = trial->had->last_reason;
     auto_free char *rule = find_rule(trial, RULE_XFAIL, site);
     auto_free char *where =
@@ -393,8 +394,9 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
                             bool leaves_batch)
 {
     struct trials *trials = trials_of(&trial->submission);
-    auto_free char *xfail = find_rule(trial, RULE_XFAIL, outcome->site);
-    auto_free char *flaky = find_rule(trial, RULE_FLAKY, outcome->site);
+    const struct site *as_run = site_as_run(outcome->site, outcome->exit);
+    auto_free char *xfail = find_rule(trial, RULE_XFAIL, as_run);
+    auto_free char *flaky = find_rule(trial, RULE_FLAKY, as_run);
     struct attempt_facts facts = {
         .status = verdict->status,
         .number = attempts_of(trial)->list.count + 1,
@@ -403,6 +405,7 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
         .disturbed = outcome->exit->disturbed,
         .expected_to_fail = xfail != NULL,
         .expected_flaky = flaky != NULL,
+        .as_run = as_run,
         .can_move = verdict->status != STATUS_PASS && trials->settings.may_move &&
                     has_peer(trials->attempts.dispatch, outcome->site),
     };
@@ -410,7 +413,7 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
         return;
     keep(trial, attempt, outcome, verdict);
     if (status_is_failure(verdict->status))
-        show_unless_settled_soon(trial, outcome->site, attempt);
+        show_unless_settled_soon(trial, as_run, attempt);
     tell_blame(trials, (struct blame_event){ leaves_batch ? BLAME_LEFT_BATCH : BLAME_JUDGED,
                                              &trial->had->past, facts, outcome->devices });
 }
