@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -48,11 +49,12 @@ int fd_write_all(int fd, const void *data, size_t size)
 
 int fd_read_all(int fd, size_t max_bytes, struct buffer *out)
 {
-    for (;;) {
-        ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer_reserve(out, CHUNK_BYTES), CHUNK_BYTES));
+    /* Most files are tiny, so the buffer grows by what was read and not by a whole chunk. */
+    for (char chunk[CHUNK_BYTES];;) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk));
+        buffer_add(out, chunk, got > 0 ? (size_t)got : 0);
         if (got <= 0)
             return (int)got;
-        buffer_commit(out, (size_t)got);
         if (out->size > max_bytes) {
             errno = EFBIG;
             return -1;
@@ -93,8 +95,7 @@ int fd_copy(int from_fd, int to_fd)
 
 int fd_set_nonblocking(int fd)
 {
-    int flags = fcntl(fd, F_GETFL);
-    return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+    return ioctl(fd, FIONBIO, &(int){ 1 });
 }
 
 int fd_from_memory(const char *name, const void *data, size_t size)

@@ -23,7 +23,11 @@ static void add_spelled(struct buffer *out, const char *data, size_t size, bool 
     size_t copied = 0;
     for (size_t i = 0; i < size;) {
         uint32_t point = (uint8_t)data[i];
-        size_t length = point < 0x80 ? 1 : decode_utf8((const uint8_t *)data + i, size - i, &point);
+        if (point >= ' ' && point <= '~') {
+            i++;
+            continue;
+        }
+        size_t length = decode_utf8((const uint8_t *)data + i, size - i, &point);
         bool control = (point < 0x20 && point != '\t') || (point >= 0x7f && point < 0xa0) ||
                        changes_direction(point);
         if (length && !(control && spell_controls)) {

@@ -1,5 +1,6 @@
 #include "sandbox/factory.h"
 
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/files.h"
@@ -161,8 +162,10 @@ static int spawner_start(struct sandbox_factory *factory, enum sandbox_level lev
 int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, struct error *err)
 {
     struct spawner *spawner = &factory->spawners[level];
-    uint64_t hidden_stamp = 0, covered_stamp = 0;
-    if (level == SANDBOX_FULL) {
+    uint64_t hidden_stamp = spawner->hidden_stamp, covered_stamp = spawner->covered_stamp;
+    /* Each job comes here twice in a row, and one look in a millisecond is as good as many. */
+    if (level == SANDBOX_FULL && spawner->stamped_ms != clock_ms()) {
+        spawner->stamped_ms = clock_ms();
         hidden_stamp = stamp_paths(strings_list(&factory->config->hidden_paths), false);
         covered_stamp = stamp_paths((const char *[]){ TEMPLATE_COVERED_FILES, NULL }, true);
     }

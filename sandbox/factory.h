@@ -9,7 +9,7 @@ struct spawner {
     bool scratch_on_disk;
     int fuse_fd;
     char *fuse_fault;
-    uint64_t hidden_stamp, covered_stamp;
+    uint64_t hidden_stamp, covered_stamp, stamped_ms;
     ARRAY(int) spare_networks;
 };
 

@@ -22,8 +22,7 @@
 #include <unistd.h>
 
 enum {
-    GROUPS_MAX = 64,
-    PID_LEAST = 300 /* where the kernel starts again after the highest */
+    GROUPS_MAX = 64
 };
 
 /* Groups still grant access inside a user namespace, but can be set only before entering it. */
@@ -64,18 +63,6 @@ static int enter_network(struct supervisor *supervisor, struct error *err)
     fd_close(&supervisor->network_fd);
     supervisor->network_fd = network_enter_new(err);
     return supervisor->network_fd < 0 ? -1 : 0;
-}
-
-/* Programs put their pid into the names of files and into seeds, so it must differ between tests.
- * A kernel without CONFIG_CHECKPOINT_RESTORE cannot do that, and runs the test all the same. */
-static void choose_first_pid(uint32_t place)
-{
-    auto_free char *text = file_read_line(AT_FDCWD, "/proc/sys/kernel/pid_max");
-    uint64_t end = text ? strtoull(text, NULL, 10) : 0;
-    if (end <= PID_LEAST)
-        return;
-    auto_free char *last = xformat("%d", PID_LEAST + (int)((end - PID_LEAST) * place >> 32));
-    (void)file_write_setting(AT_FDCWD, "/proc/sys/kernel/ns_last_pid", last);
 }
 
 static int isolate(const struct init_kit *kit, struct supervisor *supervisor, struct error *err)
@@ -165,9 +152,9 @@ void init_main(const struct init_kit *kit, int channel_fd, int memory_limit_fd)
     struct supervisor supervisor = {
         .spec = &spec, .channel_fd = channel_fd, .calls_fd = -1, .memory_limit_fd = memory_limit_fd
     };
-    /* Before the test is known, so that an init that stands by has done it already. */
-    if (kit->level == SANDBOX_FULL)
-        choose_first_pid(kit->pid_place);
+    /* A kernel without CONFIG_CHECKPOINT_RESTORE cannot do this, and runs the test all the same. */
+    if (*kit->last_pid)
+        (void)file_write_setting(AT_FDCWD, "/proc/sys/kernel/ns_last_pid", kit->last_pid);
     supervisor.children_fd = take_signals();
     if (supervisor.children_fd < 0 || spec_receive(channel_fd, &spec, fds) < 0) {
         error_format(&err, errno, "cannot set up the test's parent");

@@ -9,7 +9,7 @@
 struct init_kit {
     enum sandbox_level level;
     struct template template;
-    uint32_t pid_place; /* where in the range of pids the next test starts, in 2^-32 of it */
+    char last_pid[12]; /* the next test's pid follows this one; empty if the kernel chooses */
     struct sock_fprog holds, traced_holds; /* either is empty if there is none */
 };
 

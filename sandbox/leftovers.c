@@ -15,16 +15,20 @@ enum {
     NAMED_MAX = 4
 };
 
+static void add_output(struct leftovers *leftovers, int fd)
+{
+    auto_free char *link = xformat("/proc/self/fd/%d", fd), *name = file_read_link(AT_FDCWD, link);
+    if (name)
+        strings_add_new(&leftovers->outputs, name);
+}
+
+/* Most tests leave nothing, so a pipe's name is looked up only once one has. */
 void leftovers_init(struct leftovers *leftovers, const int stdio[3], int terminal_fd)
 {
-    for (int i = 0; i < 2; i++) {
-        int fd = stdio[i + 1];
-        auto_free char *link = xformat("/proc/self/fd/%d", fd),
-                       *name = file_read_link(AT_FDCWD, link);
-        if (name)
-            strings_add_new(&leftovers->outputs, name);
-        leftovers->output_fds[i] = fd == terminal_fd ? -1 : fd;
-    }
+    for (int i = 0; i < 2; i++)
+        leftovers->output_fds[i] = stdio[i + 1] == terminal_fd ? -1 : stdio[i + 1];
+    if (stdio[1] == terminal_fd || stdio[2] == terminal_fd)
+        add_output(leftovers, terminal_fd);
 }
 
 static bool any_has_more_to_do(const struct leftovers *leftovers)
@@ -44,9 +48,11 @@ uint64_t leftovers_await(struct leftovers *leftovers)
     uint64_t now_ms = clock_ms();
     if (!leftovers->since_ms) {
         leftovers->since_ms = now_ms;
-        /* With room for what they still have, they need not wait for a slow link or reader. */
-        for (int i = 0; i < 2; i++)
+        for (int i = 0; i < 2; i++) {
+            add_output(leftovers, leftovers->output_fds[i]);
+            /* With room for what they still have, they need not wait for a slow link or reader. */
             (void)fcntl(leftovers->output_fds[i], F_SETPIPE_SZ, LAST_OUTPUT_BYTES);
+        }
     }
     uint64_t waited_ms = now_ms - leftovers->since_ms;
     if (waited_ms < IDLE_GRACE_MS)

@@ -10,6 +10,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
@@ -21,7 +22,8 @@
 #define PID_STEP 0x9e3779b9U
 
 enum {
-    AGENT_FD = STDIN_FILENO
+    AGENT_FD = STDIN_FILENO,
+    PID_LEAST = 300 /* where the kernel starts again after the highest */
 };
 
 /* Works as fork() does. Joining a cgroup at birth avoids a lock that takes milliseconds. */
@@ -122,6 +124,15 @@ static void report_ready(struct template *template)
     fd_close(&template->fuse_fd);
 }
 
+/* Programs put their pid into the names of files and into seeds, so it must differ between tests.
+ * Gives how many pids there are to choose from, or 0 without a namespace to choose them in. */
+static uint64_t count_pids(enum sandbox_level level)
+{
+    auto_free char *text = file_read_line(AT_FDCWD, "/proc/sys/kernel/pid_max");
+    uint64_t end = text && level == SANDBOX_FULL ? strtoull(text, NULL, 10) : 0;
+    return end > PID_LEAST ? end - PID_LEAST : 0;
+}
+
 void sandbox_spawner_main(void)
 {
     struct init_kit kit = { .template.fuse_fd = -1 };
@@ -133,11 +144,16 @@ void sandbox_spawner_main(void)
         _exit(1);
     }
     signal(SIGCHLD, SIG_IGN); /* the kernel reaps the inits */
+    uint64_t pid_count = count_pids(kit.level);
     /* Each init copies these pages, and the filters have left many small holes in them. */
     malloc_trim(0);
     report_ready(&kit.template);
-    (void)!getrandom(&kit.pid_place, sizeof kit.pid_place, GRND_INSECURE);
-    for (;; kit.pid_place += PID_STEP) {
+    uint32_t pid_place = 0; /* in 2^-32 of the range */
+    (void)!getrandom(&pid_place, sizeof pid_place, GRND_INSECURE);
+    for (;; pid_place += PID_STEP) {
+        if (pid_count)
+            snprintf(kit.last_pid, sizeof kit.last_pid, "%d",
+                     PID_LEAST + (int)(pid_count * pid_place >> 32));
         char nothing;
         int fds[SPAWN_FDS];
         if (fd_receive(AGENT_FD, &nothing, 1, fds, SPAWN_FDS) <= 0)

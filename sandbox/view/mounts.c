@@ -94,16 +94,20 @@ bool mount_cover(const char *source, const char *target)
 
 int namespace_enter_user(int more_flags, struct error *err)
 {
-    auto_free char *uid_map = xformat("%u %u 1", geteuid(), geteuid());
-    auto_free char *gid_map = xformat("%u %u 1", getegid(), getegid());
+    /* A namespace inherits the denial, so an init need not repeat its spawner's. */
+    static bool denies_groups;
+    uid_t uid = geteuid();
+    gid_t gid = getegid();
+    auto_free char *uid_map = xformat("%u %u 1", uid, uid), *gid_map = xformat("%u %u 1", gid, gid);
     if (unshare(CLONE_NEWUSER | more_flags) < 0)
         return error_set(err, errno, "cannot make a user namespace");
     /* After a change of uid, the files in /proc/self are root's until the process is dumpable. */
     if (prctl(PR_SET_DUMPABLE, 1) < 0 ||
-        file_write_setting(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
+        (!denies_groups && file_write_setting(AT_FDCWD, "/proc/self/setgroups", "deny") < 0) ||
         file_write_setting(AT_FDCWD, "/proc/self/uid_map", uid_map) < 0 ||
         file_write_setting(AT_FDCWD, "/proc/self/gid_map", gid_map) < 0)
         return error_set(err, errno, "cannot map ids in a user namespace");
+    denies_groups = true;
     return 0;
 }
 

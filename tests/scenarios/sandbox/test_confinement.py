@@ -48,10 +48,11 @@ def test_a_daemon_refuses_less_isolation(rrun, agent, options, word):
 
 def test_the_runners_private_files_are_not_there(rrun, runner, lab):
     private = write(lab.new_folder("private-") / "note", "private")
-    script = 'for path in $PATHS; do test -e "$path" && echo "$path"; done; true'
+    script = 'for path in $(cat); do test -e "$path" && echo "$path"; done; true'
     paths = [private, runner.identity, runner.state, runner.config, "/.rrun", "/run/rrun"]
-    assert rrun(runner, "-e", f"PATHS={' '.join(map(str, paths))} /usr", "sh", "-c",
-                script).out == "/usr\n"
+    # By stdin, since the caller's own files travel if an argument or a variable names them.
+    assert rrun(runner, "sh", "-c", script,
+                input=f"{' '.join(map(str, paths))} /usr".encode()).out == "/usr\n"
 
 
 def test_key_and_cache_are_masked_inside_a_system_folder(rrun, start_agent):
