@@ -17,6 +17,7 @@ struct findings {
     /* The case that was asked for. */
     bool case_begun, in_case, case_ended, case_reported;
     enum status case_status, reported_status;
+    bool is_lenient_xpass;
     char reason[1024], skip_message[200];
 
     /* A binary may run any other cases too, since its main() has the last word on the filter. */

@@ -19,6 +19,7 @@ enum {
     FOR_PROGRAM = 1 << 7,      /* --fault-log */
     FOR_PAST_RUN = 1 << 8,     /* --run alone */
     FOR_REPORT_FILES = 1 << 9, /* --junit and --html alone */
+    FOR_SOURCES = 1 << 10,     /* the tools behind sources such as pytest: */
 
     IN_CONFIG = 1 << 16,         /* also a key of [defaults], and a variable RRUN_NAME */
     IN_HOST_SECTION = 1 << 17,   /* also a key of [host NAME] */
@@ -55,6 +56,8 @@ struct options {
     int each;
     struct strings vary;
     uint64_t wait_for_hosts_ms;
+
+    char *pytest;
 
     struct results_options results; /* `json` also serves commands that run no tests */
     char *fault_log;

@@ -36,6 +36,7 @@ struct test_links {
 struct test_traits {
     const char *const *environment; /* NAME=VALUE sets, NAME unsets */
     const char *const *send;
+    const char *python_folder; /* see plan_request */
     const char *const *required_files;
     const char *const *labels;
     const char *disabled; /* why it is skipped */
@@ -71,7 +72,7 @@ struct test {
     uint32_t line;
     uint32_t position; /* the same in every run of the same sources */
     enum test_kind kind;
-    bool selected, runs_alone;
+    bool selected, runs_alone, is_fault;
 };
 
 /* The key of the one case that the test stands for, or NULL. */

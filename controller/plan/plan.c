@@ -299,6 +299,23 @@ static int add_fitting(struct planner *planner, const struct unwrapped *command,
                                      err);
 }
 
+/* `start` has room for one more variable. */
+static void extend_python_path(Rrun__Start *start, const char *folder, struct arena *arena)
+{
+    for (size_t i = 0; i < start->n_environment; i++) {
+        if (!string_is(text_of(start->environment[i]->name), "PYTHONPATH"))
+            continue;
+        Rrun__Variable *path = arena_copy(arena, start->environment[i], sizeof *path);
+        path->value = bytes_of(arena_format(arena, "%s%s%s", text_of(path->value),
+                                            path->value.len ? ":" : "", folder));
+        path->unset = false;
+        start->environment[i] = path;
+        return;
+    }
+    start->environment[start->n_environment++] =
+        variable_new(arena, "PYTHONPATH", folder, RRUN__VARIABLE__LAYER__TEST, "rrun's plugin");
+}
+
 static void describe_job(const struct planner *planner, const struct plan_request *request,
                          const struct unwrapped *command, const struct environment *environment,
                          struct plan *plan)
@@ -319,9 +336,12 @@ static void describe_job(const struct planner *planner, const struct plan_reques
     for (const char *const *word = or_empty(request->plain_words); *word; word++)
         strings_add(&words, *word);
     message_set_list(start, arguments, &plan->arena, &words);
-    start->environment = arena_new(&plan->arena, Rrun__Variable *, environment->variables.count);
+    start->environment =
+        arena_new(&plan->arena, Rrun__Variable *, environment->variables.count + 1);
     array_each(variable, &environment->variables)
         start->environment[start->n_environment++] = *variable;
+    if (request->python_folder)
+        extend_python_path(start, request->python_folder, &plan->arena);
 }
 
 /* Beyond this the Start would not fit in a frame, and no Linux executes such a command anyway. */

@@ -14,6 +14,7 @@ struct plan_request {
     const char *const *env;         /* the test's own: "NAME=VALUE", or "NAME" to unset it */
     const char *env_origin;         /* "tests.jsonl:3" */
     const char *const *vary;        /* "NAME=VALUE", or "NAME" to unset it */
+    const char *python_folder;      /* is added to the end of PYTHONPATH, whoever sets that */
     const char *const *send, *const *earlier; /* see inputs_request */
     uint64_t timeout_ms;                      /* 0 leaves it to --timeout */
     unsigned gpus; /* how many it will hold, or 0 if the runner decides */

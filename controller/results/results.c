@@ -425,8 +425,8 @@ void results_add(struct results *results, const struct result *result, struct lo
         json_object_set_new(event, "labels", event_strings(result->labels));
     if (result->left)
         json_object_set_new(event, "left", json_true());
-    if (result->unexpected)
-        json_object_set_new(event, "unexpected", json_true());
+    if (result->unexpected || result->tolerated)
+        json_object_set_new(event, "unexpected", json_boolean(result->unexpected));
     bool fails = event_fails(event);
     results->failed |= fails;
     json_object_set_new(event, "attempts", json_integer((json_int_t)logbooks.count));

@@ -99,6 +99,7 @@ struct result {
     const struct strings *vary; /* NAME=VALUE each */
     unsigned repeat;            /* from 1; 0 if tests are not repeated */
     const struct strings *labels;
+    bool tolerated;  /* it is STATUS_XPASS, and that does not fail the run */
     bool unexpected; /* it is STATUS_FLAKY, and that fails the run */
     bool left;       /* the run stopped before it: among the last failures, whatever its status */
 };

@@ -11,6 +11,7 @@ enum {
 struct catalog {
     const char *cwd;          /* the caller's; set before the first source is read */
     const char *build_config; /* for ctest -C, or NULL */
+    const char *pytest;       /* of --pytest, or NULL */
     const int64_t *gpus;      /* of --gpus, or NULL */
     /* May change each test before it is added; may be NULL. */
     void (*adapt)(struct catalog *catalog, struct test *test, const void *context);

@@ -81,6 +81,7 @@ static struct test *make_case(struct arena *arena, const struct test *source,
     test->case_key = listed->key ? arena_strdup(arena, listed->key) : test->case_name;
     test->traits = listed->traits ? listed->traits : source->traits;
     test->runs_alone = listed->runs_alone;
+    test->is_fault = listed->is_fault;
     return test;
 }
 

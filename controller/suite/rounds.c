@@ -13,9 +13,9 @@ struct round {
 };
 
 void rounds_init(struct rounds *rounds, struct trials *trials, struct order *order,
-                 unsigned repeats, size_t batch_size)
+                 unsigned repeats, struct batcher *batcher)
 {
-    *rounds = (struct rounds){ trials, order, repeats, { batch_size } };
+    *rounds = (struct rounds){ trials, order, repeats, batcher };
     STAILQ_INIT(&rounds->waiting);
 }
 
@@ -48,7 +48,7 @@ static void add_linked(const struct rounds *rounds, const struct round *round)
 
 static void end_pass(struct rounds *rounds, struct round *round)
 {
-    batcher_flush(&rounds->batcher);
+    batcher_flush(rounds->batcher);
     if (round->has_links)
         add_linked(rounds, round);
     round->next = 0;
@@ -64,8 +64,10 @@ bool rounds_next(struct rounds *rounds, struct trial **ret)
 {
     *ret = NULL;
     struct round *round = STAILQ_FIRST(&rounds->waiting);
-    if (!round)
+    if (!round) {
+        batcher_on_idle(rounds->batcher);
         return false;
+    }
     if (round->next == round->tests.count) {
         end_pass(rounds, round);
         return true;
@@ -78,7 +80,7 @@ bool rounds_next(struct rounds *rounds, struct trial **ret)
     if (!trial_prepare(trial))
         return true;
     if (test->kind == TEST_CASE)
-        batcher_add(&rounds->batcher, trial);
+        batcher_add(rounds->batcher, trial);
     else
         *ret = trial;
     return true;

@@ -3,18 +3,18 @@
 #pragma once
 
 #include "controller/suite/order.h"
-#include "controller/suite/run/batch.h"
+#include "controller/suite/run/batcher.h"
 
 struct rounds {
     struct trials *trials;
     struct order *order; /* gets the trials of linked tests */
     unsigned repeats;
-    struct batcher batcher;
+    struct batcher *batcher;
     STAILQ_HEAD(, round) waiting;
 };
 
 void rounds_init(struct rounds *rounds, struct trials *trials, struct order *order,
-                 unsigned repeats, size_t batch_size);
+                 unsigned repeats, struct batcher *batcher);
 /* Takes over the array, of which the selected tests are due. If any has links, they are all of the
  * catalog's. A source of cases gets one trial in each cell
  * whatever the repeats: it is listed there, since its cases may depend on the device. */

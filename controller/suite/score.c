@@ -5,7 +5,8 @@
 void score_add(struct score *score, const struct result *result, const struct cell *cell,
                const struct site *site)
 {
-    score->failures += result->unexpected || status_is_failure(result->status);
+    score->failures +=
+        result->unexpected || (status_is_failure(result->status) && !result->tolerated);
     score->lost += result->status == STATUS_LOST;
     score->skipped += result->status == STATUS_SKIP;
     if (score->rules_path &&

@@ -62,6 +62,8 @@ static bool is_named(const struct test *test, const struct strings *globs)
 bool selection_matches(const struct selection *selection, const struct test *test)
 {
     const char *const *labels = test->traits->labels;
+    if (test->is_fault)
+        return !is_named(test, &selection->excludes);
     bool may_get_labels = test->kind == TEST_UNLISTED && test->framework->lists_labels;
     if (is_named(test, &selection->excludes) || any_matches(labels, &selection->excluded_labels) ||
         (selection->labels.count && !may_get_labels && !any_matches(labels, &selection->labels)) ||

@@ -17,6 +17,7 @@
 
 enum {
     DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
+    BATCH_MAX = 1000000,
     STEPS_PER_TURN = 500 /* of the loop; each starts or ends about one trial */
 };
 
@@ -32,6 +33,8 @@ struct suite {
 
     struct trials trials;
     struct order order;
+    struct batcher_settings batching;
+    struct batcher *batcher;
     struct rounds rounds;
     struct score score;
     struct stops stops;
@@ -87,6 +90,16 @@ static int make_planner(struct suite *suite, struct error *err)
     return 0;
 }
 
+static int read_batch_size(const char *text, int64_t *ret, struct error *err)
+{
+    *ret = text ? BATCH_AUTO : BATCH_AS_USUAL;
+    if (text && strcasecmp(text, "auto") != 0 &&
+        units_parse_integer(text, 1, BATCH_MAX, ret, err) < 0)
+        return error_set(err, 0, "--batch: '%s' is neither auto nor a number from 1 to %d", text,
+                         BATCH_MAX);
+    return 0;
+}
+
 static int set_up(struct suite *suite, struct error *err)
 {
     const struct suite_settings *settings = &suite->settings;
@@ -94,6 +107,7 @@ static int set_up(struct suite *suite, struct error *err)
     struct roster *roster = &suite->roster;
     if ((options->write_expect &&
          check_rules_writable(options->write_expect, &options->expect, err) < 0) ||
+        read_batch_size(options->batch, &suite->batching.size, err) < 0 ||
         matrix_vary(&suite->matrix, &settings->vary, err) < 0 ||
         roster_read(roster, &settings->sources, &options->expect, err) < 0 ||
         make_planner(suite, err) < 0 || open_results(suite, err) < 0 ||
@@ -111,6 +125,7 @@ static int set_up(struct suite *suite, struct error *err)
                               suite->results);
     array_each(test, &roster->catalog.tests) {
         bool has_cases = (*test)->kind == TEST_UNLISTED;
+        suite->batching.sources += has_cases && (*test)->selected ? suite->repeats : 0;
         /* Only a binary's name says how those of its cases start. */
         const char *name = has_cases && (*test)->framework->prefix ? NULL : (*test)->name;
         if ((*test)->selected && !options->list)
@@ -132,6 +147,7 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
     suite->roster.catalog =
         (struct catalog){ .cwd = settings->plan.files.cwd,
                           .build_config = options->build_config,
+                          .pytest = settings->pytest,
                           .gpus = settings->gpus >= 0 ? &suite->settings.gpus : NULL,
                           .adapt = settings->adapt,
                           .adapt_context = settings->adapt_context };
@@ -203,7 +219,7 @@ static void submit(struct suite *suite, struct trial *trial)
 {
     const struct test *test = trial->submission.test;
     if (test->kind == TEST_UNLISTED)
-        listing_submit(trial, roster_takes_whole(&suite->roster, test),
+        listing_submit(trial, suite->batcher, roster_takes_whole(&suite->roster, test),
                        &suite->roster.catalog.arena, on_listed, suite);
     else
         single_submit(trial);
@@ -334,8 +350,9 @@ static void run_tests(struct suite *suite, struct addresses *addresses)
                     .on_progress = advance,
                     .context = suite,
                 });
-    rounds_init(&suite->rounds, &suite->trials, &suite->order, suite->repeats,
-                (size_t)options->batch);
+    suite->batching.only_lists = options->list;
+    suite->batcher = batcher_new(&suite->trials, suite->batching);
+    rounds_init(&suite->rounds, &suite->trials, &suite->order, suite->repeats, suite->batcher);
     suite->stops = (struct stops){ on_stop, suite, options->time_limit_ms };
     stops_start(&suite->stops);
     watch_init_timer(&suite->next_turn, advance, suite);
@@ -411,6 +428,7 @@ void suite_free(struct suite *suite)
     dispatch_free(suite->dispatch);
     if (suite->requests.planner)
         planner_free(suite->requests.planner);
+    batcher_free(suite->batcher);
     trials_clear(&suite->trials);
     order_clear(&suite->order);
     score_clear(&suite->score);

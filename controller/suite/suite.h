@@ -12,9 +12,9 @@
 /* The options that only a suite has. */
 struct suite_options {
     struct selection selection;
-    char *shard, *build_config, *write_expect;
+    char *shard, *batch, *build_config, *write_expect;
     struct strings expect;
-    int64_t retries, repeat, batch, max_failures;
+    int64_t retries, repeat, max_failures;
     uint64_t time_limit_ms;
     bool list, rerun_failed, fail_fast, fail_on_flaky, fail_if_nothing_ran;
 };
@@ -23,6 +23,7 @@ struct suite_options {
 struct suite_settings {
     struct suite_options options;
     struct strings sources, vary;
+    const char *pytest; /* may be NULL */
     enum each each;
     int64_t gpus;          /* -1 if not given */
     bool timeout_is_given; /* so that a `plan.timeout_ms` of 0 is no limit, and not the default */

@@ -20,7 +20,7 @@ static const struct setting settings[] = {
     { "rerun-failed", 0, SETTING_SWITCH, AT(rerun_failed), NULL, "Only what failed or was left in the last run" },
     { "list", 0, SETTING_SWITCH, AT(list), NULL, "Print the tests' names, and run none" },
     { "build-config", 'C', SETTING_TEXT, AT(build_config), "NAME", "The configuration of a CMake tree that has several" },
-    { "batch", 0, SETTING_NUMBER, AT(batch), "N", "Run N GoogleTest cases in each process", 0, 1, COUNT_MAX },
+    { "batch", 0, SETTING_TEXT, AT(batch), "N|auto", "Run N cases in each process, or let rrun choose" },
     { "repeat", 0, SETTING_NUMBER, AT(repeat), "N", "Run every test N times, with a result for each", 0, 1, COUNT_MAX },
     { "retries", 0, SETTING_NUMBER, AT(retries), "N",
       "Try a failed test up to N more times; if it passes, it is flaky", 0, 0, COUNT_MAX },
@@ -53,6 +53,7 @@ static int run(const struct call *call, struct error *err)
     struct suite_settings wanted = {
         .options = *(const struct suite_options *)call->own,
         .sources = call->operands,
+        .pytest = call->options.pytest,
         .vary = call->options.vary,
         .each = call->options.each,
         .gpus = call->options.gpus,
@@ -82,7 +83,7 @@ const struct command command_test = {
         "Exits with 0 if all was as expected, 1 if a test was not, 2 for misuse or if no test was\n"
         "found, and 125 if tests were left with no verdict.",
     .topic = TOPIC_RUN,
-    .groups = FOR_HOSTS | FOR_JOBS | FOR_MATRIX | FOR_JSON | FOR_REPORTS,
+    .groups = FOR_HOSTS | FOR_JOBS | FOR_MATRIX | FOR_SOURCES | FOR_JSON | FOR_REPORTS,
     .settings = settings,
     .settings_size = sizeof(struct suite_options),
     .run = run,

@@ -178,8 +178,9 @@ enum status event_status(const json_t *event)
 
 bool event_fails(const json_t *result)
 {
-    return status_is_failure(event_status(result)) ||
-           json_is_true(json_object_get(result, "unexpected"));
+    const json_t *unexpected = json_object_get(result, "unexpected");
+    return json_is_boolean(unexpected) ? json_is_true(unexpected)
+                                       : status_is_failure(event_status(result));
 }
 
 const json_t *event_attempt(const json_t *result, size_t index)

@@ -32,6 +32,7 @@ struct listed_case {
      * that differ in where they may run share no batch. */
     const struct test_traits *traits;
     bool runs_alone; /* it is never in a batch */
+    bool is_fault;   /* it stands for cases that could not be listed, which any filter might want */
 };
 
 /* One listing of a source. */
@@ -63,6 +64,9 @@ struct case_order {
         ORDER_MARKED,
         ORDER_WITH_REPORT, /* the same, but the marks were missing; only if `has_report` */
         ORDER_FOR_PERSON,  /* for the repro line of one case: the framework's usual output */
+        /* No cases yet. At each MARK_CASES_WANTED it reads the words of ORDER_MARKED for some more
+         * from stdin, each with a NUL after it, up to an empty one. Stdin's end is the run's. */
+        ORDER_FED,
     } purpose;
     uint64_t timeout_ms; /* of a case that runs alone, after which it is killed; else 0 */
 };
@@ -117,4 +121,6 @@ struct framework {
     /* No case can spoil a later one unnoticed: each has its own processes, or the run stops when
      * one does. Otherwise what does not pass after a failure in its batch runs again alone. */
     bool keeps_cases_apart;
+    /* Its processes understand ORDER_FED. Its cases then share processes unless --batch is 1. */
+    bool takes_more_cases;
 };

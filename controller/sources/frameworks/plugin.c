@@ -64,6 +64,14 @@ const char *plugin_carry(struct catalog *catalog, struct test *source, const cha
     return arena_format(&catalog->arena, "%s/%s", folder, name);
 }
 
+void plugin_make_importable(struct catalog *catalog, struct test *source, const char *plugin)
+{
+    struct test_traits *traits = arena_copy(&catalog->arena, source->traits, sizeof *traits);
+    auto_free char *folder = path_parent(plugin);
+    traits->python_folder = arena_strdup(&catalog->arena, folder);
+    source->traits = traits;
+}
+
 void plugin_listing_words(struct strings *words)
 {
     strings_format(words, "--rrun-token=%s", opening() + 1);
@@ -74,6 +82,8 @@ void plugin_name_cases(const struct case_order *order, struct strings *words)
 {
     if (order->purpose != ORDER_FOR_PERSON)
         strings_format(words, "--rrun-token=%s", opening() + 1);
+    if (order->purpose == ORDER_FED)
+        strings_add(words, "--rrun-fed=1");
     if (order->timeout_ms)
         strings_format(words, "--rrun-timeout-ms=%" PRIu64, order->timeout_ms);
     for (size_t i = 0; i < order->count; i++) {
@@ -131,6 +141,7 @@ enum listing_state plugin_read_listing(struct case_list *list)
                                          keep(&list->strings, text_in(mark, "group")),
                                          traits ? read_traits(list, traits) : NULL,
                                          json_is_true(json_object_get(mark, "alone")),
+                                         json_is_true(json_object_get(mark, "fault")),
                                      });
     }
     return LISTING_ABSENT;
@@ -140,15 +151,16 @@ static struct mark read_mark(const json_t *json)
 {
     static const char *const kinds[] = {
         [MARK_RUN_BEGAN] = "start",  [MARK_CASE_BEGAN] = "begin", [MARK_CASE_ENDED] = "end",
-        [MARK_RUN_ENDED] = "finish", [MARK_RUN_STOPPED] = "stop",
+        [MARK_RUN_ENDED] = "finish", [MARK_RUN_STOPPED] = "stop", [MARK_CASES_WANTED] = "more",
     };
     struct mark mark = { MARK_DOUBT, text_in(json, "key"), text_in(json, "reason"),
                          status_from_name(text_in(json, "status")) };
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (string_is(text_in(json, "mark"), kinds[i]))
             mark.kind = (enum mark_kind)i;
-    if (mark.status == STATUS_LOST)
-        mark.status = STATUS_FAIL;
+    mark.is_lenient_xpass = string_is(text_in(json, "status"), "lenient-xpass");
+    if (mark.status == STATUS_LOST && !string_is(text_in(json, "status"), "lost"))
+        mark.status = mark.is_lenient_xpass ? STATUS_PASS : STATUS_FAIL;
     if ((mark.kind == MARK_CASE_BEGAN || mark.kind == MARK_CASE_ENDED) && !mark.key)
         mark.kind = MARK_DOUBT;
     return mark;

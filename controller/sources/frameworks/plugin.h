@@ -32,6 +32,9 @@
 const char *plugin_carry(struct catalog *catalog, struct test *source, const char *name,
                          const char *text, struct error *err);
 
+/* Puts the folder of a carried `plugin` at the end of the jobs' PYTHONPATH. */
+void plugin_make_importable(struct catalog *catalog, struct test *source, const char *plugin);
+
 void plugin_listing_words(struct strings *words);
 void plugin_name_cases(const struct case_order *order, struct strings *words);
 enum listing_state plugin_read_listing(struct case_list *list);

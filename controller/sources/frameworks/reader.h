@@ -9,7 +9,8 @@ struct mark {
     enum mark_kind {
         MARK_RUN_BEGAN,
         MARK_CASE_BEGAN, /* `key` */
-        /* `key`, `status` and perhaps `reason`. Any status will do but flaky, oom and lost. */
+        /* `key`, `status` and perhaps `reason`. Any status will do but flaky and oom. With lost, a
+         * case that had company runs again alone. */
         MARK_CASE_ENDED,
         MARK_RUN_ENDED,
         /* In place of MARK_RUN_ENDED: the process ends itself, since the case that has just ended
@@ -18,6 +19,7 @@ struct mark {
         /* What looked like marks may have been a case's own output. A case that ran alone is then
          * judged by its exit code. */
         MARK_DOUBT,
+        MARK_CASES_WANTED, /* see ORDER_FED */
 
         MARK_RUN_EMPTY,     /* in place of MARK_RUN_BEGAN: no case was chosen */
         MARK_CASE_REPORTED, /* `key` and `status`, in a report that follows the run */
@@ -28,6 +30,7 @@ struct mark {
     } kind;
     const char *key, *reason; /* either may be NULL; they last only for the call */
     enum status status;
+    bool is_lenient_xpass; /* a pass that is shown as xpass, but fails nothing */
 };
 
 /* The caller sets all up to `context`, and zeroes the rest. */

@@ -23,7 +23,7 @@ import json
 import os
 import select
 import sys
-from typing import Dict, List, NoReturn, Optional, Sequence
+from typing import Dict, List, NoReturn, Optional, Sequence, Tuple
 
 FAILURES = ("fail", "crash", "timeout", "xpass", "not-run")
 PREFIX = "--rrun-"
@@ -32,7 +32,7 @@ KEY_MAX_CHARACTERS = 250
 REASON_MAX_BYTES = 3000
 
 
-def _key_of(name: str) -> str:
+def key_of(name: str) -> str:
     """A name may be too long for a command line, or be changed by it."""
     if len(name) <= KEY_MAX_CHARACTERS and all(" " <= character <= "~" for character in name):
         return name
@@ -48,6 +48,17 @@ def _spell(text: str) -> str:
     return text.replace("\0", "\\x00")
 
 
+def _cases_in(words: Sequence[str]) -> List[Tuple[str, str]]:
+    group, cases = "", []
+    for word in words:
+        name, _, value = word.partition("=")
+        if name == PREFIX + "group":
+            group = value
+        elif name == PREFIX + "case":
+            cases.append((group, value))
+    return cases
+
+
 class Order:
     """What rrun asks of this process."""
 
@@ -58,6 +69,8 @@ class Order:
             if word.startswith(PREFIX):
                 name, _, value = word[len(PREFIX):].partition("=")
                 given.setdefault(name, []).append(value)
+        #: The group and the key of each wanted case. A key will do wherever a name is asked for.
+        self.cases = _cases_in(argv)
         argv[:] = [word for word in argv if not word.startswith(PREFIX)]
 
         self.is_listing = "list" in given
@@ -67,21 +80,29 @@ class Order:
         self.timeout_s = int(given.get("timeout-ms", ["0"])[0]) / 1000
         self._keys = set(given.get("case", []))
         self._token = given.get("token", [""])[0]
+        self.is_marked = bool(self._token)
         self._listed = 0
         self._failed = False
         # Marks must get out while a test redirects stdout, and never from its forked children.
         self._fd = os.dup(1)
         self._pid = os.getpid()
+        self._feed = None
+        if "fed" in given:
+            self._feed = os.dup(0)
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), 0)
+        self._read = os.read
         # A test may replace these with mocks.
         self._write, self._getpid, self._dumps = os.write, os.getpid, json.dumps
 
     def add_case(self, name: str, group: Optional[str] = None, labels: Sequence[str] = (),
                  skip: Optional[str] = None, timeout_s: Optional[float] = None,
-                 exclusive: bool = False, alone: bool = False) -> None:
+                 exclusive: bool = False, alone: bool = False, is_fault: bool = False) -> None:
         """Lists a case. The order must be the same in every run, with each group in one piece.
 
         `skip` says why it needs no run. `timeout_s` beats --timeout, and 0 is no limit. An
-        `exclusive` case has its device to itself, and one that is `alone` its process.
+        `exclusive` case has its device to itself, and one that is `alone` its process. One that
+        `is_fault` stands for cases that could not be listed, so no filter drops it.
         """
         traits: Dict[str, object] = {}
         if labels:
@@ -92,40 +113,65 @@ class Order:
             traits["timeout_ms"] = round(timeout_s * 1000)
         if exclusive:
             traits["exclusive"] = True
-        key = _key_of(name)
+        key = key_of(name)
         self._send(name=_spell(name), key=None if key == name else key,
-                   group=group and _spell(group), traits=traits or None, alone=alone or None)
+                   group=group and _spell(group), traits=traits or None, alone=alone or None,
+                   fault=is_fault or None)
         self._listed += 1
 
     def end_listing(self) -> None:
         self._send(listed=self._listed)
 
     def wants(self, name: str) -> bool:
-        return _key_of(name) in self._keys
+        return key_of(name) in self._keys
+
+    def more_cases(self) -> List[Tuple[str, str]]:
+        """Waits for what follows `cases`, which is empty at the end. Call it between cases."""
+        data = b""
+        if self._feed is not None:
+            self._send(mark="more")
+        while self._feed is not None and not data.endswith(b"\0\0"):
+            part = self._read(self._feed, 1 << 20)
+            data += part
+            if not part:
+                self._feed, data = None, b""
+        return _cases_in(os.fsdecode(data).split("\0"))
+
+    def fileno(self) -> int:
+        """Of the log, wherever a test has sent stdout."""
+        return self._fd
+
+    def say(self, text: str) -> None:
+        self._put(text.encode("utf-8", "backslashreplace"))
 
     def start(self) -> None:
         self._send(mark="start")
 
     def begin(self, name: str) -> None:
         """From here on the output is this case's, and its timeout runs."""
-        self._send(mark="begin", key=_key_of(name))
+        self._send(mark="begin", key=key_of(name))
 
     def end(self, name: str, status: str, reason: str = "") -> None:
-        """`status` is pass, skip, xfail or one of FAILURES. `reason` is cut if it is long."""
+        """`status` is pass, skip, xfail, one of FAILURES, lenient-xpass, which fails nothing, or
+        lost, to run again alone. `reason` is cut if it is long."""
         self._failed |= status in FAILURES
         reason = _spell(reason[:REASON_MAX_BYTES])
         while len(self._dumps(reason)) > REASON_MAX_BYTES:
             reason = reason[:len(reason) * 3 // 4]
-        self._send(mark="end", key=_key_of(name), status=status, reason=reason or None)
+        self._send(mark="end", key=key_of(name), status=status, reason=reason or None)
 
     def finish(self) -> int:
         """Gives the exit code that rrun expects. After any other, each case runs again alone."""
         self._send(mark="finish")
         return int(self._failed)
 
+    def give_up(self) -> None:
+        """In place of finish(): the other cases get a new process, however this one ends."""
+        self._send(mark="stop")
+
     def stop(self) -> NoReturn:
         """Ends a process that the last case has spoilt. The other cases get a new one."""
-        self._send(mark="stop")
+        self.give_up()
         os._exit(int(self._failed))
 
     def _send(self, **fields: object) -> None:
@@ -140,7 +186,9 @@ class Order:
         if not self._token:
             return
         text = self._dumps({name: value for name, value in fields.items() if value is not None})
-        data = f"\x1e{self._token}{text}\n".encode()
+        self._put(f"\x1e{self._token}{text}\n".encode())
+
+    def _put(self, data: bytes) -> None:
         while data:
             try:
                 data = data[self._write(self._fd, data):]

@@ -7,9 +7,11 @@
 #include <gelf.h>
 
 extern const struct framework framework_gtest;
+extern const struct framework framework_pytest;
 
 const struct framework *const frameworks[] = {
     &framework_gtest,
+    &framework_pytest,
     NULL,
 };
 

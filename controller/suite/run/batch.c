@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 enum {
     WORD_MAX_BYTES = 100 * 1024,  /* Linux takes 128 KiB in one argument */
@@ -22,9 +24,10 @@ struct member {
 struct batch {
     struct submission submission; /* its own attempt only gives a folder for what the job writes */
     struct trial_list trials;
-    size_t size;               /* for the batches that may follow from it */
     const struct test **cases; /* of the trials */
-    uint64_t timeout_ms;       /* of the whole job; 0 is no limit */
+    const struct cell *cell;
+    struct batch_feeder *feeder; /* NULL if its cases are on its command line */
+    bool is_closed;              /* no more are to come */
 
     /* While it runs: */
     struct member *members;
@@ -37,7 +40,11 @@ struct batch {
     bool was_cut;            /* since its failure would stop the run */
     struct findings between; /* of all that is printed outside the batch's own cases */
     bool any_failed, any_repeated;
-    bool may_be_spoilt; /* by a failure, expected or not */
+    size_t named;        /* of the cases, to a fed process */
+    bool is_asking;      /* for more */
+    struct buffer input; /* what it has yet to read */
+    int input_fd;        /* an eventfd, which says that there is more, or the end */
+    bool may_be_spoilt;  /* by a failure, expected or not */
 };
 
 static const struct framework *framework_of(const struct batch *batch)
@@ -60,17 +67,35 @@ static void name_cases(const struct test *const *cases, size_t count, struct str
     cases[0]->framework->name_cases(&(struct case_order){ cases, count, ORDER_MARKED }, words);
 }
 
+/* For the cases from `first` on; 0 is no limit. It only backs up each case's own, which the
+ * controller keeps. */
+static uint64_t whole_timeout_ms(const struct batch *batch, size_t first)
+{
+    uint64_t whole_ms = request_setup_timeout_ms(requests_of(batch), batch->submission.test);
+    for (size_t i = first; whole_ms && i < batch->trials.count; i++) {
+        uint64_t case_ms = request_timeout_ms(requests_of(batch), batch->cases[i]);
+        whole_ms = case_ms ? whole_ms + case_ms : 0;
+    }
+    return whole_ms;
+}
+
 static void describe(void *context, struct plan_request *ret, struct arena *arena)
 {
     struct batch *batch = context;
-    request_describe(requests_of(batch), batch->submission.test, batch->trials.items[0]->cell->vary,
-                     ret, arena);
+    request_describe(requests_of(batch), batch->submission.test, batch->cell->vary, ret, arena);
     auto_strings struct strings words = { 0 };
-    name_cases(batch->cases, batch->trials.count, &words);
+    if (batch->feeder)
+        framework_of(batch)->name_cases(&(struct case_order){ .purpose = ORDER_FED }, &words);
+    else
+        name_cases(batch->cases, batch->trials.count, &words);
     request_add_words(ret, &words, arena);
-    ret->name = arena_format(arena, "%s and %zu more", batch->submission.test->name,
-                             batch->trials.count - 1);
-    ret->timeout_ms = batch->timeout_ms;
+    const struct test *test = batch->submission.test;
+    ret->name = !batch->feeder
+                    ? arena_format(arena, "%s and %zu more", test->name, batch->trials.count - 1)
+                : test->source_name ? test->source_name
+                                    : test->name;
+    ret->has_input = batch->feeder != NULL;
+    ret->timeout_ms = whole_timeout_ms(batch, 0);
     /* Only in one stream does each line's place show which case wrote it. */
     ret->merge_output = true;
 }
@@ -138,18 +163,65 @@ static void end_case(struct batch *batch)
     watch_for_stall(batch);
 }
 
+/* After a runner's fault, a new process is first given all the cases that the batch has already. */
+static void answer(struct batch *batch)
+{
+    size_t count = batch->trials.count - batch->named;
+    if (!batch->is_asking || (!count && !batch->is_closed))
+        return;
+    batch->is_asking = false;
+    if (count) {
+        auto_strings struct strings words = { 0 };
+        name_cases(batch->cases + batch->named, count, &words);
+        strings_add(&words, "");
+        array_each(word, &words)
+            buffer_add(&batch->input, *word, strlen(*word) + 1);
+        batch->named += count;
+        if (batch->submission.task)
+            task_restart_clock(batch->submission.task, whole_timeout_ms(batch, batch->next),
+                               "--timeout");
+    }
+    eventfd_write(batch->input_fd, 1);
+}
+
+static ssize_t read_input(void *context, void *data, size_t size)
+{
+    struct batch *batch = context;
+    size = SMALLER(size, batch->input.size);
+    if (size) {
+        memcpy(data, batch->input.data, size);
+        buffer_consume(&batch->input, size);
+    }
+    if (size || (batch->is_closed && batch->named == batch->trials.count))
+        return (ssize_t)size;
+    eventfd_read(batch->input_fd, &(eventfd_t){ 0 });
+    errno = EAGAIN;
+    return -1;
+}
+
+static void on_cases_wanted(struct batch *batch)
+{
+    batch->is_asking = true;
+    answer(batch);
+    /* A process that has ended since it asked can take none. */
+    if (batch->is_asking && batch->submission.task)
+        batch->feeder->on_hungry(batch->feeder);
+}
+
 static void read_between_cases(struct batch *batch, const struct mark *mark)
 {
     struct findings *between = &batch->between;
     if (!*between->other_case && mark->kind == MARK_CASE_BEGAN && begin_case(batch, mark->key))
         return;
+    if (mark->kind == MARK_CASES_WANTED && batch->feeder)
+        on_cases_wanted(batch);
     if (mark->kind == MARK_RUN_STOPPED && batch->next)
         attempt_add_mark(batch->members[batch->next - 1].attempt, mark);
     unsigned turns = between->turns;
     findings_add_mark(between, NULL, mark);
     /* A case that was not asked for takes none of the others' time. */
     if (between->turns > turns && batch->submission.task) {
-        task_restart_clock(batch->submission.task, batch->timeout_ms, "--timeout");
+        task_restart_clock(batch->submission.task, whole_timeout_ms(batch, 0), "--timeout");
         watch_for_stall(batch);
     }
 }
@@ -183,10 +255,13 @@ static void on_running(void *context, const struct site *site, const char *job,
 {
     (void)job;
     struct batch *batch = context;
-    batch->members = xalloc(batch->trials.count * sizeof *batch->members);
+    batch->members = xalloc((batch->trials.count + 1) * sizeof *batch->members);
     batch->reader = (struct case_reader){ framework_of(batch), batch->cases, batch->trials.count,
                                           on_output,           on_mark,      batch };
     ret->output.write = write_output;
+    batch->input_fd = batch->feeder ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
+    if (batch->input_fd >= 0)
+        ret->input = (struct flow_end){ batch->input_fd, read_input, .context = batch };
     batch->site = site;
     watch_init_timer(&batch->cut, on_cut, batch);
     watch_init_timer(&batch->stall, on_stall, batch);
@@ -205,10 +280,13 @@ static void forget_job(struct batch *batch, struct attempt *shared)
     attempt_discard(shared);
     free(batch->members);
     buffer_clear(&batch->prelude);
+    buffer_clear(&batch->input);
+    if (batch->input_fd >= 0)
+        close(batch->input_fd);
     watch_clear(&batch->stall);
     watch_clear(&batch->cut);
-    *batch = (struct batch){ batch->submission, batch->trials, batch->size, batch->cases,
-                             batch->timeout_ms };
+    *batch = (struct batch){ batch->submission, batch->trials, batch->cases,
+                             batch->cell,       batch->feeder, batch->is_closed };
 }
 
 static void leave_device(const struct batch *batch, const struct outcome *outcome)
@@ -313,24 +391,25 @@ static bool may_hide_a_failure(const struct batch *batch)
     return any_failed && excusable && !trials->stopped;
 }
 
-static void split(struct batch *batch, const struct outcome *outcome, const char *written)
+static void split(struct batch *batch, const struct outcome *outcome, const char *written,
+                  struct trial_list *unstarted)
 {
     bool explained = outcome->exit && is_explained(batch, outcome);
     bool in_doubt = explained && may_hide_a_failure(batch);
-    struct batcher doubted = { batch->size }, unstarted = { batch->size };
+    struct trial_list doubted = { 0 };
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[i];
         if (in_doubt && member->passed)
-            batcher_add(&doubted, batch->trials.items[i]);
+            array_push(&doubted, batch->trials.items[i]);
         else if (explained && member->attempt)
             hand_over(batch, member, outcome, written);
         else if (explained && (batch->current || batch->was_cut || batch->between.stopped))
-            batcher_add(&unstarted, batch->trials.items[i]);
+            array_push(unstarted, batch->trials.items[i]);
         else
             single_submit(batch->trials.items[i]);
     }
-    batcher_flush(&doubted);
-    batcher_flush(&unstarted);
+    batch_submit(doubted.items, doubted.count);
+    free(doubted.items);
 }
 
 static void on_done(void *context, struct attempt *shared, const struct outcome *outcome,
@@ -339,15 +418,22 @@ static void on_done(void *context, struct attempt *shared, const struct outcome 
     (void)verdict; /* of the job as a whole, which is no test */
     auto_free struct batch *batch = context;
     const struct trials *trials = trials_of(context);
+    struct trial_list unstarted = { 0 };
     leave_device(batch, outcome);
     if (shared && (outcome->kind == OUTCOME_RAN || outcome->kind == OUTCOME_CANCELLED)) {
         reader_finish(&batch->reader);
-        split(batch, outcome, attempt_folder(shared));
+        split(batch, outcome, attempt_folder(shared), &unstarted);
     } else {
         array_each(trial, &batch->trials)
             trial_did_not_run(*trial, NULL, outcome);
     }
     forget_job(batch, shared);
+    if (batch->feeder) {
+        batch->feeder->on_ended(batch->feeder, unstarted);
+    } else {
+        batch_submit(unstarted.items, unstarted.count);
+        free(unstarted.items);
+    }
     free(batch->trials.items);
     free(batch->cases);
     trials->settings.on_progress(trials->settings.context);
@@ -365,76 +451,72 @@ static bool fits_command_line(const struct test *const *cases, size_t count)
     return bytes <= WORDS_MAX_BYTES && longest <= WORD_MAX_BYTES;
 }
 
-/* It only backs up each case's own, which the controller keeps. */
-static uint64_t whole_timeout_ms(const struct batch *batch)
-{
-    uint64_t whole_ms = request_setup_timeout_ms(requests_of(batch), batch->cases[0]);
-    for (size_t i = 0; i < batch->trials.count; i++) {
-        uint64_t case_ms = request_timeout_ms(requests_of(batch), batch->cases[i]);
-        if (!case_ms)
-            return 0;
-        whole_ms += case_ms;
-    }
-    return whole_ms;
-}
+static const struct attempt_handlers handlers = { describe, NULL, on_running, on_fault, on_done };
 
-static void submit(struct trial *const *trials, size_t count, size_t size)
+void batch_submit(struct trial *const *trials, size_t count)
 {
-    static const struct attempt_handlers handlers = { describe, NULL, on_running, on_fault,
-                                                      on_done };
-    if (count == 1) {
+    if (count == 1)
         single_submit(*trials);
+    if (count <= 1)
         return;
-    }
     const struct test **cases = xalloc(count * sizeof(const struct test *));
     for (size_t i = 0; i < count; i++)
         cases[i] = trials[i]->submission.test;
     if (!fits_command_line(cases, count)) {
         free(cases);
-        submit(trials, count / 2, size);
-        submit(trials + count / 2, count - count / 2, size);
+        batch_submit(trials, count / 2);
+        batch_submit(trials + count / 2, count - count / 2);
         return;
     }
     struct attempts *attempts = trials[0]->submission.attempts;
     struct batch *batch = xalloc(sizeof *batch);
-    *batch = (struct batch){ { attempts, &handlers, cases[0] }, .size = size, .cases = cases };
+    *batch = (struct batch){ { attempts, &handlers, cases[0] }, .cases = cases, trials[0]->cell };
     uint64_t expected_ms = 0;
     for (size_t i = 0; i < count; i++) {
         array_push(&batch->trials, trials[i]);
         expected_ms += results_expected_ms(attempts->results, cases[i]->name);
     }
-    batch->timeout_ms = whole_timeout_ms(batch);
     auto_arena struct arena arena = { 0 };
     struct placement placement = trial_placement(trials[0], &arena);
     attempts_submit(&batch->submission, &placement, expected_ms);
 }
 
-void batcher_flush(struct batcher *batcher)
+struct batch *batch_open(struct trials *trials, const struct test *test, const struct cell *cell,
+                         uint64_t expected_ms, struct batch_feeder *feeder)
 {
-    if (batcher->gathered.count)
-        submit(batcher->gathered.items, batcher->gathered.count, batcher->size);
-    free(batcher->gathered.items);
-    free(batcher->place);
-    *batcher = (struct batcher){ batcher->size };
+    struct batch *batch = xalloc(sizeof *batch);
+    *batch = (struct batch){ { &trials->attempts, &handlers, test }, .cell = cell, feeder };
+    auto_arena struct arena arena = { 0 };
+    struct placement placement = request_placement(trials->settings.requests, test, cell, &arena);
+    attempts_submit(&batch->submission, &placement, expected_ms);
+    return batch;
 }
 
-void batcher_add(struct batcher *batcher, struct trial *trial)
+void batch_feed(struct batch *batch, struct trial *const *trials, size_t count)
 {
-    const struct test *test = trial->submission.test;
-    if (test->runs_alone || batcher->size <= 1) {
-        single_submit(trial);
+    size_t before = batch->trials.count;
+    batch->cases = xrealloc(batch->cases, (before + count) * sizeof(const struct test *));
+    for (size_t i = 0; i < count; i++) {
+        array_push(&batch->trials, trials[i]);
+        batch->cases[before + i] = trials[i]->submission.test;
+    }
+    if (!batch->members)
         return;
-    }
-    auto_arena struct arena arena = { 0 };
-    struct placement where = trial_placement(trial, &arena);
-    const char *place = arena_format(&arena, "%d %d %s\n%s", where.gpus, where.exclusive,
-                                     where.require ? where.require : "",
-                                     where.unsupported ? where.unsupported : "");
-    /* A group that no batch can hold may as well fill this one. */
-    size_t needed = test->group_size && test->group_size <= batcher->size ? test->group_size : 1;
-    if (batcher->gathered.count + needed > batcher->size || !string_is(batcher->place, place)) {
-        batcher_flush(batcher);
-        batcher->place = xstrdup(place);
-    }
-    array_push(&batcher->gathered, trial);
+    struct member *old = batch->members;
+    batch->members = memcpy(xalloc((before + count) * sizeof *old), old, before * sizeof *old);
+    batch->current = batch->current ? batch->members + (batch->current - old) : NULL;
+    batch->stalled = batch->stalled ? batch->members + (batch->stalled - old) : NULL;
+    free(old);
+    batch->reader.cases = batch->cases;
+    batch->reader.count = batch->trials.count;
+    answer(batch);
+}
+
+void batch_close(struct batch *batch)
+{
+    batch->is_closed = true;
+    if (batch->trials.count)
+        answer(batch);
+    else if (batch->submission.task)
+        task_cancel(batch->submission.task);
 }

@@ -4,14 +4,22 @@
 
 #include "controller/suite/run/trial.h"
 
-/* Gathers trials into batches. The caller sets `size`, and zeroes the rest. */
-struct batcher {
-    size_t size; /* the most cases in a batch */
-    struct trial_list gathered;
-    char *place; /* all that says where the gathered ones may run */
+/* Takes prepared trials of one source that may run in the same places, but not the array. They get
+ * one job, unless their names do not fit on its command line. */
+void batch_submit(struct trial *const *trials, size_t count);
+
+/* The owner of a batch that gets its cases while it runs; see ORDER_FED. Neither is called from
+ * within a batch_ function. */
+struct batch_feeder {
+    /* To be answered, now or later, by batch_feed() or batch_close(). */
+    void (*on_hungry)(struct batch_feeder *feeder);
+    /* The batch is gone. Takes over the trials that it did not get to. */
+    void (*on_ended)(struct batch_feeder *feeder, struct trial_list left);
 };
 
-/* Takes prepared trials of cases of one source, in one cell and in the source's order. */
-void batcher_add(struct batcher *batcher, struct trial *trial);
-/* Submits what is gathered. The batcher then holds no memory, and can take another source. */
-void batcher_flush(struct batcher *batcher);
+/* `test` is the source or one of its cases, and says where the job may run. */
+struct batch *batch_open(struct trials *trials, const struct test *test, const struct cell *cell,
+                         uint64_t expected_ms, struct batch_feeder *feeder);
+void batch_feed(struct batch *batch, struct trial *const *trials, size_t count);
+/* No more cases will come. A batch that has none is cancelled. */
+void batch_close(struct batch *batch);

@@ -11,6 +11,7 @@ enum {
 struct case_listing {
     struct submission submission;
     struct trial *trial;
+    struct batcher *batcher;
     bool may_run_whole;
     struct arena *kept;
     listing_handler *on_listed;
@@ -57,13 +58,16 @@ static void on_running(void *context, const struct site *site, const char *job,
     listing->too_long = false;
     streams->output.write = write_output;
     trials_on_job_began(context, site);
+    batcher_on_listing_began(listing->batcher, listing->trial);
 }
 
 static bool on_fault(void *context, struct attempt *attempt, const struct outcome *outcome)
 {
+    struct case_listing *listing = context;
+    batcher_on_listing_ended(listing->batcher, listing->trial, outcome);
     if (attempt) {
         trials_on_job_ended(context, false);
-        trial_keep_lost_attempt(((struct case_listing *)context)->trial, attempt, outcome);
+        trial_keep_lost_attempt(listing->trial, attempt, outcome);
     }
     return true;
 }
@@ -160,6 +164,7 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
     struct trials *trials = trials_of(context);
     if (attempt)
         trials_on_job_ended(context, verdict->status == STATUS_TIMEOUT);
+    batcher_on_listing_ended(listing->batcher, listing->trial, outcome);
     bool is_over = true;
     if (attempt && outcome->kind == OUTCOME_RAN)
         is_over = on_ran(listing, attempt, outcome, *verdict);
@@ -173,14 +178,14 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
     trials->settings.on_progress(trials->settings.context);
 }
 
-void listing_submit(struct trial *trial, bool may_run_whole, struct arena *kept,
-                    listing_handler *on_listed, void *context)
+void listing_submit(struct trial *trial, struct batcher *batcher, bool may_run_whole,
+                    struct arena *kept, listing_handler *on_listed, void *context)
 {
     static const struct attempt_handlers handlers = { describe, NULL, on_running, on_fault,
                                                       on_done };
     struct case_listing *listing = xalloc(sizeof *listing);
-    *listing =
-        (struct case_listing){ trial->submission, trial, may_run_whole, kept, on_listed, context };
+    *listing = (struct case_listing){ trial->submission, trial,  batcher, may_run_whole, kept,
+                                      on_listed,         context };
     listing->submission.handlers = &handlers;
     submit(listing);
 }

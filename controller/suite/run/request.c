@@ -81,6 +81,7 @@ void request_describe(const struct request_settings *settings, const struct test
                           : test->name,
         .vary = strings_list(vary),
         .send = test->traits->send,
+        .python_folder = test->traits->python_folder,
         .timeout_ms = request_setup_timeout_ms(settings, test),
         /* ctest's expressions see both streams as one. */
         .merge_output = test_has_patterns(test),

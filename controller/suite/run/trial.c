@@ -148,9 +148,12 @@ static void settle(struct trial *trial, enum status status, const char *reason, 
     auto_strings struct strings labels = { 0 };
     list_each(label, trial->submission.test->traits->labels)
         strings_add(&labels, *label);
+    bool tolerated = status == STATUS_PASS && had &&
+                     attempt_findings(had->list.items[had->list.count - 1])->is_lenient_xpass;
     struct result result = {
         .test = trial->submission.test->name,
-        .status = status,
+        .status = tolerated ? STATUS_XPASS : status,
+        .tolerated = tolerated,
         .reason = reason,
         .cell = trial->cell->name,
         .vary = trial->cell->vary,

@@ -1,0 +1,232 @@
+"""pytest suites, compared with pytest itself where it gives a verdict."""
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from harness import find_processes, read_events, wait_until, write
+
+PYTEST = ("--pytest", "/usr/bin/python3 -m pytest")
+BARE_WORDS = {"PASSED": "pass", "FAILED": "fail", "ERROR": "fail", "SKIPPED": "skip",
+              "XFAIL": "xfail", "XPASS": "xpass"}
+
+
+@pytest.fixture(autouse=True)
+def no_other_plugins(rrun):
+    """Whatever else is installed here would only slow each start."""
+    rrun.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+
+
+def bare_statuses(rrun, *command, **options):
+    out = rrun.tool(*command, "-v", "-p", "no:cacheprovider", code=None, **options).out
+    return {name: BARE_WORDS[word]
+            for name, word in re.findall(rf"^(\S+::.*?) ({'|'.join(BARE_WORDS)})\b", out, re.M)}
+
+
+def log_of(run, name):
+    result = run.by_test[name]
+    return "".join(Path(result[stream]).read_text(errors="replace")
+                   for stream in ("stdout", "stderr") if result.get(stream))
+
+
+def test_a_venvs_suite_gets_pytests_own_verdicts(rrun, agents, tmp_path):
+    project, venv = tmp_path / "project", tmp_path / "venv"
+    rrun.tool("/usr/bin/python3", "-m", "venv", "--without-pip", "--system-site-packages", venv)
+    [packages] = venv.glob("lib/*/site-packages")
+    write(packages / "only_here.py", """
+        import pytest
+        @pytest.fixture
+        def device():
+            return "venv"
+        """)
+    write(venv / "bin/pytest", f"""\
+        #!{venv}/bin/python
+        import sys, pytest
+        sys.exit(pytest.console_main())
+        """).chmod(0o755)
+    write(project / "src/mine.py", "VALUE = 3\n")
+    write(project / "pytest.ini", """
+        [pytest]
+        testpaths = tests
+        addopts = -p only_here --strict-markers -x
+        markers = gpu
+        """)
+    write(project / "tests/conftest.py", """
+        def pytest_addoption(parser):
+            parser.addoption("--flavour")
+        """)
+    write(project / "tests/test_kinds.py", r'''
+        import os, subprocess, sys, unittest, mine, pytest
+        pytestmark = pytest.mark.gpu
+
+        def test_world(device, request):
+            assert (device, mine.VALUE, request.config.getoption("flavour")) == ("venv", 3, "a b")
+            assert os.environ["PYTHONPATH"] == "src" and "rrun" not in "".join(sys.argv[-1:])
+        def test_streams(capfd):
+            subprocess.run(["echo", "child"], stdout=sys.stdout)
+            assert capfd.readouterr().out == "child\n"
+            with pytest.raises(OSError):
+                input()
+        @pytest.mark.parametrize("text", ["a b", "é*[", "x::y", "--rrun-list=1", "z" * 300])
+        def test_names(text): pass
+        @pytest.mark.xfail(reason="known")
+        def test_xfail(): assert 0
+        @pytest.mark.xfail(reason="sometimes")
+        def test_xpass(): pass
+        def test_skips_itself(): pytest.skip("no fp64")
+        def test_fails():
+            print("about to compare")
+            assert 1 + 1 == 3
+        @pytest.mark.skipif(True, reason="marked")
+        def test_marked_skip(): pass
+        class Old(unittest.TestCase):
+            def test_passes(self): pass
+        ''')
+    write(project / "tests/deep/test_errors.py", """
+        import pytest
+        @pytest.fixture
+        def bad_end():
+            yield
+            raise RuntimeError("leak")
+        @pytest.mark.gpu
+        def test_teardown(bad_end): pass
+        @pytest.mark.gpu
+        @pytest.mark.xfail(strict=True)
+        def test_strict(): pass
+        def test_not_chosen(): assert 0
+        """)
+    options = {"cwd": project,
+               "env": {"PATH": f"{venv}/bin:{rrun.env['PATH']}", "PYTHONPATH": "src"}}
+    arguments = ["-m", "gpu", "--flavour", "a b"]
+    run = rrun.test(*agents, f"pytest:{shlex.join(arguments)}", code=1, **options)
+    assert len(run.results) == 15
+    assert run.statuses == bare_statuses(rrun, venv / "bin/pytest", *arguments, "--maxfail=0",
+                                         **options)
+    kinds = "tests/test_kinds.py::test_"
+    assert {name: run.by_test[kinds + name]["reason"] for name in ("fails", "skips_itself", "xfail")
+            } == {"fails": "assert (1 + 1) == 3", "skips_itself": "no fp64", "xfail": "known"}
+    assert re.search(r"about to compare\n.*>  +assert 1 \+ 1 == 3", log_of(run, kinds + "fails"),
+                     re.S)
+    assert run.by_test[kinds + "fails"]["labels"] == ["gpu"]
+    assert run.by_test[kinds + "marked_skip"]["attempts"] == 1
+
+    repro = shlex.split(run.by_test[kinds + "fails"]["repro"])
+    again = rrun(repro[1], "--identity", rrun.lab.user(), *repro[2:], code=1, **options)
+    assert "1 failed in" in again.out
+
+
+def test_imports_are_paid_once_a_slot_and_an_xpass_fails_nothing(rrun, agent, tmp_path):
+    write(tmp_path / "conftest.py", """
+        import os, pytest
+        PROCESS = os.urandom(8).hex()
+        @pytest.fixture(autouse=True)
+        def show():
+            print(PROCESS)
+        """)
+    for module in range(30):
+        write(tmp_path / f"test_{module}.py", """
+            import pytest
+            @pytest.mark.parametrize("n", range(2))
+            def test(n): pass
+            """)
+    write(tmp_path / "test_lenient.py", "import pytest\n@pytest.mark.xfail\ndef test(): pass\n")
+    run = rrun.test(agent, *PYTEST, "--junit", "junit.xml", "pytest:")
+    assert run.statuses.pop("test_lenient.py::test") == "xpass"
+    assert "<failure" not in (tmp_path / "junit.xml").read_text()
+    assert list(run.statuses.values()) == ["pass"] * 60
+    ran_in = {(name.split("::")[0], log_of(run, name).split()[-1]) for name in run.statuses}
+    assert len(ran_in) == 30 and len({process for _, process in ran_in}) <= 2
+
+
+@pytest.mark.parametrize("call, status, timeout", [("abort", "crash", 0), ("pause", "timeout", 1)])
+def test_an_abort_or_a_hang_has_both_stacks(rrun, agent, tmp_path, call, status, timeout):
+    write(tmp_path / "test_bad.py", f"""
+        import ctypes
+        libc = ctypes.PyDLL(None)  # which keeps the interpreter's lock
+        def test_before(): pass
+        def test_bad():
+            libc.write(2, b"device lost\\n", 12)
+            libc.{call}()
+        def test_after(): pass
+        """)
+    run = rrun.test(agent, *PYTEST, "--timeout", timeout, "pytest:", code=1)
+    assert run.statuses == {"test_bad.py::test_before": "pass", "test_bad.py::test_bad": status,
+                            "test_bad.py::test_after": "pass"}
+    log = log_of(run, "test_bad.py::test_bad")
+    assert "device lost" in log and 'test_bad.py", line 6 in test_bad' in log
+    assert re.search(rf"#\d+ +{call} .*#\d+ +ffi_call ", run.out, re.S), run.out
+
+
+def test_a_spoilt_process_fails_only_the_test_that_spoilt_it(rrun, agent, tmp_path, compile_c):
+    """The library stands in for CUDA's, whose faults show later and for good."""
+    compile_c("""
+        static int code;
+        void fault(void) { code = 700; }
+        int cuCtxSynchronize(void) { return code; }
+        int cuGetErrorName(int error, const char **name) { *name = "ILLEGAL_ADDRESS"; return 0; }
+        """, "standin.so", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1")
+    write(tmp_path / "test_gpu.py", """
+        import ctypes, pytest
+        cuda, spoilt = ctypes.CDLL("./standin.so"), []
+        @pytest.mark.parametrize("n", range(12))
+        def test(n):
+            assert cuda.cuCtxSynchronize() == 0
+            if spoilt:
+                pytest.skip("no device")
+            if n == 2:
+                cuda.fault()
+            if n == 8:
+                spoilt.append(n)
+                assert 0
+        """)
+    run = rrun.test(agent, *PYTEST, "--batch", "12", "pytest:", code=1)
+    assert len(run.results) == 12
+    assert {name: result["reason"] for name, result in run.by_test.items()
+            if result["status"] != "pass"} == {
+        "test_gpu.py::test[2]": "it left CUDA unusable: ILLEGAL_ADDRESS",
+        "test_gpu.py::test[8]": "assert 0"}
+
+
+def test_no_filter_hides_a_collection_error(rrun, agent, tmp_path):
+    write(tmp_path / "test_broken.py", "import no_such_module\n")
+    write(tmp_path / "test_absent.py", "import pytest\npytest.importorskip('no_such_module')\n")
+    write(tmp_path / "test_good.py", "def test(): pass\n")
+    run = rrun.test(agent, *PYTEST, "--filter", "test_[ag]*", "pytest:", code=1)
+    assert run.statuses == {"test_broken.py": "fail", "test_absent.py": "skip",
+                            "test_good.py::test": "pass"}
+    assert "No module named 'no_such_module'" in run.by_test["test_broken.py"]["reason"]
+
+
+@pytest.mark.parametrize("conftest, arguments, code, text", [
+    ("import no_such_module", "", 1, "No module named 'no_such_module'"),
+    ("import os; os._exit(0)", "", 1, "before it had listed"),
+    ("", "mistyped", 1, "not found: mistyped"),
+    ("", "-k nothing", 2, "no test was found"),
+    ("", "--collect-only", 2, "--list"),
+], ids=["conftest", "exit", "path", "empty", "collect-only"])
+def test_no_tests_is_never_a_pass(rrun, agent, tmp_path, conftest, arguments, code, text):
+    write(tmp_path / "conftest.py", conftest)
+    write(tmp_path / "test_good.py", "def test(): pass\n")
+    run = rrun.test(agent, *PYTEST, f"pytest:{arguments}", code=code)
+    assert text in run.out + run.err
+
+
+def test_a_lost_runners_cases_all_run_again(rrun, start_agent, tmp_path):
+    runner, sleep = start_agent(config="[env]\nDOOMED = 1\n"), f"86399.{os.getpid()}"
+    write(tmp_path / "test_waits.py", f"""
+        import os, pytest
+        @pytest.mark.parametrize("n", range(4))
+        def test(n):
+            if n == 2 and os.environ.get("DOOMED"):
+                os.execv("/bin/sleep", ["sleep", "{sleep}"])
+        """)
+    call = rrun.start("test", runner, *PYTEST, "--json", "events.jsonl", "pytest:")
+    wait_until(lambda: find_processes(sleep), "the third test")
+    runner.kill()
+    runner.config.write_text(runner.config.read_text().replace("DOOMED", "SPARED"))
+    runner.start()
+    call.finish(0)
+    assert [result["status"] for result in read_events(tmp_path / "events.jsonl", "result")
+            ] == ["pass"] * 4
