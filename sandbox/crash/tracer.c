@@ -101,6 +101,9 @@ static struct tracee *note_signal(struct tracer *tracer, pid_t tid)
         last->fault = last->info;
         last->fault_sp = registers.values[ARCH_DWARF_SP];
     } else {
+        /* Python's handler of an abort runs on a stack of its own, and raises the signal again. */
+        if (!last->fault_sp && last->info.si_signo == SIGABRT && registers_read(tid, &registers))
+            last->fault_sp = registers.values[ARCH_DWARF_SP];
         registers_undo_interruption(tid, last->info.si_signo, &tracee->restart);
     }
     return tracee;
