@@ -5,6 +5,7 @@
 
 #if defined(__x86_64__)
 #define ARCH_NAME "x86_64"
+#define ARCH_OCI_NAME "amd64"
 #define ARCH_ELF_MACHINE EM_X86_64
 #define ARCH_LD_CACHE_FLAGS 0x0303
 /* Registers: `r` is a struct user_regs_struct, and ARCH_DWARF_* are numbers in unwind tables. */
@@ -25,6 +26,7 @@
 #define ARCH_FOURTH_ARGUMENT(r) (r).r10
 #elif defined(__aarch64__)
 #define ARCH_NAME "aarch64"
+#define ARCH_OCI_NAME "arm64"
 #define ARCH_ELF_MACHINE EM_AARCH64
 #define ARCH_LD_CACHE_FLAGS 0x0a03
 #define ARCH_FIVE(r, n)                                                                            \

@@ -231,3 +231,12 @@ void elf_file_free(struct elf_file *file)
     free(file->runpath);
     free(file);
 }
+
+/* The loader only warns about a library that has no versions at all. */
+const char *elf_file_lacks(const struct elf_file *library, const struct strings *versions)
+{
+    array_each(version, versions)
+        if (library->versions.count && !strings_contain(&library->versions, *version))
+            return *version;
+    return NULL;
+}

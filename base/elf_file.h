@@ -19,4 +19,6 @@ struct elf_file {
 
 /* NULL if the path is no readable ELF file. */
 struct elf_file *elf_file_read(const char *path);
+/* The first of the symbol versions for want of which the loader would refuse it, or NULL. */
+const char *elf_file_lacks(const struct elf_file *library, const struct strings *versions);
 void elf_file_free(struct elf_file *file);

@@ -44,9 +44,16 @@ static bool is_unchanged(const struct stat *a, const struct stat *b)
            file_time_ns(a->st_ctim) == file_time_ns(b->st_ctim);
 }
 
+static const char *locate(const struct loader *loader, const char *path)
+{
+    const char *located = loader->locate ? loader->locate(loader->context, path) : path;
+    return located ? located : "";
+}
+
 static const struct loader_file *file_of(struct loader *loader, const char *path)
 {
     struct loader_file *file;
+    path = locate(loader, path);
     HASH_FIND_STR(loader->files, path, file);
     if (!file) {
         file = xalloc(sizeof *file);
@@ -93,7 +100,7 @@ char *loader_search(struct loader *loader, const char *name, const char *const *
 static void map_cache(struct loader *loader)
 {
     loader->cache_tried = true;
-    auto_close int fd = open("/etc/ld.so.cache", O_RDONLY | O_CLOEXEC);
+    auto_close int fd = open(locate(loader, "/etc/ld.so.cache"), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat info;
     if (fd < 0 || fstat(fd, &info) < 0)
         return;
@@ -152,6 +159,13 @@ bool loader_is_default_folder(struct loader *loader, const char *folder)
     return string_is(a ? a : home, b ? b : folder);
 }
 
+void loader_redirect(struct loader *loader, loader_locator *locator, void *context)
+{
+    if (loader->cache)
+        munmap((void *)loader->cache, loader->cache_size);
+    *loader = (struct loader){ .files = loader->files, .locate = locator, .context = context };
+}
+
 static void forget(struct loader *loader, bool keep_current)
 {
     struct loader_file *file = loader->files;
@@ -168,9 +182,7 @@ static void forget(struct loader *loader, bool keep_current)
         }
         file = next;
     }
-    if (loader->cache)
-        munmap((void *)loader->cache, loader->cache_size);
-    *loader = (struct loader){ .files = loader->files };
+    loader_redirect(loader, NULL, NULL);
 }
 
 void loader_refresh(struct loader *loader)

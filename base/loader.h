@@ -3,12 +3,17 @@
 
 #include "base/elf_file.h"
 
+/* Gives where the file that a path stands for lies on this machine, or NULL if there is none. */
+typedef const char *loader_locator(void *context, const char *path);
+
 /* Remembers the files that it has read. A zeroed loader is ready for use. */
 struct loader {
     struct loader_file *files;
     const char *cache; /* /etc/ld.so.cache */
     size_t cache_size;
     bool cache_tried;
+    loader_locator *locate;
+    void *context;
 };
 
 /* NULL if the path is no ELF file. The loader owns the result. */
@@ -19,6 +24,8 @@ char *loader_search(struct loader *loader, const char *name, const char *const *
 char *loader_search_system(struct loader *loader, const char *name);
 /* Whether the loader looks in `folder` without being told. */
 bool loader_is_default_folder(struct loader *loader, const char *folder);
+/* Makes it the loader of another system, until this is called with NULL. */
+void loader_redirect(struct loader *loader, loader_locator *locator, void *context);
 /* Has the loader look at each file anew. Those that it used since the last refresh are parsed again
  * only if they have changed. */
 void loader_refresh(struct loader *loader);

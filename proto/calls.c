@@ -27,13 +27,7 @@ bool allowable_calls_list(uint32_t set, struct strings *names)
 
 void start_allow_calls(Rrun__Start *start, uint32_t set, struct arena *arena)
 {
-    auto_strings struct strings needs = { 0 };
-    for (size_t i = 0; i < start->n_needs; i++)
-        if (!string_is(text_of(start->needs[i]), ABILITY_ALLOW_CALL))
-            strings_add(&needs, text_of(start->needs[i]));
-    if (set)
-        strings_add(&needs, ABILITY_ALLOW_CALL);
-    message_set_list(start, needs, arena, &needs);
+    start_set_need(start, ABILITY_ALLOW_CALL, set != 0, arena);
     start->allowed_calls = set;
 }
 

@@ -48,3 +48,5 @@ bool name_is_always_runners(const char *name);
 const struct driver_entry *library_entry(const char *name);
 /* The `vendor` of a GPU with these features, which end with NULL, or NULL. */
 const char *vendor_of_features(const char *const *features);
+/* These work only with the loader that they came with, and so are always the system's. */
+bool library_is_glibc(const char *name);

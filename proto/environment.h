@@ -4,6 +4,7 @@
 
 #include "proto/message.h"
 
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 /* Without it, Intel's driver ignores most of its keys. */
 #define DEBUG_KEYS_SWITCH "NEOReadDebugKeys"
 

@@ -192,3 +192,14 @@ void bytes_list_to_strings(const ProtobufCBinaryData *list, size_t count, struct
     for (size_t i = 0; i < count; i++)
         strings_add(out, text_of(list[i]));
 }
+
+void start_set_need(Rrun__Start *start, const char *ability, bool is_needed, struct arena *arena)
+{
+    auto_strings struct strings needs = { 0 };
+    for (size_t i = 0; i < start->n_needs; i++)
+        if (!string_is(text_of(start->needs[i]), ability))
+            strings_add(&needs, text_of(start->needs[i]));
+    if (is_needed)
+        strings_add(&needs, ability);
+    message_set_list(start, needs, arena, &needs);
+}

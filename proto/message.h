@@ -55,3 +55,6 @@ void bytes_list_to_strings(const ProtobufCBinaryData *list, size_t count, struct
     bytes_list_to_strings((message)->field, (message)->n_##field, out)
 #define message_list_has(message, field, text)                                                     \
     bytes_list_has((message)->field, (message)->n_##field, text)
+
+/* Adds an ability to Start.needs, or takes it out. */
+void start_set_need(Rrun__Start *start, const char *ability, bool is_needed, struct arena *arena);

@@ -14,6 +14,7 @@
 
 #define SANDBOX_SPAWNER_COMMAND "spawner"
 #define SANDBOX_HOME "/rrun/home"
+#define SANDBOX_RUNNER "/rrun/runner" /* holds the runner's system folders, in an image */
 
 enum {
     SANDBOX_WATCHED_MAX = 64
@@ -46,6 +47,7 @@ struct sandbox_limits {
 struct sandbox_spec {
     enum sandbox_level level;
     bool net;
+    bool has_image;   /* the tree brings the system folders, and has no grafts */
     bool no_evidence; /* nothing watches the test, and its result's `crash` stays empty */
     struct {
         uint16_t rows, columns;

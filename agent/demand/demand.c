@@ -86,6 +86,8 @@ static struct digest key_of(const struct tree *tree)
     hasher_start(&hasher);
     array_each(root, &tree->parts.roots)
         hasher_add_field(&hasher, *root);
+    array_each(layer, &tree->parts.layers)
+        hasher_add_field(&hasher, text_of((*layer)->name));
     if (tree->parts.differs)
         hasher_add(&hasher, &tree->id, sizeof tree->id);
     return hasher_finish(&hasher);

@@ -23,6 +23,7 @@ static struct node *add_node(struct mirror *mirror, struct node *parent, const c
     node->entry.kind =
         (unsigned)entry->kind > RRUN__ENTRY__KIND__GONE ? RRUN__ENTRY__KIND__GONE : entry->kind;
     node->entry.mode = entry->mode;
+    node->entry.layer = entry->layer;
     node->entry.size = entry->size;
     node->entry.mtime_ns = entry->mtime_ns;
     node->entry.target =

@@ -4,17 +4,19 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "proto/calls.h"
+#include "proto/driver_names.h"
+#include "proto/layers.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_SCRATCH_BYTES (8ULL << 30)
 enum {
     DEFAULT_PROCESSES = 8192
 };
 
-const char *const request_abilities[] = { "run", "records", "partners", ABILITY_ALLOW_CALL, NULL };
+const char *const request_abilities[] = { "run",          "records", "partners", ABILITY_ALLOW_CALL,
+                                          ABILITY_LAYERS, NULL };
 
 static int check_shape(const Rrun__Start *start, struct error *err)
 {
@@ -88,6 +90,36 @@ static void add_base(struct request *request, const char *name, const char *valu
                variable_new(&request->arena, name, value, RRUN__VARIABLE__LAYER__BASE, "rrun"));
 }
 
+static void add_variables_of(struct request *request, const Rrun__Layer *layer)
+{
+    for (size_t i = 0; i < layer->n_environment; i++) {
+        const char *text = text_of(layer->environment[i]), *equals = strchr(text, '=');
+        auto_free char *name = xstrndup(text, strcspn(text, "="));
+        if (equals && variable_name_is_valid(name))
+            array_push(&request->environment.variables,
+                       variable_new(&request->arena, name, equals + 1, RRUN__VARIABLE__LAYER__BASE,
+                                    layer->kind == RRUN__LAYER__KIND__SYSTEM ? "the image"
+                                                                             : "the driver"));
+    }
+}
+
+/* A runner's search path knows nothing of an image's folders, so those follow it. */
+static void add_runners_variable(struct request *request, const Rrun__Variable *variable)
+{
+    const Rrun__Layer *image = message_image(request->start);
+    const char *name = text_of(variable->name), *value = text_of(variable->value);
+    bool joins =
+        image && variable->layer == RRUN__VARIABLE__LAYER__RUNNER && variable_is_search_path(name);
+    for (size_t i = 0; joins && i < image->n_environment; i++) {
+        const char *rest = string_after(text_of(image->environment[i]), name);
+        if (rest && rest[0] == '=' && rest[1])
+            value = arena_format(&request->arena, "%s%s%s", value, *value ? ":" : "", rest + 1);
+    }
+    array_push(
+        &request->environment.variables,
+        variable_new(&request->arena, name, value, variable->layer, text_of(variable->origin)));
+}
+
 static int settle_environment(struct request *request, const struct agent_config *config,
                               struct error *err)
 {
@@ -100,11 +132,10 @@ static int settle_environment(struct request *request, const struct agent_config
     add_base(request, "LANG", "C.UTF-8");
     add_base(request, "RRUN_HOST", text_of(start->host_name));
     add_base(request, "RRUN_DEVICE", "");
+    for (size_t i = start->n_layers; i--;)
+        add_variables_of(request, start->layers[i]);
     array_each(variable, &config->environment.variables)
-        array_push(&request->environment.variables,
-                   variable_new(&request->arena, text_of((*variable)->name),
-                                text_of((*variable)->value), (*variable)->layer,
-                                text_of((*variable)->origin)));
+        add_runners_variable(request, *variable);
     for (size_t i = 0; i < start->n_environment; i++)
         array_push(&request->environment.variables, start->environment[i]);
     return environment_resolve(&request->environment, start->on_pin_conflict, &request->arena, err);
@@ -116,6 +147,16 @@ static int settle_program(struct request *request, struct error *err)
     const char *name = request->program = text_of(request->start->program);
     if (strchr(name, '/'))
         return 0;
+    const Rrun__Layer *image = message_image(request->start);
+    if (image && name_is_always_runners(name)) {
+        request->program = arena_format(&request->arena, "/usr/bin/%s", name);
+        return 0;
+    }
+    if (image)
+        return error_set(err, 0,
+                         "%s not found in PATH, here or in the image %s\nfor a program in the "
+                         "working folder, write ./%s",
+                         name, text_of(image->name), name);
     const char *search_path = environment_get(&request->environment, "PATH");
     auto_strings struct strings folders = { 0 };
     strings_split(&folders, search_path ? search_path : DEFAULT_PATH, ":");
@@ -219,6 +260,19 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
                                   .program = request->program,
                                   .no_evidence = start->no_evidence,
                                   .cwd = text_of(start->cwd) };
+    /* An older controller that runs a record again leaves the layers out of its tree. */
+    if (start->n_layers != tree->parts.layers.count ||
+        (message_image(start) != NULL) != tree->parts.has_image)
+        return error_set(err, 0, "the job's files lack its image or driver\nupgrade rrun");
+    if (start->n_layers && ret->level != SANDBOX_FULL)
+        return error_set(err, 0, "a job with an image or a driver of its own needs --sandbox full");
+    const char *no_fuse = start->n_layers && tree->parts.roots.count
+                              ? sandbox_fuse_fault(request->isolation->factory)
+                              : NULL;
+    if (no_fuse)
+        return error_set(err, 0, "%s is served through FUSE, which this runner lacks: %s",
+                         text_of(start->layers[0]->name), no_fuse);
+    ret->has_image = tree->parts.has_image;
     if (tree->base && ret->level != SANDBOX_FULL)
         return error_set(err, 0, "a tree with a base needs the full sandbox");
     /* A base with no file can be the very same layer, and an overlay takes each only once. */

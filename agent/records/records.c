@@ -8,6 +8,7 @@
 #include "base/work.h"
 #include "proto/calls.h"
 #include "proto/ending.h"
+#include "proto/layers.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -99,14 +100,16 @@ static int by_name(const void *a, const void *b)
                   text_of((*(Rrun__Fact *const *)b)->name));
 }
 
+/* `seen_below` is where the test saw the runner's "/". */
 static void add_libraries(struct records *records, const struct strings *paths,
-                          const struct strings *grafts, Rrun__Evidence *out, struct arena *arena)
+                          const char *seen_below, const struct strings *grafts, Rrun__Evidence *out,
+                          struct arena *arena)
 {
     out->libraries = arena_new(arena, Rrun__Fact *, paths->count);
     array_each(path, paths) {
-        Rrun__Fact *library = path_below_any(*path, strings_list(grafts))
-                                  ? NULL
-                                  : facts_describe_library(records->facts, *path, arena);
+        const char *own =
+            path_below_any(*path, strings_list(grafts)) ? NULL : string_after(*path, seen_below);
+        Rrun__Fact *library = own ? facts_describe_library(records->facts, own, arena) : NULL;
         if (library)
             out->libraries[out->n_libraries++] = library;
     }
@@ -122,7 +125,7 @@ static bool record(struct records *records, const struct ended_job *job, Rrun__S
     if (!seen.n_libraries) {
         auto_strings struct strings needed = { 0 };
         message_get_list(exit, from_runner, &needed);
-        add_libraries(records, &needed, job->grafts, &seen, arena);
+        add_libraries(records, &needed, "", job->grafts, &seen, arena);
     }
     Rrun__Exit end = *exit;
     end.evidence = &seen;
@@ -156,7 +159,8 @@ void records_add_job(struct records *records, const struct ended_job *job, Rrun_
     struct ending ending = ending_of(exit);
     if (!ending_is_clean(ending)) {
         out->fingerprint = records_fingerprint(records, arena);
-        add_libraries(records, &job->result->crash.libraries, job->grafts, out, arena);
+        add_libraries(records, &job->result->crash.libraries,
+                      message_image(job->start) ? SANDBOX_RUNNER : "", job->grafts, out, arena);
     }
     Rrun__Start *start = secrets_remove(job->start, exit, arena);
     if (ending.kind != ENDING_NO_VERDICT)

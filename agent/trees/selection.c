@@ -2,6 +2,7 @@
 
 #include "base/loop.h"
 #include "base/path.h"
+#include "proto/driver_names.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -65,17 +66,20 @@ static int check_versions(struct chooser *chooser, const Rrun__Requirement *requ
 {
     const struct elf_file *library =
         requirement->n_versions ? loader_read(chooser->loader, path) : NULL;
-    /* The loader only warns about a library that has no versions at all. */
-    for (size_t i = 0; library && library->versions.count && i < requirement->n_versions; i++) {
-        const char *version = text_of(requirement->versions[i]);
-        if (!strings_contain(&library->versions, version))
-            return error_set(err, 0,
-                             "version %s not found in the runner's %s\nneeded by %s\n"
-                             "build against an older %s, or use a runner with a newer one",
-                             version, path, text_of(requirement->needed_by),
-                             text_of(requirement->name));
-    }
-    return 0;
+    auto_strings struct strings versions = { 0 };
+    message_get_list(requirement, versions, &versions);
+    const char *name = text_of(requirement->name),
+               *missing = library ? elf_file_lacks(library, &versions) : NULL;
+    if (!missing)
+        return 0;
+    return error_set(err, 0,
+                     "version %s not found in the runner's %s\nneeded by %s\n"
+                     "%sbuild against an older %s, or use a runner with a newer one",
+                     missing, path, text_of(requirement->needed_by),
+                     library_is_driver(name)
+                         ? ""
+                         : "pass --image caller to bring this machine's system along,\nor ",
+                     name);
 }
 
 static int describe_missing(const Rrun__Requirement *requirement, struct error *err)
@@ -149,7 +153,8 @@ static void choose_entry(struct chooser *chooser, uint32_t index)
     const char *path = text_of(entry->path);
     if (!is_wanted(chooser, entry) || entry->kind == RRUN__ENTRY__KIND__GONE)
         return;
-    if (is_visible(chooser, path) && !path_below_any(path, strings_list(&selection->grafts))) {
+    if (!chooser->parts->has_image && is_visible(chooser, path) &&
+        !path_below_any(path, strings_list(&selection->grafts))) {
         struct stat info;
         bool runner_has_it = lstat(path, &info) == 0,
              is_top = strings_contain(chooser->runner->system, path);

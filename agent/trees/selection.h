@@ -10,6 +10,9 @@ struct tree_parts {
     ARRAY(const Rrun__Requirement *) requirements;
     ARRAY(const Rrun__Listing *) known;
     struct strings library_folders, rpath_libraries, runpath_folders, roots, drivers;
+    ARRAY(Rrun__Layer *) layers;
+    struct strings own_drivers;
+    bool has_image; /* one of the layers takes the place of the runner's system folders */
     bool differs;
     uint32_t base;
 };

@@ -28,6 +28,10 @@ struct snapshot snapshot_take(struct tree *tree, const Rrun__Tree *fetched, stru
             copy->group = 0;
         snapshot->requirements[snapshot->n_requirements++] = copy;
     }
+    snapshot->layers = arena_new(arena, Rrun__Layer *, parts->layers.count);
+    array_each(layer, &parts->layers)
+        snapshot->layers[snapshot->n_layers++] = arena_copy(arena, *layer, sizeof **layer);
+    message_set_list(snapshot, own_drivers, arena, &parts->own_drivers);
     message_set_list(snapshot, library_folders, arena, &parts->library_folders);
     message_set_list(snapshot, rpath_libraries, arena, &parts->rpath_libraries);
     message_set_list(snapshot, drivers, arena, &parts->drivers);

@@ -115,6 +115,8 @@ void tree_clear(struct tree *tree)
     free(parts->entries.items);
     free(parts->requirements.items);
     free(parts->known.items);
+    free(parts->layers.items);
+    strings_clear(&parts->own_drivers);
     strings_clear(&parts->roots);
     strings_clear(&parts->drivers);
     strings_clear(&parts->library_folders);

@@ -2,8 +2,10 @@
 
 #include "agent/trees/beneath.h"
 #include "agent/trees/fill.h"
+#include "agent/trees/lent.h"
 #include "agent/trees/stack.h"
 #include "base/path.h"
+#include "proto/layers.h"
 
 #include <stdatomic.h>
 #include <uthash.h>
@@ -128,15 +130,15 @@ static bool is_above_any(const char *path, const struct strings *others)
     return false;
 }
 
-static int check_entry(const struct tree_settings *settings, const Rrun__Entry *entry,
-                       struct error *err)
+static int check_entry(const struct tree_settings *settings, bool has_image,
+                       const Rrun__Entry *entry, struct error *err)
 {
     static const char *const reserved[] = { "/proc", "/sys", "/dev", NULL };
     const char *path = text_of(entry->path);
     /* The sandbox makes its mount points by path, and must not be led astray by a link. */
-    bool diverts_a_mount =
-        entry->kind == RRUN__ENTRY__KIND__LINK &&
-        (is_above_any(path, settings->system_paths) || is_above_any(path, settings->device_nodes));
+    bool diverts_a_mount = entry->kind == RRUN__ENTRY__KIND__LINK &&
+                           ((!has_image && is_above_any(path, settings->system_paths)) ||
+                            is_above_any(path, settings->device_nodes));
     if (!path_is_clean(path) || !path[1] || path_below_any(path, reserved) || diverts_a_mount ||
         (unsigned)entry->kind > RRUN__ENTRY__KIND__GONE)
         return error_set(err, 0, "a tree cannot hold '%s'", path);
@@ -172,7 +174,10 @@ static int select_entries(struct choice *choice, struct loader *loader)
             return -1;
     }
     tree_index(tree);
-    beneath_find(tree, loader);
+    if (tree->parts.has_image)
+        lent_find(&choice->runner, &tree->parts.own_drivers, loader, &tree->selection.beneath);
+    else
+        beneath_find(tree, loader);
     choice->key = key_of(tree);
     return 0;
 }
@@ -183,7 +188,8 @@ static void choose(void *context)
     choice->has_failed = true;
     choice->failure = RRUN__EXIT__OUTCOME__REFUSED;
     array_each(entry, &choice->kept->tree.parts.entries)
-        if (check_entry(&choice->kept->trees->settings, *entry, &choice->err) < 0)
+        if (check_entry(&choice->kept->trees->settings, choice->kept->tree.parts.has_image, *entry,
+                        &choice->err) < 0)
             return;
     choice->failure = RRUN__EXIT__OUTCOME__NOT_FOUND;
     /* Most trees need the same few of the runner's libraries, so each selection leaves its loader
@@ -283,6 +289,10 @@ static int add_part(struct kept_tree *kept, const Rrun__Tree *part, struct error
     message_get_list(part, roots, &tree->parts.roots);
     for (size_t i = 0; i < part->n_known; i++)
         array_push(&tree->parts.known, part->known[i]);
+    for (size_t i = 0; i < part->n_layers; i++)
+        array_push(&tree->parts.layers, part->layers[i]);
+    message_get_list(part, own_drivers, &tree->parts.own_drivers);
+    tree->parts.has_image |= message_image(part) != NULL;
     tree->parts.differs |= part->differs;
     tree->parts.base = part->base_tree ? part->base_tree : tree->parts.base;
     if (kept->arena.total_bytes > TREE_MAX_BYTES ||

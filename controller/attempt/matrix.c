@@ -25,9 +25,37 @@ static void multiply(struct matrix *matrix, const struct strings *values)
     free(before);
 }
 
-int matrix_vary(struct matrix *matrix, const struct strings *vary, struct error *err)
+static int add_axis(struct matrix *matrix, struct layer_axis axis, const struct strings *vary,
+                    struct error *err)
+{
+    array_each(setting, vary)
+        if (same_name(*setting, axis.name))
+            return axis.values->count
+                       ? error_set(
+                             err, 0,
+                             "--vary %s cannot go with --%s, which has that name in the matrix",
+                             *setting, axis.name)
+                       : 0;
+    auto_strings struct strings words = { 0 };
+    array_each(value, axis.values) {
+        auto_free char *word = xformat("%s=%s", axis.name, *value);
+        strings_add_new(&words, word);
+    }
+    if (axis.values->count > 1)
+        multiply(matrix, &words);
+    else
+        strings_format(&matrix->layers, "%s=%s", axis.name,
+                       words.count ? axis.values->items[0] : "runner");
+    return 0;
+}
+
+int matrix_vary(struct matrix *matrix, const struct strings *vary, const struct plan_settings *plan,
+                struct error *err)
 {
     array_push(&matrix->variations, (struct strings){ 0 });
+    for (size_t i = LAYER_AXES; i--;)
+        if (add_axis(matrix, layer_axis(plan, i), vary, err) < 0)
+            return -1;
     array_each(setting, vary) {
         if (!**setting || **setting == '=')
             return error_set(err, 0,
@@ -61,6 +89,7 @@ static void add_cells(struct matrix *matrix, struct cell place)
             return;
     array_each(variation, &matrix->variations) {
         place.vary = variation;
+        place.layers = &matrix->layers;
         array_push(&matrix->cells, place);
     }
 }
@@ -113,6 +142,7 @@ void matrix_clear(struct matrix *matrix)
     free(matrix->variations.items);
     free(matrix->cells.items);
     strings_clear(&matrix->silent_hosts);
+    strings_clear(&matrix->layers);
     arena_clear(&matrix->arena);
     *matrix = (struct matrix){ 0 };
 }
@@ -133,7 +163,10 @@ bool cell_has_site(const struct cell *cell, const struct site *site)
 
 char *cell_apply(const struct cell *cell, const char *expression)
 {
-    return cell->vary->count ? expression_assume(expression, cell->vary) : xstrdup(expression);
+    if (!strchr(expression, '='))
+        return xstrdup(expression);
+    auto_free char *applied = expression_assume(expression, cell->layers);
+    return expression_assume(applied, cell->vary);
 }
 
 bool cell_satisfies(const struct cell *cell, const struct site *site, const char *expression)

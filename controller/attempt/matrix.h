@@ -1,4 +1,4 @@
-/* The cells that --each and --vary make. Every test runs once in each. */
+/* The cells that --each, --vary and --image make. Every test runs once in each. */
 #pragma once
 
 #include "controller/dispatch/dispatch.h"
@@ -18,18 +18,22 @@ struct cell {
     const char *name;                 /* what --each chose, for people; NULL without --each */
     const char *host, *device, *kind; /* for a placement; each may be NULL */
     const struct strings *vary;       /* NAME=VALUE each, or NAME for one that is unset */
+    const struct strings *layers;     /* NAME=VALUE for each layer that all cells have alike */
     bool kind_has_device;
 };
 
 struct matrix {
     ARRAY(struct strings) variations; /* at least one, which is empty without --vary */
+    struct strings layers;
     ARRAY(struct cell) cells;
     struct strings silent_hosts; /* those that have a cell because their devices are not known */
     struct arena arena;
 };
 
-/* Combines the values of --vary: each value of a name with each of every other name. */
-int matrix_vary(struct matrix *matrix, const struct strings *vary, struct error *err);
+/* Combines the values of --vary: each value of a name with each of every other name. An
+ * option for layers that has several values counts as one more name. */
+int matrix_vary(struct matrix *matrix, const struct strings *vary, const struct plan_settings *plan,
+                struct error *err);
 /* Then makes the cells, at least one, of the places that --require and --device leave. With --each
  * every host must have answered or failed by now; without it `dispatch` may be NULL. */
 void matrix_make_cells(struct matrix *matrix, enum each each, const struct pool_settings *pool,

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "controller/cli/misplaced.h"
+#include "controller/images/images.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -36,7 +37,7 @@ static bool claim(struct settler *settler, const struct setting *setting, size_t
     size_t *holder = chooses_hosts(setting) ? &settler->hosts_source
                                             : &settler->call->sources[setting - shared_options];
     bool gathers = (setting->kind == SETTING_LIST || setting->kind == SETTING_WORDS) &&
-                   !chooses_hosts(setting);
+                   !chooses_hosts(setting) && !(setting->tags & IS_LAYER);
     if (*holder && *holder < source && !gathers)
         return false;
     *holder = source;
@@ -75,9 +76,13 @@ static int check_consent(const struct config_default *entry, const char *cwd, st
 {
     const char *name = entry->setting->name;
     auto_free char *deed = NULL;
-    if (entry->setting->tags & NEEDS_TRUST)
+    bool is_layer = entry->setting->tags & IS_LAYER;
+    if (is_layer && string_is(entry->value, IMAGE_OF_CALLER))
+        deed = xstrdup("serve this machine's system folders");
+    else if (entry->setting->tags & NEEDS_TRUST)
         deed = xformat("set '%s'", name);
-    else if ((entry->setting->tags & STAYS_IN_CHECKOUT) &&
+    else if (((entry->setting->tags & STAYS_IN_CHECKOUT) ||
+              (is_layer && image_is_path(entry->value))) &&
              !config_holds_path(entry->file, entry->value))
         deed = xformat("set '%s' to %s, outside that checkout,", name, entry->value);
     else if (string_is(name, "env") && !strchr(entry->value, '='))

@@ -8,6 +8,7 @@
 #include "base/words.h"
 #include "controller/cli/misplaced.h"
 #include "controller/files/find/places.h"
+#include "controller/images/images.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -31,7 +32,7 @@ static char *read_value(const struct config_file *file, const struct setting *se
         error_format(err, 0, "%s has no value; give it one, or leave the line out", line->key);
         return NULL;
     }
-    if (!(setting->tags & IS_PATH))
+    if (!(setting->tags & IS_PATH) && !((setting->tags & IS_LAYER) && image_is_path(line->value)))
         return xstrdup(line->value);
     const char *below_home = string_after(line->value, "~/"), *home = getenv("HOME");
     return below_home && home ? path_join(home, below_home) : path_join(file->folder, line->value);

@@ -46,6 +46,8 @@ const struct setting shared_options[] = {
     { "on-pin-conflict", 0, SETTING_CHOICE, AT(on_pin_conflict), "skip|error|pin|test",
       "Default: skip in a suite, error for one program", SET_ONCE },
 
+    { "image", 0, SETTING_LIST, AT(images), "IMAGE",
+      "The system to run in: runner, caller, PATH[:TAG] or docker://REF; repeats", SET_ONCE | IS_LAYER },
     { "send", 0, SETTING_LIST, AT(send), "PATH", "Send a file or folder up front; repeats", SERVED },
     { "root", 0, SETTING_LIST, AT(roots), "DIR", "Serve a folder on demand; repeats", SERVED },
     { "hide", 0, SETTING_LIST, AT(hide), "GLOB", "Never serve or write what matches; repeats", SET_ONCE },

@@ -26,6 +26,7 @@ enum {
     IS_PATH = 1 << 18,           /* made absolute: from the working folder, or the config file's */
     NEEDS_TRUST = 1 << 19,       /* a config file in a checkout may set it only with consent */
     STAYS_IN_CHECKOUT = 1 << 20, /* the same, if it leads out of that checkout */
+    IS_LAYER = 1 << 21, /* a word, or a path that is kept as typed and needs consent like those */
 };
 
 struct options {
@@ -38,7 +39,7 @@ struct options {
     bool inherit_env;
     int on_pin_conflict;
 
-    struct strings send, roots, hide;
+    struct strings images, send, roots, hide;
     bool discard;
 
     uint64_t timeout_ms, memory_bytes, scratch_bytes; /* 0 if not given */

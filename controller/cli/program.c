@@ -3,6 +3,7 @@
 #include "base/words.h"
 #include "controller/cli/hosts.h"
 #include "controller/cli/settings.h"
+#include "proto/layers.h"
 
 int call_run_program(const struct call *call, struct planner *planner,
                      const struct program *program, const struct pool_settings *pool,
@@ -31,6 +32,8 @@ int call_run_program(const struct call *call, struct planner *planner,
     if (wanted->json || wanted->junit || wanted->html || wanted->run_name) {
         struct results_setup setup = call_results_setup(call);
         setup.title = settings.test_name;
+        if (program->request.start)
+            setup.image = start_image_name(program->request.start);
         setup.console = CONSOLE_SILENT;
         if (!(settings.results = results_open(&setup, err)))
             return COMMAND_MISUSED;

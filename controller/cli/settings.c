@@ -1,6 +1,7 @@
 #include "controller/cli/settings.h"
 
 #include "proto/calls.h"
+#include "proto/layers.h"
 
 static struct file_settings file_settings_of(const struct call *call)
 {
@@ -37,6 +38,7 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
     const struct options *options = &call->options;
     *ret = (struct plan_settings){
         .files = file_settings_of(call),
+        .images = options->images,
         .env = options->env,
         .secrets = options->secrets,
         .pins = options->pins,
@@ -56,6 +58,14 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
         .no_evidence = options->no_evidence,
         .quiet = options->quiet,
     };
+    for (size_t i = 0; i < LAYER_AXES; i++) {
+        struct layer_axis axis = layer_axis(ret, i);
+        if (axis.values->count > 1 && !(call->command->groups & FOR_MATRIX))
+            return error_set(err, 0,
+                             "--%s is given %zu times, and this runs in only one\n'rrun test' and "
+                             "'rrun hunt' try each",
+                             axis.name, axis.values->count);
+    }
     if (allowable_calls_parse(&options->allowed_calls, &ret->allowed_calls, err) < 0)
         return -1;
     return check_consent_to_profiles(call, err);
@@ -84,6 +94,10 @@ struct results_setup call_results_setup(const struct call *call)
 {
     return (struct results_setup){ .options = &call->options.results,
                                    .folder = call->state_dir,
+                                   .image = call->options.images.count > 1 ? NULL
+                                            : call->options.images.count
+                                                ? call->options.images.items[0]
+                                                : IMAGE_OF_RUNNER,
                                    .secrets = &call->options.secrets,
                                    .quiet = call->options.quiet,
                                    .verbose = call->options.verbose };

@@ -5,6 +5,7 @@
 #include "controller/cli/records.h"
 #include "controller/cli/settings.h"
 #include "controller/debug/records/spool.h"
+#include "proto/layers.h"
 
 #include <stdlib.h>
 
@@ -20,6 +21,8 @@ static int act_on(const struct call *call, struct subject *subject, struct actio
     auto_free char *title = xformat("%s %s", call->command->name, subject->request.name);
     struct results_setup setup = call_results_setup(call);
     setup.title = title;
+    if (subject->replays.count && !call_typed(call, "image"))
+        setup.image = start_image_name(subject->replays.items[0].start);
     setup.console = CONSOLE_PROGRESS;
     setup.outside_rates = true;
     struct results *results = results_open(&setup, err);
@@ -106,11 +109,10 @@ static int run_job(const struct call *call, struct subject *subject, struct acti
     array_each(note, &notes)
         say("%s", *note);
     subject->placement = replay_placement(&replay, &job);
-    subject->request = (struct plan_request){
-        .name = name, .start = start, .inputs = inputs_from_tree(job.record->tree, spool.path)
-    };
+    subject->request = (struct plan_request){ .name = name };
+    subject_make_replays(subject, start, job.record->tree, spool.path, &job.arena);
     int status = act_on(call, subject, action, only_host, err);
-    inputs_release(subject->request.inputs);
+    subject_release_replays(subject);
     planner_free(subject->planner);
     return status;
 }
@@ -136,10 +138,14 @@ int call_run_subject(const struct call *call, subject_action *act, void *context
                                        : options->gpus > 1        ? EACH_HOST
                                                                   : EACH_DEVICE };
     struct action action = { act, context };
-    int status = matrix_vary(&subject.matrix, &options->vary, err) < 0 ? COMMAND_MISUSED
-                 : recorded_is_job(call->operands.items[0])
-                     ? run_job(call, &subject, action, err)
-                     : run_program(call, &subject, action, err);
+    bool is_job = recorded_is_job(call->operands.items[0]);
+    /* A config file's layers are not for a recorded job, which has its own. */
+    struct plan_settings axes = { 0 };
+    if (!is_job || call_typed(call, "image"))
+        axes.images = options->images;
+    int status = matrix_vary(&subject.matrix, &options->vary, &axes, err) < 0 ? COMMAND_MISUSED
+                 : is_job ? run_job(call, &subject, action, err)
+                          : run_program(call, &subject, action, err);
     matrix_clear(&subject.matrix);
     return status;
 }

@@ -168,7 +168,7 @@ void callers_add_fitting(struct callers *callers, struct test_scope *scope,
                          struct environment *environment, struct arena *arena)
 {
     if (callers->needs_roots && !move_to(callers, scope->command) &&
-        !environment_find(environment, "PATH"))
+        !environment_find(environment, "PATH") && !layers_system(&scope->command->layers))
         search_path_find_started(callers->path, scope);
     array_each(candidate, &callers->candidates) {
         const struct own_variable *own = &candidate->own;

@@ -4,10 +4,13 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/units.h"
+#include "controller/files/find/places.h"
 #include "controller/model/wrappers.h"
 #include "controller/plan/callers.h"
 #include "controller/plan/variables.h"
 #include "proto/calls.h"
+#include "proto/driver_names.h"
+#include "proto/layers.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -22,6 +25,7 @@ enum {
 struct planner {
     struct plan_settings settings;
     struct workspace *workspace;
+    struct call_layers *layers;
     struct inputs_cache *inputs;
     struct callers *callers;
     struct arena arena;
@@ -120,6 +124,7 @@ struct planner *planner_new(const struct plan_settings *settings, struct error *
     callers_add_common(planner->callers, &planner->environment, &planner->arena);
     if (variables_of_call(settings, &planner->environment, &planner->arena, err) == 0 &&
         check_own_pins(planner, err) == 0 &&
+        (planner->layers = call_layers_open(&planner->settings, err)) &&
         (planner->workspace = workspace_new(&settings->files, err))) {
         planner->inputs = inputs_cache_new(planner->workspace);
         return planner;
@@ -131,6 +136,11 @@ struct planner *planner_new(const struct plan_settings *settings, struct error *
 struct workspace *planner_workspace(const struct planner *planner)
 {
     return planner->workspace;
+}
+
+struct call_layers *planner_layers(const struct planner *planner)
+{
+    return planner->layers;
 }
 
 const struct environment *planner_environment(const struct planner *planner)
@@ -147,6 +157,7 @@ void planner_free(struct planner *planner)
         inputs_cache_free(planner->inputs);
         workspace_free(planner->workspace);
     }
+    call_layers_free(planner->layers);
     environment_clear(&planner->environment);
     callers_free(planner->callers);
     strings_clear(&planner->warned);
@@ -171,7 +182,8 @@ static int settle_environment(struct planner *planner, const struct plan_request
     array_each(variable, &planner->environment.variables)
         array_push(&ret->variables, *variable);
     for (const char *const *text = or_empty(request->vary); *text; text++)
-        variables_add(ret, *text, RRUN__VARIABLE__LAYER__OPTION, "--vary", arena);
+        if (!call_layers_claim(planner->layers, *text))
+            variables_add(ret, *text, RRUN__VARIABLE__LAYER__OPTION, "--vary", arena);
     for (const char *const *text = or_empty(request->env); *text; text++)
         variables_add(ret, *text, RRUN__VARIABLE__LAYER__TEST,
                       request->env_origin ? request->env_origin : "the test", arena);
@@ -199,16 +211,10 @@ int plan_check_pins(struct planner *planner, const struct plan_request *request,
     return settle_environment(planner, request, &command, &environment, &arena, err);
 }
 
-/* Gives NULL for a name that this machine does not have. The runner may, as with nvidia-smi. */
-static const char *find_program(const char *word, const char *cwd,
-                                const struct environment *environment, struct arena *arena)
+static const char *find_here(const char *word, const char *cwd, const char *search_path,
+                             struct arena *arena)
 {
-    if (strchr(word, '/'))
-        return word;
-    const char *search_path = environment_get(environment, "PATH");
-    search_path = search_path ? search_path : getenv("PATH");
-    for (const char *at = search_path ? search_path : "/usr/bin:/bin"; at;
-         at = strchr(at, ':'), at += at != NULL) {
+    for (const char *at = search_path; at; at = strchr(at, ':'), at += at != NULL) {
         int length = (int)strcspn(at, ":");
         auto_free char *relative = xformat("%.*s/%s", length ? length : 1, length ? at : ".", word),
                        *path = path_join(cwd, relative);
@@ -219,14 +225,38 @@ static const char *find_program(const char *word, const char *cwd,
     return NULL;
 }
 
-static const char *const *find_programs(struct unwrapped *command,
+/* Gives NULL for a name that is neither here nor in the image. The runner may have it, as with
+ * nvidia-smi. In an image, only the workspace's own programs come before the image's. */
+static const char *find_program(struct planner *planner, const char *word, const char *cwd,
+                                const struct environment *environment,
+                                const struct file_layer *image, struct arena *arena)
+{
+    if (strchr(word, '/'))
+        return word;
+    const char *own_path = environment_get(environment, "PATH"),
+               *search_path = own_path ? own_path : getenv("PATH");
+    const char *here = find_here(word, cwd, search_path ? search_path : "/usr/bin:/bin", arena);
+    if (!image || (here && inputs_in_roots(planner->inputs, cwd, NULL, here)))
+        return here;
+    if (name_is_always_runners(word))
+        return NULL;
+    const char *images_path = layer_variable(image, "PATH");
+    auto_free char *joined =
+        xformat("%s:%s", own_path ? own_path : "", images_path ? images_path : DEFAULT_PATH);
+    const char *there = system_find_command(image, word, joined, arena);
+    return there ? there : here && !place_is_system(here) ? here : NULL;
+}
+
+static const char *const *find_programs(struct planner *planner, const struct file_layer *image,
+                                        struct unwrapped *command,
                                         const struct environment *environment, struct plan *plan)
 {
     const char **programs = arena_new(&plan->arena, const char *, command->programs.count + 1),
                **next = programs;
     array_each(place, &command->programs) {
         const char **word = &command->words.items[*place];
-        const char *path = find_program(*word, text_of(plan->start.cwd), environment, &plan->arena);
+        const char *path = find_program(planner, *word, text_of(plan->start.cwd), environment,
+                                        image, &plan->arena);
         if (path)
             *next++ = path;
         auto_free char *folder = path_parent(path ? path : "/");
@@ -374,8 +404,14 @@ static int make_start(struct planner *planner, const struct plan_request *reques
     ret->outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
     if (settle_cwd(planner, request, command.folder, ret, err) < 0)
         return -1;
-    struct inputs_request wanted = { .cwd = text_of(ret->start.cwd),
-                                     .programs = find_programs(&command, &environment, ret),
+    struct layer_stack layers = call_layers_choose(planner->layers, request->vary);
+    if (layers.count)
+        start_set_layers(&ret->start, layers_describe(&layers, &ret->arena), layers.count,
+                         &ret->arena);
+    struct inputs_request wanted = { .layers = layers,
+                                     .cwd = text_of(ret->start.cwd),
+                                     .programs = find_programs(planner, layers_system(&layers),
+                                                               &command, &environment, ret),
                                      .environment = &environment,
                                      .send = or_empty(request->send),
                                      .earlier = request->earlier };

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "controller/files/find/inputs.h"
-#include "controller/plan/settings.h"
+#include "controller/plan/layers.h"
 
 /* Borrows everything. Lists end with NULL, and may be NULL. */
 struct plan_request {
@@ -47,6 +47,7 @@ struct plan {
  * will not do what they seem to are warned of, once each. */
 struct planner *planner_new(const struct plan_settings *settings, struct error *err);
 struct workspace *planner_workspace(const struct planner *planner);
+struct call_layers *planner_layers(const struct planner *planner);
 /* The variables that the call gives every test (the caller's, -e and pins), not yet resolved. */
 const struct environment *planner_environment(const struct planner *planner);
 /* Forgets what it has seen of files, after a runner found that one had changed. */

@@ -393,7 +393,8 @@ struct logbook *results_new_logbook(struct results *results, const char *test)
     return logbook_new(journal_log_stem(&results->journal, name), &results->log_rules);
 }
 
-static json_t *event_of_trial(const char *kind, const struct result *result)
+static json_t *event_of_trial(const struct results *results, const char *kind,
+                              const struct result *result)
 {
     json_t *event = event_create(kind);
     event_set_text(event, "status", status_name(result->status)); /* see EVENT_PASS_PREFIX */
@@ -403,6 +404,12 @@ static json_t *event_of_trial(const char *kind, const struct result *result)
     if (result->cell)
         event_set_text(event, "cell", result->cell);
     json_object_set_new(event, "vary", event_vary(result->vary));
+    const char *image =
+        results->setup.image
+            ? results->setup.image
+            : json_string_value(json_object_get(json_object_get(event, "vary"), "image"));
+    if (image)
+        event_set_text(event, "image", image);
     if (result->repeat)
         json_object_set_new(event, "repeat", json_integer(result->repeat));
     return event;
@@ -411,7 +418,7 @@ static json_t *event_of_trial(const char *kind, const struct result *result)
 void results_show_open(struct results *results, const struct result *result,
                        const struct logbook *logbook)
 {
-    json_t *event = event_of_trial("open", result);
+    json_t *event = event_of_trial(results, "open", result);
     if (logbook)
         json_object_update_new(event, json_deep_copy(logbook_fields(logbook)));
     add_entry(results, (struct output_entry){ .event = event });
@@ -420,7 +427,7 @@ void results_show_open(struct results *results, const struct result *result,
 void results_add(struct results *results, const struct result *result, struct logbooks logbooks)
 {
     start(results);
-    json_t *event = event_of_trial("result", result);
+    json_t *event = event_of_trial(results, "result", result);
     if (result->labels && result->labels->count)
         json_object_set_new(event, "labels", event_strings(result->labels));
     if (result->left)

@@ -33,6 +33,7 @@ struct results_setup {
     const char *folder; /* the controller's state folder, or NULL if there is none */
     const char *title;  /* what is run, for people: "test build/tests" */
     const char *suite;  /* runs with the same text here are runs of one suite; NULL: the title */
+    const char *image;  /* of every result; NULL if each has its own among its `vary` */
     const struct strings *secrets; /* the names given to --secret: their values are masked */
     enum results_console console;
     bool quiet, verbose;

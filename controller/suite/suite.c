@@ -108,7 +108,7 @@ static int set_up(struct suite *suite, struct error *err)
     if ((options->write_expect &&
          check_rules_writable(options->write_expect, &options->expect, err) < 0) ||
         read_batch_size(options->batch, &suite->batching.size, err) < 0 ||
-        matrix_vary(&suite->matrix, &settings->vary, err) < 0 ||
+        matrix_vary(&suite->matrix, &settings->vary, &settings->plan, err) < 0 ||
         roster_read(roster, &settings->sources, &options->expect, err) < 0 ||
         make_planner(suite, err) < 0 || open_results(suite, err) < 0 ||
         roster_select(roster, &options->selection, options->shard,
@@ -142,6 +142,7 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
     if (options->list) {
         suite->settings.each = EACH_NONE;
         suite->settings.vary = (struct strings){ 0 };
+        suite->settings.plan.images.count = SMALLER(settings->plan.images.count, 1);
     }
     suite->repeats = (unsigned)LARGER(options->repeat, 1);
     suite->roster.catalog =

@@ -3,11 +3,13 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "sandbox/sandbox.h"
 #include "sandbox/view/mounts.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* A marker is known by its mtime. */
 static const struct timespec marked = { 1, 19700101 };
@@ -44,6 +46,17 @@ int beneath_make_layer(const struct strings *pairs, const char *layer, struct er
     array_each(marker, &markers)
         if (utimensat(AT_FDCWD, *marker, (struct timespec[]){ marked, marked }, 0) < 0)
             return error_set(err, errno, "cannot make the mount point %s", *marker);
+    return 0;
+}
+
+int beneath_make_links(const struct strings *pairs, const char *layer, struct error *err)
+{
+    for (size_t i = 0; i + 1 < pairs->count; i += 2) {
+        auto_free char *link = xformat(SANDBOX_RUNNER "%s", pairs->items[i + 1]),
+                       *path = xformat("%s%s", layer, pairs->items[i]);
+        if (symlink(link, path) < 0 && mount_make_link(link, path, err) < 0)
+            return -1;
+    }
     return 0;
 }
 

@@ -40,7 +40,7 @@ static int own_frame_entry(void *context, const char *path, const struct stat *i
 /* Makes the folders and mount points that every view has. They lie in each overlay's top lower
  * layer, so a start need not make them, the upper layer holds only what the test wrote, and they
  * cover any link that a caller's tree has in the place of a mount point. */
-static int make_frame(struct error *err)
+static int make_frame(const char *frame, struct error *err)
 {
     static const struct {
         const char *path;
@@ -49,9 +49,26 @@ static int make_frame(struct error *err)
                     { "/var/tmp", 01777 }, { "/rrun", 0755 }, { SANDBOX_HOME, 0700 },
                     { "/proc", 0755 },     { "/dev", 0755 } };
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        auto_free char *path = xformat("%s%s", HERE(TEMPLATE_FRAME), folders[i].path);
+        auto_free char *path = xformat("%s%s", frame, folders[i].path);
         if (mkdir(path, folders[i].mode) < 0)
             return error_set(err, errno, "cannot make %s", path);
+    }
+    return 0;
+}
+
+/* As in a container, the files that describe a test's user and network are not the image's. */
+static int make_image_frame(struct error *err)
+{
+    static const char *const files[] = { TEMPLATE_COVERED_FILES, "/etc/resolv.conf" };
+    if (make_frame(HERE(TEMPLATE_IMAGE_FRAME), err) < 0 ||
+        mount_make_point(HERE(TEMPLATE_IMAGE_FRAME "/sys"), S_IFDIR, err) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        auto_free char *real = realpath(files[i], NULL);
+        auto_free char *link = real ? xformat(SANDBOX_RUNNER "%s", real) : NULL,
+                       *path = xformat("%s%s", HERE(TEMPLATE_IMAGE_FRAME), files[i]);
+        if (link && mount_make_link(link, path, err) < 0)
+            return -1;
     }
     return 0;
 }
@@ -68,7 +85,9 @@ static int add_system_path(struct template *template, const char *path, struct e
         return mount_copy_link(path, in_frame, err);
     strings_add(&template->system_mounts, path);
     mode_t kind = S_ISDIR(real.st_mode) ? S_IFDIR : S_IFREG;
-    if (mount_make_point(in_frame, kind, err) < 0 || mount_bind(path, HERE(path), err) < 0)
+    auto_free char *aside = xformat("%s%s", HERE(TEMPLATE_IMAGE_FRAME SANDBOX_RUNNER), path);
+    if (mount_make_point(in_frame, kind, err) < 0 || mount_make_point(aside, kind, err) < 0 ||
+        mount_bind(path, HERE(path), err) < 0)
         return -1;
     return mount_make_read_only(HERE(path), err);
 }
@@ -235,12 +254,13 @@ int template_enter(struct template *template, struct error *err)
     template->scratch_on_disk =
         config->scratch_on_disk || setxattr(HERE(TEMPLATE_STAGE), "user.probe", "", 0, 0) < 0;
 
-    if (make_frame(err) < 0)
+    if (make_frame(HERE(TEMPLATE_FRAME), err) < 0 || make_image_frame(err) < 0)
         return -1;
     array_each(path, &config->system_paths)
         if (add_system_path(template, *path, err) < 0)
             return -1;
-    if (folder_walk(AT_FDCWD, HERE(TEMPLATE_FRAME), own_frame_entry, (void *)config) < 0)
+    if (folder_walk(AT_FDCWD, HERE(TEMPLATE_FRAME), own_frame_entry, (void *)config) < 0 ||
+        folder_walk(AT_FDCWD, HERE(TEMPLATE_IMAGE_FRAME), own_frame_entry, (void *)config) < 0)
         return error_set(err, errno, "cannot hand folders to user %u", config->uid);
     template->fuse_fd = mount_fuse(config, &template->fuse_fault);
     if (mask_hidden_paths(config, err) < 0 || add_device_nodes(template, err) < 0 ||

@@ -74,19 +74,20 @@ static int mount_overlay(struct builder *builder)
     if (mkdir("root", 0755) < 0 || mkdir("work", 0700) < 0 || mkdir("shm", 01777) < 0 ||
         mkdir("upper", 0755) < 0 || chown("upper", config->uid, config->gid) < 0)
         return error_set(builder->err, errno, "cannot make folders in the scratch space");
-    if (spec->beneath.count && beneath_make_layer(&spec->beneath, "beneath", builder->err) < 0)
+    if (spec->beneath.count && (spec->has_image ? beneath_make_links : beneath_make_layer)(
+                                   &spec->beneath, "beneath", builder->err) < 0)
         return -1;
     /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder.
      * "xino=on" would give files their folders' device number, but logs a line for every mount. */
     const char *options = arena_format(
-        &builder->arena,
-        "lowerdir=" TEMPLATE_FRAME ":%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
-        builder->tree, *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
+        &builder->arena, "lowerdir=%s:%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
+        spec->has_image ? TEMPLATE_IMAGE_FRAME : TEMPLATE_FRAME, builder->tree,
+        *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
         *spec->fetched ? ":" TEMPLATE_FUSE "/" : "", spec->fetched,
         spec->beneath.count ? ":beneath" : "",
         builder->template->scratch_on_disk ? ",volatile" : "");
     if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0 ||
-        beneath_mount(&spec->beneath, "root", builder->err) < 0)
+        (!spec->has_image && beneath_mount(&spec->beneath, "root", builder->err) < 0))
         return -1;
     /* Grafts need a way to the overlay that later mounts do not cover. */
     return spec->grafts.count ? mount_bind("root", "overlay", builder->err) : 0;
@@ -227,9 +228,13 @@ static int build(struct builder *builder)
     array_each(path, &builder->template->network_covers)
         if (builder->spec->net)
             (void)umount2(*path, MNT_DETACH);
-    array_each(path, &builder->template->system_mounts)
-        if (mount_attach(*path, in_root(builder, *path), MS_MOVE, builder->err) < 0)
+    array_each(path, &builder->template->system_mounts) {
+        bool goes_aside = builder->spec->has_image && !string_is(*path, "/sys");
+        const char *target =
+            arena_format(&builder->arena, "root%s%s", goes_aside ? SANDBOX_RUNNER : "", *path);
+        if (mount_attach(*path, target, MS_MOVE, builder->err) < 0)
             return -1;
+    }
     if (add_grafts(builder) < 0)
         return -1;
     auto_close int stage_fd = folder_open(AT_FDCWD, ".");

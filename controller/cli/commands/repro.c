@@ -4,8 +4,10 @@
 #include "controller/cli/program.h"
 #include "controller/cli/records.h"
 #include "controller/debug/diff/compare.h"
+#include "controller/debug/records/layered.h"
 #include "controller/debug/records/spool.h"
 #include "controller/results/evidence/render.h"
+#include "proto/layers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,8 +94,17 @@ static void make_interactive(const struct call *call, const struct recorded *job
     static const char shell[] =
         "command -v bash >/dev/null && exec bash --norc -s \"$@\"; exec sh -s \"$@\"";
     const struct repro_options *own = call->own;
+    static const char check_image[] = "command -v gdb >/dev/null || "
+                                      "{ echo 'rrun: the image has no gdb; give --image one that "
+                                      "has, or use --shell' >&2; exit 127; }; ";
+    bool in_image = call_typed(call, "image")
+                        ? !string_is(call->options.images.items[0], IMAGE_OF_RUNNER)
+                        : message_image(start) != NULL;
     bool same_arguments = call->operands.count == 1;
-    wrap(start, own->gdb ? gdb : shell,
+    wrap(start,
+         !own->gdb  ? shell
+         : in_image ? arena_format(arena, "%s%s", check_image, gdb)
+                    : gdb,
          own->gdb && same_arguments ? place_of_debuggee(job->record) : 0, arena);
     if (!call_typed(call, "timeout"))
         start->limits->timeout_ms = 0;
@@ -147,9 +158,16 @@ static int run_on(const struct call *call, const struct recorded *job, const cha
         return COMMAND_MISUSED;
     auto_arena struct arena arena = { 0 };
     struct placement placement = replay_placement(&replay, job);
+    Rrun__Start *start = make_start(call, &replay, planner, job, host, &arena);
+    struct inputs *inputs =
+        replay_files(planner, NULL, start, job->record->tree, spool->path, &arena);
+    const Rrun__Layer *image = message_image(start);
+    if (image && !layers_system(&inputs_tree(inputs, true)->layers) && !call->options.quiet)
+        say("of the image %s, only the files that the job used are to be had; --image brings the "
+            "rest",
+            text_of(image->name));
     struct program program = {
-        .request = { .start = make_start(call, &replay, planner, job, host, &arena),
-                     .inputs = inputs_from_tree(job->record->tree, spool->path) },
+        .request = { .start = start, .inputs = inputs },
         .placement = &placement,
         .wants_terminal = wants_terminal,
     };

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "controller/results/evidence/facts.h"
 #include "proto/driver_version.h"
+#include "proto/layers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -156,11 +157,22 @@ static void add_variables(struct named_values *table, int side, const Rrun__Reco
     }
 }
 
-static void add_inputs(struct named_values *table, int side, const Rrun__Tree *tree)
+static const char *describe_image(const Rrun__Start *start, struct arena *arena)
+{
+    const Rrun__Layer *image = message_image(start);
+    return image && image->id.len
+               ? arena_format(arena, "%s (%.19s)", text_of(image->name), text_of(image->id))
+               : start_image_name(start);
+}
+
+/* Two systems differ in nearly every file, so one row stands for those. */
+static void add_inputs(struct named_values *table, int side, const Rrun__Tree *tree,
+                       bool with_system)
 {
     for (size_t i = 0; tree && i < tree->n_entries; i++) {
         const Rrun__Entry *entry = tree->entries[i];
-        if (entry->kind == RRUN__ENTRY__KIND__FOLDER)
+        if (entry->kind == RRUN__ENTRY__KIND__FOLDER ||
+            (!with_system && (entry->layer == RRUN__LAYER__KIND__SYSTEM || entry->runner_first)))
             continue;
         struct digest digest = digest_from_bytes(entry->digest);
         auto_free char *value =
@@ -187,6 +199,7 @@ static void add_settings(struct named_values *table, int side, const struct reco
     set(table, side, ABOUT_SETTING, "command", command);
     set(table, side, ABOUT_SETTING, "program", text_of(start->program));
     set(table, side, ABOUT_SETTING, "folder", text_of(start->cwd));
+    set(table, side, ABOUT_SETTING, "image", describe_image(start, arena));
     set(table, side, ABOUT_SETTING, "isolation", text_of(job->record->exit->evidence->isolation));
     set(table, side, ABOUT_SETTING, "umask", arena_format(arena, "%03o", start->umask));
     if (*job->devices) {
@@ -222,13 +235,15 @@ static void add_other_driver(struct named_values *table, int side, const struct 
 void differences_of_jobs(struct differences *out, const struct recorded sides[2])
 {
     struct named_values table = { out };
+    bool share_system = string_is(describe_image(sides[0].record->start, &out->arena),
+                                  describe_image(sides[1].record->start, &out->arena));
     for (int side = 0; side < 2; side++) {
         const struct recorded *job = &sides[side];
         add_other_driver(&table, side, job);
         add_runner_then(&table, side, job, job->devices);
         add_libraries(&table, side, job->now->libraries, job->now->n_libraries);
         add_variables(&table, side, job->record);
-        add_inputs(&table, side, job->record->tree);
+        add_inputs(&table, side, job->record->tree, share_system);
         add_settings(&table, side, job);
     }
     finish(&table);

@@ -1,5 +1,6 @@
 #include "controller/debug/diff/factors.h"
 
+#include "controller/debug/records/layered.h"
 #include "controller/debug/records/replay.h"
 #include "controller/results/evidence/facts.h"
 
@@ -51,6 +52,8 @@ static void add_settings(struct factors *factors, const struct differences *diff
             continue;
         if (string_is(name, "command"))
             array_push(&factors->list, (struct factor){ FACTOR_ARGUMENTS, *difference });
+        else if (string_is(name, "image"))
+            array_push(&factors->list, (struct factor){ FACTOR_IMAGE, *difference });
         else if (string_is(name, "isolation"))
             array_push(&factors->list, (struct factor){ FACTOR_ISOLATION, *difference });
         else if (string_is(name, "timeout") || string_is(name, "umask") ||
@@ -227,6 +230,9 @@ static void apply(struct mixture *mixture, const struct factor *factor, const st
         take_file(&mixture->tree, find_file(from->record->tree, name), arena);
         break;
     case FACTOR_FILES:
+        break;
+    case FACTOR_IMAGE:
+        replay_take_system(&mixture->start, &mixture->tree, from->record, arena);
         break;
     case FACTOR_RUNNER:
         mixture->runner = from;

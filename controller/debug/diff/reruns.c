@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "controller/attempt/attempt.h"
 #include "controller/debug/diff/minimize.h"
+#include "controller/debug/records/layered.h"
 #include "proto/ending.h"
 
 #include <stdlib.h>
@@ -101,7 +102,8 @@ static struct series run_series(struct reruns *reruns, const bool *taken, struct
     struct series series = { { &reruns->attempts, &handlers, &test },
                              reruns,
                              { .start = start,
-                               .inputs = inputs_from_tree(&mixture.tree, setup->spool) } };
+                               .inputs = replay_files(setup->planner, NULL, start, &mixture.tree,
+                                                      setup->spool, &arena) } };
     struct placement placement = replay_placement(&setup->replay, mixture.runner);
     placement.host = mixture.runner->host;
     if (mixture.runner->record->n_devices == 1)

@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 enum {
     INTERPRETERS_MAX = 5 /* as in Linux */
 };
@@ -23,6 +22,8 @@ struct closure_walk {
     struct arena arena;
     ARRAY(struct loaded_object *) objects; /* of the program at hand, in the order of loading */
     bool has_own_glibc;
+    const struct file_layer *image; /* NULL on the runner's system */
+    const char *loader_path;        /* of the program at hand, if it is the image's */
 };
 
 static bool covers(const Rrun__Requirement *known, const char *name, uint32_t within, bool lenient,
@@ -62,11 +63,12 @@ static Rrun__Requirement *require(struct closure_walk *walk, const char *name,
     return requirement;
 }
 
-/* Where a path's chain of links enters a system folder, or NULL if it never does. */
-static const struct trail_step *find_system_step(const struct trail *trail)
+/* Where a path's chain of links enters the runner's system folders, or NULL if it never does. */
+static const struct trail_step *find_system_step(const struct closure_walk *walk,
+                                                 const struct trail *trail)
 {
     array_each(step, &trail->steps)
-        if (step->is_last && place_is_system(step->fact->path))
+        if (step->is_last && tree_leaves_to_runner(walk->tree, step->fact->path))
             return step;
     return NULL;
 }
@@ -75,7 +77,7 @@ static const struct trail_step *find_system_step(const struct trail *trail)
 static int add_file(struct closure_walk *walk, const struct trail *trail,
                     const struct loaded_object *by, uint32_t *ret_group)
 {
-    const struct trail_step *system = find_system_step(trail);
+    const struct trail_step *system = find_system_step(walk, trail);
     bool sendable = !trail->error && tree_may_send(walk->tree, trail->end);
     if (!sendable && !system && !walk->lenient)
         return errno == EPERM
@@ -89,7 +91,8 @@ static int add_file(struct closure_walk *walk, const struct trail *trail,
                  : known && known->group ? known->group
                                          : ++walk->tree->last_group;
     array_each(step, &trail->steps) {
-        bool is_callers = !place_is_system(step->fact->path) && (!system || step < system);
+        bool is_callers =
+            !tree_leaves_to_runner(walk->tree, step->fact->path) && (!system || step < system);
         if (sendable || (is_callers && system))
             tree_add(walk->tree, step->fact, is_callers ? 0 : *ret_group);
     }
@@ -113,6 +116,29 @@ static struct loaded_object *add_object(struct closure_walk *walk, const char *n
     if (object->elf)
         array_push(&walk->objects, object);
     return object;
+}
+
+/* An image is all here, so what it lacks is known before any runner is asked. */
+static int fail_in_image(struct closure_walk *walk, const char *name,
+                         const struct loaded_object *by, const char *remedy)
+{
+    if (walk->lenient)
+        return 0;
+    return error_set(walk->err, 0, "%s not found in the image %s\nneeded by %s\n%s", name,
+                     walk->image->name, by->path, remedy);
+}
+
+static int check_versions(struct closure_walk *walk, const struct elf_need *need,
+                          const struct loaded_object *by, const struct loaded_object *library)
+{
+    const struct fact *file =
+        walk->image && library->elf ? facts_resolve(&walk->finder->facts, library->path) : NULL;
+    const char *missing =
+        file && file->layer ? elf_file_lacks(library->elf, &need->versions) : NULL;
+    if (!missing)
+        return 0;
+    auto_free char *what = xformat("version %s of %s", missing, library->path);
+    return fail_in_image(walk, what, by, "build in that image, or pass --image caller");
 }
 
 static void require_library(struct closure_walk *walk, const struct elf_need *need,
@@ -169,8 +195,11 @@ static int add_by_path(struct closure_walk *walk, const char *path, const struct
                        const struct fact **ret_file, uint32_t *ret_group)
 {
     auto_trail struct trail trail = facts_follow(&walk->finder->facts, path);
-    const struct trail_step *system = find_system_step(&trail);
+    const struct trail_step *system = find_system_step(walk, &trail);
     *ret_file = trail.end;
+    if (walk->image && (trail.error || !S_ISREG(trail.end->mode)) &&
+        !name_is_always_runners(path_name(path)))
+        return fail_in_image(walk, path, by, "install it in the image");
     if (trail.error || !S_ISREG(trail.end->mode) ||
         (system && library_is_glibc(path_name(system->fact->path)))) {
         require(walk, path, by, 0, NULL);
@@ -196,7 +225,7 @@ static int add_library_by_path(struct closure_walk *walk, const char *name,
     int result = add_by_path(walk, path, by, &file, &group);
     if (result > 0)
         add_object(walk, name, path, file->path, by, group);
-    if (result > 0 && !group)
+    if (result > 0 && !group && !file->layer)
         strings_add_new(&walk->tree->libraries, path);
     return result;
 }
@@ -215,6 +244,40 @@ static void add_other_builds(struct closure_walk *walk, const char *folder,
     }
 }
 
+/* Gives NULL for a library that is nowhere, or that only the runner may supply. */
+static char *find_library(struct closure_walk *walk, const struct library_search *search,
+                          const char *name, size_t *ret_place)
+{
+    struct finder *finder = walk->finder;
+    bool is_systems = library_is_glibc(name) && !walk->has_own_glibc;
+    auto_free char *path =
+        is_systems && !walk->image ? NULL : search_run(finder, search, name, ret_place);
+    const struct fact *file = path ? facts_resolve(&finder->facts, path) : NULL;
+    if (file && (file->layer || !(is_systems || library_is_driver(name)) ||
+                 (!is_systems && driver_is_sent(&finder->facts, walk->mentions, path))))
+        return xstrdup(path);
+    shut_out(walk, search, name);
+    *ret_place = search->folders.count;
+    if (!walk->loader_path)
+        return NULL;
+    /* A loader that was built for another prefix, as in Nix, looks there by default. */
+    auto_free char *home = path_parent(walk->loader_path);
+    char *systems = loader_search_system(&finder->loader, name);
+    return systems ? systems : loader_search(&finder->loader, name, (const char *[]){ home, NULL });
+}
+
+static int do_without(struct closure_walk *walk, const struct elf_need *need,
+                      const struct loaded_object *by, const struct library_search *search)
+{
+    if (!walk->image || library_is_driver(need->name))
+        require_library(walk, need, by, search, NULL);
+    /* musl's loader has a search path of its own, and stands in for several libraries. */
+    else if (!walk->loader_path || !strstr(path_name(walk->loader_path), "musl"))
+        return fail_in_image(walk, need->name, by,
+                             "install it in the image, or add its folder to LD_LIBRARY_PATH");
+    return 0;
+}
+
 static int add_library(struct closure_walk *walk, const struct elf_need *need,
                        const struct loaded_object *by, const struct library_search *search)
 {
@@ -222,37 +285,30 @@ static int add_library(struct closure_walk *walk, const struct elf_need *need,
     if (loaded && loaded->group && !strchr(need->name, '/'))
         require_library(walk, need, by, search, loaded);
     if (loaded)
-        return 0;
+        return check_versions(walk, need, by, loaded);
     if (strchr(need->name, '/'))
         return add_library_by_path(walk, need->name, by);
 
     size_t place = 0;
-    bool is_runners = library_is_glibc(need->name) && !walk->has_own_glibc;
-    auto_free char *path = is_runners ? NULL : search_run(walk->finder, search, need->name, &place);
-    if (!path || (library_is_driver(need->name) &&
-                  !driver_is_sent(&walk->finder->facts, walk->mentions, path))) {
-        shut_out(walk, search, need->name);
-        require_library(walk, need, by, search, NULL);
-        return 0;
-    }
+    auto_free char *path = find_library(walk, search, need->name, &place);
+    if (!path)
+        return do_without(walk, need, by, search);
     auto_trail struct trail trail = facts_follow(&walk->finder->facts, path);
     uint32_t group;
     int result = add_file(walk, &trail, by, &group);
-    if (result == 0)
-        require_library(walk, need, by, search, NULL);
     if (result <= 0)
-        return result;
+        return result < 0 ? -1 : do_without(walk, need, by, search);
     struct loaded_object *library = add_object(walk, need->name, path, trail.end->path, by, group);
     const struct fact *folder = facts_resolve(&walk->finder->facts, library->origin);
     if (group && folder && place_is_system(folder->path))
         require_library(walk, need, by, search, library);
     else if (group)
-        require(walk, find_system_step(&trail)->fact->path, by, group, &need->versions);
-    else
+        require(walk, find_system_step(walk, &trail)->fact->path, by, group, &need->versions);
+    else if (!trail.end->layer)
         note_own_library(walk, search, place, library);
     if (!group && place < search->folders.count)
         add_other_builds(walk, search->folders.items[place], library);
-    return 0;
+    return check_versions(walk, need, by, library);
 }
 
 static int add_need(struct closure_walk *walk, const struct elf_need *need,
@@ -288,8 +344,9 @@ static int add_elf(struct closure_walk *walk, const struct loaded_object *progra
         if (result < 0)
             return -1;
         /* A loader of the program's own works only with the glibc that it came with. */
-        walk->has_own_glibc = result && !group;
-        if (walk->has_own_glibc)
+        walk->has_own_glibc = result && !group && !file->layer;
+        walk->loader_path = result && file->layer ? file->path : NULL;
+        if (result && !group)
             add_object(walk, path_name(path), path, file->path, program, 0);
     }
     for (size_t i = 0; i < walk->objects.count; i++) {
@@ -329,21 +386,23 @@ static int add_command(struct closure_walk *walk, const char *name, const struct
 {
     auto_strings struct strings folders = { 0 };
     strings_split(&folders, walk->mentions->path, ":");
-    strings_split(&folders, USUAL_PATH, ":"); /* as the runner's entries follow the caller's */
+    strings_split(&folders, DEFAULT_PATH, ":"); /* as the runner's entries follow the caller's */
     uint32_t group = 0;
     array_each(folder, &folders) {
         auto_free char *relative = path_join(*folder, name),
                        *path = path_join(walk->mentions->cwd, relative);
         auto_trail struct trail trail = facts_follow(&walk->finder->facts, path);
-        if (trail.error || !S_ISREG(trail.end->mode) || access(path, X_OK) < 0)
+        if (trail.error || !S_ISREG(trail.end->mode) || access(fact_source(trail.end), X_OK) < 0)
             continue;
-        if (!place_is_system(path))
+        if (!tree_leaves_to_runner(walk->tree, path))
             return add_program(walk, path, by, depth);
         if (add_file(walk, &trail, by, &group) > 0 &&
             add_needs(walk, trail.end->path, trail.end->path, group, depth) < 0)
             return -1;
         break;
     }
+    if (walk->image)
+        return fail_in_image(walk, name, by, "install it in the image");
     Rrun__Requirement *requirement = require(walk, name, by, group, NULL);
     requirement->is_command = true;
     /* The runner's config may give its tests another PATH, but then the agent knows. */
@@ -356,11 +415,13 @@ static int add_needs(struct closure_walk *walk, const char *path, const char *by
 {
     walk->objects.count = 0;
     walk->has_own_glibc = false;
+    walk->loader_path = NULL;
     const struct loaded_object *program = add_object(walk, "", path, bytes, NULL, group);
     if (program->elf)
         return add_elf(walk, program);
     struct script_line script;
-    if (depth >= INTERPRETERS_MAX || !script_read(AT_FDCWD, bytes, &script))
+    const struct fact *file = facts_resolve(&walk->finder->facts, bytes);
+    if (depth >= INTERPRETERS_MAX || !file || !script_read(AT_FDCWD, fact_source(file), &script))
         return 0;
     if (string_ends_with(script.interpreter, "\r") && !walk->lenient)
         return error_set(walk->err, 0,
@@ -389,7 +450,7 @@ static int add_program(struct closure_walk *walk, const char *path, const struct
         return result;
     if (!place_is_system(path))
         strings_add(&walk->tree->programs, path);
-    if (!group)
+    if (!group && !file->layer)
         strings_add(&walk->tree->programs, file->path);
     return add_needs(walk, file->path, file->path, group, depth);
 }
@@ -397,7 +458,8 @@ static int add_program(struct closure_walk *walk, const char *path, const struct
 int closure_add(struct finder *finder, struct tree *tree, const struct mentions *mentions,
                 const char *path, const char *bytes, bool lenient, struct error *err)
 {
-    struct closure_walk walk = { tree, finder, mentions, lenient, err };
+    struct closure_walk walk = { tree,    finder, mentions,
+                                 lenient, err,    .image = layers_system(&tree->layers) };
     int result =
         bytes ? add_needs(&walk, path, bytes, 0, 0)
               : add_program(&walk, path, &(struct loaded_object){ .path = "the command" }, 0);

@@ -11,6 +11,7 @@
 #include "controller/files/find/remembered.h"
 #include "controller/files/find/roots.h"
 #include "controller/files/find/search.h"
+#include "controller/files/find/whose.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -73,7 +74,7 @@ static int add_program(struct collector *collector, const char *path)
         return error_set(collector->err, 0, "%s not found\ncheck that it was built", path);
 
     collector->outcome = RRUN__EXIT__OUTCOME__NOT_EXECUTABLE;
-    if (trail.error || S_ISDIR(trail.end->mode) || access(path, X_OK) < 0)
+    if (trail.error || S_ISDIR(trail.end->mode) || access(fact_source(trail.end), X_OK) < 0)
         return error_set(collector->err,
                          trail.error                ? trail.error
                          : S_ISDIR(trail.end->mode) ? EISDIR
@@ -143,6 +144,13 @@ static bool add_small_folder(struct collector *collector, const char *folder, fo
     return true;
 }
 
+/* What a test writes over an image's file must not replace the caller's file of that name. */
+static bool takes_writes(const struct tree *tree, const struct fact *fact)
+{
+    return !fact->layer || string_is(fact->source, fact->path) ||
+           place_is_wide(fact->path, tree->workspace->fence.home);
+}
+
 static void add_named(struct collector *collector, const char *path)
 {
     struct tree *tree = collector->tree;
@@ -158,9 +166,10 @@ static void add_named(struct collector *collector, const char *path)
     if (place_is_system(end->path) && (library_is_glibc(name) || library_is_driver(name)))
         return;
     tree_add_path(tree, &collector->finder->facts, path);
-    tree_add_scope(tree, end->path);
+    if (takes_writes(tree, end))
+        tree_add_scope(tree, end->path);
     add_if_loadable(collector, path, end);
-    if (S_ISDIR(end->mode) && !add_small_folder(collector, end->path, add_found))
+    if (S_ISDIR(end->mode) && !end->layer && !add_small_folder(collector, end->path, add_found))
         strings_format(&tree->hints, "the folder %s is too large to be sent unasked; pass %s %s",
                        end->path, collector->on_demand ? "--root" : "--send", end->path);
 }
@@ -183,7 +192,7 @@ static void add_loaded(struct collector *collector, const char *name)
         return;
     struct error ignored;
     (void)closure_add(finder, tree, collector->mentions, path, NULL, true, &ignored);
-    if (place_is_system(file->path))
+    if (place_is_system(file->path) || file->layer)
         return;
     strings_add_new(&tree->libraries, path);
     auto_free char *folder = path_parent(path);
@@ -222,7 +231,7 @@ static void add_reached_files(struct collector *collector, const char *path)
     if (end && S_ISREG(end->mode) && tree_may_send(collector->tree, end)) {
         add_named(collector, path);
         strings_add(&manifests, path);
-    } else if (end && S_ISDIR(end->mode) && !place_is_system(end->path) &&
+    } else if (end && S_ISDIR(end->mode) && !place_is_system(end->path) && !end->layer &&
                !strings_contain(&collector->mentions->searched, end->path)) {
         icd_list_manifests(path, &manifests);
     }
@@ -236,6 +245,11 @@ static void add_reached_folder(struct collector *collector, const char *path)
     const struct fact *end = path[0] == '/' ? facts_resolve(&collector->finder->facts, path) : NULL;
     if (!end || !S_ISDIR(end->mode) || place_is_system(end->path) || !tree_may_send(tree, end))
         return;
+    if (end->layer) {
+        if (takes_writes(tree, end) && !strings_contain(&collector->mentions->searched, end->path))
+            tree_add_scope(tree, end->path);
+        return;
+    }
     /* The runner's folder of that name serves, which an older agent would let a root hide. */
     bool is_searched = strings_contain(&collector->mentions->searched, end->path);
     if (is_searched && driver_is_installed_at(end->path))
@@ -255,8 +269,12 @@ static void add_output(struct collector *collector, const char *path)
     if (trail.error != ENOENT || fence_hides(&collector->finder->workspace->fence, trail.end->path))
         return;
     auto_free char *parent = path_parent(trail.end->path);
+    struct file_facts *facts = &collector->finder->facts;
+    if (!S_ISDIR(facts_get_own(facts, parent)->mode))
+        return; /* only a layer has that folder */
     tree_add_trail(collector->tree, &trail, 0);
-    tree_add_scope(collector->tree, parent);
+    if (takes_writes(collector->tree, facts_get(facts, parent)))
+        tree_add_scope(collector->tree, parent);
     tree_add_scope(collector->tree, trail.end->path);
 }
 
@@ -276,7 +294,8 @@ static int add_sent(struct collector *collector, const char *path)
     return 0;
 }
 
-/* For a path that no person named: it must lie below a root, with no link on the way. */
+/* For a path that no person named: it must lie below a root or in a layer, with no link on the way.
+ */
 static const struct fact *add_guessed(struct collector *collector, const char *path)
 {
     struct tree *tree = collector->tree;
@@ -284,8 +303,8 @@ static const struct fact *add_guessed(struct collector *collector, const char *p
     auto_free char *parent = path_parent(path);
     const struct fact *folder = facts_resolve(&collector->finder->facts, parent);
     if (fact->error || !folder || !string_is(folder->path, parent) ||
-        !tree_has_root_of(tree, path) || tree_find_sent(tree, path) ||
-        library_is_driver(path_name(path)) || !tree_may_send(tree, fact))
+        !(fact->layer || (tree_has_root_of(tree, path) && !library_is_driver(path_name(path)))) ||
+        tree_find_sent(tree, path) || !tree_may_send(tree, fact))
         return NULL;
     tree_add_path(tree, &collector->finder->facts, parent);
     tree_add(tree, fact, 0);
@@ -363,6 +382,8 @@ static int add_all(struct collector *collector)
     roots_add_workspace(collector->finder, collector->tree, mentions);
     if (add_working_folder(collector) < 0)
         return -1;
+    __attribute__((cleanup(whose_end))) struct layered_look look;
+    whose_begin(&look, collector->finder, collector->tree, mentions);
     array_each(path, &mentions->programs)
         if (add_program(collector, *path) < 0)
             return -1;
@@ -400,6 +421,7 @@ struct tree *collect(struct finder *finder, const struct mentions *mentions,
         err
     };
     collector.tree->base = base;
+    tree_set_layers(collector.tree, &mentions->layers);
     if (add_all(&collector) == 0) {
         tree_seal(collector.tree);
         return collector.tree;

@@ -16,15 +16,25 @@ struct stamp stamp_of(const struct stat *info)
                            file_time_ns(info->st_mtim), file_time_ns(info->st_ctim) };
 }
 
-const struct fact *facts_get(struct file_facts *facts, const char *path)
+struct fact *facts_place(struct file_facts *facts, const char *path, bool *ret_is_new)
 {
     struct fact *fact;
     HASH_FIND_STR(facts->by_path, path, fact);
+    *ret_is_new = !fact;
     if (fact)
         return fact;
     fact = arena_new(&facts->arena, struct fact, 1);
     fact->path = arena_strdup(&facts->arena, path);
     HASH_ADD_KEYPTR(hh, facts->by_path, fact->path, strlen(path), fact);
+    return fact;
+}
+
+const struct fact *facts_get_own(struct file_facts *facts, const char *path)
+{
+    bool is_new;
+    struct fact *fact = facts_place(facts, path, &is_new);
+    if (!is_new)
+        return fact;
     struct stat info;
     auto_free char *target = NULL;
     if (lstat(path, &info) < 0 ||
@@ -36,6 +46,12 @@ const struct fact *facts_get(struct file_facts *facts, const char *path)
     fact->stamp = stamp_of(&info);
     fact->target = target ? arena_strdup(&facts->arena, target) : NULL;
     return fact;
+}
+
+const struct fact *facts_get(struct file_facts *facts, const char *path)
+{
+    return facts->look.get ? facts->look.get(facts->look.context, path)
+                           : facts_get_own(facts, path);
 }
 
 const struct fact *facts_get_child(struct file_facts *facts, const char *folder, const char *name)

@@ -14,7 +14,9 @@ struct stamp {
 };
 
 struct fact {
-    const char *path; /* no link lies on the way to it */
+    const char *path;               /* no link lies on the way to it */
+    const char *source;             /* where it is on this machine, if not at `path` */
+    const struct file_layer *layer; /* NULL for the caller's own */
     const char *target;
     int error; /* of lstat() */
     mode_t mode;
@@ -22,7 +24,14 @@ struct fact {
     UT_hash_handle hh;
 };
 
+/* Answers in place of this machine's file system; see whose.h. */
+struct facts_look {
+    const struct fact *(*get)(void *context, const char *path);
+    void *context;
+};
+
 struct file_facts {
+    struct facts_look look;
     struct fact *by_path;
     struct arena arena;
 };
@@ -37,9 +46,18 @@ struct trail {
     int error;
 };
 
+static inline const char *fact_source(const struct fact *fact)
+{
+    return fact->source ? fact->source : fact->path;
+}
+
 struct stamp stamp_of(const struct stat *info);
 /* Facts stay valid until facts_clear(). */
 const struct fact *facts_get(struct file_facts *facts, const char *path);
+/* The same, with no regard to `look`. */
+const struct fact *facts_get_own(struct file_facts *facts, const char *path);
+/* The fact of that path, which the caller fills in if it is new. */
+struct fact *facts_place(struct file_facts *facts, const char *path, bool *ret_is_new);
 const struct fact *facts_get_child(struct file_facts *facts, const char *folder, const char *name);
 /* `path` must be absolute. */
 struct trail facts_follow(struct file_facts *facts, const char *path);

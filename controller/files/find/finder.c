@@ -10,6 +10,24 @@ enum {
     SEARCHED_MAX = 256
 };
 
+struct layer_facts {
+    const struct file_layer *layer;
+    struct file_facts facts;
+    struct layer_facts *next;
+};
+
+struct file_facts *finder_facts_of(struct finder *finder, const struct file_layer *layer)
+{
+    struct layer_facts **slot = &finder->layer_facts;
+    while (*slot && (*slot)->layer != layer)
+        slot = &(*slot)->next;
+    if (!*slot) {
+        *slot = xalloc(sizeof **slot);
+        (*slot)->layer = layer;
+    }
+    return &(*slot)->facts;
+}
+
 static void forget_cmake(struct finder *finder)
 {
     free(finder->cmake_folder);
@@ -49,6 +67,10 @@ bool finder_begin_search(struct finder *finder, const char *folder)
 void finder_clear(struct finder *finder)
 {
     facts_clear(&finder->facts);
+    for (struct layer_facts *known; (known = finder->layer_facts); free(known)) {
+        finder->layer_facts = known->next;
+        facts_clear(&known->facts);
+    }
     loader_clear(&finder->loader);
     strings_clear(&finder->searched);
     forget_cmake(finder);

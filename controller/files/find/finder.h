@@ -13,6 +13,7 @@ struct cmake_paths {
 struct finder {
     const struct workspace *workspace;
     struct file_facts facts;
+    struct layer_facts *layer_facts;
     struct loader loader;
     struct strings searched; /* folders that have been searched for drivers */
     char *cmake_folder;      /* the build tree that was read last */
@@ -21,6 +22,8 @@ struct finder {
 
 /* Valid until the next call. */
 const struct cmake_paths *finder_read_cmake(struct finder *finder, const char *build);
+/* The facts of one layer, by the paths at which a test sees them. */
+struct file_facts *finder_facts_of(struct finder *finder, const struct file_layer *layer);
 /* Whether the folder has yet to be searched for drivers. It counts as searched from now on. */
 bool finder_begin_search(struct finder *finder, const char *folder);
 /* Forgets all that it has read, and stays ready for use. */

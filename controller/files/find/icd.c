@@ -56,7 +56,7 @@ void icd_read_manifest(struct finder *finder, const char *cwd, const char *path,
     if ((!is_opencl && !string_ends_with(path, ".json")) || !file || !S_ISREG(file->mode) ||
         file->stamp.size > MANIFEST_MAX_BYTES ||
         fence_hides(&finder->workspace->fence, file->path) ||
-        file_read(AT_FDCWD, file->path, MANIFEST_MAX_BYTES, &text) < 0)
+        file_read(AT_FDCWD, fact_source(file), MANIFEST_MAX_BYTES, &text) < 0)
         return;
     if (is_opencl) {
         auto_free char *line = xstrndup(buffer_text(&text), strcspn(buffer_text(&text), "\n"));

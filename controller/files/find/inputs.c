@@ -6,6 +6,7 @@
 #include "controller/files/find/collect.h"
 #include "controller/files/find/earlier.h"
 #include "controller/files/find/roots.h"
+#include "controller/files/find/whose.h"
 
 #include <sys/sysinfo.h>
 
@@ -328,8 +329,17 @@ bool inputs_in_roots(struct inputs_cache *cache, const char *cwd, const char *co
 
 struct inputs *inputs_from_tree(const Rrun__Tree *tree, const char *folder)
 {
+    return inputs_from_tree_in(NULL, &(struct layer_stack){ 0 }, tree, folder);
+}
+
+struct inputs *inputs_from_tree_in(const struct workspace *workspace,
+                                   const struct layer_stack *layers, const Rrun__Tree *tree,
+                                   const char *folder)
+{
     struct inputs *inputs = inputs_new(NULL);
     inputs->first.tree = tree_from_message(tree, folder);
+    if (layers->count)
+        whose_serve_beneath(inputs->first.tree, workspace, layers);
     parts_of_tree(inputs->first.tree, &inputs->first.parts);
     inputs->first.found.is_reached = inputs->first.packed.is_reached = true;
     return inputs;

@@ -12,10 +12,22 @@
 #include <limits.h>
 #include <unistd.h>
 
-bool listing_may_serve(const struct tree *tree, const char *path)
+static bool may_serve(const struct tree *tree, const char *path)
 {
-    return path_is_clean(path) && tree_has_root_of(tree, path) &&
-           !fence_withholds(&tree->workspace->fence, path) && !library_is_driver(path_name(path));
+    return path_is_clean(path) && tree_serves(tree, path) &&
+           !fence_withholds(&tree->workspace->fence, path) &&
+           (tree_layer_of(tree, path) || !library_is_driver(path_name(path)));
+}
+
+char *listing_locate(const struct tree *tree, const char *path)
+{
+    if (!may_serve(tree, path))
+        return NULL;
+    const struct file_layer *layer = tree_layer_of(tree, path);
+    if (!layer)
+        return xstrdup(path);
+    auto_close int fd = layer_open(layer, path, &(struct stat){ 0 });
+    return fd >= 0 || errno != ENOENT ? layer_locate(layer, path) : NULL;
 }
 
 static Rrun__Entry *missing_child(const char *name, struct arena *arena)
@@ -47,7 +59,10 @@ static Rrun__Entry *describe_child(const struct tree *tree, Rrun__Listing *listi
         faccessat(folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         listing->fault = bytes_of(arena_format(
             arena, "cannot serve %.200s...: its path is longer than %d bytes", path, PATH_MAX - 1));
-    if (!listing_may_serve(tree, path))
+    /* A root in a layer's folder comes with the tree. */
+    const struct file_layer *layer = tree_layer_of(tree, text_of(listing->folder));
+    if (!may_serve(tree, path) || tree_layer_of(tree, path) != layer ||
+        (layer && layer_withholds(layer, path, 0777)))
         return entry;
     if (fstatat(folder_fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
         (S_ISLNK(info.st_mode) && !(target = file_read_link(folder_fd, name)))) {
@@ -60,7 +75,8 @@ static Rrun__Entry *describe_child(const struct tree *tree, Rrun__Listing *listi
                               !fence_is_identity(folder_fd, name, (uint64_t)info.st_size)
                         : S_ISDIR(info.st_mode) || target;
     struct stamp stamp = stamp_of(&info);
-    if (is_shown) {
+    if (is_shown && !(layer && layer_withholds(layer, path, info.st_mode))) {
+        entry->layer = layer ? layer->kind : RRUN__LAYER__KIND__WORKSPACE;
         entry_describe(entry, info.st_mode, &stamp);
         entry->target = bytes_copy(arena, target);
     }
@@ -116,9 +132,10 @@ static int begin_listing(const struct tree *tree, const char *folder, Rrun__List
     Rrun__Listing *listing = *ret = arena_new(arena, Rrun__Listing, 1);
     rrun__listing__init(listing);
     listing->folder = bytes_copy(arena, folder);
-    if (!listing_may_serve(tree, folder))
+    auto_free char *source = listing_locate(tree, folder);
+    if (!source)
         return -1;
-    int fd = fence_open(folder, O_PATH | O_DIRECTORY);
+    int fd = fence_open(source, O_PATH | O_DIRECTORY);
     if (fd < 0)
         listing_fail(listing, errno, folder, arena);
     return fd;

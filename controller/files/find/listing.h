@@ -1,5 +1,5 @@
-/* Answers a runner's questions about the files below a tree's roots. Whatever is hidden, lies
- * outside the roots or behind a link is reported as missing. */
+/* Answers a runner's questions about the files in a tree's roots and layers. Whatever is hidden,
+ * lies outside them or behind a link is reported as missing. */
 #pragma once
 
 #include "controller/files/find/tree.h"
@@ -8,8 +8,8 @@ enum {
     LISTING_QUICK_CHILDREN = 512 /* a listing with a higher limit is not for the loop */
 };
 
-/* Whether a runner may learn of this path at all. */
-bool listing_may_serve(const struct tree *tree, const char *path);
+/* Where a file that a runner names lies on this machine, or NULL if it may not learn of it. */
+char *listing_locate(const struct tree *tree, const char *path);
 /* What is at the path, or all that is in its folder if that is at most `few` things. */
 Rrun__Listing *listing_of_name(const struct tree *tree, const char *path, size_t few,
                                struct arena *arena);

@@ -170,7 +170,11 @@ static void add_paths(struct strings *list, const char *cwd, const char *const *
 static char *copy_variable(const struct inputs_request *request, const char *name)
 {
     const char *value = request->environment ? environment_get(request->environment, name) : NULL;
-    return xstrdup(value ? value : "");
+    /* As on the runner, an image's entries follow the test's, and its LD_PRELOAD gives way. */
+    const char *images = layer_variable(layers_system(&request->layers), name);
+    if (value && *value && images && variable_is_search_path(name))
+        return xformat("%s:%s", value, images);
+    return xstrdup(value && *value ? value : images ? images : "");
 }
 
 static void hash_list(struct hasher *hasher, const char *const *list)
@@ -191,6 +195,7 @@ static struct digest command_id_of(struct file_facts *facts, const struct mentio
     struct hasher hasher;
     hasher_start(&hasher);
     hasher_add_field(&hasher, mentions->cwd);
+    layers_hash(&mentions->layers, &hasher);
     hash_list(&hasher, strings_list(programs));
     hash_list(&hasher, !inner || place_is_system(inner->path) ? request->arguments
                                                               : strings_list(&mentions->named));
@@ -201,6 +206,7 @@ void mentions_make(const struct workspace *workspace, struct file_facts *facts,
                    const struct inputs_request *request, struct mentions *ret)
 {
     *ret = (struct mentions){ .cwd = xstrdup(request->cwd),
+                              .layers = request->layers,
                               .path = copy_variable(request, "PATH"),
                               .library_path = copy_variable(request, "LD_LIBRARY_PATH"),
                               .preload = copy_variable(request, "LD_PRELOAD"),
@@ -235,6 +241,10 @@ void mentions_make(const struct workspace *workspace, struct file_facts *facts,
         if (sent && S_ISDIR(sent->mode))
             strings_add(&ret->sent_folders, *path);
     }
+    /* A base is made without regard to layers, and so must keep out of an image's system. */
+    array_each(path, &ret->send)
+        if (place_is_system(*path) && layers_system(&ret->layers))
+            strings_clear(&ret->sent_folders);
     hasher_start(&hasher);
     hash_list(&hasher, strings_list(&ret->sent_folders));
     ret->base_key = hasher_finish(&hasher);

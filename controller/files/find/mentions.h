@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "controller/files/find/layers.h"
 #include "controller/files/find/workspace.h"
 #include "proto/environment.h"
 
@@ -19,11 +20,13 @@ struct inputs_request {
     /* Folders of files that earlier tests wrote, oldest first. NULL for a test that is linked to no
      * other; what a linked one writes comes back even with --discard. */
     const char *const *earlier;
+    struct layer_stack layers;
 };
 
 /* Paths are absolute, with their links as they were typed. */
 struct mentions {
     char *cwd;
+    struct layer_stack layers;
     char *path, *library_path, *preload; /* the test's PATH, LD_LIBRARY_PATH and LD_PRELOAD */
     struct strings programs;
     struct strings named; /* files and folders that the arguments name */

@@ -1,5 +1,6 @@
 #include "controller/files/find/missed.h"
 
+#include "base/fd.h"
 #include "base/files.h"
 #include "base/loop.h"
 #include "base/path.h"
@@ -37,6 +38,10 @@ static void guess_path(struct guesser *guesser, const char *path)
     array_each(step, &trail.steps)
         if (place_is_kernels(step->fact->path))
             return;
+    const struct file_layer *layer = tree_layer_of(guesser->tree, trail.end->path);
+    auto_close int layers_fd = layer ? layer_open(layer, trail.end->path, &(struct stat){ 0 }) : -1;
+    if (layers_fd >= 0)
+        return;
     bool was_there = true;
     array_each(step, &trail.steps)
         was_there &= tree_find_sent(guesser->tree, step->fact->path) ||

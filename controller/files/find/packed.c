@@ -77,6 +77,9 @@ void parts_of_tree(const struct tree *tree, struct parts *ret)
     message_set_list(&part, rpath_libraries, &arena, &tree->rpath_libraries);
     message_set_list(&part, runpath_folders, &arena, &tree->runpath_folders);
     message_set_list(&part, drivers, &arena, &tree->drivers);
+    message_set_list(&part, own_drivers, &arena, &tree->own_drivers);
+    part.layers = tree->named_layers;
+    part.n_layers = tree->named_layer_count;
     part.differs = tree->differs;
     add_known(tree, &part, &arena);
     add_part(ret, &part.base);

@@ -51,24 +51,3 @@ bool place_is_wide(const char *path, const char *home)
             return true;
     return home && (path_below(home, path) || string_is(path_below(path, home), ".local"));
 }
-
-bool library_is_glibc(const char *name)
-{
-    static const char *const names[] = { "ld-linux*.so*",
-                                         "libc.so.*",
-                                         "libm.so.*",
-                                         "libmvec.so.*",
-                                         "libdl.so.*",
-                                         "librt.so.*",
-                                         "libpthread.so.*",
-                                         "libutil.so.*",
-                                         "libresolv.so.*",
-                                         "libanl.so.*",
-                                         "libnsl.so.1",
-                                         "libthread_db.so.*",
-                                         "libBrokenLocale.so.*",
-                                         "libc_malloc_debug.so.*",
-                                         "libnss_*.so.*",
-                                         NULL };
-    return string_matches_any(name, names);
-}

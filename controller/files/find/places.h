@@ -9,6 +9,3 @@ bool place_is_kernels(const char *path);
 bool place_is_system(const char *path);
 /* A folder that holds far more than one project: /, /tmp, a home folder. `home` may be NULL. */
 bool place_is_wide(const char *path, const char *home);
-
-/* It must match the runner's loader, so it is always the runner's. */
-bool library_is_glibc(const char *name);

@@ -83,7 +83,7 @@ static void add_reported(struct touches *touches, const struct tree *tree, char 
 {
     for (size_t i = 0; i < paths->count && touches->list.count < TOUCHES_MAX; i++) {
         const char *path = paths->items[i];
-        if (path_is_clean(path) && tree_has_root_of(tree, path))
+        if (path_is_clean(path) && tree_serves(tree, path))
             array_push(&touches->list, (struct touch){ kind, today(), path });
     }
 }

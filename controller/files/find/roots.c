@@ -10,7 +10,7 @@ static void add_root(struct finder *finder, struct tree *tree, const char *path,
                      const char *why)
 {
     const struct fact *root = facts_resolve(&finder->facts, path);
-    if (!root || !S_ISDIR(root->mode))
+    if (!root || root->layer || !S_ISDIR(root->mode))
         return;
     struct tree_item *item = tree_add_path(tree, &finder->facts, path);
     if (writable)

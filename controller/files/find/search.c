@@ -86,8 +86,9 @@ void search_builds(struct finder *finder, const char *folder, const char *name,
     add_build(finder, folder, name, paths);
     auto_free char *parent = path_join(folder, "glibc-hwcaps");
     auto_strings struct strings levels = { 0 };
-    if (facts_resolve(&finder->facts, parent))
-        (void)folder_list(AT_FDCWD, parent, &levels);
+    const struct fact *real = facts_resolve(&finder->facts, parent);
+    if (real)
+        (void)folder_list(AT_FDCWD, fact_source(real), &levels);
     array_each(level, &levels) {
         auto_free char *subfolder = path_join(parent, *level);
         add_build(finder, subfolder, name, paths);

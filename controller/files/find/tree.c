@@ -17,6 +17,10 @@ struct tree *tree_new(const struct workspace *workspace)
 struct tree *tree_from_message(const Rrun__Tree *message, const char *folder)
 {
     struct tree *tree = tree_new(NULL);
+    tree->is_given = true;
+    tree->named_layers = message->layers;
+    tree->named_layer_count = message->n_layers;
+    message_get_list(message, own_drivers, &tree->own_drivers);
     for (size_t i = 0; i < message->n_entries; i++) {
         struct tree_item *item = arena_new(&tree->arena, struct tree_item, 1);
         struct digest digest = digest_from_bytes(message->entries[i]->digest);
@@ -32,6 +36,13 @@ struct tree *tree_from_message(const Rrun__Tree *message, const char *folder)
     message_get_list(message, drivers, &tree->drivers);
     message_get_list(message, runpath_folders, &tree->runpath_folders);
     return tree;
+}
+
+void tree_set_layers(struct tree *tree, const struct layer_stack *layers)
+{
+    tree->layers = *layers;
+    tree->named_layers = layers_describe(layers, &tree->arena);
+    tree->named_layer_count = layers->count;
 }
 
 void tree_free(struct tree *tree)
@@ -52,6 +63,7 @@ void tree_free(struct tree *tree)
     strings_clear(&tree->programs);
     strings_clear(&tree->drivers);
     strings_clear(&tree->roots);
+    strings_clear(&tree->own_drivers);
     strings_clear(&tree->lookups);
     strings_clear(&tree->listings);
     strings_clear(&tree->hints);
@@ -97,7 +109,9 @@ static void describe(struct tree *tree, struct tree_item *item, const struct fac
     entry_describe(&item->entry, fact->mode, &fact->stamp);
     item->entry.target = bytes_copy(&tree->arena, fact->target);
     item->stamp = fact->stamp;
-    item->source = string_is(path, fact->path) ? path : arena_strdup(&tree->arena, fact->path);
+    item->entry.layer = fact->layer ? fact->layer->kind : RRUN__LAYER__KIND__WORKSPACE;
+    const char *source = fact_source(fact);
+    item->source = string_is(path, source) ? path : arena_strdup(&tree->arena, source);
 }
 
 static void join_group(struct tree *tree, Rrun__Entry *entry, uint32_t group)
@@ -122,7 +136,7 @@ struct tree_item *tree_add(struct tree *tree, const struct fact *fact, uint32_t 
     if (!item) {
         item = new_item(tree, fact->path);
         describe(tree, item, fact);
-        item->entry.runner_first = place_is_system(fact->path);
+        item->entry.runner_first = tree_leaves_to_runner(tree, fact->path);
     }
     if (is_always_used)
         item->entry.n_groups = 0;
@@ -164,18 +178,36 @@ void tree_put(struct tree *tree, const char *path, const struct fact *fact)
 bool tree_may_send(const struct tree *tree, const struct fact *fact)
 {
     bool is_file = S_ISREG(fact->mode);
+    const char *source = fact_source(fact);
     if ((!is_file && !S_ISDIR(fact->mode) && !S_ISLNK(fact->mode)) ||
         fence_withholds(&tree->workspace->fence, fact->path) ||
-        (is_file && fence_is_identity(AT_FDCWD, fact->path, fact->stamp.size))) {
+        (fact->source && !fact->layer && fence_withholds(&tree->workspace->fence, source)) ||
+        (is_file && fence_is_identity(AT_FDCWD, source, fact->stamp.size))) {
         errno = EPERM;
         return false;
     }
-    return !is_file || (fact->mode & 0444) == 0444 || access(fact->path, R_OK) == 0;
+    return !is_file || (fact->mode & 0444) == 0444 || access(source, R_OK) == 0;
 }
 
 bool tree_has_root_of(const struct tree *tree, const char *path)
 {
     return path_below_any(path, strings_list(&tree->roots));
+}
+
+bool tree_serves(const struct tree *tree, const char *path)
+{
+    return tree_has_root_of(tree, path) || layers_find(&tree->layers, path);
+}
+
+const struct file_layer *tree_layer_of(const struct tree *tree, const char *path)
+{
+    const struct file_layer *layer = layers_find(&tree->layers, path);
+    return layer && !tree_has_root_of(tree, path) ? layer : NULL;
+}
+
+bool tree_leaves_to_runner(const struct tree *tree, const char *path)
+{
+    return place_is_system(path) && !layers_system(&tree->layers);
 }
 
 void tree_add_scope(struct tree *tree, const char *path)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/path_set.h"
+#include "controller/files/find/layers.h"
 #include "controller/files/find/workspace.h"
 #include "proto/message.h"
 
@@ -18,8 +19,13 @@ struct tree_item {
 };
 
 struct tree {
-    const struct workspace *workspace; /* NULL if the tree was given as a message */
-    const struct tree *base;           /* lies beneath this one, or is NULL */
+    const struct workspace *workspace; /* NULL for a given one that serves no layer */
+    bool is_given;                     /* it was made from a message */
+    struct layer_stack layers;         /* those that it serves */
+    Rrun__Layer **named_layers;        /* those that its files come from */
+    size_t named_layer_count;
+    struct strings own_drivers; /* the families that they bring */
+    const struct tree *base;    /* lies beneath this one, or is NULL */
     struct arena arena;
     struct tree_item *by_path;       /* in the order of their making, so parents come first */
     ARRAY(struct tree_item *) items; /* those that are sent; set by tree_seal() */
@@ -45,6 +51,7 @@ struct tree {
 struct tree *tree_new(const struct workspace *workspace);
 /* Sealed and with its digests. See inputs_from_tree(). */
 struct tree *tree_from_message(const Rrun__Tree *message, const char *folder);
+void tree_set_layers(struct tree *tree, const struct layer_stack *layers);
 void tree_free(struct tree *tree);
 
 struct tree_item *tree_find(const struct tree *tree, const char *path);
@@ -62,6 +69,12 @@ void tree_put(struct tree *tree, const char *path, const struct fact *fact);
 /* Whether the file can be read and is not hidden. Otherwise errno says why not. */
 bool tree_may_send(const struct tree *tree, const struct fact *fact);
 bool tree_has_root_of(const struct tree *tree, const char *path);
+/* Whether the path lies in a root or in a layer. */
+bool tree_serves(const struct tree *tree, const char *path);
+/* The layer that serves the path, or NULL if a root does, or nothing. */
+const struct file_layer *tree_layer_of(const struct tree *tree, const char *path);
+/* Whether the runner's own file at the path comes before the caller's. */
+bool tree_leaves_to_runner(const struct tree *tree, const char *path);
 void tree_add_scope(struct tree *tree, const char *path);
 
 void tree_seal(struct tree *tree);

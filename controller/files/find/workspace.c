@@ -28,7 +28,7 @@ int workspace_check_named(const struct workspace *workspace, struct file_facts *
     if (place_is_kernels(end->path) || (!S_ISREG(end->mode) && !S_ISDIR(end->mode)))
         return error_set(err, 0, "%s %s: only ordinary files and folders can be sent", what, path);
     if (fence_withholds(&workspace->fence, end->path) ||
-        (S_ISREG(end->mode) && fence_is_identity(AT_FDCWD, end->path, end->stamp.size)))
+        (S_ISREG(end->mode) && fence_is_identity(AT_FDCWD, fact_source(end), end->stamp.size)))
         return error_set(
             err, 0,
             "%s %s: it is hidden\n.git, .ssh, .env, rrun's own files and whatever "

@@ -54,7 +54,7 @@ struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, 
 
 static bool is_given(const struct delivery *delivery)
 {
-    return !inputs_tree(delivery->inputs, true)->workspace;
+    return inputs_tree(delivery->inputs, true)->is_given;
 }
 
 static void keep_tail(void *context, const void *data, size_t size)

@@ -26,11 +26,12 @@ struct lookups {
 static int find_digest(const struct tree *tree, const char *path, struct stamp *ret_stamp,
                        struct digest *ret)
 {
-    if (!listing_may_serve(tree, path))
+    auto_free char *source = listing_locate(tree, path);
+    if (!source)
         return ENOENT;
-    auto_close int fd = fence_open_file(path, &(struct stat){ 0 });
-    return fd < 0 || digests_read(tree->workspace->digests, path, fd, ret_stamp, ret) < 0 ? errno
-                                                                                          : 0;
+    auto_close int fd = fence_open_file(source, &(struct stat){ 0 });
+    return fd < 0 || digests_read(tree->workspace->digests, source, fd, ret_stamp, ret) < 0 ? errno
+                                                                                            : 0;
 }
 
 static Rrun__Listing *listing_with_digest(const struct tree *tree, const char *path,
@@ -109,9 +110,9 @@ void lookups_answer(struct lookups *lookups, uint32_t id, const Rrun__Lookup *lo
                                   .few = lookup->few };
     TAILQ_INSERT_TAIL(&lookups->open, open, in_lookups);
     lookups->count++;
-    /* A test waits for each answer, and most take less time than a trip to a worker. A tree that
-     * was given has no roots, and so nothing to read. */
-    if (!tree->roots.count ||
+    /* A test waits for each answer, and most take less time than a trip to a worker. A tree with
+     * no workspace has nothing to read. */
+    if (!tree->workspace ||
         (open->want == RRUN__LOOKUP__WANT__NAME && open->few <= LISTING_QUICK_CHILDREN)) {
         run_lookup(open);
         on_answered(open);

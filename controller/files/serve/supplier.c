@@ -55,8 +55,13 @@ static void send_when_packed(void *context)
     /* Protocol Buffers reads two messages in a row as one. */
     auto_arena struct arena arena = { 0 };
     Rrun__Tree own = RRUN__TREE__INIT;
+    const struct tree *files = inputs_tree(tree->inputs, true);
+    auto_strings struct strings roots = { 0 };
     if (tree->on_demand)
-        message_set_list(&own, roots, &arena, &inputs_tree(tree->inputs, true)->roots);
+        strings_add_all(&roots, &files->roots);
+    for (size_t i = 0; tree->on_demand && i < files->layers.count; i++)
+        strings_add(&roots, files->layers.items[i]->at);
+    message_set_list(&own, roots, &arena, &roots);
     own.base_tree = tree->base ? tree->base->id : 0;
     auto_buffer struct buffer whole = { 0 };
     buffer_add(&whole, buffer_text(last), last->size);
@@ -156,6 +161,9 @@ struct remote_tree *remote_tree_take(struct supplier *supplier, struct inputs *i
                                      bool has_mounts)
 {
     const char *why = why_no_demand(supplier->link);
+    /* No list of files can stand in for a layer, so such a runner is left to refuse the job. */
+    if (inputs_tree(inputs, true)->layers.count)
+        return take(supplier, inputs, true);
     if (why && has_mounts && inputs_tree(inputs, true)->roots.count &&
         !supplier->link->hello->isolation_fault.len)
         explain_no_demand(supplier, why);
@@ -196,15 +204,16 @@ static int on_need(struct remote_tree *remote, uint32_t id, const Rrun__Need *ne
         .path = text_of(need->path),
         .size = need->size,
         .on_demand = need->path.len,
-        .is_given = !tree->workspace,
+        .is_given = tree->is_given && !need->path.len,
         /* Between two processes of one machine, a low rate only means that it is busy. */
         .packs = need->unpacks && supplier->link->address->kind != ADDRESS_LOCAL,
         .fault = &remote->fault
     };
     const struct tree_item *item =
         remote->is_sent && need->entry < tree->items.count ? tree->items.items[need->entry] : NULL;
+    auto_free char *located = order.on_demand ? listing_locate(tree, order.path) : NULL;
     if (order.on_demand) {
-        order.source = listing_may_serve(tree, order.path) ? order.path : NULL;
+        order.source = located;
     } else if (item && item->entry.kind == RRUN__ENTRY__KIND__FILE) {
         order.path = text_of(item->entry.path);
         order.source = item->source;

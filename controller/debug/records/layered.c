@@ -1,0 +1,114 @@
+#include "controller/debug/records/layered.h"
+
+#include "base/path.h"
+#include "proto/layers.h"
+
+static bool is_of_kind(const Rrun__Entry *entry, Rrun__Layer__Kind kind)
+{
+    /* These stood in for what the runner's system lacked. */
+    return entry->layer == kind || (kind == RRUN__LAYER__KIND__SYSTEM && entry->runner_first);
+}
+
+/* A folder stays if it leads to something that does. */
+static void drop_entries(Rrun__Tree *tree, Rrun__Layer__Kind kind, bool only_without_bytes,
+                         struct arena *arena)
+{
+    struct path_set parents = { 0 };
+    Rrun__Entry **end = arena_new(arena, Rrun__Entry *, tree->n_entries) + tree->n_entries,
+                **first = end;
+    for (size_t i = tree->n_entries; i--;) {
+        Rrun__Entry *entry = tree->entries[i];
+        bool has_no_bytes = entry->kind == RRUN__ENTRY__KIND__FILE && !entry->digest.len;
+        if (is_of_kind(entry, kind) && (has_no_bytes || !only_without_bytes) &&
+            !path_set_has(&parents, text_of(entry->path)))
+            continue;
+        auto_free char *parent = path_parent(text_of(entry->path));
+        path_set_add(&parents, parent);
+        *--first = entry;
+    }
+    tree->entries = first;
+    tree->n_entries = (size_t)(end - first);
+    path_set_clear(&parents);
+}
+
+/* `layer` may be NULL. The kinds are numbered from the lowest up. */
+static void put_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind kind,
+                      Rrun__Layer *layer, struct arena *arena)
+{
+    Rrun__Layer **list = arena_new(arena, Rrun__Layer *, start->n_layers + 1);
+    size_t count = 0, i = 0;
+    for (; i < start->n_layers && start->layers[i]->kind > kind; i++)
+        list[count++] = start->layers[i];
+    if (layer)
+        list[count++] = layer;
+    for (; i < start->n_layers; i++)
+        if (start->layers[i]->kind != kind)
+            list[count++] = start->layers[i];
+    start_set_layers(start, list, count, arena);
+    /* Packing writes to a message, and the tree is packed on another thread than the Start. */
+    tree->layers = arena_new(arena, Rrun__Layer *, count);
+    for (tree->n_layers = 0; tree->n_layers < count; tree->n_layers++)
+        tree->layers[tree->n_layers] = arena_copy(arena, list[tree->n_layers], sizeof **list);
+}
+
+static void replace_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind kind,
+                          Rrun__Layer *layer, struct arena *arena)
+{
+    drop_entries(tree, kind, false, arena);
+    put_layer(start, tree, kind, layer, arena);
+    if (kind == RRUN__LAYER__KIND__SYSTEM)
+        tree->n_requirements = tree->n_own_drivers = 0;
+}
+
+static bool is_same(const Rrun__Layer *recorded, const struct file_layer *layer)
+{
+    if (!recorded || !layer)
+        return !recorded && !layer;
+    return layer->id ? string_is(layer->id, text_of(recorded->id))
+                     : string_is(layer->handle, text_of(recorded->handle));
+}
+
+struct inputs *replay_files(struct planner *planner, const char *const *vary, Rrun__Start *start,
+                            const Rrun__Tree *recorded, const char *spool, struct arena *arena)
+{
+    struct call_layers *layers = planner_layers(planner);
+    struct layer_stack named = call_layers_choose(layers, vary), served = { 0 };
+    Rrun__Layer **messages = layers_describe(&named, arena);
+    Rrun__Tree *tree = arena_copy(arena, recorded, sizeof *recorded);
+    for (size_t i = 0, next = 0; i < LAYER_AXES; i++) {
+        struct layer_axis axis = call_layers_axis(layers, i);
+        const Rrun__Layer *old = layers_find_kind(start->layers, start->n_layers, axis.kind);
+        bool is_layer = next < named.count && named.items[next]->kind == axis.kind;
+        Rrun__Layer *message = is_layer ? messages[next] : NULL;
+        const struct file_layer *layer = is_layer ? named.items[next++] : NULL;
+        if (axis.values->count && !is_same(old, layer))
+            replace_layer(start, tree, axis.kind, message, arena);
+        else if (old && (layer || (layer = call_layers_recall(layers, old))))
+            drop_entries(tree, axis.kind, true, arena);
+        if (layer)
+            served.items[served.count++] = layer;
+    }
+    return inputs_from_tree_in(planner_workspace(planner), &served, tree, spool);
+}
+
+void replay_take_system(Rrun__Start *start, Rrun__Tree *tree, const Rrun__Record *from,
+                        struct arena *arena)
+{
+    const Rrun__Tree *other = from->tree;
+    replace_layer(start, tree, RRUN__LAYER__KIND__SYSTEM, (Rrun__Layer *)message_image(from->start),
+                  arena);
+    struct path_set paths = { 0 };
+    Rrun__Entry **entries = arena_new(arena, Rrun__Entry *, tree->n_entries + other->n_entries);
+    for (size_t i = 0; i < tree->n_entries; i++)
+        path_set_add(&paths, text_of((entries[i] = tree->entries[i])->path));
+    tree->entries = entries;
+    for (size_t i = 0; i < other->n_entries; i++)
+        if (is_of_kind(other->entries[i], RRUN__LAYER__KIND__SYSTEM) &&
+            !path_set_has(&paths, text_of(other->entries[i]->path)))
+            entries[tree->n_entries++] = other->entries[i];
+    path_set_clear(&paths);
+    tree->requirements = other->requirements;
+    tree->n_requirements = other->n_requirements;
+    tree->own_drivers = other->own_drivers;
+    tree->n_own_drivers = other->n_own_drivers;
+}
