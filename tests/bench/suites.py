@@ -2,6 +2,8 @@
 import json
 import random
 import re
+import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -42,6 +44,39 @@ def suite(bed):
         timed(bed.run, sys.executable, "-B", LIT, "-j2", "lit"))
     yield beside(f"{count:,} trivial tests, 2 slots, over TLS", ours, "local ctest -j2", ctest, 1)
     yield beside("The same", ours, "local lit -j2", lit)
+
+
+def rust(bed):
+    """2,000 Rust cases, beside cargo-nextest"""
+    count = bed.scaled(2000)
+    work = f"{count:,} Rust cases with --batch 500, 2 slots, over TLS"
+    if not shutil.which("cargo"):
+        yield line(work, "not measured: cargo is not installed")
+        return
+    write(bed.folder / "Cargo.toml", '[package]\nname = "cases"\nversion = "0.0.0"\n')
+    write(bed.folder / "src/lib.rs", "".join(f"#[test] fn case{n}() {{}}\n" for n in range(count)))
+
+    def run_here(*command):
+        """In the caller's own environment, where rustup finds its toolchain."""
+        done = subprocess.run(command, cwd=bed.folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-2000:]
+        return done.stdout
+
+    built = run_here("cargo", "test", "--offline", "--lib", "--no-run", "--message-format=json")
+    [binary] = filter(None, (json.loads(text).get("executable") for text in built.splitlines()))
+    ours = timed(bed.run, "rrun", "test", *bed.tls(bed.agent().port), "--cases", "--batch", 500,
+                 binary)
+    if not shutil.which("cargo-nextest"):
+        yield line(work, *take_turns(bed.rounds(5), ours), "cargo-nextest is not installed")
+        return
+    # With these two files nextest calls no cargo, so neither side's time has a build in it.
+    write(bed.folder / "cargo.json", run_here("cargo", "metadata", "--format-version=1"))
+    write(bed.folder / "binaries.json", run_here(
+        "cargo", "nextest", "list", "--list-type=binaries-only", "--message-format=json"))
+    ours, nextest = take_turns(bed.rounds(5), ours, timed(
+        run_here, "cargo-nextest", "nextest", "run", "-j2", "--cargo-metadata=cargo.json",
+        "--binaries-metadata=binaries.json"))
+    yield beside(work, ours, "local cargo-nextest -j2", nextest, 0.2)
 
 
 def schedule(bed):
@@ -143,4 +178,4 @@ def growth(bed):
                      f"after {count // 10:,}", Figure([early], unit), slack)
 
 
-ROWS = [suite, schedule, latency, scale, idle, growth]
+ROWS = [suite, rust, schedule, latency, scale, idle, growth]
