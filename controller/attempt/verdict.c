@@ -205,6 +205,9 @@ struct verdict verdict_of_exit(const struct test *test, const Rrun__Exit *exit,
 
     if (is_case)
         return judge_case(test, ending, findings);
+    /* Its marks are in doubt. 77 is no skip here: Catch2 2 exits with its count of failures. */
+    if (test->kind == TEST_CASE && ending.code)
+        return verdict_make(STATUS_FAIL, "exit code %d", ending.code);
     if (test->traits->ctest)
         return judge_ctest(test->traits->ctest, ending.code, findings);
     if (test->kind == TEST_COMMAND && test->framework && ending.kind == ENDING_PASSED)

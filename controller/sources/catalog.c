@@ -92,6 +92,7 @@ void catalog_clear(struct catalog *catalog)
     free(catalog->patterns.items);
     free(catalog->tests.items);
     strings_clear(&catalog->warnings);
+    strings_clear(&catalog->unsplit);
     arena_clear(&catalog->arena);
     *catalog = (struct catalog){ 0 };
 }

@@ -13,11 +13,13 @@ struct catalog {
     const char *build_config; /* for ctest -C, or NULL */
     const char *pytest;       /* of --pytest, or NULL */
     const int64_t *gpus;      /* of --gpus, or NULL */
+    bool splits_cases;        /* --cases */
     /* May change each test before it is added; may be NULL. */
     void (*adapt)(struct catalog *catalog, struct test *test, const void *context);
     const void *adapt_context;
     struct tests tests;
     struct strings warnings;
+    struct strings unsplit; /* "NAME (FRAMEWORK)" of each binary that --cases would split */
 
     struct arena arena;
     struct catalog_name *names;

@@ -19,6 +19,10 @@ static int add_program(struct catalog *catalog, const char *name, const char *pa
     struct stat info;
     argv[0] = arena_format(&catalog->arena, "%s%s", strchr(path, '/') ? "" : "./", path);
     const struct framework *framework = framework_of_binary(path);
+    if (framework && framework->needs_cases_option && !catalog->splits_cases) {
+        strings_format(&catalog->unsplit, "%s (%s)", name, framework->name);
+        framework = NULL;
+    }
     struct test test = {
         .name = name,
         .argv = argv,
@@ -32,7 +36,12 @@ static int add_program(struct catalog *catalog, const char *name, const char *pa
 
 int executable_read(struct catalog *catalog, const char *path, struct error *err)
 {
-    return add_program(catalog, path, path, err);
+    if (add_program(catalog, path, path, err) < 0)
+        return -1;
+    if (catalog->splits_cases && !catalog->tests.items[catalog->tests.count - 1]->framework)
+        strings_format(&catalog->warnings,
+                       "%s has no framework that --cases knows, so it runs as one test", path);
+    return 0;
 }
 
 enum content {

@@ -16,6 +16,12 @@ int roster_read(struct roster *roster, const struct strings *sources,
     array_each(source, sources)
         if (source_read(&roster->catalog, *source, err) < 0)
             return -1;
+    const struct strings *unsplit = &roster->catalog.unsplit;
+    if (unsplit->count)
+        strings_format(&roster->catalog.warnings,
+                       "binaries that run as one test each: %zu, such as %s\n"
+                       "--cases makes a test of each of their cases",
+                       unsplit->count, unsplit->items[0]);
     array_each(path, rule_files)
         if (expectations_read(&roster->expectations, *path, err) < 0)
             return -1;

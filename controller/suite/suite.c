@@ -150,6 +150,7 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
                           .build_config = options->build_config,
                           .pytest = settings->pytest,
                           .gpus = settings->gpus >= 0 ? &suite->settings.gpus : NULL,
+                          .splits_cases = options->cases,
                           .adapt = settings->adapt,
                           .adapt_context = settings->adapt_context };
     suite->score = (struct score){ options->fail_fast ? 1 : (size_t)options->max_failures,

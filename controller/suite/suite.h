@@ -16,7 +16,7 @@ struct suite_options {
     struct strings expect;
     int64_t retries, repeat, max_failures;
     uint64_t time_limit_ms;
-    bool list, rerun_failed, fail_fast, fail_on_flaky, fail_if_nothing_ran;
+    bool cases, list, rerun_failed, fail_fast, fail_on_flaky, fail_if_nothing_ran;
 };
 
 /* Borrows its strings and lists. */

@@ -49,7 +49,7 @@ def suite(bed):
 def rust(bed):
     """2,000 Rust cases, beside cargo-nextest"""
     count = bed.scaled(2000)
-    work = f"{count:,} Rust cases with --batch 500, 2 slots, over TLS"
+    work = f"{count:,} Rust cases with --batch auto, 2 slots, over TLS"
     if not shutil.which("cargo"):
         yield line(work, "not measured: cargo is not installed")
         return
@@ -64,7 +64,7 @@ def rust(bed):
 
     built = run_here("cargo", "test", "--offline", "--lib", "--no-run", "--message-format=json")
     [binary] = filter(None, (json.loads(text).get("executable") for text in built.splitlines()))
-    ours = timed(bed.run, "rrun", "test", *bed.tls(bed.agent().port), "--cases", "--batch", 500,
+    ours = timed(bed.run, "rrun", "test", *bed.tls(bed.agent().port), "--cases", "--batch", "auto",
                  binary)
     if not shutil.which("cargo-nextest"):
         yield line(work, *take_turns(bed.rounds(5), ours), "cargo-nextest is not installed")

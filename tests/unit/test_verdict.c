@@ -172,6 +172,68 @@ static void a_plugin_is_believed_only_with_its_token(void **state)
     }
 }
 
+/* A distribution has only one of the two, so the scenarios cannot try both. */
+static void both_versions_of_catch2_show_their_listings(void **state)
+{
+    (void)state;
+    extern const struct framework framework_catch2_2, framework_catch2_3;
+#define COUNTED(count)                                                                             \
+    "x\t@y:1\nAll available test cases:\n  9 test cases\n" count " test cases\n\n"
+#define NAMES "\"#a\"\t@t.cpp:1\nb\nc\t@d\t@t.cpp:2\n"
+    assert_string_equal(listed(&framework_catch2_2, COUNTED("2") NAMES "e\t@f:1\n", NULL),
+                        "#a,b\nc\t@d");
+    assert_string_equal(listed(&framework_catch2_2, COUNTED("3") NAMES, NULL), "absent");
+    assert_string_equal(listed(&framework_catch2_2, NAMES, NULL), "absent");
+#define NAMED(name) "  <TestCase>\n    <Name>" name "</Name>\n    <ClassName/>\n  </TestCase>\n"
+#define MATCHING NAMED("x") "<MatchingTests>\n" NAMED("a &lt;b>") NAMED("c") NAMED("a &lt;b>")
+    assert_string_equal(listed(&framework_catch2_3, MATCHING "</MatchingTests>", NULL), "a <b>,c");
+    assert_string_equal(listed(&framework_catch2_3, MATCHING, NULL), "absent");
+}
+
+static void marks_are_found_however_the_output_is_cut(void **state)
+{
+    (void)state;
+    extern const struct framework framework_catch2_3, framework_rust;
+#define CATCH(body, result, counts)                                                                \
+    "<Catch2TestRun name=\"t\">\n  <TestCase name=\"k\" tags=\"\">" body                           \
+    "\n    <OverallResult " result "/>\n  </TestCase>\n  <OverallResultsCases " counts             \
+    "/>\n</Catch2TestRun>\n"
+#define RUST(body, counts)                                                                         \
+    "\nrunning 1 test\ntest k ... " body "\n\ntest result: ok. " counts " ignored; 0\n"
+    static const struct {
+        const struct framework *framework;
+        const char *output;
+        int code;
+        enum status status;
+    } examples[] = {
+        { &framework_catch2_3, CATCH("a < b <Info \"", "success=\"true\"", "successes=\"1\""), 0,
+          STATUS_PASS },
+        { &framework_catch2_3,
+          CATCH("<Skip>why</Skip>", "success=\"true\" skips=\"1\"", "skips=\"1\""), 0,
+          STATUS_SKIP },
+        { &framework_catch2_3, CATCH("", "success=\"false\"", "failures=\"1\""), 0, STATUS_FAIL },
+        { &framework_catch2_3, CATCH("", "success=\"true\"", "successes=\"1\""), 23, STATUS_FAIL },
+        { &framework_catch2_3, CATCH("", "success=\"true\"", "failures=\"2\""), 77, STATUS_FAIL },
+        { &framework_catch2_3, "<Catch2TestRun>\n</Catch2TestRun>\n", 0, STATUS_NOT_RUN },
+        { &framework_rust, RUST("FAILED\nok", "1 passed; 0 failed; 0"), 0, STATUS_PASS },
+        { &framework_rust, RUST("ok\nFAILED", "0 passed; 1 failed; 0"), 0, STATUS_FAIL },
+        { &framework_rust, RUST("ignored, a\nb", "0 passed; 0 failed; 1"), 0, STATUS_SKIP },
+        { &framework_rust, "running 1 test\ntest k ... ok\n", 0, STATUS_FAIL },
+        { &framework_rust, "running 0 tests\n\ntest result: ok.\n", 0, STATUS_NOT_RUN },
+    };
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        struct test test = { .kind = TEST_CASE,
+                             .framework = examples[i].framework,
+                             .case_key = "k",
+                             .traits = &test_plain_traits };
+        size_t size = strlen(examples[i].output);
+        for (size_t piece = 1; piece <= size; piece++)
+            if (judge_in_pieces(&test, examples[i].output, size, piece, examples[i].code) !=
+                examples[i].status)
+                fail_msg("example %zu, in pieces of %zu", i, piece);
+    }
+}
+
 static void a_listing_without_xml_loses_no_case(void **state)
 {
     (void)state;
@@ -267,6 +329,8 @@ int main(void)
         cmocka_unit_test(a_mark_is_found_at_the_end_of_a_line_of_any_length),
         cmocka_unit_test(a_piglit_result_counts_only_at_the_start_of_a_line),
         cmocka_unit_test(a_plugin_is_believed_only_with_its_token),
+        cmocka_unit_test(both_versions_of_catch2_show_their_listings),
+        cmocka_unit_test(marks_are_found_however_the_output_is_cut),
         cmocka_unit_test(a_listing_without_xml_loses_no_case),
         cmocka_unit_test(expressions_are_read_as_cmake_reads_them),
     };

@@ -20,6 +20,7 @@ static const struct setting settings[] = {
     { "rerun-failed", 0, SETTING_SWITCH, AT(rerun_failed), NULL, "Only what failed or was left in the last run" },
     { "list", 0, SETTING_SWITCH, AT(list), NULL, "Print the tests' names, and run none" },
     { "build-config", 'C', SETTING_TEXT, AT(build_config), "NAME", "The configuration of a CMake tree that has several" },
+    { "cases", 0, SETTING_SWITCH, AT(cases), NULL, "Make a test of each case of a Catch2, doctest or Rust binary" },
     { "batch", 0, SETTING_TEXT, AT(batch), "N|auto", "Run N cases in each process, or let rrun choose" },
     { "repeat", 0, SETTING_NUMBER, AT(repeat), "N", "Run every test N times, with a result for each", 0, 1, COUNT_MAX },
     { "retries", 0, SETTING_NUMBER, AT(retries), "N",

@@ -1,6 +1,7 @@
 #include "controller/sources/frameworks/gtest.h"
 
 #include "controller/sources/frameworks/reader.h"
+#include "controller/sources/frameworks/xml.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -40,21 +41,7 @@ static struct gtest_line parse_line(const char *line);
 /* `at` is inside an attribute's quotes. */
 static void read_attribute(const char *at, struct buffer *out)
 {
-    static const struct {
-        const char *entity, *text;
-    } entities[] = {
-        { "&lt;", "<" },    { "&gt;", ">" },    { "&amp;", "&" },   { "&apos;", "'" },
-        { "&quot;", "\"" }, { "&#x09;", "\t" }, { "&#x0A;", "\n" }, { "&#x0D;", "\r" }
-    };
-    while (*at && *at != '"') {
-        const char *rest = NULL;
-        for (size_t i = 0; i < COUNT_OF(entities) && !rest; i++)
-            if ((rest = string_after(at, entities[i].entity)))
-                buffer_add_text(out, entities[i].text);
-        if (!rest)
-            buffer_add(out, at, 1);
-        at = rest ? rest : at + 1;
-    }
+    xml_decode(at, strcspn(at, "\""), out);
 }
 
 static void parse_xml_listing(const struct strings *lines, struct strings *cases)

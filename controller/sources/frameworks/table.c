@@ -6,13 +6,23 @@
 #include <fcntl.h>
 #include <gelf.h>
 
+extern const struct framework framework_catch2_2;
+extern const struct framework framework_catch2_3;
+extern const struct framework framework_doctest;
+extern const struct framework framework_rust;
 extern const struct framework framework_gtest;
 extern const struct framework framework_pytest;
 
 const struct framework *const frameworks[] = {
+    /* clang-format off */
     &framework_gtest,
+    &framework_catch2_3,
+    &framework_catch2_2,
+    &framework_doctest,
+    &framework_rust,
     &framework_pytest,
     NULL,
+    /* clang-format on */
 };
 
 /* Other sections, such as a GPU's code, can be far larger. */
