@@ -9,7 +9,8 @@ rrun_folder(controller/files/serve USES controller/files/return controller/links
 # libarchive's own file for pkg-config names libraries for formats that are not read here.
 rrun_folder(controller/images USES controller/files/find PACKAGES jansson
     LIBRARIES archive zstd lzma bz2 z)
-rrun_folder(controller/plan USES controller/images controller/model)
+rrun_folder(controller/drivers USES controller/images)
+rrun_folder(controller/plan USES controller/drivers controller/model)
 rrun_folder(controller/dispatch USES controller/plan controller/files/serve)
 rrun_folder(controller/attempt USES controller/dispatch controller/sources controller/results)
 rrun_folder(controller/suite USES controller/attempt)

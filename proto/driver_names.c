@@ -15,7 +15,8 @@ const struct driver_family driver_families[] = {
       { "libze_intel_*.so*", "libigdrcl*.so*", "libigc.so*", "libigdfcl.so*", "libigdgmm.so*",
         "libiga64.so*", "libigdmd.so*", "libigdml.so*", "libopencl-clang.so",
         "libopencl-clang.so.??", "libopencl-clang.so.??.*", "libopencl-clang2.so*" },
-      { "libze_intel_gpu.so.1", "libigc.so.1", "libigc.so.2" } },
+      { "libze_intel_gpu.so.1", "libigc.so.1", "libigc.so.2" },
+      .compiler = "libigc.so" },
     { "amd", { "libamdocl64.so*", "libamdvlk64.so*" }, { "libamdocl64.so", "libamdvlk64.so" } },
     { "mesa",
       { "libdrm_*.so*", "libvulkan_intel*.so*", "libvulkan_radeon.so*", "libvulkan_nouveau.so*",
@@ -67,6 +68,12 @@ const struct driver_family *library_family(const char *name)
 bool library_is_driver(const char *name)
 {
     return library_family(name) != NULL;
+}
+
+bool library_goes_with_driver(const char *name)
+{
+    const struct driver_family *family = library_family(name);
+    return family && !family->matches_kernel && !string_after(name, "libdrm");
 }
 
 bool name_is_always_runners(const char *name)

@@ -4,14 +4,19 @@
 
 #include <stdbool.h>
 
+/* Drivers and other programs share it, so it is mostly the runner's if that has one, and else the
+ * caller's. */
+#define DRM_LIBRARY "libdrm.so.2"
+
 /* Files that work only in one version together. Each list ends with NULL. */
 struct driver_family {
     const char *name;
     const char *libraries[14]; /* globs */
     const char *markers[6];    /* a system that has one of these libraries has the driver */
     const char *tools[8];
-    const char *data;    /* a file or folder that it reads, or NULL */
-    bool matches_kernel; /* it must be the kernel module's version, and so is the runner's */
+    const char *data;     /* a file or folder that it reads, or NULL */
+    const char *compiler; /* how the name of one that it opens to build kernels begins, or NULL */
+    bool matches_kernel;  /* it must be the kernel module's version, and so is the runner's */
 };
 
 enum driver_api {
@@ -42,6 +47,8 @@ extern const struct driver_entry driver_entries[];
 /* NULL for any other library. */
 const struct driver_family *library_family(const char *name);
 bool library_is_driver(const char *name);
+/* Whether a driver that a job brings takes its place, also if that has none of this name. */
+bool library_goes_with_driver(const char *name);
 /* Whether a library or a tool of this name is the runner's in any image. */
 bool name_is_always_runners(const char *name);
 /* By a file's name, with any version after ".so". NULL for any other library. */

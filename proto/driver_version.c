@@ -16,6 +16,7 @@
 enum {
     BUILD_ID_SHOWN_BYTES = 8,
     CONSTANTS_MAX_BYTES = 256 * 1024 * 1024,
+    SECTIONS_MAX = 64,
     CHUNK_BYTES = 256 * 1024,
     WORD_MAX_BYTES = 64,
     OVERLAP_BYTES = 2 * WORD_MAX_BYTES
@@ -25,21 +26,6 @@ static Elf *begin_elf(int fd, Elf_Cmd how)
 {
     (void)elf_version(EV_CURRENT);
     return fd < 0 ? NULL : elf_begin(fd, how, NULL);
-}
-
-/* An empty section if the file has none. */
-static GElf_Shdr find_constants(int fd)
-{
-    Elf *elf = begin_elf(fd, ELF_C_READ);
-    GElf_Shdr header, found = { 0 };
-    size_t names;
-    if (elf && elf_getshdrstrndx(elf, &names) == 0)
-        for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
-            if (gelf_getshdr(section, &header) &&
-                string_is(elf_strptr(elf, names, header.sh_name), ".rodata"))
-                found = header;
-    elf_end(elf);
-    return found;
 }
 
 /* `at` is where the word begins, in text that ends with a NUL. */
@@ -76,11 +62,9 @@ static char *find_word_in(const char *text, size_t size, const char *after, cons
     return NULL;
 }
 
-static char *find_word(int fd, const char *after, const char *glob)
+static char *find_in_section(int fd, const GElf_Shdr *section, const char *after, const char *glob)
 {
-    loop_expect_off("reading a driver");
-    GElf_Shdr constants = find_constants(fd);
-    uint64_t size = SMALLER(constants.sh_size, CONSTANTS_MAX_BYTES);
+    uint64_t size = SMALLER(section->sh_size, CONSTANTS_MAX_BYTES);
     /* A chunk begins inside the one before, and has room after it for a word to end. The NUL
      * before the first stands for the section's start. */
     size_t most = CHUNK_BYTES + 2 * OVERLAP_BYTES;
@@ -88,13 +72,38 @@ static char *find_word(int fd, const char *after, const char *glob)
     char *word = NULL;
     for (uint64_t done = 0; done < size && !word; done += CHUNK_BYTES) {
         ssize_t got =
-            pread(fd, chunk + 1, SMALLER(size - done, most), (off_t)(constants.sh_offset + done));
+            pread(fd, chunk + 1, SMALLER(size - done, most), (off_t)(section->sh_offset + done));
         if (got <= 0)
             break;
         chunk[0] = done ? ' ' : 0;
         chunk[1 + got] = 0;
         word = find_word_in(chunk, 1 + SMALLER((size_t)got, most - OVERLAP_BYTES), after, glob);
     }
+    return word;
+}
+
+static bool holds_constants(const GElf_Shdr *section, const char *name)
+{
+    return section->sh_type == SHT_PROGBITS &&
+           (section->sh_flags & (SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR)) == SHF_ALLOC && name &&
+           !string_after(name, ".eh_frame") && !string_after(name, ".gcc_except");
+}
+
+/* From the last section back, since Intel's CPU runtime has its version in a small one that follows
+ * 25 MB of other constants. */
+static char *find_word(int fd, const char *after, const char *glob)
+{
+    loop_expect_off("reading a driver");
+    Elf *elf = begin_elf(fd, ELF_C_READ);
+    size_t count = 0, names;
+    char *word = NULL;
+    GElf_Shdr section;
+    if (elf && elf_getshdrstrndx(elf, &names) == 0 && elf_getshdrnum(elf, &count) == 0)
+        for (count = SMALLER(count, SECTIONS_MAX); !word && count--;)
+            if (gelf_getshdr(elf_getscn(elf, count), &section) &&
+                holds_constants(&section, elf_strptr(elf, names, section.sh_name)))
+                word = find_in_section(fd, &section, after, glob);
+    elf_end(elf);
     return word;
 }
 

@@ -127,6 +127,8 @@ int spec_send(int channel_fd, const struct sandbox_spec *spec, int fds[TEST_FDS]
     put_list(&out, &spec->environment);
     put_list(&out, &spec->grafts);
     put_list(&out, &spec->beneath);
+    put_list(&out, &spec->files);
+    put_list(&out, &spec->covers);
     put_list(&out, &spec->watched);
     put_list(&out, &spec->nodes);
     put_list(&out, &spec->allowed_calls);
@@ -160,6 +162,8 @@ int spec_receive(int channel_fd, struct sandbox_spec *spec, int fds[TEST_FDS])
     get_list(&cursor, &spec->environment);
     get_list(&cursor, &spec->grafts);
     get_list(&cursor, &spec->beneath);
+    get_list(&cursor, &spec->files);
+    get_list(&cursor, &spec->covers);
     get_list(&cursor, &spec->watched);
     get_list(&cursor, &spec->nodes);
     get_list(&cursor, &spec->allowed_calls);

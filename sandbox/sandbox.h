@@ -63,6 +63,10 @@ struct sandbox_spec {
     /* Pairs: a path below a graft, and the runner's file or folder that shows there, read-only,
      * unless the tree has one. */
     struct strings beneath;
+    struct strings files; /* pairs: the path of one more file, and its text */
+    /* Pairs: a path, and the folder of `files` that shows there instead. With "" it is a file,
+     * which cannot be opened. */
+    struct strings covers;
     struct strings watched;       /* files of the tree, of which the result names those opened */
     struct strings nodes;         /* the devices that it holds */
     struct strings allowed_calls; /* a denied call whose name starts with one is let through */

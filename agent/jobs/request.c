@@ -1,5 +1,6 @@
 #include "agent/jobs/request.h"
 
+#include "agent/jobs/brought_driver.h"
 #include "agent/jobs/relocate.h"
 #include "base/path.h"
 #include "base/units.h"
@@ -98,8 +99,7 @@ static void add_variables_of(struct request *request, const Rrun__Layer *layer)
         if (equals && variable_name_is_valid(name))
             array_push(&request->environment.variables,
                        variable_new(&request->arena, name, equals + 1, RRUN__VARIABLE__LAYER__BASE,
-                                    layer->kind == RRUN__LAYER__KIND__SYSTEM ? "the image"
-                                                                             : "the driver"));
+                                    "the image"));
     }
 }
 
@@ -132,13 +132,20 @@ static int settle_environment(struct request *request, const struct agent_config
     add_base(request, "LANG", "C.UTF-8");
     add_base(request, "RRUN_HOST", text_of(start->host_name));
     add_base(request, "RRUN_DEVICE", "");
-    for (size_t i = start->n_layers; i--;)
-        add_variables_of(request, start->layers[i]);
+    const Rrun__Layer *image = message_image(start), *driver = message_driver(start);
+    if (image)
+        add_variables_of(request, image);
+    if (driver)
+        brought_driver_add_variables(driver, &request->environment, &request->arena);
     array_each(variable, &config->environment.variables)
         add_runners_variable(request, *variable);
     for (size_t i = 0; i < start->n_environment; i++)
         array_push(&request->environment.variables, start->environment[i]);
-    return environment_resolve(&request->environment, start->on_pin_conflict, &request->arena, err);
+    if (environment_resolve(&request->environment, start->on_pin_conflict, &request->arena, err) <
+        0)
+        return -1;
+    return driver ? brought_driver_lead_search(driver, &request->environment, &request->arena, err)
+                  : 0;
 }
 
 /* A bare name is one that the controller does not have, such as nvidia-smi. */
@@ -273,6 +280,9 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
         return error_set(err, 0, "%s is served through FUSE, which this runner lacks: %s",
                          text_of(start->layers[0]->name), no_fuse);
     ret->has_image = tree->parts.has_image;
+    if (message_driver(start) &&
+        brought_driver_add_to_spec(message_driver(start), tree, ret, err) < 0)
+        return -1;
     if (tree->base && ret->level != SANDBOX_FULL)
         return error_set(err, 0, "a tree with a base needs the full sandbox");
     /* A base with no file can be the very same layer, and an overlay takes each only once. */
@@ -322,6 +332,8 @@ void spec_clear(struct sandbox_spec *spec)
     strings_clear(&spec->environment);
     strings_clear(&spec->grafts);
     strings_clear(&spec->beneath);
+    strings_clear(&spec->files);
+    strings_clear(&spec->covers);
     strings_clear(&spec->watched);
     strings_clear(&spec->nodes);
     strings_clear(&spec->allowed_calls);

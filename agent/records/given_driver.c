@@ -90,17 +90,20 @@ struct best_file {
     const char *vendor;
     const Rrun__Entry *file;
     size_t rank;
+    bool is_brought; /* it opened the driver that --driver names */
 };
 
 static void offer(struct best_file *best, const Rrun__Entry *file)
 {
     size_t rank = rank_of(text_of(file->path), best->has_device, best->vendor);
+    best->is_brought |= file->layer == RRUN__LAYER__KIND__DRIVER;
     if (rank < best->rank) {
         best->file = file;
         best->rank = rank;
     }
 }
 
+/* NULL if it opened none, or that of --driver. */
 static const Rrun__Entry *find_opened(const struct driver_use *use, const char *vendor)
 {
     struct best_file best = { use->device >= 0, vendor, NULL, SIZE_MAX };
@@ -112,7 +115,7 @@ static const Rrun__Entry *find_opened(const struct driver_use *use, const char *
         if (file->digest.len && library_entry(path_name(text_of(file->path))))
             offer(&best, file);
     }
-    return best.file;
+    return best.is_brought ? NULL : best.file;
 }
 
 static void name_library(Rrun__Driver *driver, const char *path, struct arena *arena)
@@ -188,13 +191,24 @@ Rrun__Driver *given_driver_describe(struct given_drivers *drivers, const struct 
 {
     Rrun__Driver *driver = arena_new(arena, Rrun__Driver, 1);
     rrun__driver__init(driver);
+    const struct tree_parts *parts = &use->tree->parts;
     const struct driver_versions *now = installed_now(drivers->installed);
-    const Rrun__Entry *own = find_opened(use, use->device < 0 ? NULL : now->vendors[use->device]);
+    const char *vendor = use->device < 0 ? NULL : now->vendors[use->device];
+    const Rrun__Entry *own = find_opened(use, vendor);
     if (own) {
         driver->version = bytes_of(version_of(drivers, own, arena));
         name_library(driver, text_of(own->path), arena);
         return driver;
     }
+    if (parts->driver) {
+        driver->version = parts->driver->version;
+        driver->name = parts->driver->title;
+        driver->origin = parts->driver->name;
+        return driver;
+    }
+    /* An image is lent only those of the runner's GPU drivers that it lacks. */
+    if (parts->has_image && (use->device < 0 || strings_contain(&parts->own_drivers, vendor)))
+        return driver;
     const struct driver_versions *then = find_at_start(now, use, exit, arena);
     if (use->device < 0)
         describe_on_cpu(drivers, use, then, driver, arena);

@@ -1,4 +1,5 @@
-/* Which driver a job had: one that it brought and opened, or else the runner's as it was then. */
+/* Which driver a job had: one that it opened among its files, that of --driver, or else the
+ * runner's as it was then. */
 #pragma once
 
 #include "agent/devices/installed.h"

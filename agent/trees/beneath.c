@@ -21,6 +21,7 @@ struct hidden {
     const char *path;
     const char *seen_at; /* where that path leads in the test's view */
     struct loader *loader;
+    bool is_replaced; /* the job brings a driver */
     struct strings files;
 };
 
@@ -58,8 +59,11 @@ static void add_drivers(struct hidden *hidden)
     auto_strings struct strings libraries = { 0 }, manifests = { 0 };
     pattern_find(hidden->path, LIBRARIES, &libraries);
     array_each(path, &libraries)
-        if (library_is_driver(path_name(*path)))
+        if (library_is_driver(path_name(*path)) &&
+            !(hidden->is_replaced && library_goes_with_driver(path_name(*path))))
             add_if_hidden(hidden, *path);
+    if (hidden->is_replaced)
+        return;
     /* Whatever is installed as an OpenCL platform is a driver, under any name. */
     pattern_find("/etc/OpenCL/vendors", "*.icd", &manifests);
     array_each(path, &manifests) {
@@ -116,7 +120,8 @@ static void look_beneath(struct selection *selection, struct hidden *hidden)
 void beneath_find(struct tree *tree, struct loader *loader)
 {
     array_each(graft, &tree->selection.grafts) {
-        struct hidden hidden = { *graft, folder_of(tree, *graft), loader };
+        struct hidden hidden = { *graft, folder_of(tree, *graft), loader,
+                                 tree->parts.driver != NULL };
         struct stat info;
         if (hidden.seen_at && stat(*graft, &info) == 0 && S_ISDIR(info.st_mode))
             look_beneath(&tree->selection, &hidden);

@@ -212,16 +212,34 @@ static void find_anew(const struct runner_paths *runner, struct loader *loader)
     known.state = state_of(runner);
 }
 
+/* The caller holds the lock. */
+static void refresh(const struct runner_paths *runner, struct loader *loader)
+{
+    struct digest state = state_of(runner);
+    if (!digest_equal(&state, &known.state))
+        find_anew(runner, loader);
+}
+
 void lent_find(const struct runner_paths *runner, const struct strings *own_drivers,
                struct loader *loader, struct strings *pairs)
 {
     pthread_mutex_lock(&known.lock);
-    struct digest state = state_of(runner);
-    if (!digest_equal(&state, &known.state))
-        find_anew(runner, loader);
+    refresh(runner, loader);
     for (size_t i = 0; i < known.pairs.count; i++)
         if (driver_families[i].matches_kernel ||
-            !strings_contain(own_drivers, driver_families[i].name))
+            (own_drivers && !strings_contain(own_drivers, driver_families[i].name)))
             strings_add_all(pairs, &known.pairs.items[i]);
+    pthread_mutex_unlock(&known.lock);
+}
+
+void lent_list_replaced(const struct runner_paths *runner, struct loader *loader,
+                        struct strings *paths)
+{
+    pthread_mutex_lock(&known.lock);
+    refresh(runner, loader);
+    array_each(pairs, &known.pairs)
+        for (size_t i = 0; i < pairs->count; i += 2)
+            if (library_goes_with_driver(path_name(pairs->items[i])))
+                strings_add_new(paths, pairs->items[i + 1]);
     pthread_mutex_unlock(&known.lock);
 }

@@ -4,7 +4,10 @@
 
 #include "agent/trees/selection.h"
 
-/* Adds pairs as for sandbox_spec.beneath, for each family that is not among `own_drivers`. Not for
- * the loop. */
+/* Adds pairs as for sandbox_spec.beneath, for each family that is not among `own_drivers`. NULL
+ * stands for all that a job can bring. Not for the loop. */
 void lent_find(const struct runner_paths *runner, const struct strings *own_drivers,
                struct loader *loader, struct strings *pairs);
+/* Adds the files of those libraries that a job's own driver takes the place of. Likewise. */
+void lent_list_replaced(const struct runner_paths *runner, struct loader *loader,
+                        struct strings *paths);

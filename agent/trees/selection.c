@@ -13,6 +13,7 @@ struct chooser {
     const struct runner_paths *runner;
     struct loader *loader;
     struct selection *selection;
+    bool is_too_old; /* one of the runner's libraries is, and the error says so */
 };
 
 bool selection_uses(const struct selection *selection, uint32_t group)
@@ -72,6 +73,12 @@ static int check_versions(struct chooser *chooser, const Rrun__Requirement *requ
                *missing = library ? elf_file_lacks(library, &versions) : NULL;
     if (!missing)
         return 0;
+    if (requirement->lacks_version_here)
+        return error_set(
+            err, 0,
+            "version %s not found in the runner's %s, nor in this machine's\nneeded by %s\n"
+            "add the folder of the %s that it was built with to LD_LIBRARY_PATH",
+            missing, path, text_of(requirement->needed_by), name);
     return error_set(err, 0,
                      "version %s not found in the runner's %s\nneeded by %s\n"
                      "%sbuild against an older %s, or use a runner with a newer one",
@@ -93,11 +100,11 @@ static int describe_missing(const Rrun__Requirement *requirement, struct error *
     auto_strings struct strings searched = { 0 };
     message_get_list(requirement, searched, &searched);
     auto_free char *folders = strings_join(&searched, ", ");
-    return error_set(
-        err, 0,
-        "%s not found\nneeded by %s; looked in %s%sthe runner's system folders\n"
-        "add its folder to LD_LIBRARY_PATH or, if it is a driver, install it on the runner",
-        name, needed_by, folders, searched.count ? " and " : "");
+    return error_set(err, 0,
+                     "%s not found\nneeded by %s; looked in %s%sthe runner's system folders\n"
+                     "add its folder to LD_LIBRARY_PATH or, if it is a driver's, install that on "
+                     "the runner or pass --driver",
+                     name, needed_by, folders, searched.count ? " and " : "");
 }
 
 static int meet(struct chooser *chooser, const Rrun__Requirement *requirement, struct error *err)
@@ -106,7 +113,9 @@ static int meet(struct chooser *chooser, const Rrun__Requirement *requirement, s
     auto_free char *path = find_on_runner(chooser, requirement);
     if (path) {
         strings_add_new(&selection->from_runner, path);
-        return requirement->lenient ? 0 : check_versions(chooser, requirement, path, err);
+        if (!requirement->lenient && !chooser->is_too_old)
+            chooser->is_too_old = check_versions(chooser, requirement, path, err) < 0;
+        return 0;
     }
     if (!requirement->group || requirement->group > chooser->parts->requirements.count)
         return requirement->lenient ? 0 : describe_missing(requirement, err);
@@ -118,7 +127,8 @@ static int meet(struct chooser *chooser, const Rrun__Requirement *requirement, s
     return 0;
 }
 
-/* Using one group can bring further requirements into force. */
+/* Using one group can bring further requirements into force. A missing library is told of before
+ * one that is too old, since a folder that was forgotten often holds both. */
 static int meet_all(struct chooser *chooser, struct error *err)
 {
     size_t count = chooser->parts->requirements.count;
@@ -135,7 +145,7 @@ static int meet_all(struct chooser *chooser, struct error *err)
                 return -1;
         }
     }
-    return 0;
+    return chooser->is_too_old ? -1 : 0;
 }
 
 static bool is_wanted(const struct chooser *chooser, const Rrun__Entry *entry)
@@ -192,6 +202,7 @@ void selection_clear(struct selection *selection)
     strings_clear(&selection->grafts);
     strings_clear(&selection->beneath);
     strings_clear(&selection->driver_folders);
+    strings_clear(&selection->replaced);
     strings_clear(&selection->passed_over);
     strings_clear(&selection->library_folders);
     strings_clear(&selection->from_runner);

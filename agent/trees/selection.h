@@ -13,6 +13,7 @@ struct tree_parts {
     ARRAY(Rrun__Layer *) layers;
     struct strings own_drivers;
     bool has_image; /* one of the layers takes the place of the runner's system folders */
+    const Rrun__Layer *driver; /* the layer that takes the place of its driver, or NULL */
     bool differs;
     uint32_t base;
 };
@@ -27,6 +28,7 @@ struct selection {
     ARRAY(uint32_t) entries;        /* places in tree_parts.entries */
     struct strings grafts, beneath; /* see sandbox_spec */
     struct strings driver_folders;  /* the runner's that hold a driver and lie below a graft */
+    struct strings replaced;        /* the runner's driver libraries, if the tree brings a driver */
     struct strings library_folders; /* to add to LD_LIBRARY_PATH */
     struct strings from_runner, sent_instead;
     struct strings passed_over; /* entries for which the runner has its own */

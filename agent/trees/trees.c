@@ -175,9 +175,12 @@ static int select_entries(struct choice *choice, struct loader *loader)
     }
     tree_index(tree);
     if (tree->parts.has_image)
-        lent_find(&choice->runner, &tree->parts.own_drivers, loader, &tree->selection.beneath);
+        lent_find(&choice->runner, tree->parts.driver ? NULL : &tree->parts.own_drivers, loader,
+                  &tree->selection.beneath);
     else
         beneath_find(tree, loader);
+    if (tree->parts.driver && !tree->parts.has_image)
+        lent_list_replaced(&choice->runner, loader, &tree->selection.replaced);
     choice->key = key_of(tree);
     return 0;
 }
@@ -292,6 +295,8 @@ static int add_part(struct kept_tree *kept, const Rrun__Tree *part, struct error
     for (size_t i = 0; i < part->n_layers; i++)
         array_push(&tree->parts.layers, part->layers[i]);
     message_get_list(part, own_drivers, &tree->parts.own_drivers);
+    if (message_driver(part))
+        tree->parts.driver = message_driver(part);
     tree->parts.has_image |= message_image(part) != NULL;
     tree->parts.differs |= part->differs;
     tree->parts.base = part->base_tree ? part->base_tree : tree->parts.base;

@@ -82,24 +82,31 @@ int matrix_vary(struct matrix *matrix, const struct strings *vary, const struct 
     return 0;
 }
 
-static void add_cells(struct matrix *matrix, struct cell place)
+static const char *driver_of(const struct dispatch *dispatch, const struct strings *variation)
+{
+    return dispatch ? dispatch_driver_version(dispatch, strings_list(variation)) : NULL;
+}
+
+static void add_cells(struct matrix *matrix, const struct dispatch *dispatch, struct cell place)
 {
     array_each(known, &matrix->cells)
         if (string_is(known->name, place.name))
             return;
     array_each(variation, &matrix->variations) {
         place.vary = variation;
+        place.driver = driver_of(dispatch, variation);
         place.layers = &matrix->layers;
         array_push(&matrix->cells, place);
     }
 }
 
 /* A sick device may not know its own features, so it is not ruled out by them. */
-static bool is_wanted(const struct site *site, const struct pool_settings *pool)
+static bool is_wanted(const struct site *site, const char *driver, const struct pool_settings *pool)
 {
     struct error unused;
+    struct facts facts = site_facts(site, driver);
     array_each(expression, &pool->require)
-        if (!site->fault && expression_evaluate(*expression, &site->facts, &unused) != 1)
+        if (!site->fault && expression_evaluate(*expression, &facts, &unused) != 1)
             return false;
     return !pool->devices.count || (site->device && strings_contain(&pool->devices, site->device));
 }
@@ -124,15 +131,18 @@ void matrix_make_cells(struct matrix *matrix, enum each each, const struct pool_
         /* It may hold the only device of its kind, so leaving it out would hide a hole. */
         if (!host.site_count) {
             const char *name = arena_strdup(&matrix->arena, host.name);
-            add_cells(matrix, (struct cell){ name, name });
+            add_cells(matrix, dispatch, (struct cell){ name, name });
             strings_add(&matrix->silent_hosts, name);
         }
         for (const struct site *site = host.sites; site < host.sites + host.site_count; site++)
-            if (is_wanted(site, pool))
-                add_cells(matrix, place_of(matrix, site, each));
+            array_each(variation, &matrix->variations)
+                if (is_wanted(site, driver_of(dispatch, variation), pool)) {
+                    add_cells(matrix, dispatch, place_of(matrix, site, each));
+                    break;
+                }
     }
     if (!matrix->cells.count)
-        add_cells(matrix, (struct cell){ 0 });
+        add_cells(matrix, dispatch, (struct cell){ 0 });
 }
 
 void matrix_clear(struct matrix *matrix)
@@ -152,6 +162,7 @@ void cell_confine(const struct cell *cell, struct placement *placement)
     placement->host = cell->host;
     placement->device = cell->device;
     placement->kind = cell->kind;
+    placement->driver = cell->driver;
 }
 
 bool cell_has_site(const struct cell *cell, const struct site *site)
@@ -173,5 +184,7 @@ bool cell_satisfies(const struct cell *cell, const struct site *site, const char
 {
     struct error unused;
     auto_free char *applied = cell_apply(cell, expression);
-    return expression_evaluate(applied, site ? &site->facts : NULL, &unused) == 1;
+    struct facts facts =
+        site ? site_facts(site, site->is_as_run ? NULL : cell->driver) : (struct facts){ 0 };
+    return expression_evaluate(applied, site ? &facts : NULL, &unused) == 1;
 }

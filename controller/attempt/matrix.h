@@ -1,4 +1,4 @@
-/* The cells that --each, --vary and --image make. Every test runs once in each. */
+/* The cells that --each, --vary, --image and --driver make. Every test runs once in each. */
 #pragma once
 
 #include "controller/dispatch/dispatch.h"
@@ -19,6 +19,7 @@ struct cell {
     const char *host, *device, *kind; /* for a placement; each may be NULL */
     const struct strings *vary;       /* NAME=VALUE each, or NAME for one that is unset */
     const struct strings *layers;     /* NAME=VALUE for each layer that all cells have alike */
+    const char *driver;               /* for a placement, and for rules before a test runs */
     bool kind_has_device;
 };
 

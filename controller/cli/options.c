@@ -48,6 +48,8 @@ const struct setting shared_options[] = {
 
     { "image", 0, SETTING_LIST, AT(images), "IMAGE",
       "The system to run in: runner, caller, PATH[:TAG] or docker://REF; repeats", SET_ONCE | IS_LAYER },
+    { "driver", 0, SETTING_LIST, AT(drivers), "PATH",
+      "The GPU driver to use: runner, a folder, a .deb or a tarball; repeats", SET_ONCE | IS_LAYER },
     { "send", 0, SETTING_LIST, AT(send), "PATH", "Send a file or folder up front; repeats", SERVED },
     { "root", 0, SETTING_LIST, AT(roots), "DIR", "Serve a folder on demand; repeats", SERVED },
     { "hide", 0, SETTING_LIST, AT(hide), "GLOB", "Never serve or write what matches; repeats", SET_ONCE },

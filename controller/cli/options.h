@@ -39,7 +39,7 @@ struct options {
     bool inherit_env;
     int on_pin_conflict;
 
-    struct strings images, send, roots, hide;
+    struct strings drivers, images, send, roots, hide;
     bool discard;
 
     uint64_t timeout_ms, memory_bytes, scratch_bytes; /* 0 if not given */

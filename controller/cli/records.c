@@ -72,6 +72,7 @@ int call_replay_settings(const struct call *call, struct replay_settings *ret,
                   { "pin-unset", &options->pin_unsets },
                   { "profile", &options->profiles },
                   { "require", &options->require },
+                  { "driver", &options->drivers },
                   { "image", &options->images },
                   { "send", &options->send },
                   { "root", &options->roots } };

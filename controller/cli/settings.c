@@ -38,6 +38,7 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
     const struct options *options = &call->options;
     *ret = (struct plan_settings){
         .files = file_settings_of(call),
+        .drivers = options->drivers,
         .images = options->images,
         .env = options->env,
         .secrets = options->secrets,
@@ -58,6 +59,9 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
         .no_evidence = options->no_evidence,
         .quiet = options->quiet,
     };
+    ret->files.has_chosen_driver = options->drivers.count;
+    array_each(image, &options->images)
+        ret->files.has_image |= !string_is(*image, IMAGE_OF_RUNNER);
     for (size_t i = 0; i < LAYER_AXES; i++) {
         struct layer_axis axis = layer_axis(ret, i);
         if (axis.values->count > 1 && !(call->command->groups & FOR_MATRIX))

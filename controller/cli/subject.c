@@ -143,6 +143,8 @@ int call_run_subject(const struct call *call, subject_action *act, void *context
     struct plan_settings axes = { 0 };
     if (!is_job || call_typed(call, "image"))
         axes.images = options->images;
+    if (!is_job || call_typed(call, "driver"))
+        axes.drivers = options->drivers;
     int status = matrix_vary(&subject.matrix, &options->vary, &axes, err) < 0 ? COMMAND_MISUSED
                  : is_job ? run_job(call, &subject, action, err)
                           : run_program(call, &subject, action, err);

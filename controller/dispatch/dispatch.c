@@ -27,6 +27,7 @@ struct dispatch {
     struct dispatch_settings settings;
     struct addresses addresses;
     struct runner_setup runner_setup;
+    const struct call_layers *layers;
     struct runners runners;
     struct queue *queue;
     struct tasks *tasks;
@@ -179,6 +180,8 @@ struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_set
         (struct runner_setup){ &dispatch->pool, policy,  planner_workspace(planner),
                                on_changed,      on_room, on_notice,
                                on_choosing,     dispatch };
+    dispatch->layers = planner_layers(planner);
+    dispatch->runner_setup.driver = call_layers_only_driver(dispatch->layers);
     array_each(address, &dispatch->addresses.list) {
         struct runner *runner = runner_new(address, runners->count, &dispatch->runner_setup);
         array_push(runners, runner);
@@ -299,4 +302,11 @@ void dispatch_keep_record(struct dispatch *dispatch, const struct site *site, co
 void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason)
 {
     runner_ban(runner_of(dispatch, site), site, reason);
+}
+
+const char *dispatch_driver_version(const struct dispatch *dispatch, const char *const *vary)
+{
+    struct layer_stack layers = call_layers_choose(dispatch->layers, vary);
+    const struct file_layer *driver = layers_driver(&layers);
+    return !driver ? NULL : driver->version ? driver->version : "";
 }

@@ -5,11 +5,12 @@
 static bool suits(const struct placement *placement, const struct site *site)
 {
     struct error ignored;
+    struct facts facts = site_facts(site, placement->driver);
     return (!placement->kind || string_is(placement->kind, site->kind)) &&
            (!placement->require ||
-            expression_evaluate(placement->require, &site->facts, &ignored) == 1) &&
+            expression_evaluate(placement->require, &facts, &ignored) == 1) &&
            (!placement->unsupported ||
-            expression_evaluate(placement->unsupported, &site->facts, &ignored) != 1);
+            expression_evaluate(placement->unsupported, &facts, &ignored) != 1);
 }
 
 static bool is_avoided(const struct placement *placement, const struct site *site)

@@ -10,6 +10,7 @@ struct placement {
     bool exclusive;
     const char *host, *device, *kind; /* only there */
     const struct site *avoid; /* never there; for a device, other devices of its host will do */
+    const char *driver; /* the version of one that the job brings, which the expressions then see */
 };
 
 /* What is known of a runner. Sets of devices have one bit for each, in the Hello's order. */

@@ -85,7 +85,7 @@ static struct lane *find_or_make(struct queue *queue, char *key, bool *ret_is_ne
 static char *key_of(const struct placement *placement)
 {
     const char *texts[] = { placement->require, placement->unsupported, placement->host,
-                            placement->device, placement->kind };
+                            placement->device,  placement->kind,        placement->driver };
     auto_buffer struct buffer key = { 0 };
     buffer_format(&key, "%d %d %p", placement->gpus, placement->exclusive,
                   (const void *)placement->avoid);
@@ -115,6 +115,7 @@ struct lane *queue_lane_for(struct queue *queue, const struct placement *placeme
         .device = copy_or_null(arena, placement->device),
         .kind = copy_or_null(arena, placement->kind),
         .avoid = placement->avoid,
+        .driver = copy_or_null(arena, placement->driver),
     };
     return lane;
 }

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "controller/files/find/unused_driver.h"
 
 #include <stdlib.h>
 
@@ -95,6 +96,11 @@ static void on_ready(void *context)
     const struct address *address = runner->address;
     const Rrun__Hello *hello = keep_hello(runner->link->hello, &runner->arena);
     runner->standing.sites = sites_from_hello(address->name, address->text, hello, &runner->arena);
+    const struct file_layer *driver = runner->setup->driver;
+    if (driver)
+        sites_assume_driver(&runner->standing.sites, driver->version ? driver->version : "",
+                            driver->title ? driver->title : "", &runner->arena);
+    unused_driver_warn(runner->setup->workspace, address->name, hello);
     runner->jobs =
         jobs_new(runner->link, &runner->standing, runner->setup->workspace, on_room, runner);
     auto_free char *news = xformat("%s is back", address->name);

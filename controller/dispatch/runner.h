@@ -15,6 +15,7 @@ struct runner_setup {
     void (*on_notice)(void *context, const char *text);
     loop_callback *on_choosing; /* as in dispatch_settings */
     void *context;
+    const struct file_layer *driver; /* that every job brings, or NULL */
 };
 
 struct runners {

@@ -189,7 +189,12 @@ static int has_name(const struct parser *parser, struct spelled_name *name)
 static int parse_name(struct parser *parser)
 {
     const char *start = parser->at;
-    if (accept(parser, "driver"))
+    /* driver=1.6 compares, and driver=neo names a value of --driver. */
+    const char *value = string_after(start, "driver=");
+    bool is_name =
+        value && *value != '=' && *value != ' ' &&
+        (!isdigit((unsigned char)*value) || is_plain(value[strspn(value, "0123456789.")]));
+    if (!is_name && accept(parser, "driver"))
         for (size_t i = 0; i < COUNT_OF(comparisons); i++)
             if (accept(parser, comparisons[i].token))
                 return parse_comparison(parser, &comparisons[i]);

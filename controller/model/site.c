@@ -57,6 +57,7 @@ const struct site *site_as_run(const struct site *site, const Rrun__Exit *exit)
             return &known->site;
     struct site_variant *fresh = arena_new(variants->arena, struct site_variant, 1);
     *fresh = (struct site_variant){ *site, variants->first };
+    fresh->site.is_as_run = true;
     fresh->site.facts.driver = arena_strdup(variants->arena, version);
     fresh->site.facts.model = fresh->site.model = arena_strdup(variants->arena, model);
     describe_kind(&fresh->site, variants->arena);
@@ -88,6 +89,23 @@ struct sites sites_from_hello(const char *host_name, const char *address, const 
         describe(&all[i + 1], device, arena);
     }
     return (struct sites){ all, all + 1, SMALLER(hello->n_devices, SITE_DEVICES_MAX) };
+}
+
+void sites_assume_driver(struct sites *sites, const char *version, const char *title,
+                         struct arena *arena)
+{
+    sites->host->model = sites->host->facts.model = title;
+    for (struct site *site = sites->host; site <= sites->host + sites->device_count; site++) {
+        site->facts.driver = version;
+        describe_kind(site, arena);
+    }
+}
+
+struct facts site_facts(const struct site *site, const char *driver)
+{
+    struct facts facts = site->facts;
+    facts.driver = driver ? driver : facts.driver;
+    return facts;
 }
 
 uint64_t sites_find(const struct sites *sites, const char *id)

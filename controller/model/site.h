@@ -16,6 +16,7 @@ struct site {
     unsigned shares; /* how many tests it runs at once */
     const char *fault; /* why its driver does not work, or NULL */
     const Rrun__Hello *hello;
+    bool is_as_run;                 /* its driver is one that a job had */
     struct site_variants *variants; /* for site_as_run() */
 };
 
@@ -31,6 +32,11 @@ struct sites {
 
 struct sites sites_from_hello(const char *host_name, const char *address, const Rrun__Hello *hello,
                               struct arena *arena);
+/* For a call all of whose jobs bring this driver. `version` is "" if it is unknown. */
+void sites_assume_driver(struct sites *sites, const char *version, const char *title,
+                         struct arena *arena);
+/* Its facts for a job that brings a driver of this version, or with NULL for one that does not. */
+struct facts site_facts(const struct site *site, const char *driver);
 /* The site with the driver that a job had there, for rules and reports. Only the site itself can be
  * told from others by its address. `exit` may be NULL. */
 const struct site *site_as_run(const struct site *site, const Rrun__Exit *exit);

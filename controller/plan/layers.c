@@ -2,41 +2,57 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "controller/drivers/drivers.h"
 #include "controller/images/images.h"
 #include "controller/images/unpack.h"
+#include "proto/layers.h"
 
 #include <stdlib.h>
 
 struct call_layers {
     const struct plan_settings *settings;
-    struct image *images; /* one for each of the settings'; the runner's is zeroed */
+    struct image *opened[LAYER_AXES]; /* one for each of an axis's values; the runner's is zeroed */
     ARRAY(struct image *) recalled;
 };
 
 struct layer_axis layer_axis(const struct plan_settings *settings, size_t index)
 {
-    const struct layer_axis axes[LAYER_AXES] = { { "image", RRUN__LAYER__KIND__SYSTEM,
-                                                   &settings->images } };
+    const struct layer_axis axes[LAYER_AXES] = {
+        { "driver", RRUN__LAYER__KIND__DRIVER, &settings->drivers },
+        { "image", RRUN__LAYER__KIND__SYSTEM, &settings->images },
+    };
     return axes[index];
+}
+
+static int open_value(const struct plan_settings *settings, struct layer_axis axis,
+                      const char *given, struct image *ret, struct error *err)
+{
+    if (string_is(given, IMAGE_OF_RUNNER))
+        return 0;
+    if (settings->isolation != RRUN__ISOLATION__FULL)
+        return error_set(err, 0,
+                         "--%s %s needs --sandbox full, as the weaker levels have no mounts",
+                         axis.name, given);
+    if (axis.kind == RRUN__LAYER__KIND__DRIVER)
+        return driver_open(given, &settings->files, ret, err);
+    if (image_open(given, &settings->files, ret, err) < 0)
+        return -1;
+    layer_make_driverless(&ret->layer);
+    return 0;
 }
 
 struct call_layers *call_layers_open(const struct plan_settings *settings, struct error *err)
 {
     struct call_layers *layers = xalloc(sizeof *layers);
-    *layers =
-        (struct call_layers){ settings, xalloc(settings->images.count * sizeof(struct image)) };
-    for (size_t i = 0; i < settings->images.count; i++) {
-        const char *given = settings->images.items[i];
-        if (string_is(given, IMAGE_OF_RUNNER))
-            continue;
-        if (settings->isolation != RRUN__ISOLATION__FULL)
-            error_format(err, 0,
-                         "--image %s needs --sandbox full, as the weaker levels have no mounts",
-                         given);
-        else if (image_open(given, &settings->files, &layers->images[i], err) == 0)
-            continue;
-        call_layers_free(layers);
-        return NULL;
+    layers->settings = settings;
+    for (size_t i = 0; i < LAYER_AXES; i++) {
+        struct layer_axis axis = layer_axis(settings, i);
+        layers->opened[i] = xalloc(axis.values->count * sizeof(struct image));
+        for (size_t j = 0; j < axis.values->count; j++)
+            if (open_value(settings, axis, axis.values->items[j], &layers->opened[i][j], err) < 0) {
+                call_layers_free(layers);
+                return NULL;
+            }
     }
     return layers;
 }
@@ -45,14 +61,16 @@ void call_layers_free(struct call_layers *layers)
 {
     if (!layers)
         return;
-    for (size_t i = 0; i < layers->settings->images.count; i++)
-        image_clear(&layers->images[i]);
+    for (size_t i = 0; i < LAYER_AXES && layers->opened[i]; i++) {
+        for (size_t j = 0; j < layer_axis(layers->settings, i).values->count; j++)
+            image_clear(&layers->opened[i][j]);
+        free(layers->opened[i]);
+    }
     array_each(image, &layers->recalled) {
         image_clear(*image);
         free(*image);
     }
     free(layers->recalled.items);
-    free(layers->images);
     free(layers);
 }
 
@@ -64,7 +82,13 @@ struct layer_axis call_layers_axis(const struct call_layers *layers, size_t inde
 const struct file_layer *call_layers_recall(struct call_layers *layers, const Rrun__Layer *recorded)
 {
     struct image *image = array_push(&layers->recalled, xalloc(sizeof *image));
-    return image_recall(recorded, &layers->settings->files, image) ? &image->layer : NULL;
+    if (!image_recall(recorded, &layers->settings->files, image))
+        return NULL;
+    if (recorded->kind == RRUN__LAYER__KIND__SYSTEM)
+        layer_make_driverless(&image->layer);
+    else
+        image->layer.is_in_place = !image->stored.path;
+    return &image->layer;
 }
 
 static const char *value_in(struct layer_axis axis, const char *word)
@@ -93,11 +117,20 @@ static size_t choose_value(struct layer_axis axis, const char *const *vary)
 struct layer_stack call_layers_choose(const struct call_layers *layers, const char *const *vary)
 {
     struct layer_stack stack = { 0 };
-    const struct image *image =
-        &layers->images[choose_value(layer_axis(layers->settings, 0), vary)];
-    if (layers->settings->images.count && image->layer.source)
-        stack.items[stack.count++] = &image->layer;
+    for (size_t i = 0; i < LAYER_AXES; i++) {
+        struct layer_axis axis = layer_axis(layers->settings, i);
+        const struct file_layer *layer =
+            axis.values->count ? &layers->opened[i][choose_value(axis, vary)].layer : NULL;
+        if (layer && layer->source)
+            layers_push(&stack, layer);
+    }
     return stack;
+}
+
+const struct file_layer *call_layers_only_driver(const struct call_layers *layers)
+{
+    struct layer_stack stack = call_layers_choose(layers, NULL);
+    return layers->settings->drivers.count == 1 ? layers_driver(&stack) : NULL;
 }
 
 const char *system_find_command(const struct file_layer *system, const char *name,

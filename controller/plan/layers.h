@@ -12,7 +12,7 @@ struct layer_axis {
 };
 
 enum {
-    LAYER_AXES = 1
+    LAYER_AXES = 2
 };
 
 /* The uppermost first. */
@@ -29,6 +29,8 @@ const struct file_layer *call_layers_recall(struct call_layers *layers,
 bool call_layers_claim(const struct call_layers *layers, const char *word);
 /* `vary` ends with NULL. Of an option that it does not name, the first value is taken. */
 struct layer_stack call_layers_choose(const struct call_layers *layers, const char *const *vary);
+/* The driver that every job of the call brings, or NULL. */
+const struct file_layer *call_layers_only_driver(const struct call_layers *layers);
 
 /* The path at which the system's PATH has the command, or NULL. */
 const char *system_find_command(const struct file_layer *system, const char *name,

@@ -20,7 +20,7 @@ struct profile {
 /* Borrows its strings and lists. */
 struct plan_settings {
     struct file_settings files;
-    struct strings images;
+    struct strings drivers, images;
     struct strings env, secrets, pins, pin_unsets, profiles;
     const struct profile *own_profiles; /* read only by planner_new() */
     size_t own_profile_count;

@@ -142,6 +142,7 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
     if (options->list) {
         suite->settings.each = EACH_NONE;
         suite->settings.vary = (struct strings){ 0 };
+        suite->settings.plan.drivers.count = SMALLER(settings->plan.drivers.count, 1);
         suite->settings.plan.images.count = SMALLER(settings->plan.images.count, 1);
     }
     suite->repeats = (unsigned)LARGER(options->repeat, 1);

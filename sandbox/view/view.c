@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/path.h"
 #include "sandbox/view/beneath.h"
+#include "sandbox/view/covers.h"
 #include "sandbox/view/mounts.h"
 
 #include <fcntl.h>
@@ -77,6 +78,8 @@ static int mount_overlay(struct builder *builder)
     if (spec->beneath.count && (spec->has_image ? beneath_make_links : beneath_make_layer)(
                                    &spec->beneath, "beneath", builder->err) < 0)
         return -1;
+    if (covers_write_files(&spec->files, "beneath", builder->err) < 0)
+        return -1;
     /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder.
      * "xino=on" would give files their folders' device number, but logs a line for every mount. */
     const char *options = arena_format(
@@ -84,7 +87,7 @@ static int mount_overlay(struct builder *builder)
         spec->has_image ? TEMPLATE_IMAGE_FRAME : TEMPLATE_FRAME, builder->tree,
         *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
         *spec->fetched ? ":" TEMPLATE_FUSE "/" : "", spec->fetched,
-        spec->beneath.count ? ":beneath" : "",
+        spec->beneath.count || spec->files.count ? ":beneath" : "",
         builder->template->scratch_on_disk ? ",volatile" : "");
     if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0 ||
         (!spec->has_image && beneath_mount(&spec->beneath, "root", builder->err) < 0))
@@ -235,7 +238,8 @@ static int build(struct builder *builder)
         if (mount_attach(*path, target, MS_MOVE, builder->err) < 0)
             return -1;
     }
-    if (add_grafts(builder) < 0)
+    if (add_grafts(builder) < 0 ||
+        covers_mount(&builder->spec->covers, "beneath", "root", builder->err) < 0)
         return -1;
     auto_close int stage_fd = folder_open(AT_FDCWD, ".");
     /* The template stays beneath the new root, out of reach of a process without capabilities.

@@ -135,6 +135,10 @@ const Rrun__Variable *recorded_variable(const Rrun__Record *record, const char *
 {
     const Rrun__Variable *got =
         find_variable(record->exit->environment, record->exit->n_environment, name);
+    /* What a driver sets goes with the driver. */
+    const char *by_driver = got ? string_after(text_of(got->origin), DRIVER_ORIGIN) : NULL;
+    if (by_driver)
+        return *by_driver ? recorded_asked_variable(record, name) : NULL;
     /* Without mounts, paths in the values were pointed into a scratch folder that is gone. */
     const Rrun__Variable *asked = record->start->isolation == RRUN__ISOLATION__FULL
                                       ? NULL
@@ -165,13 +169,23 @@ static const char *describe_image(const Rrun__Start *start, struct arena *arena)
                : start_image_name(start);
 }
 
-/* Two systems differ in nearly every file, so one row stands for those. */
+static const char *describe_driver(const Rrun__Start *start, struct arena *arena)
+{
+    const Rrun__Layer *driver = message_driver(start);
+    return !driver ? DRIVER_OF_RUNNER
+           : driver->version.len
+               ? arena_format(arena, "%s (%s)", text_of(driver->name), text_of(driver->version))
+               : text_of(driver->name);
+}
+
+/* Two systems or drivers differ in nearly every file, so one row stands for those. */
 static void add_inputs(struct named_values *table, int side, const Rrun__Tree *tree,
-                       bool with_system)
+                       bool with_system, bool with_driver)
 {
     for (size_t i = 0; tree && i < tree->n_entries; i++) {
         const Rrun__Entry *entry = tree->entries[i];
         if (entry->kind == RRUN__ENTRY__KIND__FOLDER ||
+            (!with_driver && entry->layer == RRUN__LAYER__KIND__DRIVER) ||
             (!with_system && (entry->layer == RRUN__LAYER__KIND__SYSTEM || entry->runner_first)))
             continue;
         struct digest digest = digest_from_bytes(entry->digest);
@@ -200,6 +214,7 @@ static void add_settings(struct named_values *table, int side, const struct reco
     set(table, side, ABOUT_SETTING, "program", text_of(start->program));
     set(table, side, ABOUT_SETTING, "folder", text_of(start->cwd));
     set(table, side, ABOUT_SETTING, "image", describe_image(start, arena));
+    set(table, side, ABOUT_SETTING, "--driver", describe_driver(start, arena));
     set(table, side, ABOUT_SETTING, "isolation", text_of(job->record->exit->evidence->isolation));
     set(table, side, ABOUT_SETTING, "umask", arena_format(arena, "%03o", start->umask));
     if (*job->devices) {
@@ -237,13 +252,15 @@ void differences_of_jobs(struct differences *out, const struct recorded sides[2]
     struct named_values table = { out };
     bool share_system = string_is(describe_image(sides[0].record->start, &out->arena),
                                   describe_image(sides[1].record->start, &out->arena));
+    bool share_driver = string_is(describe_driver(sides[0].record->start, &out->arena),
+                                  describe_driver(sides[1].record->start, &out->arena));
     for (int side = 0; side < 2; side++) {
         const struct recorded *job = &sides[side];
         add_other_driver(&table, side, job);
         add_runner_then(&table, side, job, job->devices);
         add_libraries(&table, side, job->now->libraries, job->now->n_libraries);
         add_variables(&table, side, job->record);
-        add_inputs(&table, side, job->record->tree, share_system);
+        add_inputs(&table, side, job->record->tree, share_system, share_driver);
         add_settings(&table, side, job);
     }
     finish(&table);

@@ -54,6 +54,8 @@ static void add_settings(struct factors *factors, const struct differences *diff
             array_push(&factors->list, (struct factor){ FACTOR_ARGUMENTS, *difference });
         else if (string_is(name, "image"))
             array_push(&factors->list, (struct factor){ FACTOR_IMAGE, *difference });
+        else if (string_is(name, "--driver"))
+            array_push(&factors->list, (struct factor){ FACTOR_DRIVER, *difference });
         else if (string_is(name, "isolation"))
             array_push(&factors->list, (struct factor){ FACTOR_ISOLATION, *difference });
         else if (string_is(name, "timeout") || string_is(name, "umask") ||
@@ -232,7 +234,12 @@ static void apply(struct mixture *mixture, const struct factor *factor, const st
     case FACTOR_FILES:
         break;
     case FACTOR_IMAGE:
-        replay_take_system(&mixture->start, &mixture->tree, from->record, arena);
+        replay_take_layer(&mixture->start, &mixture->tree, RRUN__LAYER__KIND__SYSTEM, from->record,
+                          arena);
+        break;
+    case FACTOR_DRIVER:
+        replay_take_layer(&mixture->start, &mixture->tree, RRUN__LAYER__KIND__DRIVER, from->record,
+                          arena);
         break;
     case FACTOR_RUNNER:
         mixture->runner = from;

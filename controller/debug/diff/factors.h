@@ -17,6 +17,7 @@ enum factor_kind {
     FACTOR_FILE,  /* one that both jobs have, with different content */
     FACTOR_FILES, /* the program's path, the working folder, and which files there are */
     FACTOR_IMAGE,
+    FACTOR_DRIVER,
     FACTOR_RUNNER
 };
 

@@ -51,6 +51,20 @@ static void put_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind ki
         tree->layers[tree->n_layers] = arena_copy(arena, list[tree->n_layers], sizeof **list);
 }
 
+/* They stay in the list, whose length bounds the numbers of groups. */
+static void excuse_drivers_requirements(Rrun__Tree *tree, struct arena *arena)
+{
+    tree->requirements =
+        arena_copy(arena, tree->requirements, tree->n_requirements * sizeof(void *));
+    for (size_t i = 0; i < tree->n_requirements; i++) {
+        Rrun__Requirement **slot = &tree->requirements[i];
+        if (path_below(text_of((*slot)->needed_by), DRIVER_FOLDER)) {
+            *slot = arena_copy(arena, *slot, sizeof **slot);
+            (*slot)->lenient = true;
+        }
+    }
+}
+
 static void replace_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind kind,
                           Rrun__Layer *layer, struct arena *arena)
 {
@@ -58,6 +72,8 @@ static void replace_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kin
     put_layer(start, tree, kind, layer, arena);
     if (kind == RRUN__LAYER__KIND__SYSTEM)
         tree->n_requirements = tree->n_own_drivers = 0;
+    else
+        excuse_drivers_requirements(tree, arena);
 }
 
 static bool is_same(const Rrun__Layer *recorded, const struct file_layer *layer)
@@ -81,21 +97,24 @@ struct inputs *replay_files(struct planner *planner, const char *const *vary, Rr
         bool is_layer = next < named.count && named.items[next]->kind == axis.kind;
         Rrun__Layer *message = is_layer ? messages[next] : NULL;
         const struct file_layer *layer = is_layer ? named.items[next++] : NULL;
-        if (axis.values->count && !is_same(old, layer))
+        /* A driver's folder may have been built anew, so one that is named is taken as it is now.
+         */
+        if (axis.values->count && (!is_same(old, layer) || (layer && layer->is_in_place)))
             replace_layer(start, tree, axis.kind, message, arena);
         else if (old && (layer || (layer = call_layers_recall(layers, old))))
             drop_entries(tree, axis.kind, true, arena);
         if (layer)
-            served.items[served.count++] = layer;
+            layers_push(&served, layer);
     }
     return inputs_from_tree_in(planner_workspace(planner), &served, tree, spool);
 }
 
-void replay_take_system(Rrun__Start *start, Rrun__Tree *tree, const Rrun__Record *from,
-                        struct arena *arena)
+void replay_take_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind kind,
+                       const Rrun__Record *from, struct arena *arena)
 {
     const Rrun__Tree *other = from->tree;
-    replace_layer(start, tree, RRUN__LAYER__KIND__SYSTEM, (Rrun__Layer *)message_image(from->start),
+    replace_layer(start, tree, kind,
+                  (Rrun__Layer *)layers_find_kind(from->start->layers, from->start->n_layers, kind),
                   arena);
     struct path_set paths = { 0 };
     Rrun__Entry **entries = arena_new(arena, Rrun__Entry *, tree->n_entries + other->n_entries);
@@ -103,10 +122,12 @@ void replay_take_system(Rrun__Start *start, Rrun__Tree *tree, const Rrun__Record
         path_set_add(&paths, text_of((entries[i] = tree->entries[i])->path));
     tree->entries = entries;
     for (size_t i = 0; i < other->n_entries; i++)
-        if (is_of_kind(other->entries[i], RRUN__LAYER__KIND__SYSTEM) &&
+        if (is_of_kind(other->entries[i], kind) &&
             !path_set_has(&paths, text_of(other->entries[i]->path)))
             entries[tree->n_entries++] = other->entries[i];
     path_set_clear(&paths);
+    if (kind != RRUN__LAYER__KIND__SYSTEM)
+        return;
     tree->requirements = other->requirements;
     tree->n_requirements = other->n_requirements;
     tree->own_drivers = other->own_drivers;

@@ -9,6 +9,6 @@
  * The planner, the tree and the arena must outlive the inputs. Not for a running loop. */
 struct inputs *replay_files(struct planner *planner, const char *const *vary, Rrun__Start *start,
                             const Rrun__Tree *recorded, const char *spool, struct arena *arena);
-/* Gives a job the system of another record. */
-void replay_take_system(Rrun__Start *start, Rrun__Tree *tree, const Rrun__Record *from,
-                        struct arena *arena);
+/* Gives a job the system or the driver of another record. */
+void replay_take_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind kind,
+                       const Rrun__Record *from, struct arena *arena);

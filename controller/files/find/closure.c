@@ -148,7 +148,12 @@ static void require_library(struct closure_walk *walk, const struct elf_need *ne
     Rrun__Requirement *requirement =
         require(walk, need->name, by, found ? found->group : 0, &need->versions);
     message_set_list(requirement, searched, &walk->tree->arena, &search->folders);
-    requirement->folder = bytes_copy(&walk->tree->arena, found ? found->origin : NULL);
+    bool is_searched =
+        found && !place_is_system(found->path) && strings_contain(&search->folders, found->origin);
+    requirement->folder =
+        bytes_copy(&walk->tree->arena, found && !is_searched ? found->origin : NULL);
+    requirement->lacks_version_here =
+        found && found->elf && elf_file_lacks(found->elf, &need->versions);
 }
 
 /* The caller's own copy must not turn up on demand either. */
@@ -300,7 +305,7 @@ static int add_library(struct closure_walk *walk, const struct elf_need *need,
         return result < 0 ? -1 : do_without(walk, need, by, search);
     struct loaded_object *library = add_object(walk, need->name, path, trail.end->path, by, group);
     const struct fact *folder = facts_resolve(&walk->finder->facts, library->origin);
-    if (group && folder && place_is_system(folder->path))
+    if (group && folder && (place_is_system(folder->path) || string_is(need->name, DRM_LIBRARY)))
         require_library(walk, need, by, search, library);
     else if (group)
         require(walk, find_system_step(walk, &trail)->fact->path, by, group, &need->versions);
@@ -466,4 +471,24 @@ int closure_add(struct finder *finder, struct tree *tree, const struct mentions 
     free(walk.objects.items);
     arena_clear(&walk.arena);
     return result;
+}
+
+void closure_add_drm(struct finder *finder, struct tree *tree, const struct mentions *mentions)
+{
+    if (!*mentions->library_path || layers_system(&tree->layers))
+        return;
+    struct error ignored;
+    struct closure_walk walk = { tree, finder, mentions, true, &ignored };
+    struct loaded_object driver = { .path = "a driver",
+                                    .origin = mentions->cwd,
+                                    .elf = &(struct elf_file){ 0 } };
+    __attribute__((cleanup(search_clear))) struct library_search search = { 0 };
+    search_open(mentions, &driver, &search);
+    auto_free char *path =
+        loader_search(&finder->loader, DRM_LIBRARY, strings_list(&search.folders));
+    if (path && !place_is_for_installing(path))
+        (void)add_library(&walk, &(struct elf_need){ .name = (char *)DRM_LIBRARY }, &driver,
+                          &search);
+    free(walk.objects.items);
+    arena_clear(&walk.arena);
 }

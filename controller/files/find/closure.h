@@ -10,3 +10,6 @@
  * NULL, or where the program's bytes are if an earlier test wrote it. */
 int closure_add(struct finder *finder, struct tree *tree, const struct mentions *mentions,
                 const char *path, const char *bytes, bool lenient, struct error *err);
+/* The runner's driver would find a DRM_LIBRARY in LD_LIBRARY_PATH before its own. This sends that
+ * one only to a runner that has none. */
+void closure_add_drm(struct finder *finder, struct tree *tree, const struct mentions *mentions);

@@ -255,7 +255,8 @@ static void add_reached_folder(struct collector *collector, const char *path)
     if (is_searched && driver_is_installed_at(end->path))
         return;
     /* Without FUSE, a root would hide the runner's folder and give nothing in its place. */
-    if (!collector->on_demand || !roots_add_reached(collector->finder, tree, path)) {
+    if (!collector->on_demand ||
+        !roots_add_reached(collector->finder, tree, path, "a variable names it")) {
         tree_add_path(tree, &collector->finder->facts, path);
         (void)add_small_folder(collector, end->path, add_found_unasked);
     }
@@ -375,6 +376,17 @@ static void add_plugins(struct collector *collector)
         add_plugins_in(collector, *folder, &bytes);
 }
 
+/* A loader would pass over a driver that it cannot load, and the test might then skip itself. */
+static int add_driver(struct collector *collector)
+{
+    const struct file_layer *driver = layers_driver(&collector->tree->layers);
+    for (size_t i = 0; driver && i < driver->loaded.count; i++)
+        if (closure_add(collector->finder, collector->tree, collector->mentions,
+                        driver->loaded.items[i], NULL, i > 0, collector->err) < 0)
+            return -1;
+    return 0;
+}
+
 static int add_all(struct collector *collector)
 {
     loop_expect_off("finding a test's files");
@@ -388,6 +400,8 @@ static int add_all(struct collector *collector)
         if (add_program(collector, *path) < 0)
             return -1;
     roots_add_prefixes(collector->finder, collector->tree);
+    if (add_driver(collector) < 0)
+        return -1;
     array_each(path, &mentions->send)
         if (add_sent(collector, *path) < 0)
             return -1;
@@ -404,6 +418,7 @@ static int add_all(struct collector *collector)
     add_remembered(collector);
     if (!collector->on_demand)
         add_plugins(collector);
+    closure_add_drm(collector->finder, collector->tree, mentions);
     drivers_warn_on_search_path(collector->finder, collector->tree, mentions);
     collector->outcome = RRUN__EXIT__OUTCOME__FAULT;
     array_each(folder, &mentions->earlier)

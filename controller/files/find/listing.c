@@ -16,7 +16,7 @@ static bool may_serve(const struct tree *tree, const char *path)
 {
     return path_is_clean(path) && tree_serves(tree, path) &&
            !fence_withholds(&tree->workspace->fence, path) &&
-           (tree_layer_of(tree, path) || !library_is_driver(path_name(path)));
+           (tree_layer_of(tree, path) || !driver_withholds(tree, path));
 }
 
 char *listing_locate(const struct tree *tree, const char *path)
@@ -78,7 +78,8 @@ static Rrun__Entry *describe_child(const struct tree *tree, Rrun__Listing *listi
     if (is_shown && !(layer && layer_withholds(layer, path, info.st_mode))) {
         entry->layer = layer ? layer->kind : RRUN__LAYER__KIND__WORKSPACE;
         entry_describe(entry, info.st_mode, &stamp);
-        entry->target = bytes_copy(arena, target);
+        auto_free char *seen = target ? layer_link_target(layer, target) : NULL;
+        entry->target = bytes_copy(arena, seen);
     }
     return entry;
 }

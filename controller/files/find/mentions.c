@@ -177,6 +177,14 @@ static char *copy_variable(const struct inputs_request *request, const char *nam
     return xstrdup(value && *value ? value : images ? images : "");
 }
 
+/* As on the runner, a driver's folders come first. */
+static char *copy_library_path(const struct inputs_request *request)
+{
+    const char *drivers = layer_variable(layers_driver(&request->layers), "LD_LIBRARY_PATH");
+    auto_free char *others = copy_variable(request, "LD_LIBRARY_PATH");
+    return xformat("%s%s%s", drivers ? drivers : "", drivers && *others ? ":" : "", others);
+}
+
 static void hash_list(struct hasher *hasher, const char *const *list)
 {
     for (; list && *list; list++)
@@ -208,7 +216,7 @@ void mentions_make(const struct workspace *workspace, struct file_facts *facts,
     *ret = (struct mentions){ .cwd = xstrdup(request->cwd),
                               .layers = request->layers,
                               .path = copy_variable(request, "PATH"),
-                              .library_path = copy_variable(request, "LD_LIBRARY_PATH"),
+                              .library_path = copy_library_path(request),
                               .preload = copy_variable(request, "LD_PRELOAD"),
                               .is_linked = request->earlier != NULL };
     add_paths(&ret->programs, ret->cwd, request->programs);

@@ -19,6 +19,11 @@ bool place_is_system(const char *path)
     return path_below_any(path, folders) && !path_below_any(path, exceptions);
 }
 
+bool place_is_for_installing(const char *path)
+{
+    return place_is_system(path) || path_below_any(path, (const char *[]){ "/opt", "/usr", NULL });
+}
+
 bool place_is_wide(const char *path, const char *home)
 {
     static const char *const folders[] = { "/",

@@ -7,5 +7,7 @@
 bool place_is_kernels(const char *path);
 /* In /usr, /lib, /etc and their like, where the runner's own file comes first. */
 bool place_is_system(const char *path);
+/* Those, and the other folders in which the runner too may have software of that name. */
+bool place_is_for_installing(const char *path);
 /* A folder that holds far more than one project: /, /tmp, a home folder. `home` may be NULL. */
 bool place_is_wide(const char *path, const char *home);

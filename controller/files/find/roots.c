@@ -172,7 +172,7 @@ static bool is_common_store(const char *folder, const char *home)
     return rest && string_among(rest, names);
 }
 
-bool roots_add_reached(struct finder *finder, struct tree *tree, const char *path)
+bool roots_add_reached(struct finder *finder, struct tree *tree, const char *path, const char *why)
 {
     const struct workspace *workspace = tree->workspace;
     const struct fact *folder = facts_resolve(&finder->facts, path);
@@ -181,7 +181,7 @@ bool roots_add_reached(struct finder *finder, struct tree *tree, const char *pat
         return false;
     if (!tree_has_root_of(tree, folder->path))
         add_program_prefix(finder, tree, folder->path, "the programs that a variable names");
-    add_root(finder, tree, path, false, "a variable names it");
+    add_root(finder, tree, path, false, why);
     return true;
 }
 

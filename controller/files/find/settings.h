@@ -11,6 +11,7 @@ struct file_settings {
     const char *private_paths[4];
     struct strings send, roots, hide;
     bool discard;
-    bool has_mounts; /* the sandbox is at its full level */
+    bool has_mounts;                   /* the sandbox is at its full level */
+    bool has_chosen_driver, has_image; /* by --driver, and by an --image other than the runner's */
     bool quiet, verbose;
 };

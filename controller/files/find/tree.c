@@ -207,7 +207,9 @@ const struct file_layer *tree_layer_of(const struct tree *tree, const char *path
 
 bool tree_leaves_to_runner(const struct tree *tree, const char *path)
 {
-    return place_is_system(path) && !layers_system(&tree->layers);
+    bool is_shared = string_is(path_name(path), DRM_LIBRARY) && !place_is_for_installing(path) &&
+                     !layers_find(&tree->layers, path);
+    return (place_is_system(path) || is_shared) && !layers_system(&tree->layers);
 }
 
 void tree_add_scope(struct tree *tree, const char *path)

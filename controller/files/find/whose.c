@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/path.h"
 #include "controller/files/find/places.h"
+#include "controller/files/find/roots.h"
 #include "proto/driver_names.h"
 
 #include <dirent.h>
@@ -27,7 +28,8 @@ static const struct fact *get_from_layer(struct finder *finder, const struct fil
     if (fd >= 0) {
         fact->mode = info.st_mode;
         fact->stamp = stamp_of(&info);
-        fact->target = target ? arena_strdup(arena, target) : NULL;
+        auto_free char *seen = target ? layer_link_target(layer, target) : NULL;
+        fact->target = seen ? arena_strdup(arena, seen) : NULL;
     }
     return fact;
 }
@@ -139,6 +141,10 @@ void whose_begin(struct layered_look *look, struct finder *finder, struct tree *
         /* This machine's /lib may be a link where the image's is a folder. */
         tree_add_path(tree, &finder->facts, place_is_system(*path) ? sent->path : *path);
     }
+    /* A driver may have the path of its prefix compiled in. */
+    const struct file_layer *driver = layers_driver(&tree->layers);
+    if (driver && driver->is_in_place && !place_is_system(driver->source))
+        (void)roots_add_reached(finder, tree, driver->source, "the prefix of --driver");
     finder->facts.look = (struct facts_look){ get, look };
     loader_redirect(&finder->loader, locate, look);
     for (size_t i = 0; i < tree->layers.count; i++)

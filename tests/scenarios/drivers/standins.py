@@ -1,13 +1,18 @@
 """Stand-in drivers, and copies of a real one, in any version."""
 import functools
+import platform
 import re
 import shutil
+import subprocess
+import tarfile
+import tempfile
 from pathlib import Path
 
-from harness import BUILD, SOURCE, build, write
+from harness import SOURCE, build, linux, write
 
 LEVEL_ZERO, COMPILER = "libze_intel_gpu.so.1", "libigc.so.2"
 POCL = next(Path("/usr/lib").glob("*/libpocl.so.2"), Path("/usr/lib/libpocl.so.2")).resolve()
+SYSTEM_LIBRARIES = f"usr/lib/{platform.machine()}-linux-gnu"
 PLACEHOLDER = b"@" * 40
 LIBRARY = f'const char *tag(void) {{ return "{PLACEHOLDER.decode()}"; }}'
 # Prints the tag of each library that it is given, and unloads it as Level Zero's loader does.
@@ -35,9 +40,9 @@ ASKS_OPENCL = (SOURCE / "agent/devices/probe/main.c").read_text()
 
 @functools.cache
 def _built(soname, flags):
-    output = BUILD / "tests/compiled" / f"standin-{soname}"
-    return build.compile_c(LIBRARY, output,
-                           ["-shared", "-fPIC", f"-Wl,-soname,{soname}", *flags]).read_bytes()
+    with tempfile.TemporaryDirectory() as folder:
+        return build.compile_c(LIBRARY, Path(folder, soname),
+                               ["-shared", "-fPIC", f"-Wl,-soname,{soname}", *flags]).read_bytes()
 
 
 def library(folder, soname, version="", tag=None, flags=()):
@@ -72,3 +77,44 @@ def intel_machine(root):
         write(root / device / name, f"{text}\n")
     write(root / "dev/dri/renderD128", "", 0o666)
     return root
+
+
+def neo(prefix, version, folder="lib", tag=None):
+    """Installs a stand-in for Intel's driver, with its compiler."""
+    library(prefix / folder, LEVEL_ZERO, version, tag)
+    library(prefix / folder, COMPILER, tag=f"igc of {version}")
+    return prefix
+
+
+def tarball(path, root, top="."):
+    with tarfile.open(path, "w:gz") as archive:
+        archive.add(root, top)
+    return path
+
+
+def deb(path, root):
+    write(root / "DEBIAN/control", "Package: standin\nVersion: 1\nArchitecture: all\n"
+                                   "Maintainer: nobody\nDescription: a stand-in\n")
+    (root / "DEBIAN").chmod(0o755)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["dpkg-deb", "-Zgzip", "--build", root, path], check=True, capture_output=True)
+    return path
+
+
+def own_system(folder):
+    """Lays the folder's usr and etc over this process's. For a mount namespace of its own."""
+    for name in ("usr", "etc"):
+        if (folder / name).exists():
+            linux.mount("overlay", f"/{name}", "overlay",
+                        options=f"lowerdir={folder / name}:/{name}")
+
+
+def run_one(rrun, runner, command, *options, **more):
+    """Runs a suite of one test. Its result also has `out`."""
+    write(rrun.cwd / "tests.txt", f"{command}\n")
+    (result,) = rrun.test(runner, "tests.txt", *options, **more).results
+    return {**result, "out": output_of(result)}
+
+
+def output_of(result):
+    return Path(result["stdout"]).read_text() if result["stdout"] else ""

@@ -1,19 +1,11 @@
 """A result names the driver that the test had."""
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from standins import ASKS_OPENCL, LEVEL_ZERO, POCL, intel_machine, library, pocl
+from standins import ASKS_OPENCL, LEVEL_ZERO, POCL, intel_machine, library, pocl, run_one
 
 from harness import Device, read_events, wait_until, write
-
-
-def run_one(rrun, runner, command, *options, **more):
-    write(rrun.cwd / "tests.txt", f"{command}\n")
-    (result,) = rrun.test(runner, "tests.txt", *options, **more).results
-    result["out"] = Path(result["stdout"]).read_text() if result["stdout"] else ""
-    return result
 
 
 @pytest.mark.needs(POCL)
@@ -43,6 +35,20 @@ def test_of_several_that_are_there_the_opened_one_is_named(rrun, start_agent, lo
         result = run_one(rrun, runner, "./choose", "-e", f"V={version}", *options)
         assert (result["out"], result["driver"], result["model"]) == (
             f"{version}\n", version, "Intel(R) OpenCL")
+
+
+@pytest.mark.parametrize("name, source, version", [
+    ("libintelocl.so.2025.20.6.0",
+     '__attribute__((section("version"))) const char text[] = "2025.20.6.0.04_224945";',
+     "2025.20.6.0.04_224945"),
+    # Across the end of the first piece that is read.
+    ("libigdrcl.so", 'const struct { char before[262139], text[30]; } all = '
+                     '{ "1.2", "22.43.24595" };', "22.43.24595"),
+    ("libze_intel_gpu.so.1", "int nothing;", None),
+])
+def test_a_version_is_read_from_the_librarys_text(rrun, agent, compile_c, name, source, version):
+    driver = compile_c(source, name, "-shared")
+    assert run_one(rrun, agent, f"cp {driver} /tmp", "--send", driver).get("driver") == version
 
 
 def test_rules_logs_and_diff_go_by_the_loaded_driver(rrun, agent, loads, outside):

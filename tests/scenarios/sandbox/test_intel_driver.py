@@ -159,3 +159,19 @@ def test_a_held_gpu_keeps_its_address_and_the_other_is_gone(sees, level_zero):
 def test_one_gpu_can_pose_as_three(sees, level_zero):
     bare, sandboxed = sees(level_zero, NEOReadDebugKeys=1, CreateMultipleRootDevices=3)
     assert len(sandboxed.splitlines()) == len(bare.splitlines()) == 3
+
+
+def test_the_driver_can_be_brought_to_a_runner_that_has_none(rrun, start_agent, machine, level_zero,
+                                                             tmp_path):
+    def without_driver(agent):
+        machine(agent)
+        for folder in ("/usr", "/etc/OpenCL"):
+            linux.call("umount2", folder.encode(), 2)  # MNT_DETACH
+    standin = shutil.copy(program("libstandin_i915.so"), tmp_path)
+    runner = start_agent(prepare=without_driver, discover="/")
+    write(tmp_path / "tests.txt", f"{level_zero}\n{SAMPLES}/usr/bin/clinfo\n")
+    run = rrun.test(runner, "--driver", SAMPLES, "-e", f"LD_PRELOAD={standin}", "tests.txt")
+    assert [result["driver"] for result in run.results] == ["1.3.24595"] * 2
+    outputs = "".join(Path(result["stdout"]).read_text() for result in run.results)
+    assert re.search(r"^bus \d: Intel", outputs, re.M)
+    assert re.search(r"multiple \(kernel\) +\d", outputs) and "Portable" not in outputs

@@ -1,0 +1,157 @@
+#include "controller/files/find/unused_driver.h"
+
+#include "base/files.h"
+#include "base/loader.h"
+#include "base/path.h"
+#include "controller/files/find/places.h"
+#include "proto/driver_version.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#define OPENCL_VENDORS "/etc/OpenCL/vendors"
+
+struct runner_driver_check {
+    const struct workspace *workspace;
+    const char *host;
+    const Rrun__Hello *hello;
+    struct loader loader;
+    struct strings folders; /* those of LD_LIBRARY_PATH that hold installed software */
+};
+
+/* `vendor` is NULL for a driver of the CPU. A GPU that names no vendor may be anyone's. */
+static bool may_use(const Rrun__Hello *hello, const char *vendor)
+{
+    for (size_t i = 0; vendor && i < hello->n_devices; i++) {
+        auto_strings struct strings features = { 0 };
+        message_get_list(hello->devices[i], features, &features);
+        const char *its = vendor_of_features(strings_list(&features));
+        if (!its || string_is(its, vendor))
+            return true;
+    }
+    return !hello->n_devices;
+}
+
+static bool is_same_library(const char *a, const char *b)
+{
+    size_t size = strcspn(a, ".");
+    return size == strcspn(b, ".") && strncmp(a, b, size) == 0;
+}
+
+/* "libigc.so.2.10.8, build 5be1c07a93d2f648", or NULL if it has none of that name. With several,
+ * one that is `build` comes first. */
+static const char *find_runners(const Rrun__Hello *hello, const char *name, const char *build)
+{
+    const char *found = NULL;
+    for (size_t i = 0; hello->fingerprint && i < hello->fingerprint->n_facts; i++) {
+        const Rrun__Fact *fact = hello->fingerprint->facts[i];
+        if (fact->kind == RRUN__FACT__KIND__LIBRARY && is_same_library(text_of(fact->name), name) &&
+            (!found || string_ends_with(text_of(fact->value), build)))
+            found = text_of(fact->value);
+    }
+    return found;
+}
+
+static bool is_same_build(const char *runners, const char *file_name, const char *build)
+{
+    /* The runner leaves out a file's name if that is the library's own. */
+    const char *rest = string_after(runners, file_name);
+    bool has_same_name = !string_after(runners, "lib") || (rest && *rest == ',');
+    return has_same_name && string_ends_with(runners, build);
+}
+
+/* Where the runner's files are not known, the version in its config may tell. */
+static bool has_version(const Rrun__Hello *hello, const char *file_name)
+{
+    const char *suffix = strstr(file_name, ".so.");
+    for (size_t i = 0; suffix && i < hello->n_devices; i++)
+        if (string_is(text_of(hello->devices[i]->driver), suffix + strlen(".so.")))
+            return true;
+    return false;
+}
+
+/* Gives whether it has warned. `entry` is NULL for a part of a driver. */
+static bool compare(const struct runner_driver_check *check, const char *path,
+                    const struct driver_entry *entry)
+{
+    auto_free char *real = path ? realpath(path, NULL) : NULL;
+    if (!real)
+        return false;
+    auto_free char *id = library_build(real);
+    const char *name = path_name(real), *build = id ? id : "",
+               *runners = find_runners(check->hello, name, build);
+    /* Most desktops have Vulkan drivers for every vendor, and a runner with no GPU needs none. */
+    bool is_missed = entry && entry->api != API_VULKAN &&
+                     (entry->vendor ? check->hello->n_devices && !has_version(check->hello, name)
+                                    : !check->hello->n_devices);
+    if (runners ? is_same_build(runners, name, build) : !is_missed)
+        return false;
+    workspace_say_once(check->workspace,
+                       "warning: this machine's driver %s is not used: %s has %s\n"
+                       "pass --driver PATH or --image caller to test it, or --driver runner to "
+                       "silence this",
+                       real, check->host, runners ? runners : "another, or none");
+    return true;
+}
+
+static char *find_installed(struct runner_driver_check *check, const char *name)
+{
+    if (name[0] == '/')
+        return xstrdup(name);
+    char *path = loader_search(&check->loader, name, strings_list(&check->folders));
+    return path ? path : loader_search_system(&check->loader, name);
+}
+
+static bool check_by_name(struct runner_driver_check *check, const char *name, const char *vendor)
+{
+    auto_free char *path = may_use(check->hello, vendor) ? find_installed(check, name) : NULL;
+    return compare(check, path, library_entry(path_name(name)));
+}
+
+static bool check_opencl(struct runner_driver_check *check)
+{
+    auto_strings struct strings names = { 0 };
+    /* What a variable names is sent, or warned of with the test's other files. */
+    if (!getenv("OCL_ICD_VENDORS"))
+        (void)folder_list(AT_FDCWD, OPENCL_VENDORS, &names);
+    array_each(name, &names) {
+        auto_free char *path = path_join(OPENCL_VENDORS, *name),
+                       *library = file_read_line(AT_FDCWD, path);
+        const struct driver_entry *entry = library ? library_entry(path_name(library)) : NULL;
+        if (entry && check_by_name(check, library, entry->vendor))
+            return true;
+    }
+    return false;
+}
+
+static void check_all(struct runner_driver_check *check)
+{
+    for (const struct driver_entry *entry = driver_entries; entry->library; entry++)
+        if (entry->api != API_OPENCL && library_goes_with_driver(entry->library) &&
+            check_by_name(check, entry->library, entry->vendor))
+            return;
+    if (check_opencl(check))
+        return;
+    for (const struct driver_family *family = driver_families; family->name; family++)
+        for (const char *const *name = family->markers; *name && family->compiler; name++)
+            if (string_after(*name, family->compiler) && check_by_name(check, *name, family->name))
+                return;
+}
+
+void unused_driver_warn(const struct workspace *workspace, const char *host,
+                        const Rrun__Hello *hello)
+{
+    if (workspace->settings.has_chosen_driver || workspace->settings.has_image ||
+        workspace->settings.quiet)
+        return;
+    struct runner_driver_check check = { workspace, host, hello };
+    auto_strings struct strings folders = { 0 };
+    const char *search_path = getenv("LD_LIBRARY_PATH");
+    strings_split(&folders, search_path ? search_path : "", ":");
+    array_each(folder, &folders)
+        if (place_is_for_installing(*folder))
+            strings_add(&check.folders, *folder);
+    check_all(&check);
+    strings_clear(&check.folders);
+    loader_clear(&check.loader);
+}
