@@ -78,6 +78,20 @@ static bool overrides(const Rrun__Variable *strong, const Rrun__Variable *weak)
     return false;
 }
 
+void variable_find_rivals(const char *name, struct strings *above, struct strings *below)
+{
+    for (const struct precedence *rule = precedences; rule < precedences + COUNT_OF(precedences);
+         rule++) {
+        const char *key = weak_key(rule, name);
+        if (key)
+            strings_format(above, "%s%s", rule->strong, key);
+        key = string_after(name, rule->strong);
+        auto_free char *weak = key ? xformat("%s%s", rule->weak, key) : NULL;
+        if (weak && weak_key(rule, weak))
+            strings_add(below, weak);
+    }
+}
+
 static bool same_name(const Rrun__Variable *a, const Rrun__Variable *b)
 {
     return string_is(text_of(a->name), text_of(b->name));
@@ -229,14 +243,12 @@ static int settle_conflicts(struct environment *environment, Rrun__Variable **pi
 static void clear_way(struct environment *environment, const Rrun__Variable *winner,
                       struct arena *arena)
 {
-    for (size_t i = 0; i < COUNT_OF(precedences); i++) {
-        const char *key = weak_key(&precedences[i], text_of(winner->name));
-        if (!key)
-            continue;
-        auto_free char *name = xformat("%s%s", precedences[i].strong, key),
-                       *origin =
-                           xformat("%s, for %s", text_of(winner->origin), text_of(winner->name));
-        Rrun__Variable *unset = variable_new(arena, name, NULL, winner->layer, origin);
+    auto_strings struct strings above = { 0 }, below = { 0 };
+    variable_find_rivals(text_of(winner->name), &above, &below);
+    array_each(name, &above) {
+        auto_free char *origin =
+            xformat("%s, for %s", text_of(winner->origin), text_of(winner->name));
+        Rrun__Variable *unset = variable_new(arena, *name, NULL, winner->layer, origin);
         bool is_asked = false;
         array_each(other, &environment->variables) {
             if (!*other || !same_name(*other, unset))

@@ -8,6 +8,9 @@
 /* Without it, Intel's driver ignores most of its keys. */
 #define DEBUG_KEYS_SWITCH "NEOReadDebugKeys"
 
+/* A job that needs this gets RRUN_VARIABLES; see agent/jobs/roles.h. */
+#define ABILITY_ROLES "variable-roles"
+
 /* Borrows its variables. */
 struct environment {
     ARRAY(Rrun__Variable *) variables;
@@ -18,6 +21,9 @@ Rrun__Variable *variable_new(struct arena *arena, const char *name, const char *
                              Rrun__Variable__Layer layer, const char *origin);
 bool variable_name_is_valid(const char *name);
 bool variable_is_search_path(const char *name);
+/* Adds the other names of the same setting: those that a driver prefers to this one, and those that
+ * it prefers this one to. */
+void variable_find_rivals(const char *name, struct strings *above, struct strings *below);
 
 /* Leaves one variable for each name, sorted by name. Unset ones stay, so that they still count
  * when further layers are added. Fails only for a pin conflict that `policy` does not settle. */

@@ -2,6 +2,7 @@
 
 #include "agent/jobs/brought_driver.h"
 #include "agent/jobs/relocate.h"
+#include "agent/jobs/roles.h"
 #include "base/path.h"
 #include "base/units.h"
 #include "proto/calls.h"
@@ -16,8 +17,9 @@ enum {
     DEFAULT_PROCESSES = 8192
 };
 
-const char *const request_abilities[] = { "run",          "records", "partners", ABILITY_ALLOW_CALL,
-                                          ABILITY_LAYERS, NULL };
+const char *const request_abilities[] = {
+    "run", "records", "partners", ABILITY_ALLOW_CALL, ABILITY_LAYERS, ABILITY_ROLES, NULL
+};
 
 static int check_shape(const Rrun__Start *start, struct error *err)
 {
@@ -317,6 +319,9 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
         if (!(*variable)->unset)
             strings_format(&ret->environment, "%s=%s", text_of((*variable)->name),
                            text_of((*variable)->value));
+    if (message_list_has(start, needs, ABILITY_ROLES))
+        array_push(&ret->environment,
+                   roles_describe(&request->environment, start->on_pin_conflict));
     return 0;
 }
 

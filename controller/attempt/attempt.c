@@ -107,6 +107,30 @@ static void add_repro_arguments(const struct test *test, struct strings *out)
     test->framework->name_cases(&(struct case_order){ &test, 1, ORDER_FOR_PERSON }, out);
 }
 
+static bool is_in_range(struct pid_range range, int pid)
+{
+    return range.first <= range.last ? pid >= range.first && pid <= range.last
+                                     : pid >= range.first || pid <= range.last;
+}
+
+/* Leaves out the crashes of earlier cases in the job, which may have been meant. */
+static const Rrun__Exit *with_own_crashes(const Rrun__Exit *exit, struct pid_range pids,
+                                          struct arena *arena)
+{
+    if (!exit || !exit->evidence || !pids.first)
+        return exit;
+    Rrun__Exit *own = arena_copy(arena, exit, sizeof *exit);
+    Rrun__Evidence *evidence = own->evidence = arena_copy(arena, exit->evidence, sizeof *evidence);
+    evidence->crashes = arena_new(arena, Rrun__Crash *, evidence->n_crashes);
+    evidence->n_crashes = evidence->more_processes = 0;
+    for (size_t i = 0; i < exit->evidence->n_crashes; i++) {
+        Rrun__Crash *crash = exit->evidence->crashes[i];
+        if (!crash->is_child || !crash->stack || is_in_range(pids, (int)crash->stack->process))
+            evidence->crashes[evidence->n_crashes++] = crash;
+    }
+    return own;
+}
+
 void attempt_end(struct attempt *attempt, const struct outcome *outcome,
                  const struct verdict *verdict)
 {
@@ -124,6 +148,7 @@ void attempt_end(struct attempt *attempt, const struct outcome *outcome,
         (attempt->case_ended_us && !attempt->scanner.findings.stopped) ||
         (outcome->kind == OUTCOME_RAN &&
          verdict_ignores_exit(attempt->scanner.test, outcome->exit, &attempt->scanner.findings));
+    auto_arena struct arena arena = { 0 };
     auto_strings struct strings repro_arguments = { 0 };
     add_repro_arguments(attempt->scanner.test, &repro_arguments);
     logbook_end(attempt->logbook,
@@ -135,7 +160,7 @@ void attempt_end(struct attempt *attempt, const struct outcome *outcome,
                     .hello = site ? site->hello : NULL,
                     .job = outcome->job,
                     .device = outcome->devices && *outcome->devices ? outcome->devices : NULL,
-                    .exit = outcome->exit,
+                    .exit = with_own_crashes(outcome->exit, attempt->scanner.findings.pids, &arena),
                     .notes = outcome->notes,
                     .repro_arguments = &repro_arguments,
                     .in_batch = ended_before_job,

@@ -52,6 +52,7 @@ static void end_case(struct findings *findings, const struct mark *mark, bool is
         if (!findings->case_ended ||
             (!status_is_failure(findings->case_status) && mark->status != STATUS_SKIP)) {
             findings->case_status = mark->status;
+            findings->pids = mark->pids;
             findings->is_lenient_xpass = mark->is_lenient_xpass;
             keep_reason(findings, mark);
         }

@@ -18,6 +18,7 @@ struct findings {
     bool case_begun, in_case, case_ended, case_reported;
     enum status case_status, reported_status;
     bool is_lenient_xpass;
+    struct pid_range pids;
     char reason[1024], skip_message[200];
 
     /* A binary may run any other cases too, since its main() has the last word on the filter. */

@@ -83,6 +83,7 @@ const struct setting shared_options[] = {
     { "wait-for-hosts", 0, SETTING_TIME, AT(wait_for_hosts_ms), "TIME",
       "How long tests wait once no host is left for them (20s)", FOR_MATRIX | IN_CONFIG },
 
+    { "lit", 0, SETTING_TEXT, AT(lit), "COMMAND", "How lit:ARGUMENTS starts lit; by default lit, then llvm-lit", FOR_SOURCES | IN_CONFIG },
     { "pytest", 0, SETTING_TEXT, AT(pytest), "COMMAND", "How pytest:ARGUMENTS starts pytest", FOR_SOURCES | IN_CONFIG },
 
     { "json", 0, SETTING_TEXT, AT(results.json), "FILE", "Write JSON Lines; - is stdout", FOR_JSON },

@@ -58,7 +58,7 @@ struct options {
     struct strings vary;
     uint64_t wait_for_hosts_ms;
 
-    char *pytest;
+    char *lit, *pytest;
 
     struct results_options results; /* `json` also serves commands that run no tests */
     char *fault_log;

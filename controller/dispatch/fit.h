@@ -11,6 +11,8 @@ struct placement {
     const char *host, *device, *kind; /* only there */
     const struct site *avoid; /* never there; for a device, other devices of its host will do */
     const char *driver; /* the version of one that the job brings, which the expressions then see */
+    const char *quota;        /* at most `quota_size` tasks with this name are on runners at once */
+    uint32_t quota_size;
 };
 
 /* What is known of a runner. Sets of devices have one bit for each, in the Hello's order. */

@@ -4,11 +4,18 @@
 #include <sys/queue.h>
 #include <uthash.h>
 
+struct quota {
+    char *name;
+    uint32_t left;
+    UT_hash_handle hh;
+};
+
 struct lane {
     struct queue *queue;
     char *key;
     struct arena arena;
     struct placement placement;
+    struct quota *quota; /* or NULL */
     struct lane *parent; /* the lane that it was derived from, or NULL */
     size_t excluded;     /* the index of a runner, or SIZE_MAX */
     bool may_return;     /* to the parent */
@@ -27,6 +34,7 @@ struct queue {
     char *require; /* all of --require, as one expression */
     size_t runner_count;
     struct lane *lanes;
+    struct quota *quotas;       /* each in the arena of its first lane */
     TAILQ_HEAD(, lane) waiting; /* lanes that hold tasks */
     uint64_t last_order;
 };
@@ -48,6 +56,7 @@ void queue_free(struct queue *queue)
 {
     struct lane *lane = queue->lanes;
     HASH_CLEAR(hh, queue->lanes);
+    HASH_CLEAR(hh, queue->quotas);
     while (lane) {
         struct lane *next = lane->hh.next;
         free(lane->heap.items);
@@ -85,7 +94,8 @@ static struct lane *find_or_make(struct queue *queue, char *key, bool *ret_is_ne
 static char *key_of(const struct placement *placement)
 {
     const char *texts[] = { placement->require, placement->unsupported, placement->host,
-                            placement->device,  placement->kind,        placement->driver };
+                            placement->device,  placement->kind,        placement->driver,
+                            placement->quota };
     auto_buffer struct buffer key = { 0 };
     buffer_format(&key, "%d %d %p", placement->gpus, placement->exclusive,
                   (const void *)placement->avoid);
@@ -93,6 +103,19 @@ static char *key_of(const struct placement *placement)
         buffer_format(&key, " %zu:%s", texts[i] ? strlen(texts[i]) + 1 : 0,
                       texts[i] ? texts[i] : "");
     return xstrdup(buffer_text(&key));
+}
+
+static struct quota *quota_for(struct queue *queue, const struct placement *placement,
+                               struct arena *arena)
+{
+    struct quota *quota;
+    HASH_FIND_STR(queue->quotas, placement->quota, quota);
+    if (quota)
+        return quota;
+    quota = arena_new(arena, struct quota, 1);
+    *quota = (struct quota){ arena_strdup(arena, placement->quota), placement->quota_size };
+    HASH_ADD_STR(queue->quotas, name, quota);
+    return quota;
 }
 
 struct lane *queue_lane_for(struct queue *queue, const struct placement *placement)
@@ -117,6 +140,7 @@ struct lane *queue_lane_for(struct queue *queue, const struct placement *placeme
         .avoid = placement->avoid,
         .driver = copy_or_null(arena, placement->driver),
     };
+    lane->quota = placement->quota ? quota_for(queue, placement, arena) : NULL;
     return lane;
 }
 
@@ -125,6 +149,7 @@ static struct lane *derive(struct lane *parent, char *key)
     bool is_new;
     struct lane *lane = find_or_make(parent->queue, key, &is_new);
     lane->placement = parent->placement;
+    lane->quota = parent->quota;
     lane->has_suspects |= parent->has_suspects;
     lane->parent = parent;
     return lane;
@@ -170,6 +195,22 @@ const struct placement *lane_placement(const struct lane *lane)
 bool lane_has_suspects(const struct lane *lane)
 {
     return lane->has_suspects;
+}
+
+bool lane_is_over_quota(const struct lane *lane)
+{
+    return lane->quota && !lane->quota->left;
+}
+
+void lane_take_quota(struct lane *lane)
+{
+    if (lane->quota)
+        lane->quota->left--;
+}
+
+bool lane_return_quota(struct lane *lane)
+{
+    return lane->quota && lane->quota->left++ == 0;
 }
 
 struct fit lane_fit(struct lane *lane, const struct standing *runner)

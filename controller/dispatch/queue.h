@@ -28,6 +28,11 @@ struct lane *queue_next_lane(const struct queue *queue, const struct lane *after
 /* With the call's own requirements added. */
 const struct placement *lane_placement(const struct lane *lane);
 bool lane_has_suspects(const struct lane *lane);
+/* A task takes its placement's quota when it is sent, and returns it when its job has ended. The
+ * last gives whether tasks may have been waiting for that. */
+bool lane_is_over_quota(const struct lane *lane);
+void lane_take_quota(struct lane *lane);
+bool lane_return_quota(struct lane *lane);
 struct fit lane_fit(struct lane *lane, const struct standing *runner);
 /* NULL if it is empty. */
 struct queue_entry *lane_first(const struct lane *lane);

@@ -93,7 +93,7 @@ static enum demand offer_next(struct scheduler *scheduler, const struct runner *
     struct lane *best = NULL;
     for (struct lane *lane = NULL; (lane = queue_next_lane(scheduler->queue, lane));)
         if ((!best || queue_goes_before(lane_first(lane), lane_first(best))) &&
-            has_room(runner, lane, depth))
+            !lane_is_over_quota(lane) && has_room(runner, lane, depth))
             best = lane;
     if (!best)
         return DEMAND_NONE;

@@ -123,6 +123,8 @@ static void on_ended(void *owner, const struct job_report *report)
     const struct standing *standing = runner_standing(runner);
     enum job_end end = retry_classify(report, is_cancelled(task), lane_fit(lane, standing));
     struct outcome outcome = report->outcome, named = outcome;
+    if (lane_return_quota(lane))
+        tell_changed(task->tasks);
     if (end != END_RAN)
         named.reason = arena_format(job_arena(task->job), "%s: %s", standing->name,
                                     outcome.reason ? outcome.reason : "it gave no reason");
@@ -216,6 +218,7 @@ enum task_readiness task_prepare(struct task *task)
 void task_send(struct task *task, struct jobs *jobs, struct fit fit)
 {
     queue_remove(&task->entry);
+    lane_take_quota(task->entry.lane);
     job_send(task->job, jobs, fit);
 }
 

@@ -47,6 +47,8 @@ struct test_traits {
     bool timeout_is_default;                    /* its source's, which gives way to --timeout */
     const char *required, *unsupported, *xfail; /* expressions, or NULL */
     const struct ctest_rules *ctest;
+    const char *quota; /* at most `quota_size` tests with this name run at once; may be NULL */
+    uint32_t quota_size;
 };
 
 /* The traits of a test that asks for nothing. */

@@ -32,7 +32,7 @@ static const char *const settings[] = {
     /* test frameworks, sanitizers and coverage */
     "GTEST_*", "BOOST_TEST_*", "PIGLIT_*", "MESON_TEST_*", "RUST_BACKTRACE", "RUST_TEST_*", "NEXTEST*",
     "CARGO_MANIFEST_*", "CARGO_PKG_*", "*SAN_OPTIONS", "*SAN_SYMBOLIZER_PATH", "LLVM_PROFILE_FILE", "GCOV_*",
-    "PYTHONWARNINGS", "PYTEST_*",
+    "PYTHONWARNINGS", "LIT_*", "FILECHECK_OPTS", "PYTEST_*",
     NULL };
 
 /* Others use these prefixes too, for addresses and licences. A number is safe to pass. */

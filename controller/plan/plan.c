@@ -352,6 +352,8 @@ static void describe_job(const struct planner *planner, const struct plan_reques
 {
     Rrun__Start *start = &plan->start;
     start->name = bytes_copy(&plan->arena, request->name);
+    if (request->needs)
+        start_set_need(start, request->needs, true, &plan->arena);
     start->has_input = request->has_input;
     start->merge_output = request->merge_output;
     start->terminal = request->terminal

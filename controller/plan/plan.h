@@ -17,7 +17,8 @@ struct plan_request {
     const char *python_folder;      /* is added to the end of PYTHONPATH, whoever sets that */
     const char *const *send, *const *earlier; /* see inputs_request */
     uint64_t timeout_ms;                      /* 0 leaves it to --timeout */
-    unsigned gpus; /* how many it will hold, or 0 if the runner decides */
+    unsigned gpus;     /* how many it will hold, or 0 if the runner decides */
+    const char *needs; /* an ability that the agent must have, or NULL */
     bool has_input, merge_output;
     const Rrun__Resize *terminal;
 

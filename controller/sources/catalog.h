@@ -14,6 +14,8 @@ struct catalog {
     const char *pytest;       /* of --pytest, or NULL */
     const int64_t *gpus;      /* of --gpus, or NULL */
     bool splits_cases;        /* --cases */
+    const char *lit;          /* of --lit, or NULL */
+    bool skips_pin_conflict;
     /* May change each test before it is added; may be NULL. */
     void (*adapt)(struct catalog *catalog, struct test *test, const void *context);
     const void *adapt_context;

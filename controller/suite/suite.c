@@ -152,6 +152,8 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
                           .pytest = settings->pytest,
                           .gpus = settings->gpus >= 0 ? &suite->settings.gpus : NULL,
                           .splits_cases = options->cases,
+                          .lit = settings->lit,
+                          .skips_pin_conflict = settings->plan.on_pin_conflict != ON_CONFLICT_ERROR,
                           .adapt = settings->adapt,
                           .adapt_context = settings->adapt_context };
     suite->score = (struct score){ options->fail_fast ? 1 : (size_t)options->max_failures,

@@ -23,7 +23,7 @@ struct suite_options {
 struct suite_settings {
     struct suite_options options;
     struct strings sources, vary;
-    const char *pytest; /* may be NULL */
+    const char *lit, *pytest; /* may be NULL */
     enum each each;
     int64_t gpus;          /* -1 if not given */
     bool timeout_is_given; /* so that a `plan.timeout_ms` of 0 is no limit, and not the default */

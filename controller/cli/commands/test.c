@@ -54,6 +54,7 @@ static int run(const struct call *call, struct error *err)
     struct suite_settings wanted = {
         .options = *(const struct suite_options *)call->own,
         .sources = call->operands,
+        .lit = call->options.lit,
         .pytest = call->options.pytest,
         .vary = call->options.vary,
         .each = call->options.each,
@@ -78,9 +79,9 @@ const struct command command_test = {
     .summary = "Shard a suite over the hosts",
     .details =
         "A SOURCE is an executable, a folder of them, a CMake build tree, a list of commands\n"
-        "(*.txt, or - for standard input) or a manifest (*.jsonl). A GoogleTest binary gives a "
-        "test\n"
-        "for each case. A test may run for 10 minutes, unless it or --timeout says otherwise.\n"
+        "(*.txt, or - for standard input), a manifest (*.jsonl), lit:ARGUMENTS or\n"
+        "pytest:ARGUMENTS. A GoogleTest binary gives a test for each case.\n"
+        "A test may run for 10 minutes, unless it or --timeout says otherwise.\n"
         "Exits with 0 if all was as expected, 1 if a test was not, 2 for misuse or if no test was\n"
         "found, and 125 if tests were left with no verdict.",
     .topic = TOPIC_RUN,

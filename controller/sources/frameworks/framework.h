@@ -86,6 +86,7 @@ struct framework {
     int (*make_source)(struct catalog *catalog, const struct strings *arguments,
                        struct test *source, struct error *err);
 
+    const char *needs; /* an ability that the agent must have, or NULL */
     /* For all of its jobs: NAME=VALUE sets, and NAME unsets. */
     const char *const *environment;
     /* Pairs of a variable that is unset there, and the option that a notice names in its place. */

@@ -37,20 +37,31 @@ static int put_file(const char *folder, const char *name, const char *text)
     return file_replace(path, text, strlen(text), 0644);
 }
 
-const char *plugin_carry(struct catalog *catalog, struct test *source, const char *name,
-                         const char *text, struct error *err)
+static int put_files(const char *folder, const struct plugin_file *files)
 {
-    auto_free char *both = xformat("%s%s", text, embedded_rrun_cases_py);
-    struct digest digest = digest_of(both, strlen(both));
+    for (; files->name; files++)
+        if (put_file(folder, files->name, files->text) < 0)
+            return -1;
+    return 0;
+}
+
+const char *plugin_carry_all(struct catalog *catalog, struct test *source,
+                             const struct plugin_file *files, struct error *err)
+{
+    auto_buffer struct buffer all = { 0 };
+    for (const struct plugin_file *file = files; file->name; file++)
+        buffer_add_text(&all, file->text);
+    buffer_add_text(&all, embedded_rrun_cases_py);
+    struct digest digest = digest_of(all.data, all.size);
     auto_free char *parent = folder_private("/tmp", "rrun-plugins");
     const char *folder =
         parent ? arena_format(&catalog->arena, "%s/%.16s", parent, digest_to_hex(&digest).text)
                : NULL;
     /* With that name taken, Python writes no compiled files, which every job would bring back. */
-    if (!folder || folder_make(AT_FDCWD, folder, 0755) < 0 || put_file(folder, name, text) < 0 ||
+    if (!folder || folder_make(AT_FDCWD, folder, 0755) < 0 || put_files(folder, files) < 0 ||
         put_file(folder, "rrun_cases.py", embedded_rrun_cases_py) < 0 ||
         put_file(folder, "__pycache__", "") < 0) {
-        error_format(err, errno, "cannot write %s below /tmp/rrun-plugins-%u", name,
+        error_format(err, errno, "cannot write %s below /tmp/rrun-plugins-%u", files->name,
                      (unsigned)geteuid());
         return NULL;
     }
@@ -61,7 +72,15 @@ const char *plugin_carry(struct catalog *catalog, struct test *source, const cha
     strings_add(&send, folder);
     traits->send = catalog_keep_list(catalog, &send);
     source->traits = traits;
-    return arena_format(&catalog->arena, "%s/%s", folder, name);
+    return folder;
+}
+
+const char *plugin_carry(struct catalog *catalog, struct test *source, const char *name,
+                         const char *text, struct error *err)
+{
+    const char *folder =
+        plugin_carry_all(catalog, source, (struct plugin_file[]){ { name, text }, { 0 } }, err);
+    return folder ? arena_format(&catalog->arena, "%s/%s", folder, name) : NULL;
 }
 
 void plugin_make_importable(struct catalog *catalog, struct test *source, const char *plugin)
@@ -99,6 +118,11 @@ static const char *text_in(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+static int number_in(const json_t *object, const char *key)
+{
+    return (int)SMALLER(json_integer_value(json_object_get(object, key)), INT32_MAX);
+}
+
 static const char *keep(struct arena *arena, const char *text)
 {
     return text ? arena_strdup(arena, text) : NULL;
@@ -115,6 +139,8 @@ static const struct test_traits *read_traits(const struct case_list *list, const
     traits->labels = kept;
     traits->disabled = keep(list->kept, text_in(given, "skip"));
     traits->exclusive |= json_is_true(json_object_get(given, "exclusive"));
+    traits->quota = keep(list->kept, text_in(given, "quota"));
+    traits->quota_size = (uint32_t)LARGER(number_in(given, "quota_size"), 1);
     if (timeout) {
         traits->has_timeout = true;
         traits->timeout_ms = (uint64_t)LARGER(json_integer_value(timeout), 0);
@@ -153,8 +179,11 @@ static struct mark read_mark(const json_t *json)
         [MARK_RUN_BEGAN] = "start",  [MARK_CASE_BEGAN] = "begin", [MARK_CASE_ENDED] = "end",
         [MARK_RUN_ENDED] = "finish", [MARK_RUN_STOPPED] = "stop", [MARK_CASES_WANTED] = "more",
     };
-    struct mark mark = { MARK_DOUBT, text_in(json, "key"), text_in(json, "reason"),
-                         status_from_name(text_in(json, "status")) };
+    struct mark mark = { MARK_DOUBT,
+                         text_in(json, "key"),
+                         text_in(json, "reason"),
+                         status_from_name(text_in(json, "status")),
+                         { number_in(json, "first_pid"), number_in(json, "last_pid") } };
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (string_is(text_in(json, "mark"), kinds[i]))
             mark.kind = (enum mark_kind)i;

@@ -31,6 +31,12 @@
  * rrun_cases.py. Gives its absolute path, which is the same here, there and in the next run. */
 const char *plugin_carry(struct catalog *catalog, struct test *source, const char *name,
                          const char *text, struct error *err);
+/* The same for several files, up to one with no name. Gives their folder. */
+struct plugin_file {
+    const char *name, *text;
+};
+const char *plugin_carry_all(struct catalog *catalog, struct test *source,
+                             const struct plugin_file *files, struct error *err);
 
 /* Puts the folder of a carried `plugin` at the end of the jobs' PYTHONPATH. */
 void plugin_make_importable(struct catalog *catalog, struct test *source, const char *plugin);

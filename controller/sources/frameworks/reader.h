@@ -5,6 +5,11 @@
 #include "controller/sources/frameworks/framework.h"
 #include "controller/sources/frameworks/lines.h"
 
+/* Pids as the test sees them. They wrap around, so `last` may be the smaller. */
+struct pid_range {
+    int first, last;
+};
+
 struct mark {
     enum mark_kind {
         MARK_RUN_BEGAN,
@@ -30,6 +35,7 @@ struct mark {
     } kind;
     const char *key, *reason; /* either may be NULL; they last only for the call */
     enum status status;
+    struct pid_range pids; /* of the processes that an ended case started; zero if not known */
     bool is_lenient_xpass; /* a pass that is shown as xpass, but fails nothing */
 };
 

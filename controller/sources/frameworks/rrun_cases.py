@@ -97,12 +97,14 @@ class Order:
 
     def add_case(self, name: str, group: Optional[str] = None, labels: Sequence[str] = (),
                  skip: Optional[str] = None, timeout_s: Optional[float] = None,
-                 exclusive: bool = False, alone: bool = False, is_fault: bool = False) -> None:
+                 exclusive: bool = False, alone: bool = False, is_fault: bool = False,
+                 quota: Optional[Tuple[str, int]] = None) -> None:
         """Lists a case. The order must be the same in every run, with each group in one piece.
 
         `skip` says why it needs no run. `timeout_s` beats --timeout, and 0 is no limit. An
         `exclusive` case has its device to itself, and one that is `alone` its process. One that
-        `is_fault` stands for cases that could not be listed, so no filter drops it.
+        `is_fault` stands for cases that could not be listed, so no filter drops it. `quota` has a
+        name, and how many cases with that name may run at once.
         """
         traits: Dict[str, object] = {}
         if labels:
@@ -113,6 +115,8 @@ class Order:
             traits["timeout_ms"] = round(timeout_s * 1000)
         if exclusive:
             traits["exclusive"] = True
+        if quota:
+            traits["quota"], traits["quota_size"] = _spell(quota[0]), quota[1]
         key = key_of(name)
         self._send(name=_spell(name), key=None if key == name else key,
                    group=group and _spell(group), traits=traits or None, alone=alone or None,
@@ -151,14 +155,17 @@ class Order:
         """From here on the output is this case's, and its timeout runs."""
         self._send(mark="begin", key=key_of(name))
 
-    def end(self, name: str, status: str, reason: str = "") -> None:
+    def end(self, name: str, status: str, reason: str = "",
+            pids: Tuple[Optional[int], Optional[int]] = (None, None)) -> None:
         """`status` is pass, skip, xfail, one of FAILURES, lenient-xpass, which fails nothing, or
-        lost, to run again alone. `reason` is cut if it is long."""
+        lost, to run again alone. `reason` is cut if it is long. With the first and last of its
+        `pids`, a case is shown no crash of an earlier one."""
         self._failed |= status in FAILURES
         reason = _spell(reason[:REASON_MAX_BYTES])
         while len(self._dumps(reason)) > REASON_MAX_BYTES:
             reason = reason[:len(reason) * 3 // 4]
-        self._send(mark="end", key=key_of(name), status=status, reason=reason or None)
+        self._send(mark="end", key=key_of(name), status=status, reason=reason or None,
+                   first_pid=pids[0], last_pid=pids[1])
 
     def finish(self) -> int:
         """Gives the exit code that rrun expects. After any other, each case runs again alone."""

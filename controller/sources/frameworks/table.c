@@ -11,6 +11,7 @@ extern const struct framework framework_catch2_3;
 extern const struct framework framework_doctest;
 extern const struct framework framework_rust;
 extern const struct framework framework_gtest;
+extern const struct framework framework_lit;
 extern const struct framework framework_pytest;
 
 const struct framework *const frameworks[] = {
@@ -20,6 +21,7 @@ const struct framework *const frameworks[] = {
     &framework_catch2_2,
     &framework_doctest,
     &framework_rust,
+    &framework_lit,
     &framework_pytest,
     NULL,
     /* clang-format on */

@@ -66,8 +66,8 @@ static char *place_of(const struct trial *trial)
 {
     auto_arena struct arena arena = { 0 };
     struct placement where = trial_placement(trial, &arena);
-    return xformat("%d %d %s\n%s", where.gpus, where.exclusive, where.require ? where.require : "",
-                   where.unsupported ? where.unsupported : "");
+    return xformat("%d %d %s\n%s\n%s", where.gpus, where.exclusive, where.quota ? where.quota : "",
+                   where.require ? where.require : "", where.unsupported ? where.unsupported : "");
 }
 
 /* How many jobs like the trial's can run at once. A host that has yet to answer counts as one. */
@@ -86,6 +86,7 @@ static size_t count_slots(const struct batcher *batcher, const struct trial *tri
     for (size_t i = 0; i < dispatch_host_count(dispatch); i++)
         slots += !sites.count || !dispatch_host(dispatch, i).site_count;
     free(sites.items);
+    slots = where.quota ? SMALLER(slots, where.quota_size) : slots;
     return pool->jobs ? SMALLER(slots, pool->jobs) : slots;
 }
 

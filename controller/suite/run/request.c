@@ -81,6 +81,7 @@ void request_describe(const struct request_settings *settings, const struct test
                           : test->name,
         .vary = strings_list(vary),
         .send = test->traits->send,
+        .needs = framework ? framework->needs : NULL,
         .python_folder = test->traits->python_folder,
         .timeout_ms = request_setup_timeout_ms(settings, test),
         /* ctest's expressions see both streams as one. */
@@ -121,6 +122,8 @@ struct placement request_placement(const struct request_settings *settings, cons
         .require = traits->required ? keep_applied(cell, traits->required, arena) : NULL,
         .gpus = traits->has_gpus ? (int)traits->gpus : -1,
         .exclusive = traits->exclusive,
+        .quota = traits->quota,
+        .quota_size = traits->quota_size,
     };
     cell_confine(cell, &placement);
     /* Such a test would fit no cell at all. */
