@@ -20,6 +20,8 @@
 #define XML(suite, name) "    <testcase name=\"" name "\" status=\"run\" classname=\"" suite "\">\n"
 #define XML_FAILURE "      <failure message=\"no\"/>\n"
 
+extern const struct framework framework_catch2_2, framework_catch2_3, framework_rust;
+
 static const struct test gtest_case = { .kind = TEST_CASE,
                                         .framework = &framework_gtest,
                                         .case_key = "S.C",
@@ -176,7 +178,6 @@ static void a_plugin_is_believed_only_with_its_token(void **state)
 static void both_versions_of_catch2_show_their_listings(void **state)
 {
     (void)state;
-    extern const struct framework framework_catch2_2, framework_catch2_3;
 #define COUNTED(count)                                                                             \
     "x\t@y:1\nAll available test cases:\n  9 test cases\n" count " test cases\n\n"
 #define NAMES "\"#a\"\t@t.cpp:1\nb\nc\t@d\t@t.cpp:2\n"
@@ -193,7 +194,6 @@ static void both_versions_of_catch2_show_their_listings(void **state)
 static void marks_are_found_however_the_output_is_cut(void **state)
 {
     (void)state;
-    extern const struct framework framework_catch2_3, framework_rust;
 #define CATCH(body, result, counts)                                                                \
     "<Catch2TestRun name=\"t\">\n  <TestCase name=\"k\" tags=\"\">" body                           \
     "\n    <OverallResult " result "/>\n  </TestCase>\n  <OverallResultsCases " counts             \

@@ -64,7 +64,7 @@ static void parse_xml_listing(const struct strings *lines, struct strings *cases
 static void parse_text_listing(const struct strings *lines, size_t first, size_t end,
                                struct strings *cases)
 {
-    for (const char *suite = NULL; first < end; first++) {
+    for (const char *suite = NULL; first < end && lines->items[first]; first++) {
         char **line = &lines->items[first];
         char *comment = strstr(*line, "  # ");
         if (comment)

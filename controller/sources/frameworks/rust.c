@@ -56,7 +56,7 @@ static enum listing_state read_listing(struct case_list *list)
 {
     auto_strings struct strings lines = { 0 };
     strings_split(&lines, list->text, "\n");
-    array_each(line, &lines) {
+    list_each(line, lines.items) {
         size_t tests, benchmarks;
         const char *rest = read_count(*line, " test", &tests);
         if (rest &&
