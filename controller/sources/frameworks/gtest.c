@@ -31,7 +31,7 @@ struct gtest_line {
     size_t name_size;
 };
 
-struct reading {
+struct gtest_reading {
     bool awaits_skip_message;
     char *reported; /* the last case in the XML report */
 };
@@ -282,7 +282,7 @@ static void read_line(struct case_reader *reader, const struct line *line)
         [GTEST_XML_SKIPPED] = { MARK_CASE_REPORTED, .status = STATUS_SKIP, .reason = "GTEST_SKIP" },
         [GTEST_XML_FAILED] = { MARK_CASE_REPORTED, .status = STATUS_FAIL },
     };
-    struct reading *reading = reader->state;
+    struct gtest_reading *reading = reader->state;
     struct gtest_line parsed = parse_line(line->text);
     auto_free char *key = parsed.name ? key_in(&parsed) : NULL;
     struct mark mark = marks[parsed.mark];
@@ -308,7 +308,7 @@ static void read_line(struct case_reader *reader, const struct line *line)
 
 static void finish_reading(struct case_reader *reader)
 {
-    free(((struct reading *)reader->state)->reported);
+    free(((struct gtest_reading *)reader->state)->reported);
 }
 
 const struct framework framework_gtest = {
@@ -332,7 +332,7 @@ const struct framework framework_gtest = {
     .control_word = "--gtest_filter=-*",
     .read_line = read_line,
     .finish_reading = finish_reading,
-    .state_size = sizeof(struct reading),
+    .state_size = sizeof(struct gtest_reading),
     .marks_are_usual_output = true,
     .has_report = true,
     .failure_code = 1,

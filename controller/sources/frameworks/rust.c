@@ -19,7 +19,7 @@ enum {
 /* In the order of the summary. */
 static const enum status counted[] = { STATUS_PASS, STATUS_FAIL, STATUS_SKIP };
 
-struct reading {
+struct rust_reading {
     ARRAY(const char *) keys; /* sorted, as libtest runs them */
     size_t begun;
     size_t counts[COUNT_OF(counted)], summary[COUNT_OF(counted)];
@@ -93,7 +93,7 @@ static const char *after_start(const char *text, const char *key, bool *ret_shou
 
 static void release_held(struct case_reader *reader)
 {
-    struct reading *reading = reader->state;
+    struct rust_reading *reading = reader->state;
     reader_output(reader, reading->held.data, reading->held.size);
     buffer_consume(&reading->held, reading->held.size);
     reading->place = IN_OUTPUT;
@@ -101,7 +101,7 @@ static void release_held(struct case_reader *reader)
 
 static void end_case(struct case_reader *reader, enum status status)
 {
-    struct reading *reading = reader->state;
+    struct rust_reading *reading = reader->state;
     const char *reason = status == STATUS_SKIP ? reading->skip_reason
                          : status == STATUS_FAIL && reading->should_panic
                              ? "it did not panic as it should"
@@ -114,7 +114,7 @@ static void end_case(struct case_reader *reader, enum status status)
 
 static void begin_case(struct case_reader *reader, bool should_panic)
 {
-    struct reading *reading = reader->state;
+    struct rust_reading *reading = reader->state;
     if (reading->begun && reading->place != AFTER_STATUS)
         reader_mark(reader, (struct mark){ MARK_DOUBT });
     if (reading->begun)
@@ -128,7 +128,7 @@ static void begin_case(struct case_reader *reader, bool should_panic)
     reader_mark(reader, (struct mark){ MARK_CASE_BEGAN, reading->keys.items[reading->begun++] });
 }
 
-static bool read_summary(struct reading *reading, const char *text)
+static bool read_summary(struct rust_reading *reading, const char *text)
 {
     const char *at = strstr(text, "test result: ");
     size_t counts[COUNT_OF(counted)];
@@ -141,7 +141,7 @@ static bool read_summary(struct reading *reading, const char *text)
 }
 
 /* Gives where in the line a status starts, or NULL. */
-static const char *find_status(struct reading *reading, const char *text, bool is_first)
+static const char *find_status(struct rust_reading *reading, const char *text, bool is_first)
 {
     if (is_first && (string_is(text, "ignored") || string_after(text, "ignored, "))) {
         const char *why = string_after(text, "ignored, ");
@@ -156,7 +156,7 @@ static const char *find_status(struct reading *reading, const char *text, bool i
 
 static void read_in_case(struct case_reader *reader, struct line line)
 {
-    struct reading *reading = reader->state;
+    struct rust_reading *reading = reader->state;
     bool is_first = reading->place == AT_START, is_last = reading->begun == reading->keys.count;
     bool is_holding = !is_first && reading->place != IN_OUTPUT, unused;
     /* The start that was taken for libtest's may have been the output of the case before. */
@@ -197,7 +197,7 @@ static int compare_keys(const void *a, const void *b)
 /* A thread that an earlier case left behind may have printed in front of it. */
 static const char *find_next_start(struct case_reader *reader, const char *text)
 {
-    struct reading *reading = reader->state;
+    struct rust_reading *reading = reader->state;
     for (const char *at = text, *rest;
          reading->begun < reading->keys.count && (at = strstr(at, "test ")); at++) {
         bool should_panic;
@@ -212,7 +212,7 @@ static const char *find_next_start(struct case_reader *reader, const char *text)
 
 static void read_line(struct case_reader *reader, const struct line *line)
 {
-    struct reading *reading = reader->state;
+    struct rust_reading *reading = reader->state;
     if (!reading->keys.count) {
         for (size_t i = 0; i < reader->count; i++)
             array_push(&reading->keys, reader->cases[i]->case_key);
@@ -227,7 +227,7 @@ static void read_line(struct case_reader *reader, const struct line *line)
 }
 
 /* The last case's status, or STATUS_LOST if the summary does not fit the others'. */
-static enum status status_by_summary(const struct reading *reading)
+static enum status status_by_summary(const struct rust_reading *reading)
 {
     enum status status = STATUS_LOST;
     size_t same = 0;
@@ -241,7 +241,7 @@ static enum status status_by_summary(const struct reading *reading)
 
 static void finish_reading(struct case_reader *reader)
 {
-    struct reading *reading = reader->state;
+    struct rust_reading *reading = reader->state;
     enum status status = reading->has_summary ? status_by_summary(reading) : STATUS_LOST;
     if (status != STATUS_LOST) {
         end_case(reader, status);
@@ -275,7 +275,7 @@ const struct framework framework_rust = {
     .read_listing = read_listing,
     .read_line = read_line,
     .finish_reading = finish_reading,
-    .state_size = sizeof(struct reading),
+    .state_size = sizeof(struct rust_reading),
     .size_of_open_mark = size_of_open_mark,
     .failure_code = FAILURE_CODE,
 };
