@@ -80,6 +80,8 @@ const struct setting shared_options[] = {
     { "each", 0, SETTING_CHOICE, AT(each), "kind|host|device", "Run every test once on each", FOR_MATRIX },
     { "vary", 0, SETTING_LIST, AT(vary), "NAME[=VALUE]",
       "Run every test once with each value, or with it unset; repeats", FOR_MATRIX },
+    { "collect", 0, SETTING_LIST, AT(collect), "GLOB",
+      "Written files that match also come back to their own paths; repeats", FOR_MATRIX | IN_CONFIG },
     { "wait-for-hosts", 0, SETTING_TIME, AT(wait_for_hosts_ms), "TIME",
       "How long tests wait once no host is left for them (20s)", FOR_MATRIX | IN_CONFIG },
 

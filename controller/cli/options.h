@@ -55,7 +55,7 @@ struct options {
 
     int64_t jobs; /* 0 if not given */
     int each;
-    struct strings vary;
+    struct strings vary, collect;
     uint64_t wait_for_hosts_ms;
 
     char *lit, *pytest;

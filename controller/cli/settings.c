@@ -1,5 +1,6 @@
 #include "controller/cli/settings.h"
 
+#include "controller/files/find/counters.h"
 #include "proto/calls.h"
 #include "proto/layers.h"
 
@@ -14,7 +15,11 @@ static struct file_settings file_settings_of(const struct call *call)
         .send = options->send,
         .roots = options->roots,
         .hide = options->hide,
+        .collect = options->discard ? (struct strings){ 0 } : options->collect,
         .discard = options->discard,
+        .writes_back = (call->command->groups & FOR_PROGRAM) && !options->discard,
+        .shows_counters =
+            counters_are_wanted(&call->operands) || counters_are_wanted(&options->send),
         .has_mounts = (Rrun__Isolation)options->sandbox == RRUN__ISOLATION__FULL,
         .quiet = options->quiet,
         .verbose = options->verbose,
@@ -70,6 +75,8 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
                              "'rrun hunt' try each",
                              axis.name, axis.values->count);
     }
+    if (options->discard && call_typed(call, "collect"))
+        return error_set(err, 0, "--collect brings files back, so it cannot go with --discard");
     if (allowable_calls_parse(&options->allowed_calls, &ret->allowed_calls, err) < 0)
         return -1;
     return check_consent_to_profiles(call, err);

@@ -86,7 +86,7 @@ static int add_written(void *context, const char *source, const struct stat *inf
     const struct layering *layering = context;
     struct tree *tree = layering->tree;
     const char *path = source + strlen(layering->folder);
-    if (string_is(path, "/" DELETED_LIST_NAME))
+    if (string_is(path, "/" DELETED_LIST_NAME) || fence_resets(&tree->workspace->fence, path))
         return FOLDER_SKIP;
     const struct tree_item *known = tree_find(tree, path);
     const struct fact *here = facts_get(layering->facts, path);

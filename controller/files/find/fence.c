@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "controller/files/find/counters.h"
 #include "controller/files/find/places.h"
 #include "proto/identity.h"
 
@@ -110,13 +111,14 @@ static void add_relative(struct buffer *glob, const char *cwd, const char *patte
         add_anchored(glob, cwd, pattern);
 }
 
-static int add_glob(struct fence *fence, const char *typed, struct error *err)
+static int add_glob(const struct fence *fence, struct strings *globs, const char *option,
+                    const char *typed, struct error *err)
 {
     auto_strings struct strings parts = { 0 };
     strings_split(&parts, typed, "/");
     if (!parts.count || string_is(path_name(typed), ".") || string_is(path_name(typed), ".."))
-        return error_set(
-            err, 0, "--hide '%s' names no file\ngive a name or a glob, such as '*.key'", typed);
+        return error_set(err, 0, "%s '%s' names no file\ngive a name or a glob, such as '*.dat'",
+                         option, typed);
     auto_free char *pattern = strings_join(&parts, "/");
     auto_buffer struct buffer glob = { 0 };
     const char *rest;
@@ -128,11 +130,11 @@ static int add_glob(struct fence *fence, const char *typed, struct error *err)
         add_relative(&glob, fence->cwd, pattern);
     else
         buffer_add_text(&glob, (rest = string_after(pattern, "**/")) ? rest : pattern);
-    strings_add(&fence->globs, glob.data);
+    strings_add(globs, glob.data);
     /* A "**" between slashes may also stand for no folder at all. */
     const char *stars = strstr(glob.data, "/**/");
     if (stars)
-        strings_format(&fence->globs, "%.*s%s", (int)(stars - glob.data), glob.data, stars + 3);
+        strings_format(globs, "%.*s%s", (int)(stars - glob.data), glob.data, stars + 3);
     return 0;
 }
 
@@ -145,8 +147,13 @@ int fence_init(struct fence *fence, const struct file_settings *settings, struct
     array_each(root, &settings->roots)
         add_repository(fence, *root);
     array_each(typed, &settings->hide)
-        if (add_glob(fence, *typed, err) < 0)
+        if (add_glob(fence, &fence->globs, "--hide", *typed, err) < 0)
             return -1;
+    array_each(typed, &settings->collect)
+        if (add_glob(fence, &fence->collected, "--collect", *typed, err) < 0)
+            return -1;
+    fence->writes_back = settings->writes_back;
+    fence->shows_counters = settings->shows_counters;
     return 0;
 }
 
@@ -154,6 +161,7 @@ void fence_clear(struct fence *fence)
 {
     free(fence->home);
     strings_clear(&fence->globs);
+    strings_clear(&fence->collected);
     strings_clear(&fence->paths);
     strings_clear(&fence->repositories);
 }
@@ -198,8 +206,27 @@ bool fence_hides(const struct fence *fence, const char *path)
     return hides(fence, path, &(struct strings){ 0 });
 }
 
+bool fence_collects(const struct fence *fence, const char *path)
+{
+    auto_free char *part = xstrdup(path);
+    /* As for --hide, only a whole path can name a folder that holds the working folder. */
+    for (char *slash; *part && (slash = strrchr(part, '/')); *slash = 0)
+        array_each(glob, &fence->collected)
+            if ((**glob == '/' || !path_below(fence->cwd, part)) && glob_matches(*glob, part))
+                return true;
+    return false;
+}
+
+bool fence_resets(const struct fence *fence, const char *path)
+{
+    return !fence->shows_counters && counters_is_file(path) &&
+           (fence->writes_back || fence_collects(fence, path));
+}
+
 bool fence_withholds(const struct fence *fence, const char *path)
 {
+    if (fence_resets(fence, path))
+        return true;
     /* A repository's settings often hold a token, as after a CI system's checkout. */
     array_each(repository, &fence->repositories) {
         const char *rest = path_below(path, *repository);

@@ -13,6 +13,8 @@ struct fence {
     struct strings globs;        /* each starts with a slash, or else matches at any depth */
     struct strings paths;        /* rrun's own folders and keys */
     struct strings repositories; /* each .git that --root names, free of links */
+    struct strings collected;    /* the globs of --collect */
+    bool writes_back, shows_counters;
 };
 
 int fence_init(struct fence *fence, const struct file_settings *settings, struct error *err);
@@ -22,6 +24,10 @@ void fence_clear(struct fence *fence);
 bool fence_hides(const struct fence *fence, const char *path);
 /* Whether it may not be read either. That leaves out the repositories that --root names. */
 bool fence_withholds(const struct fence *fence, const char *path);
+/* Whether --collect matches the path, or a folder above it. */
+bool fence_collects(const struct fence *fence, const char *path);
+/* Whether it is one of the counter files that tests start without; see counters.h. */
+bool fence_resets(const struct fence *fence, const char *path);
 /* Whether a file is one of rrun's identities, which are hidden under any name. */
 bool fence_is_identity(int dir_fd, const char *path, uint64_t size);
 

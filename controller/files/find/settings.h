@@ -10,8 +10,11 @@ struct file_settings {
     /* rrun's other folders and its keys, which no test may see. Any may be NULL. */
     const char *private_paths[4];
     struct strings send, roots, hide;
+    struct strings collect; /* globs of the files that come back from a suite to their own paths */
     bool discard;
-    bool has_mounts;                   /* the sandbox is at its full level */
+    bool writes_back;    /* all written files come back to their own paths, as for one program */
+    bool shows_counters; /* see counters.h */
+    bool has_mounts;     /* the sandbox is at its full level */
     bool has_chosen_driver, has_image; /* by --driver, and by an --image other than the runner's */
     bool quiet, verbose;
 };

@@ -3,12 +3,17 @@
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/loop.h"
+#include "base/path.h"
+#include "controller/files/find/counters.h"
+#include "controller/files/return/gcda.h"
+#include "controller/files/return/profraw.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum {
-    APPENDED_MAX_BYTES = 1024 * 1024
+    APPENDED_MAX_BYTES = 1024 * 1024,
+    COUNTERS_MAX_BYTES = 1024 * 1024 * 1024
 };
 
 /* Gives false if the file is shorter, or cannot be read. */
@@ -55,8 +60,44 @@ static int join_appends(const struct versions *versions, int out_fd)
                : fd_copy(versions->written_fd, out_fd);
 }
 
-merge_function *merge_find(const struct versions *versions)
+static int write_sum(const struct versions *versions, int out_fd)
 {
+    return fd_write_all(out_fd, versions->sum.data, versions->sum.size);
+}
+
+static bool read_whole(int fd, struct buffer *out)
+{
+    bool is_read = fd_read_all(fd, COUNTERS_MAX_BYTES, out) == 0;
+    return lseek(fd, 0, SEEK_SET) == 0 && is_read;
+}
+
+/* Counts add up only if the test began at zero. A profile without %m is written afresh by each run,
+ * so the last one stands, unless its name has a pid that two runners happened to share. */
+static bool add_counts(struct versions *versions)
+{
+    const char *name = path_name(versions->path);
+    bool is_counter_file = counters_is_file(name), is_profile = string_ends_with(name, ".profraw");
+    auto_buffer struct buffer here = { 0 }, written = { 0 };
+    if ((is_counter_file ? versions->before != NULL : !is_profile) ||
+        !read_whole(versions->here_fd, &here) || !read_whole(versions->written_fd, &written))
+        return false;
+    /* A program that crashes leaves the file that it opened empty. */
+    if (!written.size && is_counter_file) {
+        buffer_add(&versions->sum, here.data, here.size);
+        return true;
+    }
+    if (!is_profile)
+        return gcda_add(&here, &written, &versions->sum);
+    if (is_counter_file || (!versions->before && strpbrk(name, "0123456789")))
+        return profraw_add(&here, &written, &versions->sum);
+    buffer_add(&versions->sum, buffer_text(&written), written.size);
+    return profraw_is_profile(&here);
+}
+
+merge_function *merge_find(struct versions *versions)
+{
+    if (add_counts(versions))
+        return write_sum;
     return merge_starts_as_before(versions->written_fd, versions->before) &&
                    merge_starts_as_before(versions->here_fd, versions->before)
                ? join_appends

@@ -294,6 +294,7 @@ static int copy_here(const struct versions *versions, int out_fd)
     return fd_copy(versions->here_fd, out_fd);
 }
 
+/* The caller seals it. */
 static struct staged *stage_made(struct transaction *transaction, const struct change *change,
                                  merge_function *make, const struct versions *versions, mode_t mode,
                                  struct timespec mtime)
@@ -301,8 +302,7 @@ static struct staged *stage_made(struct transaction *transaction, const struct c
     int fd;
     struct staged *staged = staging_begin_file(transaction->staging, change->parent, &fd);
     return staged && make(versions, fd) == 0 &&
-                   staging_end_file(staged, mode & 0777, mtime, &change->found) == 0 &&
-                   staging_seal(transaction->staging, true) == 0
+                   staging_end_file(staged, mode & 0777, mtime, &change->found) == 0
                ? staged
                : NULL;
 }
@@ -326,7 +326,9 @@ static int link_or_copy(struct transaction *transaction, const struct change *ch
     else if (fd >= 0)
         copy = stage_made(transaction, change, copy_here, &(struct versions){ .here_fd = fd },
                           found->st_mode, found->st_mtim);
-    return copy ? staging_move(copy, dir_fd, kept_name) : -1;
+    return copy && staging_seal(transaction->staging, true) == 0
+               ? staging_move(copy, dir_fd, kept_name)
+               : -1;
 }
 
 /* Gives the file a second name: for good if there is a reason `why`, else until step 3. */
@@ -399,13 +401,14 @@ static int secure(struct transaction *transaction, struct change *change, int di
     auto_free char *target = file_read_link(dir_fd, name);
     auto_close int here_fd = file_open_beneath(dir_fd, name, O_RDONLY | O_NONBLOCK, 0),
                    written_fd = staging_open(change->staged);
-    struct versions versions = { change->before, here_fd, written_fd };
+    struct versions versions = { change->before, here_fd, written_fd, change->path };
     merge_function *merge = here_fd >= 0 && written_fd >= 0 ? merge_find(&versions) : NULL;
-    if (merge) {
+    if (merge)
         change->staged = stage_made(transaction, change, merge, &versions, change->mode,
                                     (struct timespec){ .tv_nsec = UTIME_NOW });
+    buffer_clear(&versions.sum);
+    if (merge)
         return change->staged ? 0 : -1;
-    }
     if (string_is(target, staging_link_target(change->staged)) || merge_are_equal(&versions))
         return 0;
     return keep(transaction, change, dir_fd,
@@ -437,7 +440,8 @@ static void replace_in_folder(struct transaction *transaction, struct change **c
             fail(transaction, changes[i]);
         has_kept |= result > 0;
     }
-    bool is_safe = !has_kept || cursor_sync(&transaction->cursor) == 0;
+    bool is_safe = staging_seal(transaction->staging, true) == 0 &&
+                   (!has_kept || cursor_sync(&transaction->cursor) == 0);
     for (size_t i = 0; i < count; i++)
         if (!changes[i]->is_over && (!is_safe || replace(transaction, changes[i], dir_fd) < 0))
             fail(transaction, changes[i]);

@@ -19,9 +19,10 @@ struct writeback {
     loop_callback *on_ended;
     void *context;
     /* The writer's while `is_busy`. */
-    struct written *written; /* from the first byte until all is done */
+    struct written *written;   /* from the first byte until all is done */
+    struct written *collector; /* likewise, if there is a folder and --collect */
     struct buffer batch;
-    bool is_malformed;
+    bool is_malformed, has_collected;
     struct writeback_result result;
     /* Set before the writer's last turn. */
     bool is_wanted, is_whole;
@@ -33,6 +34,8 @@ static void run_batch(void *context)
     struct buffer *batch = &writeback->batch;
     writeback->is_malformed =
         writeback->is_malformed || !written_add(writeback->written, batch->data, batch->size);
+    if (writeback->collector && !writeback->is_malformed)
+        (void)written_add(writeback->collector, batch->data, batch->size);
     buffer_consume(batch, batch->size);
 }
 
@@ -44,8 +47,15 @@ static void run_finish(void *context)
     if (writeback->is_wanted && written_finish(writeback->written, writeback->is_whole,
                                                &result->notes, &result->placed, &err) < 0)
         result->fault = xstrdup(err.text);
+    /* After a fault the test is run again, and must not be counted twice. */
+    auto_strings struct strings collected = { 0 };
+    if (writeback->collector && writeback->is_wanted && !result->fault &&
+        written_finish(writeback->collector, true, &result->notes, &collected, &err) < 0)
+        result->fault = xstrdup(err.text);
+    writeback->has_collected = collected.count;
     written_free(writeback->written);
-    writeback->written = NULL;
+    written_free(writeback->collector);
+    writeback->written = writeback->collector = NULL;
 }
 
 static void on_writer_done(void *context);
@@ -88,8 +98,11 @@ static ssize_t on_bytes(void *context, const void *data, size_t size)
         errno = writeback->is_refused ? EPROTO : EAGAIN;
         return -1;
     }
+    const struct tree *tree = inputs_tree(writeback->inputs, true);
     if (!writeback->has_begun)
-        writeback->written = written_new(inputs_tree(writeback->inputs, true), writeback->folder);
+        writeback->written = written_new(tree, writeback->folder);
+    if (!writeback->has_begun && writeback->folder && tree->workspace->fence.collected.count)
+        writeback->collector = written_new_collector(tree);
     writeback->has_begun = true;
     buffer_add(&writeback->arrived, data, size);
     keep_writer_busy(writeback);
@@ -110,7 +123,8 @@ struct writeback *writeback_new(struct inputs *inputs, struct flows *flows, stru
                                 const char *folder)
 {
     const struct workspace *workspace = inputs_tree(inputs, true)->workspace;
-    if (!folder && leftovers_may_exist(workspace->settings.cache_dir))
+    if ((!folder || workspace->fence.collected.count) &&
+        leftovers_may_exist(workspace->settings.cache_dir))
         work_submit(workspace->writer, run_sweep, free, xstrdup(workspace->settings.cache_dir));
     struct writeback *writeback = xalloc(sizeof *writeback);
     *writeback = (struct writeback){ .inputs = inputs_pin(inputs),
@@ -153,7 +167,8 @@ const struct writeback_result *writeback_result(const struct writeback *writebac
 
 bool writeback_has_applied(const struct writeback *writeback)
 {
-    return writeback->has_begun && writeback->is_whole && !writeback->folder;
+    return writeback->has_begun && writeback->is_whole &&
+           (!writeback->folder || writeback->has_collected);
 }
 
 void writeback_free(struct writeback *writeback)

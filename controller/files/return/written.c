@@ -15,6 +15,7 @@ struct written {
     struct mishaps mishaps;
     struct staging *staging; /* NULL once the write-back is given up */
     struct transaction *transaction;
+    bool is_collector;
     bool destroys; /* it will replace or delete one of the caller's files, as far as is known */
     /* The file that is arriving. */
     const Rrun__Entry *entry;
@@ -111,12 +112,20 @@ static int stage(struct written *written, const Rrun__Entry *entry)
     return 0;
 }
 
+static bool is_taken(const struct written *written, const Rrun__Entry *entry)
+{
+    return !written->is_collector ||
+           ((entry->kind == RRUN__ENTRY__KIND__FILE || entry->kind == RRUN__ENTRY__KIND__LINK) &&
+            fence_collects(&written->check.tree->workspace->fence, text_of(entry->path)));
+}
+
 static void on_entry(void *context, const Rrun__Entry *entry)
 {
     struct written *written = context;
     written->entry = entry;
     written->staged = NULL;
-    if (written->staging && is_allowed(written, entry) && stage(written, entry) < 0)
+    if (written->staging && is_taken(written, entry) && is_allowed(written, entry) &&
+        stage(written, entry) < 0)
         fail_to_store(written);
 }
 
@@ -139,6 +148,13 @@ struct written *written_new(const struct tree *tree, const char *folder)
                               : staging_new("/", tree->workspace->settings.cache_dir);
     written->transaction =
         transaction_new(tree->workspace, written->folder, written->staging, &written->mishaps);
+    return written;
+}
+
+struct written *written_new_collector(const struct tree *tree)
+{
+    struct written *written = written_new(tree, NULL);
+    written->is_collector = true;
     return written;
 }
 

@@ -7,6 +7,8 @@
 
 /* Files go to their absolute paths below `folder`, or with NULL among the caller's own. */
 struct written *written_new(const struct tree *tree, const char *folder);
+/* Takes only the files and links that --collect matches, and puts them among the caller's own. */
+struct written *written_new_collector(const struct tree *tree);
 /* Takes the next bytes of a WRITTEN stream. Gives false if the stream makes no sense. */
 bool written_add(struct written *written, const void *data, size_t size);
 /* Nothing changes before this, nor at all unless the whole stream could be stored. Fails if
