@@ -18,7 +18,7 @@ enum {
 };
 
 const char *const request_abilities[] = {
-    "run", "records", "partners", ABILITY_ALLOW_CALL, ABILITY_LAYERS, ABILITY_ROLES, NULL
+    "run", "records", "partners", ABILITY_ALLOW_CALL, ABILITY_LAYERS, ABILITY_ROLES, "slots", NULL
 };
 
 static int check_shape(const Rrun__Start *start, struct error *err)
@@ -76,7 +76,8 @@ static int settle_claim(struct request *request, struct error *err)
     const Rrun__Placement *placement = request->start->placement;
     struct claim *claim = &request->claim;
     *claim = (struct claim){ .gpus = placement ? placement->gpus : devices->list.count > 0,
-                             .exclusive = placement && placement->exclusive };
+                             .exclusive = placement && placement->exclusive,
+                             .slots = placement ? placement->slots : 0 };
     for (size_t i = 0; i < devices->list.count; i++) {
         const struct device *device = &devices->list.items[i];
         if (!placement || !placement->n_devices || message_list_has(placement, devices, device->id))

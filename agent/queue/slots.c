@@ -7,7 +7,9 @@ static bool wants_host(const struct claim *claim)
 
 static unsigned slots_wanted(const struct slots *slots, const struct claim *claim)
 {
-    return wants_host(claim) ? slots->total : 1;
+    if (wants_host(claim) || (claim->slots > 1 && claim->slots > slots->total))
+        return slots->total;
+    return claim->slots ? claim->slots : 1;
 }
 
 static unsigned shares_wanted(const struct slots *slots, const struct claim *claim, unsigned device)

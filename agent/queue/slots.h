@@ -19,6 +19,7 @@ struct claim {
     device_set closed;  /* those that are out of service for it just now */
     device_set held;
     unsigned slots_held, shares_held[DEVICES_MAX];
+    unsigned slots; /* that it wants, or all if there are fewer; 0 is one */
 };
 
 /* One walk through the queue, in the order of turns. A claim that must wait keeps later ones off

@@ -170,6 +170,8 @@ static void search_in(struct scanner *scanner, const char *data, size_t size, bo
 static void on_line(void *context, const struct line *line)
 {
     struct scanner *scanner = context;
+    if (scanner->test->traits->meson)
+        meson_read_line(scanner->test->traits->meson, &scanner->findings.meson, line);
     const char *json = string_after(line->text, PIGLIT_PREFIX);
     if (json && !scanner->test->traits->ctest)
         add_piglit_line(&scanner->findings, json);
@@ -197,6 +199,12 @@ static void on_mark(void *context, const struct mark *mark)
     findings_add_mark(&scanner->findings, test_asked_case(scanner->test), mark);
 }
 
+static bool needs_all_lines(const struct test *test)
+{
+    return test_has_patterns(test) ||
+           (test->traits->meson && test->traits->meson->protocol != MESON_EXIT_CODE);
+}
+
 void scanner_init(struct scanner *scanner, const struct test *test)
 {
     *scanner = (struct scanner){ .test = test, .lines = { on_line, scanner } };
@@ -206,7 +214,7 @@ void scanner_init(struct scanner *scanner, const struct test *test)
     if (framework && test->kind != TEST_UNLISTED)
         scanner->reader =
             (struct case_reader){ framework, &scanner->test, 1, on_output, on_mark, scanner };
-    if (!framework && !test_has_patterns(test))
+    if (!framework && !needs_all_lines(test))
         scanner->lines.prefix = PIGLIT_PREFIX;
     if (!rules)
         return;
@@ -220,7 +228,7 @@ void scanner_feed(struct scanner *scanner, const char *data, size_t size)
 {
     if (scanner->reader.framework)
         reader_feed(&scanner->reader, data, size);
-    if (scanner->lines.prefix || scanner->wanted.count)
+    if (scanner->lines.prefix || scanner->wanted.count || scanner->test->traits->meson)
         lines_feed(&scanner->lines, data, size);
 }
 

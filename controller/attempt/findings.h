@@ -2,12 +2,14 @@
 #pragma once
 
 #include "controller/sources/frameworks/reader.h"
+#include "controller/sources/meson/rules.h"
 
 struct findings {
     /* Of ctest's expressions, one of each kind that matched. */
     const struct pattern *pass, *fail, *skip, *timeout_after;
     char piglit[16]; /* the result that piglit printed, or "" */
     bool piglit_subtest_failed;
+    struct meson_output meson;
 
     bool begun, empty, over, stopped; /* the framework's whole run */
     bool in_doubt;                    /* see MARK_DOUBT */

@@ -200,6 +200,11 @@ struct verdict verdict_of_exit(const struct test *test, const Rrun__Exit *exit,
             "let its main() keep the filter that rrun gives, and name no two cases so "
             "alike that a filter takes both",
             findings->other_case);
+    if (test->traits->meson && (ending_is_exit(ending) || ending.kind == ENDING_CRASHED)) {
+        auto_buffer struct buffer reason = { 0 };
+        enum status status = meson_judge(test->traits->meson, &findings->meson, ending, &reason);
+        return verdict_make(status, "%s", buffer_text(&reason));
+    }
     if (!ending_is_exit(ending))
         return judge_death(ending, text_of(exit->reason));
 

@@ -20,6 +20,11 @@ static bool is_avoided(const struct placement *placement, const struct site *sit
            (!avoid->device || string_is(avoid->device, site->device));
 }
 
+static unsigned slots_of(const struct placement *placement, const struct standing *host)
+{
+    return LARGER(SMALLER(placement->slots, host->sites.host->shares), 1);
+}
+
 static struct fit fit_without_device(const struct placement *placement, const struct strings *ids,
                                      const struct standing *host)
 {
@@ -30,7 +35,8 @@ static struct fit fit_without_device(const struct placement *placement, const st
         return (struct fit){ FIT_BARRED };
     return (struct fit){ .kind = host->host_unavailable ? FIT_LATER : FIT_NOW,
                          .capacity = site->shares,
-                         .weight = placement->exclusive ? site->shares : 1 };
+                         .weight = placement->exclusive ? site->shares : slots_of(placement, host),
+                         .slots = slots_of(placement, host) };
 }
 
 static enum fit_kind device_fit(const struct placement *placement, const struct strings *ids,
@@ -77,7 +83,8 @@ struct fit fit_of(const struct placement *placement, const struct strings *ids,
     for (unsigned enough = counts[FIT_NOW]; enough < fit.gpus && fit.kind > FIT_NEVER;)
         enough += counts[--fit.kind];
     fit.weight = fit.gpus * (placement->exclusive ? most_shares : 1);
-    fit.capacity = SMALLER(fit.capacity, host->sites.host->shares * fit.weight);
+    fit.slots = slots_of(placement, host);
+    fit.capacity = SMALLER(fit.capacity, host->sites.host->shares / fit.slots * fit.weight);
     return fit;
 }
 

@@ -11,8 +11,9 @@ struct placement {
     const char *host, *device, *kind; /* only there */
     const struct site *avoid; /* never there; for a device, other devices of its host will do */
     const char *driver; /* the version of one that the job brings, which the expressions then see */
-    const char *quota;        /* at most `quota_size` tasks with this name are on runners at once */
+    const char *quota;  /* at most `quota_size` tasks with this name are on runners at once */
     uint32_t quota_size;
+    unsigned slots; /* of the host, or all if it has fewer; 0 is one */
 };
 
 /* What is known of a runner. Sets of devices have one bit for each, in the Hello's order. */
@@ -38,6 +39,7 @@ struct fit {
     unsigned gpus;
     uint64_t devices;          /* those that may be used */
     unsigned capacity, weight; /* how many shares they have, and how many the task takes */
+    unsigned slots;            /* how many of the host's it takes */
 };
 
 /* `ids`, unless it is empty, names the only devices that may be used. */

@@ -146,6 +146,7 @@ static void place(struct job *job, const struct standing *runner, struct fit fit
     rrun__placement__init(placement);
     placement->gpus = fit.gpus;
     placement->exclusive = job->is_exclusive;
+    placement->slots = fit.slots > 1 ? fit.slots : 0;
     placement->devices = arena_new(&job->arena, ProtobufCBinaryData, sites->device_count);
     for (size_t i = 0; i < sites->device_count; i++)
         if (fit.devices >> i & 1)
@@ -167,6 +168,9 @@ void job_send(struct job *job, struct jobs *jobs, struct fit fit)
     jobs->count++;
     Rrun__Start *start = &job->plan.start;
     place(job, jobs->runner, fit, start);
+    if (fit.slots > 1 && !message_list_has(jobs->runner->sites.host->hello, abilities, "slots"))
+        strings_format(&job->notes, "it held one slot and not %u, as the runner's agent is too old",
+                       fit.slots);
     if (job->plan.inputs)
         job->delivery = delivery_new(jobs->supplier, job->plan.inputs, job->id, start);
     runner_link_send(jobs->link, job->id, start);

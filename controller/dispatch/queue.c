@@ -97,7 +97,7 @@ static char *key_of(const struct placement *placement)
                             placement->device,  placement->kind,        placement->driver,
                             placement->quota };
     auto_buffer struct buffer key = { 0 };
-    buffer_format(&key, "%d %d %p", placement->gpus, placement->exclusive,
+    buffer_format(&key, "%d %d %u %p", placement->gpus, placement->exclusive, placement->slots,
                   (const void *)placement->avoid);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         buffer_format(&key, " %zu:%s", texts[i] ? strlen(texts[i]) + 1 : 0,
@@ -139,6 +139,7 @@ struct lane *queue_lane_for(struct queue *queue, const struct placement *placeme
         .kind = copy_or_null(arena, placement->kind),
         .avoid = placement->avoid,
         .driver = copy_or_null(arena, placement->driver),
+        .slots = placement->slots,
     };
     lane->quota = placement->quota ? quota_for(queue, placement, arena) : NULL;
     return lane;

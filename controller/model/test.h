@@ -43,12 +43,14 @@ struct test_traits {
     const char *broken;   /* why it cannot start */
     bool has_timeout, has_gpus, exclusive;
     uint32_t gpus;
+    uint32_t slots;                             /* of its host; 0 is one */
     uint64_t timeout_ms;                        /* 0 is no limit */
     bool timeout_is_default;                    /* its source's, which gives way to --timeout */
     const char *required, *unsupported, *xfail; /* expressions, or NULL */
     const struct ctest_rules *ctest;
     const char *quota; /* at most `quota_size` tests with this name run at once; may be NULL */
     uint32_t quota_size;
+    const struct meson_rules *meson;
 };
 
 /* The traits of a test that asks for nothing. */

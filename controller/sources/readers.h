@@ -9,6 +9,7 @@ int folder_read(struct catalog *catalog, const char *folder, struct error *err);
 int list_read(struct catalog *catalog, const char *path, struct error *err);
 int manifest_read(struct catalog *catalog, const char *path, struct error *err);
 int ctest_read(struct catalog *catalog, const char *folder, struct error *err);
+int meson_read(struct catalog *catalog, const char *folder, struct error *err);
 
 /* Spells a relative program, also behind wrappers, so that it is found in `folder` from `cwd`. If
  * it is not in `folder`, a bare name is left to PATH, and a path that leads somewhere from `cwd` is

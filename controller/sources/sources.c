@@ -41,7 +41,10 @@ static int read_by_kind(struct catalog *catalog, const char *source, struct erro
     if (stat(source, &info) < 0)
         return error_set(err, errno, "cannot read tests from %s", source);
     if (S_ISDIR(info.st_mode)) {
-        auto_free char *testfile = path_join(source, "CTestTestfile.cmake");
+        auto_free char *testfile = path_join(source, "CTestTestfile.cmake"),
+                       *meson_data = path_join(source, "meson-private");
+        if (access(meson_data, F_OK) == 0)
+            return meson_read(catalog, source, err);
         return access(testfile, F_OK) == 0 ? ctest_read(catalog, source, err)
                                            : folder_read(catalog, source, err);
     }

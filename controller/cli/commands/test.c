@@ -78,8 +78,8 @@ const struct command command_test = {
     .usage = "[OPTIONS] SOURCE...",
     .summary = "Shard a suite over the hosts",
     .details =
-        "A SOURCE is an executable, a folder of them, a CMake build tree, a list of commands\n"
-        "(*.txt, or - for standard input), a manifest (*.jsonl), lit:ARGUMENTS or\n"
+        "A SOURCE is an executable, a folder of them, a CMake or Meson build folder, a list of\n"
+        "commands (*.txt, or - for standard input), a manifest (*.jsonl), lit:ARGUMENTS or\n"
         "pytest:ARGUMENTS. A GoogleTest binary gives a test for each case.\n"
         "A test may run for 10 minutes, unless it or --timeout says otherwise.\n"
         "Exits with 0 if all was as expected, 1 if a test was not, 2 for misuse or if no test was\n"

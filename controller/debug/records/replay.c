@@ -186,5 +186,6 @@ struct placement replay_placement(const struct replay_settings *settings,
     return (struct placement){
         .gpus = took_the_default || settings->typed.gpus ? -1 : (int)record->n_devices,
         .exclusive = record->start->placement && record->start->placement->exclusive,
+        .slots = record->start->placement ? record->start->placement->slots : 0,
     };
 }

@@ -22,6 +22,7 @@ static const char *const honoured[] = { "DEF_SOURCE_LINE",
                                         "FIXTURES_SETUP",
                                         "LABELS",
                                         "PASS_REGULAR_EXPRESSION",
+                                        "PROCESSORS",
                                         "REQUIRED_FILES",
                                         "RESOURCE_GROUPS",
                                         "RESOURCE_LOCK",
@@ -184,6 +185,8 @@ static struct test_traits *read_traits(struct ctest_reading *reading, json_t *pr
     traits->timeout_ms =
         milliseconds_of(has_own ? json_number_value(timeout) : reading->default_timeout_s);
     traits->exclusive = json_is_true(json_object_get(properties, "RUN_SERIAL"));
+    json_int_t processors = json_integer_value(json_object_get(properties, "PROCESSORS"));
+    traits->slots = processors > 1 ? (uint32_t)SMALLER(processors, UINT16_MAX) : 0;
     if (json_is_true(json_object_get(properties, "DISABLED")))
         traits->disabled = "it is DISABLED";
     return traits;

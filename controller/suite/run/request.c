@@ -3,6 +3,8 @@
 #include "controller/attempt/findings.h"
 #include "controller/sources/ctest/variables.h"
 
+#include <stdlib.h>
+
 uint64_t request_timeout_ms(const struct request_settings *settings, const struct test *test)
 {
     const struct test_traits *traits = test->traits;
@@ -36,10 +38,28 @@ static const char *const *framework_variables(const struct test *test, struct ar
     return keep_list(&variables, arena);
 }
 
+/* Meson appends to your value, or only gives a default. Those of a launcher's -e come last. */
+static const char *const *meson_variables(const struct request_settings *settings,
+                                          const struct test *test, const struct strings *vary,
+                                          struct arena *arena)
+{
+    auto_strings struct strings variables = { 0 };
+    for (const struct meson_variable *each = test->traits->meson->variables; each->name; each++) {
+        const char *given = request_variable(settings, vary, each->name);
+        if (!given || !string_is(each->changed, MESON_GIVEN))
+            meson_add_variable(each, given ? given : getenv(each->name), &variables);
+    }
+    list_each(variable, test->traits->environment)
+        strings_add(&variables, *variable);
+    return keep_list(&variables, arena);
+}
+
 static const char *const *own_variables(const struct request_settings *settings,
                                         const struct test *test, const struct strings *vary,
                                         struct arena *arena)
 {
+    if (test->traits->meson)
+        return meson_variables(settings, test, vary, arena);
     if (!test->traits->ctest || !test->traits->ctest->modifications)
         return test->traits->environment;
     auto_strings struct strings given = { 0 }, variables = { 0 };
@@ -124,6 +144,7 @@ struct placement request_placement(const struct request_settings *settings, cons
         .exclusive = traits->exclusive,
         .quota = traits->quota,
         .quota_size = traits->quota_size,
+        .slots = traits->slots,
     };
     cell_confine(cell, &placement);
     /* Such a test would fit no cell at all. */

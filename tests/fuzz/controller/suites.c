@@ -118,6 +118,11 @@ FUZZ_TARGET(output)
     list_each(framework, frameworks)
         read_as(*framework, input, regex);
 
+    for (enum meson_protocol protocol = MESON_TAP; protocol <= MESON_RUST; protocol++) {
+        struct meson_rules meson = { .protocol = protocol };
+        scan(&(struct test){ .traits = &(struct test_traits){ .meson = &meson } }, input);
+    }
+
     struct error err;
     struct pattern *pattern = pattern_new(regex, &err);
     struct ctest_rules rules = { .pass = (const struct pattern *[]){ pattern, NULL },

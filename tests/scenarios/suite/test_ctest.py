@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import find_processes, write
+from harness import Device, find_processes, read_events, write
 
 
 @pytest.fixture
@@ -190,9 +190,23 @@ def test_locks_and_serial_tests_hold_across_hosts(rrun, start_agent, tree, gate)
     running.finish()
 
 
+@pytest.mark.parametrize("devices", [[], [Device("gpu0", shares=4)]])
+def test_processors_count_against_the_hosts_slots(rrun, start_agent, tree, gate, devices):
+    host = start_agent(system=gate.folder, slots=3, devices=devices)
+    wanted = {"a": 2, "b": 2, "huge": 64}
+    running = rrun.start("test", host, tree(**{name: (gate.script(name), f"PROCESSORS {count}")
+                                               for name, count in wanted.items()}))
+    for _ in wanted:
+        name = gate.arrival()[0]
+        [event] = read_events(rrun("hosts", host, "--json", "-").out, "host")
+        assert event["slots_used"] == min(wanted[name], 3)
+        gate.answer(0)
+    assert "PROCESSORS" not in running.finish().out
+
+
 def test_a_property_that_is_not_honoured_is_named(rrun, agent, tree):
-    run = rrun.test(agent, tree(wide=("echo ran", "PROCESSORS 4 RESOURCE_GROUPS chips:1")))
-    for name in ("PROCESSORS", "RESOURCE_GROUPS"):
+    run = rrun.test(agent, tree(wide=("echo ran", "COST 4 RESOURCE_GROUPS chips:1")))
+    for name in ("COST", "RESOURCE_GROUPS"):
         assert f"{name} is not honoured" in run.out + run.err
     assert Path(run.by_test["wide"]["stdout"]).read_text() == "ran\n"
 
