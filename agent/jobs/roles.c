@@ -8,18 +8,21 @@ static void add_line(struct buffer *text, const char *role, const char *name, co
         buffer_format(text, "%s=%s=%.*s\n", role, name, (int)strcspn(detail, "\n"), detail);
 }
 
+/* It goes by origins, since diff --minimize moves variables to another layer. */
 static bool is_given(const Rrun__Variable *variable)
 {
+    static const char *const logins[] = {
+        "PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "LANG", NULL
+    };
+    /* The tool treats these as it would without rrun. */
+    static const char *const left[] = { "your environment*", "--inherit-env*",  "the image*",
+                                        "the test's env*",   "rrun, to read *", NULL };
     const char *name = text_of(variable->name), *origin = text_of(variable->origin);
-    /* These stand in for a login's or a container's, which the tool treats as it would here. */
-    if (variable->layer == RRUN__VARIABLE__LAYER__BASE)
-        return !string_is(origin, "the image") &&
-               !string_among(name, (const char *[]){ "PATH", "HOME", "USER", "LOGNAME", "TMPDIR",
-                                                     "LANG", NULL });
-    /* The runner's entries in the caller's list of libraries may be what finds the driver. */
-    if (variable->layer == RRUN__VARIABLE__LAYER__CALLER || string_after(origin, "--inherit-env"))
-        return string_is(name, "LD_LIBRARY_PATH") && strstr(origin, ", then ");
-    return variable->layer != RRUN__VARIABLE__LAYER__TEST;
+    /* The entries that were added to a list of libraries may be what finds the driver. */
+    if (string_is(name, "LD_LIBRARY_PATH") && strstr(origin, ", then "))
+        return true;
+    return string_is(origin, "rrun") ? !string_among(name, logins)
+                                     : !string_matches_any(origin, left);
 }
 
 static void add_pin(struct buffer *text, const Rrun__Variable *pin)

@@ -87,6 +87,8 @@ static int run_job(const struct call *call, struct subject *subject, struct acti
     const char *text = call->operands.items[0];
     if (call_open_job(call, text, &job, err) < 0 || recorded_check_files(&job, err) < 0)
         return COMMAND_FAILED;
+    if (call->operands.count == 1 && replay_check_has_cases(&job, err) < 0)
+        return COMMAND_MISUSED;
     /* With JOB@HOST and no host named, it runs where it ran. */
     const char *only_host = strchr(text, '@') && !call_names_hosts(call) ? job.address : NULL;
     if (!only_host && !names_only_its_runner(call, &job) &&
@@ -105,6 +107,10 @@ static int run_job(const struct call *call, struct subject *subject, struct acti
         replay_start(&replay, subject->planner, job.record->start, &notes, &job.arena);
     if (spool.path)
         replay_confine(&replay, start, &notes);
+    if (call->operands.count > 1)
+        replay_set_arguments(
+            start, &(struct strings){ call->operands.items + 1, call->operands.count - 1 },
+            &job.arena);
     start->in_suite = true;
     array_each(note, &notes)
         say("%s", *note);
@@ -123,8 +129,9 @@ static int check_operands(const struct call *call, struct error *err)
         return error_set(err, 0, "name a program, or a recorded job, to run");
     if (!recorded_is_job(call->operands.items[0]))
         return 0;
-    if (call->operands.count > 1)
-        return error_set(err, 0, "a recorded job takes no arguments, and options go before it");
+    if (call->operands.count > 1 && !string_is(call->operands.items[1], "--"))
+        return error_set(err, 0,
+                         "a recorded job takes arguments only after --, and options go before it");
     return call_check_replay(call, err);
 }
 

@@ -109,7 +109,7 @@ static int run(const struct call *call, struct error *err)
 
 const struct command command_bisect = {
     .name = "bisect",
-    .usage = "[OPTIONS] VERSIONS [--] PROGRAM [ARG...]\n[OPTIONS] VERSIONS JOB[@HOST]",
+    .usage = "[OPTIONS] VERSIONS [--] PROGRAM [ARG...]\n[OPTIONS] VERSIONS JOB[@HOST] [-- ARG...]",
     .summary = "Find the first version with which a program fails",
     .details =
         "VERSIONS is --vary NAME=VALUE, repeated for each value, oldest first. Runs are repeated\n"

@@ -140,7 +140,9 @@ static int find_cause(struct diff *diff, struct error *err)
         diff->sides[SIDE_PASSING] = passing;
     }
     if (recorded_check_files(&diff->sides[0], err) < 0 ||
-        recorded_check_files(&diff->sides[1], err) < 0)
+        recorded_check_files(&diff->sides[1], err) < 0 ||
+        replay_check_has_cases(&diff->sides[0], err) < 0 ||
+        replay_check_has_cases(&diff->sides[1], err) < 0)
         return COMMAND_FAILED;
     auto_differences struct differences differences = { 0 };
     __attribute__((cleanup(factors_clear))) struct factors factors = { { &diff->sides[0],

@@ -109,7 +109,7 @@ static int run(const struct call *call, struct error *err)
 
 const struct command command_hunt = {
     .name = "hunt",
-    .usage = "[OPTIONS] -n N [--] PROGRAM [ARG...]\n[OPTIONS] -n N JOB[@HOST]",
+    .usage = "[OPTIONS] -n N [--] PROGRAM [ARG...]\n[OPTIONS] -n N JOB[@HOST] [-- ARG...]",
     .summary = "Measure how often a program fails, and where",
     .details =
         "A cell is one device of one host, with one choice of the --vary values; --each makes it\n"

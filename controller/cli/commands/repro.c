@@ -121,15 +121,14 @@ static Rrun__Start *make_start(const struct call *call, const struct replay_sett
     Rrun__Start *start = replay_start(replay, planner, job->record->start, &notes, arena);
     if (!string_is(host, job->host))
         replay_confine(replay, start, &notes);
-    if (job->record->start->has_input && !job->record->start->terminal && !own->shell && !own->gdb)
+    const Rrun__Start *recorded = job->record->start;
+    if (recorded->has_input && !recorded->in_suite && !recorded->terminal && !own->shell &&
+        !own->gdb)
         strings_add(&notes, "its stdin was not recorded, so it reads yours");
     array_each(note, &notes)
         say("%s", *note);
-    if (call->operands.count > 1) {
-        ProtobufCBinaryData name = start->arguments[0];
-        message_set_list(start, arguments, arena, &call->operands);
-        start->arguments[0] = name;
-    }
+    if (call->operands.count > 1)
+        replay_set_arguments(start, &call->operands, arena);
     if (own->shell || own->gdb)
         make_interactive(call, job, start, arena);
     return start;
@@ -183,6 +182,9 @@ static int run_again(const struct call *call, const struct recorded *job, const 
     auto_recorded struct recorded other = { 0 };
     auto_spool struct spool spool = { 0 };
     bool elsewhere = !string_is(host, job->host) && !string_is(host, job->address);
+    const struct repro_options *own = call->own;
+    if (call->operands.count == 1 && !own->shell && replay_check_has_cases(job, err) < 0)
+        return COMMAND_MISUSED;
     if (recorded_check_files(job, err) < 0)
         return COMMAND_FAILED;
     if (elsewhere) {

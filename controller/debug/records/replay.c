@@ -175,6 +175,26 @@ Rrun__Start *replay_start(const struct replay_settings *settings, const struct p
     return start;
 }
 
+int replay_check_has_cases(const struct recorded *job, struct error *err)
+{
+    const Rrun__Start *start = job->record->start;
+    if (!start->in_suite || !start->has_input)
+        return 0;
+    return error_set(
+        err, 0,
+        "job %s was handed its tests as it ran, so its record names none\n"
+        "repro, hunt and bisect take the arguments of a test's repro line, from -- on; "
+        "--batch 1 gives each test a job of its own",
+        job->job);
+}
+
+void replay_set_arguments(Rrun__Start *start, const struct strings *words, struct arena *arena)
+{
+    ProtobufCBinaryData name = start->arguments[0];
+    message_set_list(start, arguments, arena, words);
+    start->arguments[0] = name;
+}
+
 struct placement replay_placement(const struct replay_settings *settings,
                                   const struct recorded *job)
 {

@@ -17,6 +17,11 @@ struct replay_settings {
  * as it was. */
 Rrun__Start *replay_start(const struct replay_settings *settings, const struct planner *planner,
                           const Rrun__Start *recorded, struct strings *notes, struct arena *arena);
+/* Fails for a job that a suite handed its cases as it ran. As recorded, it would run none and pass.
+ * With the arguments of one case's repro line, it runs that case. */
+int replay_check_has_cases(const struct recorded *job, struct error *err);
+/* `words` replace the job's arguments, all but the first of each. */
+void replay_set_arguments(Rrun__Start *start, const struct strings *words, struct arena *arena);
 /* One runner's record is no reason to trust the job on another: there it gets the isolation that
  * the call asks for. */
 void replay_confine(const struct replay_settings *settings, Rrun__Start *start,

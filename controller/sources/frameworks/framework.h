@@ -45,6 +45,7 @@ struct case_list {
 
     /* What `read_listing` fills in. */
     ARRAY(struct listed_case) cases;
+    struct strings notices;
     struct arena strings; /* for the cases' own */
     int exit_code;        /* that a good listing ends with */
 };

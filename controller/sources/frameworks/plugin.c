@@ -160,6 +160,8 @@ enum listing_state plugin_read_listing(struct case_list *list)
         if (count)
             return (size_t)json_integer_value(count) == list->cases.count ? LISTING_SHOWN
                                                                           : LISTING_ABSENT;
+        if (text_in(mark, "notice"))
+            strings_add_new(&list->notices, text_in(mark, "notice"));
         if (text_in(mark, "name"))
             array_push(&list->cases, (struct listed_case){
                                          keep(&list->strings, text_in(mark, "name")),

@@ -123,6 +123,10 @@ class Order:
                    fault=is_fault or None)
         self._listed += 1
 
+    def add_notice(self, text: str) -> None:
+        """For a listing, whose own output nobody sees unless it fails."""
+        self._send(notice=_spell(text[:KEY_MAX_CHARACTERS]))
+
     def end_listing(self) -> None:
         self._send(listed=self._listed)
 

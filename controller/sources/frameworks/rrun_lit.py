@@ -231,8 +231,16 @@ def main(parameters: dict[str, object], folder: str) -> NoReturn:
     lit.cl_arguments.parse_args = lambda: options
     find_all, found = lit.discovery.find_tests_for_inputs, {}
 
-    def find_and_name(*arguments: Any) -> list[Any]:
-        found.update(name_all(find_all(*arguments)))
+    def find_and_name(lit_config: Any, *rest: Any) -> list[Any]:
+        # A warning may be the only word of a mistyped path, or of a tool whose tests are skipped.
+        warn = lit_config.warning
+
+        def warn_and_tell(message: object) -> None:
+            warn(message)
+            order.add_notice(f"lit warns: {message}")
+
+        lit_config.warning = warn_and_tell
+        found.update(name_all(find_all(lit_config, *rest)))
         return list(found.values())
 
     def list_selected(selected: list[Any], lit_config: Any, *_: object) -> NoReturn:

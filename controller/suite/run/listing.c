@@ -95,6 +95,8 @@ static struct verdict hand_over(const struct case_listing *listing, const struct
                        "%s does not list its cases, so none of them is selected; to run it whole, "
                        "select it by its name",
                        source->name);
+    array_each(notice, &list->notices)
+        results_notice(results, "source", "%s", *notice);
     bool runs_whole = !is_listed || (!list->cases.count && framework->marks_are_usual_output);
     if (!runs_whole && !list->cases.count)
         results_notice(results, "source", "%s holds no test", source->name);
@@ -115,6 +117,7 @@ static void submit(struct case_listing *listing)
 static void clear_list(struct case_list *list)
 {
     free(list->cases.items);
+    strings_clear(&list->notices);
     arena_clear(&list->strings);
 }
 

@@ -173,6 +173,8 @@ def test_mistakes_are_named(rrun, lit, suite, agent):
     assert "--lit build/bin/llvm-lit" in rrun("test", agent, "lit:suite", code=2,
                                               env={"PATH": "/nowhere"}).err
     assert "does not act as lit" in rrun("test", agent, "--lit", "true", "lit:suite", code=2).err
+    run = rrun("test", agent, "--lit", COMMAND, "lit:suite/a.test suite/b.test")
+    assert "lit warns: input 'suite/b.test' contained no tests" in run.out + run.err
     suite({}, config="lit_config.fatal('no device found')")
     run = rrun("test", agent, "--lit", COMMAND, "lit:--xunit-xml-output r.xml suite", code=1)
     assert "no device found" in run.out + run.err
@@ -223,13 +225,50 @@ def test_a_silent_crash_has_its_stack_and_no_other(rrun, lit, suite, agent, comp
 
 def test_a_failure_on_one_machine_is_found_there(rrun, lit, suite, mixed_pool):
     suite({"picky": "RUN: sh -c 'test $MACHINE = gen12'\n", "any": "RUN: true\n"})
-    run = lit(*mixed_pool, "--each", "kind", "--batch", 2, code=1)
+    run = lit(*mixed_pool, "--each", "kind", "--batch", 1, code=1)
     picky = {result["device"]: result for result in run.results if short(result) == "picky"}
     assert (picky["gen12"]["status"], picky["dg2"]["status"]) == ("pass", "fail")
     repro(rrun, picky["dg2"], code=1)
     repro(rrun, picky["dg2"], "-e", "MACHINE=gen12")
     jobs = [f"{picky[kind]['job']}@{picky[kind]['host']}" for kind in ("gen12", "dg2")]
-    assert "variable MACHINE" in rrun("diff", "--identity", rrun.lab.user(), *jobs).out
+    assert "variable MACHINE" in rrun("diff", "--identity", rrun.lab.user(), "--minimize",
+                                      "-n", 1, *jobs).out
+
+
+def test_a_job_that_was_fed_its_tests_never_passes_on_none(rrun, lit, suite, agent):
+    suite({f"{number}": "RUN: false\n" for number in range(3)})
+    results = lit(agent, code=1).results
+    fed = next(each for each in results if f"{each['job']}: alice runs lit:" in agent.log)
+    identity, job = ("--identity", rrun.lab.user()), f"{fed['job']}@{agent.url}"
+    assert "record names none" in rrun("repro", *identity, job, code=None).err
+    assert "record names none" in rrun("hunt", *identity, job, code=None).err
+    words = shlex.split(fed["repro"])
+    hunt = rrun("hunt", *identity, "-n", 2, job, *words[words.index("--"):], code=1)
+    assert re.search(r" 2 +2 +100%", hunt.out)
+
+
+def test_a_drivers_crash_is_named_and_the_next_driver_is_tried(lit, suite, agent, compile_c,
+                                                               tmp_path):
+    options = []
+    for version, body in (("1.6.100", "*(volatile int *)16 = 0;"), ("1.6.200", "")):
+        driver = compile_c(f"int submit(void) {{ {body} return 0; }}",
+                           f"{version}/lib/libze_intel_gpu.so.{version}", "-shared", "-fPIC")
+        driver.with_name("libze_intel_gpu.so.1").symlink_to(driver.name)
+        options += ["--driver", version]
+    compile_c("""
+        #include <dlfcn.h>
+        int main(void) {
+            return ((int (*)(void))dlsym(dlopen("libze_intel_gpu.so.1", RTLD_NOW), "submit"))();
+        }""", "suite/copy")
+    suite({"copy": "RUN: %{run} %S/copy\n"}, config="config.environment['LD_LIBRARY_PATH'] = '/x'")
+    old, new = sorted(lit(agent, *options, code=1).results, key=lambda each: each["driver"])
+    assert [(each["driver"], each["status"]) for each in (old, new)] == [
+        ("1.6.100", "fail"), ("1.6.200", "pass")]
+    assert old["reason"] == "killed by SIGSEGV at line 1"
+    assert "submit (libze_intel_gpu.so.1.6.100" in evidence_of(old)
+    write(tmp_path / "rules", "xfail '* :: copy.test' if driver < 1.6.200\n")
+    assert sorted(each["status"] for each in lit(agent, *options, "--expect", "rules").results) == [
+        "pass", "xfail"]
 
 
 def test_each_kind_has_its_own_features_and_expectations(lit, suite, mixed_pool, tmp_path):
