@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import subprocess
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -27,23 +28,27 @@ def trivial_manifest(bed, count):
     return manifest(bed, [[bed.trivial, number] for number in range(count)])
 
 
-def suite(bed):
-    """2,000 trivial tests, beside ctest and lit"""
-    count, host = bed.scaled(2000), bed.tls(bed.agent().port)
-    write(bed.folder / "ctest/CTestTestfile.cmake", "".join(
-        f"add_test(test{number} {bed.trivial} {number})\n" for number in range(count)))
+def write_lit_suite(bed, count):
     write(bed.folder / "lit/lit.cfg", """
         import lit.formats
         config.name, config.suffixes, config.test_format = "b", [".test"], lit.formats.ShTest()
         """)
     for number in range(count):
         write(bed.folder / f"lit/{number}.test", f"RUN: {bed.trivial} {number}\n")
-    ours, ctest, lit = take_turns(
+
+
+def suite(bed):
+    """2,000 trivial tests, beside ctest and lit"""
+    count, host = bed.scaled(2000), bed.tls(bed.agent().port)
+    write(bed.folder / "ctest/CTestTestfile.cmake", "".join(
+        f"add_test(test{number} {bed.trivial} {number})\n" for number in range(count)))
+    write_lit_suite(bed, count)
+    ours, ctest, local_lit = take_turns(
         bed.rounds(5), timed(bed.run, "rrun", "test", *host, trivial_manifest(bed, count)),
         timed(bed.run, "ctest", "--test-dir", "ctest", "-j2"),
         timed(bed.run, sys.executable, "-B", LIT, "-j2", "lit"))
     yield beside(f"{count:,} trivial tests, 2 slots, over TLS", ours, "local ctest -j2", ctest, 1)
-    yield beside("The same", ours, "local lit -j2", lit)
+    yield beside("The same", ours, "local lit -j2", local_lit)
 
 
 def rust(bed):
@@ -77,6 +82,20 @@ def rust(bed):
         run_here, "cargo-nextest", "nextest", "run", "-j2", "--cargo-metadata=cargo.json",
         "--binaries-metadata=binaries.json"))
     yield beside(work, ours, "local cargo-nextest -j2", nextest, 0.2)
+
+
+def lit(bed):
+    """2,000 trivial lit tests, beside local lit and fixed sizes of batch"""
+    count, command = bed.scaled(2000), [sys.executable, "-B", LIT]
+    write_lit_suite(bed, count)
+    test = ["rrun", "test", *bed.tls(bed.agent().port), "--lit", shlex.join(map(str, command))]
+    sizes = [max(count // parts, 1) for parts in (2, 8)]
+    ours, local, *fixed = take_turns(
+        bed.rounds(5), timed(bed.run, *test, "lit:lit"), timed(bed.run, *command, "-j2", "lit"),
+        *(timed(bed.run, *test, "--batch", size, "lit:lit") for size in sizes))
+    yield beside(f"{count:,} trivial lit tests, 2 slots, over TLS", ours, "local lit -j2", local, 1.2)
+    best, size = min(zip(fixed, sizes), key=lambda each: each[0].median)
+    yield beside("The same", ours, f"--batch {size}", best, 1.2)
 
 
 def schedule(bed):
@@ -178,4 +197,4 @@ def growth(bed):
                      f"after {count // 10:,}", Figure([early], unit), slack)
 
 
-ROWS = [suite, rust, schedule, latency, scale, idle, growth]
+ROWS = [suite, lit, rust, schedule, latency, scale, idle, growth]
