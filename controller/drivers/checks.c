@@ -101,8 +101,7 @@ static int check_doorless(const struct file_layer *layer, const struct driver_co
                              "--send and LD_LIBRARY_PATH to try this part with the runner's",
                              path_name(*path));
     if (contents->strays.count)
-        return error_set(err, 0, "its %s names no library that it holds",
-                         shown(layer, contents->strays.items[0]));
+        return error_set(err, 0, "%s", contents->strays.items[0]);
     if (!contents->libraries.count)
         return error_set(err, 0,
                          "it holds no driver\nname an install prefix, a folder laid out like /, a "
@@ -115,14 +114,18 @@ static int check_doorless(const struct file_layer *layer, const struct driver_co
 int driver_check(const struct file_layer *layer, const struct driver_contents *contents,
                  bool is_unpacked, struct strings *warnings, struct error *err)
 {
+    array_each(folder, &contents->folders)
+        if (strpbrk(*folder, ":;,$"))
+            return error_set(err, 0,
+                             "its folder '%s' cannot be in a loader's search path\nrename it",
+                             shown(layer, *folder));
     if (!contents->doors.count)
         return check_doorless(layer, contents, warnings, err);
     array_each(door, &contents->doors)
         if (check_one_version(layer, contents, door, is_unpacked, err) < 0 ||
             check_library(layer, contents, door->path, err) < 0)
             return -1;
-    array_each(path, &contents->strays)
-        strings_format(warnings, "its %s names no library that it holds", shown(layer, *path));
+    strings_add_all(warnings, &contents->strays);
     check_compiler(layer, contents, contents->doors.items, warnings);
     return 0;
 }

@@ -157,6 +157,18 @@ static bool is_for_another_machine(const char *manifest)
                               (const char *[]){ "*.i?86.json", "*32.*", NULL });
 }
 
+/* `library` is what the manifest names, or NULL. */
+static void add_stray(struct driver_reader *reader, const char *manifest, const char *library)
+{
+    const char *name = path_below(manifest, reader->layer->at);
+    auto_free char *line =
+        library ? xformat("its %s names %s, which it does not hold", name, library)
+        : string_ends_with(name, ".icd")
+            ? xformat("its %s names no library", name)
+            : xformat("its %s is not valid JSON, or has no ICD.library_path", name);
+    strings_add_new(&reader->contents->strays, line);
+}
+
 static void read_manifests(struct driver_reader *reader, const char *prefix)
 {
     auto_strings struct strings manifests = { 0 };
@@ -173,7 +185,7 @@ static void read_manifests(struct driver_reader *reader, const char *prefix)
             add_door(reader, path, string_ends_with(*manifest, ".icd") ? API_OPENCL : API_VULKAN,
                      *manifest);
         else if (!is_for_another_machine(*manifest))
-            strings_add_new(&reader->contents->strays, *manifest);
+            add_stray(reader, *manifest, strings_list(&named.drivers)[0]);
         strings_clear(&named.drivers);
         strings_clear(&named.layers);
     }

@@ -18,7 +18,7 @@ struct driver_contents {
     ARRAY(struct driver_door) doors; /* in the order of driver_entries */
     struct strings folders;          /* that hold shared libraries */
     struct strings libraries;        /* all in those */
-    struct strings strays;           /* ICD files whose libraries are not there */
+    struct strings strays;           /* a sentence for each ICD file that leads to nothing */
     struct arena arena;
 };
 

@@ -181,7 +181,8 @@ bool tree_may_send(const struct tree *tree, const struct fact *fact)
     const char *source = fact_source(fact);
     if ((!is_file && !S_ISDIR(fact->mode) && !S_ISLNK(fact->mode)) ||
         fence_withholds(&tree->workspace->fence, fact->path) ||
-        (fact->source && !fact->layer && fence_withholds(&tree->workspace->fence, source)) ||
+        (fact->source && (!fact->layer || fact->layer->is_in_place) &&
+         fence_withholds(&tree->workspace->fence, source)) ||
         (is_file && fence_is_identity(AT_FDCWD, source, fact->stamp.size))) {
         errno = EPERM;
         return false;

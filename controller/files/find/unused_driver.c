@@ -70,9 +70,16 @@ static bool has_version(const Rrun__Hello *hello, const char *file_name)
     return false;
 }
 
-/* Gives whether it has warned. `entry` is NULL for a part of a driver. */
-static bool compare(const struct runner_driver_check *check, const char *path,
-                    const struct driver_entry *entry)
+/* Whether it matters that the runner has no library of that name. Most desktops have Vulkan drivers
+ * for every vendor, and a runner with no driver at all is not there to test one. */
+static bool is_wanted(const Rrun__Hello *hello, const struct driver_entry *entry)
+{
+    return entry && entry->api != API_VULKAN &&
+           (entry->vendor ? hello->n_devices > 0 : hello->driver.len > 0);
+}
+
+/* Gives whether it has warned. */
+static bool compare(const struct runner_driver_check *check, const char *path)
 {
     auto_free char *real = path ? realpath(path, NULL) : NULL;
     if (!real)
@@ -80,11 +87,7 @@ static bool compare(const struct runner_driver_check *check, const char *path,
     auto_free char *id = library_build(real);
     const char *name = path_name(real), *build = id ? id : "",
                *runners = find_runners(check->hello, name, build);
-    /* Most desktops have Vulkan drivers for every vendor, and a runner with no GPU needs none. */
-    bool is_missed = entry && entry->api != API_VULKAN &&
-                     (entry->vendor ? check->hello->n_devices && !has_version(check->hello, name)
-                                    : !check->hello->n_devices);
-    if (runners ? is_same_build(runners, name, build) : !is_missed)
+    if (runners ? is_same_build(runners, name, build) : has_version(check->hello, name))
         return false;
     workspace_say_once(check->workspace,
                        "warning: this machine's driver %s is not used: %s has %s\n"
@@ -104,8 +107,12 @@ static char *find_installed(struct runner_driver_check *check, const char *name)
 
 static bool check_by_name(struct runner_driver_check *check, const char *name, const char *vendor)
 {
-    auto_free char *path = may_use(check->hello, vendor) ? find_installed(check, name) : NULL;
-    return compare(check, path, library_entry(path_name(name)));
+    const Rrun__Hello *hello = check->hello;
+    if (!may_use(hello, vendor) || !(is_wanted(hello, library_entry(path_name(name))) ||
+                                     find_runners(hello, path_name(name), "")))
+        return false;
+    auto_free char *path = find_installed(check, name);
+    return compare(check, path);
 }
 
 static bool check_opencl(struct runner_driver_check *check)

@@ -170,6 +170,13 @@ def test_it_replaces_an_images_driver_too(rrun, intel_runner, loads, outside):
     assert (result["out"], result["driver"]) == ("1.6.200\nnone\nnone\n", "1.6.200")
 
 
+def test_what_is_hidden_stays_so_in_a_drivers_folder(rrun, intel_runner):
+    for name in ("notes", "open", ".env"):
+        write(neo(rrun.cwd / "neo", "1.6.200") / name)
+    run = rrun(intel_runner, "--driver=neo", "--hide=./neo/notes", "ls", "-A", "/rrun/driver")
+    assert run.out.split() == ["lib", "open"]
+
+
 def needing(folder, name):
     needed = library(folder / "elsewhere", name)
     library(folder / "neo/lib", LEVEL_ZERO, "1.6.200", flags=["-Wl,--no-as-needed", needed])
@@ -190,7 +197,9 @@ BAD = {
     "two versions": lambda folder: [neo(folder / each, each) for each in ("1.1", "1.2")][0].parent,
     "lacks libigdgmm.so.12": lambda folder: needing(folder, "libigdgmm.so.12"),
     "damaged, or no library": lambda folder: write(folder / "lib" / LEVEL_ZERO, "text").parents[1],
-    "names no library": lambda folder: write(folder / "x.icd", "/opt/libx.so").parent,
+    "not valid JSON": lambda folder: write(folder / "etc/vulkan/icd.d/x.json", "{,}").parents[3],
+    "names /opt/libx.so": lambda folder: write(folder / "x.icd", "/opt/libx.so").parent,
+    "search path": lambda folder: neo(folder / "opt/a:b", "1.6.200").parents[1],
     "no tar archive": lambda folder: write(folder / "neo.deb", "<html>Not found</html>"),
     "damaged": lambda folder: cut_short(deb(folder / "neo.deb", neo(folder / "root", "1.6.200"))),
 }
