@@ -207,7 +207,8 @@ Rrun__Driver *given_driver_describe(struct given_drivers *drivers, const struct 
         return driver;
     }
     /* An image is lent only those of the runner's GPU drivers that it lacks. */
-    if (parts->has_image && (use->device < 0 || strings_contain(&parts->own_drivers, vendor)))
+    if (parts->has_image &&
+        (use->device < 0 || (vendor && strings_contain(&parts->own_drivers, vendor))))
         return driver;
     const struct driver_versions *then = find_at_start(now, use, exit, arena);
     if (use->device < 0)

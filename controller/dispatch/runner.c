@@ -18,6 +18,7 @@ struct runner {
     const struct runner_setup *setup;
     const struct address *address;
     struct runner_link *link;
+    bool has_compared_drivers;
     struct jobs *jobs; /* from the Hello until the link is lost */
     bool tried, resting, warned;
     struct standing standing;
@@ -100,7 +101,6 @@ static void on_ready(void *context)
     if (driver)
         sites_assume_driver(&runner->standing.sites, driver->version ? driver->version : "",
                             driver->title ? driver->title : "", &runner->arena);
-    unused_driver_warn(runner->setup->workspace, address->name, hello);
     runner->jobs =
         jobs_new(runner->link, &runner->standing, runner->setup->workspace, on_room, runner);
     auto_free char *news = xformat("%s is back", address->name);
@@ -115,6 +115,11 @@ static void on_ready(void *context)
 static int on_frame(void *context, const struct frame *frame, struct error *err)
 {
     struct runner *runner = context;
+    /* This comes before any output, while the runner is busy starting the job and rrun is idle. */
+    if (frame->type == RRUN__FRAME__PROGRESS && !runner->has_compared_drivers) {
+        runner->has_compared_drivers = true;
+        unused_driver_warn(runner->setup->workspace, runner->address->name, runner->link->hello);
+    }
     if (frame->type == RRUN__FRAME__PROGRESS && jobs_have_probes(runner->jobs))
         runner->setup->on_choosing(runner->setup->context);
     if (frame->type != RRUN__FRAME__AVAILABILITY)

@@ -44,8 +44,8 @@ static bool follow(const struct file_layer *layer, char **real, const char *path
             free(*real);
             *real = xstrdup(link ? layer->at : next);
         }
-        if (link && (++*links > LINKS_MAX || (!inside && target[0] == '/') ||
-                     !follow(layer, real, inside ? inside : target, links)))
+        if (target && (++*links > LINKS_MAX || (!inside && target[0] == '/') ||
+                       !follow(layer, real, inside ? inside : target, links)))
             return false;
     }
     return true;
