@@ -156,7 +156,7 @@ def test_a_record_keeps_its_driver_for_repro_diff_and_shell(rrun, intel_runner, 
     assert "1.6.200" in shell.out
 
 
-def test_it_replaces_an_images_driver_too(rrun, intel_runner, loads, outside):
+def test_it_replaces_an_images_driver_too(rrun, intel_runner, start_agent, loads, outside):
     def enter():
         linux.enter_mount_namespace()
         own_system(outside / "system")
@@ -168,6 +168,8 @@ def test_it_replaces_an_images_driver_too(rrun, intel_runner, loads, outside):
     result = run_one(rrun, intel_runner, command, "--image=caller", "--driver",
                      neo(outside / "new", "1.6.200"), preexec_fn=enter)
     assert (result["out"], result["driver"]) == ("1.6.200\nnone\nnone\n", "1.6.200")
+    of_no_vendor = start_agent(devices=["gpu0"])
+    assert "driver" not in run_one(rrun, of_no_vendor, "true", "--image=caller", preexec_fn=enter)
 
 
 def test_what_is_hidden_stays_so_in_a_drivers_folder(rrun, intel_runner):
