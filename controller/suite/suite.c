@@ -193,6 +193,19 @@ static void print_name(const struct suite *suite, const struct test *test)
     results_print(suite->results, &line);
 }
 
+/* A list that lacks cases must say why, so those that stand for them are left to run. */
+static void print_all_but_faults(const struct suite *suite, struct tests *tests)
+{
+    size_t left = 0;
+    array_each(test, tests) {
+        if ((*test)->is_fault)
+            tests->items[left++] = *test;
+        else
+            print_name(suite, *test);
+    }
+    tests->count = left;
+}
+
 static int on_listed(void *context, const struct test *source, const struct cell *cell,
                      const struct case_list *list, struct error *err)
 {
@@ -208,14 +221,10 @@ static int on_listed(void *context, const struct test *source, const struct cell
     }
     suite->unlisted--;
     suite->total--;
-    if (suite->settings.options.list) {
-        array_each(test, &tests)
-            print_name(suite, *test);
-        free(tests.items);
-    } else {
-        suite->total += tests.count * suite->repeats;
-        rounds_add(&suite->rounds, tests, cell, 1);
-    }
+    if (suite->settings.options.list)
+        print_all_but_faults(suite, &tests);
+    suite->total += tests.count * suite->repeats;
+    rounds_add(&suite->rounds, tests, cell, 1);
     results_set_total(suite->results, suite->total);
     return 0;
 }

@@ -14,7 +14,8 @@
  * - A case that is open when its process ends gets that end for its verdict, such as `crash`. The
  *   cases that had not begun get a new process. So they do after MARK_RUN_STOPPED.
  * - A case that hangs in a batch runs again alone, where the runner takes its stacks.
- * - If the marks do not account for the process's end, every case runs again alone.
+ * - If the marks do not account for the process's end, every case runs again alone, or first
+ *   in ever smaller batches if the framework `takes_more_cases`.
  *
  * A framework that is written in Python gets the three from plugin.h. */
 #pragma once

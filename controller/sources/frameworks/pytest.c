@@ -2,6 +2,8 @@
 #include "base/words.h"
 #include "controller/sources/frameworks/plugin.h"
 
+#include <stdlib.h>
+
 extern const char embedded_rrun_pytest_py[];
 
 /* What pytest does for a whole run is rrun's to do, since each pytest sees only a part. */
@@ -25,6 +27,18 @@ static int check_argument(struct catalog *catalog, const char *word, struct erro
     return 0;
 }
 
+/* Libraries such as CuPy look for their toolkit through these. */
+static void pass_active_environment(struct catalog *catalog, struct test *source)
+{
+    auto_strings struct strings variables = { 0 };
+    list_each(name, ((const char *[]){ "CONDA_PREFIX", "VIRTUAL_ENV", NULL }))
+        if (getenv(*name))
+            strings_format(&variables, "%s=%s", *name, getenv(*name));
+    struct test_traits *traits = arena_copy(&catalog->arena, source->traits, sizeof *traits);
+    traits->environment = catalog_keep_list(catalog, &variables);
+    source->traits = traits;
+}
+
 static int make_source(struct catalog *catalog, const struct strings *arguments,
                        struct test *source, struct error *err)
 {
@@ -42,6 +56,7 @@ static int make_source(struct catalog *catalog, const struct strings *arguments,
     if (!plugin)
         return -1;
     plugin_make_importable(catalog, source, plugin);
+    pass_active_environment(catalog, source);
     strings_add(&words, "-p");
     strings_add(&words, "rrun_pytest");
     strings_add_all(&words, arguments);

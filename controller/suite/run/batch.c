@@ -11,7 +11,8 @@
 enum {
     WORD_MAX_BYTES = 100 * 1024,  /* Linux takes 128 KiB in one argument */
     WORDS_MAX_BYTES = 512 * 1024, /* and a quarter of the stack, mostly 2 MiB, in all */
-    PRELUDE_MAX_BYTES = 64 * 1024
+    PRELUDE_MAX_BYTES = 64 * 1024,
+    SEARCH_PARTS = 8
 };
 
 /* One case, in one attempt at the batch. */
@@ -137,8 +138,7 @@ static bool begin_case(struct batch *batch, const char *key)
         if (member->attempt)
             return false;
         member->attempt = attempt_new_case(batch->submission.attempts, test, &batch->prelude);
-        member->after_failure = (batch->may_be_spoilt || batch->between.other_failed) &&
-                                !framework_of(batch)->keeps_cases_apart;
+        member->after_failure = batch->may_be_spoilt || batch->between.other_failed;
         buffer_clear(&batch->prelude);
         batch->current = member;
         batch->next = (size_t)(member - batch->members) + 1;
@@ -152,6 +152,8 @@ static void end_case(struct batch *batch)
 {
     struct member *member = batch->current;
     enum status status = attempt_findings(member->attempt)->case_status;
+    /* Such a framework vouches for the verdicts that it gives, but not for a crash. */
+    member->after_failure &= !framework_of(batch)->keeps_cases_apart;
     member->passed = status == STATUS_PASS;
     member->failed = status_is_failure(status) || status == STATUS_XFAIL;
     if (status_is_failure(status) && !member->after_failure &&
@@ -391,12 +393,21 @@ static bool may_hide_a_failure(const struct batch *batch)
     return any_failed && excusable && !trials->stopped;
 }
 
+/* Any of these may be the cause of how their process ended. Where a start is costly, the cause is
+ * narrowed down in steps. */
+static void search_among(const struct batch *batch, const struct trial_list *suspects)
+{
+    size_t size = framework_of(batch)->takes_more_cases ? 1 + suspects->count / SEARCH_PARTS : 1;
+    for (size_t i = 0; i < suspects->count; i += size)
+        batch_submit(suspects->items + i, SMALLER(size, suspects->count - i));
+}
+
 static void split(struct batch *batch, const struct outcome *outcome, const char *written,
                   struct trial_list *unstarted)
 {
     bool explained = outcome->exit && is_explained(batch, outcome);
     bool in_doubt = explained && may_hide_a_failure(batch);
-    struct trial_list doubted = { 0 };
+    struct trial_list doubted = { 0 }, suspects = { 0 };
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[i];
         if (in_doubt && member->passed)
@@ -406,8 +417,10 @@ static void split(struct batch *batch, const struct outcome *outcome, const char
         else if (explained && (batch->current || batch->was_cut || batch->between.stopped))
             array_push(unstarted, batch->trials.items[i]);
         else
-            single_submit(batch->trials.items[i]);
+            array_push(&suspects, batch->trials.items[i]);
     }
+    search_among(batch, &suspects);
+    free(suspects.items);
     batch_submit(doubted.items, doubted.count);
     free(doubted.items);
 }

@@ -63,7 +63,7 @@ def test_a_venvs_suite_gets_pytests_own_verdicts(rrun, agents, tmp_path):
 
         def test_world(device, request):
             assert (device, mine.VALUE, request.config.getoption("flavour")) == ("venv", 3, "a b")
-            assert os.environ["PYTHONPATH"] == "src" and "rrun" not in "".join(sys.argv[-1:])
+            assert (os.environ["PYTHONPATH"], os.environ["VIRTUAL_ENV"]) == ("src", sys.prefix)
         def test_streams(capfd):
             subprocess.run(["echo", "child"], stdout=sys.stdout)
             assert capfd.readouterr().out == "child\n"
@@ -98,7 +98,8 @@ def test_a_venvs_suite_gets_pytests_own_verdicts(rrun, agents, tmp_path):
         def test_not_chosen(): assert 0
         """)
     options = {"cwd": project,
-               "env": {"PATH": f"{venv}/bin:{rrun.env['PATH']}", "PYTHONPATH": "src"}}
+               "env": {"PATH": f"{venv}/bin:{rrun.env['PATH']}", "PYTHONPATH": "src",
+                       "VIRTUAL_ENV": venv}}
     arguments = ["-m", "gpu", "--flavour", "a b"]
     run = rrun.test(*agents, f"pytest:{shlex.join(arguments)}", code=1, **options)
     assert len(run.results) == 15
@@ -168,16 +169,16 @@ def test_a_spoilt_process_fails_only_the_test_that_spoilt_it(rrun, agent, tmp_pa
         int cuGetErrorName(int error, const char **name) { *name = "ILLEGAL_ADDRESS"; return 0; }
         """, "standin.so", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1")
     write(tmp_path / "test_gpu.py", """
-        import ctypes, pytest
+        import ctypes, os, pytest
         cuda, spoilt = ctypes.CDLL("./standin.so"), []
         @pytest.mark.parametrize("n", range(12))
         def test(n):
             assert cuda.cuCtxSynchronize() == 0
             if spoilt:
-                pytest.skip("no device")
+                pytest.skip("no device") if spoilt == [5] else os.abort()
             if n == 2:
                 cuda.fault()
-            if n == 8:
+            if n in (5, 9):
                 spoilt.append(n)
                 assert 0
         """)
@@ -186,7 +187,21 @@ def test_a_spoilt_process_fails_only_the_test_that_spoilt_it(rrun, agent, tmp_pa
     assert {name: result["reason"] for name, result in run.by_test.items()
             if result["status"] != "pass"} == {
         "test_gpu.py::test[2]": "it left CUDA unusable: ILLEGAL_ADDRESS",
-        "test_gpu.py::test[8]": "assert 0"}
+        "test_gpu.py::test[5]": "assert 0", "test_gpu.py::test[9]": "assert 0"}
+
+
+def test_a_crash_at_exit_is_traced_to_its_test(rrun, agent, tmp_path):
+    write(tmp_path / "test_exit.py", """
+        import atexit, os, pytest
+        @pytest.mark.parametrize("n", range(8))
+        def test(n):
+            if n == 3:
+                atexit.register(os._exit, 9)
+        """)
+    run = rrun.test(agent, *PYTEST, "--batch", "8", "pytest:", code=1)
+    assert run.statuses == {f"test_exit.py::test[{n}]": "fail" if n == 3 else "pass"
+                            for n in range(8)}
+    assert len({result["job"] for result in run.results}) < 8
 
 
 def test_no_filter_hides_a_collection_error(rrun, agent, tmp_path):
@@ -197,6 +212,8 @@ def test_no_filter_hides_a_collection_error(rrun, agent, tmp_path):
     assert run.statuses == {"test_broken.py": "fail", "test_absent.py": "skip",
                             "test_good.py::test": "pass"}
     assert "No module named 'no_such_module'" in run.by_test["test_broken.py"]["reason"]
+    listed = rrun("test", agent, *PYTEST, "--list", "pytest:", code=1)
+    assert "test_good.py::test\n" in listed.out and "no_such_module" in listed.out + listed.err
 
 
 @pytest.mark.parametrize("conftest, arguments, code, text", [
