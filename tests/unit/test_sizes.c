@@ -150,6 +150,16 @@ static void modules_stay_whole_unless_one_would_hold_up_the_run(void **state)
     assert_true(against_best_fixed_size(world) < 1.2);
 }
 
+static void a_lone_module_is_shared_although_a_start_is_costly(void **state)
+{
+    (void)state;
+    struct world *world = even_world(200, 10000, 8, 5400);
+    world->pool.batch_ms = 5;
+    for (size_t i = 0; i < world->count; i++)
+        world->cases[i].joins_previous = true;
+    assert_true(against_best_fixed_size(world) < 1.2);
+}
+
 static void little_work_takes_few_slots(void **state)
 {
     (void)state;
@@ -215,6 +225,7 @@ int main(void)
         cmocka_unit_test(without_history_too),
         cmocka_unit_test(a_row_of_slow_cases_is_shared_before_history_knows_it),
         cmocka_unit_test(modules_stay_whole_unless_one_would_hold_up_the_run),
+        cmocka_unit_test(a_lone_module_is_shared_although_a_start_is_costly),
         cmocka_unit_test(little_work_takes_few_slots),
         cmocka_unit_test(many_sources_fill_the_pool_without_being_divided),
         cmocka_unit_test(no_batch_keeps_its_share_for_long),

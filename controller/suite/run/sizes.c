@@ -24,6 +24,8 @@ struct bin {
 struct packing {
     const struct sizes_case *cases;
     double guess_ms;
+    double whole_ms; /* no piece up to this is cut */
+    double slack_ms; /* nor one that overfills a batch by less */
     ARRAY(struct bin) bins; /* a heap, with the most room first */
 };
 
@@ -84,12 +86,13 @@ static void sink_first_bin(struct packing *packing)
     bins[place] = first;
 }
 
-/* A piece is cut only if it would overfill the emptiest batch by more than `slack_ms`. */
-static void pack(struct packing *packing, struct piece piece, double slack_ms, size_t *batches)
+static void pack(struct packing *packing, struct piece piece, size_t *batches)
 {
+    bool is_whole = piece.cost_ms <= packing->whole_ms;
+    double slack_ms = packing->slack_ms;
     while (piece.count) {
         struct bin *bin = &packing->bins.items[0];
-        bool fits = piece.cost_ms <= LARGER(bin->room_ms, 0) + slack_ms;
+        bool fits = is_whole || piece.cost_ms <= LARGER(bin->room_ms, 0) + slack_ms;
         double room_ms = LARGER(bin->room_ms, slack_ms), taken_ms = 0;
         do {
             taken_ms += cost_of(packing, piece.first);
@@ -138,7 +141,8 @@ struct sizes sizes_choose(const struct sizes_case *cases, size_t count, struct s
     }
     struct packing packing = { cases, known ? known_ms / (double)known : GUESS_MS };
     double total_ms = packing.guess_ms * (double)count;
-    size_t slots = SMALLER(count_slots(pool, total_ms, known * 2 > count), count);
+    bool is_known = known * 2 > count;
+    size_t slots = SMALLER(count_slots(pool, total_ms, is_known), count);
     add_bins(&packing, count, total_ms, slots, pool);
 
     ARRAY(struct piece) pieces = { 0 };
@@ -149,9 +153,12 @@ struct sizes sizes_choose(const struct sizes_case *cases, size_t count, struct s
         pieces.items[pieces.count - 1].cost_ms += cost_of(&packing, i);
     }
     array_sort(&pieces, compare_pieces);
-    double slack_ms = LARGER(packing.bins.items[0].room_ms / 8, (double)pool.start_ms / 2);
+    /* A cut repeats a set-up, so it must promise a gain. On a guess, only an idle slot does. */
+    double slot_ms = SMALLER(total_ms / (double)slots, (double)sizes_process_max_ms(pool.start_ms));
+    packing.whole_ms = is_known ? LARGER(slot_ms / 2, (double)pool.start_ms / 8) : slot_ms;
+    packing.slack_ms = packing.bins.items[0].room_ms / 8;
     array_each(piece, &pieces)
-        pack(&packing, *piece, slack_ms, ret_batches);
+        pack(&packing, *piece, ret_batches);
     free(pieces.items);
     free(packing.bins.items);
     size_t batches = drop_empty_batches(ret_batches, count, packing.bins.count);
