@@ -160,6 +160,19 @@ static void a_lone_module_is_shared_although_a_start_is_costly(void **state)
     assert_true(against_best_fixed_size(world) < 1.2);
 }
 
+static void tiny_cases_get_few_processes(void **state)
+{
+    (void)state;
+    struct world *world = even_world(2000, 0.1, 2, 5);
+    choose(world);
+    assert_int_equal(world->batch_count, 4);
+
+    for (size_t i = 0; i < world->count; i++)
+        world->cases[i].expected_ms = 1;
+    choose(world);
+    assert_int_equal(world->batch_count, 2);
+}
+
 static void little_work_takes_few_slots(void **state)
 {
     (void)state;
@@ -168,6 +181,22 @@ static void little_work_takes_few_slots(void **state)
         world->cases[i].expected_ms = 1;
     choose(world);
     assert_int_equal(world->batch_count, 1);
+}
+
+static void a_gpu_gets_more_processes_only_for_more_work(void **state)
+{
+    (void)state;
+    struct world *world = even_world(322, 1, 4, 300);
+    world->pool.gpus = 1;
+    for (size_t i = 0; i < world->count; i++)
+        world->cases[i].expected_ms = 1;
+    choose(world);
+    assert_int_equal(world->batch_count, 1);
+
+    for (size_t i = 0; i < world->count; i++)
+        world->cases[i].expected_ms = 20;
+    choose(world);
+    assert_int_equal(world->batch_count, 4);
 }
 
 static void many_sources_fill_the_pool_without_being_divided(void **state)
@@ -226,7 +255,9 @@ int main(void)
         cmocka_unit_test(a_row_of_slow_cases_is_shared_before_history_knows_it),
         cmocka_unit_test(modules_stay_whole_unless_one_would_hold_up_the_run),
         cmocka_unit_test(a_lone_module_is_shared_although_a_start_is_costly),
+        cmocka_unit_test(tiny_cases_get_few_processes),
         cmocka_unit_test(little_work_takes_few_slots),
+        cmocka_unit_test(a_gpu_gets_more_processes_only_for_more_work),
         cmocka_unit_test(many_sources_fill_the_pool_without_being_divided),
         cmocka_unit_test(no_batch_keeps_its_share_for_long),
         cmocka_unit_test(odd_inputs_leave_no_case_out_and_no_batch_empty),

@@ -8,8 +8,7 @@
 #include <stdlib.h>
 
 enum {
-    JOB_MS = 3,         /* a job's own cost, beside its process */
-    GPU_START_MS = 300, /* CUDA's on an H100, which a listing mostly goes without */
+    JOB_MS = 3, /* a job's own cost, beside its process */
     FEEDING_MS = 5,
     WARM_MAX = 7 /* processes that start before it is known whether there is work for them */
 };
@@ -71,7 +70,7 @@ static char *place_of(const struct trial *trial)
 }
 
 /* How many jobs like the trial's can run at once. A host that has yet to answer counts as one. */
-static size_t count_slots(const struct batcher *batcher, const struct trial *trial)
+static struct sizes_pool find_pool(const struct batcher *batcher, const struct trial *trial)
 {
     struct dispatch *dispatch = batcher->trials->attempts.dispatch;
     const struct pool_settings *pool = batcher->trials->settings.pool;
@@ -79,15 +78,21 @@ static size_t count_slots(const struct batcher *batcher, const struct trial *tri
     struct placement where = trial_placement(trial, &arena);
     struct site_list sites = { 0 };
     dispatch_list_choices(dispatch, &where, &sites);
-    size_t slots = 0;
-    array_each(site, &sites)
+    size_t slots = 0, gpus = 0;
+    array_each(site, &sites) {
         slots += where.exclusive || pool->exclusive ? 1 : (*site)->shares;
+        gpus += (*site)->device != NULL;
+    }
     /* No site by itself is a choice for a test of several devices. */
     for (size_t i = 0; i < dispatch_host_count(dispatch); i++)
         slots += !sites.count || !dispatch_host(dispatch, i).site_count;
     free(sites.items);
     slots = where.quota ? SMALLER(slots, where.quota_size) : slots;
-    return pool->jobs ? SMALLER(slots, pool->jobs) : slots;
+    return (struct sizes_pool){ pool->jobs ? SMALLER(slots, pool->jobs) : slots,
+                                .others = LARGER(batcher->settings.sources, 1) - 1,
+                                .other_ms =
+                                    batcher->planned_ms / (double)LARGER(batcher->planned, 1),
+                                .gpus = gpus == sites.count ? gpus : 0 };
 }
 
 /* The one that is asked for is mostly among the last. */
@@ -120,7 +125,7 @@ void batcher_on_listing_began(struct batcher *batcher, const struct trial *trial
         batcher->settings.only_lists)
         return;
     struct listed *listed = find_listed(batcher, source->name, trial->cell);
-    size_t slots = count_slots(batcher, trial) / LARGER(batcher->settings.sources, 1);
+    size_t slots = find_pool(batcher, trial).slots / LARGER(batcher->settings.sources, 1);
     if (listed->warm || slots < 2)
         return;
     listed->is_over = false;
@@ -148,8 +153,9 @@ void batcher_on_listing_ended(struct batcher *batcher, const struct trial *trial
     const Rrun__Exit *exit = outcome->exit;
     uint64_t waited_us = exit->files ? exit->files->waited_us : 0;
     listed->start_ms = JOB_MS + (exit->duration_us - SMALLER(waited_us, exit->duration_us)) / 1000;
+    /* But it mostly leaves the GPU alone. */
     if (outcome->site->device)
-        listed->start_ms = LARGER(listed->start_ms, GPU_START_MS);
+        listed->start_ms = LARGER(listed->start_ms, SIZES_GPU_START_MS);
 }
 
 void batcher_on_idle(struct batcher *batcher)
@@ -172,13 +178,9 @@ static struct trial_list *divide(struct batcher *batcher, const struct trial_lis
             i && string_is(test->case_group, trials->items[i - 1]->submission.test->case_group);
     }
     const struct trial *first = trials->items[0];
-    struct sizes_pool pool = {
-        .slots = count_slots(batcher, first),
-        .start_ms = start_ms,
-        .batch_ms = first->submission.test->framework->takes_more_cases ? FEEDING_MS : start_ms,
-        .others = LARGER(batcher->settings.sources, 1) - 1,
-        .other_ms = batcher->planned_ms / (double)LARGER(batcher->planned, 1),
-    };
+    struct sizes_pool pool = find_pool(batcher, first);
+    pool.start_ms = start_ms;
+    pool.batch_ms = first->submission.test->framework->takes_more_cases ? FEEDING_MS : start_ms;
     *ret = sizes_choose(cases, trials->count, pool, numbers);
     batcher->planned++;
     batcher->planned_ms += ret->work_ms;

@@ -5,6 +5,7 @@
 enum {
     GUESS_MS = 10,          /* for a case, if history knows none of them */
     LAST_ROUND_BATCHES = 8, /* a slot's work is not divided once it is worth fewer batches' costs */
+    LAST_ROUND_LEAST_MS = 2000,
     PROCESS_MAX_MS = 30 * 1000,
     PROCESS_MAX_STARTS = 20
 };
@@ -24,8 +25,8 @@ struct bin {
 struct packing {
     const struct sizes_case *cases;
     double guess_ms;
-    double whole_ms; /* no piece up to this is cut */
-    double slack_ms; /* nor one that overfills a batch by less */
+    double whole_ms;        /* no piece up to this is cut */
+    double slack_ms;        /* nor one that overfills a batch by less */
     ARRAY(struct bin) bins; /* a heap, with the most room first */
 };
 
@@ -40,6 +41,15 @@ static double cost_of(const struct packing *packing, size_t index)
     return known_ms ? (double)known_ms : packing->guess_ms;
 }
 
+/* One more process on a GPU must save more time than its start takes from the others. */
+static double count_gpu_slots(size_t gpus, double work_ms)
+{
+    size_t each = 1;
+    while (work_ms / (double)(gpus * each * (each + 1)) > SIZES_GPU_START_MS)
+        each++;
+    return (double)(gpus * each);
+}
+
 /* A source gets slots by its part of the run's work. It gets none for less work than a quarter of
  * a start, unless that figure is only a guess. */
 static size_t count_slots(struct sizes_pool pool, double work_ms, bool is_known)
@@ -48,17 +58,24 @@ static size_t count_slots(struct sizes_pool pool, double work_ms, bool is_known)
     double slots = (double)pool.slots * (work_ms / (work_ms + rest_ms));
     if (is_known)
         slots = SMALLER(slots, work_ms * 4 / (double)LARGER(pool.start_ms, 1));
+    if (is_known && pool.gpus)
+        slots = SMALLER(slots, count_gpu_slots(pool.gpus, work_ms));
     size_t whole = (size_t)slots;
     return LARGER(whole + ((double)whole < slots), 1);
 }
 
 /* Adds rounds of equal batches, one for each slot. Their rooms shrink, so they are a heap. */
 static void add_bins(struct packing *packing, size_t count, double total_ms, size_t slots,
-                     struct sizes_pool pool)
+                     struct sizes_pool pool, bool is_known)
 {
     double most_ms = (double)sizes_process_max_ms(pool.start_ms);
     double last_ms = (double)(LAST_ROUND_BATCHES * LARGER(pool.batch_ms, 1));
-    for (double left_ms = total_ms / (double)slots; left_ms > 0 && packing->bins.count < count;) {
+    double slot_ms = total_ms / (double)slots;
+    /* History counts no case as less than 1 ms, and a guess may be far further off. So for tiny
+     * cases, more rounds of new processes would cost more than it seems. */
+    if (pool.batch_ms >= pool.start_ms)
+        last_ms = LARGER(last_ms, is_known ? LAST_ROUND_LEAST_MS : SMALLER(slot_ms / 2, most_ms));
+    for (double left_ms = slot_ms; left_ms > 0 && packing->bins.count < count;) {
         double room_ms = SMALLER(left_ms > last_ms ? left_ms * 2 / 3 : left_ms, most_ms);
         for (size_t i = 0; i < slots; i++) {
             struct bin bin = { packing->bins.count, room_ms };
@@ -143,7 +160,7 @@ struct sizes sizes_choose(const struct sizes_case *cases, size_t count, struct s
     double total_ms = packing.guess_ms * (double)count;
     bool is_known = known * 2 > count;
     size_t slots = SMALLER(count_slots(pool, total_ms, is_known), count);
-    add_bins(&packing, count, total_ms, slots, pool);
+    add_bins(&packing, count, total_ms, slots, pool, is_known);
 
     ARRAY(struct piece) pieces = { 0 };
     for (size_t i = 0; i < count; i++) {

@@ -6,6 +6,11 @@
 
 #include "base/memory.h"
 
+enum {
+    /* CUDA's on an H100. Processes on one GPU mostly take turns at it. */
+    SIZES_GPU_START_MS = 300
+};
+
 struct sizes_case {
     uint64_t expected_ms; /* from history; 0 if it is not known */
     bool joins_previous;  /* they share a set-up, as a module's tests do */
@@ -18,6 +23,7 @@ struct sizes_pool {
     uint64_t batch_ms;
     size_t others;   /* further sources of the run, which fill slots too */
     double other_ms; /* the work in each of them; 0 if it is not known */
+    size_t gpus;     /* that the slots are shares of */
 };
 
 struct sizes {
