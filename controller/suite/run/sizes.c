@@ -75,14 +75,15 @@ static void add_bins(struct packing *packing, size_t count, double total_ms, siz
      * cases, more rounds of new processes would cost more than it seems. */
     if (pool.batch_ms >= pool.start_ms)
         last_ms = LARGER(last_ms, is_known ? LAST_ROUND_LEAST_MS : SMALLER(slot_ms / 2, most_ms));
-    for (double left_ms = slot_ms; left_ms > 0 && packing->bins.count < count;) {
+    double left_ms = slot_ms;
+    do {
         double room_ms = SMALLER(left_ms > last_ms ? left_ms * 2 / 3 : left_ms, most_ms);
-        for (size_t i = 0; i < slots; i++) {
+        do {
             struct bin bin = { packing->bins.count, room_ms };
             array_push(&packing->bins, bin);
-        }
+        } while (packing->bins.count % slots);
         left_ms -= room_ms;
-    }
+    } while (left_ms > 0 && packing->bins.count < count);
 }
 
 static bool has_more_room(const struct bin *a, const struct bin *b)
