@@ -12,12 +12,13 @@ from pathlib import Path
 
 from harness import SANITIZED, linux, network, processes
 
-from . import calls, growth_tenfold, stalls, storms, suites, transfers, workspaces
+from . import batches, calls, growth_tenfold, stalls, storms, suites, transfers, workspaces
 from .bed import Bed
 from .table import HEADING
 
 ROWS = {row.__name__: row
-        for module in (suites, calls, storms, transfers, workspaces, stalls, growth_tenfold)
+        for module in (suites, batches, calls, storms, transfers, workspaces, stalls,
+                       growth_tenfold)
         for row in module.ROWS}
 
 
