@@ -135,6 +135,18 @@ static int check_operands(const struct call *call, struct error *err)
     return call_check_replay(call, err);
 }
 
+/* A config file's layers are not for a recorded job, which has its own. */
+struct plan_settings call_subject_layers(const struct call *call)
+{
+    bool is_job = call->operands.count && recorded_is_job(call->operands.items[0]);
+    struct plan_settings layers = { 0 };
+    if (!is_job || call_typed(call, "image"))
+        layers.images = call->options.images;
+    if (!is_job || call_typed(call, "driver"))
+        layers.drivers = call->options.drivers;
+    return layers;
+}
+
 int call_run_subject(const struct call *call, subject_action *act, void *context, struct error *err)
 {
     const struct options *options = &call->options;
@@ -146,12 +158,7 @@ int call_run_subject(const struct call *call, subject_action *act, void *context
                                                                   : EACH_DEVICE };
     struct action action = { act, context };
     bool is_job = recorded_is_job(call->operands.items[0]);
-    /* A config file's layers are not for a recorded job, which has its own. */
-    struct plan_settings axes = { 0 };
-    if (!is_job || call_typed(call, "image"))
-        axes.images = options->images;
-    if (!is_job || call_typed(call, "driver"))
-        axes.drivers = options->drivers;
+    struct plan_settings axes = call_subject_layers(call);
     int status = matrix_vary(&subject.matrix, &options->vary, &axes, err) < 0 ? COMMAND_MISUSED
                  : is_job ? run_job(call, &subject, action, err)
                           : run_program(call, &subject, action, err);

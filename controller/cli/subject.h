@@ -8,6 +8,8 @@
 typedef int subject_action(void *context, struct subject *subject, struct addresses *addresses,
                            struct results *results);
 
+/* Settings that hold only the images and drivers that the subject is to run with. */
+struct plan_settings call_subject_layers(const struct call *call);
 /* Prepares the program or recorded job that the operands name, hands it to `act`, and closes the
  * results. Gives what a command's run() does. */
 int call_run_subject(const struct call *call, subject_action *act, void *context,

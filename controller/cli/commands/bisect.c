@@ -1,6 +1,7 @@
 /* rrun bisect: the first version with which a program or a recorded job fails. */
 #include "controller/cli/subject.h"
 #include "controller/debug/bisect/report.h"
+#include "controller/plan/layers.h"
 
 enum {
     DEFAULT_RUNS = 200
@@ -60,9 +61,18 @@ static int offer_variables(const struct strings *vary, struct strings *names, st
     return 0;
 }
 
-static int find_versions(const struct options *options, struct strings *names, struct error *err)
+static int offer_layers(const struct call *call, struct strings *names, struct error *err)
 {
-    if (offer_variables(&options->vary, names, err) < 0)
+    struct plan_settings layers = call_subject_layers(call);
+    for (size_t i = 0; i < LAYER_AXES; i++)
+        if (offer_versions(layer_axis(&layers, i).values, names, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int find_versions(const struct call *call, struct strings *names, struct error *err)
+{
+    if (offer_layers(call, names, err) < 0 || offer_variables(&call->options.vary, names, err) < 0)
         return -1;
     if (!names->count)
         return error_set(err, 0,
@@ -100,7 +110,7 @@ static int run(const struct call *call, struct error *err)
 {
     const struct bisect_options *own = call->own;
     struct bisect_request request = { .runs_max = own->runs ? (unsigned)own->runs : DEFAULT_RUNS };
-    int status = find_versions(&call->options, &request.names, err) < 0
+    int status = find_versions(call, &request.names, err) < 0
                      ? COMMAND_MISUSED
                      : call_run_subject(call, bisect_subject, &request, err);
     strings_clear(&request.names);
@@ -112,10 +122,12 @@ const struct command command_bisect = {
     .usage = "[OPTIONS] VERSIONS [--] PROGRAM [ARG...]\n[OPTIONS] VERSIONS JOB[@HOST] [-- ARG...]",
     .summary = "Find the first version with which a program fails",
     .details =
-        "VERSIONS is --vary NAME=VALUE, repeated for each value, oldest first. Runs are repeated\n"
-        "until the answer is 99.8% sure, and versions that cannot run are stepped over. It exits\n"
-        "with 0 if it names the first bad one, 1 if the runs show none, and 125 if runs could\n"
-        "not be made.",
+        "VERSIONS is --driver PATH, --image IMAGE or --vary NAME=VALUE, repeated for each, oldest\n"
+        "first. Runs are repeated until the answer is 99.8% sure, and versions that cannot run "
+        "are\n"
+        "stepped over. It exits with 0 if it names the first bad one, 1 if the runs show none, "
+        "and\n"
+        "125 if runs could not be made.",
     .topic = TOPIC_DEBUG,
     .groups = FOR_HOSTS | FOR_JOBS | FOR_MATRIX | FOR_JSON | FOR_REPORTS,
     .settings = settings,
