@@ -11,7 +11,7 @@ enum {
 };
 
 /* Neighbouring cases that should stay together. */
-struct piece {
+struct case_piece {
     size_t first, count;
     double cost_ms;
 };
@@ -104,7 +104,7 @@ static void sink_first_bin(struct packing *packing)
     bins[place] = first;
 }
 
-static void pack(struct packing *packing, struct piece piece, size_t *batches)
+static void pack(struct packing *packing, struct case_piece piece, size_t *batches)
 {
     bool is_whole = piece.cost_ms <= packing->whole_ms;
     double slack_ms = packing->slack_ms;
@@ -124,7 +124,7 @@ static void pack(struct packing *packing, struct piece piece, size_t *batches)
 
 static int compare_pieces(const void *left, const void *right)
 {
-    const struct piece *a = left, *b = right;
+    const struct case_piece *a = left, *b = right;
     if (a->cost_ms != b->cost_ms)
         return a->cost_ms < b->cost_ms ? 1 : -1;
     return (a->first > b->first) - (a->first < b->first);
@@ -163,10 +163,10 @@ struct sizes sizes_choose(const struct sizes_case *cases, size_t count, struct s
     size_t slots = SMALLER(count_slots(pool, total_ms, is_known), count);
     add_bins(&packing, count, total_ms, slots, pool, is_known);
 
-    ARRAY(struct piece) pieces = { 0 };
+    ARRAY(struct case_piece) pieces = { 0 };
     for (size_t i = 0; i < count; i++) {
         if (!i || !cases[i].joins_previous)
-            array_push(&pieces, (struct piece){ i });
+            array_push(&pieces, (struct case_piece){ i });
         pieces.items[pieces.count - 1].count++;
         pieces.items[pieces.count - 1].cost_ms += cost_of(&packing, i);
     }
