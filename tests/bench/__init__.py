@@ -2,5 +2,5 @@
 import sys
 from pathlib import Path
 
-# The scenarios' private sshd serves here too.
-sys.path.append(str(Path(__file__).parents[1] / "scenarios/hosts"))
+# The scenarios' private sshd and their images serve here too.
+sys.path += [str(Path(__file__).parents[1] / "scenarios" / area) for area in ("hosts", "images")]
