@@ -14,6 +14,7 @@ struct node {
     ARRAY(struct node *) children; /* only ever added to */
     unsigned questions;            /* how often a name in it had to be asked for */
     bool complete;                 /* a name that is not among its children is not there */
+    bool came_unasked;             /* its listing did, as the answer about one name in an image */
     bool was_served;               /* the kernel may hold its bytes, so they must not change */
     bool has_changed;              /* between its listing and its first opening */
     bool was_met;                  /* it is in `met`, or came with a tree */

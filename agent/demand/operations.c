@@ -72,6 +72,14 @@ static void meet(const struct view *view, struct node *node)
         view->client->has_met = true;
 }
 
+/* What came unasked is reported once a test turns out to need it. */
+static void note_need(const struct wait *wait)
+{
+    struct demand_client *client = wait->view->client;
+    if (wait->node->came_unasked && client && client->asker)
+        client_note_answer(client, wait->node, wait->name);
+}
+
 static bool try_lookup(struct wait *wait)
 {
     struct mirror *mirror = wait->view->mirror;
@@ -81,6 +89,7 @@ static bool try_lookup(struct wait *wait)
         return wait_ask(wait, path, RRUN__LOOKUP__WANT__NAME);
     if (node)
         meet(wait->view, node);
+    note_need(wait);
     reply_entry(wait->request, wait->view, node, FOR_EVER_S);
     return true;
 }
@@ -134,6 +143,8 @@ static bool try_readdir(struct wait *wait)
     const struct node *folder = wait->node;
     if (!folder->complete && !wait->questions)
         return wait_ask(wait, text_of(folder->entry.path), RRUN__LOOKUP__WANT__CHILDREN);
+    note_need(wait);
+    wait->node->came_unasked = false;
     auto_free char *page = xalloc(wait->size);
     size_t used = 0;
     for (size_t place = (size_t)wait->offset; place < folder->children.count + 2; place++) {

@@ -320,7 +320,10 @@ static void take_answer(struct wait *wait, const Rrun__Listing *listing)
     if (listing->more)
         return;
     close_question(wait);
-    if (!is_about_file)
+    /* Every program looks for a few names in /etc, and a listing would cost each call far more. */
+    if (wait->name && listing->complete && client->tree->parts.has_image)
+        wait->node->came_unasked = true;
+    else if (!is_about_file)
         client_note_answer(client, wait->node, listing->complete ? NULL : wait->name);
     if (listing->denied)
         refuse(wait, EACCES);
