@@ -12,10 +12,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define CONTAINER_FOLDER "/usr/local/nvidia/lib64" /* where containers get NVIDIA's driver */
+
 /* Every distribution's loader looks in one of the first two, and after its own cache. NVIDIA's
  * images have the last in LD_LIBRARY_PATH, where Triton and others look for libcuda by themselves.
  */
-static const char *const library_places[] = { "/usr/lib", "/usr/lib64", "/usr/local/nvidia/lib64" };
+static const char *const library_places[] = { "/usr/lib", "/usr/lib64", CONTAINER_FOLDER };
 static const char *const manifest_folders[] = { "/etc/OpenCL/vendors",
                                                 "/etc/vulkan/icd.d",
                                                 "/etc/vulkan/implicit_layer.d",
@@ -204,6 +206,7 @@ static void find_anew(const struct runner_paths *runner, struct loader *loader)
         struct strings pairs = { 0 };
         struct lending lending = { runner, loader, family, .pairs = &pairs };
         strings_split(&lending.folders, runner->libraries ? runner->libraries : "", ":");
+        strings_add_new(&lending.folders, CONTAINER_FOLDER);
         lend_family(&lending);
         array_push(&known.pairs, pairs);
         strings_clear(&lending.folders);

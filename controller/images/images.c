@@ -36,11 +36,17 @@ bool image_is_path(const char *given)
            !string_after(given, REGISTRY_PREFIX);
 }
 
+/* It may take minutes, but a launcher's stderr belongs to its test. */
+static void announce(const struct opening *opening, const char *deed)
+{
+    if (opening->settings->verbose || (!opening->settings->quiet && isatty(STDERR_FILENO)))
+        say("%s the image %s", deed, opening->image->layer.name);
+}
+
 static int unpack_layers(void *context, int root_fd, struct error *err)
 {
     const struct opening *opening = context;
-    if (opening->settings->verbose)
-        say("unpacking the image %s", opening->image->layer.name);
+    announce(opening, "unpacking");
     array_each(layer, &opening->manifest.layers) {
         auto_close int fd = image_folder_open(&opening->folder, layer->path, err);
         if (fd < 0)
@@ -125,10 +131,8 @@ static int open_once(struct opening *opening, image_fetcher *fetch, struct error
 static int fetch_from_registry(struct opening *opening, const struct stored *folder,
                                struct error *err)
 {
-    const char *reference = opening->image->layer.name;
-    if (opening->settings->verbose)
-        say("fetching the image %s", reference);
-    return registry_copy(reference, &opening->pointer, folder->path, err);
+    announce(opening, "fetching");
+    return registry_copy(opening->image->layer.name, &opening->pointer, folder->path, err);
 }
 
 static int fetch_from_archive(struct opening *opening, const struct stored *folder,

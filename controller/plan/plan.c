@@ -165,12 +165,18 @@ void planner_free(struct planner *planner)
     free(planner);
 }
 
-static void unset_all(struct environment *environment, struct arena *arena)
+static void unset_all(struct environment *environment, const struct file_layer *image,
+                      struct arena *arena)
 {
     auto_strings struct strings names = { 0 };
     strings_split(&names, "PATH HOME USER LOGNAME TMPDIR LANG RRUN_HOST RRUN_DEVICE", " ");
     array_each(variable, &environment->variables)
         strings_add_new(&names, text_of((*variable)->name));
+    for (size_t i = 0; image && i < image->environment.count; i++) {
+        auto_free char *name =
+            xstrndup(image->environment.items[i], strcspn(image->environment.items[i], "="));
+        strings_add_new(&names, name);
+    }
     array_each(name, &names)
         variables_add(environment, *name, RRUN__VARIABLE__LAYER__TEST, "the test's env -i", arena);
 }
@@ -187,11 +193,12 @@ static int settle_environment(struct planner *planner, const struct plan_request
     for (const char *const *text = or_empty(request->env); *text; text++)
         variables_add(ret, *text, RRUN__VARIABLE__LAYER__TEST,
                       request->env_origin ? request->env_origin : "the test", arena);
+    struct layer_stack layers = call_layers_choose(planner->layers, request->vary);
     array_each(text, &command->changes) {
         if (**text)
             variables_add(ret, *text, RRUN__VARIABLE__LAYER__TEST, "the test's env command", arena);
         else
-            unset_all(ret, arena);
+            unset_all(ret, layers_system(&layers), arena);
     }
     array_each(variable, &ret->variables)
         (*variable)->secret =

@@ -6,6 +6,7 @@
 #include "controller/debug/records/recorded.h"
 #include "controller/results/evidence/render.h"
 #include "proto/ending.h"
+#include "proto/layers.h"
 
 char *recorded_command(const Rrun__Record *record)
 {
@@ -45,6 +46,10 @@ void recorded_render(const struct recorded *job, struct buffer *out)
     text_escape_string(out, command);
     buffer_add_text(out, "\nfolder: ");
     text_escape_string(out, text_of(record->start->cwd));
+    if (message_image(record->start)) {
+        buffer_add_text(out, "\nimage: ");
+        text_escape_string(out, start_image_name(record->start));
+    }
     buffer_add_text(out, "\n");
     evidence_render_all(record->exit, job->devices, out);
     evidence_render_fingerprint(record->fingerprint, record->exit, job->devices, out);

@@ -60,10 +60,12 @@ def main():
         protocol=1, oldest_protocol=1, slots=1, abilities=[b"run"],
         architecture=plan["arch"].encode(), files=files_pb2.FileService()))
     job, payload = receive(rrun_pb2.START)
-    tree = job_pb2.Start.FromString(payload).tree
+    start = job_pb2.Start.FromString(payload)
+    tree = start.tree
     send(rrun_pb2.PROGRESS, job, job_pb2.Progress(state="RUNNING", job=b"0123456789ab"))
     with open(sys.argv[3], "w") as report:
-        json.dump({path: probe(tree, path.encode()) for path in plan["read"]}, report)
+        json.dump({"needs": [need.decode() for need in start.needs],
+                   **{path: probe(tree, path.encode()) for path in plan["read"]}}, report)
     if stream := b"".join(record(*entry) for entry in plan["write"]):
         send(rrun_pb2.WRITTEN, job, stream[:len(stream) - plan["cut"]])
         send(rrun_pb2.WRITTEN, job)

@@ -38,14 +38,14 @@ def ground(rrun, lab, outside):
 
 @pytest.fixture
 def rogue(rrun, modules):
-    def run(read=(), write=(), cut=0, code=0):
+    def run(read=(), write=(), cut=0, code=0, options=()):
         plan, report = rrun.home / "plan.json", rrun.home / "report.json"
         plan.write_text(json.dumps({"read": list(read), "write": list(write), "cut": cut,
                                     "arch": platform.machine()}))
         command = [sys.executable, "-B", Path(__file__).with_name("rogue_agent.py"), modules, plan,
                    report]
-        rrun("-H", "exec:" + shlex.join(map(str, command)), "--keep=0", "--hide=*.key", "true",
-             code=code)
+        rrun("-H", "exec:" + shlex.join(map(str, command)), "--keep=0", "--hide=*.key", *options,
+             "true", code=code)
         return json.loads(report.read_text())
     return run
 
@@ -63,6 +63,25 @@ def test_it_cannot_read_outside_the_roots(rogue, ground, outside):
     assert answers[f"{ground}/open"] == {"names": visible, "content": "public"}
     assert [path for path in forbidden if answers[path] != {"names": [], "content": ""}] == []
     assert [path for path in unreadable if answers[path] != {"names": visible, "content": ""}] == []
+
+
+def test_it_reads_no_more_than_an_image(rogue, ground, outside, compile_c):
+    image = fill(outside / "image", {"etc/open": "public", "etc/.ssh/id": "secret"})
+    compile_c("int main(void) {}", image / "bin/true", "-static")
+    (image / "etc/door").symlink_to(outside)
+    forbidden = [f"{outside}/file", "/etc/door/file", "/etc/../../file", "/etc/hostname",
+                 "/etc/.ssh/id", f"{ground}/.env", f"{ground}/door/file"]
+    answers = rogue(read=["/etc/open", *forbidden], options=["--image", image])
+    assert answers["/etc/open"] == {"names": ["door", "open"], "content": "public"}
+    assert [path for path in forbidden if answers[path]["content"]] == []
+    # A released agent refuses a job that needs what it does not know.
+    assert answers["needs"] == ["layers"]
+
+    forbidden = [f"{outside}/file", "/etc/shadow", f"/proc/self/root{outside}/file", "/var/lib"]
+    answers = rogue(read=["/etc/passwd", *forbidden], options=["--image", "caller"])
+    assert "root:" in answers["/etc/passwd"]["content"]
+    assert [path for path in forbidden if answers[path]["content"]
+            or os.path.basename(path) in answers[path]["names"]] == []
 
 
 def test_it_cannot_write_outside_the_roots(rogue, ground, outside):

@@ -30,6 +30,7 @@ def test_a_record_runs_again_without_the_image(rrun, new_user, agents, outside, 
     first, second = agents
     job = job_of(rrun, first, "--image", image_with(outside, base, "bad"), *CHECK, code=1)
     colleague = new_user()
+    assert f"image: {outside}/bad\n" in colleague("show", first, job).out
     for where in ([], ["--on", second.url]):
         run = colleague("repro", first, job, *where, code=1)
         assert run.out == "bad\n" and "only the files that the job used" in run.err
