@@ -22,7 +22,7 @@ enum {
     LINKS_MAX = 40 /* as in Linux */
 };
 
-struct unpacker {
+struct tar_reading {
     const struct tar_source *source;
     int root_fd;
     struct archive *stream, *tar;
@@ -76,85 +76,85 @@ char *root_resolve(int root_fd, const char *path)
     return follow(root_fd, &real, path, false, &(unsigned){ 0 }) == 0 ? xstrdup(real) : NULL;
 }
 
-static int refuse_entry(struct unpacker *unpacker, const char *name, int code)
+static int refuse_entry(struct tar_reading *reading, const char *name, int code)
 {
     if (code == EXDEV)
-        return error_set(unpacker->err, 0, "its entry '%s' points outside it", name);
-    return error_set(unpacker->err, code, "cannot unpack its entry '%s'", name);
+        return error_set(reading->err, 0, "its entry '%s' points outside it", name);
+    return error_set(reading->err, code, "cannot unpack its entry '%s'", name);
 }
 
-static int enter_folder(struct unpacker *unpacker, const char *spelt, const char *entry_name)
+static int enter_folder(struct tar_reading *reading, const char *spelt, const char *entry_name)
 {
-    if (string_is(spelt, unpacker->spelt_folder))
+    if (string_is(spelt, reading->spelt_folder))
         return 0;
-    free(unpacker->spelt_folder);
-    free(unpacker->folder);
-    fd_close(&unpacker->folder_fd);
-    unpacker->spelt_folder = NULL;
-    const char *real = unpacker->folder = root_resolve(unpacker->root_fd, spelt);
+    free(reading->spelt_folder);
+    free(reading->folder);
+    fd_close(&reading->folder_fd);
+    reading->spelt_folder = NULL;
+    const char *real = reading->folder = root_resolve(reading->root_fd, spelt);
     if (!real && errno == ENOENT)
-        return error_set(unpacker->err, 0,
+        return error_set(reading->err, 0,
                          "its entry '%s' points outside it, through a link to nothing inside",
                          entry_name);
     mode_t mask = umask(0);
-    if (real && (!*real || folder_make(unpacker->root_fd, real, 0755) == 0))
-        unpacker->folder_fd = file_open_beneath(unpacker->root_fd, real, O_PATH | O_DIRECTORY, 0);
+    if (real && (!*real || folder_make(reading->root_fd, real, 0755) == 0))
+        reading->folder_fd = file_open_beneath(reading->root_fd, real, O_PATH | O_DIRECTORY, 0);
     umask(mask);
-    if (unpacker->folder_fd < 0)
-        return refuse_entry(unpacker, entry_name, errno);
-    unpacker->spelt_folder = xstrdup(spelt);
+    if (reading->folder_fd < 0)
+        return refuse_entry(reading, entry_name, errno);
+    reading->spelt_folder = xstrdup(spelt);
     return 0;
 }
 
 /* Whatever was removed may have been on the way to the last entry's folder. */
-static void forget_folder(struct unpacker *unpacker)
+static void forget_folder(struct tar_reading *reading)
 {
-    free(unpacker->spelt_folder);
-    unpacker->spelt_folder = NULL;
+    free(reading->spelt_folder);
+    reading->spelt_folder = NULL;
 }
 
-static void note_added(struct unpacker *unpacker, const char *name)
+static void note_added(struct tar_reading *reading, const char *name)
 {
-    auto_free char *path = xformat("/%s%s%s", unpacker->folder, *unpacker->folder ? "/" : "", name);
-    for (char *slash; *path && !path_set_has(&unpacker->added, path); *slash = 0) {
-        path_set_add(&unpacker->added, path);
+    auto_free char *path = xformat("/%s%s%s", reading->folder, *reading->folder ? "/" : "", name);
+    for (char *slash; *path && !path_set_has(&reading->added, path); *slash = 0) {
+        path_set_add(&reading->added, path);
         slash = strrchr(path, '/');
     }
 }
 
 /* Removes what earlier layers left at an absolute path that has no link on its way. */
-static int remove_earlier(struct unpacker *unpacker, const char *path)
+static int remove_earlier(struct tar_reading *reading, const char *path)
 {
     const char *relative = path[1] ? path + 1 : ".";
-    if (path[1] && !path_set_has(&unpacker->added, path))
-        return folder_remove(unpacker->root_fd, relative);
+    if (path[1] && !path_set_has(&reading->added, path))
+        return folder_remove(reading->root_fd, relative);
     struct stat info;
     auto_strings struct strings names = { 0 };
-    if (fstatat(unpacker->root_fd, relative, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
+    if (fstatat(reading->root_fd, relative, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
         !S_ISDIR(info.st_mode))
         return 0;
-    if (folder_list(unpacker->root_fd, relative, &names) < 0)
+    if (folder_list(reading->root_fd, relative, &names) < 0)
         return -1;
     array_each(name, &names) {
         auto_free char *child = path_join(path, *name);
-        if (remove_earlier(unpacker, child) < 0)
+        if (remove_earlier(reading, child) < 0)
             return -1;
     }
     return 0;
 }
 
-static int apply_whiteout(struct unpacker *unpacker, const char *name)
+static int apply_whiteout(struct tar_reading *reading, const char *name)
 {
     bool is_opaque = string_is(name, OPAQUE_WHITEOUT);
     const char *gone = name + strlen(WHITEOUT);
     errno = EXDEV;
     if (!path_is_name(gone))
         return -1;
-    auto_free char *folder = xformat("/%s", unpacker->folder);
+    auto_free char *folder = xformat("/%s", reading->folder);
     auto_free char *path = is_opaque ? xstrdup(folder) : path_join(folder, gone);
-    note_added(unpacker, name);
-    forget_folder(unpacker);
-    return remove_earlier(unpacker, path);
+    note_added(reading, name);
+    forget_folder(reading);
+    return remove_earlier(reading, path);
 }
 
 /* Splits off the last name. It is empty if the path can only be that of a folder. */
@@ -172,37 +172,36 @@ static char *split_path(const char *path, char **ret_name)
     return folder;
 }
 
-static int make_hard_link(struct unpacker *unpacker, const char *target, const char *name)
+static int make_hard_link(struct tar_reading *reading, const char *target, const char *name)
 {
     auto_free char *target_name = NULL, *spelt = split_path(target, &target_name);
-    auto_free char *folder = root_resolve(unpacker->root_fd, spelt);
+    auto_free char *folder = root_resolve(reading->root_fd, spelt);
     if (!folder)
         return -1;
-    auto_close int folder_fd =
-        file_open_beneath(unpacker->root_fd, folder, O_PATH | O_DIRECTORY, 0);
-    return folder_fd < 0 ? -1 : linkat(folder_fd, target_name, unpacker->folder_fd, name, 0);
+    auto_close int folder_fd = file_open_beneath(reading->root_fd, folder, O_PATH | O_DIRECTORY, 0);
+    return folder_fd < 0 ? -1 : linkat(folder_fd, target_name, reading->folder_fd, name, 0);
 }
 
-static int fail_to_read(struct unpacker *unpacker)
+static int fail_to_read(struct tar_reading *reading)
 {
-    const char *why = archive_error_string(unpacker->stream);
-    why = why ? why : archive_error_string(unpacker->tar);
-    return error_set(unpacker->err, 0, "it is damaged, or no tar archive: %s",
+    const char *why = archive_error_string(reading->stream);
+    why = why ? why : archive_error_string(reading->tar);
+    return error_set(reading->err, 0, "it is damaged, or no tar archive: %s",
                      why ? why : "it ends too soon");
 }
 
-static int write_file(struct unpacker *unpacker, struct archive_entry *entry, const char *name)
+static int write_file(struct tar_reading *reading, struct archive_entry *entry, const char *name)
 {
     auto_close int fd =
-        openat(unpacker->folder_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        openat(reading->folder_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     bool is_well = fd >= 0;
     const void *data;
     size_t size;
     la_int64_t offset;
-    for (int result; is_well && (result = archive_read_data_block(unpacker->tar, &data, &size,
+    for (int result; is_well && (result = archive_read_data_block(reading->tar, &data, &size,
                                                                   &offset)) != ARCHIVE_EOF;) {
         if (result != ARCHIVE_OK)
-            return fail_to_read(unpacker);
+            return fail_to_read(reading);
         is_well = lseek(fd, offset, SEEK_SET) >= 0 && fd_write_all(fd, data, size) == 0;
     }
     struct timespec time = { archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
@@ -210,21 +209,21 @@ static int write_file(struct unpacker *unpacker, struct archive_entry *entry, co
     if (!is_well ||
         (archive_entry_sparse_count(entry) && ftruncate(fd, archive_entry_size(entry)) < 0) ||
         fchmod(fd, (archive_entry_perm(entry) & 0777) | 0400) < 0)
-        return refuse_entry(unpacker, archive_entry_pathname(entry), errno);
+        return refuse_entry(reading, archive_entry_pathname(entry), errno);
     (void)futimens(fd, (struct timespec[]){ time, time });
     return 0;
 }
 
 /* An entry replaces whatever is in its place, unless both are folders. */
-static int make_room(struct unpacker *unpacker, const char *name, bool is_folder)
+static int make_room(struct tar_reading *reading, const char *name, bool is_folder)
 {
     struct stat info;
-    if (fstatat(unpacker->folder_fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
+    if (fstatat(reading->folder_fd, name, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
         (is_folder && S_ISDIR(info.st_mode)))
         return 0;
     if (!S_ISREG(info.st_mode))
-        forget_folder(unpacker);
-    return folder_remove(unpacker->folder_fd, name);
+        forget_folder(reading);
+    return folder_remove(reading->folder_fd, name);
 }
 
 static int make_folder(int parent_fd, const char *name, mode_t mode)
@@ -234,90 +233,90 @@ static int make_folder(int parent_fd, const char *name, mode_t mode)
     return fchmodat(parent_fd, name, (mode & 01777) | 0700, 0);
 }
 
-static int add_entry(struct unpacker *unpacker, struct archive_entry *entry)
+static int add_entry(struct tar_reading *reading, struct archive_entry *entry)
 {
     const char *path = archive_entry_pathname(entry), *hard_link = archive_entry_hardlink(entry),
                *link = archive_entry_symlink(entry);
     if (!path || strlen(path) >= PATH_MAX)
-        return refuse_entry(unpacker, path ? path : "", ENAMETOOLONG);
+        return refuse_entry(reading, path ? path : "", ENAMETOOLONG);
     auto_free char *name = NULL, *folder = split_path(path, &name);
-    if (enter_folder(unpacker, folder, path) < 0)
+    if (enter_folder(reading, folder, path) < 0)
         return -1;
     if (!*name)
         return 0;
-    if (unpacker->source->is_layer && string_after(name, WHITEOUT))
-        return apply_whiteout(unpacker, name) < 0 ? refuse_entry(unpacker, path, errno) : 0;
+    if (reading->source->is_layer && string_after(name, WHITEOUT))
+        return apply_whiteout(reading, name) < 0 ? refuse_entry(reading, path, errno) : 0;
 
     mode_t kind = hard_link ? 0 : archive_entry_filetype(entry);
-    note_added(unpacker, name);
-    int result = make_room(unpacker, name, kind == AE_IFDIR);
+    note_added(reading, name);
+    int result = make_room(reading, name, kind == AE_IFDIR);
     if (result == 0 && kind == AE_IFREG)
-        return write_file(unpacker, entry, name);
+        return write_file(reading, entry, name);
     if (result == 0 && kind == AE_IFDIR)
-        result = make_folder(unpacker->folder_fd, name, archive_entry_perm(entry));
+        result = make_folder(reading->folder_fd, name, archive_entry_perm(entry));
     else if (result == 0 && kind == AE_IFLNK)
-        result = symlinkat(link ? link : "", unpacker->folder_fd, name);
-    else if (result == 0 && hard_link && (result = make_hard_link(unpacker, hard_link, name)) < 0 &&
+        result = symlinkat(link ? link : "", reading->folder_fd, name);
+    else if (result == 0 && hard_link && (result = make_hard_link(reading, hard_link, name)) < 0 &&
              errno == ENOENT)
-        return error_set(unpacker->err, 0,
+        return error_set(reading->err, 0,
                          "its entry '%s' points outside it, as a hard link to '%s'", path,
                          hard_link);
-    return result < 0 ? refuse_entry(unpacker, path, errno) : 0;
+    return result < 0 ? refuse_entry(reading, path, errno) : 0;
 }
 
 static la_ssize_t read_file(struct archive *stream, void *context, const void **ret)
 {
-    struct unpacker *unpacker = context;
-    ssize_t size = TEMP_FAILURE_RETRY(read(unpacker->source->fd, unpacker->block, BLOCK_BYTES));
+    struct tar_reading *reading = context;
+    ssize_t size = TEMP_FAILURE_RETRY(read(reading->source->fd, reading->block, BLOCK_BYTES));
     if (size < 0)
         archive_set_error(stream, errno, "%s", strerror(errno));
-    else if (unpacker->source->file_digest)
-        hasher_add(&unpacker->file_hasher, unpacker->block, (size_t)size);
-    *ret = unpacker->block;
+    else if (reading->source->file_digest)
+        hasher_add(&reading->file_hasher, reading->block, (size_t)size);
+    *ret = reading->block;
     return size;
 }
 
 static la_ssize_t read_stream(struct archive *tar, void *context, const void **ret)
 {
     (void)tar;
-    struct unpacker *unpacker = context;
+    struct tar_reading *reading = context;
     size_t size = 0;
-    int result = archive_read_data_block(unpacker->stream, ret, &size, &(la_int64_t){ 0 });
+    int result = archive_read_data_block(reading->stream, ret, &size, &(la_int64_t){ 0 });
     if (result != ARCHIVE_OK)
         return result == ARCHIVE_EOF ? 0 : -1;
-    if (unpacker->hashes_tar)
-        hasher_add(&unpacker->tar_hasher, *ret, size);
+    if (reading->hashes_tar)
+        hasher_add(&reading->tar_hasher, *ret, size);
     return (la_ssize_t)size;
 }
 
-static int add_entries(struct unpacker *unpacker)
+static int add_entries(struct tar_reading *reading)
 {
     struct archive_entry *entry;
-    archive_read_support_filter_gzip(unpacker->stream);
-    archive_read_support_filter_zstd(unpacker->stream);
-    archive_read_support_filter_xz(unpacker->stream);
-    archive_read_support_filter_bzip2(unpacker->stream);
-    archive_read_support_format_raw(unpacker->stream);
-    archive_read_support_format_empty(unpacker->stream);
-    archive_read_support_format_tar(unpacker->tar);
-    int result = archive_read_open(unpacker->stream, unpacker, NULL, read_file, NULL);
+    archive_read_support_filter_gzip(reading->stream);
+    archive_read_support_filter_zstd(reading->stream);
+    archive_read_support_filter_xz(reading->stream);
+    archive_read_support_filter_bzip2(reading->stream);
+    archive_read_support_format_raw(reading->stream);
+    archive_read_support_format_empty(reading->stream);
+    archive_read_support_format_tar(reading->tar);
+    int result = archive_read_open(reading->stream, reading, NULL, read_file, NULL);
     if (result == ARCHIVE_OK)
-        result = archive_read_next_header(unpacker->stream, &entry);
-    if (result == ARCHIVE_EOF && unpacker->source->is_layer)
+        result = archive_read_next_header(reading->stream, &entry);
+    if (result == ARCHIVE_EOF && reading->source->is_layer)
         return 0;
     if (result != ARCHIVE_OK ||
-        archive_read_open(unpacker->tar, unpacker, NULL, read_stream, NULL) != ARCHIVE_OK)
-        return fail_to_read(unpacker);
+        archive_read_open(reading->tar, reading, NULL, read_stream, NULL) != ARCHIVE_OK)
+        return fail_to_read(reading);
     /* A warning is about a name that is not ASCII, which is then given as its bytes. */
-    while ((result = archive_read_next_header(unpacker->tar, &entry)) == ARCHIVE_OK ||
+    while ((result = archive_read_next_header(reading->tar, &entry)) == ARCHIVE_OK ||
            result == ARCHIVE_WARN)
-        if (add_entry(unpacker, entry) < 0)
+        if (add_entry(reading, entry) < 0)
             return -1;
     /* The digest covers the padding after the last entry too. */
     la_ssize_t size = result == ARCHIVE_EOF ? 1 : -1;
     for (const void *data; size > 0;)
-        size = read_stream(NULL, unpacker, &data);
-    return size < 0 ? fail_to_read(unpacker) : 0;
+        size = read_stream(NULL, reading, &data);
+    return size < 0 ? fail_to_read(reading) : 0;
 }
 
 static int check_digest(struct hasher *hasher, const struct digest *expected, struct error *err)
@@ -332,33 +331,33 @@ static int check_digest(struct hasher *hasher, const struct digest *expected, st
 int unpack_tar(int root_fd, const struct tar_source *source, struct error *err)
 {
     loop_expect_off("unpacking an archive");
-    struct unpacker unpacker = { .source = source,
-                                 .root_fd = root_fd,
-                                 .stream = archive_read_new(),
-                                 .tar = archive_read_new(),
-                                 .hashes_tar =
-                                     source->tar_digest &&
-                                     !(source->file_digest &&
-                                       digest_equal(source->file_digest, source->tar_digest)),
-                                 .block = xalloc(BLOCK_BYTES),
-                                 .folder_fd = -1,
-                                 .err = err };
-    hasher_start(&unpacker.file_hasher);
-    hasher_start(&unpacker.tar_hasher);
-    int result = add_entries(&unpacker);
-    if (result == 0 && unpacker.hashes_tar)
-        result = check_digest(&unpacker.tar_hasher, source->tar_digest, err);
+    struct tar_reading reading = { .source = source,
+                                   .root_fd = root_fd,
+                                   .stream = archive_read_new(),
+                                   .tar = archive_read_new(),
+                                   .hashes_tar =
+                                       source->tar_digest &&
+                                       !(source->file_digest &&
+                                         digest_equal(source->file_digest, source->tar_digest)),
+                                   .block = xalloc(BLOCK_BYTES),
+                                   .folder_fd = -1,
+                                   .err = err };
+    hasher_start(&reading.file_hasher);
+    hasher_start(&reading.tar_hasher);
+    int result = add_entries(&reading);
+    if (result == 0 && reading.hashes_tar)
+        result = check_digest(&reading.tar_hasher, source->tar_digest, err);
     /* Damage shows in many ways, and a wrong digest is the plainest of them. */
-    for (const void *data; source->file_digest && read_file(unpacker.stream, &unpacker, &data) > 0;)
+    for (const void *data; source->file_digest && read_file(reading.stream, &reading, &data) > 0;)
         continue;
-    if (source->file_digest && check_digest(&unpacker.file_hasher, source->file_digest, err) < 0)
+    if (source->file_digest && check_digest(&reading.file_hasher, source->file_digest, err) < 0)
         result = -1;
-    archive_read_free(unpacker.tar);
-    archive_read_free(unpacker.stream);
-    path_set_clear(&unpacker.added);
-    fd_close(&unpacker.folder_fd);
-    free(unpacker.spelt_folder);
-    free(unpacker.folder);
-    free(unpacker.block);
+    archive_read_free(reading.tar);
+    archive_read_free(reading.stream);
+    path_set_clear(&reading.added);
+    fd_close(&reading.folder_fd);
+    free(reading.spelt_folder);
+    free(reading.folder);
+    free(reading.block);
     return result;
 }
