@@ -93,7 +93,8 @@ def lit(bed):
     ours, local, *fixed = take_turns(
         bed.rounds(5), timed(bed.run, *test, "lit:lit"), timed(bed.run, *command, "-j2", "lit"),
         *(timed(bed.run, *test, "--batch", size, "lit:lit") for size in sizes))
-    yield beside(f"{count:,} trivial lit tests, 2 slots, over TLS", ours, "local lit -j2", local, 1.2)
+    work = f"{count:,} trivial lit tests, 2 slots, over TLS"
+    yield beside(work, ours, "local lit -j2", local, 1.2)
     best, size = min(zip(fixed, sizes), key=lambda each: each[0].median)
     yield beside("The same", ours, f"--batch {size}", best, 1.2)
 

@@ -15,6 +15,8 @@ import rrun_lit_shell as shell
 from rrun_lit_variables import PinConflict, Variables
 
 _LINE_NUMBER = re.compile(r"RUN: at line (\d+)")
+# Each version's way to log that. A quotation of the test's text, as FileCheck makes, has none.
+_LINE_BEGUN = re.compile(r"""^(?:# |\+ : '|\$ ":" "|(?!# \|).* # )?RUN: at line (\d+)""", re.M)
 _NOT_FOUND = re.compile(r"'([^'\n]*)': command not found")
 _NO_INTERPRETER = re.compile(r"Could not create process \((.*)\) due to \[Errno 2\]")
 _NO_LIBRARY = re.compile(
@@ -40,7 +42,8 @@ def _absent_in_trace(trace: str, script: str, cwd: str, has_failed: bool) -> Ite
         if not program or not (has_failed or command.is_negated) or program not in script:
             continue
         if "/" not in program:
-            if re.search(rf"\b{re.escape(program)}\W+(command not found|No such file)", trace):
+            complaint = rf"[ '‘]{re.escape(program)}['’]?: (command not found|No such file)"
+            if re.search(complaint, trace):
                 yield program
         elif os.path.isabs(program) or not {"cd", "pushd"} & {*names[:index]}:
             if not os.path.exists(os.path.join(cwd, program)) and not {"rm", "mv"} & {
@@ -142,8 +145,7 @@ class Watch:
         return watched
 
     def _explain(self, code: int, output: str, is_bash: bool) -> None:
-        # A program may print anything, so only the lines that lit itself wrote count.
-        numbers = re.findall(r"""^(?:# |\+ : '|\$ ":" ")?RUN: at line (\d+)""", output, re.M)
+        numbers = _LINE_BEGUN.findall(output)
         self.failure = _show_code(code) + (f" at line {numbers[-1]}" if numbers else "")
         last_line = output[output.rfind(f"RUN: at line {numbers[-1]}"):] if numbers else output
         if code == CODE_NOT_FOUND and not is_bash:

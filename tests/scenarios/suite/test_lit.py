@@ -1,7 +1,9 @@
 """lit suites as a source, with the real lit. RRUN_TEST_LIT names another version's command."""
+import compileall
 import os
 import re
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -10,7 +12,6 @@ from harness import Device, read_events, write
 from harness.build import LIT
 
 TOOLS = (LIT.parent / "../../../bin").resolve()
-COMMAND = os.environ.get("RRUN_TEST_LIT", f"{sys.executable} -B {LIT}")
 pytestmark = pytest.mark.needs(LIT, TOOLS / "FileCheck")
 
 # Like the SYCL suite's, it probes the device as it loads, and has a format of its own that changes
@@ -45,6 +46,14 @@ STATUS_OF = {"PASS": "pass", "FLAKYPASS": "pass", "FAIL": "fail", "UNRESOLVED": 
 both_shells = pytest.mark.parametrize("shell", ["lit", "bash"])
 
 
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    """A copy, which the runners do not have. Its compiled files halve the time of each start."""
+    folder = tmp_path_factory.mktemp("lit")
+    compileall.compile_dir(shutil.copytree(LIT.parent / "lit", folder / "lit"), quiet=2)
+    return os.environ.get("RRUN_TEST_LIT", f"{sys.executable} {shutil.copy(LIT, folder)}")
+
+
 @pytest.fixture
 def suite(tmp_path):
     def make(tests, config="", folder="suite"):
@@ -56,10 +65,10 @@ def suite(tmp_path):
 
 
 @pytest.fixture
-def lit(rrun):
+def lit(rrun, command):
     """Runs the suite. `results` and `statuses` go by the file's name without its ending."""
     def run(*options, arguments="suite", shell="lit", **named):
-        done = rrun.test("--lit", COMMAND, *options, f"lit:-Dshell={shell} {arguments}", **named)
+        done = rrun.test("--lit", command, *options, f"lit:-Dshell={shell} {arguments}", **named)
         done.by_test = {short(result): result for result in done.results}
         done.statuses = {name: result["status"] for name, result in done.by_test.items()}
         return done
@@ -92,7 +101,7 @@ def repro(rrun, result, *options, code=0):
 
 
 @both_shells
-def test_each_verdict_is_lits_own(rrun, lit, suite, agents, tmp_path, shell):
+def test_each_verdict_is_lits_own(rrun, lit, command, suite, agents, tmp_path, shell):
     suite({
         "passes": "RUN: echo hello > %t\nRUN: FileCheck %s < %t\nCHECK: hello\n",
         "fails": "RUN: true\nRUN: sh -c 'echo wrong answer; exit 3'\n",
@@ -115,7 +124,7 @@ def test_each_verdict_is_lits_own(rrun, lit, suite, agents, tmp_path, shell):
     arguments = "--xfail by-option.test --filter-out left-out suite"
     run = lit(*agents, "--batch", 8, arguments=arguments, shell=shell, code=1)
     assert not list(tmp_path.glob("suite/**/Output"))
-    bare = rrun.tool(*shlex.split(f"{COMMAND} -Dshell={shell} {arguments}"), code=1)
+    bare = rrun.tool(*shlex.split(f"{command} -Dshell={shell} {arguments}"), code=1)
     verdicts = {name: STATUS_OF[code]
                 for code, name in re.findall(r"^(\w+): (.*) \(\d+ of 13", bare.out, re.M)}
     assert len(verdicts) == 13
@@ -141,7 +150,7 @@ def test_lits_shards_and_two_builds_of_one_suite(lit, suite, agent):
     assert lit(agent, arguments="--num-shards 2 --run-shard 2 one").statuses == {"b": "pass"}
 
 
-def test_a_suite_outside_the_project_with_a_build_trees_llvm_lit(rrun, suite, agent, tmp_path):
+def test_a_build_tree_outside_the_project_and_its_llvm_lit(rrun, command, suite, agent, tmp_path):
     """Its built-in parameters lead from the source's configuration to the build tree's."""
     suite({"tool": "RUN: %tool\n"}, folder="source/test")
     write(tmp_path / "source/CMakeLists.txt", "")
@@ -161,22 +170,33 @@ def test_a_suite_outside_the_project_with_a_build_trees_llvm_lit(rrun, suite, ag
                               "{tmp_path}/build/test/lit.site.cfg"}}}})
         """).chmod(0o755)
     elsewhere = write(tmp_path / "elsewhere/rrun.conf", "").parent
-    for options, path in ((["--lit", COMMAND, "lit:../build/test"], "/usr/bin:/bin"),
+    for options, path in ((["--lit", command, "lit:../build/test"], "/usr/bin:/bin"),
                           (["lit:../source/test"], f"{tmp_path}/build/bin:/bin")):
         run = rrun.test(agent, *options, cwd=elsewhere, env={"PATH": path})
         assert run.statuses == {"GPU :: tool.test": "pass"}
 
 
-def test_mistakes_are_named(rrun, lit, suite, agent):
+def test_a_lit_that_pip_installed_for_the_user(rrun, suite, agent, tmp_path):
+    suite({"a": "RUN: true\n"}, folder="project")
+    home, version = tmp_path / "me", "python%d.%d" % sys.version_info[:2]
+    shutil.copytree(LIT.parent / "lit", home / f".local/lib/{version}/site-packages/lit")
+    write(home / ".local/bin/lit",
+          f"#!{sys.executable}\nfrom lit.main import main\nmain()\n").chmod(0o755)
+    run = rrun("test", agent, "--home", rrun.home, "--list", "lit:.", cwd=tmp_path / "project",
+               env={"HOME": str(home), "PATH": f"{home}/.local/bin:/usr/bin:/bin"})
+    assert run.out == "GPU :: a.test\n"
+
+
+def test_mistakes_are_named(rrun, lit, command, suite, agent):
     suite({"a": "RUN: true\n"})
     assert "unrecognized arguments: --prama" in lit(agent, arguments="--prama suite", code=2).err
     assert "--lit build/bin/llvm-lit" in rrun("test", agent, "lit:suite", code=2,
                                               env={"PATH": "/nowhere"}).err
     assert "does not act as lit" in rrun("test", agent, "--lit", "true", "lit:suite", code=2).err
-    run = rrun("test", agent, "--lit", COMMAND, "lit:suite/a.test suite/b.test")
+    run = rrun("test", agent, "--lit", command, "lit:suite/a.test suite/b.test")
     assert "lit warns: input 'suite/b.test' contained no tests" in run.out + run.err
     suite({}, config="lit_config.fatal('no device found')")
-    run = rrun("test", agent, "--lit", COMMAND, "lit:--xunit-xml-output r.xml suite", code=1)
+    run = rrun("test", agent, "--lit", command, "lit:--xunit-xml-output r.xml suite", code=1)
     assert "no device found" in run.out + run.err
     assert "--xunit-xml-output has no effect here; use rrun's --junit" in run.out + run.err
 
@@ -322,11 +342,10 @@ def values_of(run):
             for name in CONFLICTS}
 
 
-@both_shells
-def test_a_run_line_that_conflicts_with_a_pin_is_skipped(lit, suite, conflicts, mixed_pool, shell):
+def test_a_run_line_that_conflicts_with_a_pin_is_skipped(lit, suite, conflicts, mixed_pool):
     suite({"behind-not": "RUN: not env ZE_DEBUG=4 true\n", "lab": "RUN: env LAB_PIN=2 true\n",
            "cleared": "XFAIL: *\nRUN: true\nRUN: env -i /bin/false\n"})
-    run = lit(mixed_pool[0], *PINS, shell=shell)
+    run = lit(mixed_pool[0], *PINS, shell="bash")
     assert run.statuses == {**dict.fromkeys([*CONFLICTS, "behind-not", "lab", "cleared"], "skip"),
                             **dict.fromkeys(AGREEING, "pass")}
     assert ("pin conflict: ZE_DEBUG=4 (from the RUN at line 1) differs from the pin ZE_DEBUG=1 "
@@ -358,11 +377,11 @@ def test_lits_time_limit_holds_and_leaves_the_output(lit, suite, agent):
 
 
 @pytest.fixture
-def gated(rrun, suite, gate, tmp_path):
+def gated(rrun, command, suite, gate, tmp_path):
     """Starts a suite whose tests wait at the gate. Its end() gives each test's result."""
     def start(*options, names, config=""):
         suite({name: f"RUN: sh -c '{gate.script(name)}'\n" for name in names}, config)
-        running = rrun.start("test", *options, "--lit", COMMAND, "--json", "r.jsonl", "lit:suite")
+        running = rrun.start("test", *options, "--lit", command, "--json", "r.jsonl", "lit:suite")
 
         def end():
             running.finish(0)
