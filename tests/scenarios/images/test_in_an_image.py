@@ -75,8 +75,8 @@ def test_env_lies_between_the_base_and_the_runners(rrun, start_agent, outside, b
     lines = rrun(runner, "--image", image, "-e", "C=mine", "ls").out.splitlines()
     assert {"PATH=/opt/app/bin:/usr/bin", "LANG=POSIX", "A=a=1", "B=runner", "C=mine",
             "HOME=/rrun/home", "LD_LIBRARY_PATH=/opt/runner:/opt/app/lib"} <= set(lines)
-    assert rrun(runner, "--image", image, "env", "-i", "/usr/bin/env").out.split() == [
-        "B=runner", "LD_LIBRARY_PATH=/opt/runner:/opt/app/lib"]
+    cleared = rrun(runner, "--image", image, "env", "-i", "D=1", "cat", "/proc/self/environ").out
+    assert cleared == "D=1\0"
 
 
 def test_libraries_are_found_as_in_the_image(rrun, agent, root, outside, compile_c, library):
