@@ -6,5 +6,6 @@
 #include "base/strings.h"
 
 bool counters_is_file(const char *path);
-/* Whether a command names a counter file or a program that reads them, and so must see them. */
+/* Whether a command, or a script in it, names a counter file or a program that reads them, and so
+ * must see them. */
 bool counters_are_wanted(const struct strings *words);

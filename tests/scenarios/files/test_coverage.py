@@ -130,6 +130,8 @@ def test_a_command_that_names_counters_or_their_reader_sees_them(rrun, agent, tm
     project = Project(rrun, tmp_path, "gcov")
     project.run_bare(78)
     assert rrun(agent, "gcov", "-t", "t.c").out == project.shell("gcov -t t.c")
+    write(tmp_path / "report", "#!/bin/sh\ngcov -t t.c\n")
+    assert rrun(agent, "./report").out == project.shell("gcov -t t.c")
     assert "t.gcda" not in rrun(agent, "ls").out
     rrun(agent, "sh", "-c", "rm *.gcda; ./t 79")
     counted = project.take_report()
