@@ -23,7 +23,10 @@ static void on_looked(void *context)
 static void on_timer(void *context)
 {
     struct driver_watch *watch = context;
-    if (!connections_are_none(watch->connections) && workers_are_idle(watch->lane))
+    /* An idle agent sleeps, until a connection sets the timer off again. */
+    if (connections_are_none(watch->connections))
+        return;
+    if (workers_are_idle(watch->lane))
         work_submit(watch->lane, look, on_looked, watch);
     watch_after(&watch->timer, LOOK_EVERY_MS);
 }
@@ -33,12 +36,14 @@ void driver_watch_start(struct driver_watch *watch, struct installed_drivers *dr
 {
     *watch = (struct driver_watch){ drivers, connections, installed_last(drivers), workers_new(1) };
     watch_init_timer(&watch->timer, on_timer, watch);
-    watch_after(&watch->timer, LOOK_EVERY_MS);
+    connections->on_added = &watch->timer;
 }
 
 void driver_watch_stop(struct driver_watch *watch)
 {
     watch_clear(&watch->timer);
+    if (watch->connections)
+        watch->connections->on_added = NULL;
     watch->connections = NULL;
     workers_free(watch->lane);
 }

@@ -205,6 +205,8 @@ static struct connection *find_surplus(struct connection *newest, size_t most)
 void connections_add(struct connections *connections, struct transport *transport, struct peer peer,
                      const char *origin)
 {
+    if (connections->on_added)
+        watch_soon(connections->on_added);
     static const struct link_handlers handlers = { on_frame, on_room, on_closed };
     struct connection *connection = xalloc(sizeof *connection);
     connection->owner = connections;

@@ -14,6 +14,7 @@ struct connection_handlers {
 struct connections {
     const struct runner *runner;
     uint64_t refused_count; /* of TLS handshakes, which the gate counts */
+    struct watch *on_added; /* is run soon after each new connection; may be NULL */
 
     const struct session_services *services;
     struct connection_handlers handlers;

@@ -95,7 +95,7 @@ static int read_batch_size(const char *text, int64_t *ret, struct error *err)
     *ret = text ? BATCH_AUTO : BATCH_AS_USUAL;
     if (text && strcasecmp(text, "auto") != 0 &&
         units_parse_integer(text, 1, BATCH_MAX, ret, err) < 0)
-        return error_set(err, 0, "--batch: '%s' is neither auto nor a number from 1 to %d", text,
+        return error_set(err, 0, "--batch: '%s' is not a whole number from 1 to %d, nor auto", text,
                          BATCH_MAX);
     return 0;
 }

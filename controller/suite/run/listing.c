@@ -39,12 +39,15 @@ static ssize_t write_output(void *context, const void *data, size_t size)
     struct case_listing *listing = context;
     attempt_write(listing->submission.attempt, LOG_STDOUT, data, size);
     listing->too_long |= listing->text.size + size > LISTING_MAX_BYTES;
-    if (listing->too_long)
+    if (listing->too_long) {
+        buffer_clear(&listing->text);
         return (ssize_t)size;
+    }
     /* A NUL that the program prints must not cut the listing short. */
-    char *text = memcpy(buffer_reserve(&listing->text, size), data, size);
-    for (char *nul = text; (nul = memchr(nul, 0, size - (size_t)(nul - text)));)
-        *nul = ' ';
+    const char *printed = data;
+    char *text = buffer_reserve(&listing->text, size);
+    for (size_t i = 0; i < size; i++)
+        text[i] = (char)(printed[i] ? printed[i] : ' ');
     buffer_commit(&listing->text, size);
     return (ssize_t)size;
 }
