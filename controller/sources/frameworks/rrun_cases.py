@@ -99,7 +99,7 @@ class Order:
                  skip: Optional[str] = None, timeout_s: Optional[float] = None,
                  exclusive: bool = False, alone: bool = False, is_fault: bool = False,
                  quota: Optional[Tuple[str, int]] = None) -> None:
-        """Lists a case. The order must be the same in every run, with each group in one piece.
+        """Lists a case. Each group should be in one piece.
 
         `skip` says why it needs no run. `timeout_s` beats --timeout, and 0 is no limit. An
         `exclusive` case has its device to itself, and one that is `alone` its process. One that
@@ -145,6 +145,10 @@ class Order:
                 self._feed, data = None, b""
         return _cases_in(os.fsdecode(data).split("\0"))
 
+    def is_in_child(self) -> bool:
+        """Whether this is a process that a test has forked."""
+        return self._getpid() != self._pid
+
     def fileno(self) -> int:
         """Of the log, wherever a test has sent stdout."""
         return self._fd
@@ -186,7 +190,7 @@ class Order:
         os._exit(int(self._failed))
 
     def _send(self, **fields: object) -> None:
-        if self._getpid() != self._pid:
+        if self.is_in_child():
             return
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             try:

@@ -9,6 +9,7 @@ import faulthandler
 import io
 import os
 import sys
+import time
 from typing import Any, Callable, Deque, Dict, Generator, List, Optional, Set, Tuple, TypeVar
 
 import pytest
@@ -75,6 +76,35 @@ class Native:
         return (name.value or b"CUDA error %d" % code).decode()
 
 
+class StackTimer:
+    """Prints the Python stacks of a test shortly before rrun kills it for a hang."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+        self._now = time.monotonic  # a test may replace it with a mock
+        # A child has no copy of faulthandler's thread, and would wait for it for ever.
+        if order.timeout_s and sys.version_info >= (3, 7):
+            os.register_at_fork(before=self._pause, after_in_parent=self._resume)
+
+    def start(self) -> None:
+        if order.timeout_s:
+            self._due = self._now() + order.timeout_s - min(order.timeout_s / 10, 2)
+            self._resume()
+
+    def stop(self) -> None:
+        self._pause()
+        self._due = 0
+
+    def _pause(self) -> None:
+        if self._due:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _resume(self) -> None:
+        left = self._due - self._now()
+        if self._due and left > 0 and not order.is_in_child():
+            faulthandler.dump_traceback_later(left, file=order.fileno())
+
+
 def reason_of(report: Any) -> str:
     if isinstance(report.longrepr, tuple):
         return str(report.longrepr[2]).replace("Skipped: ", "", 1)
@@ -114,6 +144,7 @@ class Cases:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.native = Native()
+        self.stack_timer = StackTimer()
         self.streams = sys.stdin, sys.stdout, sys.stderr
         self.only_groups = set(order.groups)
         self.collectors: Dict[str, pytest.Collector] = {}
@@ -203,11 +234,21 @@ class Cases:
             if key in items:
                 following = next((items[later] for _, later in waiting if later in items), None)
                 if not self.run_item(key, items[key], following) or session.shouldstop:
-                    order.give_up()
+                    self.leave_early(session)
                     return
             else:
                 self.report_unusable(key, unusable.get(key) or self.find_unusable(group))
         order.finish()
+
+    def leave_early(self, session: pytest.Session) -> None:
+        """An error in tearing down may come from a fixture that only earlier tests used. rrun then
+        gets no word on this end, and so looks for the cause among all of them."""
+        try:
+            session._setupstate.teardown_exact(None)
+        except (Exception, pytest.fail.Exception):
+            return
+        if not any(report.failed and report.when == "teardown" for report in self.reports):
+            order.give_up()
 
     def find_unusable(self, group: str) -> Any:
         """On another device than the listing's, a module may skip itself or fail to import."""
@@ -234,13 +275,12 @@ class Cases:
         """Gives whether the process is fit for further tests."""
         self.reports = []
         order.begin(key)
-        if order.timeout_s:
-            faulthandler.dump_traceback_later(order.timeout_s - min(order.timeout_s / 10, 2),
-                                              file=order.fileno())
+        self.stack_timer.start()
         self.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        if order.is_in_child():  # it left by an exception, and must not take its parent's tests
+            os._exit(int(judge(self.reports)[0] == "fail"))
         fault = self.native.find_fault()
-        if order.timeout_s:
-            faulthandler.cancel_dump_traceback_later()
+        self.stack_timer.stop()
         self.native.flush_output()
         sys.stdin, sys.stdout, sys.stderr = self.streams
 
