@@ -37,6 +37,13 @@ static const char *keep_unused_name(struct catalog *catalog, const char *wanted)
     return name;
 }
 
+static void add_name(struct catalog *catalog, const struct test *test)
+{
+    struct catalog_name *entry = arena_new(&catalog->arena, struct catalog_name, 1);
+    *entry = (struct catalog_name){ .test = test, .uses = 1 };
+    HASH_ADD_KEYPTR(hh, catalog->names, test->name, strlen(test->name), entry);
+}
+
 int catalog_add(struct catalog *catalog, struct test test, struct error *err)
 {
     if (catalog->tests.count == CATALOG_MAX_TESTS)
@@ -50,11 +57,20 @@ int catalog_add(struct catalog *catalog, struct test test, struct error *err)
         catalog->adapt(catalog, &test, catalog->adapt_context);
     struct test *kept = arena_copy(&catalog->arena, &test, sizeof test);
     array_push(&catalog->tests, kept);
-
-    struct catalog_name *entry = arena_new(&catalog->arena, struct catalog_name, 1);
-    *entry = (struct catalog_name){ .test = kept, .uses = 1 };
-    HASH_ADD_KEYPTR(hh, catalog->names, kept->name, strlen(kept->name), entry);
+    add_name(catalog, kept);
     return 0;
+}
+
+void catalog_name_case(struct catalog *catalog, struct test *test)
+{
+    const struct test *owner;
+    for (unsigned number = 2; (owner = catalog_find(catalog, test->name)); number++) {
+        /* The same case, as another cell has listed it. */
+        if (owner->source_name == test->source_name && string_is(owner->case_name, test->case_name))
+            return;
+        test->name = arena_format(&catalog->arena, "%s (%u)", test->case_name, number);
+    }
+    add_name(catalog, test);
 }
 
 const char *const *catalog_keep_list(struct catalog *catalog, const struct strings *list)

@@ -29,6 +29,9 @@ struct catalog {
     ARRAY(struct pattern *) patterns;
 };
 
+/* Gives a listed case a number after its name, if a test of another source has that name. The case
+ * must last as long as the catalog. */
+void catalog_name_case(struct catalog *catalog, struct test *test);
 void catalog_clear(struct catalog *catalog);
 
 /* The rest is for the readers of each kind of source. */

@@ -2,6 +2,8 @@
 
 #include "controller/sources/sources.h"
 
+#include <stdlib.h>
+
 enum {
     RULES_SHOWN = 20
 };
@@ -91,24 +93,109 @@ static struct test *make_case(struct arena *arena, const struct test *source,
     return test;
 }
 
-void roster_add_cases(struct roster *roster, const struct case_list *list, struct tests *out)
+static struct tests make_cases(struct arena *arena, const struct case_list *list)
 {
-    struct arena *arena = &roster->catalog.arena;
+    struct tests cases = { 0 };
     const char *group = NULL;
-    struct test *first_of_group = NULL;
     array_each(listed, &list->cases) {
         struct test *test = make_case(arena, list->source, listed);
-        test->position += (uint32_t)(listed - list->cases.items);
-        if (!string_is(listed->group, group)) {
+        test->position += (uint32_t)cases.count;
+        if (!string_is(listed->group, group))
             group = listed->group ? arena_strdup(arena, listed->group) : NULL;
-            first_of_group = NULL;
-        }
         test->case_group = group;
-        if (take(roster, test, out) && group) {
-            first_of_group = first_of_group ? first_of_group : test;
-            first_of_group->group_size++;
-        }
+        array_push(&cases, test);
     }
+    return cases;
+}
+
+/* Frees `cases`. */
+static void take_cases(struct roster *roster, struct tests cases, struct tests *out)
+{
+    struct test *first_of_group = NULL;
+    array_each(test, &cases) {
+        if (!take(roster, *test, out) || !(*test)->case_group)
+            continue;
+        if (!first_of_group || first_of_group->case_group != (*test)->case_group)
+            first_of_group = *test;
+        first_of_group->group_size++;
+    }
+    free(cases.items);
+}
+
+void roster_add_cases(struct roster *roster, const struct case_list *list, struct tests *out)
+{
+    take_cases(roster, make_cases(&roster->catalog.arena, list), out);
+}
+
+void roster_await(struct roster *roster, const struct test *source, const struct cell *cell)
+{
+    array_push(&roster->awaited, (struct arrival){ source, cell });
+}
+
+static struct arrival *find_awaited(const struct roster *roster, const struct test *source,
+                                    const struct cell *cell)
+{
+    array_each(arrival, &roster->awaited)
+        if (arrival->source == source && arrival->cell == cell)
+            return arrival;
+    return NULL;
+}
+
+static void remove_awaited(struct roster *roster, struct arrival *arrival)
+{
+    size_t later = --roster->awaited.count - (size_t)(arrival - roster->awaited.items);
+    memmove(arrival, arrival + 1, later * sizeof *arrival);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp((*(struct test *const *)a)->name, (*(struct test *const *)b)->name);
+}
+
+void roster_hold_cases(struct roster *roster, const struct case_list *list, const struct cell *cell)
+{
+    struct arrival *arrival = find_awaited(roster, list->source, cell);
+    arrival->cases = make_cases(&roster->catalog.arena, list);
+    arrival->is_listed = true;
+    /* Shards must agree on the positions, although a plugin may shuffle each listing. */
+    struct tests sorted = { 0 };
+    array_each(test, &arrival->cases)
+        array_push(&sorted, *test);
+    array_sort(&sorted, compare_names);
+    for (size_t i = 0; i < sorted.count; i++)
+        sorted.items[i]->position = list->source->position + (uint32_t)i;
+    free(sorted.items);
+}
+
+void roster_stop_awaiting(struct roster *roster, const struct test *source, const struct cell *cell)
+{
+    struct arrival *arrival = find_awaited(roster, source, cell);
+    if (arrival && !arrival->is_listed)
+        remove_awaited(roster, arrival);
+}
+
+static bool is_held(const struct roster *roster, const struct arrival *arrival)
+{
+    for (const struct arrival *earlier = roster->awaited.items; earlier < arrival; earlier++)
+        if (earlier->cell == arrival->cell &&
+            earlier->source->framework == arrival->source->framework)
+            return true;
+    return false;
+}
+
+bool roster_release(struct roster *roster, struct arrival *ret)
+{
+    array_each(arrival, &roster->awaited) {
+        if (!arrival->is_listed || is_held(roster, arrival))
+            continue;
+        array_each(test, &arrival->cases)
+            catalog_name_case(&roster->catalog, *test);
+        *ret = (struct arrival){ arrival->source, arrival->cell };
+        take_cases(roster, arrival->cases, &ret->cases);
+        remove_awaited(roster, arrival);
+        return true;
+    }
+    return false;
 }
 
 void roster_report_unused_rules(const struct roster *roster, struct results *results)
@@ -127,6 +214,9 @@ void roster_report_unused_rules(const struct roster *roster, struct results *res
 
 void roster_clear(struct roster *roster)
 {
+    array_each(arrival, &roster->awaited)
+        free(arrival->cases.items);
+    free(roster->awaited.items);
     expectations_clear(&roster->expectations);
     catalog_clear(&roster->catalog);
     strings_clear(&roster->last_failures);

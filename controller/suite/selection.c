@@ -41,12 +41,30 @@ static const char *first_from(const struct strings *names, const char *name)
     return low < names->count ? names->items[low] : "";
 }
 
+/* What could not be listed was named by a start of its cases' names, such as a module's, or by a
+ * dot for all of them. It had a number too, if another source had the same fault. */
+static bool was_in_fault(const struct test *test, const struct strings *names)
+{
+    const char *name = test->case_name;
+    for (const char *end = name; *end; end++) {
+        if (end != name && *end != '/' && !string_after(end, "::"))
+            continue;
+        auto_free char *fault = end == name ? xstrdup(".") : xstrndup(name, (size_t)(end - name));
+        const char *rest = string_after(first_from(names, fault), fault);
+        if (rest && (!*rest || string_after(rest, " (")))
+            return true;
+    }
+    return false;
+}
+
 static bool is_among(const struct test *test, const struct strings *names)
 {
     const char *const *own = TEST_NAMES(test);
     list_each(name, own)
         if (string_is(first_from(names, *name), *name))
             return true;
+    if (test->kind == TEST_CASE && test->framework->prefix)
+        return was_in_fault(test, names);
     auto_free char *prefix = xformat("%s/", test->name);
     return test->kind == TEST_UNLISTED &&
            (test->framework->prefix ? names->count > 0

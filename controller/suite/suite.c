@@ -206,15 +206,10 @@ static void print_all_but_faults(const struct suite *suite, struct tests *tests)
     tests->count = left;
 }
 
-static int on_listed(void *context, const struct test *source, const struct cell *cell,
-                     const struct case_list *list, struct error *err)
+/* Takes `tests` over, which stand in for one source. */
+static int add_listed(struct suite *suite, struct tests tests, const struct cell *cell,
+                      struct error *err)
 {
-    struct suite *suite = context;
-    struct tests tests = { 0 };
-    if (list)
-        roster_add_cases(&suite->roster, list, &tests);
-    else
-        roster_add_whole(&suite->roster, source, &tests);
     if (check_room(suite->total, tests.count, suite->repeats, err) < 0) {
         free(tests.items);
         return -1;
@@ -227,6 +222,33 @@ static int on_listed(void *context, const struct test *source, const struct cell
     rounds_add(&suite->rounds, tests, cell, 1);
     results_set_total(suite->results, suite->total);
     return 0;
+}
+
+static int on_listed(void *context, const struct test *source, const struct cell *cell,
+                     const struct case_list *list, struct error *err)
+{
+    struct suite *suite = context;
+    struct tests tests = { 0 };
+    if (source->framework->prefix) {
+        roster_hold_cases(&suite->roster, list, cell);
+        return 0;
+    }
+    if (list)
+        roster_add_cases(&suite->roster, list, &tests);
+    else
+        roster_add_whole(&suite->roster, source, &tests);
+    return add_listed(suite, tests, cell, err);
+}
+
+static void add_released(struct suite *suite)
+{
+    struct error err;
+    for (struct arrival arrival; roster_release(&suite->roster, &arrival);) {
+        if (add_listed(suite, arrival.cases, arrival.cell, &err) == 0 || suite->misuse)
+            continue;
+        suite->misuse = xstrdup(err.text);
+        trials_stop(&suite->trials, "there are too many tests", false);
+    }
 }
 
 static void submit(struct suite *suite, struct trial *trial)
@@ -242,6 +264,7 @@ static void submit(struct suite *suite, struct trial *trial)
 /* Gives false if nothing more can be done until a task ends. */
 static bool take_step(struct suite *suite)
 {
+    add_released(suite);
     struct trial *trial = trials_take_due(&suite->trials);
     if (trial || rounds_next(&suite->rounds, &trial)) {
         if (trial)
@@ -297,6 +320,9 @@ static void add_tests(void *context)
     array_each(test, &suite->roster.catalog.tests) {
         bool has_cases = (*test)->kind == TEST_UNLISTED;
         suite->unlisted += has_cases * matrix->cells.count;
+        if (has_cases && (*test)->selected && (*test)->framework->prefix)
+            array_each(cell, &matrix->cells)
+                roster_await(&suite->roster, *test, cell);
         if (has_cases || !suite->settings.options.list)
             array_push(&tests, *test);
         if (is_due(suite, *test))
@@ -327,6 +353,8 @@ static void on_result(void *context, const struct trial *trial, const struct res
                     units_show_count(suite->score.max_failures, "failure").text);
         trials_stop(&suite->trials, reason, true);
     }
+    if (trial->submission.test->kind == TEST_UNLISTED)
+        roster_stop_awaiting(&suite->roster, trial->submission.test, trial->cell);
     if (trial->step)
         order_finish(&suite->order, trial->step, result->status);
 }

@@ -214,6 +214,9 @@ def test_no_filter_hides_a_collection_error(rrun, agent, tmp_path):
     assert "No module named 'no_such_module'" in run.by_test["test_broken.py"]["reason"]
     listed = rrun("test", agent, *PYTEST, "--list", "pytest:", code=1)
     assert "test_good.py::test\n" in listed.out and "no_such_module" in listed.out + listed.err
+    write(tmp_path / "test_broken.py", "def test(): pass\n")
+    assert rrun.test(agent, *PYTEST, "--rerun-failed", "pytest:").statuses == {
+        "test_broken.py::test": "pass"}
 
 
 @pytest.mark.parametrize("conftest, arguments, code, text", [
@@ -247,3 +250,73 @@ def test_a_lost_runners_cases_all_run_again(rrun, start_agent, tmp_path):
     call.finish(0)
     assert [result["status"] for result in read_events(tmp_path / "events.jsonl", "result")
             ] == ["pass"] * 4
+
+
+def test_two_sources_with_one_test_give_it_two_names(rrun, agent, tmp_path):
+    """The first source's listing ends last, and its tests still get the plain names."""
+    write(tmp_path / "conftest.py", """
+        def pytest_addoption(parser):
+            parser.addoption("--precision")
+        def pytest_collection_finish(session):
+            if session.config.getoption("precision") == "full":
+                sum(range(10 ** 7))
+        """)
+    write(tmp_path / "test_sum.py", """
+        def test(request):
+            assert request.config.getoption("precision") == "full"
+        """)
+    sources = "pytest:mistyped", "pytest:--precision=full", "pytest:--precision=half"
+    run = rrun.test(agent, *PYTEST, *sources, code=1)
+    failures = {"pytest:mistyped": "fail", "test_sum.py::test (2)": "fail"}
+    assert run.statuses == {**failures, "test_sum.py::test": "pass"}
+    assert rrun.test(agent, *PYTEST, "--rerun-failed", *sources, code=1).statuses == failures
+
+
+def test_shards_have_every_test_although_a_plugin_shuffles(rrun, agent, tmp_path):
+    write(tmp_path / "conftest.py", """
+        import os
+        def pytest_collection_modifyitems(items):
+            items.sort(key=lambda item: item.name, reverse=os.environ["SEED"] == "2")
+        """)
+    write(tmp_path / "test_two.py", "def test_a(): pass\ndef test_b(): pass\n")
+    shards = [rrun("test", agent, *PYTEST, "--list", "-e", f"SEED={n}", "--shard", f"{n}/2",
+                   "pytest:").out for n in (1, 2)]
+    assert shards == ["test_two.py::test_a\n", "test_two.py::test_b\n"]
+
+
+@pytest.mark.parametrize("batch", ["1", "auto"])
+def test_a_forked_child_that_returns_to_pytest_hangs_nothing(rrun, agent, tmp_path, batch):
+    write(tmp_path / "test_forks.py", """
+        import os
+        def test_child_fails():
+            pid = os.fork()
+            assert pid
+            assert os.WEXITSTATUS(os.waitpid(pid, 0)[1]) == 1
+        def test_later(): pass
+        """)
+    run = rrun.test(agent, *PYTEST, "--batch", batch, "pytest:")
+    assert list(run.statuses.values()) == ["pass"] * 2
+
+
+@pytest.mark.parametrize("rest", ["", "def test_rest(): pass"], ids=["last", "left-early"])
+def test_a_fixtures_error_is_not_lost_with_a_test_that_runs_again(rrun, agent, tmp_path, rest):
+    write(tmp_path / "test_leaks.py", f"""
+        import pytest
+        spoilt = []
+        @pytest.fixture(scope="module")
+        def pool():
+            yield
+            raise RuntimeError("a buffer has leaked")
+        def test_leaks(pool): pass
+        @pytest.mark.xfail
+        def test_known():
+            spoilt.append(True)
+            assert False
+        def test_innocent():
+            assert not ({bool(rest)} and spoilt)
+        {rest}
+        """)
+    run = rrun.test(agent, *PYTEST, "--batch", "4", "pytest:", code=1)
+    assert [name for name, status in run.statuses.items() if status == "fail"] == [
+        "test_leaks.py::test_leaks"]
+    assert "a buffer has leaked" in run.by_test["test_leaks.py::test_leaks"]["reason"]
