@@ -177,7 +177,7 @@ class Runner:
             return status, output.strip() or code.label
         self._say(output)
         if code.name == "UNRESOLVED":
-            return status, "unresolved: " + output.strip().rpartition("\n")[2].lstrip("# ")
+            return status, "unresolved: " + output.rstrip("-\n ").rpartition("\n")[2].lstrip("# ")
         if code.name not in STATUSES:
             return status, f"lit's result is {code.name}"
         return status, watch.failure if status == "fail" else ""

@@ -412,3 +412,25 @@ def test_a_batch_moves_when_its_runner_dies_and_a_failure_is_retried(start_agent
     gate.answer(1, 0, 0)
     assert {name: (each["status"], each["host"]) for name, each in running.end().items()} == {
         "a": ("flaky", *runners), "b": ("pass", *runners)}
+
+
+def test_a_line_that_cannot_be_parsed_is_the_reason(lit, suite, agent):
+    suite({"a": "RUN: true &\n"})
+    assert "shell parser error" in lit(agent, code=1).by_test["a"]["reason"]
+
+
+def test_the_googletest_format_with_a_failure_and_a_broken_binary(lit, agent, tmp_path):
+    write(tmp_path / "suite/lit.cfg", """
+        import lit.formats
+        config.name, config.test_format = "Unit", lit.formats.GoogleTest(".", "Tests")
+        """)
+    start = """
+        case $1 in --gtest_list_tests) printf 'A.\\n  b\\n'; exit; esac
+        test -z "$GTEST_OUTPUT" || echo '{"testsuites": []}' > "${GTEST_OUTPUT#json:}"
+        echo '[  PASSED  ] 1 test.'
+        """
+    for name, script in (("Bad", start + "exit 1"), ("Broken", "exit 3"), ("Good", start)):
+        write(tmp_path / f"suite/{name}Tests", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    statuses = lit(agent, code=1).statuses
+    assert {re.search(r"(\w+)Tests", name)[1]: status for name, status in statuses.items()} == {
+        "Bad": "fail", "Broken": "fail", "Good": "pass"}
