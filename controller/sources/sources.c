@@ -5,6 +5,7 @@
 #include "controller/sources/frameworks/table.h"
 #include "controller/sources/readers.h"
 
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,6 +31,38 @@ static int read_with_prefix(struct catalog *catalog, const struct framework *fra
     return catalog_add(catalog, test, err);
 }
 
+static bool folder_holds(const char *folder, const char *name)
+{
+    auto_free char *path = path_join(folder, name);
+    return access(path, F_OK) == 0;
+}
+
+/* Meson, unlike ctest, knows its tests only at the top. */
+static void warn_if_part_of_meson(struct catalog *catalog, const char *source)
+{
+    auto_free char *top = realpath(source, NULL);
+    for (char *slash; top && (slash = strrchr(top, '/')) != top;) {
+        *slash = 0;
+        if (!folder_holds(top, "meson-private"))
+            continue;
+        strings_format(&catalog->warnings,
+                       "the programs in %s run without the arguments and rules that Meson has for "
+                       "them\nfor Meson's tests give %s, and choose with --label or --filter",
+                       source, top);
+        return;
+    }
+}
+
+static int read_folder(struct catalog *catalog, const char *source, struct error *err)
+{
+    if (folder_holds(source, "meson-private"))
+        return meson_read(catalog, source, err);
+    if (folder_holds(source, "CTestTestfile.cmake"))
+        return ctest_read(catalog, source, err);
+    warn_if_part_of_meson(catalog, source);
+    return folder_read(catalog, source, err);
+}
+
 static int read_by_kind(struct catalog *catalog, const char *source, struct error *err)
 {
     if (string_is(source, "-"))
@@ -40,14 +73,8 @@ static int read_by_kind(struct catalog *catalog, const char *source, struct erro
     struct stat info;
     if (stat(source, &info) < 0)
         return error_set(err, errno, "cannot read tests from %s", source);
-    if (S_ISDIR(info.st_mode)) {
-        auto_free char *testfile = path_join(source, "CTestTestfile.cmake"),
-                       *meson_data = path_join(source, "meson-private");
-        if (access(meson_data, F_OK) == 0)
-            return meson_read(catalog, source, err);
-        return access(testfile, F_OK) == 0 ? ctest_read(catalog, source, err)
-                                           : folder_read(catalog, source, err);
-    }
+    if (S_ISDIR(info.st_mode))
+        return read_folder(catalog, source, err);
     if (has_extension(source, ".txt"))
         return list_read(catalog, source, err);
     if (has_extension(source, ".jsonl"))

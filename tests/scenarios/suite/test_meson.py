@@ -134,3 +134,10 @@ def test_a_folder_that_meson_cannot_read_is_no_pass(rrun, tmp_path):
     assert "meson" in rrun("test", "build", env={"PATH": "/nonexistent"}, code=2).err
     (tmp_path / "build/meson-private/meson_test_setup.dat").write_text("damaged")
     assert "Meson cannot list the tests of build" in rrun("test", "build", code=2).err
+
+
+def test_a_folder_below_the_build_folder_gets_a_notice(rrun, tmp_path):
+    (tmp_path / "build/meson-private").mkdir(parents=True)
+    write(tmp_path / "build/tests/gpu/check", "#!/bin/sh\n").chmod(0o755)
+    run = rrun("test", "--list", "build/tests/gpu")
+    assert run.out == "check\n" and f"for Meson's tests give {tmp_path}/build," in run.err
