@@ -128,16 +128,18 @@ function drawRows() {
 
 function drawGrid(matching) {
   const byKind = new Set(matching.map(result => result.place)).size > COLUMNS_MAX;
-  columnOf = result => byKind ? result.host ? kindOf(result) || "no GPU" : "" : result.place;
+  const topOf = result => byKind ? result.host ? kindOf(result) || "no GPU" : "" : result.place;
+  columnOf = result => joined("\n", topOf(result), result.layers);
   byId("grid-title").textContent = byKind ? "Tests by kind of device" : "Tests by device";
   const places = groupBy(matching, columnOf);
-  rows = [...groupBy(matching, result => result.row)];
+  rows = [...groupBy(matching, result => result.gridRow)];
   columns = [...places.keys()].sort((a, b) => !a - !b || compareText(a, b));
   byId("columns").replaceChildren(element("div", "name"), ...columns.map(place => {
     const here = places.get(place);
     const kind = byKind ? plural(new Set(here.map(result => result.place)).size, "device")
-      : kindOf(here.find(result => result.host) ?? {});
-    const heading = element("div", "cell", element("b", "", place || "no runner"),
+      : [...new Set(here.map(kindOf).filter(Boolean))].sort(compareText).join("; ");
+    const heading = element("div", "cell", element("b", "", topOf(here[0]) || "no runner"),
+                            ...here[0].layers ? [element("small", "", here[0].layers)] : [],
                             element("small", "", kind));
     heading.title = joined("\n", place, kind);
     return heading;
@@ -305,8 +307,13 @@ function setUpHeader() {
 settlePlaces();
 for (const result of results) {
   const vary = Object.entries(result.vary ?? {})
-    .map(([name, value]) => value === null ? `${name} unset` : `${name}=${value}`).join(", ");
-  result.row = joined(" ", result.test, vary && `[${vary}]`);
+    .map(([name, value]) => value === null ? `${name} unset` : `${name}=${value}`);
+  const named = words => joined(" ", result.test, words.length && `[${words.join(", ")}]`);
+  // Drivers and images are columns, so that one row compares them.
+  const isLayer = word => /^(driver|image)=/.test(word);
+  result.row = named(vary);
+  result.gridRow = named(vary.filter(word => !isLayer(word)));
+  result.layers = vary.filter(isLayer).join(", ");
   result.words = joined(" ", result.row, result.status, result.place, kindOf(result),
                         result.cell, result.cause, result.crash, ...result.labels ?? [])
     .toLowerCase();

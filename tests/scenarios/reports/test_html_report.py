@@ -74,6 +74,16 @@ def open_results(browser, rrun, tmp_path, results):
     browser.open(tmp_path / "report.html")
 
 
+def test_each_driver_is_a_column_with_its_own_version(browser, rrun, tmp_path):
+    open_results(browser, rrun, tmp_path, [
+        {"test": "copy", "status": status, "host": "a", "driver": version, "duration_s": 1,
+         "started": 1e9, "vary": {"LEVEL": "2", "driver": name}}
+        for name, version, status in [("neo-9", "1.9", "pass"), ("neo-10", "1.10", "fail")]])
+    assert browser.texts("#columns small") == ["driver=neo-9", "driver 1.9",
+                                               "driver=neo-10", "driver 1.10"]
+    assert grid(browser) == {"copy [LEVEL=2]": ["pass", "fail"]}
+
+
 def test_timeline_has_each_gpu(browser, rrun, tmp_path):
     open_results(browser, rrun, tmp_path, [
         {"test": test, "status": "pass", "host": "a", "device": device, "started": 1e9 + start,
