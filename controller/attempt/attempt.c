@@ -10,7 +10,7 @@ struct attempt {
     struct logbook *logbook; /* NULL if there are no results */
     struct scanner scanner;
     uint64_t started_us;
-    bool is_case;
+    bool is_case, lacks_version;
     uint64_t case_ended_us; /* 0 unless the case ended before its job did */
 };
 
@@ -34,10 +34,19 @@ struct attempt *attempt_new(const struct attempts *attempts, const struct test *
     return attempt;
 }
 
+static bool ends_with_missing_version(const char *text, size_t size)
+{
+    static const char words[] = "' not found (required by ";
+    const char *before = memrchr(text, '\n', size - 1), *line = before ? before : text;
+    return memmem(line, size - (size_t)(line - text), words, strlen(words));
+}
+
 void attempt_write(struct attempt *attempt, enum log_stream stream, const void *data, size_t size)
 {
     if (!attempt->logbook)
         return;
+    if (stream == LOG_STDERR && size)
+        attempt->lacks_version = ends_with_missing_version(data, size);
     bool is_scanned = stream == LOG_STDOUT && !attempt->is_case;
     if (!is_scanned || !attempt->scanner.on_output)
         logbook_write(attempt->logbook, stream, data, size);
@@ -48,6 +57,11 @@ void attempt_write(struct attempt *attempt, enum log_stream stream, const void *
 const struct findings *attempt_findings(const struct attempt *attempt)
 {
     return &attempt->scanner.findings;
+}
+
+bool attempt_lacks_version(const struct attempt *attempt)
+{
+    return attempt && attempt->lacks_version;
 }
 
 const char *attempt_folder(const struct attempt *attempt)

@@ -60,6 +60,9 @@ struct attempt *attempt_new(const struct attempts *attempts, const struct test *
 /* Stores output, and scans it if it is stdout. */
 void attempt_write(struct attempt *attempt, enum log_stream stream, const void *data, size_t size);
 const struct findings *attempt_findings(const struct attempt *attempt);
+/* Whether its stderr ends with the dynamic loader's line for a library that is too old. Takes NULL.
+ */
+bool attempt_lacks_version(const struct attempt *attempt);
 /* As logbook_folder(). */
 const char *attempt_folder(const struct attempt *attempt);
 /* By clock_ms(). */

@@ -49,19 +49,21 @@ static void describe_trial(void *context, struct plan_request *ret, struct arena
 }
 
 /* 125 is git bisect's "cannot test". A shell or the dynamic loader gives 126 or 127 for a program
- * that it cannot start. */
-static bool says_it_cannot_run(const Rrun__Exit *exit)
+ * that it cannot start, but the loader gives 1 if a library is too old. */
+static bool says_it_cannot_run(const struct attempt *attempt, const Rrun__Exit *exit)
 {
     struct ending ending = ending_of(exit);
-    return ending_is_exit(ending) && ending.code >= EXIT_OWN_FAILURE &&
-           ending.code <= EXIT_NOT_FOUND;
+    return ending_is_exit(ending) &&
+           ((ending.code >= EXIT_OWN_FAILURE && ending.code <= EXIT_NOT_FOUND) ||
+            (ending.code == 1 && attempt_lacks_version(attempt)));
 }
 
-static enum run_end end_of(const struct outcome *outcome, const struct verdict *verdict)
+static enum run_end end_of(const struct attempt *attempt, const struct outcome *outcome,
+                           const struct verdict *verdict)
 {
     if (verdict->status == STATUS_LOST || outcome->kind == OUTCOME_NO_MATCH)
         return RUN_DROPPED;
-    if (!status_ran(verdict->status) || says_it_cannot_run(outcome->exit))
+    if (!status_ran(verdict->status) || says_it_cannot_run(attempt, outcome->exit))
         return RUN_UNABLE;
     return verdict->status == STATUS_PASS      ? RUN_PASSED
            : verdict->status == STATUS_CRASH   ? RUN_CRASHED
@@ -119,7 +121,7 @@ static void on_trial_done(void *context, struct attempt *attempt, const struct o
 {
     auto_free struct bisect_trial *trial = context;
     struct bisector *bisector = trial->bisector;
-    enum run_end end = end_of(outcome, verdict);
+    enum run_end end = end_of(attempt, outcome, verdict);
     if (end != RUN_DROPPED)
         add_result(trial, attempt, end, outcome, verdict);
     else
