@@ -167,10 +167,7 @@ static int find_contents(struct image *driver, const struct file_settings *setti
                          struct driver_contents *contents, struct error *err)
 {
     struct file_layer *layer = &driver->layer;
-    /* A shell leaves the "~" of --driver=~/neo as it is. */
-    const char *below_home = getenv("HOME") ? string_after(layer->name, "~/") : NULL;
-    auto_free char *path =
-        below_home ? path_join(getenv("HOME"), below_home) : path_join(settings->cwd, layer->name);
+    auto_free char *path = image_locate(layer->name, settings->cwd);
     auto_strings struct strings packages = { 0 };
     struct stat info;
     if (!*layer->name)

@@ -36,6 +36,13 @@ bool image_is_path(const char *given)
            !string_after(given, REGISTRY_PREFIX);
 }
 
+/* A shell leaves the "~" of --image=~/root as it is. */
+char *image_locate(const char *given, const char *cwd)
+{
+    const char *home = getenv("HOME"), *below_home = home ? string_after(given, "~/") : NULL;
+    return below_home ? path_join(home, below_home) : path_join(cwd, given);
+}
+
 /* It may take minutes, but a launcher's stderr belongs to its test. */
 static void announce(const struct opening *opening, const char *deed)
 {
@@ -183,10 +190,10 @@ static int open_callers(struct file_layer *layer)
  */
 static char *split_tag(const char *given, const char *cwd, const char **ret_tag)
 {
-    char *path = path_join(cwd, given);
+    char *path = image_locate(given, cwd);
     for (const char *colon = given; access(path, F_OK) < 0 && (colon = strchr(colon, ':'));) {
         auto_free char *head = xstrndup(given, (size_t)(colon++ - given)),
-                       *shorter = path_join(cwd, head);
+                       *shorter = image_locate(head, cwd);
         if (*head && *colon && access(shorter, F_OK) == 0) {
             path[strlen(shorter)] = 0;
             *ret_tag = colon;
@@ -238,6 +245,7 @@ int image_open(const char *given, const struct file_settings *settings, struct i
     image_manifest_clear(&opening.manifest);
     if (result < 0 || layer_open_source(&ret->layer, err) < 0)
         return error_context(err, "--image %s", given);
+    ret->layer.is_in_place = !ret->stored.path;
     ret->layer.handle = handle_make(settings->cache_dir, ret->layer.source);
     return 0;
 }
@@ -249,6 +257,7 @@ bool image_recall(const Rrun__Layer *recorded, const struct file_settings *setti
                                       .at = text_of(recorded->at) } };
     struct error ignored;
     ret->layer.source = handle_find(settings->cache_dir, text_of(recorded->handle), &ret->stored);
+    ret->layer.is_in_place = !ret->stored.path;
     return path_is_clean(ret->layer.at) && layer_open_source(&ret->layer, &ignored) == 0;
 }
 

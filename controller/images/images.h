@@ -15,6 +15,8 @@ struct image {
 
 /* Whether the value is a path, and not a word or a registry's reference. */
 bool image_is_path(const char *given);
+/* Where such a path leads. */
+char *image_locate(const char *given, const char *cwd);
 /* For anything but IMAGE_OF_RUNNER. It may fetch and unpack, so it is not for a running loop. The
  * caller clears the image in any case. */
 int image_open(const char *given, const struct file_settings *settings, struct image *ret,

@@ -86,8 +86,6 @@ const struct file_layer *call_layers_recall(struct call_layers *layers, const Rr
         return NULL;
     if (recorded->kind == RRUN__LAYER__KIND__SYSTEM)
         layer_make_driverless(&image->layer);
-    else
-        image->layer.is_in_place = !image->stored.path;
     return &image->layer;
 }
 

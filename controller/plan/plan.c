@@ -454,9 +454,7 @@ bool plan_begin(struct planner *planner, const struct plan_request *request, str
                           .on_made = on_made,
                           .context = context };
     struct error err;
-    if (request->start)
-        return true;
-    if (make_start(planner, request, ret, &err) < 0)
+    if (!request->start && make_start(planner, request, ret, &err) < 0)
         ret->error = arena_strdup(&ret->arena, err.text);
     else if (inputs_await_found(ret->inputs, &ret->wait))
         ret->error = inputs_error(ret->inputs, &ret->outcome);

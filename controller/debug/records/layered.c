@@ -1,7 +1,11 @@
 #include "controller/debug/records/layered.h"
 
 #include "base/path.h"
+#include "controller/debug/records/replay.h"
+#include "controller/files/find/places.h"
 #include "proto/layers.h"
+
+#include <stdlib.h>
 
 static bool is_of_kind(const Rrun__Entry *entry, Rrun__Layer__Kind kind)
 {
@@ -84,6 +88,38 @@ static bool is_same(const Rrun__Layer *recorded, const struct file_layer *layer)
                      : string_is(layer->handle, text_of(recorded->handle));
 }
 
+static bool is_asked_for(const struct planner *planner, const char *name)
+{
+    const Rrun__Variable *variable = environment_find(planner_environment(planner), name);
+    return variable && variable->layer > RRUN__VARIABLE__LAYER__CALLER;
+}
+
+/* With its own OCL_ICD_VENDORS or the like, the job would keep the driver that it had. */
+static void yield_to_driver(const struct planner *planner, const struct file_layer *driver,
+                            Rrun__Start *start, struct arena *arena)
+{
+    array_each(setting, &driver->environment) {
+        auto_free char *name = xstrndup(*setting, strcspn(*setting, "="));
+        if (!string_is(name, "LD_LIBRARY_PATH") && !is_asked_for(planner, name))
+            replay_drop_variable(start, name, arena);
+    }
+}
+
+/* The job's LD_LIBRARY_PATH, for a driver's needs. A record comes from a runner, so it must not
+ * lead to the user's own folders. */
+static Rrun__Variable *installed_folders(const Rrun__Start *start, struct arena *arena)
+{
+    auto_strings struct strings folders = { 0 }, installed = { 0 };
+    for (size_t i = 0; i < start->n_environment; i++)
+        if (string_is(text_of(start->environment[i]->name), "LD_LIBRARY_PATH"))
+            strings_split(&folders, text_of(start->environment[i]->value), ":;");
+    array_each(folder, &folders)
+        if (path_is_clean(*folder) && place_is_for_installing(*folder))
+            strings_add(&installed, *folder);
+    auto_free char *value = strings_join(&installed, ":");
+    return variable_new(arena, "LD_LIBRARY_PATH", value, RRUN__VARIABLE__LAYER__OPTION, "");
+}
+
 struct inputs *replay_files(struct planner *planner, const char *const *vary, Rrun__Start *start,
                             const Rrun__Tree *recorded, const char *spool, struct arena *arena)
 {
@@ -97,8 +133,7 @@ struct inputs *replay_files(struct planner *planner, const char *const *vary, Rr
         bool is_layer = next < named.count && named.items[next]->kind == axis.kind;
         Rrun__Layer *message = is_layer ? messages[next] : NULL;
         const struct file_layer *layer = is_layer ? named.items[next++] : NULL;
-        /* A driver's folder may have been built anew, so one that is named is taken as it is now.
-         */
+        /* A folder may have been built anew, so one that is named is taken as it is now. */
         if (axis.values->count && (!is_same(old, layer) || (layer && layer->is_in_place)))
             replace_layer(start, tree, axis.kind, message, arena);
         else if (old && (layer || (layer = call_layers_recall(layers, old))))
@@ -106,7 +141,16 @@ struct inputs *replay_files(struct planner *planner, const char *const *vary, Rr
         if (layer)
             layers_push(&served, layer);
     }
-    return inputs_from_tree_in(planner_workspace(planner), &served, tree, spool);
+    if (layers_driver(&named))
+        yield_to_driver(planner, layers_driver(&named), start, arena);
+    const struct workspace *workspace = planner_workspace(planner);
+    struct environment environment = { 0 };
+    array_push(&environment.variables, installed_folders(start, arena));
+    struct inputs_request request = { workspace->settings.cwd, .environment = &environment,
+                                      .layers = served };
+    struct inputs *inputs = inputs_from_tree_in(workspace, &request, tree, spool);
+    free(environment.variables.items);
+    return inputs;
 }
 
 void replay_take_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind kind,

@@ -5,6 +5,7 @@
 #include "controller/files/find/drivers.h"
 #include "controller/files/find/places.h"
 #include "controller/files/find/search.h"
+#include "proto/layers.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -22,6 +23,7 @@ struct closure_walk {
     struct arena arena;
     ARRAY(struct loaded_object *) objects; /* of the program at hand, in the order of loading */
     bool has_own_glibc;
+    bool is_images_preload;         /* the library at hand is named by the image's LD_PRELOAD */
     const struct file_layer *image; /* NULL on the runner's system */
     const char *loader_path;        /* of the program at hand, if it is the image's */
 };
@@ -194,6 +196,18 @@ static const struct loaded_object *find_loaded(const struct closure_walk *walk, 
     return NULL;
 }
 
+/* The layer that asks for what `by` needs, if one does. */
+static const struct file_layer *find_asking_layer(struct closure_walk *walk,
+                                                  const struct loaded_object *by)
+{
+    if (walk->is_images_preload)
+        return walk->image;
+    const struct fact *file = walk->tree->layers.count && by->path[0] == '/'
+                                  ? facts_resolve(&walk->finder->facts, by->path)
+                                  : NULL;
+    return file ? file->layer : NULL;
+}
+
 /* For a file that is named by its path: a program, an interpreter or a preloaded library. Gives 1
  * if it is in the tree, 0 if only the runner can have it, or -1. */
 static int add_by_path(struct closure_walk *walk, const char *path, const struct loaded_object *by,
@@ -202,6 +216,8 @@ static int add_by_path(struct closure_walk *walk, const char *path, const struct
     auto_trail struct trail trail = facts_follow(&walk->finder->facts, path);
     const struct trail_step *system = find_system_step(walk, &trail);
     *ret_file = trail.end;
+    if (!tree_lets_layer_name(walk->tree, find_asking_layer(walk, by), trail.end))
+        trail.error = EACCES;
     if (walk->image && (trail.error || !S_ISREG(trail.end->mode)) &&
         !name_is_always_runners(path_name(path)))
         return fail_in_image(walk, path, by, "install it in the image");
@@ -283,6 +299,16 @@ static int do_without(struct closure_walk *walk, const struct elf_need *need,
     return 0;
 }
 
+/* A recorded job has a workspace of its own, whose libraries need not be on this machine. */
+static bool is_recorded(const struct tree *tree, const char *name)
+{
+    array_each(item, &tree->items)
+        if (!(*item)->entry.layer && !(*item)->entry.n_groups &&
+            string_is(path_name(text_of((*item)->entry.path)), name))
+            return true;
+    return false;
+}
+
 static int add_library(struct closure_walk *walk, const struct elf_need *need,
                        const struct loaded_object *by, const struct library_search *search)
 {
@@ -296,6 +322,9 @@ static int add_library(struct closure_walk *walk, const struct elf_need *need,
 
     size_t place = 0;
     auto_free char *path = find_library(walk, search, need->name, &place);
+    if (walk->tree->is_given && !(path && path_below(path, DRIVER_FOLDER)) &&
+        is_recorded(walk->tree, need->name))
+        return 0;
     if (!path)
         return do_without(walk, need, by, search);
     auto_trail struct trail trail = facts_follow(&walk->finder->facts, path);
@@ -335,8 +364,11 @@ static void add_preloaded(struct closure_walk *walk, const struct loaded_object 
     struct loaded_object anyone = *program;
     anyone.group = 0;
     const struct loaded_object *by = arena_copy(&walk->arena, &anyone, sizeof anyone);
+    walk->is_images_preload =
+        string_is(walk->mentions->preload, layer_variable(walk->image, "LD_PRELOAD"));
     array_each(name, &names)
         (void)add_need(walk, &(struct elf_need){ .name = *name, .is_optional = true }, by, search);
+    walk->is_images_preload = false;
 }
 
 static int add_elf(struct closure_walk *walk, const struct loaded_object *program)

@@ -458,3 +458,17 @@ struct tree *collect_base(struct finder *finder, const struct mentions *mentions
     tree_seal(collector.tree);
     return collector.tree;
 }
+
+int collect_beneath(struct tree *tree, const struct mentions *mentions, struct error *err)
+{
+    struct finder finder = { .workspace = tree->workspace };
+    struct layered_look look;
+    tree->layers = mentions->layers;
+    tree->last_group = (uint32_t)tree->requirements.count;
+    whose_begin(&look, &finder, tree, mentions);
+    int result = add_driver(&(struct collector){ &finder, mentions, tree, .err = err });
+    whose_end(&look);
+    finder_clear(&finder);
+    tree_seal_given(tree);
+    return result;
+}

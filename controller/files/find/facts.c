@@ -95,6 +95,14 @@ struct trail facts_follow(struct file_facts *facts, const char *path)
     struct trail trail = { .end = facts_get(facts, "/") };
     unsigned links = 0;
     follow(facts, &trail, path, true, &links);
+    for (size_t i = 0; links && facts->look.may_lead && i < trail.steps.count; i++) {
+        const struct fact *step = trail.steps.items[i].fact;
+        if (step->target && !facts->look.may_lead(facts->look.context, step, trail.end)) {
+            trail.steps.count = i;
+            trail.end = step;
+            trail.error = EACCES;
+        }
+    }
     return trail;
 }
 

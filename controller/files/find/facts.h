@@ -27,6 +27,8 @@ struct fact {
 /* Answers in place of this machine's file system; see whose.h. */
 struct facts_look {
     const struct fact *(*get)(void *context, const char *path);
+    /* Whether a path may end at `end` by way of this link. */
+    bool (*may_lead)(void *context, const struct fact *link, const struct fact *end);
     void *context;
 };
 

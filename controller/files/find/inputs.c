@@ -6,7 +6,6 @@
 #include "controller/files/find/collect.h"
 #include "controller/files/find/earlier.h"
 #include "controller/files/find/roots.h"
-#include "controller/files/find/whose.h"
 
 #include <sys/sysinfo.h>
 
@@ -327,19 +326,36 @@ bool inputs_in_roots(struct inputs_cache *cache, const char *cwd, const char *co
            !fence_hides(&cache->workspace->fence, trail.end->path);
 }
 
+static void serve_beneath(struct variant *variant, const struct workspace *workspace,
+                          const struct inputs_request *request)
+{
+    struct file_facts facts = { 0 };
+    struct mentions mentions;
+    struct error err;
+    mentions_make(workspace, &facts, request, &mentions);
+    strings_clear(&mentions.send);
+    variant->tree->workspace = workspace;
+    if (collect_beneath(variant->tree, &mentions, &err) < 0) {
+        variant->error = xstrdup(err.text);
+        variant->outcome = RRUN__EXIT__OUTCOME__NOT_FOUND;
+    }
+    mentions_clear(&mentions);
+    facts_clear(&facts);
+}
+
 struct inputs *inputs_from_tree(const Rrun__Tree *tree, const char *folder)
 {
-    return inputs_from_tree_in(NULL, &(struct layer_stack){ 0 }, tree, folder);
+    return inputs_from_tree_in(NULL, &(struct inputs_request){ 0 }, tree, folder);
 }
 
 struct inputs *inputs_from_tree_in(const struct workspace *workspace,
-                                   const struct layer_stack *layers, const Rrun__Tree *tree,
+                                   const struct inputs_request *request, const Rrun__Tree *tree,
                                    const char *folder)
 {
     struct inputs *inputs = inputs_new(NULL);
     inputs->first.tree = tree_from_message(tree, folder);
-    if (layers->count)
-        whose_serve_beneath(inputs->first.tree, workspace, layers);
+    if (request->layers.count)
+        serve_beneath(&inputs->first, workspace, request);
     parts_of_tree(inputs->first.tree, &inputs->first.parts);
     inputs->first.found.is_reached = inputs->first.packed.is_reached = true;
     return inputs;

@@ -26,9 +26,10 @@ bool inputs_in_roots(struct inputs_cache *cache, const char *cwd, const char *co
  * in `folder`, named by their digests in hex; with NULL, the runner must have them. The message
  * must outlive the inputs. Not for a running loop. */
 struct inputs *inputs_from_tree(const Rrun__Tree *tree, const char *folder);
-/* The same, above layers that are served on demand. */
+/* The same, above the request's layers, which are served on demand. Its environment says where a
+ * driver's needs are looked for. */
 struct inputs *inputs_from_tree_in(const struct workspace *workspace,
-                                   const struct layer_stack *layers, const Rrun__Tree *tree,
+                                   const struct inputs_request *request, const Rrun__Tree *tree,
                                    const char *folder);
 void inputs_release(struct inputs *inputs);
 

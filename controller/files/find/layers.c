@@ -51,6 +51,11 @@ static bool is_this_machine(const struct file_layer *layer)
     return !layer->source[1];
 }
 
+bool layer_is_installed(const struct file_layer *layer)
+{
+    return layer->kind == RRUN__LAYER__KIND__DRIVER ? layer->is_in_place : is_this_machine(layer);
+}
+
 /* A toolkit's stubs/libcuda.so is for the linker, and has no code. */
 static bool is_runners(const char *path)
 {

@@ -20,6 +20,7 @@ struct file_layer {
     char *id;                   /* NULL unless it is known by a digest */
     char *handle;               /* see Layer.handle; may be NULL */
     struct strings environment; /* NAME=VALUE each */
+    bool is_in_place;           /* the source is the user's folder, and not an unpacked copy */
     /* For an image: the same without its GPU drivers, to lie beneath a driver. */
     struct file_layer *driverless;
     bool withholds_drivers;
@@ -27,7 +28,6 @@ struct file_layer {
     char *version, *title;
     struct strings manifests;
     struct strings loaded; /* libraries that are opened by name; the first must be able to load */
-    bool is_in_place;      /* the source is the user's folder, and not an unpacked copy */
     bool is_open;
     int source_fd;
 };
@@ -42,6 +42,8 @@ int layer_open_source(struct file_layer *layer, struct error *err);
 /* For an image that is complete. */
 void layer_make_driverless(struct file_layer *image);
 void layer_clear(struct file_layer *layer);
+/* Whether it is part of this machine, so that the paths in it are meant for this machine. */
+bool layer_is_installed(const struct file_layer *layer);
 /* Where a clean path that the layer holds lies on this machine. */
 char *layer_locate(const struct file_layer *layer, const char *path);
 /* Opens a clean path with O_PATH, and follows no link. What the layer withholds is ENOENT. */

@@ -19,7 +19,7 @@ static bool may_serve(const struct tree *tree, const char *path)
         return false;
     const struct fence *fence = &tree->workspace->fence;
     const struct file_layer *layer = tree_layer_of(tree, path);
-    /* What --hide names in a driver's own folder is hidden at either path. */
+    /* What --hide names in a layer's own folder is hidden at either path. */
     auto_free char *source = layer && layer->is_in_place ? layer_locate(layer, path) : NULL;
     return layer ? !source || !fence_withholds(fence, source) : !driver_withholds(tree, path);
 }

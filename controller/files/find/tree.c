@@ -206,6 +206,14 @@ const struct file_layer *tree_layer_of(const struct tree *tree, const char *path
     return layer && !tree_has_root_of(tree, path) ? layer : NULL;
 }
 
+bool tree_lets_layer_name(const struct tree *tree, const struct file_layer *layer,
+                          const struct fact *file)
+{
+    return !layer || layer_is_installed(layer) || file->layer ||
+           tree_has_root_of(tree, file->path) || tree_find_sent(tree, file->path) ||
+           (place_is_system(file->path) && !path_below(file->path, "/etc"));
+}
+
 bool tree_leaves_to_runner(const struct tree *tree, const char *path)
 {
     bool is_shared = string_is(path_name(path), DRM_LIBRARY) && !place_is_for_installing(path) &&
@@ -253,16 +261,17 @@ void tree_seal(struct tree *tree)
     }
 }
 
+static bool recall_digest(const struct tree *tree, struct tree_item *item)
+{
+    item->entry.digest = (ProtobufCBinaryData){ sizeof item->digest, item->digest.bytes };
+    return digests_find(tree->workspace->digests, item->source, &item->stamp, &item->digest);
+}
+
 bool tree_recall_digests(struct tree *tree)
 {
-    array_each(each, &tree->items) {
-        struct tree_item *item = *each;
-        if (item->entry.kind != RRUN__ENTRY__KIND__FILE)
-            continue;
-        item->entry.digest = (ProtobufCBinaryData){ sizeof item->digest, item->digest.bytes };
-        if (!digests_find(tree->workspace->digests, item->source, &item->stamp, &item->digest))
-            array_push(&tree->unhashed, item);
-    }
+    array_each(item, &tree->items)
+        if ((*item)->entry.kind == RRUN__ENTRY__KIND__FILE && !recall_digest(tree, *item))
+            array_push(&tree->unhashed, *item);
     return !tree->unhashed.count;
 }
 
@@ -286,4 +295,33 @@ bool tree_hash_files(struct tree *tree)
             return true;
     }
     return false;
+}
+
+/* A message's list has no room to spare, so the groups are gathered anew. */
+static void merge_groups(struct tree *tree, Rrun__Entry *given, Rrun__Entry *added)
+{
+    for (size_t i = 0; added->n_groups && i < given->n_groups; i++)
+        join_group(tree, added, given->groups[i]);
+    given->n_groups = given->n_groups ? added->n_groups : 0;
+    given->groups = added->groups;
+}
+
+void tree_seal_given(struct tree *tree)
+{
+    array_each(given, &tree->items) {
+        struct tree_item *added = tree_find(tree, text_of((*given)->entry.path));
+        if (added) {
+            merge_groups(tree, &(*given)->entry, &added->entry);
+            added->dropped = true;
+        }
+    }
+    for (struct tree_item *item = tree->by_path; item; item = item->hh.next) {
+        bool is_file = item->entry.kind == RRUN__ENTRY__KIND__FILE;
+        /* A layer's files come on demand, which spares reading those of versions that never run. */
+        if (item->dropped || (is_file && item->entry.layer))
+            continue;
+        array_push(&tree->items, item);
+        if (is_file && !recall_digest(tree, item))
+            hash_item(tree->workspace->digests, item);
+    }
 }

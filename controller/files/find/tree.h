@@ -73,11 +73,16 @@ bool tree_has_root_of(const struct tree *tree, const char *path);
 bool tree_serves(const struct tree *tree, const char *path);
 /* The layer that serves the path, or NULL if a root does, or nothing. */
 const struct file_layer *tree_layer_of(const struct tree *tree, const char *path);
+/* Whether a file may be sent because a layer names it, as by a link. `layer` may be NULL. */
+bool tree_lets_layer_name(const struct tree *tree, const struct file_layer *layer,
+                          const struct fact *file);
 /* Whether the runner's own file at the path comes before the caller's. */
 bool tree_leaves_to_runner(const struct tree *tree, const char *path);
 void tree_add_scope(struct tree *tree, const char *path);
 
 void tree_seal(struct tree *tree);
+/* Joins what has been added to a given tree with its own entries, which win. */
+void tree_seal_given(struct tree *tree);
 /* Takes what digests the store has. Gives true if that was all of them. */
 bool tree_recall_digests(struct tree *tree);
 /* Hashes the other files. Several threads may call it at once, and share the work. Gives true to

@@ -109,6 +109,11 @@ static const struct fact *get(void *context, const char *path)
     return own->error && !is_missing ? fact : own;
 }
 
+static bool may_lead(void *context, const struct fact *link, const struct fact *end)
+{
+    return tree_lets_layer_name(((struct layered_look *)context)->tree, link->layer, end);
+}
+
 static const char *locate(void *context, const char *path)
 {
     const struct fact *file = facts_resolve(&((struct layered_look *)context)->finder->facts, path);
@@ -145,7 +150,7 @@ void whose_begin(struct layered_look *look, struct finder *finder, struct tree *
     const struct file_layer *driver = layers_driver(&tree->layers);
     if (driver && driver->is_in_place && !place_is_system(driver->source))
         (void)roots_add_reached(finder, tree, driver->source, "the prefix of --driver");
-    finder->facts.look = (struct facts_look){ get, look };
+    finder->facts.look = (struct facts_look){ get, may_lead, look };
     loader_redirect(&finder->loader, locate, look);
     for (size_t i = 0; i < tree->layers.count; i++)
         tree_add_path(tree, &finder->facts, tree->layers.items[i]->at);
@@ -160,24 +165,4 @@ void whose_end(struct layered_look *look)
     look->finder->facts.look = (struct facts_look){ 0 };
     loader_redirect(&look->finder->loader, NULL, NULL);
     strings_clear(&look->sent);
-}
-
-void whose_serve_beneath(struct tree *tree, const struct workspace *workspace,
-                         const struct layer_stack *layers)
-{
-    tree->workspace = workspace;
-    tree->layers = *layers;
-    struct finder finder = { .workspace = workspace };
-    struct layered_look look;
-    whose_begin(&look, &finder, tree, &(struct mentions){ .cwd = (char *)workspace->settings.cwd });
-    whose_end(&look);
-    finder_clear(&finder);
-    /* All that it has added are the folders on the way to the layers. */
-    for (struct tree_item *added = tree->by_path; added; added = added->hh.next) {
-        bool is_new = true;
-        array_each(item, &tree->items)
-            is_new &= !string_is(text_of((*item)->entry.path), text_of(added->entry.path));
-        if (is_new)
-            array_push(&tree->items, added);
-    }
 }

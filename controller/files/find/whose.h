@@ -22,7 +22,3 @@ struct layered_look {
 void whose_begin(struct layered_look *look, struct finder *finder, struct tree *tree,
                  const struct mentions *mentions);
 void whose_end(struct layered_look *look);
-
-/* For a tree that was given as a message: serves the layers beneath its entries. */
-void whose_serve_beneath(struct tree *tree, const struct workspace *workspace,
-                         const struct layer_stack *layers);

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from harness import read_events, write
-from standins import LEVEL_ZERO, library, neo
+from standins import LEVEL_ZERO, library, neo, run_one
 
 # Dies in one run of three with a driver that has the race. Its dice are the bytes of a FIFO.
 ROLLS = r"""
@@ -83,6 +83,13 @@ def test_a_recorded_job_gets_each_driver(rrun, agent, drivers, loads):
     loads.unlink()
     event = bisect(rrun, agent, "--no-evidence", "--driver=runner", *drivers[3:], job)
     assert (event["last_good"], event["first_bad"]) == ("neo-3/", "neo-4/")
+
+
+def test_a_recorded_job_does_not_blame_a_driver_that_cannot_be_loaded(rrun, agent, drivers, loads):
+    script = f'[ "$({loads} {LEVEL_ZERO})" = 1.6.1 ]'
+    job = run_one(rrun, agent, f"sh -c '{script}'", drivers[3], code=1)["job"]
+    event = bisect(rrun, agent, "--no-evidence", *drivers[1:4], job, code=1)
+    assert (event["finding"], event["candidates"]) == ("range", ["neo-2/", "neo-3/"])
 
 
 def test_only_one_thing_may_have_several_versions(rrun, drivers):

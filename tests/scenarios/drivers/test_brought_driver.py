@@ -179,6 +179,41 @@ def test_what_is_hidden_stays_so_in_a_drivers_folder(rrun, intel_runner):
     assert run.out.split() == ["lib", "open"]
 
 
+def test_a_packages_link_does_not_bring_a_private_file(rrun, intel_runner, outside):
+    private = write(outside / "private/key", "mine\n")
+    (neo(outside / "neo", "1.6.200") / "lib/libigdmd.so.1").symlink_to(private)
+    run = rrun(intel_runner, "--driver", tarball(outside / "neo.tgz", outside / "neo"), "cat",
+               "/rrun/driver/lib/libigdmd.so.1", code=1)
+    assert run.out == ""
+
+
+def test_a_recorded_job_is_sent_what_another_driver_needs(rrun, intel_runner, loads, outside):
+    def enter():
+        linux.enter_mount_namespace()
+        own_system(outside / "system")
+    job = run_one(rrun, intel_runner, f"./loads {LEVEL_ZERO}")["job"]
+    words = ("repro", intel_runner, "--driver", needing(outside, "libtbb.so.99"), job)
+    assert "libtbb.so.99 not found" in rrun(*words, code=127).err
+    library(outside / "system" / SYSTEM_LIBRARIES, "libtbb.so.99")
+    assert rrun(*words, preexec_fn=enter).out == "1.6.200\n"
+    assert "not found in the image" in rrun(*words[:-1], "--image=caller", job, code=127).err
+
+
+def test_a_recorded_workspace_may_hold_what_another_driver_needs(rrun, intel_runner, loads):
+    first, second = (needing(rrun.cwd / name, "libtbb.so.99") for name in ("first", "second"))
+    job = run_one(rrun, intel_runner, f"./loads {LEVEL_ZERO}", "--driver", first,
+                  env={"LD_LIBRARY_PATH": first.parent / "elsewhere"})["job"]
+    shutil.rmtree(first.parent)
+    assert rrun("repro", intel_runner, "--driver", second, job).out == "1.6.200\n"
+
+
+def test_a_recorded_variable_gives_way_to_a_new_driver(rrun, intel_runner, outside):
+    job = run_one(rrun, intel_runner, "printenv OCL_ICD_VENDORS", "-eOCL_ICD_VENDORS=/old")["job"]
+    words = ("repro", intel_runner, "--driver", neo(outside, "1.6.200"))
+    assert rrun(*words, job).out.startswith("/rrun/")
+    assert rrun(*words, "-eOCL_ICD_VENDORS=/new", job).out == "/new\n"
+
+
 def needing(folder, name):
     needed = library(folder / "elsewhere", name)
     library(folder / "neo/lib", LEVEL_ZERO, "1.6.200", flags=["-Wl,--no-as-needed", needed])

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from standins import COMPILER, LEVEL_ZERO, SYSTEM_LIBRARIES, library, neo, own_system
 
-from harness import Device, linux
+from harness import Device, linux, write
 
 pytestmark = pytest.mark.root
 
@@ -80,3 +80,20 @@ def test_a_missing_library_is_named_before_a_version_that_comes_with_it(rrun, ag
     run = rrun(agent, compile_c(source, "plain", outside / "libstdc++.so.6"), code=127)
     assert "GLIBCXX_9.9" in run.err and "LD_LIBRARY_PATH" in run.err
     assert "--image caller" not in run.err
+
+
+def test_no_driver_that_both_machines_have_is_warned_of(rrun, start_agent, lab):
+    system = lab.new_folder("system-")
+    folder = system / SYSTEM_LIBRARIES
+    neo(system, "1.6.200", SYSTEM_LIBRARIES)
+    library(folder, "libze_intel_gpu_legacy1.so.1", "1.3.30872", flags=["-Wl,--build-id=none"])
+    for name in ("libigc.so.1", "libvulkan_intel.so", "libvulkan_radeon.so", "libamdvlk64.so"):
+        library(folder, name, tag=name)
+    for place, name in [(folder / "intel-opencl", "libigdrcl.so"), (folder, "libamdocl64.so"),
+                        (folder / "intel-opencl", "libigdrcl_legacy1.so"),
+                        (folder / "oneapi", "libintelocl.so")]:
+        path = library(place, name, tag=name).relative_to(system)
+        write(system / f"etc/OpenCL/vendors/{name}.icd", f"/{path}\n")
+    for devices in ([], ["gpu0"]):
+        runner = start_agent(prepare=lambda _: own_system(system), devices=devices)
+        assert rrun(runner, "true", **in_container(system)).err == ""

@@ -62,3 +62,10 @@ def test_diff_finds_the_image(rrun, agent, outside, base):
         run = rrun("diff", agent, "--minimize", "--json", "-", passed, failed)
         [cause] = read_events(run.out, "cause")
         assert cause["name"] == "image" and cause["to"].startswith(str(other))
+
+
+def test_a_folder_that_is_named_again_is_taken_as_it_is_now(rrun, agent, root):
+    job = job_of(rrun, agent, "--image", root, *CHECK, code=1)
+    write(root / "etc/which", "good\n")
+    assert rrun("repro", agent, "--image", root, job).out == "good\n"
+    assert rrun("repro", agent, job, code=1).out == "image\n"

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from image_tools import TRIPLET, make_layout, make_tar
+from image_tools import TRIPLET, Link, make_layout, make_tar
 
 from harness import SOURCE, linux, read_events, write
 
@@ -54,6 +54,35 @@ def test_a_link_in_a_folder_leads_nowhere_outside_it(rrun, agent, root, outside)
         run = rrun(agent, "--image", root, "sh", "-c", "cat /etc/absolute/key /etc/relative/key",
                    code=1)
         assert run.out == ""
+
+
+@pytest.mark.parametrize("way", ["preload", "argument", "folder", "program", "interpreter"])
+def test_an_image_cannot_ask_for_a_private_file(rrun, agent, outside, base, way):
+    text = f"#!/bin/sh\necho private {way}\n"
+    private = write(outside / "private/tool", text, 0o755)
+    entries, env, command = {
+        "preload": ({}, [f"LD_PRELOAD={private}"], ["id"]),
+        "argument": ({"data": Link(private)}, [], ["cat", "/data"]),
+        "folder": ({"data": Link(private.parent)}, [], ["cat", "/data/tool"]),
+        "program": ({"usr/bin/tool": Link(private)}, [], ["/usr/bin/tool"]),
+        "interpreter": ({"usr/bin/tool": f"#!{private}\n"}, [], ["tool"]),
+    }[way]
+    image = make_layout(outside / "image", [base, make_tar(entries)], env=env)
+    run = rrun(agent, "--image", image, *command, code=None)
+    assert "private" not in run.out and not is_cached(agent, text)
+
+
+def test_an_images_link_leads_into_the_workspace(rrun, agent, root):
+    (root / "data").symlink_to(write(rrun.cwd / "inputs/file", "mine\n").parent)
+    assert rrun(agent, "--image", root, "cat", "/data/file").out == "mine\n"
+
+
+def test_a_root_folder_in_the_home_with_a_hidden_file(rrun, agent, root):
+    (rrun.home / "root").symlink_to(root)
+    write(root / "etc/token", "token\n")
+    run = rrun(agent, "--image=~/root", f"--hide={root}/etc/token", "cat", "/etc/token",
+               "/etc/which", code=1)
+    assert run.out == "image\n"
 
 
 def test_the_images_file_wins_outside_the_workspace(rrun, agent, root, outside):
