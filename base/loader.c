@@ -148,12 +148,6 @@ char *loader_search_system(struct loader *loader, const char *name)
     return path ? path : loader_search(loader, name, default_folders);
 }
 
-char *loader_search_installed(struct loader *loader, const char *name)
-{
-    char *path = search_cache(loader, name);
-    return path || loader->cache ? path : loader_search(loader, name, default_folders);
-}
-
 /* Distributions differ in their default folders, but libc always lies in one. */
 bool loader_is_default_folder(struct loader *loader, const char *folder)
 {

@@ -22,9 +22,6 @@ const struct elf_file *loader_read(struct loader *loader, const char *path);
 char *loader_search(struct loader *loader, const char *name, const char *const *folders);
 /* The same, in ld.so.cache and then the default folders. */
 char *loader_search_system(struct loader *loader, const char *name);
-/* The same, but quicker for a library that is not there: it believes ld.so.cache, if there is one.
- */
-char *loader_search_installed(struct loader *loader, const char *name);
 /* Whether the loader looks in `folder` without being told. */
 bool loader_is_default_folder(struct loader *loader, const char *folder);
 /* Makes it the loader of another system, until this is called with NULL. */

@@ -125,7 +125,7 @@ static void list_own_drivers(struct finder *finder, struct tree *tree)
 {
     for (const struct driver_family *family = driver_families; family->name; family++)
         for (const char *const *name = family->markers; *name && !family->matches_kernel; name++) {
-            auto_free char *path = loader_search_installed(&finder->loader, *name);
+            auto_free char *path = loader_search_system(&finder->loader, *name);
             if (path && facts_resolve(&finder->facts, path)->layer)
                 strings_add_new(&tree->own_drivers, family->name);
         }
