@@ -186,7 +186,7 @@ static void names_of(const json_t *image, struct strings *names)
         add_name(names, json_string_value(tag));
 }
 
-/* docker.io/library/debian:12 answers to that, to debian:12 and to 12. */
+/* HOST/library/debian:12 answers to that, to debian:12 and to 12. */
 static bool answers_to(const struct strings *names, const char *tag, bool in_full)
 {
     array_each(name, names) {
