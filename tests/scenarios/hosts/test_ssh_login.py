@@ -31,8 +31,8 @@ def ssh_agent(rrun):
 def test_a_program_runs_as_it_would_here(rrun, sshd, client, tmp_path):
     script = write(tmp_path / "show", "#!/bin/sh\ncat; echo \"$1\" >&2; exit 3\n")
     script.chmod(0o755)
-    run = rrun(*sshd.options(client), "./show", "it's $HOME", input=b"\0\xff\r\n~.", code=3)
-    assert (run.stdout, run.stderr) == (b"\0\xff\r\n~.", b"it's $HOME\n")
+    run = rrun(*sshd.options(client), "./show", "it's $WORD", input=b"\0\xff\r\n~.", code=3)
+    assert (run.stdout, run.stderr) == (b"\0\xff\r\n~.", b"it's $WORD\n")
 
 
 def test_100_mb_flow_both_ways_across_new_key_exchanges(rrun, start_sshd, client, tmp_path):
