@@ -55,5 +55,21 @@ foreach(area IN LISTS areas)
     set_tests_properties(scenarios/${area} PROPERTIES
         LABELS scenario TIMEOUT 900 COST 100 ENVIRONMENT RRUN_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
+
+# These areas depend least on how the programs were built. To stay short, ./dev test runs them only
+# in the sanitized build, and in the optimised one just those of their scenarios that cannot run there.
+set(once chaos drivers evidence files images lab reports stalls suite)
+list(TRANSFORM once PREPEND scenarios/)
+set_property(TEST ${once} APPEND PROPERTY LABELS once)
+if(NOT RRUN_SANITIZE)
+    add_test(NAME scenarios/unsanitized WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+        COMMAND ${RRUN_PYTHON} -B -m pytest ${once} -m unsanitized
+            --junitxml=${reports}/unsanitized.xml)
+    set_tests_properties(scenarios/unsanitized PROPERTIES
+        LABELS scenario TIMEOUT 900 COST 100 ENVIRONMENT RRUN_BUILD=${PROJECT_BINARY_DIR})
+endif()
+
 # The longest start first.
-set_tests_properties(scenarios/project scenarios/program scenarios/hosts PROPERTIES COST 200)
+set_tests_properties(scenarios/project scenarios/program scenarios/hosts scenarios/suite
+    PROPERTIES COST 200)
+set_tests_properties(scenarios/files scenarios/sandbox PROPERTIES COST 150)

@@ -26,7 +26,7 @@ struct lookups {
 static int find_digest(const struct tree *tree, const char *path, struct stamp *ret_stamp,
                        struct digest *ret)
 {
-    auto_free char *source = listing_locate(tree, path);
+    auto_free char *source = tree->workspace ? listing_locate(tree, path) : NULL;
     if (!source)
         return ENOENT;
     auto_close int fd = fence_open_file(source, &(struct stat){ 0 });

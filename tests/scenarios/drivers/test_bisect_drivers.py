@@ -31,6 +31,7 @@ def bisect(rrun, *arguments, code=0):
     return event
 
 
+@pytest.mark.unsanitized("it only counts right answers, in over a thousand runs")
 def test_a_failure_in_one_run_of_three_is_found_among_32_drivers(rrun, start_agent, lab, outside,
                                                                  compile_c):
     """One run at a time, so that each seed always plays out alike."""

@@ -102,7 +102,7 @@ def test_options_inside_a_value_are_read_and_written(rrun, runner, outside):
     fill(outside, {"in put/known.supp": "leak:x\n", "cache/old": "1\n"})
     for name in ("logs", "pro files", "ur"):
         (outside / name).mkdir()
-    env = {"ASAN_OPTIONS": f"a=1 suppressions='{outside}/in put/known.supp'"
+    env = {"MSAN_OPTIONS": f"a=1 suppressions='{outside}/in put/known.supp'"
                            f":log_path={outside}/logs/a",
            "LLVM_PROFILE_FILE": f"{outside}/pro files/%p.profraw",
            "UR_LOG_LOADER": f"level:debug;output:file,{outside}/ur/log",

@@ -6,7 +6,8 @@ import pytest
 
 from harness import write
 
-TESTS = sorted(map(str, Path("/usr/lib").glob("*/piglit/bin/cl-api-*")))
+# A third of them, since most compile kernels and each runs twice.
+TESTS = sorted(map(str, Path("/usr/lib").glob("*/piglit/bin/cl-api-*")))[::3]
 
 
 def piglit_lines(output):
