@@ -27,6 +27,10 @@ struct elf_reader {
     int fd;
     uint64_t strings_offset, strings_size;
     size_t strings_left_bytes; /* entries can overlap, so the file's size does not bound them */
+    /* The part of the file that was read last. A file's names mostly lie together. */
+    char window[4096];
+    uint64_t window_offset;
+    size_t window_size;
 };
 
 static Elf_Data *read_chunk(const struct elf_reader *reader, uint64_t offset, uint64_t size,
@@ -79,13 +83,19 @@ static char *read_string(struct elf_reader *reader, uint64_t offset, uint64_t mo
 {
     auto_buffer struct buffer text = { 0 };
     most = SMALLER(most, reader->strings_left_bytes);
-    for (char chunk[256]; text.size < most;) {
-        ssize_t got = pread(reader->fd, chunk, SMALLER(sizeof chunk, most - text.size),
-                            (off_t)(offset + text.size));
-        size_t size = got > 0 ? strnlen(chunk, (size_t)got) : 0;
-        buffer_add(&text, chunk, size);
-        if (size < sizeof chunk)
-            break;
+    for (bool goes_on = true; goes_on && text.size < most;) {
+        uint64_t at = offset + text.size;
+        if (at - reader->window_offset >= reader->window_size) {
+            reader->window_offset = at - at % sizeof reader->window;
+            ssize_t got = pread(reader->fd, reader->window, sizeof reader->window,
+                                (off_t)reader->window_offset);
+            reader->window_size = got > 0 ? (size_t)got : 0;
+        }
+        size_t skipped = SMALLER(at - reader->window_offset, reader->window_size),
+               room = SMALLER(reader->window_size - skipped, most - text.size),
+               size = strnlen(reader->window + skipped, room);
+        buffer_add(&text, reader->window + skipped, size);
+        goes_on = size && size == room;
     }
     reader->strings_left_bytes -= text.size;
     return xstrdup(buffer_text(&text));

@@ -137,6 +137,8 @@ function(rrun_link_statically program folder with_glibc)
     set(archives ${PROJECT_BINARY_DIR}/archives/${program})
     file(MAKE_DIRECTORY ${archives})
     target_link_directories(${program} BEFORE PRIVATE ${archives})
+    # Otherwise the loader would search that folder at each start, and the working folder too.
+    set_target_properties(${program} PROPERTIES SKIP_BUILD_RPATH ON)
     list(FILTER libraries EXCLUDE REGEX "^(rrun_.*|c|dl|m|pthread|rt)$")
     foreach(library IN LISTS libraries)
         find_library(${library}_archive lib${library}.a)

@@ -37,6 +37,14 @@ static int own_frame_entry(void *context, const char *path, const struct stat *i
     return lchown(path, config->uid, config->gid) < 0 ? -1 : FOLDER_ENTER;
 }
 
+/* Spares the overlay from asking each lower layer, FUSE among them, about a folder that a mount
+ * will cover. Before Linux 6.6 a tmpfs cannot hold the mark, and a start is a little slower. */
+static void make_opaque(const char *frame, const char *path)
+{
+    auto_free char *folder = xformat("%s%s", frame, path);
+    (void)setxattr(folder, "user.overlay.opaque", "y", 1, 0);
+}
+
 /* Makes the folders and mount points that every view has. They lie in each overlay's top lower
  * layer, so a start need not make them, the upper layer holds only what the test wrote, and they
  * cover any link that a caller's tree has in the place of a mount point. */
@@ -53,6 +61,8 @@ static int make_frame(const char *frame, struct error *err)
         if (mkdir(path, folders[i].mode) < 0)
             return error_set(err, errno, "cannot make %s", path);
     }
+    make_opaque(frame, "/proc");
+    make_opaque(frame, "/dev");
     return 0;
 }
 
@@ -79,16 +89,19 @@ static int add_system_path(struct template *template, const char *path, struct e
     auto_free char *target = realpath(path, NULL);
     if (!target || lstat(path, &info) < 0 || stat(path, &real) < 0)
         return 0;
-    auto_free char *in_frame = xformat("%s%s", HERE(TEMPLATE_FRAME), path);
+    auto_free char *in_frame = xformat("%s%s", HERE(TEMPLATE_FRAME), path),
+                   *in_plain = xformat("%s%s", HERE(TEMPLATE_PLAIN_FRAME), path);
     /* A link such as /bin to usr/bin stays a link. One that leads elsewhere becomes its folder. */
     if (S_ISLNK(info.st_mode) && path_below(target, "/usr"))
-        return mount_copy_link(path, in_frame, err);
+        return mount_copy_link(path, in_frame, err) < 0 ? -1 : mount_copy_link(path, in_plain, err);
     strings_add(&template->system_mounts, path);
     mode_t kind = S_ISDIR(real.st_mode) ? S_IFDIR : S_IFREG;
     auto_free char *aside = xformat("%s%s", HERE(TEMPLATE_IMAGE_FRAME SANDBOX_RUNNER), path);
     if (mount_make_point(in_frame, kind, err) < 0 || mount_make_point(aside, kind, err) < 0 ||
-        mount_bind(path, HERE(path), err) < 0)
+        mount_make_point(in_plain, kind, err) < 0 || mount_bind(path, HERE(path), err) < 0)
         return -1;
+    make_opaque(HERE(TEMPLATE_PLAIN_FRAME), path);
+    make_opaque(HERE(TEMPLATE_IMAGE_FRAME), string_is(path, "/sys") ? path : SANDBOX_RUNNER);
     return mount_make_read_only(HERE(path), err);
 }
 
@@ -254,12 +267,14 @@ int template_enter(struct template *template, struct error *err)
     template->scratch_on_disk =
         config->scratch_on_disk || setxattr(HERE(TEMPLATE_STAGE), "user.probe", "", 0, 0) < 0;
 
-    if (make_frame(HERE(TEMPLATE_FRAME), err) < 0 || make_image_frame(err) < 0)
+    if (make_frame(HERE(TEMPLATE_FRAME), err) < 0 ||
+        make_frame(HERE(TEMPLATE_PLAIN_FRAME), err) < 0 || make_image_frame(err) < 0)
         return -1;
     array_each(path, &config->system_paths)
         if (add_system_path(template, *path, err) < 0)
             return -1;
     if (folder_walk(AT_FDCWD, HERE(TEMPLATE_FRAME), own_frame_entry, (void *)config) < 0 ||
+        folder_walk(AT_FDCWD, HERE(TEMPLATE_PLAIN_FRAME), own_frame_entry, (void *)config) < 0 ||
         folder_walk(AT_FDCWD, HERE(TEMPLATE_IMAGE_FRAME), own_frame_entry, (void *)config) < 0)
         return error_set(err, errno, "cannot hand folders to user %u", config->uid);
     template->fuse_fd = mount_fuse(config, &template->fuse_fault);

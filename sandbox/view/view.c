@@ -68,6 +68,14 @@ static int enter_stage(struct builder *builder)
     return chdir(stage) < 0 ? error_set(builder->err, errno, "cannot enter the scratch space") : 0;
 }
 
+static const char *frame_of(const struct sandbox_spec *spec)
+{
+    if (spec->has_image)
+        return TEMPLATE_IMAGE_FRAME;
+    return spec->grafts.count || spec->beneath.count || spec->files.count ? TEMPLATE_FRAME
+                                                                          : TEMPLATE_PLAIN_FRAME;
+}
+
 static int mount_overlay(struct builder *builder)
 {
     const struct sandbox_config *config = builder->template->config;
@@ -84,8 +92,7 @@ static int mount_overlay(struct builder *builder)
      * "xino=on" would give files their folders' device number, but logs a line for every mount. */
     const char *options = arena_format(
         &builder->arena, "lowerdir=%s:%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
-        spec->has_image ? TEMPLATE_IMAGE_FRAME : TEMPLATE_FRAME, builder->tree,
-        *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
+        frame_of(spec), builder->tree, *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
         *spec->fetched ? ":" TEMPLATE_FUSE "/" : "", spec->fetched,
         spec->beneath.count || spec->files.count ? ":beneath" : "",
         builder->template->scratch_on_disk ? ",volatile" : "");
