@@ -1,12 +1,15 @@
 #include "sandbox/view/beneath.h"
 
+#include "base/digest.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/view/mounts.h"
+#include "sandbox/view/template.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -49,7 +52,7 @@ int beneath_make_layer(const struct strings *pairs, const char *layer, struct er
     return 0;
 }
 
-int beneath_make_links(const struct strings *pairs, const char *layer, struct error *err)
+static int make_links(const struct strings *pairs, const char *layer, struct error *err)
 {
     for (size_t i = 0; i + 1 < pairs->count; i += 2) {
         auto_free char *link = xformat(SANDBOX_RUNNER "%s", pairs->items[i + 1]),
@@ -58,6 +61,24 @@ int beneath_make_links(const struct strings *pairs, const char *layer, struct er
             return -1;
     }
     return 0;
+}
+
+/* The links depend only on the runner's driver, so tests share them. Inits that run at once may
+ * each make a set, and the first rename counts. */
+char *beneath_links_layer(const struct strings *pairs, struct error *err)
+{
+    struct hasher hasher;
+    hasher_start(&hasher);
+    array_each(path, pairs)
+        hasher_add_field(&hasher, *path);
+    struct digest digest = hasher_finish(&hasher);
+    auto_free char *layer = xformat(TEMPLATE_LINKS "%.32s", digest_to_hex(&digest).text);
+    if (access(layer, F_OK) == 0)
+        return xstrdup(layer);
+    auto_free char *draft = xformat("%s-%s", layer, random_hex(16).text);
+    if (make_links(pairs, draft, err) < 0)
+        return NULL;
+    return xstrdup(rename(draft, layer) == 0 ? layer : draft);
 }
 
 int beneath_mount(const struct strings *pairs, const char *root, struct error *err)

@@ -9,8 +9,8 @@
 
 /* Makes the folder `layer`, with the markers. */
 int beneath_make_layer(const struct strings *pairs, const char *layer, struct error *err);
-/* For an image, beside which the runner's files stay in sight: makes `layer` with a link for each,
- * which costs far less than a mount. */
-int beneath_make_links(const struct strings *pairs, const char *layer, struct error *err);
+/* For an image, beside which the runner's files stay in sight: gives the path of a layer with a
+ * link for each, which costs far less than a mount. */
+char *beneath_links_layer(const struct strings *pairs, struct error *err);
 /* `root` is the overlay. The runner's files must still be at their own paths. */
 int beneath_mount(const struct strings *pairs, const char *root, struct error *err);

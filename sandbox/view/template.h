@@ -11,6 +11,7 @@
 #define TEMPLATE_STAGE "/.rrun/stage"   /* an empty folder */
 #define TEMPLATE_FRAME "/.rrun/frame"   /* the folders and mount points that every view has */
 #define TEMPLATE_PLAIN_FRAME "/.rrun/plain-frame" /* the same, if no layer adds to the system */
+#define TEMPLATE_LINKS "/.rrun/links-"            /* each leads an image to the runner's driver */
 #define TEMPLATE_IMAGE_FRAME "/.rrun/image-frame" /* the same, for a view of an image */
 #define TEMPLATE_FUSE "/.rrun/fuse"               /* not to be touched until the agent serves it */
 

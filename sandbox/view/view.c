@@ -83,18 +83,21 @@ static int mount_overlay(struct builder *builder)
     if (mkdir("root", 0755) < 0 || mkdir("work", 0700) < 0 || mkdir("shm", 01777) < 0 ||
         mkdir("upper", 0755) < 0 || chown("upper", config->uid, config->gid) < 0)
         return error_set(builder->err, errno, "cannot make folders in the scratch space");
-    if (spec->beneath.count && (spec->has_image ? beneath_make_links : beneath_make_layer)(
-                                   &spec->beneath, "beneath", builder->err) < 0)
+    bool has_links = spec->beneath.count && spec->has_image,
+         has_markers = spec->beneath.count && !spec->has_image;
+    auto_free char *links = has_links ? beneath_links_layer(&spec->beneath, builder->err) : NULL;
+    if ((has_links && !links) ||
+        (has_markers && beneath_make_layer(&spec->beneath, "beneath", builder->err) < 0))
         return -1;
     if (covers_write_files(&spec->files, "beneath", builder->err) < 0)
         return -1;
     /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder.
      * "xino=on" would give files their folders' device number, but logs a line for every mount. */
     const char *options = arena_format(
-        &builder->arena, "lowerdir=%s:%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
+        &builder->arena, "lowerdir=%s:%s%s%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
         frame_of(spec), builder->tree, *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
         *spec->fetched ? ":" TEMPLATE_FUSE "/" : "", spec->fetched,
-        spec->beneath.count || spec->files.count ? ":beneath" : "",
+        has_markers || spec->files.count ? ":beneath" : "", links ? ":" : "", links ? links : "",
         builder->template->scratch_on_disk ? ",volatile" : "");
     if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0 ||
         (!spec->has_image && beneath_mount(&spec->beneath, "root", builder->err) < 0))
