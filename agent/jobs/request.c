@@ -123,14 +123,28 @@ static void add_runners_variable(struct request *request, const Rrun__Variable *
         variable_new(&request->arena, name, value, variable->layer, text_of(variable->origin)));
 }
 
+/* The first release stands for `env -i` by unsetting each base variable that it knows. Only then
+ * are both of rrun's own unset. */
+static bool starts_empty(const Rrun__Start *start)
+{
+    unsigned count = 0;
+    for (size_t i = 0; i < start->n_environment; i++)
+        count += start->environment[i]->unset &&
+                 string_among(text_of(start->environment[i]->name),
+                              (const char *[]){ "RRUN_HOST", "RRUN_DEVICE", NULL });
+    return count >= 2;
+}
+
 static int settle_environment(struct request *request, const struct agent_config *config,
                               struct error *err)
 {
     const Rrun__Start *start = request->start;
     add_base(request, "PATH", DEFAULT_PATH);
     add_base(request, "HOME", SANDBOX_HOME);
-    add_base(request, "USER", request->isolation->sandbox.user_name);
-    add_base(request, "LOGNAME", request->isolation->sandbox.user_name);
+    if (!starts_empty(start)) {
+        add_base(request, "USER", request->isolation->sandbox.user_name);
+        add_base(request, "LOGNAME", request->isolation->sandbox.user_name);
+    }
     add_base(request, "TMPDIR", "/tmp");
     add_base(request, "LANG", "C.UTF-8");
     add_base(request, "RRUN_HOST", text_of(start->host_name));

@@ -203,3 +203,9 @@ def test_what_was_never_built_is_named_without_waiting_for_a_gpu(
     [result] = rrun.test(runner, "--retries", "2", "tests.txt", code=1).results
     assert result["status"] == "not-run" and missing in result["reason"]
     assert result["attempts"] <= 1 and not result["device"]
+
+
+def test_the_first_releases_way_to_empty_the_environment_still_does(rrun, agent):
+    names = ["PATH", "HOME", "TMPDIR", "LANG", "RRUN_HOST", "RRUN_DEVICE"]
+    unset = [word for name in names for word in ("-u", name)]
+    assert rrun(agent, "env", *unset, "A=1", "/usr/bin/env").out == "A=1\n"
