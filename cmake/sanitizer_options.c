@@ -15,7 +15,7 @@ const char *__tsan_default_options(void);
 
 const char *__asan_default_options(void)
 {
-    /* Scenarios are short, and the default quarantine makes them spend their time on page faults. */
+    /* With the default quarantine, short scenarios spend their time on page faults. */
     return COMMON_OPTIONS ":quarantine_size_mb=16:malloc_context_size=12";
 }
 
