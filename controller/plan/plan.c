@@ -454,6 +454,8 @@ bool plan_begin(struct planner *planner, const struct plan_request *request, str
                           .on_made = on_made,
                           .context = context };
     struct error err;
+    if (request->start && !request->inputs)
+        return true;
     if (!request->start && make_start(planner, request, ret, &err) < 0)
         ret->error = arena_strdup(&ret->arena, err.text);
     else if (inputs_await_found(ret->inputs, &ret->wait))

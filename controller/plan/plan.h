@@ -23,7 +23,7 @@ struct plan_request {
     const Rrun__Resize *terminal;
 
     /* Instead of all the above: a job that is planned already. The dispatcher sets only its
-     * placement and host name, and its tree from `inputs`. Both must outlive the task. */
+     * placement and host name, and its tree from any `inputs`. Both must outlive the task. */
     const Rrun__Start *start;
     struct inputs *inputs;
 };
