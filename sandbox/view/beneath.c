@@ -83,9 +83,9 @@ char *beneath_links_layer(const struct strings *pairs, struct error *err)
 
 int beneath_mount(const struct strings *pairs, const char *root, struct error *err)
 {
+    auto_close int root_fd = pairs->count ? open(root, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     for (size_t i = 0; i + 1 < pairs->count; i += 2) {
         /* The caller chose the other layers, so no link is followed. */
-        auto_close int root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
         auto_close int fd = file_open_beneath(root_fd, path_from_root(pairs->items[i]), O_PATH, 0);
         struct stat info;
         if (fd < 0 || fstat(fd, &info) < 0 || S_ISLNK(info.st_mode) ||

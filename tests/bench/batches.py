@@ -7,6 +7,7 @@ import sys
 from harness import write
 from harness.build import LIT
 
+from .suites import write_lit_suite
 from .table import beside, line, take_turns, timed
 
 PYTEST = [sys.executable, "-m", "pytest"]
@@ -21,12 +22,7 @@ def pytest_suite(bed, count):
 
 
 def lit_suite(bed, count):
-    write(bed.folder / "lit/lit.cfg", """
-        import lit.formats
-        config.name, config.suffixes, config.test_format = "b", [".test"], lit.formats.ShTest()
-        """)
-    for number in range(count):
-        write(bed.folder / f"lit/{number}.test", f"RUN: {bed.trivial} {number}\n")
+    write_lit_suite(bed, count)
     return ["--lit", f"{sys.executable} {LIT}", "lit:lit"]
 
 

@@ -120,3 +120,15 @@ def compile_c(tmp_path):
     def compile(source, name="test", *flags, compiler="cc"):
         return build.compile_c(source, tmp_path / name, flags, compiler)
     return compile
+
+
+@pytest.fixture
+def needs_fuse():
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("needs /dev/fuse")
+
+
+@pytest.fixture
+def outside(tmp_path_factory):
+    """A folder that is in no root."""
+    return tmp_path_factory.mktemp("outside")

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from standins import LOADS, SYSTEM_LIBRARIES, library, neo, own_system
 
@@ -7,15 +5,8 @@ from harness import Device, build, write
 
 
 @pytest.fixture(autouse=True)
-def needs_fuse():
-    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        pytest.skip("needs /dev/fuse")
-
-
-@pytest.fixture
-def outside(tmp_path_factory):
-    """A folder that is in no root."""
-    return tmp_path_factory.mktemp("outside")
+def has_fuse(needs_fuse):
+    """Every scenario here needs it."""
 
 
 @pytest.fixture
