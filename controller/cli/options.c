@@ -95,6 +95,8 @@ const struct setting shared_options[] = {
       "The name of the run, which many calls may share", FOR_REPORTS | FOR_PAST_RUN | IN_CONFIG },
     { "history", 0, SETTING_TEXT, AT(results.history), "FILE", "The history file, as for a CI cache",
       FOR_REPORTS | FOR_HISTORY | IN_CONFIG | IS_PATH | STAYS_IN_CHECKOUT },
+    { "commit", 0, SETTING_TEXT, AT(results.commit), "ID",
+      "The commit to record with the run (the checkout's)", FOR_REPORTS | IN_CONFIG },
     { "log-limit", 0, SETTING_SIZE, AT(results.log_limit_bytes), "SIZE",
       "A longer log keeps its head and its tail (8M)", FOR_REPORTS | IN_CONFIG },
     { "keep-runs", 0, SETTING_NUMBER, AT(results.keep_runs), "N",

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "controller/model/exit_codes.h"
 #include "controller/results/backlog.h"
+#include "controller/results/commit.h"
 #include "controller/results/console.h"
 #include "controller/results/formats/display.h"
 #include "controller/results/reports.h"
@@ -33,6 +34,7 @@ struct results {
     struct history *history;
     struct journal journal;
     struct log_rules log_rules;
+    char *commit; /* NULL if it is not known. The backlog owns it until the start is written */
     bool started, has_tests, warned_of_logs, failed;
     bool missing_from_named_run; /* the run of --run will lack this call's results */
     struct strings unfinished;
@@ -112,6 +114,7 @@ struct results *results_open(const struct results_setup *setup, struct error *er
     const struct results_options *options = setup->options;
     results->options = *options;
     results->options.run_name = keep(results, options->run_name);
+    results->options.commit = keep(results, options->commit);
     if (reports_open(&results->reports, &results->options, err) < 0) {
         arena_clear(&results->arena);
         free(results);
@@ -252,6 +255,30 @@ static json_t *timed_event(const char *kind)
     return event;
 }
 
+static void ask_git(void *context)
+{
+    struct results *results = context;
+    results->commit = commit_of_checkout();
+}
+
+static void write_start(void *context)
+{
+    struct results *results = context;
+    const char *given = results->options.commit;
+    if (!given && !results->commit)
+        given = commit_of_ci_job();
+    if (given)
+        results->commit = xstrdup(given);
+    json_t *event = timed_event("start");
+    json_object_set_new(event, "format", json_integer(RUN_FORMAT));
+    event_set_text(event, "version", RRUN_VERSION);
+    event_set_text(event, "run", results->journal.run.id);
+    event_set_text(event, "folder", results->journal.run.folder);
+    event_set_text(event, "title", results->setup.title);
+    event_set_text(event, "commit", results->commit);
+    write_event(results, event);
+}
+
 static void start(struct results *results)
 {
     if (results->started)
@@ -268,14 +295,9 @@ static void start(struct results *results)
         warn(results, &err);
     }
     reports_begin(&results->reports);
-
-    json_t *event = timed_event("start");
-    json_object_set_new(event, "format", json_integer(RUN_FORMAT));
-    event_set_text(event, "version", RRUN_VERSION);
-    event_set_text(event, "run", results->journal.run.id);
-    event_set_text(event, "folder", results->journal.run.folder);
-    event_set_text(event, "title", results->setup.title);
-    write_event(results, event);
+    /* Of the many calls that may share a run, only the first pays for starting git. */
+    bool asks_git = !results->options.commit && results->journal.made_run && commit_has_checkout();
+    backlog_add(results->log_rules.workers, asks_git ? ask_git : NULL, write_start, results);
 }
 
 /* Whether --rerun-failed can refer to this run. */
@@ -381,6 +403,25 @@ uint64_t results_expected_ms(struct results *results, const char *test)
     return history_duration_ms(results->history, test);
 }
 
+uint64_t results_expected_gpu_bytes(struct results *results, const char *test)
+{
+    return history_gpu_bytes(results->history, test);
+}
+
+void results_past(struct results *results, const char *test, json_t *passes, json_t *failures)
+{
+    struct error err;
+    workers_finish(results->log_rules.workers);
+    if (history_past(results->history, test, passes, failures, &err) < 0)
+        warn(results, &err);
+}
+
+const char *results_commit(struct results *results)
+{
+    workers_finish(results->log_rules.workers);
+    return results->commit;
+}
+
 int results_last_failures(struct results *results, struct strings *tests, struct error *err)
 {
     return history_unfinished(results->history, results->setup.suite, tests, err);
@@ -471,6 +512,7 @@ static int write_reports(struct results *results, struct error *err)
 static void update_history(struct results *results)
 {
     struct history_update update = { .run = results->journal.run.id,
+                                     .commit = results->commit,
                                      .suite = results->has_tests && !results->unfinished_has_secret
                                                   ? results->setup.suite
                                                   : NULL,
@@ -491,6 +533,7 @@ static void results_free(struct results *results)
     history_free(results->history);
     if (results->started)
         journal_close(&results->journal);
+    free(results->commit);
     strings_clear(&results->unfinished);
     strings_clear(&results->log_rules.secret_values);
     arena_clear(&results->arena);

@@ -18,6 +18,7 @@ struct results_options {
     char *json, *junit, *html; /* "-" is stdout */
     char *run_name;            /* calls with the same name add to one run */
     char *history;             /* the history file, if it is not the one in `folder` */
+    char *commit;              /* what is tested, if not the commit of the checkout */
     uint64_t log_limit_bytes;  /* of each stream of an attempt */
     int64_t keep_runs;
 };
@@ -80,11 +81,19 @@ bool results_are_behind(struct results *results);
 /* The callback runs on the loop when results_are_behind() was true and no longer is. */
 void results_on_caught_up(struct results *results, void (*callback)(void *context), void *context);
 
-/* Off the loop: reads from history how long the test usually takes, and with `with_cases` the same
+/* Off the loop: reads from history what the test usually takes, and with `with_cases` the same
  * for every test named "TEST/...". */
 void results_recall(struct results *results, const char *test, bool with_cases);
 /* What was recalled of the test, or 0. */
 uint64_t results_expected_ms(struct results *results, const char *test);
+/* The same of its `gpu_memory_bytes`: the peak of its latest attempts. If it was ever measured,
+ * that is at least 1. */
+uint64_t results_expected_gpu_bytes(struct results *results, const char *test);
+/* Off the loop: history_past(), which does not know this run yet. A fault is only a warning. */
+void results_past(struct results *results, const char *test, struct json_t *passes,
+                  struct json_t *failures);
+/* The commit of this run, or NULL. Off the loop, once there has been a result. */
+const char *results_commit(struct results *results);
 /* From history: the tests that failed or were lost in the suite's last run, sorted. Fails if no
  * run of it is known to its end. Ask before results_set_total(). */
 int results_last_failures(struct results *results, struct strings *tests, struct error *err);

@@ -1,6 +1,6 @@
 /* A run's results on a real loop, with real files, pipes and history. */
 #include "controller/results/results.h"
-#include "controller/results/store/event.h"
+#include "controller/results/store/history.h"
 
 #include "base/fd.h"
 #include "base/files.h"
@@ -28,6 +28,7 @@ static int set_up(void **state)
 {
     struct bench *bench = *state = xalloc(sizeof *bench);
     strcpy(bench->folder, "/tmp/rrun-test-XXXXXX");
+    bench->options.commit = "abc"; /* so that no output waits for git */
     return mkdtemp(bench->folder) ? 0 : -1;
 }
 
@@ -197,6 +198,97 @@ static void durations_are_recalled_by_name_and_by_case(void **state)
     results_cancel(bench->results);
 }
 
+/* Enters a run of the one test "a", with these further fields. */
+static void enter_run(struct bench *bench, const char *run, const char *fields)
+{
+    static int clock_s = 1000;
+    auto_free char *line = xformat("{\"test\":\"a\",\"job\":\"job-%s\",\"started\":%d,%s}", run,
+                                   ++clock_s, fields),
+                   *commit = xformat("commit-%s", run);
+    json_auto_t *result = json_loads(line, 0, NULL);
+    assert_non_null(result);
+    struct history *history = history_new(NULL, bench->folder);
+    history_note_result(history, result);
+    struct error err;
+    assert_int_equal(
+        history_add(history, &(struct history_update){ .run = run, .commit = commit }, &err), 0);
+    history_free(history);
+}
+
+static uint64_t gpu_bytes_after(struct bench *bench, const char *status, int bytes)
+{
+    auto_free char *fields = xformat("\"status\":\"%s\",\"gpu_memory_bytes\":%d", status, bytes);
+    enter_run(bench, "run", fields);
+    open_results(bench, CONSOLE_SILENT);
+    results_recall(bench->results, "a", false);
+    uint64_t expected = results_expected_gpu_bytes(bench->results, "a");
+    results_cancel(bench->results);
+    return expected;
+}
+
+static void gpu_memory_rises_at_once_and_sinks_slowly(void **state)
+{
+    assert_int_equal(gpu_bytes_after(*state, "pass", 0), 1);
+    assert_int_equal(gpu_bytes_after(*state, "pass", 100), 100);
+    assert_int_equal(gpu_bytes_after(*state, "fail", 900), 900);
+    assert_int_equal(gpu_bytes_after(*state, "fail", 100), 900);
+    assert_int_equal(gpu_bytes_after(*state, "pass", 100), 800);
+}
+
+static void the_past_has_each_last_pass_and_the_first_failure_since(void **state)
+{
+    struct bench *bench = *state;
+    enter_run(bench, "old", "\"status\":\"pass\",\"host\":\"x\"");
+    enter_run(bench, "other", "\"status\":\"pass\",\"host\":\"y\",\"vary\":{\"A\":\"1\"}");
+    enter_run(bench, "good", "\"status\":\"pass\",\"host\":\"x\",\"device\":\"gpu1\"");
+    enter_run(bench, "bad", "\"status\":\"crash\",\"host\":\"x\",\"signal\":\"SIGSEGV\"");
+    for (int i = 0; i < 15; i++)
+        enter_run(bench, "later", "\"status\":\"fail\",\"host\":\"x\"");
+    enter_run(bench, "lost", "\"status\":\"lost\",\"host\":\"x\"");
+
+    json_auto_t *passes = json_array(), *failures = json_array();
+    open_results(bench, CONSOLE_SILENT);
+    results_past(bench->results, "a", passes, failures);
+    results_cancel(bench->results);
+    assert_int_equal(json_array_size(passes), 2);
+    auto_buffer struct buffer last = { 0 };
+    event_dump(json_array_get(passes, 0), &last);
+    assert_non_null(strstr(last.data, "\"run\":\"good\",\"commit\":\"commit-good\","
+                                      "\"job\":\"job-good\",\"host\":\"x\",\"device\":\"gpu1\""));
+    assert_string_equal(event_text(json_object_get(json_array_get(passes, 1), "vary"), "A"), "1");
+    assert_int_equal(json_array_size(failures), 11);
+    assert_string_equal(event_text(json_array_get(failures, 0), "run"), "later");
+    assert_string_equal(event_text(json_array_get(failures, 10), "commit"), "commit-bad");
+    assert_string_equal(event_text(json_array_get(failures, 10), "reason"), "killed by SIGSEGV");
+}
+
+static void a_released_history_is_read_unchanged_and_then_added_to(void **state)
+{
+    struct bench *bench = *state;
+    auto_buffer struct buffer before = { 0 }, after = { 0 };
+    auto_free char *path = path_join(bench->folder, "history.sqlite");
+    assert_int_equal(file_read(AT_FDCWD, "formats/1/home/history.sqlite", 1 << 20, &before), 0);
+    assert_int_equal(file_replace(path, before.data, before.size, 0600), 0);
+
+    struct error err;
+    struct history *history = history_new(NULL, bench->folder);
+    json_auto_t *past = json_array();
+    assert_int_equal(history_recall(history, "passes", false, &err), 0);
+    assert_true(history_duration_ms(history, "passes") > 0);
+    assert_int_equal(history_past(history, "passes", past, past, &err), 0);
+    assert_int_equal(json_array_size(past), 0);
+    history_free(history);
+    assert_int_equal(file_read(AT_FDCWD, path, 1 << 20, &after), 0);
+    assert_int_equal(after.size, before.size);
+    assert_memory_equal(after.data, before.data, before.size);
+
+    assert_int_equal(gpu_bytes_after(bench, "pass", 100), 100);
+    /* The released rrun refuses any other user_version. */
+    buffer_clear(&after);
+    assert_int_equal(file_read(AT_FDCWD, path, 1 << 20, &after), 0);
+    assert_memory_equal(after.data + 60, "\0\0\0\1", 4);
+}
+
 #define LOST "{\"event\":\"result\",\"status\":\"lost\",\"test\":"
 
 static void a_line_reads_the_same_after_any_other(void **state)
@@ -237,6 +329,9 @@ int main(void)
         WITH_BENCH(an_unread_pipe_holds_back_the_caller_and_not_the_loop),
         WITH_BENCH(no_test_starts_before_the_history_knows_of_the_run),
         WITH_BENCH(durations_are_recalled_by_name_and_by_case),
+        WITH_BENCH(gpu_memory_rises_at_once_and_sinks_slowly),
+        WITH_BENCH(the_past_has_each_last_pass_and_the_first_failure_since),
+        WITH_BENCH(a_released_history_is_read_unchanged_and_then_added_to),
         cmocka_unit_test(a_line_reads_the_same_after_any_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
