@@ -28,7 +28,7 @@ static int set_up(void **state)
 {
     struct bench *bench = *state = xalloc(sizeof *bench);
     strcpy(bench->folder, "/tmp/rrun-test-XXXXXX");
-    bench->options.commit = "abc"; /* so that no output waits for git */
+    bench->options.commit = bench->folder; /* any text, so that no output waits for git */
     return mkdtemp(bench->folder) ? 0 : -1;
 }
 
