@@ -35,12 +35,9 @@ static void log_findings(const struct runner *runner)
 
 static int check_isolation(const struct runner *runner, struct error *err)
 {
-    if (!runner->isolation->fault || strings_contain(&runner->config->allow, "no-namespaces") ||
-        strings_contain(&runner->config->allow, "off"))
-        return 0;
-    return error_set(
-        err, 0, "%s\na daemon takes such tests only with 'allow = no-namespaces' in its config",
-        runner->isolation->fault);
+    return isolation_can_serve(runner->isolation, runner->config)
+               ? 0
+               : error_set(err, 0, "%s", runner->isolation->fault);
 }
 
 static int run_daemon(struct agent *agent, struct error *err)

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "sandbox/cgroup.h"
 #include "sandbox/cleaner.h"
+#include "sandbox/confine/rules.h"
 #include "sandbox/view/accounts.h"
 #include "sandbox/view/template.h"
 
@@ -90,7 +91,7 @@ static int add_remedy(struct error *err)
                      "--security-opt apparmor=unconfined --security-opt systempaths=unconfined");
     else
         error_append(err, "it needs Linux 5.14 or later with namespaces and overlayfs");
-    return error_hint(err, "to run with less isolation, ask for it with --sandbox no-namespaces");
+    return -1;
 }
 
 static void spawner_stop(struct spawner *spawner)
@@ -122,6 +123,8 @@ static uint64_t stamp_paths(const char *const *paths, bool sees_edits)
 static int spawner_start(struct sandbox_factory *factory, enum sandbox_level level,
                          struct error *err)
 {
+    if (level == SANDBOX_LANDLOCK && rules_check_abi(factory->config->landlock_abi, err) < 0)
+        return -1;
     int ends[2];
     auto_close int config_fd = config_write(factory->config, level);
     if (config_fd < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
@@ -264,8 +267,9 @@ char *sandbox_scratch_new(struct sandbox_factory *factory)
     return xformat("%s/scratch/%s", factory->config->work_dir, random_hex(16).text);
 }
 
-struct sandbox_factory *sandbox_factory_new(const struct sandbox_config *config)
+struct sandbox_factory *sandbox_factory_new(struct sandbox_config *config)
 {
+    config->landlock_abi = rules_find_abi();
     struct sandbox_factory *factory = xalloc(sizeof *factory);
     factory->config = config;
     factory->cgroups_fd = cgroup_claim();

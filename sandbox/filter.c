@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <seccomp.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -290,10 +291,10 @@ static void add_exception(struct buffer *code, int number)
     buffer_add(code, rule, sizeof rule);
 }
 
-int filter_load_holds(const struct sock_fprog *program, const struct strings *allowed_calls,
-                      struct error *err)
+struct sock_fprog filter_with_exceptions(const struct sock_fprog *program,
+                                         const struct strings *allowed_calls)
 {
-    auto_buffer struct buffer code = { 0 };
+    struct buffer code = { 0 };
     auto_strings struct strings names = { 0 };
     strings_split(&names, allowed_calls->count ? denied : "", " ");
     array_each(name, &names)
@@ -301,8 +302,16 @@ int filter_load_holds(const struct sock_fprog *program, const struct strings *al
             if (string_after(*name, *prefix))
                 add_exception(&code, seccomp_syscall_resolve_name(*name));
     buffer_add(&code, program->filter, program->len * sizeof *program->filter);
-    struct sock_fprog whole = as_program(&code);
-    return load(&whole, SECCOMP_FILTER_FLAG_NEW_LISTENER, err);
+    return as_program(&code);
+}
+
+int filter_load_holds(const struct sock_fprog *program, const struct strings *allowed_calls,
+                      struct error *err)
+{
+    struct sock_fprog whole = filter_with_exceptions(program, allowed_calls);
+    int fd = load(&whole, SECCOMP_FILTER_FLAG_NEW_LISTENER, err);
+    free(whole.filter);
+    return fd;
 }
 
 enum call_kind filter_call_kind(int number)

@@ -75,7 +75,11 @@ static int isolate(const struct init_kit *kit, struct supervisor *supervisor, st
     supervisor->scratch_fd =
         full ? view_enter(&kit->template, spec, err) : copy_make(config, spec, err);
     supervisor->scratch_on_disk = !full || kit->template.scratch_on_disk;
-    if (supervisor->scratch_fd < 0 || become_test_user(config, spec, err) < 0)
+    /* The rules come first, as a root agent's trees are closed to the tests' user. */
+    if (supervisor->scratch_fd < 0 ||
+        (kit->level == SANDBOX_LANDLOCK &&
+         rules_make(&supervisor->confinement.rules, config, spec, err) < 0) ||
+        become_test_user(config, spec, err) < 0)
         return -1;
     /* After a change of uid, no child can be traced until it is dumpable again. */
     if (!full)
@@ -86,6 +90,8 @@ static int isolate(const struct init_kit *kit, struct supervisor *supervisor, st
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || setsid() < 0)
         return error_set(err, errno, "cannot set up the test's parent");
     const struct sock_fprog *holds = spec->no_evidence ? &kit->holds : &kit->traced_holds;
+    if (kit->level == SANDBOX_LANDLOCK)
+        return confinement_enter(&supervisor->confinement, spec, holds, err);
     if (holds->len)
         supervisor->calls_fd = filter_load_holds(holds, &spec->allowed_calls, err);
     return supervisor->calls_fd < 0 && kit->level != SANDBOX_OFF ? -1 : 0;

@@ -8,6 +8,7 @@
 #include "sandbox/processes.h"
 
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -35,6 +36,7 @@ enum {
 
 struct launch {
     const struct sandbox_spec *spec;
+    const struct confinement *confinement; /* or NULL */
     struct strings shell_arguments;
     int stdio[3], terminal_fd, errors_fd;
     int go_fd; /* an eventfd, on which the new process waits until it is traced */
@@ -74,10 +76,27 @@ static ON_BORROWED_STACK bool is_plain_script(const char *path)
     return size >= 0;
 }
 
+/* Until the end of this, the new process shares the init's descriptors, so that the init has the
+ * one for held calls. Its number goes through the pipe, or else a negative errno. */
+static ON_BORROWED_STACK bool confine_self(const struct launch *launch)
+{
+    int calls_fd = -1;
+    if (syscall(SYS_landlock_restrict_self, launch->confinement->rules.test_fd, 0) == 0)
+        calls_fd = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                                SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+                                &launch->confinement->holds);
+    /* This closes nothing. Containers deny unshare(), whatever its flags. */
+    if (calls_fd < 0 || syscall(SYS_close_range, ~0U, ~0U, CLOSE_RANGE_UNSHARE) < 0)
+        calls_fd = -errno;
+    return syscall(SYS_write, launch->errors_fd, &calls_fd, sizeof calls_fd) > 0 && calls_fd >= 0;
+}
+
 static ON_BORROWED_STACK int become_test(void *context)
 {
     struct launch *launch = context;
     const struct sandbox_spec *spec = launch->spec;
+    if (launch->confinement && !confine_self(launch))
+        return 125;
     for (int i = 0; i < 3; i++)
         dup2(launch->stdio[i], i);
     if (launch->terminal_fd < 0)
@@ -127,6 +146,21 @@ static void describe(struct launch *launch, const struct sandbox_spec *spec, con
         strings_add(&launch->shell_arguments, spec->arguments.items[i]);
 }
 
+static int await_confinement(struct supervisor *supervisor, int errors_fd, struct error *err)
+{
+    struct pollfd waits[] = { { errors_fd, POLLIN, 0 }, { supervisor->children_fd, POLLIN, 0 } };
+    int calls_fd = -ESRCH;
+    (void)TEMP_FAILURE_RETRY(poll(waits, COUNT_OF(waits), -1));
+    if (waits[0].revents & POLLIN)
+        (void)!read(errors_fd, &calls_fd, sizeof calls_fd);
+    if (calls_fd < 0) {
+        kill(supervisor->test_pid, SIGKILL);
+        return error_set(err, -calls_fd, "cannot put the test under Landlock and the filter");
+    }
+    supervisor->calls_fd = calls_fd;
+    return 0;
+}
+
 /* Gives the exec's error, 0, or -1 if the process was killed while it was not yet the test. A
  * signal may stop it on its way; that counts as a start. */
 static int await_exec(const struct supervisor *supervisor, int errors_fd)
@@ -154,6 +188,11 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
         (launch.terminal_fd = terminal_fd = open_terminal(supervisor, err)) < 0)
         return -1;
     describe(&launch, spec, stdio);
+    if (spec->level == SANDBOX_LANDLOCK) {
+        launch.confinement = &supervisor->confinement;
+        if (terminal_fd >= 0)
+            rules_allow_terminal(&supervisor->confinement.rules, terminal_fd);
+    }
     leftovers_init(&supervisor->leftovers, launch.stdio, terminal_fd);
     int ends[2];
     auto_close int go_fd = launch.go_fd = eventfd(0, EFD_CLOEXEC);
@@ -161,10 +200,13 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
         return error_set(err, errno, "cannot start a process");
     auto_close int errors_fd = ends[0];
     launch.errors_fd = ends[1];
-    supervisor->test_pid = clone(become_test, stack + sizeof stack, CLONE_FLAGS, &launch);
-    fd_close(&ends[1]);
+    supervisor->test_pid = clone(become_test, stack + sizeof stack,
+                                 CLONE_FLAGS | (launch.confinement ? CLONE_FILES : 0), &launch);
     if (supervisor->test_pid < 0)
         return error_set(err, errno, "cannot start a process");
+    if (launch.confinement && await_confinement(supervisor, errors_fd, err) < 0)
+        return -1;
+    fd_close(&ends[1]);
 
     /* Only the filter tells the init that a test's own debugger wants to attach. Without the
      * filter, tracing would lock that debugger out. */

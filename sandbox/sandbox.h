@@ -20,10 +20,12 @@ enum {
     SANDBOX_WATCHED_MAX = 64
 };
 
+/* The numbers are the protocol's. */
 enum sandbox_level {
     SANDBOX_FULL,
     SANDBOX_NO_NAMESPACES,
     SANDBOX_OFF,
+    SANDBOX_LANDLOCK,
     SANDBOX_LEVELS
 };
 
@@ -35,6 +37,7 @@ struct sandbox_config {
     uid_t uid;                   /* whom tests run as; see sandbox_choose_user() */
     gid_t gid;
     char user_name[256];
+    int landlock_abi;     /* the kernel's version, or a negative errno; the factory sets it */
     bool no_fuse;         /* do not offer files on demand */
     bool scratch_on_disk; /* keep what tests write in the work folder, not in memory */
 };
@@ -110,7 +113,7 @@ int sandbox_choose_user(struct sandbox_config *config, struct error *err);
 void sandbox_add_default_system_paths(struct sandbox_config *config);
 
 /* The config must outlive the factory. */
-struct sandbox_factory *sandbox_factory_new(const struct sandbox_config *config);
+struct sandbox_factory *sandbox_factory_new(struct sandbox_config *config);
 /* Waits until all scratch space is removed, so it is not for a running loop. */
 void sandbox_factory_free(struct sandbox_factory *factory);
 /* Makes sure that the level's spawner runs. If isolation cannot be had, says why and what to do. */

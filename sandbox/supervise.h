@@ -1,6 +1,7 @@
 /* An init's life while its test runs: signals, held calls, sampled limits and the clean-up. */
 #pragma once
 
+#include "sandbox/confine/confinement.h"
 #include "sandbox/crash/tracer.h"
 #include "sandbox/leftovers.h"
 #include "sandbox/opens.h"
@@ -18,6 +19,7 @@ struct supervisor {
     bool killing;
     bool cut_short; /* killed by the agent or for a limit, so no crash report is needed */
     uint64_t next_sample_ms, next_leftovers_ms, next_kill_ms;
+    struct confinement confinement; /* only at the Landlock level */
     struct leftovers leftovers;
     struct opens opens;
     struct tracer tracer;

@@ -54,7 +54,7 @@ const struct setting agent_settings[] = {
       "Where GPU errors appear; default: /dev/kmsg", ANY | NEEDS_RESTART },
 
     { "allow", 0, SETTING_WORDS, AGENT(allow), "WORDS",
-      "What a job may loosen: net, no-namespaces, off, and names for --allow-call", FOR_SERVE },
+      "What a job may loosen: net, a level for --sandbox, and names for --allow-call", FOR_SERVE },
     { "admins", 0, SETTING_WORDS, AGENT(admins), "USERS",
       "Unix users who are admins over ssh, besides root", FOR_SERVE },
     { "max-priority", 0, SETTING_NUMBER, AGENT(max_priority), "N",
@@ -117,10 +117,13 @@ static int check_paths(const struct strings *paths, struct error *err)
 static int check_lists(const struct agent_config *config, struct error *err)
 {
     array_each(word, &config->allow)
-        if (!string_among(*word, (const char *[]){ "net", "no-namespaces", "off", NULL }) &&
+        if (!string_among(*word,
+                          (const char *[]){ "net", "landlock", "no-namespaces", "off", NULL }) &&
             !string_among(*word, allowable_calls))
             return error_set(
-                err, 0, "allow: '%s' is not net, no-namespaces, off, " ALLOWABLE_CALLS_TEXT, *word);
+                err, 0,
+                "allow: '%s' is not net, landlock, no-namespaces, off, " ALLOWABLE_CALLS_TEXT,
+                *word);
     return check_paths(&config->system, err) < 0 ? -1 : check_paths(&config->hide, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "proto/calls.h"
+#include "proto/levels.h"
 
 #include <stdlib.h>
 
@@ -30,6 +31,33 @@ static void list_hidden(const struct agent_config *config, const struct state *s
         strings_add(paths, identity);
 }
 
+static bool is_allowed(const struct agent_config *config, const char *word)
+{
+    return !config->is_daemon || strings_contain(&config->allow, word);
+}
+
+/* Names the strongest of the weaker levels that works here, and of those one that is allowed. */
+static char *describe_fault(const struct isolation *isolation, const struct agent_config *config,
+                            const struct error *fault)
+{
+    const char *best = NULL;
+    for (int rank = 1; rank < LEVEL_COUNT; rank++) {
+        const char *name = level_name(level_at(rank));
+        struct error ignored;
+        if ((best && !is_allowed(config, name)) ||
+            sandbox_prepare(isolation->factory, (enum sandbox_level)level_at(rank), &ignored) < 0)
+            continue;
+        if (is_allowed(config, name))
+            return xformat("%s\nto run with less isolation, ask for it with --sandbox %s",
+                           fault->text, name);
+        best = name;
+    }
+    return best ? xformat("%s\nto run with less isolation, put 'allow = %s' in the agent's config, "
+                          "and ask for it with --sandbox %s",
+                          fault->text, best, best)
+                : xstrdup(fault->text);
+}
+
 void isolation_open(struct isolation *isolation, const struct agent_config *config,
                     const struct state *state, const struct devices *devices)
 {
@@ -50,7 +78,7 @@ void isolation_open(struct isolation *isolation, const struct agent_config *conf
     isolation->factory = sandbox_factory_new(sandbox);
     struct error fault;
     if (sandbox_prepare(isolation->factory, SANDBOX_FULL, &fault) < 0)
-        isolation->fault = xstrdup(fault.text);
+        isolation->fault = describe_fault(isolation, config, &fault);
 }
 
 void isolation_close(struct isolation *isolation)
@@ -65,7 +93,7 @@ void isolation_close(struct isolation *isolation)
 static int check_allowed(const struct agent_config *config, const char *word, const char *flag,
                          struct error *err)
 {
-    if (!config->is_daemon || strings_contain(&config->allow, word))
+    if (is_allowed(config, word))
         return 0;
     return error_set(
         err, 0,
@@ -89,22 +117,27 @@ static int check_calls(const struct agent_config *config, uint32_t calls, struct
 int isolation_check(const struct isolation *isolation, const struct agent_config *config,
                     const Rrun__Start *start, struct error *err)
 {
-    if (start->isolation != RRUN__ISOLATION__OFF &&
-        check_calls(config, start->allowed_calls, err) < 0)
-        return -1;
-    switch (start->isolation) {
-    case RRUN__ISOLATION__FULL:
-        if (isolation->fault)
-            return error_set(err, 0, "%s", isolation->fault);
-        return start->net ? check_allowed(config, "net", "--net", err) : 0;
-    case RRUN__ISOLATION__NO_NAMESPACES:
-        if (check_allowed(config, "no-namespaces", "--sandbox no-namespaces", err) < 0)
-            return -1;
-        return sandbox_prepare(isolation->factory, SANDBOX_NO_NAMESPACES, err);
-    case RRUN__ISOLATION__OFF:
-        return check_allowed(config, "off", "--sandbox off", err);
-    default:
+    Rrun__Isolation level = start->isolation;
+    if (level_at(level_rank(level)) != level)
         return error_set(err, 0,
                          "this agent does not know the isolation that was asked for\nupgrade it");
+    if (level != RRUN__ISOLATION__OFF && check_calls(config, start->allowed_calls, err) < 0)
+        return -1;
+    if (level == RRUN__ISOLATION__FULL && isolation->fault)
+        return error_set(err, 0, "%s", isolation->fault);
+    if (level != RRUN__ISOLATION__FULL) {
+        auto_free char *flag = xformat("--sandbox %s", level_name(level));
+        if (check_allowed(config, level_name(level), flag, err) < 0 ||
+            sandbox_prepare(isolation->factory, (enum sandbox_level)level, err) < 0)
+            return -1;
     }
+    return start->net && level_bars_network(level) ? check_allowed(config, "net", "--net", err) : 0;
+}
+
+bool isolation_can_serve(const struct isolation *isolation, const struct agent_config *config)
+{
+    bool can = !isolation->fault;
+    for (int rank = 1; rank < LEVEL_COUNT; rank++)
+        can |= is_allowed(config, level_name(level_at(rank)));
+    return can;
 }

@@ -21,5 +21,7 @@ void isolation_close(struct isolation *isolation);
 /* Fails unless a job can have, and may have, the isolation that it asks for. */
 int isolation_check(const struct isolation *isolation, const struct agent_config *config,
                     const Rrun__Start *start, struct error *err);
+/* Whether there is the full sandbox, or a weaker level that jobs may ask for. */
+bool isolation_can_serve(const struct isolation *isolation, const struct agent_config *config);
 /* Whether tests see the runner's file at that path. */
 bool isolation_shows(const struct isolation *isolation, const char *path);

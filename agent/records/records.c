@@ -9,6 +9,7 @@
 #include "proto/calls.h"
 #include "proto/ending.h"
 #include "proto/layers.h"
+#include "proto/levels.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -82,12 +83,11 @@ Rrun__Fingerprint *records_fingerprint(struct records *records, struct arena *ar
 
 static const char *describe_isolation(const Rrun__Start *start, struct arena *arena)
 {
-    bool is_full = start->isolation == RRUN__ISOLATION__FULL;
     if (start->isolation == RRUN__ISOLATION__OFF)
         return "off";
     auto_strings struct strings parts = { 0 };
-    strings_add(&parts, is_full ? "full" : "no-namespaces");
-    if (is_full && start->net)
+    strings_add(&parts, level_name(start->isolation));
+    if (level_bars_network(start->isolation) && start->net)
         strings_add(&parts, "network");
     (void)allowable_calls_list(start->allowed_calls, &parts);
     auto_free char *text = strings_join(&parts, ", with ");

@@ -9,6 +9,7 @@
 #include "controller/cli/misplaced.h"
 #include "controller/files/find/places.h"
 #include "controller/images/images.h"
+#include "proto/levels.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -100,6 +101,7 @@ static int open_section(struct config *config, const char *kind, const struct in
                                                            .name = xstrdup(line->title),
                                                            .file = current_file(config),
                                                            .line = line->number,
+                                                           .sandbox = -1,
                                                            .login.ssh_client = -1 });
     return 0;
 }
@@ -118,6 +120,8 @@ static int on_host(void *context, const struct ini_line *line, struct error *err
     ARRAY(struct setting) keys = { 0 };
     array_push(&keys, (struct setting){ "address", 0, SETTING_TEXT,
                                         offsetof(struct config_section, address) });
+    array_push(&keys, (struct setting){ "sandbox", 0, SETTING_CHOICE,
+                                        offsetof(struct config_section, sandbox), LEVEL_CHOICES });
     for (const struct setting *setting = shared_options; setting->name; setting++) {
         if (setting->tags & IN_HOST_SECTION) {
             array_push(&keys, *setting);

@@ -23,6 +23,7 @@ struct config_section {
     unsigned line;
     char *address;        /* of a host */
     struct login login;   /* of a host */
+    int sandbox;          /* of a host: a level's rank, or -1 */
     struct strings items; /* a pool's hosts, or a profile's NAME=VALUE */
 };
 

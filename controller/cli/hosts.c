@@ -1,6 +1,7 @@
 #include "controller/cli/hosts.h"
 
 #include "controller/links/slurm/slurm.h"
+#include "proto/levels.h"
 
 static struct link_settings link_settings_of(const struct call *call)
 {
@@ -36,6 +37,31 @@ static void take_login(struct login *login, const struct call *call,
         login->ssh_client = own->ssh_client;
 }
 
+static bool sets_level(const struct call *call, const struct config_section *host)
+{
+    return host && host->sandbox >= 0 && !call_overrides(call, "sandbox", host->file);
+}
+
+static bool has_full_sandbox(const struct call *call, const char *name)
+{
+    const struct config_section *host = config_find(&call->config, "host", name, NULL);
+    return level_at(sets_level(call, host) ? host->sandbox : call->options.sandbox) ==
+           RRUN__ISOLATION__FULL;
+}
+
+bool hosts_have_full_sandbox(const struct call *call)
+{
+    const char *pool_name = call->options.pool;
+    const struct config_section *pool =
+        pool_name ? config_find(&call->config, "pool", pool_name, NULL) : NULL;
+    bool all = pool || call->options.hosts.count || has_full_sandbox(call, "local");
+    array_each(name, &call->options.hosts)
+        all &= has_full_sandbox(call, *name);
+    for (size_t i = 0; pool && i < pool->items.count; i++)
+        all &= has_full_sandbox(call, pool->items.items[i]);
+    return all;
+}
+
 struct address *hosts_add_literal(struct addresses *addresses, const struct call *call,
                                   const char *text, struct error *err)
 {
@@ -61,6 +87,12 @@ static int add(struct addresses *addresses, const struct call *call, const char 
     bool is_alias = section && section->address;
     const struct config_section *source = is_alias ? section : pool;
     struct link_settings settings = link_settings_of(call);
+    settings.has_own_level = sets_level(call, section);
+    if (settings.has_own_level) {
+        settings.level = (int)level_at(section->sandbox);
+        if (config_require_trust(section->file, section->line, "set 'sandbox'", err) < 0)
+            return -1;
+    }
     const struct address *address =
         addresses_add(addresses, name, is_alias ? section->address : name, &login, &settings, err);
     if (!address)

@@ -13,6 +13,8 @@ int hosts_add(struct addresses *addresses, const struct call *call, const char *
  * `ret` empty. */
 int hosts_of_names(const struct call *call, const char *const *names, struct addresses *ret,
                    struct error *err);
+/* Whether the call's jobs get the full sandbox on every one of its hosts. */
+bool hosts_have_full_sandbox(const struct call *call);
 /* Takes `text` for an address and never for a name. The result holds until the next is added. */
 struct address *hosts_add_literal(struct addresses *addresses, const struct call *call,
                                   const char *text, struct error *err);

@@ -1,6 +1,7 @@
 #include "controller/cli/options.h"
 
 #include "proto/calls.h"
+#include "proto/levels.h"
 #include "proto/link.h"
 
 #define AT(field) offsetof(struct options, field)
@@ -63,7 +64,7 @@ const struct setting shared_options[] = {
     { "net", 0, SETTING_SWITCH, AT(net), NULL, "Let tests use the runner's network", SET_ONCE | NEEDS_TRUST },
     { "allow-call", 0, SETTING_WORDS, AT(allowed_calls), "NAME",
       "Let tests use " ALLOWABLE_CALLS_TEXT "; repeats", SET_ONCE | NEEDS_TRUST },
-    { "sandbox", 0, SETTING_CHOICE, AT(sandbox), "full|no-namespaces|off",
+    { "sandbox", 0, SETTING_CHOICE, AT(sandbox), LEVEL_CHOICES,
       "How much isolation; the default is full", SET_ONCE | NEEDS_TRUST },
     { "no-evidence", 0, SETTING_SWITCH, AT(no_evidence), NULL, "Do not look into crashes and hangs", SET_ONCE },
 

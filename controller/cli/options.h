@@ -46,7 +46,7 @@ struct options {
     int64_t processes;
     bool net, no_evidence;
     struct strings allowed_calls;
-    int sandbox; /* Rrun__Isolation */
+    int sandbox; /* a rank, as in proto/levels.h */
 
     struct strings require, devices;
     int64_t gpus; /* -1 if not given */

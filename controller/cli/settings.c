@@ -1,8 +1,10 @@
 #include "controller/cli/settings.h"
 
+#include "controller/cli/hosts.h"
 #include "controller/files/find/counters.h"
 #include "proto/calls.h"
 #include "proto/layers.h"
+#include "proto/levels.h"
 
 static struct file_settings file_settings_of(const struct call *call)
 {
@@ -20,7 +22,7 @@ static struct file_settings file_settings_of(const struct call *call)
         .writes_back = (call->command->groups & FOR_PROGRAM) && !options->discard,
         .shows_counters =
             counters_are_wanted(&call->operands) || counters_are_wanted(&options->send),
-        .has_mounts = (Rrun__Isolation)options->sandbox == RRUN__ISOLATION__FULL,
+        .has_mounts = hosts_have_full_sandbox(call),
         .quiet = options->quiet,
         .verbose = options->verbose,
     };
@@ -58,7 +60,7 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
         .memory_bytes = options->memory_bytes,
         .scratch_bytes = options->scratch_bytes,
         .processes = (uint64_t)options->processes,
-        .isolation = (Rrun__Isolation)options->sandbox,
+        .isolation = level_at(options->sandbox),
         .priority = (int32_t)options->priority,
         .net = options->net,
         .no_evidence = options->no_evidence,

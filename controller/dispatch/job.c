@@ -168,6 +168,8 @@ void job_send(struct job *job, struct jobs *jobs, struct fit fit)
     jobs->count++;
     Rrun__Start *start = &job->plan.start;
     place(job, jobs->runner, fit, start);
+    if (jobs->link->address->settings.has_own_level)
+        start->isolation = (Rrun__Isolation)jobs->link->address->settings.level;
     if (fit.slots > 1 && !message_list_has(jobs->runner->sites.host->hello, abilities, "slots"))
         strings_format(&job->notes, "it held one slot and not %u, as the runner's agent is too old",
                        fit.slots);

@@ -117,7 +117,7 @@ static bool fit_devices(const struct callers *callers, const struct own_variable
     if (!string_is(own->value, "-1"))
         strings_split(&indexes, own->value, ", ");
     /* Without namespaces no device is hidden, so an index would count those of other tests. */
-    bool is_apart = callers->settings->isolation == RRUN__ISOLATION__FULL;
+    bool is_apart = callers->settings->files.has_mounts;
     /* What a shell or a batch job happens to hold must not take devices from a test. */
     bool is_asked = callers->settings->inherit_env;
     if ((is_apart || !indexes.count) && is_within(&indexes, scope->gpus) &&

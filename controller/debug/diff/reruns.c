@@ -5,6 +5,7 @@
 #include "controller/debug/diff/minimize.h"
 #include "controller/debug/records/layered.h"
 #include "proto/ending.h"
+#include "proto/levels.h"
 
 #include <stdlib.h>
 
@@ -96,8 +97,8 @@ static struct series run_series(struct reruns *reruns, const bool *taken, struct
     limits->timeout_ms = limits->timeout_ms ? SMALLER(limits->timeout_ms, longest_ms) : longest_ms;
     Rrun__Start *start = replay_start(&setup->replay, setup->planner, &mixture.start, NULL, &arena);
     const Rrun__Start *usual = mixture.runner->record->start;
-    if (setup->spool && (start->isolation > usual->isolation || start->net > usual->net ||
-                         (start->allowed_calls & ~usual->allowed_calls)))
+    if (setup->spool && (level_rank(start->isolation) > level_rank(usual->isolation) ||
+                         start->net > usual->net || (start->allowed_calls & ~usual->allowed_calls)))
         replay_confine(&setup->replay, start, NULL);
     struct series series = { { &reruns->attempts, &handlers, &test },
                              reruns,

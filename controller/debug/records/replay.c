@@ -2,6 +2,7 @@
 
 #include "controller/results/evidence/facts.h"
 #include "proto/calls.h"
+#include "proto/levels.h"
 
 #include <stdlib.h>
 
@@ -9,13 +10,14 @@ void replay_confine(const struct replay_settings *settings, Rrun__Start *start,
                     struct strings *notes)
 {
     Rrun__Isolation asked = settings->plan.isolation;
-    if (notes && (start->isolation > asked || start->net > settings->plan.net))
+    bool is_weaker = level_rank(start->isolation) > level_rank(asked);
+    if (notes && (is_weaker || start->net > settings->plan.net))
         strings_add(notes,
                     "the job had less isolation than it gets here; --sandbox and --net loosen it");
     if (notes && (start->allowed_calls & ~settings->plan.allowed_calls))
         strings_add(notes, "the job had system calls that it lacks here; --allow-call allows them");
     start->allowed_calls &= settings->plan.allowed_calls;
-    start->isolation = SMALLER(start->isolation, asked);
+    start->isolation = is_weaker ? asked : start->isolation;
     start->net = start->net && settings->plan.net;
 }
 

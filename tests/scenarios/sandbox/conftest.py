@@ -17,7 +17,7 @@ def lenient(start_module_agent):
     def mount_terminals(agent):
         linux.mount("devpts", "/dev/pts", "devpts", options="ptmxmode=0666")
 
-    return start_module_agent(root=linux.IS_ROOT, allow="net, no-namespaces, off",
+    return start_module_agent(root=linux.IS_ROOT, allow="net, landlock, no-namespaces, off",
                               prepare=mount_terminals)
 
 

@@ -216,7 +216,8 @@ def test_without_namespaces_nothing_runs_unless_asked(rrun):
     refused = call(code=125)
     assert refused.out == ""
     assert "sysctl user.max_user_namespaces" in refused.err
-    assert "--sandbox no-namespaces" in refused.err
+    assert "--sandbox landlock" in refused.err
+    assert call("--sandbox", "landlock", code=0).out == "ran\n"
     assert call("--sandbox", "no-namespaces", code=0).out == "ran\n"
 
 
