@@ -99,6 +99,9 @@ static void sender_end(struct sender *sender, int error)
     link_send_frame(
         sender->flows->link,
         &(struct frame){ .type = (uint8_t)key.type, .session = key.session, .id = key.id });
+    /* Word of the writer's own end follows in a moment, and both can share a packet. */
+    if (sender->draining)
+        link_let_linger(sender->flows->link);
     sender->source.done(sender->source.context, error);
 }
 
