@@ -18,7 +18,6 @@ enum {
     TEST_STDIN,
     TEST_STDOUT,
     TEST_STDERR,
-    TEST_NETWORK,
     TEST_ROOM_GATE, /* see cleaner_open_room_gate() */
     TEST_FDS
 };
@@ -37,7 +36,7 @@ enum report_kind {
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */
     REPORT_CRASH,  /* with a file that holds a crash report; `value` is 1 if a better one follows */
-    REPORT_GONE,   /* with the network namespace, if another test may use it */
+    REPORT_GONE,
 };
 
 struct report {

@@ -100,9 +100,6 @@ static void spawner_stop(struct spawner *spawner)
     fd_close(&spawner->standby_fd);
     fd_close(&spawner->fuse_fd);
     free(spawner->fuse_fault);
-    array_each(fd, &spawner->spare_networks)
-        fd_close(fd);
-    free(spawner->spare_networks.items);
     *spawner = no_spawner;
 }
 

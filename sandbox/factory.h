@@ -1,4 +1,4 @@
-/* What sandboxes share on the agent's side: the spawners, spare network namespaces and cgroups. */
+/* What sandboxes share on the agent's side: the spawners and cgroups. */
 #pragma once
 
 #include "sandbox/channel.h"
@@ -10,7 +10,6 @@ struct spawner {
     int fuse_fd;
     char *fuse_fault;
     uint64_t hidden_stamp, covered_stamp, stamped_ms;
-    ARRAY(int) spare_networks;
 };
 
 struct sandbox_factory {

@@ -7,7 +7,6 @@
 #include "sandbox/supervise.h"
 #include "sandbox/view/copy.h"
 #include "sandbox/view/mounts.h"
-#include "sandbox/view/network.h"
 #include "sandbox/view/view.h"
 
 #include <fcntl.h>
@@ -54,23 +53,12 @@ static int drop_capabilities(struct error *err)
     return 0;
 }
 
-static int enter_network(struct supervisor *supervisor, struct error *err)
-{
-    if (supervisor->spec->net)
-        return 0;
-    if (supervisor->network_fd >= 0 && setns(supervisor->network_fd, CLONE_NEWNET) == 0)
-        return 0;
-    fd_close(&supervisor->network_fd);
-    supervisor->network_fd = network_enter_new(err);
-    return supervisor->network_fd < 0 ? -1 : 0;
-}
-
-static int isolate(const struct init_kit *kit, struct supervisor *supervisor, struct error *err)
+static int isolate(struct init_kit *kit, struct supervisor *supervisor, struct error *err)
 {
     const struct sandbox_config *config = kit->template.config;
     const struct sandbox_spec *spec = supervisor->spec;
     bool full = kit->level == SANDBOX_FULL;
-    if (full && enter_network(supervisor, err) < 0)
+    if (full && spares_enter(&kit->spares, spec->net, err) < 0)
         return -1;
     supervisor->scratch_fd =
         full ? view_enter(&kit->template, spec, err) : copy_make(config, spec, err);
@@ -150,7 +138,7 @@ static _Noreturn void give_up(int channel_fd, const struct error *err)
     _exit(1);
 }
 
-void init_main(const struct init_kit *kit, int channel_fd, int memory_limit_fd)
+void init_main(struct init_kit *kit, int channel_fd, int memory_limit_fd)
 {
     struct sandbox_spec spec;
     struct error err;
@@ -167,19 +155,19 @@ void init_main(const struct init_kit *kit, int channel_fd, int memory_limit_fd)
         give_up(channel_fd, &err);
     }
     await_room(&fds[TEST_ROOM_GATE]);
-    supervisor.network_fd = fds[TEST_NETWORK];
     if (isolate(kit, &supervisor, &err) < 0 || start(&supervisor, &fds[TEST_STDIN], &err) < 0)
         give_up(channel_fd, &err);
     supervise(&supervisor);
+    spares_return(&kit->spares);
     _exit(0);
 }
 
-void init_rehearse(const struct init_kit *kit, int channel_fd)
+void init_rehearse(struct init_kit *kit, int channel_fd)
 {
     struct sandbox_spec spec = {
         .tree = "empty", .base = "", .fetched = "", .scratch = "rehearsal"
     };
-    struct supervisor supervisor = { .spec = &spec, .network_fd = -1 };
+    struct supervisor supervisor = { .spec = &spec };
     struct error err;
     if (isolate(kit, &supervisor, &err) < 0)
         give_up(channel_fd, &err);

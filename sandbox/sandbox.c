@@ -206,6 +206,9 @@ static void on_started(struct sandbox *sandbox, uint64_t started_us)
     sandbox->started_us = started_us;
     test_clock_start(&sandbox->clock, started_us);
     follow_clock(sandbox);
+    /* No sooner, or cloning it would take a core from this test's start. */
+    if (sandbox->level == SANDBOX_FULL)
+        spawner_stand_by(&sandbox->factory->spawners[SANDBOX_FULL]);
     sandbox->handlers->on_started(sandbox->context);
 }
 
@@ -279,8 +282,6 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
         take_crash_report(sandbox, *fd, report->value);
         break;
     case REPORT_GONE:
-        if (*fd >= 0)
-            array_push(&sandbox->factory->spawners[sandbox->level].spare_networks, fd_take(fd));
         announce_gone(sandbox);
         return false;
     case REPORT_READY:
@@ -340,17 +341,12 @@ static int request_spawn(struct sandbox *sandbox, struct sandbox_spec spec, cons
     sandbox->channel_fd = spawner_take_init(spawner, sandbox->cgroup_fd);
     if (sandbox->channel_fd < 0)
         return error_set(err, errno, "cannot reach the sandbox's spawner");
-    auto_close int network_fd = -1;
-    if (!spec.net && spawner->spare_networks.count)
-        network_fd = spawner->spare_networks.items[--spawner->spare_networks.count];
     auto_close int gate_fd =
         sandbox->scratch ? cleaner_open_room_gate(sandbox->factory->cleaner, sandbox->scratch) : -1;
-    int fds[TEST_FDS] = { -1, stdio[0], stdio[1], stdio[2], network_fd, gate_fd };
+    int fds[TEST_FDS] = { -1, stdio[0], stdio[1], stdio[2], gate_fd };
     /* If there is no init at the other end, its reports say why. */
     if (spec_send(sandbox->channel_fd, &spec, fds) < 0 && errno != EPIPE)
         return error_set(err, errno, "cannot start a sandbox");
-    if (spec.level == SANDBOX_FULL)
-        spawner_stand_by(spawner);
     return 0;
 }
 

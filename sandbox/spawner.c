@@ -31,7 +31,7 @@ static pid_t clone_init(enum sandbox_level level, int cgroup_fd, int *ret_pidfd)
 {
     uint64_t flags = CLONE_PIDFD;
     if (level == SANDBOX_FULL)
-        flags |= CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
+        flags |= CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUTS;
     if (cgroup_fd < 0)
         return (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, ret_pidfd, NULL, NULL);
     flags |= (uint64_t)CLONE_INTO_CGROUP;
@@ -43,7 +43,7 @@ static pid_t clone_init(enum sandbox_level level, int cgroup_fd, int *ret_pidfd)
 }
 
 /* Some systems allow the namespaces and then deny a later step, so every step is tried. */
-static int rehearse(const struct init_kit *kit, struct error *err)
+static int rehearse(struct init_kit *kit, struct error *err)
 {
     auto_close int pidfd = -1;
     if (folder_make(AT_FDCWD, TEMPLATE_WORK "/trees/empty", 0755) < 0 ||
@@ -54,7 +54,7 @@ static int rehearse(const struct init_kit *kit, struct error *err)
         init_rehearse(kit, AGENT_FD);
     int status = -1;
     if (pid < 0 || waitpid(pid, &status, 0) < 0)
-        return error_set(err, errno, "cannot make pid, ipc and uts namespaces");
+        return error_set(err, errno, "cannot make pid and uts namespaces");
     return status == 0 ? 0 : error_set(err, 0, "a trial sandbox failed");
 }
 
@@ -88,14 +88,15 @@ static int set_up(struct init_kit *kit, struct sandbox_config *config, struct er
     umask(0);
     /* When the machine runs out of memory, a test is to go before the agent does. */
     (void)file_write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500");
-    if (kit->level == SANDBOX_FULL && template_enter(&kit->template, err) < 0)
+    if (kit->level == SANDBOX_FULL && (template_enter(&kit->template, err) < 0 ||
+                                       spares_open(&kit->spares, config->uid, err) < 0))
         return -1;
     if (set_up_filters(kit, err) < 0)
         return -1;
     return kit->level == SANDBOX_FULL ? rehearse(kit, err) : 0;
 }
 
-static void spawn(const struct init_kit *kit, int fds[SPAWN_FDS])
+static void spawn(struct init_kit *kit, int fds[SPAWN_FDS])
 {
     auto_close int pidfd = -1;
     int cgroup_fd = fds[SPAWN_CGROUP];

@@ -10,7 +10,6 @@
 #include "sandbox/filter.h"
 #include "sandbox/processes.h"
 #include "sandbox/scratch.h"
-#include "sandbox/view/network.h"
 #include "sandbox/view/rename.h"
 
 #include <fcntl.h>
@@ -327,9 +326,6 @@ void supervise(struct supervisor *supervisor)
 
     /* With a cgroup, the agent must wait for the init's exit before it can remove that. Without
      * one, REPORT_GONE frees the share before the kernel has torn the namespaces down. */
-    if (supervisor->memory_limit_fd >= 0)
-        return;
-    bool reusable = supervisor->network_fd >= 0 && network_is_unused();
-    report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_GONE },
-                reusable ? supervisor->network_fd : -1);
+    if (supervisor->memory_limit_fd < 0)
+        report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_GONE }, -1);
 }

@@ -9,7 +9,7 @@
 
 struct supervisor {
     const struct sandbox_spec *spec;
-    int channel_fd, network_fd, calls_fd, scratch_fd;
+    int channel_fd, calls_fd, scratch_fd;
     int children_fd;     /* a signalfd for SIGCHLD */
     int memory_limit_fd; /* of the cgroup, or -1 */
     bool scratch_on_disk, disk_was_full;

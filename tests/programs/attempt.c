@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <mqueue.h>
 #include <pty.h>
 #include <sched.h>
 #include <signal.h>
@@ -12,7 +13,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/msg.h>
 #include <sys/ptrace.h>
+#include <sys/sem.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -101,6 +104,23 @@ static long try_pty(void)
 static long try_shmget(void)
 {
     return shmget(number(), 4096, IPC_CREAT | IPC_EXCL | 0600);
+}
+
+static long try_msgget(void)
+{
+    return msgget(number(), IPC_CREAT | IPC_EXCL | 0600);
+}
+
+static long try_semget(void)
+{
+    return semget(number(), 1, IPC_CREAT | IPC_EXCL | 0600);
+}
+
+static long try_mq_open(void)
+{
+    char name[32];
+    snprintf(name, sizeof name, "/rrun-test-%d", (int)number());
+    return mq_open(name, O_RDWR | O_CREAT | O_EXCL, 0600, NULL);
 }
 
 static long try_read(void)
@@ -245,7 +265,8 @@ int main(int argc, char **argv)
                      ATTEMPT(unshare), ATTEMPT(clone),        ATTEMPT(mount),
                      ATTEMPT(call),    ATTEMPT(forks),        ATTEMPT(doubling),
                      ATTEMPT(reserve), ATTEMPT(use),          ATTEMPT(rename),
-                     ATTEMPT(wait),    ATTEMPT(hang) };
+                     ATTEMPT(wait),    ATTEMPT(hang),         ATTEMPT(msgget),
+                     ATTEMPT(semget),  ATTEMPT(mq_open) };
     setvbuf(stdout, NULL, _IONBF, 0);
     for (int i = 1; i < argc; i++) {
         size_t size = strcspn(argv[i], "="), at = 0;

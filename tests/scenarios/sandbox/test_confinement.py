@@ -125,6 +125,12 @@ def test_nothing_carries_over_to_the_next_test(attempt, runner):
                        "shmget=78") == ["ENOENT", "ok", "ok", "ok"]
 
 
+@pytest.mark.parametrize("call", ["shmget", "msgget", "semget", "mq_open"])
+def test_an_ipc_object_is_gone_for_later_tests_that_use_no_network(attempt, runner, call):
+    for _ in range(6):
+        assert attempt([runner], f"{call}=79") == ["ok"]
+
+
 def test_a_test_is_not_root_and_has_no_hold_on_its_init(rrun, attempt, runner):
     assert attempt([runner], "capability", "trace_parent", "read=/proc/1/environ",
                    "read=/proc/1/fd/0") == ["EPERM", "EPERM", "EACCES", "EACCES"]

@@ -1,7 +1,6 @@
 """A test behaves in the sandbox as it does outside."""
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -43,11 +42,15 @@ def test_loopback_counts_as_a_configured_network(rrun, runner):
 
 def test_an_unused_network_namespace_is_used_again(rrun, start_agent):
     runner = start_agent(slots=1)
-    look = [runner, "readlink", "/proc/self/ns/net"]
-    first = rrun(*look).out
-    held = Path(f"/proc/{runner.pid}/fd")
-    assert any(os.path.realpath(path).endswith(first.strip()) for path in held.iterdir())
-    assert rrun(*look).out == first
+    # SO_NETNS_COOKIE, which unlike an inode's number is never given twice.
+    look = "import socket; print(socket.socket().getsockopt(socket.SOL_SOCKET, 71, 8))"
+    seen = []
+
+    def one_came_twice():
+        seen.append(rrun(runner, "/usr/bin/python3", "-Sc", look).out)
+        return seen[-1].startswith("b") and seen[-1] in seen[:-1]
+
+    wait_until(one_came_twice, "a namespace to be used again")
 
 
 def test_home_and_tmp_are_writable_and_executable(rrun, level):
