@@ -12,7 +12,10 @@
 enum {
     PROTOCOL_VERSION = 1,
     PROTOCOL_OLDEST_VERSION = 1,
-    PROTOCOL_PORT = 7411
+    PROTOCOL_PORT = 7411,
+    /* What a Lookup guesses beyond these is ignored. */
+    LOOKUP_ALSO_MAX = 512,
+    LOOKUP_ALSO_CHILDREN_MAX = 4096
 };
 
 /* NULL for a stream, and for a type that this version does not know. */

@@ -273,6 +273,12 @@ static int copy_from_twin(struct store *store, const struct object *object, stru
     return -1;
 }
 
+bool store_has_content(const struct store *store, const struct digest *digest)
+{
+    struct stat alias;
+    return fstatat(store->objects_fd, digest_to_hex(digest).text, &alias, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 int store_try_link(struct store *store, const struct object *object, int dir_fd, const char *name,
                    struct error *err)
 {
@@ -283,11 +289,7 @@ int store_try_link(struct store *store, const struct object *object, int dir_fd,
         if (errno != ENOENT && errno != EMLINK)
             return error_set(err, errno, "cannot link %s from the runner's cache", name);
     }
-    struct stat alias;
-    return fstatat(store->objects_fd, digest_to_hex(&object->digest).text, &alias,
-                   AT_SYMLINK_NOFOLLOW) == 0
-               ? STORE_NEEDS_COPY
-               : STORE_MISSING;
+    return store_has_content(store, &object->digest) ? STORE_NEEDS_COPY : STORE_MISSING;
 }
 
 static bool is_being_copied(const struct store *store, const struct object_name *name)

@@ -59,6 +59,8 @@ int store_link(struct store *store, const struct object *object, int dir_fd, con
 /* The same for the loop: it gives STORE_NEEDS_COPY and does not copy. */
 int store_try_link(struct store *store, const struct object *object, int dir_fd, const char *name,
                    struct error *err);
+/* Whether it has those bytes with any mode and mtime, which may yet turn out to be damaged. */
+bool store_has_content(const struct store *store, const struct digest *digest);
 /* Opens the object for reading, or gives -1. */
 int store_open_object(struct store *store, const struct object *object);
 /* Gives a file that is not an object the same owner as those. Sets errno. */

@@ -6,11 +6,14 @@
 #include "agent/cache/caller.h"
 #include "agent/cache/store.h"
 
+struct want;
+/* `result` is as from store_commit(). It is never called from within want_begin(). */
+typedef void want_callback(struct want *want, int result, const struct error *err);
+
 struct want {
     Rrun__Need need; /* how its controller knows the file */
     struct object object;
-    /* `result` is as from store_commit(). It is never called from within want_begin(). */
-    void (*done)(struct want *want, int result, const struct error *err);
+    want_callback *done;
     void *context;
 
     /* The rest is this module's, and starts as zero. */

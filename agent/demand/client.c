@@ -46,6 +46,16 @@ void client_note_answer(struct demand_client *client, const struct node *folder,
         strings_add(list, path);
 }
 
+struct want client_want(const struct demand_client *client, const struct node *file,
+                        want_callback *done, void *context)
+{
+    struct want want = { RRUN__NEED__INIT, entry_object(&file->entry), done, context };
+    want.need.tree = client->tree->id;
+    want.need.path = file->entry.path;
+    want.need.size = file->entry.size;
+    return want;
+}
+
 static bool is_pinned(const struct demand_client *client, const struct node *node)
 {
     struct pin *pin;

@@ -11,6 +11,7 @@ struct asker {
     struct supplier *supplier;
     struct wait *questions; /* by the id of their Lookup */
     uint32_t last_question_id;
+    uint64_t least_trip_us; /* from a question to its answer; 0 before the first */
 };
 
 struct demand_client {
@@ -25,6 +26,7 @@ struct demand_client {
     bool has_failed;
     bool has_met; /* it added to the mirror's `met` */
     TAILQ_HEAD(, wait) waits;
+    TAILQ_HEAD(, guessed_files) guessed; /* the newest first */
     uint64_t waiting_since_us, waited_us;
     struct strings looked_up, listed;
 
@@ -41,6 +43,9 @@ void client_fail(struct demand_client *client, Rrun__Exit__Outcome outcome,
 void client_follow_waits(struct demand_client *client);
 /* For the report: the job had to ask for a name in the folder, or with NULL got all of it. */
 void client_note_answer(struct demand_client *client, const struct node *folder, const char *name);
+/* A want for the bytes of a file whose digest is known. */
+struct want client_want(const struct demand_client *client, const struct node *file,
+                        want_callback *done, void *context);
 /* Gives what store_try_link() does. */
 int client_pin(struct demand_client *client, const struct node *node, struct error *err);
 int client_open_pinned(const struct demand_client *client, const struct node *node);

@@ -1,6 +1,7 @@
 /* Gives each job a view of the mirror that its call has of its roots. */
 #include "agent/demand/demand.h"
 
+#include "agent/demand/ahead.h"
 #include "agent/demand/mount.h"
 #include "agent/demand/wait.h"
 
@@ -163,6 +164,7 @@ struct demand_client *demand_client_new(struct demand_session *session, const st
                                       .context = context,
                                       .pins_fd = -1 };
     TAILQ_INIT(&client->waits);
+    TAILQ_INIT(&client->guessed);
     return client;
 }
 
@@ -177,6 +179,7 @@ void demand_client_stop(struct demand_client *client)
         return;
     client->handlers = (struct demand_handlers){ 0 };
     waits_abandon(client);
+    ahead_stop(client);
     client->asker = NULL;
 }
 

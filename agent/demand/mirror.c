@@ -29,6 +29,7 @@ static struct node *add_node(struct mirror *mirror, struct node *parent, const c
     node->entry.target =
         bytes_copy(&mirror->arena, entry->target.len ? text_of(entry->target) : NULL);
     node->number = (uint32_t)mirror->nodes.count;
+    node->place = parent ? (uint32_t)parent->children.count : 0;
     node->parent = parent ? parent : node;
     /* Above the roots there is only the way to them, which comes with every tree. */
     node->complete = !path_below_any(path, strings_list(&mirror->roots));
@@ -154,6 +155,7 @@ void mirror_free(struct mirror *mirror)
     free(mirror->met.items);
     free(mirror->large_trees.items);
     strings_clear(&mirror->roots);
+    strings_clear(&mirror->ahead.suffixes);
     arena_clear(&mirror->arena);
     free(mirror);
 }

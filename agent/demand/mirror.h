@@ -8,16 +8,23 @@
 
 struct node {
     uint32_t number; /* a parent's is below its children's; the root's is 0 */
+    uint32_t place;  /* among its parent's children */
     Rrun__Entry entry;
     struct digest digest;
     struct node *parent;
     ARRAY(struct node *) children; /* only ever added to */
     unsigned questions;            /* how often a name in it had to be asked for */
     bool complete;                 /* a name that is not among its children is not there */
-    bool came_unasked;             /* its listing did, as the answer about one name in an image */
+    bool came_unasked;             /* its listing did, on a guess or with one name in an image */
     bool was_served;               /* the kernel may hold its bytes, so they must not change */
     bool has_changed;              /* between its listing and its first opening */
     bool was_met;                  /* it is in `met`, or came with a tree */
+    enum {
+        GUESS_NONE,
+        GUESS_ASKED,
+        GUESS_ANSWERED,
+        GUESS_RIGHT
+    } guess; /* only for ahead.c */
     UT_hash_handle hh;
 };
 
@@ -32,6 +39,12 @@ struct mirror {
     ARRAY(uint32_t) large_trees;    /* the ids of those that it has learnt from */
     struct arena arena;
     bool is_spoilt; /* it has failed a job, so no further job may use it */
+    /* Only for ahead.c. */
+    struct {
+        uint64_t file_questions, folder_questions;
+        uint64_t allowance_bytes;
+        struct strings suffixes; /* of the files that tests have asked for */
+    } ahead;
 };
 
 /* Its memory is counted in `*held_bytes`. */

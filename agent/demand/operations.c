@@ -76,8 +76,11 @@ static void meet(const struct view *view, struct node *node)
 static void note_need(const struct wait *wait)
 {
     struct demand_client *client = wait->view->client;
-    if (wait->node->came_unasked && client && client->asker)
-        client_note_answer(client, wait->node, wait->name);
+    if (!wait->node->came_unasked || !client || !client->asker)
+        return;
+    const char *name = client->tree->parts.has_image ? wait->name : NULL;
+    client_note_answer(client, wait->node, name);
+    wait->node->came_unasked = name != NULL;
 }
 
 static bool try_lookup(struct wait *wait)
@@ -144,7 +147,6 @@ static bool try_readdir(struct wait *wait)
     if (!folder->complete && !wait->questions)
         return wait_ask(wait, text_of(folder->entry.path), RRUN__LOOKUP__WANT__CHILDREN);
     note_need(wait);
-    wait->node->came_unasked = false;
     auto_free char *page = xalloc(wait->size);
     size_t used = 0;
     for (size_t place = (size_t)wait->offset; place < folder->children.count + 2; place++) {

@@ -1,5 +1,7 @@
 #include "agent/demand/wait.h"
 
+#include "agent/demand/ahead.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
@@ -164,12 +166,16 @@ bool wait_ask(struct wait *wait, const char *path, Rrun__Lookup__Want want)
     lookup.tree = client->tree->id;
     lookup.path = bytes_of(path);
     lookup.want = want;
+    auto_arena struct arena arena = { 0 };
+    if (!wait->is_copy_up)
+        ahead_add_guesses(client, wait->node, &lookup, &arena);
     /* A huge folder is not worth sending for one name, but each round trip makes it more so. */
     if (want == RRUN__LOOKUP__WANT__NAME) {
         lookup.few = (uint32_t)FEW_NEIGHBOURS << 2 * SMALLER(wait->node->questions, FEW_STEPS);
         wait->node->questions++;
     }
     wait->questions++;
+    wait->asked_us = clock_us();
     wait->question_id = asker->last_question_id = LARGER(asker->last_question_id + 1, 1);
     HASH_ADD(hh, asker->questions, question_id, sizeof wait->question_id, wait);
     caller_send(&asker->caller, wait->question_id, &lookup);
@@ -238,12 +244,8 @@ static void on_fetched(struct want *want, int result, const struct error *err)
 static void fetch(struct wait *wait)
 {
     const struct demand_client *client = wait->view->client;
-    const Rrun__Entry *entry = &wait->node->entry;
     want_end(&wait->want);
-    wait->want = (struct want){ RRUN__NEED__INIT, entry_object(entry), on_fetched, wait };
-    wait->want.need.tree = client->tree->id;
-    wait->want.need.path = entry->path;
-    wait->want.need.size = entry->size;
+    wait->want = client_want(client, wait->node, on_fetched, wait);
     want_begin(&wait->want, client->asker->supplier);
 }
 
@@ -262,7 +264,10 @@ enum content wait_for_content(struct wait *wait, bool digest_only)
                       wait_fail(wait, RRUN__EXIT__OUTCOME__INPUT_CHANGED, &err);
         return is_answered ? CONTENT_REFUSED : CONTENT_COMING;
     }
-    int result = digest_only ? 0 : client_pin(client, node, &err);
+    if (digest_only)
+        return CONTENT_THERE;
+    ahead_note_use(client->mirror, node);
+    int result = client_pin(client, node, &err);
     if (result == 0)
         return CONTENT_THERE;
     if (result < 0) {
@@ -305,12 +310,19 @@ static bool take_digest(struct wait *wait, const Rrun__Listing *listing)
     return true;
 }
 
+static bool learn(const struct wait *wait, const Rrun__Listing *listing)
+{
+    return string_is(text_of(listing->folder), text_of(wait->node->entry.path))
+               ? mirror_learn(wait->view->mirror, listing)
+               : ahead_take_listing(wait->view->mirror, listing);
+}
+
 static void take_answer(struct wait *wait, const Rrun__Listing *listing)
 {
     struct demand_client *client = wait->view->client;
     bool is_about_file = wait->node->entry.kind == RRUN__ENTRY__KIND__FILE;
     struct error err;
-    if (listing->fault.len || (!is_about_file && !mirror_learn(wait->view->mirror, listing))) {
+    if (listing->fault.len || (!is_about_file && !learn(wait, listing))) {
         error_format(&err, 0, "%s",
                      listing->fault.len ? text_of(listing->fault)
                                         : "the test looked at too many files");
@@ -320,6 +332,10 @@ static void take_answer(struct wait *wait, const Rrun__Listing *listing)
     if (listing->more)
         return;
     close_question(wait);
+    uint64_t trip_us = clock_us() - wait->asked_us, *least_us = &client->asker->least_trip_us;
+    *least_us = *least_us ? SMALLER(*least_us, trip_us) : trip_us;
+    if (is_about_file)
+        ahead_take_digests(client, wait->node, listing);
     /* Every program looks for a few names in /etc, and a listing would cost each call far more. */
     if (wait->name && listing->complete && client->tree->parts.has_image)
         wait->node->came_unasked = true;

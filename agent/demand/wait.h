@@ -23,6 +23,7 @@ struct wait {
 
     bool is_parked;
     uint32_t question_id; /* of the one that is open, or 0 */
+    uint64_t asked_us;
     struct want want;
     struct disk_work *work;
     struct watch interrupted;

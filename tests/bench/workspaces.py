@@ -1,8 +1,11 @@
-"""The row about files on demand."""
+"""The rows about files on demand."""
 import itertools
 import os
+import shlex
 
-from .table import beside, take_turns, timed
+from harness import write
+
+from .table import beside, line, take_turns, timed
 
 FOLDERS, FILE_BYTES = 200, 100_000
 
@@ -33,4 +36,33 @@ def workspace(bed):
                  large, "with that file alone", empty, 1.2)
 
 
-ROWS = [workspace]
+def ahead(bed):
+    """2,000 small files on demand, at 30 ms"""
+    count, folders, runners = bed.scaled(2000), bed.scaled(40), []
+    for number in range(count):
+        write(bed.folder / f"data/{number % folders}/{number}.txt", os.urandom(1000).hex())
+    ssh_port = bed.relay(bed.sshd.port, round_trip_ms=30)
+
+    def read_all(port):
+        """A new user's rrun remembers nothing, and has no connection yet."""
+        return timed(bed.run, "rrun", *bed.tls(port), "sh", "-c", "cat data/*/*",
+                     user=bed.new_user())()
+
+    def cold():
+        runners.append(bed.relay(bed.agent().port, round_trip_ms=30))
+        return read_all(runners[-1])
+
+    def peer():
+        return timed(bed.run, "rsync", "-a", "-e", shlex.join(map(str, bed.ssh(ssh_port))),
+                     "data/", f"runner:{bed.runner_folder()}")()
+
+    *figures, copied = take_turns(bed.rounds(3), cold, lambda: read_all(runners[-1]), peer,
+                                  warm_up=False)
+    works = (f"{count:,} small files in {folders} folders on demand at 30 ms, cold",
+             "The same from a new home, on a warm runner")
+    for work, ours, most_s in zip(works, figures, (6, 3)):
+        yield line(work, ours, f"rsync -a of them all: {copied}",
+                   f"{ours.median / copied.median:.2f}", f"≤ {most_s} s", ours.median <= most_s)
+
+
+ROWS = [workspace, ahead]

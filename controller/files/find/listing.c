@@ -158,6 +158,21 @@ Rrun__Listing *listing_of_folder(const struct tree *tree, const char *folder, si
     return listing;
 }
 
+Rrun__Listing *listing_of_guess(const struct tree *tree, const char *folder, size_t most,
+                                struct arena *arena)
+{
+    Rrun__Listing *listing;
+    auto_close int fd = begin_listing(tree, folder, &listing, arena);
+    auto_strings struct strings names = { 0 };
+    if (fd < 0 || read_names(fd, most, &names) < 0)
+        return NULL;
+    array_each(name, &names)
+        if (library_is_driver(*name))
+            return NULL;
+    bool is_whole = add_children(tree, listing, fd, most, arena) == 0;
+    return is_whole && !listing->denied && !listing->fault.len ? listing : NULL;
+}
+
 Rrun__Listing *listing_of_name(const struct tree *tree, const char *path, size_t few,
                                struct arena *arena)
 {

@@ -16,5 +16,9 @@ Rrun__Listing *listing_of_name(const struct tree *tree, const char *path, size_t
 /* A folder with more than `most` things in it is a fault. */
 Rrun__Listing *listing_of_folder(const struct tree *tree, const char *folder, size_t most,
                                  struct arena *arena);
+/* The same for a folder that no test has asked about, which therefore must cause no fault and no
+ * warning. Gives NULL if it would. */
+Rrun__Listing *listing_of_guess(const struct tree *tree, const char *folder, size_t most,
+                                struct arena *arena);
 /* Makes the listing say what `code` means: missing, denied, or a fault of ours. */
 void listing_fail(Rrun__Listing *listing, int code, const char *path, struct arena *arena);

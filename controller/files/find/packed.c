@@ -92,7 +92,7 @@ void parts_of_listing(const Rrun__Listing *listing, struct parts *ret)
     do {
         part.n_children = SMALLER(left, LISTING_PART_CHILDREN);
         left -= part.n_children;
-        part.more = left > 0;
+        part.more = listing->more || left;
         part.complete = listing->complete && !left;
         add_part(ret, &part.base);
         if (left)

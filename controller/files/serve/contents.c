@@ -40,7 +40,7 @@ struct contents {
     struct workers *readers;
     struct runner_link *link;
     struct packer packer;
-    struct content_list waiting, sending;
+    struct content_list urgent, waiting, sending; /* a running test waits for the first */
     size_t count, sending_count, sending_bytes;
     ARRAY(struct content *) round; /* empty between rounds */
     struct watch next_round;
@@ -57,10 +57,18 @@ static void content_free(struct content *content)
     free(content);
 }
 
+static struct content_list *list_of(const struct content *content)
+{
+    struct contents *contents = content->contents;
+    return content->is_begun          ? &contents->sending
+           : content->order.on_demand ? &contents->urgent
+                                      : &contents->waiting;
+}
+
 static void content_drop(struct content *content)
 {
     struct contents *contents = content->contents;
-    TAILQ_REMOVE(content->is_begun ? &contents->sending : &contents->waiting, content, in_list);
+    TAILQ_REMOVE(list_of(content), content, in_list);
     contents->count--;
     if (content->is_begun) {
         contents->sending_count--;
@@ -187,19 +195,26 @@ static bool has_room_for(const struct contents *contents, const struct content *
            contents->sending_bytes < factor * SENDING_MAX_BYTES;
 }
 
+static void begin_from(struct contents *contents, struct content_list *list)
+{
+    struct content *content;
+    while ((content = TAILQ_FIRST(list)) && has_room_for(contents, content)) {
+        TAILQ_REMOVE(list, content, in_list);
+        TAILQ_INSERT_TAIL(&contents->sending, content, in_list);
+        content->is_begun = true;
+        contents->sending_count++;
+        contents->sending_bytes += SMALLER(content->order.size, CHUNK_BYTES);
+    }
+}
+
 static void start_round(void *context)
 {
     struct contents *contents = context;
     struct content *content;
     if (contents->round.count)
         return;
-    while ((content = TAILQ_FIRST(&contents->waiting)) && has_room_for(contents, content)) {
-        TAILQ_REMOVE(&contents->waiting, content, in_list);
-        TAILQ_INSERT_TAIL(&contents->sending, content, in_list);
-        content->is_begun = true;
-        contents->sending_count++;
-        contents->sending_bytes += SMALLER(content->order.size, CHUNK_BYTES);
-    }
+    begin_from(contents, &contents->urgent);
+    begin_from(contents, &contents->waiting);
     TAILQ_FOREACH(content, &contents->sending, in_list) {
         content->is_in_round = !content->is_all_read && !content->next_chunk.size;
         if (content->is_in_round)
@@ -213,6 +228,7 @@ struct contents *contents_new(const struct workspace *workspace, struct runner_l
 {
     struct contents *contents = xalloc(sizeof *contents);
     *contents = (struct contents){ .readers = workspace->readers, .link = link };
+    TAILQ_INIT(&contents->urgent);
     TAILQ_INIT(&contents->waiting);
     TAILQ_INIT(&contents->sending);
     watch_init_timer(&contents->next_round, start_round, contents);
@@ -225,10 +241,7 @@ void contents_send(struct contents *contents, const struct content_order *order)
     *content = (struct content){ .contents = contents, .order = *order, .fd = -1 };
     content->order.path = xstrdup(order->path);
     content->order.source = order->source ? xstrdup(order->source) : NULL;
-    if (order->on_demand)
-        TAILQ_INSERT_HEAD(&contents->waiting, content, in_list);
-    else
-        TAILQ_INSERT_TAIL(&contents->waiting, content, in_list);
+    TAILQ_INSERT_TAIL(list_of(content), content, in_list);
     contents->count++;
     watch_soon(&contents->next_round);
 }
@@ -240,7 +253,7 @@ size_t contents_count(const struct contents *contents)
 
 void contents_drop(struct contents *contents, uint32_t tree_id)
 {
-    struct content_list *lists[] = { &contents->waiting, &contents->sending };
+    struct content_list *lists[] = { &contents->urgent, &contents->waiting, &contents->sending };
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_each_safe(content, lists[i], in_list)
             if (content->order.tree_id == tree_id)

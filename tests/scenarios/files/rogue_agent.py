@@ -36,6 +36,16 @@ def probe(tree, path):
         listing = files_pb2.Listing.FromString(receive(rrun_pb2.LISTING)[1])
         names |= {child.path.decode() for child in listing.children
                   if child.kind != files_pb2.Entry.GONE}
+    for want in files_pb2.Lookup.Want.values():
+        send(rrun_pb2.LOOKUP, 1, files_pb2.Lookup(tree=tree, path=b"/", want=want, also=[path],
+                                                  also_children=1))
+        while True:
+            listing = files_pb2.Listing.FromString(receive(rrun_pb2.LISTING)[1])
+            if listing.folder == path or want == files_pb2.Lookup.DIGEST:
+                names |= {child.path.decode() for child in listing.children
+                          if child.kind != files_pb2.Entry.GONE}
+            if not listing.more:
+                break
     send(rrun_pb2.NEED, 2, files_pb2.Need(tree=tree, path=path, size=4096))
     content = b"".join(iter(lambda: receive(rrun_pb2.CONTENT)[1], b""))
     return {"names": sorted(names), "content": content.decode()}
