@@ -29,7 +29,7 @@ struct tls_transport {
     SSL *ssl;
     struct tls_context *context;
     char *host_name; /* NULL on a runner */
-    bool failed;
+    bool is_corked, failed;
 };
 
 static int check_runner_identity(const struct identity *identity, const char *path,
@@ -302,15 +302,28 @@ static ssize_t tls_read(struct transport *transport, void *data, size_t size, st
     return (ssize_t)total;
 }
 
+/* Each record is a write of its own. While more follow, they are to share packets. */
+static void set_cork(struct tls_transport *tls, bool is_corked)
+{
+    if (tls->is_corked != is_corked)
+        (void)setsockopt(tls->base.write_fd, IPPROTO_TCP, TCP_CORK, &(int){ is_corked },
+                         sizeof(int));
+    tls->is_corked = is_corked;
+}
+
 static ssize_t tls_write(struct transport *transport, const void *data, size_t size,
                          struct error *err)
 {
     struct tls_transport *tls = (struct tls_transport *)transport;
     ERR_clear_error();
+    if (size > RECORD_BYTES)
+        set_cork(tls, true);
     ssize_t written =
         tls->failed
             ? 0
             : translate(tls, SSL_write(tls->ssl, data, (int)SMALLER(size, RECORD_BYTES)), err);
+    if (written <= 0 || (size_t)written == size)
+        set_cork(tls, false);
     return written ? written : error_set(err, EPIPE, "the connection broke");
 }
 
