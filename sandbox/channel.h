@@ -30,9 +30,10 @@ enum report_kind {
     REPORT_TERMINAL,    /* with the master side */
     REPORT_STARTED,     /* with the folder of written files */
     REPORT_NOTE,
-    REPORT_DENIED, /* `text` names the system call */
-    REPORT_OPENED, /* `value` is the file's place among the watched ones */
-    REPORT_KILLED, /* for the limit that `text` names */
+    REPORT_DENIED,  /* `text` names the system call */
+    REPORT_REFUSED, /* `text` is a sentence on something else that was denied */
+    REPORT_OPENED,  /* `value` is the file's place among the watched ones */
+    REPORT_KILLED,  /* for the limit that `text` names */
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */
     REPORT_CRASH,  /* with a file that holds a crash report; `value` is 1 if a better one follows */

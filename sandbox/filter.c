@@ -291,6 +291,28 @@ static void add_exception(struct buffer *code, int number)
     buffer_add(code, rule, sizeof rule);
 }
 
+void filter_add_hold(struct buffer *code, const struct filter_hold *hold)
+{
+    bool if_equal = hold->when == HOLD_IF_EQUAL;
+    struct sock_filter always[] = { IF_CALL(hold->number, 1), GIVE(SECCOMP_RET_USER_NOTIF) };
+    struct sock_filter by_argument[] = {
+        IF_CALL(hold->number, 3),
+        LOAD(offsetof(struct seccomp_data, args) + hold->argument * sizeof(uint64_t)),
+        SKIP(hold->value, !if_equal, if_equal), GIVE(SECCOMP_RET_USER_NOTIF)
+    };
+    if (hold->when == HOLD_ALWAYS)
+        buffer_add(code, always, sizeof always);
+    else
+        buffer_add(code, by_argument, sizeof by_argument);
+}
+
+bool filter_hold_matches(const struct filter_hold *hold, const struct held_call *call)
+{
+    bool is_equal = (uint32_t)call->arguments[hold->argument] == hold->value;
+    return call->number == hold->number && call->architecture == seccomp_arch_native() &&
+           (hold->when == HOLD_ALWAYS || is_equal == (hold->when == HOLD_IF_EQUAL));
+}
+
 struct sock_fprog filter_with_exceptions(const struct sock_fprog *program,
                                          const struct strings *allowed_calls)
 {

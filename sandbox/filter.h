@@ -6,6 +6,7 @@
  * Loading only the short one for each test is what keeps a start cheap. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/strings.h"
 
@@ -33,6 +34,22 @@ struct held_call {
     uint32_t architecture;
     uint64_t arguments[6];
 };
+
+/* A call to hold, perhaps by the low half of one argument. */
+struct filter_hold {
+    int number;
+    enum {
+        HOLD_ALWAYS,
+        HOLD_IF_EQUAL,
+        HOLD_IF_NONZERO
+    } when;
+    unsigned argument;
+    uint32_t value;
+};
+
+/* Adds plain instructions, which can stand before a compiled program. */
+void filter_add_hold(struct buffer *code, const struct filter_hold *hold);
+bool filter_hold_matches(const struct filter_hold *hold, const struct held_call *call);
 
 int filter_load_allow_list(struct error *err);
 /* A test's user namespace has only these ids, so the kernel answers a change to any other with

@@ -79,7 +79,7 @@ static int isolate(struct init_kit *kit, struct supervisor *supervisor, struct e
         return error_set(err, errno, "cannot set up the test's parent");
     const struct sock_fprog *holds = spec->no_evidence ? &kit->holds : &kit->traced_holds;
     if (kit->level == SANDBOX_LANDLOCK)
-        return confinement_enter(&supervisor->confinement, spec, holds, err);
+        return confinement_enter(&supervisor->confinement, config, spec, holds, err);
     if (holds->len)
         supervisor->calls_fd = filter_load_holds(holds, &spec->allowed_calls, err);
     return supervisor->calls_fd < 0 && kit->level != SANDBOX_OFF ? -1 : 0;

@@ -47,6 +47,18 @@ char process_state(pid_t pid)
     return state == 'Z' || state == 'X' ? (char)0 : state;
 }
 
+bool process_is_below(pid_t pid)
+{
+    for (pid_t at = pid, parent; at > 1; at = parent) {
+        if ((parent = read_stat(at).parent) == getpid())
+            return true;
+        /* An ancestor has just ended, so its children have a new parent. */
+        if (!parent && at != pid && getpgid(at) < 0)
+            parent = pid;
+    }
+    return false;
+}
+
 bool process_is_ending(pid_t pid)
 {
     struct facts facts = read_stat(pid);
@@ -89,6 +101,14 @@ bool process_holds(pid_t pid, const struct strings *files)
             return true;
     }
     return false;
+}
+
+bool process_read_fd_number(pid_t pid, int fd, const char *label, long *ret)
+{
+    auto_free char *file = xformat("fdinfo/%d", fd), *text = process_read(pid, file);
+    const char *found = text ? strstr(text, label) : NULL;
+    *ret = found ? strtol(found + strlen(label), NULL, 10) : 0;
+    return found;
 }
 
 bool thread_is_first(pid_t tid)

@@ -258,6 +258,9 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
     case REPORT_DENIED:
         strings_add(&result->denied_calls, report->text);
         break;
+    case REPORT_REFUSED:
+        strings_add(&result->refusals, report->text);
+        break;
     case REPORT_OPENED:
         result->opened |= 1ULL << (unsigned)report->value % SANDBOX_WATCHED_MAX;
         break;
@@ -392,6 +395,7 @@ void sandbox_free(struct sandbox *sandbox)
     fd_close(&sandbox->terminal_fd);
     strings_clear(&sandbox->result.notes);
     strings_clear(&sandbox->result.denied_calls);
+    strings_clear(&sandbox->result.refusals);
     free(sandbox->result.killed_for);
     crash_report_clear(&sandbox->result.crash);
     free(sandbox->cgroup_name);

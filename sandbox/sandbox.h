@@ -96,7 +96,8 @@ struct sandbox_result {
     struct crash_report crash;
     struct strings notes;
     struct strings denied_calls;
-    uint64_t opened; /* a bit for each of the spec's `watched` that was, or may have been */
+    struct strings refusals; /* a sentence for each other thing that was denied */
+    uint64_t opened;         /* a bit for each of the spec's `watched` that was, or may have been */
     struct error error;
 };
 
@@ -124,6 +125,8 @@ int sandbox_prepare(struct sandbox_factory *factory, enum sandbox_level level, s
 int sandbox_take_fuse_fd(struct sandbox_factory *factory, struct error *why);
 /* Why this runner has no FUSE and what to do, or NULL if it has. */
 const char *sandbox_fuse_fault(struct sandbox_factory *factory);
+/* What this kernel's Landlock cannot enforce, as a list that ends with NULL. */
+const char *const *sandbox_landlock_gaps(const struct sandbox_config *config);
 /* Whether scratch space at this level is on disk, and not in memory. */
 bool sandbox_uses_disk(const struct sandbox_factory *factory, enum sandbox_level level);
 /* Whether memory limits are the kernel's, and not kept by sampling. */

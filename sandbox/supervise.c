@@ -87,7 +87,9 @@ static void note_denial(struct supervisor *supervisor, const struct held_call *c
 static void answer_call(struct supervisor *supervisor)
 {
     struct held_call call;
-    if (!filter_next_call(supervisor->calls_fd, &call))
+    if (!filter_next_call(supervisor->calls_fd, &call) ||
+        guard_answer(&supervisor->confinement.guard, supervisor->calls_fd, supervisor->channel_fd,
+                     &call))
         return;
     if (call.kind == CALL_DENIED)
         note_denial(supervisor, &call);
@@ -316,7 +318,9 @@ void supervise(struct supervisor *supervisor)
 {
     if (samples_memory(supervisor) || samples_processes(supervisor) || samples_scratch(supervisor))
         supervisor->next_sample_ms = clock_ms() + SAMPLE_MS;
-    if (!await_children(supervisor)) {
+    bool has_agent = await_children(supervisor);
+    guard_close(&supervisor->confinement.guard);
+    if (!has_agent) {
         /* Nobody else knows of a weaker level's scratch folder any more. */
         if (!has_namespaces(supervisor))
             (void)folder_remove(AT_FDCWD, supervisor->spec->scratch);

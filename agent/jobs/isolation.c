@@ -134,6 +134,18 @@ int isolation_check(const struct isolation *isolation, const struct agent_config
     return start->net && level_bars_network(level) ? check_allowed(config, "net", "--net", err) : 0;
 }
 
+void isolation_describe(const struct isolation *isolation, const Rrun__Start *start,
+                        Rrun__Exit *exit, struct arena *arena)
+{
+    exit->isolation = start->isolation;
+    if (start->isolation != RRUN__ISOLATION__LANDLOCK)
+        return;
+    auto_strings struct strings gaps = { 0 };
+    for (const char *const *gap = sandbox_landlock_gaps(&isolation->sandbox); *gap; gap++)
+        strings_add(&gaps, *gap);
+    message_set_list(exit, unenforced, arena, &gaps);
+}
+
 bool isolation_can_serve(const struct isolation *isolation, const struct agent_config *config)
 {
     bool can = !isolation->fault;

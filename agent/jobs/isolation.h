@@ -21,6 +21,9 @@ void isolation_close(struct isolation *isolation);
 /* Fails unless a job can have, and may have, the isolation that it asks for. */
 int isolation_check(const struct isolation *isolation, const struct agent_config *config,
                     const Rrun__Start *start, struct error *err);
+/* Says in a job's Exit what isolation it had. */
+void isolation_describe(const struct isolation *isolation, const Rrun__Start *start,
+                        Rrun__Exit *exit, struct arena *arena);
 /* Whether there is the full sandbox, or a weaker level that jobs may ask for. */
 bool isolation_can_serve(const struct isolation *isolation, const struct agent_config *config);
 /* Whether tests see the runner's file at that path. */

@@ -217,6 +217,8 @@ static void on_ended(void *context, const struct sandbox_result *result)
     conclusion->result = result;
     outcome_describe(result, &job->request.limits, job->timeout_name, &conclusion->exit,
                      &conclusion->arena);
+    isolation_describe(services->isolation, job->request.start, &conclusion->exit,
+                       &conclusion->arena);
     const struct job_output *outputs = job->streams.outputs;
     if (result->outcome == SANDBOX_TIMED_OUT &&
         (sender_has_flooded(outputs[0].sender) || sender_has_flooded(outputs[1].sender)))

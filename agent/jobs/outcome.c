@@ -30,6 +30,7 @@ static void describe_notes(const struct sandbox_result *result, Rrun__Exit *exit
                        "the sandbox denied the system call %s; %s%s allows it", *call,
                        name ? "--allow-call " : "--sandbox off", name ? name : "");
     }
+    strings_add_all(ending_of(exit).kind == ENDING_PASSED ? &hints : &notes, &result->refusals);
     strings_add_all(&notes, &result->notes);
     message_set_list(exit, notes, arena, &notes);
     message_set_list(exit, hints, arena, &hints);

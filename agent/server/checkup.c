@@ -53,6 +53,22 @@ static void check_isolation(struct checkup *checkup)
         report(checkup, "seccomp", OK, "the system call filter loads");
 }
 
+static void check_landlock(struct checkup *checkup)
+{
+    const struct isolation *isolation = checkup->runner->isolation;
+    struct error err;
+    /* Where the full sandbox works, few need this level. */
+    Rrun__Finding__Level lack = isolation->fault ? WARNING : OK;
+    if (sandbox_prepare(isolation->factory, SANDBOX_LANDLOCK, &err) < 0) {
+        report(checkup, "landlock", lack, "--sandbox landlock cannot be had: %s", err.text);
+        return;
+    }
+    report(checkup, "landlock", OK, "--sandbox landlock can be had, with Landlock's version %d",
+           isolation->sandbox.landlock_abi);
+    for (const char *const *gap = sandbox_landlock_gaps(&isolation->sandbox); *gap; gap++)
+        report(checkup, "landlock", lack, "%s", *gap);
+}
+
 static void check_extras(struct checkup *checkup)
 {
     const struct runner *runner = checkup->runner;
@@ -158,6 +174,7 @@ void checkup_run(const struct runner *runner, const struct peer *peer, Rrun__Lab
 {
     struct checkup checkup = { runner, arena };
     check_isolation(&checkup);
+    check_landlock(&checkup);
     check_extras(&checkup);
     check_disk(&checkup);
     check_devices(&checkup);

@@ -11,6 +11,7 @@
 #include "controller/results/store/mask.h"
 #include "controller/results/store/rawlog.h"
 #include "proto/ending.h"
+#include "proto/levels.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -192,6 +193,17 @@ static void add_evidence(const struct logbook_end *end, json_t *event)
     add_if_any(event, "crash", signature);
 }
 
+static void add_level(const Rrun__Exit *exit, json_t *event)
+{
+    if (!exit || exit->isolation == RRUN__ISOLATION__FULL)
+        return;
+    auto_strings struct strings gaps = { 0 };
+    message_get_list(exit, unenforced, &gaps);
+    event_set_text(event, "sandbox", level_name(exit->isolation));
+    if (gaps.count)
+        json_object_set_new(event, "unenforced", event_strings(&gaps));
+}
+
 static void add_notes(const struct logbook_end *end, json_t *event)
 {
     auto_strings struct strings notes = { 0 };
@@ -230,6 +242,7 @@ void logbook_end(struct logbook *logbook, const struct logbook_end *end)
         add_evidence(end, event);
     }
     add_logs(logbook, event);
+    add_level(end->exit, event);
     add_notes(end, event);
     event_set_text(event, "job", end->job);
     const char *address = end->address ? end->address : end->host;

@@ -48,6 +48,21 @@ int rules_check_abi(int abi, struct error *err)
                      "it needs Linux 5.14 or later with CONFIG_SECURITY_LANDLOCK");
 }
 
+const char *const *sandbox_landlock_gaps(const struct sandbox_config *config)
+{
+    static const char *const gaps[] = {
+        "before Linux 5.19, no file can be moved or linked to another folder",
+        "before Linux 6.2, only rrun and not the kernel checks truncating a file",
+        ("before Linux 6.12, only rrun and not the kernel checks signals and abstract Unix "
+         "sockets, "
+         "and nothing checks SIGIO"),
+        "before Linux 7.1, only rrun and not the kernel checks Unix sockets that have a path", NULL
+    };
+    int abi = config->landlock_abi;
+    return gaps + (abi >= RULES_ABI_REFER) + (abi >= RULES_ABI_TRUNCATE) +
+           (abi >= RULES_ABI_SCOPES) + (abi >= RULES_ABI_UNIX_SOCKETS);
+}
+
 /* A device's ioctl calls are left out: a test can open only devices that it may use. So are TCP
  * ports, since a rule for one holds for every host. */
 static uint64_t handled_by(int abi)

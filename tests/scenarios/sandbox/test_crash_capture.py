@@ -31,7 +31,7 @@ def functions(run):
     return re.findall(r"#\d+ +(\S+) \(mishap\+", run.err)
 
 
-@pytest.mark.parametrize("level", ["full", "no-namespaces", "off"])
+@pytest.mark.parametrize("level", ["full", "landlock", "no-namespaces", "off"])
 def test_a_crash_is_explained(rrun, lenient, level):
     run = rrun(lenient, "--sandbox", level, MISHAP, "segv", code=-signal.SIGSEGV)
     assert run.out == ""

@@ -6,7 +6,7 @@ from harness import program, write
 MISHAP = program("mishap")
 
 
-@pytest.fixture(params=["full", "no-namespaces"])
+@pytest.fixture(params=["full", "landlock", "no-namespaces"])
 def level(request, lenient):
     return [lenient, "--sandbox", request.param]
 

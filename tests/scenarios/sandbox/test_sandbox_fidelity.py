@@ -6,7 +6,7 @@ import pytest
 
 from harness import find_processes, is_alive, program, wait_until, write
 
-LEVELS = ["full", "no-namespaces", "off"]
+LEVELS = ["full", "landlock", "no-namespaces", "off"]
 
 
 @pytest.fixture(params=LEVELS)

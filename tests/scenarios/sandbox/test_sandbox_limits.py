@@ -15,7 +15,7 @@ from harness.processes import children
 ATTEMPT = program("attempt")
 
 
-@pytest.fixture(params=["full", "no-namespaces"])
+@pytest.fixture(params=["full", "landlock", "no-namespaces"])
 def level(request, lenient):
     return [lenient, "--sandbox", request.param]
 

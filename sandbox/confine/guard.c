@@ -1,0 +1,185 @@
+#include "sandbox/confine/guard.h"
+
+#include "base/fd.h"
+#include "sandbox/channel.h"
+#include "sandbox/confine/rules.h"
+#include "sandbox/confine/targets.h"
+#include "sandbox/processes.h"
+
+#include <fcntl.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+enum {
+    REFUSALS_NAMED_MAX = 8
+};
+
+enum topic {
+    NEW_SOCKET,
+    ADDRESS,
+    SIGNAL,
+    PROCESS,
+    SYSTEM_V,
+    QUEUE,
+    TERMINAL
+};
+
+static const struct guarded {
+    enum topic topic;
+    struct filter_hold hold;
+} guarded[] = {
+    { NEW_SOCKET, { SYS_socket, HOLD_IF_EQUAL, 0, AF_INET } },
+    { NEW_SOCKET, { SYS_socket, HOLD_IF_EQUAL, 0, AF_INET6 } },
+    { ADDRESS, { SYS_bind } },
+    { ADDRESS, { SYS_connect } },
+    { ADDRESS, { SYS_sendto, HOLD_IF_NONZERO, 5 } },
+    { ADDRESS, { SYS_sendmsg } },
+    { ADDRESS, { SYS_sendmmsg } },
+    { SIGNAL, { SYS_kill } },
+    { SIGNAL, { SYS_tkill } },
+    { SIGNAL, { SYS_tgkill } },
+    { SIGNAL, { SYS_rt_sigqueueinfo } },
+    { SIGNAL, { SYS_rt_tgsigqueueinfo } },
+    { SIGNAL, { SYS_pidfd_send_signal } },
+    { PROCESS, { SYS_prlimit64, HOLD_IF_NONZERO, 0 } },
+    { PROCESS, { SYS_sched_setaffinity, HOLD_IF_NONZERO, 0 } },
+    { PROCESS, { SYS_sched_setattr, HOLD_IF_NONZERO, 0 } },
+    { PROCESS, { SYS_sched_setparam, HOLD_IF_NONZERO, 0 } },
+    { PROCESS, { SYS_sched_setscheduler, HOLD_IF_NONZERO, 0 } },
+    { PROCESS, { SYS_setpriority } },
+    { PROCESS, { SYS_ioprio_set } },
+    { SYSTEM_V, { SYS_shmget } },
+    { SYSTEM_V, { SYS_shmat } },
+    { SYSTEM_V, { SYS_shmctl } },
+    { SYSTEM_V, { SYS_semget } },
+    { SYSTEM_V, { SYS_semop } },
+    { SYSTEM_V, { SYS_semtimedop } },
+    { SYSTEM_V, { SYS_semctl } },
+    { SYSTEM_V, { SYS_msgget } },
+    { SYSTEM_V, { SYS_msgsnd } },
+    { SYSTEM_V, { SYS_msgrcv } },
+    { SYSTEM_V, { SYS_msgctl } },
+    { QUEUE, { SYS_mq_open } },
+    { QUEUE, { SYS_mq_unlink } },
+    { TERMINAL, { SYS_ioctl, HOLD_IF_EQUAL, 1, TIOCGPTPEER } },
+};
+
+static bool is_needed(const struct guard *guard, enum topic topic)
+{
+    int abi = guard->config->landlock_abi;
+    switch (topic) {
+    case NEW_SOCKET:
+        return !guard->spec->net;
+    case ADDRESS:
+        return !guard->spec->net || abi < RULES_ABI_UNIX_SOCKETS;
+    case SIGNAL:
+        return abi < RULES_ABI_SCOPES;
+    default:
+        return true;
+    }
+}
+
+void guard_open(struct guard *guard, const struct sandbox_config *config,
+                const struct sandbox_spec *spec, struct buffer *code)
+{
+    *guard = (struct guard){ config, spec, .sockets = { config, spec } };
+    for (size_t i = 0; i < COUNT_OF(guarded); i++)
+        if (is_needed(guard, guarded[i].topic))
+            filter_add_hold(code, &guarded[i].hold);
+}
+
+/* A rule for /dev/pts would open the user's own terminals to the test, and a new one has no rule.
+ * So the init opens the other side of a terminal whose master the test has. */
+static struct guard_verdict open_terminal(const struct held_call *call)
+{
+    long index;
+    int flags = (int)call->arguments[2];
+    if (!process_read_fd_number(call->tid, (int)call->arguments[0], "\ntty-index:", &index))
+        return guard_go_on();
+    auto_free char *path = xformat("/dev/pts/%ld", index);
+    return guard_give_fd(open(path, (flags & (O_ACCMODE | O_NONBLOCK)) | O_NOCTTY | O_CLOEXEC),
+                         flags & O_CLOEXEC);
+}
+
+static struct guard_verdict judge(struct guard *guard, enum topic topic,
+                                  const struct held_call *call)
+{
+    switch (topic) {
+    case NEW_SOCKET:
+    case ADDRESS:
+        return sockets_judge(&guard->sockets, call);
+    case SIGNAL:
+    case PROCESS: {
+        struct guard_verdict verdict = targets_judge(call);
+        if (verdict.action == GUARD_GO_ON && call->kind == CALL_CRASH_AHEAD &&
+            call->arguments[2] == SIGABRT && !guard->spec->no_evidence)
+            verdict.action = GUARD_NOT_MINE;
+        return verdict;
+    }
+    case SYSTEM_V:
+        return ipc_judge(&guard->ipc, call);
+    case TERMINAL:
+        return open_terminal(call);
+    default:
+        return guard_refuse(ENOSYS, xstrdup("the sandbox denied POSIX message queues, which only "
+                                            "--sandbox full can keep apart"));
+    }
+}
+
+static void report_refusal(struct guard *guard, int channel_fd, const char *refusal)
+{
+    if (guard->refusals.count >= REFUSALS_NAMED_MAX || strings_contain(&guard->refusals, refusal))
+        return;
+    strings_add(&guard->refusals, refusal);
+    struct report report = { .kind = REPORT_REFUSED };
+    snprintf(report.text, sizeof report.text, "%s", refusal);
+    report_send(channel_fd, &report, -1);
+}
+
+static void answer(int listener_fd, const struct held_call *call, struct guard_verdict verdict)
+{
+    if (verdict.action == GUARD_GIVE_FD) {
+        auto_close int fd = (int)verdict.value;
+        struct seccomp_notif_addfd copy = { .id = call->id,
+                                            .flags = SECCOMP_ADDFD_FLAG_SEND,
+                                            .srcfd = (uint32_t)fd,
+                                            .newfd_flags = verdict.closes_on_exec ? O_CLOEXEC : 0 };
+        if (ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_ADDFD, &copy) >= 0)
+            return;
+        verdict = guard_give(-errno);
+    }
+    struct seccomp_notif_resp response = { .id = call->id };
+    if (verdict.action == GUARD_GO_ON)
+        response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+    else if (verdict.value < 0)
+        response.error = (int32_t)verdict.value;
+    else
+        response.val = verdict.value;
+    (void)ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &response);
+}
+
+bool guard_answer(struct guard *guard, int listener_fd, int channel_fd,
+                  const struct held_call *call)
+{
+    for (size_t i = 0; guard->config && i < COUNT_OF(guarded); i++) {
+        if (!filter_hold_matches(&guarded[i].hold, call) || !is_needed(guard, guarded[i].topic))
+            continue;
+        struct guard_verdict verdict = judge(guard, guarded[i].topic, call);
+        auto_free char *refusal = verdict.refusal;
+        if (refusal)
+            report_refusal(guard, channel_fd, refusal);
+        if (verdict.action != GUARD_NOT_MINE)
+            answer(listener_fd, call, verdict);
+        return verdict.action != GUARD_NOT_MINE;
+    }
+    return false;
+}
+
+void guard_close(struct guard *guard)
+{
+    ipc_remove_all(&guard->ipc);
+}
