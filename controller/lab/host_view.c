@@ -78,6 +78,7 @@ json_t *host_view_event(const struct host_answer *answer)
                               json_pack("{so sI sI}", "user", event_bytes(reply->users[i]->name),
                                         "running", (json_int_t)reply->users[i]->running, "waiting",
                                         (json_int_t)reply->users[i]->waiting));
+    json_object_set_new(event, "architecture", event_bytes(hello->architecture));
     json_object_update_new(
         event, json_pack("{ss so so sb sI sI so so so so so so}", "isolation",
                          hello->isolation_fault.len ? "unavailable" : "full", "name",
@@ -148,6 +149,9 @@ static void add_host_rows(const struct host_answer *answer, bool verbose, struct
                                        user->running, user->waiting);
         add_note(&notes, text);
     }
+    auto_free char *agent =
+        xformat("agent %s on %s", text_of(hello->version), text_of(hello->architecture));
+    add_note(&notes, verbose ? agent : "");
     if (verbose)
         note_features(hello->features, hello->n_features, &notes);
     auto_free char *busy = xformat("%u/%u", reply->slots_used, reply->slots);

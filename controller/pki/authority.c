@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <openssl/pem.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -94,16 +95,12 @@ int authority_read_revoked(const char *folder, struct buffer *list, struct error
 
 static int record_issued(const char *folder, X509 *certificate, struct error *err)
 {
-    const ASN1_INTEGER *serial = X509_get0_serialNumber(certificate);
-    auto_buffer struct buffer path = { 0 };
-    buffer_format(&path, "%s/issued/", folder);
-    if (folder_make_durably(path.data, 0700) < 0)
-        return error_set(err, errno, "cannot make %s", path.data);
-    for (int i = 0; i < ASN1_STRING_length(serial); i++)
-        buffer_format(&path, "%02x", ASN1_STRING_get0_data(serial)[i]);
-    buffer_add_text(&path, ".pem");
+    auto_free char *issued = path_join(folder, "issued"), *serial = certificate_serial(certificate),
+                   *path = xformat("%s/%s.pem", issued, serial);
+    if (folder_make_durably(issued, 0700) < 0)
+        return error_set(err, errno, "cannot make %s", issued);
     auto_bio BIO *text = BIO_new(BIO_s_mem());
-    return save(text, text && PEM_write_bio_X509(text, certificate), path.data, 0644, err);
+    return save(text, text && PEM_write_bio_X509(text, certificate), path, 0644, err);
 }
 
 /* An identity may be renewed in place, but nothing else is written over. */
@@ -135,13 +132,24 @@ int authority_issue(const char *folder, const struct certificate_order *order, c
     return save_identity(&issued, buffer_text(&revoked), path, err);
 }
 
-static int revoke_by_name(const char *folder, const char *name, X509_CRL *list, struct error *err)
+struct certificates {
+    ARRAY(X509 *) list;
+};
+
+static void certificates_clear(struct certificates *certificates)
+{
+    array_each(certificate, &certificates->list)
+        X509_free(*certificate);
+    free(certificates->list.items);
+}
+#define auto_certificates __attribute__((cleanup(certificates_clear)))
+
+static int load_issued(const char *folder, struct certificates *ret, struct error *err)
 {
     auto_free char *issued = path_join(folder, "issued");
     auto_strings struct strings files = { 0 };
     if (folder_list(AT_FDCWD, issued, &files) < 0 && errno != ENOENT)
         return error_set(err, errno, "cannot read %s", issued);
-    int count = 0;
     array_each(file, &files) {
         if (!string_ends_with(*file, ".pem"))
             continue;
@@ -150,10 +158,52 @@ static int revoke_by_name(const char *folder, const char *name, X509_CRL *list, 
         X509 *certificate = text ? PEM_read_bio_X509(text, NULL, NULL, NULL) : NULL;
         if (!certificate)
             return error_set(err, 0, "cannot read %s: %s", path, openssl_reason());
-        bool matches = certificate_is_for(certificate, name);
-        int result = matches ? certificate_revoke(certificate, list, err) : 0;
-        X509_free(certificate);
-        if (result < 0)
+        array_push(&ret->list, certificate);
+    }
+    return 0;
+}
+
+static int compare_issued(const void *a, const void *b)
+{
+    const X509 *first = *(X509 *const *)a, *second = *(X509 *const *)b;
+    int order = strcmp(certificate_name(first).text, certificate_name(second).text);
+    return order ? order : ASN1_TIME_compare(X509_get0_notAfter(first), X509_get0_notAfter(second));
+}
+
+int authority_list(const char *folder, issued_visitor *visit, void *context, struct error *err)
+{
+    auto_identity struct identity authority = { 0 };
+    auto_certificates struct certificates issued = { 0 };
+    if (load_authority(folder, &authority, err) < 0 || load_issued(folder, &issued, err) < 0)
+        return -1;
+    auto_free char *path = path_join(folder, REVOKED_FILE);
+    auto_revoked struct revoked revoked = { authority.certificate };
+    auto_buffer struct buffer text = { 0 };
+    if (revoked_load(&revoked, path, &text, err) < 0)
+        return -1;
+    if (issued.list.count)
+        qsort(issued.list.items, issued.list.count, sizeof(X509 *), compare_issued);
+    array_each(certificate, &issued.list) {
+        auto_strings struct strings hosts = { 0 };
+        certificate_list_hosts(*certificate, &hosts);
+        auto_free char *serial = certificate_serial(*certificate);
+        visit(context, &(struct issued){ certificate_name(*certificate).text, serial, &hosts,
+                                         certificate_expiry(*certificate),
+                                         certificate_is_admin(*certificate),
+                                         revoked_has(&revoked, *certificate) });
+    }
+    return 0;
+}
+
+static int revoke_by_name(const char *folder, const char *name, X509_CRL *list, struct error *err)
+{
+    auto_certificates struct certificates issued = { 0 };
+    if (load_issued(folder, &issued, err) < 0)
+        return -1;
+    int count = 0;
+    array_each(certificate, &issued.list) {
+        bool matches = certificate_is_for(*certificate, name);
+        if (matches && certificate_revoke(*certificate, list, err) < 0)
             return -1;
         count += matches;
     }

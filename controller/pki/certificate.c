@@ -152,6 +152,35 @@ bool certificate_is_for(X509 *certificate, const char *name)
            X509_check_ip_asc(certificate, name, 0) == 1;
 }
 
+void certificate_list_hosts(const X509 *certificate, struct strings *hosts)
+{
+    GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);
+    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
+        int type;
+        const ASN1_STRING *value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names, i), &type);
+        if (type != GEN_DNS && type != GEN_IPADD)
+            continue;
+        const unsigned char *bytes = ASN1_STRING_get0_data(value);
+        int size = ASN1_STRING_length(value);
+        char address[INET6_ADDRSTRLEN];
+        if (type == GEN_DNS)
+            strings_format(hosts, "%.*s", size, bytes);
+        else if (size == sizeof(struct in_addr) || size == sizeof(struct in6_addr))
+            strings_add(hosts, inet_ntop(size == sizeof(struct in_addr) ? AF_INET : AF_INET6, bytes,
+                                         address, sizeof address));
+    }
+    GENERAL_NAMES_free(names);
+}
+
+char *certificate_serial(const X509 *certificate)
+{
+    const ASN1_INTEGER *serial = X509_get0_serialNumber(certificate);
+    auto_buffer struct buffer text = { 0 };
+    for (int i = 0; i < ASN1_STRING_length(serial); i++)
+        buffer_format(&text, "%02x", ASN1_STRING_get0_data(serial)[i]);
+    return xstrdup(buffer_text(&text));
+}
+
 int certificate_revoke(X509 *certificate, X509_CRL *list, struct error *err)
 {
     X509_REVOKED *entry;

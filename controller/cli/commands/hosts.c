@@ -109,7 +109,8 @@ static int run(const struct call *call, struct error *err)
 const struct command command_hosts = {
     .name = "hosts",
     .summary = "Show the state of hosts and their devices",
-    .details = "-v adds the features. Exits with 0, and with 125 if a host gave no answer.",
+    .details = "-v adds each agent's version, and the features.\n"
+"Exits with 0, and with 125 if a host gave no answer.",
     .topic = TOPIC_LAB,
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,

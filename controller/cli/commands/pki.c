@@ -1,5 +1,7 @@
 /* rrun pki: the lab's certificate authority. */
+#include "base/clock.h"
 #include "base/path.h"
+#include "base/table.h"
 #include "base/units.h"
 #include "controller/cli/lab.h"
 #include "controller/lab/host_view.h"
@@ -60,6 +62,44 @@ static int issue(const struct call *call, struct error *err)
     return authority_issue(call->operands.items[1], &order, own->output, err);
 }
 
+struct listing {
+    struct answer output;
+    struct table table;
+};
+
+static void list_one(void *context, const struct issued *issued)
+{
+    struct listing *listing = context;
+    uint64_t until_ms = (uint64_t)issued->until_s * 1000;
+    const char *role = issued->hosts->count ? "runner" : issued->is_admin ? "admin" : "user";
+    const char *state = issued->is_revoked           ? "revoked"
+                        : until_ms < clock_wall_ms() ? "expired"
+                                                     : "valid";
+    output_event(&listing->output,
+                 json_pack("{ss so ss ss sI ss so}", "event", "certificate", "name",
+                           event_string(issued->name), "role", role, "state", state, "until",
+                           (json_int_t)issued->until_s, "serial", issued->serial, "hosts",
+                           event_strings(issued->hosts)));
+    auto_free char *hosts = strings_join(issued->hosts, " ");
+    table_row(&listing->table, issued->name, role, state, units_show_date(until_ms).text, hosts);
+}
+
+static int list_issued(const struct call *call, struct error *err)
+{
+    if (call->operands.count != 2)
+        return misuse(err, "pki list takes the CA's folder");
+    struct listing listing = { 0 };
+    if (answer_open(&listing.output, &call->options.results, err) < 0)
+        return COMMAND_MISUSED;
+    table_row(&listing.table, "NAME", "ROLE", "STATE", "UNTIL", "HOSTS");
+    int status = authority_list(call->operands.items[1], list_one, &listing, err);
+    auto_buffer struct buffer text = { 0 };
+    table_finish(&listing.table, &text);
+    if (status == 0)
+        output_text(&listing.output, &text);
+    return answer_close(&listing.output, status, err);
+}
+
 static int spread(const struct call *call, const char *list, struct answer *output,
                   struct error *err)
 {
@@ -108,8 +148,8 @@ static int revoke_name(const struct call *call, struct error *err)
 static int run(const struct call *call, struct error *err)
 {
     const char *verb = strings_list(&call->operands)[0];
-    if (call_typed(call, "json") && !string_is(verb, "revoke"))
-        return misuse(err, "--json is only for pki revoke");
+    if (call_typed(call, "json") && !string_is(verb, "revoke") && !string_is(verb, "list"))
+        return misuse(err, "--json is only for pki revoke and pki list");
     if (string_is(verb, "issue"))
         return issue(call, err);
     for (const struct setting *setting = settings; setting->name; setting++)
@@ -117,16 +157,19 @@ static int run(const struct call *call, struct error *err)
             return misuse(err, "--user, --admin, --valid and -o are only for pki issue");
     if (string_is(verb, "init"))
         return init(call, err);
+    if (string_is(verb, "list"))
+        return list_issued(call, err);
     return string_is(verb, "revoke") ? revoke_name(call, err)
-                                     : misuse(err, "expected init, issue or revoke");
+                                     : misuse(err, "expected init, issue, list or revoke");
 }
 
 const struct command command_pki = {
     .name = "pki",
     .usage = "init DIR\n"
              "issue DIR (--host NAME_OR_IP... | --user NAME [--admin]) -o FILE\n"
+             "list DIR\n"
              "revoke DIR NAME [-H HOST... | --pool NAME]",
-    .summary = "Make and revoke the identities of a lab's runners and users",
+    .summary = "Make, list and revoke the identities of a lab's runners and users",
     .details =
         "DIR holds the CA's key; keep it off the runners. An identity is one PEM file with\n"
         "a key, its certificate and the CA's certificate. revoke takes back all certificates\n"
