@@ -6,7 +6,7 @@ static void describe_commands(struct buffer *out)
     for (unsigned topic = 0; topic < TOPIC_HIDDEN; topic++)
         for (const struct command *const *command = commands; *command; command++)
             if ((*command)->topic == topic && (*command)->name)
-                buffer_format(out, "  %-10s%s\n", (*command)->name, (*command)->summary);
+                buffer_format(out, "  %-11s%s\n", (*command)->name, (*command)->summary);
 }
 
 void help_describe(const struct command *command, struct buffer *out)

@@ -170,8 +170,9 @@ static int refuse_foreign(const struct bootstrap *bootstrap, const char *system,
         return error_set(err, 0, "it runs %s, and a runner must be Linux", system);
     return error_set(err, 0,
                      "its architecture is %s, and there is no agent for that here\n"
-                     "install rrun " RRUN_VERSION " on the host, or put a static agent at %s-%s",
-                     machine, bootstrap->agent_path, machine);
+                     "install rrun " RRUN_VERSION " on the host, or put a static agent at %s-%s%s",
+                     machine, bootstrap->agent_path, machine,
+                     string_is(machine, "aarch64") ? "\n'./dev package --arm64' builds one" : "");
 }
 
 static int on_line(struct bootstrap *bootstrap, const char *line, struct error *err)

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "controller/cli/hosts.h"
 #include "controller/cli/lab.h"
+#include "controller/lab/fix.h"
 #include "controller/lab/output.h"
 #include "controller/lab/survey.h"
 #include "proto/identity.h"
@@ -16,6 +17,18 @@
 enum {
     CHECK_PATIENCE_MS = 10000,
     CLOCK_TOLERANCE_MS = 5000
+};
+
+struct doctor_options {
+    bool fix, dry_run;
+};
+
+#define OWN(field) offsetof(struct doctor_options, field)
+static const struct setting settings[] = {
+    { "fix", 0, SETTING_SWITCH, OWN(fix), NULL,
+      "Show the remedies that need root, and apply them" },
+    { "dry-run", 0, SETTING_SWITCH, OWN(dry_run), NULL, "Only show those remedies" },
+    { 0 },
 };
 
 struct doctor {
@@ -132,18 +145,37 @@ static void examine(struct doctor *doctor, const struct host_answer *answer)
         add_error(doctor, "connection", FAULT, answer->fault);
 }
 
+static int ask_hosts(const struct call *call, struct survey *survey, struct error *err)
+{
+    *survey = (struct survey){ .request = RRUN__LAB_REQUEST__INIT,
+                               survey_is_checking,
+                               CHECK_PATIENCE_MS };
+    survey->request.action = RRUN__LAB_REQUEST__ACTION__DOCTOR;
+    if (!call_names_hosts(call) && hosts_add(&survey->addresses, call, "local", err) < 0)
+        return -1;
+    return call_survey(call, survey, err);
+}
+
+static int mend(const struct call *call, struct doctor *doctor, struct error *err)
+{
+    const struct doctor_options *own = call->own;
+    auto_survey struct survey survey = { 0 };
+    if (!own->fix && !own->dry_run)
+        return 0;
+    if (ask_hosts(call, &survey, err) < 0)
+        return -1;
+    doctor->found_fault = !fix_hosts(&survey, own->dry_run, &doctor->output);
+    return 0;
+}
+
 static int run(const struct call *call, struct error *err)
 {
-    auto_survey struct survey survey = { .request = RRUN__LAB_REQUEST__INIT,
-                                         survey_is_checking,
-                                         CHECK_PATIENCE_MS };
-    survey.request.action = RRUN__LAB_REQUEST__ACTION__DOCTOR;
+    auto_survey struct survey survey = { 0 };
     struct doctor doctor = { .quiet = call->options.quiet };
     if (call_refuse_operands(call, err) < 0 ||
-        (!call_names_hosts(call) && hosts_add(&survey.addresses, call, "local", err) < 0) ||
         answer_open(&doctor.output, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
-    if (call_survey(call, &survey, err) < 0)
+    if (mend(call, &doctor, err) < 0 || ask_hosts(call, &survey, err) < 0)
         return answer_close(&doctor.output, COMMAND_MISUSED, err);
     array_each(answer, &survey.answers)
         examine(&doctor, answer);
@@ -157,8 +189,11 @@ const struct command command_doctor = {
     .name = "doctor",
     .summary = "Check this machine or a host, and give the remedy for each fault",
     .details = "Without -H or --pool it checks this machine. -q leaves out what is in order.\n"
+               "--fix works here and over SSH, through sudo, and asks first on a terminal.\n"
                "Exits with 0, also after warnings, and with 1 if it found a fault.",
     .topic = TOPIC_LAB,
     .groups = FOR_HOSTS | FOR_JSON,
+    .settings = settings,
+    .settings_size = sizeof(struct doctor_options),
     .run = run,
 };

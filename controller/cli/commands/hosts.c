@@ -110,7 +110,7 @@ const struct command command_hosts = {
     .name = "hosts",
     .summary = "Show the state of hosts and their devices",
     .details = "-v adds each agent's version, and the features.\n"
-"Exits with 0, and with 125 if a host gave no answer.",
+               "Exits with 0, and with 125 if a host gave no answer.",
     .topic = TOPIC_LAB,
     .groups = FOR_HOSTS | FOR_JSON,
     .settings = settings,

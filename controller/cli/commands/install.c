@@ -1,17 +1,17 @@
-/* rrun install: turns an SSH login into a TLS runner in the config. */
+/* rrun install: turns SSH logins into TLS runners in the config. */
 #include "base/digest.h"
-#include "base/fd.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "controller/cli/hosts.h"
+#include "controller/cli/host_section.h"
+#include "controller/cli/targets.h"
 #include "controller/lab/survey.h"
-#include "controller/links/install/remote.h"
+#include "controller/links/install/scripts.h"
 #include "controller/pki/authority.h"
 #include "proto/identity.h"
+#include "proto/levels.h"
 #include "proto/message.h"
 
-#include <fcntl.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +26,7 @@ enum {
 struct install_options {
     char *pki, *name, *address;
     int64_t port;
+    int sandbox;
     bool system;
 };
 
@@ -40,19 +41,27 @@ static const struct setting settings[] = {
     { "port", 0, SETTING_NUMBER, OWN(port), "N", "Default: 7411", 0, 1, UINT16_MAX },
     { "system", 0, SETTING_SWITCH, OWN(system), NULL,
       "As a system service with its own user; needs root or sudo" },
+    { "sandbox", 0, SETTING_CHOICE, OWN(sandbox), LEVEL_CHOICES,
+      "The host's level, in your config and allowed by the daemon" },
     { 0 },
+};
+
+struct runner_plan {
+    const struct target *target;
+    const char *host, *url, *config_path;
+    int port;
+    bool is_in_config;
+    const struct host_answer *greeting; /* NULL unless the agent was installed */
 };
 
 struct installation {
     const struct call *call;
     const struct install_options *own;
-    struct addresses logins;
-    const struct address *login;
     struct arena arena;
-    const char *name, *host, *url, *pki, *config_path;
+    const char *pki;
+    const char *level; /* NULL unless it was typed */
     struct login user; /* the call's, with the identity that it lacks once that is known */
-    int port;
-    bool is_in_config;
+    ARRAY(struct runner_plan) runners;
 };
 
 static char *keep(struct installation *plan, char *text)
@@ -61,71 +70,70 @@ static char *keep(struct installation *plan, char *text)
     return owned ? arena_strdup(&plan->arena, owned) : NULL;
 }
 
-static int find_login(struct installation *plan, struct error *err)
-{
-    /* After a first install, the host's name stands for the runner. */
-    const char *operand = plan->call->operands.items[0];
-    const struct config_section *section = config_find(&plan->call->config, "host", operand, NULL);
-    if (section && section->address && string_after(section->address, "tls://"))
-        plan->login = hosts_add_literal(&plan->logins, plan->call, operand, err);
-    else if (string_after(operand, "tls://") || string_after(operand, "slurm:"))
-        return error_set(err, 0, "%s is not an SSH login", operand);
-    else if (hosts_add(&plan->logins, plan->call, operand, err) == 0)
-        plan->login = plan->logins.list.items;
-    if (plan->login && plan->login->kind != ADDRESS_SSH)
-        return error_set(err, 0, "%s is not an SSH login", operand);
-    return plan->login ? 0 : -1;
-}
-
 /* A runner that is in the config already stays where it is, unless the options say otherwise. */
-static int choose_address(struct installation *plan, const char *earlier, struct error *err)
+static int choose_address(struct installation *plan, struct runner_plan *runner, struct error *err)
 {
     const struct install_options *own = plan->own;
+    const char *earlier = runner->target->url;
     struct endpoint endpoint = { .port = -1 };
-    if (earlier && endpoint_parse(earlier, &endpoint, err) < 0)
+    if (earlier && endpoint_parse(earlier + strlen("tls://"), &endpoint, err) < 0)
         return -1;
-    struct ssh_settings ssh = address_ssh_settings(plan->login);
-    plan->host = own->address
-                     ? own->address
-                     : keep(plan, earlier ? xstrdup(endpoint.host) : ssh_host_name(&ssh, err));
-    if (!plan->host)
+    struct ssh_settings ssh = address_ssh_settings(runner->target->login);
+    runner->host = own->address
+                       ? own->address
+                       : keep(plan, earlier ? xstrdup(endpoint.host) : ssh_host_name(&ssh, err));
+    if (!runner->host)
         return -1;
-    plan->port = own->port ? (int)own->port : endpoint.port < 0 ? PROTOCOL_PORT : endpoint.port;
-    plan->url =
-        arena_format(&plan->arena, strchr(plan->host, ':') ? "tls://[%s]:%d" : "tls://%s:%d",
-                     plan->host, plan->port);
-    plan->is_in_config = string_is(endpoint.host, plan->host) &&
-                         plan->port == (endpoint.port < 0 ? PROTOCOL_PORT : endpoint.port);
-    if (endpoint_parse(plan->url + strlen("tls://"), &endpoint, err) < 0)
+    int earlier_port = endpoint.port < 0 ? PROTOCOL_PORT : endpoint.port;
+    runner->port = own->port ? (int)own->port : earlier_port;
+    runner->url =
+        arena_format(&plan->arena, strchr(runner->host, ':') ? "tls://[%s]:%d" : "tls://%s:%d",
+                     runner->host, runner->port);
+    runner->is_in_config = string_is(endpoint.host, runner->host) && runner->port == earlier_port;
+    if (endpoint_parse(runner->url + strlen("tls://"), &endpoint, err) < 0)
         return error_context(err, "--address");
     return 0;
 }
 
-static int choose_names(struct installation *plan, struct error *err)
+static int plan_runner(struct installation *plan, const struct target *target, struct error *err)
 {
-    const struct call *call = plan->call;
-    plan->name = plan->own->name ? plan->own->name : plan->login->endpoint.host;
-    if (!*plan->name || strpbrk(plan->name, " \t\r\n[],") || string_is(plan->name, "local"))
+    const struct config_section *section = target->section;
+    struct runner_plan runner = { target };
+    if (!*target->name || strpbrk(target->name, " \t\r\n[],") || string_is(target->name, "local"))
         return error_set(err, 0,
                          "'%s' cannot name a host in the config\nchoose another with --name",
-                         plan->name);
-    const struct config_section *section = config_find(&call->config, "host", plan->name, NULL);
-    if (choose_address(
-            plan, section && section->address ? string_after(section->address, "tls://") : NULL,
-            err) < 0)
+                         target->name);
+    if (choose_address(plan, &runner, err) < 0)
         return -1;
-    if (section && !plan->is_in_config)
+    if (section && !runner.is_in_config)
         return error_set(err, 0,
                          "%s:%u: the host %s is there already, and is not %s\nchange its address "
-                         "there, or choose another name "
-                         "with --name",
-                         section->file->path, section->line, plan->name, plan->url);
-    plan->config_path = section                ? section->file->path
-                        : call->options.config ? call->options.config
-                                               : keep(plan, config_user_path());
-    return plan->config_path
-               ? 0
-               : error_set(err, 0, "there is no home folder\nname a config file with --config");
+                         "there, or choose another name with --name",
+                         section->file->path, section->line, target->name, runner.url);
+    array_each(other, &plan->runners)
+        if (string_is(other->url, runner.url))
+            return error_set(err, 0, "%s and %s would both be %s\nleave one of them out",
+                             other->target->name, target->name, runner.url);
+    const char *named = plan->call->options.config;
+    runner.config_path = section ? section->file->path
+                         : named ? named
+                                 : keep(plan, config_user_path());
+    if (!runner.config_path)
+        return error_set(err, 0, "there is no home folder\nname a config file with --config");
+    array_push(&plan->runners, runner);
+    return 0;
+}
+
+static int plan_runners(struct installation *plan, const struct targets *targets, struct error *err)
+{
+    if (targets->list.count > 1 && plan->own->address)
+        return error_set(err, 0,
+                         "--address is for one host\n"
+                         "give each a [host NAME] section with its tls:// address");
+    array_each(target, &targets->list)
+        if (plan_runner(plan, target, err) < 0)
+            return -1;
+    return 0;
 }
 
 static int prepare_authority(struct installation *plan, struct error *err)
@@ -175,110 +183,175 @@ static int prepare_user(struct installation *plan, struct error *err)
     return 0;
 }
 
-static int issue_runner(struct installation *plan, struct buffer *text, struct error *err)
+/* An upgrade that forgot --pki would give the runner to another CA, and lock its users out. */
+static int check_same_lab(struct installation *plan, struct error *err)
+{
+    array_each(runner, &plan->runners) {
+        const struct config_section *section = runner->target->section;
+        const char *identity = section ? section->login.identity : NULL;
+        if (!plan->own->pki && !plan->user.identity && identity && access(identity, F_OK) == 0 &&
+            check_issuer(plan, identity, err) < 0)
+            return error_context(err, "%s", section->name);
+    }
+    return 0;
+}
+
+static int write_script(struct installation *plan, const struct runner_plan *runner,
+                        struct remote_scripts *scripts, struct error *err)
 {
     auto_strings struct strings hosts = { 0 };
-    strings_add(&hosts, plan->host);
+    auto_buffer struct buffer identity = { 0 };
+    strings_add(&hosts, runner->host);
     auto_free char *path = xformat("%s/runner-%s.pem", plan->call->state_dir, random_hex(8).text);
     struct certificate_order order = { .hosts = &hosts, .valid_ms = VALIDITY_MS };
     int result = authority_issue(plan->pki, &order, path, err);
     if (result == 0)
-        result = file_load(path, IDENTITY_MAX_BYTES, text, err);
+        result = file_load(path, IDENTITY_MAX_BYTES, &identity, err);
     (void)unlink(path);
+    struct daemon_setup setup = { strchr(runner->host, ':') != NULL, runner->port,
+                                  buffer_text(&identity), plan->own->sandbox ? plan->level : NULL };
+    script_install(remote_scripts_add(scripts, runner->target->login, runner->target->as_system),
+                   &setup);
     return result;
 }
 
-static int add_to_config(struct installation *plan, struct error *err)
-{
-    auto_free char *section = xformat("\n[host %s]\naddress = %s\nidentity = %s\n", plan->name,
-                                      plan->url, plan->user.identity);
-    (void)folder_make_durably(keep(plan, path_parent(plan->config_path)), 0700);
-    auto_close int fd = open(plan->config_path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
-    char start[4];
-    if (fd >= 0 && pread(fd, start, sizeof start, 0) == sizeof start &&
-        memchr(start, 0, sizeof start))
-        return error_set(err, 0, "%s is UTF-16, so add this to it yourself:%s", plan->config_path,
-                         section);
-    if (fd >= 0 && fd_write_all(fd, section, strlen(section)) == 0 && file_sync_fd(fd) == 0 &&
-        file_sync_name(plan->config_path) == 0)
-        return 0;
-    error_format(err, errno, "cannot write to %s", plan->config_path);
-    return error_hint(err, "the runner is up; add this to a config:%s", section);
-}
-
-/* It also brings the revocation list, for the runner to keep: an older agent does not read the one
+/* It also brings the revocation list, for each runner to keep: an older agent does not read the one
  * in its identity, and the next identity may come from an older copy of the CA. */
-static int greet_runner(struct installation *plan, struct error *err)
+static int greet_runners(struct installation *plan, const struct remote_scripts *scripts,
+                         struct survey *survey, struct error *err)
 {
     auto_buffer struct buffer revoked = { 0 };
-    auto_survey struct survey survey = { .request = RRUN__LAB_REQUEST__INIT };
     if (authority_read_revoked(plan->pki, &revoked, err) < 0)
         return -1;
-    survey.request.action =
+    survey->request.action =
         revoked.size ? RRUN__LAB_REQUEST__ACTION__REVOKE : RRUN__LAB_REQUEST__ACTION__STATUS;
-    survey.request.revoked = bytes_of(revoked.data);
-    if (!addresses_add(&survey.addresses, plan->url, plan->url, &plan->user, &plan->login->settings,
-                       err) ||
-        survey_run(&survey, err) < 0)
+    survey->request.revoked = bytes_copy(&plan->arena, revoked.data);
+    for (size_t i = 0; i < plan->runners.count; i++) {
+        const struct runner_plan *runner = &plan->runners.items[i];
+        if (!scripts->list.items[i].has_failed &&
+            !addresses_add(&survey->addresses, runner->url, runner->url, &plan->user,
+                           &runner->target->login->settings, err))
+            return -1;
+    }
+    if (survey->addresses.list.count && survey_run(survey, err) < 0)
         return -1;
-    const struct host_answer *answer = survey.answers.items;
+    array_each(runner, &plan->runners)
+        array_each(answer, &survey->answers)
+            if (string_is(answer->name, runner->url))
+                runner->greeting = answer;
+    return 0;
+}
+
+static int add_to_config(struct installation *plan, const struct runner_plan *runner,
+                         struct error *err)
+{
+    const char *name = runner->target->name, *level = plan->level;
+    if (runner->is_in_config)
+        return level ? host_section_set(runner->config_path, name, "sandbox", level, err) : 0;
+    auto_buffer struct buffer keys = { 0 };
+    buffer_format(&keys, "address = %s\nidentity = %s\n", runner->url, plan->user.identity);
+    if (level)
+        buffer_format(&keys, "sandbox = %s\n", level);
+    return host_section_add(runner->config_path, name, keys.data, err);
+}
+
+static void suggest_first_call(const struct installation *plan, const struct runner_plan *runner)
+{
+    const char *name = runner->target->name;
+    const struct config_section *section = runner->target->section;
+    bool has_level = plan->level ? plan->own->sandbox > 0 : section && section->sandbox > 0;
+    if (!runner->greeting->hello->isolation_fault.len || has_level)
+        printf("Try: rrun -H %s true\n", name);
+    else
+        printf("It has no full sandbox, and 'rrun doctor -H %s' says why. To make landlock its\n"
+               "level: rrun install --sandbox landlock %s\n"
+               "Try: rrun -H %s --sandbox landlock true\n",
+               name, name, name);
+}
+
+static int conclude(struct installation *plan, const struct runner_plan *runner,
+                    const struct remote_script *script, struct error *err)
+{
+    const struct target *target = runner->target;
+    const struct host_answer *answer = runner->greeting;
+    if (!answer) {
+        *err = script->err;
+        return error_context(err, "cannot install on %s", target->login->name);
+    }
+    array_each(line, &script->lines)
+        say("%s: %s", target->name, *line);
     if (answer->fault)
         return error_set(err, 0,
                          "the agent is installed, but %s does not answer: %s\n"
                          "check the host's firewall, or install again with --address or --port",
-                         plan->url, answer->fault);
+                         runner->url, answer->fault);
     if (answer->reply->refusal.len)
-        return error_set(err, 0, "the agent is installed, but did not keep the revocation list: %s",
-                         text_of(answer->reply->refusal));
+        return error_set(err, 0,
+                         "the agent is installed, but %s did not keep the revocation list: %s",
+                         runner->url, text_of(answer->reply->refusal));
+    if (target_remember(plan->call, target, runner->url, err) < 0 ||
+        add_to_config(plan, runner, err) < 0)
+        return error_context(err, "%s is up", target->name);
+    printf("%s is a runner at %s, and is in %s\n", target->name, runner->url, runner->config_path);
+    suggest_first_call(plan, runner);
     return 0;
 }
 
 static int install(struct installation *plan, struct error *err)
 {
-    const struct call *call = plan->call;
-    auto_buffer struct buffer identity = { 0 };
-    (void)folder_make_durably(call->state_dir, 0700);
-    if (prepare_authority(plan, err) < 0 || prepare_user(plan, err) < 0 ||
-        issue_runner(plan, &identity, err) < 0)
-        return -1;
-    auto_strings struct strings notes = { 0 };
-    struct remote_setup setup = { plan->own->system, strchr(plan->host, ':') != NULL, plan->port,
-                                  buffer_text(&identity) };
-    if (remote_install(plan->login, &setup, &notes, err) < 0)
-        return error_context(err, "cannot install on %s", plan->login->name);
-    array_each(note, &notes)
-        say("%s: %s", plan->name, *note);
-
-    if (greet_runner(plan, err) < 0 || (!plan->is_in_config && add_to_config(plan, err) < 0))
-        return -1;
-    printf("%s is a runner at %s, and is in %s\nTry: rrun -H %s true\n", plan->name, plan->url,
-           plan->config_path, plan->name);
-    return 0;
+    auto_remote_scripts struct remote_scripts scripts = { 0 };
+    auto_survey struct survey survey = { .request = RRUN__LAB_REQUEST__INIT };
+    (void)folder_make_durably(plan->call->state_dir, 0700);
+    if (prepare_authority(plan, err) < 0 || check_same_lab(plan, err) < 0 ||
+        prepare_user(plan, err) < 0)
+        return COMMAND_FAILED;
+    array_each(runner, &plan->runners)
+        if (write_script(plan, runner, &scripts, err) < 0)
+            return COMMAND_FAILED;
+    remote_scripts_run(&scripts);
+    if (greet_runners(plan, &scripts, &survey, err) < 0)
+        return COMMAND_FAILED;
+    auto_strings struct strings failed = { 0 };
+    for (size_t i = 0; i < plan->runners.count; i++) {
+        if (conclude(plan, &plan->runners.items[i], &scripts.list.items[i], err) < 0) {
+            say("%s", err->text);
+            strings_add(&failed, plan->runners.items[i].target->login->name);
+        }
+        (void)fflush(stdout);
+    }
+    auto_free char *names = strings_join(&failed, " ");
+    if (failed.count && plan->runners.count > 1)
+        say("%zu of %zu hosts failed: %s", failed.count, plan->runners.count, names);
+    return failed.count ? EXIT_OWN_FAILURE : 0;
 }
 
 static int run(const struct call *call, struct error *err)
 {
-    if (call->operands.count != 1) {
-        error_format(err, 0, "install takes one SSH login, as in 'rrun install me@runner-7'");
-        return COMMAND_MISUSED;
-    }
-    struct installation plan = { .call = call, .own = call->own, .user = call->options.login };
-    int status = find_login(&plan, err) < 0 || choose_names(&plan, err) < 0 ? COMMAND_MISUSED
-                 : install(&plan, err) < 0                                  ? COMMAND_FAILED
-                                                                            : 0;
-    addresses_clear(&plan.logins);
+    const struct install_options *own = call->own;
+    auto_targets struct targets targets = { 0 };
+    struct installation plan = { .call = call,
+                                 .own = own,
+                                 .level = call_typed(call, "sandbox")
+                                              ? level_name(level_at(own->sandbox))
+                                              : NULL,
+                                 .user = call->options.login };
+    int status = targets_find(call, own->name, own->system, &targets, err) < 0 ||
+                         plan_runners(&plan, &targets, err) < 0
+                     ? COMMAND_MISUSED
+                     : install(&plan, err);
+    free(plan.runners.items);
     arena_clear(&plan.arena);
     return status;
 }
 
 const struct command command_install = {
     .name = "install",
-    .usage = "[OPTIONS] [USER@]HOST",
-    .summary = "Turn an SSH login into a TLS runner",
+    .usage = "[OPTIONS] [USER@]HOST...",
+    .summary = "Turn SSH logins into TLS runners",
     .details =
         "It sends the agent and a new identity, starts the agent as a daemon, checks that it\n"
         "answers, and adds a [host] section to your config. Run it again to upgrade the\n"
-        "agent and renew its identity.",
+        "agent and renew its identity. A host that fails does not stop the others.",
     .topic = TOPIC_SETUP,
     .groups = FOR_HOSTS,
     .settings = settings,

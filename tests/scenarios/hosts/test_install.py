@@ -1,4 +1,4 @@
-"""rrun install. No systemd runs here, so stand-ins record what it would be told."""
+"""rrun install and uninstall. No systemd runs here, so stand-ins record what it would be told."""
 import os
 import re
 import shutil
@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import is_alive, linux, write
+import own_root
+from harness import SOURCE, is_alive, linux, read_events, write
 from servers import free_port
 
 INSTALLED = f".local/share/rrun/runner/{os.uname().nodename}"
@@ -102,7 +103,10 @@ def with_systemd(server, loginctl=""):
         mkdir -p ~/{INSTALLED}; cd ~/{INSTALLED}
         eval "setsid $(echo "$unit" | sed -n "s/%H/$(uname -n)/; s/^ExecStart=//p") \\
             >log 2>&1 &"
-        until grep -qs '^listening on' log; do kill -0 $! || exit; sleep 0.02; done;; esac"""
+        echo $! >~/service
+        until grep -qs '^listening on' log; do kill -0 $! || exit; sleep 0.02; done;;
+        *stop* | *--now*) kill $(cat ~/service) || exit 0
+        while [ -e /proc/$(cat ~/service)/cwd ]; do sleep 0.02; done;; esac"""
     for name, text in (("sudo", 'shift; exec "$@"'), ("systemd-sysusers", "cat >/dev/null"),
                        ("chown", ""), ("loginctl", loginctl),
                        ("journalctl", f"cat ~/{INSTALLED}/log"),
@@ -141,3 +145,161 @@ def test_where_only_root_can_switch_lingering_on(rrun, start_sshd, lingers, said
     loginctl = f'[ "$1" = show-user ] && echo Linger={lingers}'
     server = start_sshd(prepare=lambda server: with_systemd(server, loginctl))
     assert said in install(rrun, server, "--name=gpu-7", f"--port={free_port()}").err
+
+
+def files_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir())
+
+
+def by_name(rrun, server, command, *more, **options):
+    return rrun(command, *server.options(host=None), *more, **options)
+
+
+def test_many_hosts_at_once_and_one_that_fails(rrun, start_sshd, tmp_path):
+    servers = {name: start_sshd(has_agent=True) for name in "abc"}
+    ports = {"a": free_port(), "b": servers["b"].port, "c": free_port()}
+    write(tmp_path / "ssh_config", "".join(
+        f"Host {name}\nHostName 127.0.0.1\nUser tester\nPort {server.port}\n"
+        f"IdentityFile {server.key}\nUserKnownHostsFile {server.known_hosts}\n"
+        for name, server in servers.items()))
+    identity = rrun.home / ".local/state/rrun/identity.pem"
+    config = write(rrun.home / ".config/rrun/rrun.conf", "[pool all]\nhosts = a, c\n" + "".join(
+        f"[host {name}]\naddress = tls://127.0.0.1:{port}\nidentity = {identity}\n"
+        for name, port in ports.items()))
+
+    run = rrun("install", "--ssh-config=ssh_config", "a", "b", "c", "a", code=125)
+    assert "cannot install on b" in run.err and "1 of 3 hosts failed: b" in run.err
+    assert [server.logins for server in servers.values()] == [1, 1, 1]
+    table = rrun("hosts", "-v", "--pool=all").out
+    version = rrun("--version").out.split()[1]
+    assert table.count(f"agent {version} on {os.uname().machine}") == 2
+
+    old = [daemon(servers[name]) for name in "ac"]
+    rrun("install", "--ssh-config=ssh_config", "--pool=all")
+    new = [daemon(servers[name]) for name in "ac"]
+    assert not any(map(is_alive, old)) and all(map(is_alive, new))
+    run = rrun("uninstall", "--ssh-config=ssh_config", "--pool=all")
+    assert "the pool all still names c" in run.err and not any(map(is_alive, new))
+    assert re.findall(r"\[host (.)", config.read_text()) == ["b"]
+
+
+def test_hosts_that_would_be_one_are_refused_before_any_login(rrun, sshd):
+    logins = sshd.logins
+    for words, said in (([sshd.address, "you@127.0.0.1"], "would both be the host 127.0.0.1"),
+                        (["--address=127.0.0.1", sshd.address, "127.0.0.2"], "is for one host"),
+                        ([], "takes SSH logins")):
+        assert said in by_name(rrun, sshd, "install", *words, code=2).err
+    assert sshd.logins == logins
+
+
+def test_uninstall_leaves_both_sides_as_they_were(rrun, start_sshd):
+    runner = start_sshd()
+    config = write(rrun.home / ".config/rrun/rrun.conf", "[defaults]\ntimeout = 1m\n")
+    install(rrun, runner, "--name=gpu-7", f"--port={free_port()}")
+    rrun("-H", "gpu-7", "true")
+    pid = daemon(runner)
+    by_name(rrun, runner, "uninstall", "gpu-7")
+    assert not is_alive(pid) and files_in(runner.home) == []
+    assert config.read_text() == "[defaults]\ntimeout = 1m\n"
+    assert "Nothing is installed" in by_name(rrun, runner, "uninstall", runner.address).out
+
+
+@pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")],
+                         ids=["lf", "windows", "cr"])
+def test_what_people_wrote_stays(rrun, start_sshd, tmp_path, start, end):
+    runner, port = start_sshd(has_agent=True), free_port()
+    own = [" [ Host  gpu-7 ] # new", f"Address=tls://127.0.0.1:{port}", "# by the door",
+           "  SANDBOX = full"]
+    rest = ["", "[host gpu-77]", "address = local", "sandbox = full"]
+    real = tmp_path / "dotfiles.conf"
+    real.write_bytes((start + end.join(own + rest)).encode())
+    real.chmod(0o640)
+    (tmp_path / "link.conf").symlink_to(real)
+    settings = write(runner.home / INSTALLED / "agent.conf")
+    settings.write_bytes(b"\xef\xbb\xbf[Agent]\r\n Listen = 127.0.0.1:1\r\nallow = net\r\n")
+    for path in runner.home.rglob("*"):
+        os.chown(path, runner.uid, -1)
+
+    install(rrun, runner, "--config=link.conf", "--name=gpu-7", "--sandbox=no-namespaces")
+    changed = [own[0], "sandbox = no-namespaces", *own[1:3]]
+    assert real.read_bytes().decode() == start + end.join(changed + rest)
+    identity = rrun.home / ".local/state/rrun/identity.pem"
+    for options in ([], ["--sandbox=full", "--net"]):
+        rrun("--config=link.conf", "--identity", identity, "-H", "gpu-7", *options, "true")
+
+    assert "was edited" in by_name(rrun, runner, "uninstall", "--config=link.conf", "gpu-7").err
+    assert real.read_bytes().decode() == start + end.join([own[2]] + rest)
+    assert real.stat().st_mode & 0o777 == 0o640
+    assert files_in(runner.home) == [f"{INSTALLED}/agent.conf"]
+
+
+def test_a_runner_that_this_login_did_not_install_stays_in_the_config(rrun, sshd):
+    text = "[host gpu-7]\naddress = tls://127.0.0.1:1\n"
+    config = write(rrun.home / ".config/rrun/rrun.conf", text)
+    run = by_name(rrun, sshd, "uninstall", "--name=gpu-7", sshd.address, code=125)
+    assert "another login" in run.err and config.read_text() == text
+
+
+def test_a_stored_login_is_read(rrun, sshd, tmp_path):
+    write(tmp_path / "ssh_config", f"Host box\nHostName 127.0.0.1\nPort {sshd.port}\n")
+    config = write(tmp_path / "rrun.conf", "[host gpu-7]\naddress = tls://127.0.0.1:1\n")
+    write(rrun.home / ".local/state/rrun/logins-1/127.0.0.1:1",
+          (SOURCE / "tests/formats/login-1").read_text())
+    rrun("uninstall", *sshd.options(host=None, ssh_config="ssh_config"), "gpu-7")
+    assert config.read_text() == ""
+
+
+def test_an_upgrade_without_the_labs_ca_is_refused(rrun, start_sshd, lab):
+    runner = start_sshd(has_agent=True)
+    install(rrun, runner, "--name=gpu-7", f"--port={free_port()}", "--identity", lab.user(),
+            "--pki", lab.ca)
+    assert "--pki" in by_name(rrun, runner, "install", "gpu-7", code=125).err
+    rrun("-H", "gpu-7", "true")
+
+
+@pytest.mark.parametrize("options", [[], ["--system"]], ids=["user", "system"])
+def test_a_service_is_removed(rrun, start_sshd, options):
+    server = start_sshd(prepare=with_systemd)
+    install(rrun, server, *options, "--name=gpu-7", f"--port={free_port()}")
+    pid = int((server.home / "service").read_text())
+    if options:
+        run = by_name(rrun, server, "uninstall", "--home=other", server.address, code=125)
+        assert "--system" in run.err
+    by_name(rrun, server, "uninstall", "gpu-7")
+    left = [name for folder in (server.home, server.path("/etc"), server.path("/usr/local/bin"))
+            for name in files_in(folder)]
+    assert not is_alive(pid) and not [name for name in left if re.search("rrun-agent|pem", name)]
+
+
+@pytest.mark.root
+@pytest.mark.needs("setpriv")
+def test_a_host_without_user_namespaces(rrun, start_sshd):
+    runner = start_sshd(has_agent=True, prepare=lambda server: own_root.enter(server.folder))
+    run = install(rrun, runner, "--name=gpu-7", f"--port={free_port()}")
+    assert "allow = landlock" in run.err and "rrun -H gpu-7 --sandbox landlock true" in run.out
+    assert "--sandbox landlock" in rrun("-H", "gpu-7", "true", code=125).err
+    rrun("-H", "gpu-7", "--sandbox", "landlock", "true")
+    assert "does not allow" in rrun("-H", "gpu-7", "--sandbox", "off", "true", code=125).err
+
+    write(runner.home / INSTALLED / "agent.conf", "[agent]\nlisten = 127.0.0.1:1\n")
+    assert "--sandbox landlock" in by_name(rrun, runner, "install", "gpu-7", code=125).err
+    by_name(rrun, runner, "install", "--sandbox", "landlock", "gpu-7")
+    rrun("-H", "gpu-7", "true")
+
+
+def test_the_cas_certificates_are_listed(rrun):
+    rrun("pki", "init", "ca")
+    assert rrun("pki", "list", "ca").out.split() == ["NAME", "ROLE", "STATE", "UNTIL", "HOSTS"]
+    for words in ("--user ops --admin", "--user bob", "--user cy --valid 1ms",
+                  "--host gpu.test --host 127.0.0.1 --host ::1"):
+        rrun("pki", "issue", "ca", *words.split(), "-o", "last.pem")
+    rrun("pki", "revoke", "ca", "bob")
+    rrun("pki", "issue", "ca", "--user", "bob", "--valid", "1000d", "-o", "last.pem")
+    listed = read_events(rrun("pki", "list", "ca", "--json", "-").out, "certificate")
+    assert [(each["name"], each["role"], each["state"], each["hosts"]) for each in listed] == [
+        ("bob", "user", "revoked", []), ("bob", "user", "valid", []), ("cy", "user", "expired", []),
+        ("gpu.test", "runner", "valid", ["gpu.test", "127.0.0.1", "::1"]),
+        ("ops", "admin", "valid", [])]
+    assert {f"{each['serial']}.pem" for each in listed} == set(os.listdir(rrun.cwd / "ca/issued"))
+    assert re.search(r"gpu.test +runner +valid +\d{4}-.* ::1\n", rrun("pki", "list", "ca").out)
+    assert "holds no CA" in rrun("pki", "list", ".", code=125).err
