@@ -92,6 +92,7 @@ int config_write(const struct sandbox_config *config, enum sandbox_level level)
     auto_buffer struct buffer out = { 0 };
     buffer_add(&out, config, sizeof *config);
     buffer_add_field(&out, config->work_dir);
+    buffer_add_field(&out, config->upper_dir ? config->upper_dir : "");
     put_list(&out, &config->system_paths);
     put_list(&out, &config->hidden_paths);
     put_list(&out, &config->device_nodes);
@@ -106,6 +107,8 @@ int config_read(int fd, struct sandbox_config *config, enum sandbox_level *ret_l
         return -1;
     get_struct(&cursor, config, sizeof *config);
     config->work_dir = get_text(&cursor);
+    char *upper_dir = get_text(&cursor);
+    config->upper_dir = *upper_dir ? upper_dir : NULL;
     get_list(&cursor, &config->system_paths);
     get_list(&cursor, &config->hidden_paths);
     get_list(&cursor, &config->device_nodes);

@@ -335,6 +335,9 @@ static int request_spawn(struct sandbox *sandbox, struct sandbox_spec spec, cons
     struct spawner *spawner = &sandbox->factory->spawners[spec.level];
     if (spec.level != SANDBOX_FULL)
         sandbox->scratch = xstrdup(spec.scratch);
+    else if (spawner->scratch_on_disk && sandbox->factory->config->upper_dir)
+        spec.scratch = sandbox->scratch =
+            xformat("%s/%s", sandbox->factory->config->upper_dir, random_hex(16).text);
     else if (spawner->scratch_on_disk)
         spec.scratch = sandbox->scratch =
             xformat("%s/scratch/%s", sandbox->factory->config->work_dir, random_hex(16).text);

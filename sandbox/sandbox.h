@@ -31,6 +31,7 @@ enum sandbox_level {
 
 struct sandbox_config {
     char *work_dir;              /* holds trees/NAME for each tree, and scratch/ */
+    char *upper_dir;             /* takes the place of scratch/ for the full sandbox, or is NULL */
     struct strings system_paths; /* the runner's folders that tests see, read-only */
     struct strings hidden_paths; /* masked wherever they lie */
     struct strings device_nodes; /* every node that a test may be given */

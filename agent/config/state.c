@@ -8,12 +8,15 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #define STATE_FORMAT "1"
 enum {
     ROOM_NEEDED_BYTES = 64 * 1024 * 1024
 };
+
+static const char *const temporary[] = { "/var/tmp", "/tmp" };
 
 static int check_format(const char *path, struct error *err)
 {
@@ -73,7 +76,6 @@ int state_open(const char *path, struct state *ret, struct error *err)
     auto_free char *usual = folder_xdg("XDG_CACHE_HOME", ".cache", "rrun/agent");
     if (usual && has_room(usual) && open_at(usual, ret, err) == 0)
         return 0;
-    static const char *const temporary[] = { "/var/tmp", "/tmp" };
     for (size_t i = 0; i < COUNT_OF(temporary); i++) {
         auto_free char *own = folder_private(temporary[i], "rrun"),
                        *folder = own ? path_join(own, "agent") : NULL;
@@ -85,6 +87,31 @@ int state_open(const char *path, struct state *ret, struct error *err)
                      "some, or name a folder with --state");
 }
 
+static void remove_scratch(struct state *state)
+{
+    if (!state->scratch_path)
+        return;
+    (void)folder_remove(AT_FDCWD, state->scratch_path);
+    fd_close(&state->scratch_fd);
+    free(state->scratch_path);
+    state->scratch_path = NULL;
+}
+
+char *state_move_scratch(struct state *state)
+{
+    remove_scratch(state);
+    while (!state->scratch_path && state->places_tried < COUNT_OF(temporary)) {
+        struct digest_hex name = random_hex(8);
+        auto_free char *own = folder_private(temporary[state->places_tried++], "rrun"),
+                       *parent = own ? path_join(own, "scratch") : NULL;
+        /* An overlay does mount without user attributes, but then cannot replace a folder. */
+        if (parent && has_room(parent) && setxattr(parent, "user.probe", "", 0, 0) == 0 &&
+            (state->scratch_fd = folder_make_locked(parent, name.text, 0755)) >= 0)
+            state->scratch_path = path_join(parent, name.text);
+    }
+    return state->scratch_path;
+}
+
 bool state_is_lost(const struct state *state)
 {
     struct stat info;
@@ -93,6 +120,7 @@ bool state_is_lost(const struct state *state)
 
 void state_close(struct state *state)
 {
+    remove_scratch(state);
     if (state->work_path)
         (void)folder_remove(AT_FDCWD, state->work_path);
     if (state->path)

@@ -13,10 +13,16 @@
 struct state {
     char *path, *work_path;
     int work_fd;
+    char *scratch_path; /* NULL unless it has been moved */
+    int scratch_fd;
+    size_t places_tried;
 };
 
 /* With no `path`, it takes the user's cache folder, or a temporary one if that has no room. */
 int state_open(const char *path, struct state *ret, struct error *err);
+/* For a state folder that cannot hold an overlay's upper layer. Each call makes a scratch folder in
+ * the next temporary folder that has room, and removes the last. Gives NULL when none is left. */
+char *state_move_scratch(struct state *state);
 /* For a daemon, whose holds and revocations must not vanish with their folder in a power cut. */
 void state_sync(const struct state *state);
 /* Whether somebody has removed the folder under the running agent. */

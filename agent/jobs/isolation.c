@@ -5,6 +5,7 @@
 #include "proto/levels.h"
 
 #include <stdlib.h>
+#include <sys/utsname.h>
 
 bool isolation_shows(const struct isolation *isolation, const char *path)
 {
@@ -58,8 +59,32 @@ static char *describe_fault(const struct isolation *isolation, const struct agen
                 : xstrdup(fault->text);
 }
 
+/* A kernel that is new enough refuses an overlay only for the file systems of its layers. */
+static bool is_unfit_folder(const struct error *fault)
+{
+    struct utsname system;
+    return fault->code == EINVAL && strstr(fault->text, "mount overlay") && uname(&system) == 0 &&
+           strverscmp(system.release, "5.14") >= 0;
+}
+
+static int prepare_full(struct isolation *isolation, struct state *state, struct error *fault)
+{
+    while (sandbox_prepare(isolation->factory, SANDBOX_FULL, fault) < 0) {
+        if (!is_unfit_folder(fault))
+            return -1;
+        if (!(isolation->sandbox.upper_dir = state_move_scratch(state)))
+            return error_set(fault, 0,
+                             "the full sandbox cannot be had here: the file system of %s cannot "
+                             "hold an overlay, and /var/tmp and /tmp are no help\n"
+                             "give the agent a folder on a local disk, or a container's volume, "
+                             "with --state or XDG_CACHE_HOME",
+                             state->path);
+    }
+    return 0;
+}
+
 void isolation_open(struct isolation *isolation, const struct agent_config *config,
-                    const struct state *state, const struct devices *devices)
+                    struct state *state, const struct devices *devices)
 {
     struct sandbox_config *sandbox = &isolation->sandbox;
     sandbox->work_dir = state->work_path;
@@ -77,7 +102,7 @@ void isolation_open(struct isolation *isolation, const struct agent_config *conf
 
     isolation->factory = sandbox_factory_new(sandbox);
     struct error fault;
-    if (sandbox_prepare(isolation->factory, SANDBOX_FULL, &fault) < 0)
+    if (prepare_full(isolation, state, &fault) < 0)
         isolation->fault = describe_fault(isolation, config, &fault);
 }
 

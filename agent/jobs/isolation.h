@@ -14,7 +14,7 @@ struct isolation {
 
 /* The caller has chosen the sandbox's user. */
 void isolation_open(struct isolation *isolation, const struct agent_config *config,
-                    const struct state *state, const struct devices *devices);
+                    struct state *state, const struct devices *devices);
 /* Also takes one that was never opened. */
 void isolation_close(struct isolation *isolation);
 

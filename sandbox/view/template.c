@@ -282,6 +282,8 @@ int template_enter(struct template *template, struct error *err)
         make_dev(HERE(TEMPLATE_DEV), err) < 0 || mount_bind("/proc", "proc", err) < 0 ||
         mount_bind(config->work_dir, HERE(TEMPLATE_WORK), err) < 0)
         return -1;
+    if (config->upper_dir && mount_bind(config->upper_dir, HERE(TEMPLATE_WORK "/scratch"), err) < 0)
+        return -1;
     if (mount(NULL, ".", NULL, MS_PRIVATE, NULL) < 0)
         return error_set(err, errno, "cannot set up %s", root);
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
