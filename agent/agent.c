@@ -22,6 +22,7 @@ struct agent {
     struct isolation isolation;
     struct records *records;
     struct demand *demand;
+    struct jit *jit;
     struct job_services jobs;
     struct session_services sessions;
     struct runner runner;
@@ -64,6 +65,7 @@ static void on_reloaded(void *context, bool has_replaced)
     struct record_settings settings = record_settings_of(agent);
     records_configure(agent->records, &settings);
     store_set_limit(agent->cache.store, agent->config->cache_bytes);
+    jit_set_limit(agent->jit, agent->config->jit_cache_bytes);
     configure_queue(agent);
     policy_review(&agent->policy);
     connections_say_hello(&agent->connections);
@@ -118,6 +120,8 @@ static void open_jobs(struct agent *agent)
                                  agent->drivers, &settings);
     agent->demand = demand_open(&agent->cache, isolation->fault ? NULL : isolation->factory,
                                 &isolation->sandbox);
+    agent->jit = jit_new(agent->state.path, &isolation->sandbox, agent->records);
+    jit_set_limit(agent->jit, agent->config->jit_cache_bytes);
     agent->jobs = (struct job_services){ .config = agent->config,
                                          .isolation = isolation,
                                          .queue = &agent->queue,
@@ -137,6 +141,7 @@ static void open_server(struct agent *agent)
                    .device_nodes = &sandbox->device_nodes,
                    .environment = &agent->config->environment },
         .demand = agent->demand,
+        .jit = agent->jit,
         .records = agent->records,
         .jobs = &agent->jobs,
     };
@@ -207,7 +212,9 @@ void agent_free(struct agent *agent)
     reload_close(&agent->reload);
     driver_watch_stop(&agent->driver_watch);
     connections_clear(&agent->connections);
+    jit_finish_work(agent->jit);
     accounts_finish_work(&agent->policy.accounts);
+    jit_free(agent->jit);
 
     lifecycle_close(&agent->lifecycle);
     demand_close(agent->demand);

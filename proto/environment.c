@@ -4,6 +4,20 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
+/* clang-format off */
+const char *const gpu_variables[] = {
+    /* Intel and SYCL */
+    "ZE_*", "ZE[LSTX]_*", "UR_*", "UMF_*", "SYCL_*", "ONEAPI_*", "XPTI_*", "NEO*", "IGC_*", "INTEL_DEBUG",
+    "ACPP_*", "CCL_*", "ONEDNN_*", "DNNL_*", "cl_cache_dir", "l0_cache_dir",
+    /* OpenCL, Vulkan and OpenMP */
+    "OCL_*", "OPENCL_*", "CL_*", "POCL_*", "RUSTICL_*", "VK_*", "MESA_*", "RADV_*", "ANV_*", "OMP_*", "KMP_*",
+    "LIBOMPTARGET_*",
+    /* NVIDIA and AMD */
+    "CUDA_*", "CUBLAS_*", "CUDNN_*", "NCCL_*", "__GL_*", "HIP_*", "HSA_*", "ROCM_*", "ROCR_*", "AMD_*",
+    "RCCL_*", "MIOPEN_*", "ROCBLAS_*",
+    NULL };
+/* clang-format on */
+
 Rrun__Variable *variable_new(struct arena *arena, const char *name, const char *value,
                              Rrun__Variable__Layer layer, const char *origin)
 {

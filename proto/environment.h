@@ -11,6 +11,9 @@
 /* A job that needs this gets RRUN_VARIABLES; see agent/jobs/roles.h. */
 #define ABILITY_ROLES "variable-roles"
 
+/* Globs for the names that GPU drivers and runtimes read. Ends with NULL. */
+extern const char *const gpu_variables[];
+
 /* Borrows its variables. */
 struct environment {
     ARRAY(Rrun__Variable *) variables;

@@ -31,6 +31,7 @@ static const ProtobufCMessageDescriptor *const descriptors[] = {
     [RRUN__FRAME__AVAILABILITY] = &rrun__availability__descriptor,
     [RRUN__FRAME__LAB_REQUEST] = &rrun__lab_request__descriptor,
     [RRUN__FRAME__LAB_REPLY] = &rrun__lab_reply__descriptor,
+    [RRUN__FRAME__VERDICT] = &rrun__verdict__descriptor,
     [RRUN__FRAME__RECORD_REQUEST] = &rrun__record_request__descriptor,
     [RRUN__FRAME__RECORD_REPLY] = &rrun__record_reply__descriptor,
 };

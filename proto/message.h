@@ -9,6 +9,9 @@
 #include "proto/records.pb-c.h"
 #include "proto/rrun.pb-c.h"
 
+#define ABILITY_JIT_CACHE "jit-cache"
+#define JIT_CACHE_NONE "none" /* as Start.jit_cache_of, for a job that was cold */
+
 enum {
     PROTOCOL_VERSION = 1,
     PROTOCOL_OLDEST_VERSION = 1,

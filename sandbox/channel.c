@@ -123,6 +123,7 @@ int spec_send(int channel_fd, const struct sandbox_spec *spec, int fds[TEST_FDS]
     buffer_add_field(&out, spec->tree);
     buffer_add_field(&out, spec->base ? spec->base : "");
     buffer_add_field(&out, spec->fetched ? spec->fetched : "");
+    buffer_add_field(&out, spec->home ? spec->home : "");
     buffer_add_field(&out, spec->program);
     buffer_add_field(&out, spec->cwd);
     buffer_add_field(&out, spec->scratch ? spec->scratch : "");
@@ -158,6 +159,7 @@ int spec_receive(int channel_fd, struct sandbox_spec *spec, int fds[TEST_FDS])
     spec->tree = get_text(&cursor);
     spec->base = get_text(&cursor);
     spec->fetched = get_text(&cursor);
+    spec->home = get_text(&cursor);
     spec->program = get_text(&cursor);
     spec->cwd = get_text(&cursor);
     spec->scratch = get_text(&cursor);

@@ -165,7 +165,7 @@ void init_main(struct init_kit *kit, int channel_fd, int memory_limit_fd)
 void init_rehearse(struct init_kit *kit, int channel_fd)
 {
     struct sandbox_spec spec = {
-        .tree = "empty", .base = "", .fetched = "", .scratch = "rehearsal"
+        .tree = "empty", .base = "", .fetched = "", .home = "", .scratch = "rehearsal"
     };
     struct supervisor supervisor = { .spec = &spec };
     struct error err;

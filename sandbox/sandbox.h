@@ -61,6 +61,9 @@ struct sandbox_spec {
     const char *tree; /* its name in trees/ */
     const char *base; /* another there that lies beneath it, or NULL; only for the full sandbox */
     const char *fetched; /* a folder in the FUSE mount that lies beneath the tree, or NULL */
+    /* Another folder in trees/, or NULL. In the full sandbox it is the lowest layer, and at the
+     * weaker levels the home starts as a copy of it. */
+    const char *home;
     const char *program, *cwd;
     struct strings arguments, environment;
     struct strings grafts; /* paths of the tree that lie inside the runner's system folders */

@@ -78,6 +78,8 @@ const struct setting agent_settings[] = {
       "Most processes and threads for a test", ANY, 1, INT32_MAX },
     { "cache-size", 0, SETTING_SIZE, AGENT(cache_bytes), "SIZE",
       "Room for the file cache; default: 20G", ANY },
+    { "jit-cache-size", 0, SETTING_SIZE, AGENT(jit_cache_bytes), "SIZE",
+      "Room for the kernels that --jit-cache keeps, or 0; default: 4G", ANY },
     { "records-size", 0, SETTING_SIZE, AGENT(records_bytes), "SIZE",
       "Room for job records and their files, or 0; default: 4G", ANY },
     { "records-time", 0, SETTING_TIME, AGENT(records_ms), "TIME",
@@ -98,7 +100,7 @@ static const struct setting device_settings[] = {
 };
 
 static const struct agent_config defaults = {
-    .shares = 1, .max_priority = 10, .fuse = true,
+    .shares = 1, .max_priority = 10, .fuse = true, .jit_cache_bytes = 4ULL << 30,
     .cache_bytes = 20ULL << 30, .records_bytes = 4ULL << 30, .records_ms = 14 * 24 * HOUR_MS,
     .check_interval_ms = 10 * MINUTE_MS, .check_timeout_ms = MINUTE_MS,
     .ageing_ms = MINUTE_MS, .max_reservation_ms = 4 * HOUR_MS,

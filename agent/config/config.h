@@ -23,7 +23,7 @@ struct agent_config {
     char *path, *listen, *identity, *state, *discover, *socket, *metrics;
     char *check, *reset, *kernel_log, *granted;
     int64_t slots, shares, processes, max_priority;
-    uint64_t cache_bytes, memory_bytes, scratch_bytes, records_bytes;
+    uint64_t cache_bytes, memory_bytes, scratch_bytes, records_bytes, jit_cache_bytes;
     uint64_t records_ms, check_interval_ms, check_timeout_ms, ageing_ms, max_reservation_ms;
     bool fuse, scratch_on_disk;
     bool is_daemon; /* it serves others, so jobs may loosen only what `allow` names */

@@ -3,6 +3,7 @@
  *     format       the version of this layout
  *     objects/     the file cache
  *     records/     what is kept of past jobs
+ *     jit-1/       the kernel caches of --jit-cache
  *     holds        a daemon's drains, reservations and quarantines
  *     revoked.pem  the revocation lists that controllers have brought
  *     work/NAME/   one running agent's trees and scratch space, locked while it lives */

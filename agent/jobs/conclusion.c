@@ -64,6 +64,11 @@ static void complete_exit(void *context)
         files->client, ending_of(&conclusion->exit).kind != ENDING_PASSED, arena);
     describe_setting(conclusion);
     describe_files(conclusion);
+    jit_conclude(conclusion->jit,
+                 (struct jit_job){ files->start, conclusion->environment, files->tree },
+                 files->written_fd,
+                 conclusion->jit ? demand_client_fetched(files->client, true, arena) : NULL,
+                 &conclusion->exit, arena);
     struct ended_job ended = { .name = conclusion->job_name,
                                .start = files->start,
                                .result = conclusion->result,

@@ -3,6 +3,7 @@
  * that wrote nothing. */
 #pragma once
 
+#include "agent/jit/jit.h"
 #include "agent/jobs/written.h"
 #include "agent/records/records.h"
 #include "base/loop.h"
@@ -15,6 +16,7 @@ struct conclusion {
     const struct caller *caller;
     struct records *records;
     struct job_files files;
+    struct jit_use *jit;
     const struct sandbox_result *result;
     const struct environment *environment;
     struct strings devices, kernel_log;

@@ -26,6 +26,7 @@ struct job {
     struct request request;
     struct tree *tree;
     struct demand_client *client; /* NULL if nothing is fetched on demand */
+    struct jit_use *jit;          /* NULL without --jit-cache */
     struct ticket ticket;
     struct job_streams streams;
     struct sandbox *sandbox;
@@ -55,6 +56,7 @@ static void free_if_done(struct job *job)
     conclusion_clear(&job->conclusion);
     demand_client_free(job->client);
     sandbox_free(job->sandbox);
+    jit_use_free(job->jit);
     tree_release(job->tree);
     request_clear(&job->request);
     free(job->rpath_fault);
@@ -70,6 +72,7 @@ static void detach(struct job *job)
     if (job->processes_remain && !job->has_ended)
         sandbox_kill(job->sandbox);
     streams_close(&job->streams);
+    jit_use_cancel(job->jit);
     /* A conclusion has stopped the client already, and its worker may be reading that. */
     if (!conclusion_is_busy(&job->conclusion))
         demand_client_stop(job->client);
@@ -95,6 +98,7 @@ static void on_concluded(void *context)
         free_if_done(job);
         return;
     }
+    jit_use_offer(job->jit, job->name.text);
     caller_send(job->owner->caller, job->id, &job->conclusion.exit);
     detach(job);
 }
@@ -139,6 +143,7 @@ static void conclude(void *context)
                                             sandbox_written_fd(job->sandbox),
                                             job->services->isolation->sandbox.uid };
     conclusion->environment = &job->request.environment;
+    conclusion->jit = job->jit;
     conclusion->done = on_concluded;
     conclusion->context = job;
     conclusion_begin(conclusion);
@@ -281,6 +286,7 @@ static bool build_sandbox(struct job *job, device_set devices)
     int stdio[3] = { -1, -1, -1 };
 
     bool refused = request_to_spec(&job->request, job->tree, devices, &spec, &err) < 0;
+    spec.home = jit_use_folder(job->jit);
     if (!refused && serve_roots(job, &spec, &err) == 0 &&
         streams_open(&job->streams, job->request.start, isolation->sandbox.uid, stdio, &err) == 0)
         job->sandbox = sandbox_new(isolation->factory, &spec, stdio, &handlers, job, &err);
@@ -353,6 +359,27 @@ static void check_rpath(void *context)
         job->rpath_fault = xstrdup(err.text);
 }
 
+static void on_cache_chosen(void *context)
+{
+    struct job *job = context;
+    job->is_checking = false;
+    if (job->owner)
+        queue_set_ready(job->services->queue, &job->ticket);
+    else
+        free_if_done(job);
+}
+
+static void choose_cache(struct job *job)
+{
+    struct jit_job asked = { job->request.start, &job->request.environment, job->tree };
+    job->is_checking =
+        asked.start->jit_cache && !string_is(text_of(asked.start->jit_cache_of), JIT_CACHE_NONE);
+    if (job->is_checking)
+        job->jit = jit_use_begin(job->owner->jit, asked, on_cache_chosen, job);
+    else
+        queue_set_ready(job->services->queue, &job->ticket);
+}
+
 static void on_rpath_checked(void *context)
 {
     struct job *job = context;
@@ -362,7 +389,7 @@ static void on_rpath_checked(void *context)
     else if (job->rpath_fault)
         end_early(job, RRUN__EXIT__OUTCOME__REFUSED, job->rpath_fault);
     else
-        queue_set_ready(job->services->queue, &job->ticket);
+        choose_cache(job);
 }
 
 static void follow_tree(struct job *job)
@@ -378,7 +405,7 @@ static void follow_tree(struct job *job)
     if (job->is_checking)
         work_submit(job->owner->caller->workers, check_rpath, on_rpath_checked, job);
     else
-        queue_set_ready(job->services->queue, &job->ticket);
+        choose_cache(job);
 }
 
 void jobs_on_tree_settled(struct jobs *jobs, const struct tree *tree)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "agent/demand/demand.h"
+#include "agent/jit/jit.h"
 #include "agent/jobs/isolation.h"
 #include "agent/policy/policy.h"
 #include "agent/records/records.h"
@@ -31,6 +32,7 @@ struct jobs {
     const struct peer *peer;
     struct trees *trees;
     struct demand_session *demand;
+    struct jit_call *jit;
 
     struct job *by_id;
 };

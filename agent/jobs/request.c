@@ -18,7 +18,8 @@ enum {
 };
 
 const char *const request_abilities[] = {
-    "run", "records", "partners", ABILITY_ALLOW_CALL, ABILITY_LAYERS, ABILITY_ROLES, "slots", NULL
+    "run",   "records",         "partners", ABILITY_ALLOW_CALL, ABILITY_LAYERS, ABILITY_ROLES,
+    "slots", ABILITY_JIT_CACHE, NULL
 };
 
 static int check_shape(const Rrun__Start *start, struct error *err)
@@ -140,7 +141,10 @@ static int settle_environment(struct request *request, const struct agent_config
 {
     const Rrun__Start *start = request->start;
     add_base(request, "PATH", DEFAULT_PATH);
-    add_base(request, "HOME", SANDBOX_HOME);
+    /* By that origin it also reaches lit's tests, whose drivers would otherwise keep nothing. */
+    array_push(&request->environment.variables,
+               variable_new(&request->arena, "HOME", SANDBOX_HOME, RRUN__VARIABLE__LAYER__BASE,
+                            start->jit_cache ? "--jit-cache" : "rrun"));
     if (!starts_empty(start)) {
         add_base(request, "USER", request->isolation->sandbox.user_name);
         add_base(request, "LOGNAME", request->isolation->sandbox.user_name);

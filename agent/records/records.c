@@ -131,6 +131,9 @@ static bool record(struct records *records, const struct ended_job *job, Rrun__S
     end.evidence = &seen;
     end.files = NULL;
     start->files = NULL;
+    /* Run again, a cold job is cold, and a warm one has the cache that it had. */
+    if (start->jit_cache)
+        start->jit_cache_of = exit->warm_cache.len ? exit->warm_cache : bytes_of(JIT_CACHE_NONE);
 
     Rrun__Record record = RRUN__RECORD__INIT;
     record.job = bytes_of(job->name);

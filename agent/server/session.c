@@ -42,6 +42,7 @@ static struct session *add_session(struct sessions *sessions, uint32_t number)
     session->record_requests = record_requests_new(services->records, caller);
     session->jobs =
         (struct jobs){ services->jobs, caller, sessions->peer, session->trees, session->demand };
+    session->jobs.jit = jit_call_new(services->jit, caller, account->user.name);
     HASH_ADD(hh, sessions->by_number, caller.session, sizeof number, session);
     return session;
 }
@@ -50,6 +51,7 @@ static void end_session(struct sessions *sessions, struct session *session)
 {
     HASH_DEL(sessions->by_number, session);
     jobs_abandon(&session->jobs);
+    jit_call_free(session->jobs.jit);
     record_requests_free(session->record_requests);
     demand_session_free(session->demand);
     trees_free(session->trees);
@@ -71,6 +73,8 @@ bool sessions_have(const struct sessions *sessions, uint32_t number)
 
 static int route(struct session *session, const struct frame *frame, struct error *err)
 {
+    if (jit_wants(frame))
+        return jit_on_frame(session->jobs.jit, frame, err);
     switch (frame->type) {
     case RRUN__FRAME__TREE:
         return trees_on_part(session->trees, frame, err);

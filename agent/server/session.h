@@ -8,6 +8,7 @@
 struct session_services {
     struct tree_settings trees;
     struct demand *demand;
+    struct jit *jit;
     struct records *records;
     struct job_services *jobs;
 };

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "controller/model/wrappers.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 struct attempt {
@@ -145,13 +146,34 @@ static const Rrun__Exit *with_own_crashes(const Rrun__Exit *exit, struct pid_ran
     return own;
 }
 
+/* Has the runner keep a job's files for `rrun repro`, although the job exited with 0. */
+static void keep_record(const struct attempts *attempts, const struct outcome *outcome)
+{
+    Rrun__RecordRequest request = RRUN__RECORD_REQUEST__INIT;
+    request.kind = RRUN__RECORD_REQUEST__KIND__KEEP;
+    request.job = bytes_of(outcome->job);
+    dispatch_tell(attempts->dispatch, outcome->site, &request);
+}
+
+void attempts_tell_verdict(const struct attempts *attempts, const struct outcome *outcome,
+                           bool has_passed)
+{
+    Rrun__Verdict verdict = RRUN__VERDICT__INIT;
+    verdict.job = bytes_of(outcome->job);
+    verdict.passed = has_passed;
+    if (outcome->kind == OUTCOME_RAN && outcome->exit->awaits_verdict)
+        dispatch_tell(attempts->dispatch, outcome->site, &verdict);
+}
+
 void attempt_end(struct attempt *attempt, const struct outcome *outcome,
                  const struct verdict *verdict)
 {
     const struct site *site = outcome->site;
     scanner_finish(&attempt->scanner);
     if (outcome_ended_as(outcome, ENDING_PASSED) && status_is_failure(verdict->status))
-        dispatch_keep_record(attempt->attempts->dispatch, site, outcome->job);
+        keep_record(attempt->attempts, outcome);
+    if (!attempt->is_case)
+        attempts_tell_verdict(attempt->attempts, outcome, verdict->status == STATUS_PASS);
     if (!attempt->logbook)
         return;
     uint64_t ended_us = attempt->case_ended_us ? attempt->case_ended_us : clock_us();
@@ -312,6 +334,9 @@ static void on_done(void *context, const struct outcome *outcome)
     struct verdict verdict = attempt_judge(attempt, outcome);
     if (outcome->kind == OUTCOME_PIN_CONFLICT && submission->attempts->skips_pin_conflict)
         verdict.status = STATUS_SKIP;
+    if (outcome->exit && outcome->exit->compiled_by.len)
+        snprintf(submission->attempts->compiled_by, sizeof submission->attempts->compiled_by, "%s",
+                 text_of(outcome->exit->compiled_by));
     submission->task = NULL;
     submission->attempts->tasks--;
     submission->handlers->on_done(context, attempt, outcome, &verdict);

@@ -18,6 +18,7 @@ struct attempts {
     struct results *results; /* if NULL, output is neither stored nor scanned */
     bool skips_pin_conflict; /* which is otherwise STATUS_NOT_RUN */
     size_t tasks, running;   /* submitted and not yet done, and those of them that run */
+    char compiled_by[32];    /* a GPU stack whose kernels --jit-cache would have kept, or "" */
 };
 
 /* A test on its way through the dispatcher. The caller sets the first three, and makes this the
@@ -83,6 +84,10 @@ struct verdict attempt_judge(struct attempt *attempt, const struct outcome *outc
  * the job's record. */
 void attempt_end(struct attempt *attempt, const struct outcome *outcome,
                  const struct verdict *verdict);
+/* Tells a runner whether to keep the kernels that the job compiled. attempt_end() does so, but for
+ * a case among several. */
+void attempts_tell_verdict(const struct attempts *attempts, const struct outcome *outcome,
+                           bool has_passed);
 /* Changes an ended attempt to STATUS_LOST, which keeps it from counting against the test. */
 void attempt_excuse(struct attempt *attempt, const char *reason);
 /* Frees an attempt that will be in no result, ended or not, and removes its logs. Takes NULL. */

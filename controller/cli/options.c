@@ -55,6 +55,7 @@ const struct setting shared_options[] = {
     { "root", 0, SETTING_LIST, AT(roots), "DIR", "Serve a folder on demand; repeats", SERVED },
     { "hide", 0, SETTING_LIST, AT(hide), "GLOB", "Never serve or write what matches; repeats", SET_ONCE },
     { "discard", 0, SETTING_SWITCH, AT(discard), NULL, "Bring no written file back", SET_ONCE },
+    { "jit-cache", 0, SETTING_SWITCH, AT(jit_cache), NULL, "Keep compiled kernels on the runner for later tests", SET_ONCE },
 
     { "timeout", 0, SETTING_TIME, AT(timeout_ms), "TIME", "Limit on each test: 90, 90s, 1.5m or 2h", SET_ONCE },
     { "memory", 0, SETTING_SIZE, AT(memory_bytes), "SIZE", "Limit on each test's memory: 512M or 4G", SET_ONCE },

@@ -63,6 +63,7 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
         .isolation = level_at(options->sandbox),
         .priority = (int32_t)options->priority,
         .net = options->net,
+        .jit_cache = options->jit_cache,
         .no_evidence = options->no_evidence,
         .quiet = options->quiet,
     };

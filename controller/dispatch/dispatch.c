@@ -294,9 +294,9 @@ static struct runner *runner_of(const struct dispatch *dispatch, const struct si
     return *runner;
 }
 
-void dispatch_keep_record(struct dispatch *dispatch, const struct site *site, const char *job)
+void dispatch_tell(struct dispatch *dispatch, const struct site *site, void *message)
 {
-    runner_keep_record(runner_of(dispatch, site), job);
+    runner_tell(runner_of(dispatch, site), message);
 }
 
 void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason)

@@ -66,7 +66,7 @@ void dispatch_list_choices(struct dispatch *dispatch, const struct placement *pl
                            struct site_list *out);
 /* Sends nothing more to the site, and takes back what waits for it. */
 void dispatch_ban(struct dispatch *dispatch, const struct site *site, const char *reason);
-/* Has the runner keep a job's files for `rrun repro`, although the job exited with 0. */
-void dispatch_keep_record(struct dispatch *dispatch, const struct site *site, const char *job);
+/* Sends a message that gets no answer, unless the link is lost. */
+void dispatch_tell(struct dispatch *dispatch, const struct site *site, void *message);
 /* For placement.driver: that of the driver which jobs of this variation bring, or NULL. */
 const char *dispatch_driver_version(const struct dispatch *dispatch, const char *const *vary);

@@ -173,6 +173,9 @@ void job_send(struct job *job, struct jobs *jobs, struct fit fit)
     if (fit.slots > 1 && !message_list_has(jobs->runner->sites.host->hello, abilities, "slots"))
         strings_format(&job->notes, "it held one slot and not %u, as the runner's agent is too old",
                        fit.slots);
+    if (start->jit_cache &&
+        !message_list_has(jobs->runner->sites.host->hello, abilities, ABILITY_JIT_CACHE))
+        strings_add_new(&job->notes, "it ran without --jit-cache: the runner's agent is too old");
     if (job->plan.inputs)
         job->delivery = delivery_new(jobs->supplier, job->plan.inputs, job->id, start);
     runner_link_send(jobs->link, job->id, start);

@@ -283,11 +283,8 @@ void runner_ban(struct runner *runner, const struct site *site, const char *reas
         jobs_recall_banned(runner->jobs);
 }
 
-void runner_keep_record(const struct runner *runner, const char *job)
+void runner_tell(const struct runner *runner, void *message)
 {
-    Rrun__RecordRequest request = RRUN__RECORD_REQUEST__INIT;
-    request.kind = RRUN__RECORD_REQUEST__KIND__KEEP;
-    request.job = bytes_of(job);
     if (runner->jobs)
-        runner_link_send(runner->link, 0, &request);
+        runner_link_send(runner->link, 0, message);
 }

@@ -46,4 +46,4 @@ bool runners_any_answered(const struct runners *runners);
 bool runner_on_fault(struct runner *runner, const char *reason);
 void runner_on_success(struct runner *runner);
 void runner_ban(struct runner *runner, const struct site *site, const char *reason);
-void runner_keep_record(const struct runner *runner, const char *job);
+void runner_tell(const struct runner *runner, void *message);

@@ -18,15 +18,6 @@ enum {
 
 /* clang-format off */
 static const char *const settings[] = {
-    /* Intel and SYCL */
-    "ZE_*", "ZE[LSTX]_*", "UR_*", "UMF_*", "SYCL_*", "ONEAPI_*", "XPTI_*", "NEO*", "IGC_*", "INTEL_DEBUG",
-    "ACPP_*", "CCL_*", "ONEDNN_*", "DNNL_*", "cl_cache_dir", "l0_cache_dir",
-    /* OpenCL, Vulkan and OpenMP */
-    "OCL_*", "OPENCL_*", "CL_*", "POCL_*", "RUSTICL_*", "VK_*", "MESA_*", "RADV_*", "ANV_*", "OMP_*", "KMP_*",
-    "LIBOMPTARGET_*",
-    /* NVIDIA and AMD */
-    "CUDA_*", "CUBLAS_*", "CUDNN_*", "NCCL_*", "__GL_*", "HIP_*", "HSA_*", "ROCM_*", "ROCR_*", "AMD_*",
-    "RCCL_*", "MIOPEN_*", "ROCBLAS_*",
     /* the loader and the allocator */
     "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "GLIBC_TUNABLES", "MALLOC_*",
     /* test frameworks, sanitizers and coverage */
@@ -109,7 +100,7 @@ enum variable_kind variable_kind(const char *name, const char *value)
         return VARIABLE_DEVICES;
     if (is_credential(name, value))
         return VARIABLE_CREDENTIAL;
-    if (matches(name, settings) || variable_is_release_key(name) ||
+    if (matches(name, gpu_variables) || matches(name, settings) || variable_is_release_key(name) ||
         (is_number(value) && matches(name, numeric_settings)))
         return VARIABLE_SETTING;
     return variable_is_driver_key(name) ? VARIABLE_DEBUG_KEY : VARIABLE_OTHER;

@@ -87,6 +87,7 @@ static void describe_common(struct planner *planner)
                                                         : RRUN__ON_PIN_CONFLICT__REFUSE;
     start->isolation = settings->isolation;
     start->net = settings->net;
+    start->jit_cache = settings->jit_cache;
     start_allow_calls(start, settings->allowed_calls, &planner->arena);
     start->priority = settings->priority;
     start->no_evidence = settings->no_evidence;

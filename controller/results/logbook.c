@@ -213,6 +213,8 @@ static void add_notes(const struct logbook_end *end, json_t *event)
         message_get_list(end->exit, notes, &notes);
     if (end->exit && end->status != STATUS_PASS)
         message_get_list(end->exit, hints, &notes);
+    if (end->exit && end->exit->warm_cache.len && status_is_failure(end->status))
+        strings_add(&notes, "it was warm; with --jit-cache=no it compiles its kernels afresh");
     if (notes.count)
         json_object_set_new(event, "notes", event_strings(&notes));
 }
@@ -244,6 +246,8 @@ void logbook_end(struct logbook *logbook, const struct logbook_end *end)
     add_logs(logbook, event);
     add_level(end->exit, event);
     add_notes(end, event);
+    if (end->exit && end->exit->warm_cache.len)
+        json_object_set_new(event, "warm", json_true());
     event_set_text(event, "job", end->job);
     const char *address = end->address ? end->address : end->host;
     auto_free char *repro = address ? evidence_repro_line(end->exit, address, end->job) : NULL;

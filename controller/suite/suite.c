@@ -423,6 +423,10 @@ static int sum_up(struct suite *suite, struct error *err)
 {
     if (suite->dispatch)
         trials_report(&suite->trials);
+    if (*suite->trials.attempts.compiled_by && !suite->settings.plan.quiet)
+        results_say(suite->results,
+                    "%s compiled kernels from scratch; --jit-cache keeps them for the next run",
+                    suite->trials.attempts.compiled_by);
     /* A rule for a case cannot be called unused while some source's cases are not known. */
     if (!suite->unlisted)
         roster_report_unused_rules(&suite->roster, suite->results);

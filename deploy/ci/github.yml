@@ -34,7 +34,7 @@ jobs:
         run: |
           (umask 077 && printenv RRUN_IDENTITY_PEM > "$RRUN_IDENTITY")
           unset RRUN_IDENTITY_PEM
-          exec rrun test --pool gpu --retries 1 --time-limit 50m --fail-if-nothing-ran \
+          exec rrun test --pool gpu --jit-cache --retries 1 --time-limit 50m --fail-if-nothing-ran \
             --junit "$RRUN_HOME/junit.xml" --html "$RRUN_HOME/report.html" build
 
       - uses: actions/cache/save@v4

@@ -15,7 +15,7 @@ gpu-tests:
     - cmake -B build && cmake --build build --parallel "$(nproc)"
     - chmod 600 "$RRUN_IDENTITY"
     - >-
-      rrun test --pool gpu --retries 1 --time-limit 50m --fail-if-nothing-ran
+      rrun test --pool gpu --jit-cache --retries 1 --time-limit 50m --fail-if-nothing-ran
       --junit .rrun/junit.xml --html .rrun/report.html build
   # 125 means that tests have no verdict, as when the pool is down. This needs GitLab 16.11.
   retry:

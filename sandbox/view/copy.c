@@ -51,6 +51,13 @@ static int copy_entry(void *context, const char *path, const struct stat *info)
     return FOLDER_ENTER;
 }
 
+static int copy_home(const struct sandbox_config *config, const char *name, int scratch_fd)
+{
+    auto_free char *tree = xformat("%s/trees/%s", config->work_dir, name);
+    auto_close int tree_fd = folder_open(AT_FDCWD, tree), home_fd = folder_open(scratch_fd, "home");
+    return folder_walk(tree_fd, ".", copy_entry, &(struct copier){ config, "", tree_fd, home_fd });
+}
+
 int copy_make(const struct sandbox_config *config, const struct sandbox_spec *spec,
               struct error *err)
 {
@@ -68,6 +75,7 @@ int copy_make(const struct sandbox_config *config, const struct sandbox_spec *sp
     struct copier copier = { config, root, tree_fd, root_fd };
     /* The folder is handed over last, so that no other test can step in while root writes there. */
     if (folder_walk(tree_fd, ".", copy_entry, &copier) < 0 ||
+        (*spec->home && copy_home(config, spec->home, scratch_fd) < 0) ||
         fchown(scratch_fd, config->uid, config->gid) < 0)
         return error_set(err, errno, "cannot copy the test's files to %s", root);
     return fd_take(&scratch_fd);

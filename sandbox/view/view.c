@@ -94,10 +94,11 @@ static int mount_overlay(struct builder *builder)
     /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder.
      * "xino=on" would give files their folders' device number, but logs a line for every mount. */
     const char *options = arena_format(
-        &builder->arena, "lowerdir=%s:%s%s%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
+        &builder->arena, "lowerdir=%s:%s%s%s%s%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
         frame_of(spec), builder->tree, *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
         *spec->fetched ? ":" TEMPLATE_FUSE "/" : "", spec->fetched,
         has_markers || spec->files.count ? ":beneath" : "", links ? ":" : "", links ? links : "",
+        *spec->home ? ":" TEMPLATE_WORK "/trees/" : "", spec->home,
         builder->template->scratch_on_disk ? ",volatile" : "");
     if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0 ||
         (!spec->has_image && beneath_mount(&spec->beneath, "root", builder->err) < 0))

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from harness import SANITIZED, linux, network, processes
 
-from . import batches, calls, growth_tenfold, images, stalls, storms, suites, transfers, workspaces
+from . import (batches, calls, growth_tenfold, images, kernels, stalls, storms, suites, transfers,
+               workspaces)
 from .bed import Bed
 from .table import HEADING
 
 ROWS = {row.__name__: row
-        for module in (suites, batches, calls, storms, transfers, workspaces, images, stalls,
-                       growth_tenfold)
+        for module in (suites, batches, kernels, calls, storms, transfers, workspaces, images,
+                       stalls, growth_tenfold)
         for row in module.ROWS}
 
 

@@ -216,6 +216,8 @@ static void add_settings(struct named_values *table, int side, const struct reco
     set(table, side, ABOUT_SETTING, "image", describe_image(start, arena));
     set(table, side, ABOUT_SETTING, "--driver", describe_driver(start, arena));
     set(table, side, ABOUT_SETTING, "isolation", text_of(job->record->exit->evidence->isolation));
+    set(table, side, ABOUT_SETTING, "kernel cache",
+        job->record->exit->warm_cache.len ? "warm" : "cold");
     set(table, side, ABOUT_SETTING, "umask", arena_format(arena, "%03o", start->umask));
     if (*job->devices) {
         set(table, side, ABOUT_SETTING, "held device", job->devices);

@@ -58,6 +58,8 @@ static void add_settings(struct factors *factors, const struct differences *diff
             array_push(&factors->list, (struct factor){ FACTOR_DRIVER, *difference });
         else if (string_is(name, "isolation"))
             array_push(&factors->list, (struct factor){ FACTOR_ISOLATION, *difference });
+        else if (string_is(name, "kernel cache"))
+            array_push(&factors->list, (struct factor){ FACTOR_KERNEL_CACHE, *difference });
         else if (string_is(name, "timeout") || string_is(name, "umask") ||
                  string_ends_with(name, " limit"))
             array_push(&factors->list, (struct factor){ FACTOR_LIMITS, *difference });
@@ -227,6 +229,10 @@ static void apply(struct mixture *mixture, const struct factor *factor, const st
         mixture->start.isolation = start->isolation;
         mixture->start.net = start->net;
         mixture->start.allowed_calls = start->allowed_calls;
+        break;
+    case FACTOR_KERNEL_CACHE:
+        mixture->start.jit_cache = start->jit_cache;
+        mixture->start.jit_cache_of = start->jit_cache_of;
         break;
     case FACTOR_FILE:
         take_file(&mixture->tree, find_file(from->record->tree, name), arena);

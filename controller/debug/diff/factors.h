@@ -14,6 +14,7 @@ enum factor_kind {
     FACTOR_ARGUMENTS,
     FACTOR_LIMITS,
     FACTOR_ISOLATION,
+    FACTOR_KERNEL_CACHE,
     FACTOR_FILE,  /* one that both jobs have, with different content */
     FACTOR_FILES, /* the program's path, the working folder, and which files there are */
     FACTOR_IMAGE,

@@ -168,6 +168,10 @@ Rrun__Start *replay_start(const struct replay_settings *settings, const struct p
     start_allow_calls(start,
                       start->allowed_calls | (settings->typed.allow_call ? plan->allowed_calls : 0),
                       arena);
+    if (settings->typed.jit_cache)
+        start->jit_cache = plan->jit_cache;
+    if (settings->typed.jit_cache && string_is(text_of(start->jit_cache_of), JIT_CACHE_NONE))
+        start->jit_cache_of = bytes_of(NULL);
     start->no_evidence = plan->no_evidence;
     start->priority = plan->priority;
     start->probe = start->in_suite = start->has_input = start->merge_output = false;

@@ -8,7 +8,8 @@ struct replay_settings {
     struct plan_settings plan; /* also what the planner is made from */
     /* Only an option on the command line replaces what is recorded. */
     struct {
-        bool timeout, memory, scratch, processes, on_pin_conflict, sandbox, net, allow_call, gpus;
+        bool timeout, memory, scratch, processes, on_pin_conflict, sandbox, net, allow_call, gpus,
+            jit_cache;
     } typed;
 };
 

@@ -225,6 +225,8 @@ void evidence_render_fingerprint(const Rrun__Fingerprint *runner, const Rrun__Ex
     if (evidence && evidence->isolation.len)
         add_line(out, "isolation: ", text_of(evidence->isolation));
     add_paths("what this kernel cannot enforce", exit->unenforced, exit->n_unenforced, out);
+    if (exit->warm_cache.len)
+        add_line(out, "kernel cache: ", "warm");
     if (evidence && evidence->n_libraries) {
         buffer_add_text(out, "the runner's libraries that it had loaded:\n");
         for (size_t i = 0; i < evidence->n_libraries; i++)

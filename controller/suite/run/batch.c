@@ -407,6 +407,8 @@ static void split(struct batch *batch, const struct outcome *outcome, const char
 {
     bool explained = outcome->exit && is_explained(batch, outcome);
     bool in_doubt = explained && may_hide_a_failure(batch);
+    attempts_tell_verdict(batch->submission.attempts, outcome,
+                          explained && !batch->current && !batch->any_failed);
     struct trial_list doubted = { 0 }, suspects = { 0 };
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[i];
