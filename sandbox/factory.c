@@ -8,6 +8,7 @@
 #include "sandbox/cgroup.h"
 #include "sandbox/cleaner.h"
 #include "sandbox/confine/rules.h"
+#include "sandbox/remedy.h"
 #include "sandbox/view/accounts.h"
 #include "sandbox/view/template.h"
 
@@ -65,35 +66,6 @@ int sandbox_choose_user(struct sandbox_config *config, struct error *err)
     return 0;
 }
 
-static bool setting_is(const char *path, const char *value)
-{
-    auto_free char *text = file_read_line(AT_FDCWD, path);
-    return string_is(text, value);
-}
-
-static int add_remedy(struct error *err)
-{
-    error_prepend(err, "the full sandbox cannot be had here");
-    if (setting_is("/proc/sys/user/max_user_namespaces", "0"))
-        error_append(
-            err,
-            "user namespaces are switched off; as root: sysctl user.max_user_namespaces=15000");
-    else if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0"))
-        error_append(err, "user namespaces are for root only; as root: sysctl "
-                          "kernel.unprivileged_userns_clone=1");
-    else if (setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1"))
-        error_append(err, "AppArmor restricts user namespaces; give rrun-agent a profile with "
-                          "'userns,', or as root: "
-                          "sysctl kernel.apparmor_restrict_unprivileged_userns=0");
-    else if (err->code == EPERM || err->code == EACCES)
-        error_append(err,
-                     "namespaces are denied; in Docker, add --security-opt seccomp=unconfined "
-                     "--security-opt apparmor=unconfined --security-opt systempaths=unconfined");
-    else
-        error_append(err, "it needs Linux 5.14 or later with namespaces and overlayfs");
-    return -1;
-}
-
 static void spawner_stop(struct spawner *spawner)
 {
     fd_close(&spawner->socket_fd);
@@ -145,7 +117,10 @@ static int spawner_start(struct sandbox_factory *factory, enum sandbox_level lev
     if (report.kind != REPORT_READY) {
         error_format(err, 0, "%s", report.text);
         err->code = report.value;
-        return level == SANDBOX_FULL ? add_remedy(err) : -1;
+        if (level != SANDBOX_FULL)
+            return -1;
+        error_prepend(err, "the full sandbox cannot be had here");
+        return remedy_for_host(err);
     }
     factory->spawners[level] =
         (struct spawner){ .socket_fd = fd_take(&socket_fd),

@@ -5,6 +5,7 @@
 #include "sandbox/confine/rules.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -12,6 +13,7 @@
 #include <sys/uio.h>
 #include <sys/un.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #define NET_ALLOWS_IT "; --net allows it"
 
@@ -47,11 +49,13 @@ enum owner {
     OWNER_OTHER
 };
 
+/* Docker 20.10 denies process_vm_readv(). */
 static bool read_memory(const struct held_call *call, uint64_t address, void *ret, size_t size)
 {
-    struct iovec ours = { ret, size }, theirs = { NULL, size };
-    memcpy(&theirs.iov_base, &address, sizeof theirs.iov_base);
-    return process_vm_readv(call->tid, &ours, 1, &theirs, 1, 0) == (ssize_t)size;
+    auto_free char *path = xformat("/proc/%d/mem", call->tid);
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+    errno = fd < 0 ? EPERM : EFAULT;
+    return fd >= 0 && pread(fd, ret, size, (off_t)address) == (ssize_t)size;
 }
 
 static struct guard_verdict refuse_unread(void)

@@ -1,10 +1,12 @@
 #include "sandbox/crash/maps.h"
 
+#include "base/fd.h"
 #include "base/files.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 enum {
     MAPS_MAX_BYTES = 16 * 1024 * 1024,
@@ -75,6 +77,12 @@ struct memory_copy memory_copy(pid_t pid, uint64_t address, size_t size)
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process */
     struct iovec ours = { copy.bytes, size }, theirs = { (void *)(uintptr_t)address, size };
     ssize_t got = process_vm_readv(pid, &ours, 1, &theirs, 1, 0);
+    /* Docker 20.10 denies that call. The file comes second, as it also reads a device's memory. */
+    if (got < 0 && errno == EPERM) {
+        auto_free char *path = xformat("/proc/%d/mem", pid);
+        auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+        got = pread(fd, copy.bytes, size, (off_t)address);
+    }
     copy.size = got < 0 ? 0 : (size_t)got;
     return copy;
 }
