@@ -4,8 +4,8 @@
 #     kubectl create secret generic rrun-identity --from-file identity.pem
 #     kubectl apply -f kubernetes.yaml
 #
-# The pod has been run by 'podman kube play', with no GPU. It has not been tried on a cluster, and
-# neither have the Service and the GPU's resource.
+# This file has not been tried on a cluster. The image has been run by Podman, without a GPU, with
+# the same user, mounts and security settings.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -58,7 +58,6 @@ spec:
           secret:
             secretName: rrun-identity
             defaultMode: 0440
-            optional: false
         - name: state
           emptyDir: {}
 ---

@@ -51,7 +51,10 @@ int network_enter_new(struct error *err)
     struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING };
     if (socket_fd < 0 || ioctl(socket_fd, SIOCSIFFLAGS, &request) < 0) {
         error_format(err, errno, "cannot bring loopback up");
-        return err->code != EPERM ? -1 : error_hint(err, "the agent has CAP_SYS_ADMIN but not CAP_NET_ADMIN; in Docker, add --cap-add NET_ADMIN");
+        return err->code != EPERM
+                   ? -1
+                   : error_hint(err, "the agent has CAP_SYS_ADMIN but not CAP_NET_ADMIN; in "
+                                     "Docker, add --cap-add NET_ADMIN");
     }
     add_other_addresses(socket_fd);
     int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);

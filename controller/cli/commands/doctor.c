@@ -113,6 +113,18 @@ static void check_clock(struct doctor *doctor, const struct host_answer *answer)
                 "run NTP on both; certificates, reservations and files' times depend on it");
 }
 
+/* What a host lacks is a fault only if the level of its [host] section needs it. */
+static Rrun__Finding__Level weigh(const Rrun__Finding *finding, const struct link_settings *host)
+{
+    const char *check = text_of(finding->check);
+    if (!host->has_own_level || host->level == RRUN__ISOLATION__FULL)
+        return finding->level;
+    if (string_is(check, "namespaces") && finding->level == FAULT)
+        return WARNING;
+    bool lacks_landlock = string_is(check, "landlock") && finding->remedy.len;
+    return lacks_landlock && host->level == RRUN__ISOLATION__LANDLOCK ? FAULT : finding->level;
+}
+
 static void check_runner(struct doctor *doctor, const struct host_answer *answer)
 {
     const Rrun__LabReply *reply = answer->reply;
@@ -125,8 +137,8 @@ static void check_runner(struct doctor *doctor, const struct host_answer *answer
         add_error(doctor, "agent", FAULT, text_of(reply->refusal));
     for (size_t i = 0; i < reply->n_findings; i++) {
         const Rrun__Finding *finding = reply->findings[i];
-        add_finding(doctor, text_of(finding->check), finding->level, text_of(finding->text),
-                    text_of(finding->remedy));
+        add_finding(doctor, text_of(finding->check), weigh(finding, &answer->address->settings),
+                    text_of(finding->text), text_of(finding->remedy));
     }
     if (answer->address->kind != ADDRESS_LOCAL)
         check_clock(doctor, answer);

@@ -330,6 +330,24 @@ def test_without_landlock_nothing_runs(rrun, start_agent, code, cause):
     assert refused.out == "" and cause in refused.err
 
 
+@pytest.mark.root
+@pytest.mark.parametrize("version, level", [(4, "landlock"), (-errno.ENOSYS, "no-namespaces")])
+def test_a_refusal_names_the_level_that_works(rrun, start_agent, lab, tmp_path, version, level):
+    def lock(agent):
+        linux.mount_tmpfs("/proc/fs")
+        pretend(min(version, kernels_version()))
+
+    with pytest.raises(AssertionError, match=f"put 'allow = {level}' in"):
+        start_agent(prepare=lock)
+    agent = start_agent(prepare=lock, allow="landlock, no-namespaces")
+    assert rrun(agent, "true", code=125).err.endswith(f"ask for it with --sandbox {level}\n")
+    rrun(agent, "--sandbox", level, "true")
+    rrun("doctor", agent, code=1)
+    write(tmp_path / "own.conf", f"[host locked]\naddress = {agent.url}\nsandbox = landlock\n")
+    rrun("doctor", "--config=own.conf", "-H", "locked", "--identity", lab.user(),
+         code=int(level != "landlock"))
+
+
 def test_a_daemon_must_allow_the_level_and_the_network(rrun, agent, start_agent):
     assert "'landlock' to 'allow'" in rrun(agent, LANDLOCK, "true", code=125).err
     assert "'net' to 'allow'" in rrun(start_agent(allow="landlock"), LANDLOCK, "--net", "true",
