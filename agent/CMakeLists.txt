@@ -13,12 +13,16 @@ rrun_folder(agent/server USES agent/jobs)
 rrun_folder(agent USES agent/server)
 rrun_program(rrun-agent agent ${RRUN_STATIC_AGENT})
 
-# The agent carries this program inside itself. It is never sanitized, as it loads a vendor's driver.
-set(probe ${CMAKE_CURRENT_BINARY_DIR}/opencl-probe)
-add_executable(opencl-probe devices/probe/main.c)
-set_target_properties(opencl-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(opencl-probe PRIVATE rrun_warnings ${CMAKE_DL_LIBS})
-target_link_options(opencl-probe PRIVATE -s)
-add_dependencies(rrun_agent_devices opencl-probe)
-set_source_files_properties(devices/opencl.c PROPERTIES
-    COMPILE_DEFINITIONS OPENCL_PROBE_PATH="${probe}" OBJECT_DEPENDS ${probe})
+# The agent carries these programs inside itself. They are never sanitized, as they load a vendor's
+# driver.
+foreach(library IN ITEMS nvml opencl)
+    set(probe ${CMAKE_CURRENT_BINARY_DIR}/${library}-probe)
+    add_executable(${library}-probe devices/probe/${library}.c)
+    set_target_properties(${library}-probe PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    target_link_libraries(${library}-probe PRIVATE rrun_warnings ${CMAKE_DL_LIBS})
+    target_link_options(${library}-probe PRIVATE -s)
+    add_dependencies(rrun_agent_devices ${library}-probe)
+    set_source_files_properties(devices/${library}.c PROPERTIES
+        COMPILE_DEFINITIONS PROBE_PATH="${probe}" OBJECT_DEPENDS ${probe})
+endforeach()

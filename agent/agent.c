@@ -99,7 +99,7 @@ static int open_cache(struct agent *agent, struct error *err)
 static int find_devices(struct agent *agent, struct error *err)
 {
     struct agent_config *config = agent->config;
-    devices_load(config, agent->isolation.sandbox.uid, &agent->devices);
+    devices_load(config, agent->isolation.sandbox.uid, agent->state.path, &agent->devices);
     if (config->granted && devices_keep_granted(&agent->devices, config, err) < 0)
         return -1;
     devices_add_library_path(&agent->devices, config);
@@ -128,6 +128,8 @@ static void open_jobs(struct agent *agent)
                                          .policy = &agent->policy,
                                          .layers = agent->cache.layers,
                                          .records = agent->records,
+                                         .gauge = gauge_new(&agent->queue, agent->config),
+                                         .peaks = peaks_new(agent->state.path),
                                          .on_job_over = lifecycle_check_finished,
                                          .context = &agent->lifecycle };
 }
@@ -217,6 +219,8 @@ void agent_free(struct agent *agent)
     jit_free(agent->jit);
 
     lifecycle_close(&agent->lifecycle);
+    gauge_free(agent->jobs.gauge);
+    peaks_free(agent->jobs.peaks);
     demand_close(agent->demand);
     records_free(agent->records);
     cache_close(&agent->cache);

@@ -23,7 +23,7 @@ static void load(void *context)
     if (reload->has_failed)
         return;
     agent_config_keep_fixed(reload->config, fresh, &reload->deferred);
-    devices_load(fresh, reload->isolation->sandbox.uid, &reload->fresh_devices);
+    devices_load(fresh, reload->isolation->sandbox.uid, NULL, &reload->fresh_devices);
     reload->are_devices_same = devices_are_same(reload->devices, &reload->fresh_devices);
     if (!reload->are_devices_same)
         strings_add(&reload->deferred, "the devices");

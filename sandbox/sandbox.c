@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
+#include "base/files.h"
 #include "base/loop.h"
 #include "sandbox/cgroup.h"
 #include "sandbox/cleaner.h"
@@ -198,6 +199,14 @@ int sandbox_take_terminal_fd(struct sandbox *sandbox)
 int sandbox_written_fd(const struct sandbox *sandbox)
 {
     return sandbox->written_fd;
+}
+
+pid_t sandbox_init_pid(const struct sandbox *sandbox)
+{
+    auto_free char *path = xformat("/proc/self/fdinfo/%d", sandbox->pidfd),
+                   *text = file_read_line(AT_FDCWD, path);
+    const char *line = text ? strstr(text, "\nPid:") : NULL;
+    return line ? (pid_t)strtol(line + strlen("\nPid:"), NULL, 10) : -1;
 }
 
 static void on_started(struct sandbox *sandbox, uint64_t started_us)

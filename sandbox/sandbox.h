@@ -156,6 +156,8 @@ int sandbox_take_terminal_fd(struct sandbox *sandbox);
 /* The folder of what the test wrote, which stays the sandbox's, or -1 if the test never started. It
  * is the overlay's upper folder, and at the weaker levels the whole copy of the tree. */
 int sandbox_written_fd(const struct sandbox *sandbox);
+/* From on_started on: the process from which all of the test's descend, or -1 once it is gone. */
+pid_t sandbox_init_pid(const struct sandbox *sandbox);
 void sandbox_free(struct sandbox *sandbox);
 
 /* The program must call this when its first argument is SANDBOX_SPAWNER_COMMAND. */

@@ -91,6 +91,7 @@ static const struct setting device_settings[] = {
     { "nodes", 0, SETTING_WORDS, DEVICE(nodes) },
     { "pci", 0, SETTING_TEXT, DEVICE(pci) },
     { "shares", 0, SETTING_NUMBER, DEVICE(shares), .least = 1, .most = COUNT_MAX },
+    { "memory", 0, SETTING_SIZE, DEVICE(memory_bytes) },
     { "features", 0, SETTING_WORDS, DEVICE(features) },
     { "model", 0, SETTING_TEXT, DEVICE(model) },
     { "driver", 0, SETTING_TEXT, DEVICE(driver) },
@@ -177,6 +178,13 @@ static int on_device_line(void *context, const struct ini_line *line, struct err
     struct agent_config *config = context;
     if (line->key) {
         struct device_config *device = &config->devices.items[config->devices.count - 1];
+        bool is_on;
+        if (strcasecmp(line->key, "memory") == 0 &&
+            units_parse_switch(line->value, &is_on, err) == 0) {
+            device->ignores_memory = !is_on;
+            device->memory_bytes = 0;
+            return 0;
+        }
         if (settings_apply_key(device_settings, device, line->key, line->value, err) < 0)
             return -1;
         if (device->pci &&

@@ -17,6 +17,8 @@ struct device_config {
     char *id, *model, *driver, *pci, *check, *reset;
     struct strings nodes, features;
     int64_t shares;
+    uint64_t memory_bytes;
+    bool ignores_memory; /* memory = no */
 };
 
 struct agent_config {

@@ -4,6 +4,13 @@
 #include "agent/config/config.h"
 #include "agent/config/device_set.h"
 
+/* What tells who holds a device's memory. */
+enum device_gauge {
+    GAUGE_NONE,
+    GAUGE_NVML,
+    GAUGE_FDINFO
+};
+
 struct device {
     char *id, *model;
     char *driver;        /* its version, if the config gives one; see installed.h */
@@ -15,6 +22,9 @@ struct device {
     char *fault;         /* why it takes no tests, or NULL */
     struct strings nodes, features;
     unsigned shares;
+    uint64_t memory_bytes; /* 0 if unknown */
+    bool ignores_memory;   /* the config says so */
+    enum device_gauge gauge;
 };
 
 struct devices {

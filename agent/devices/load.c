@@ -1,14 +1,14 @@
 #include "agent/devices/load.h"
 
+#include "agent/devices/capacity.h"
 #include "agent/devices/discover.h"
+#include "agent/devices/nvml.h"
 #include "base/loader.h"
 #include "base/loop.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define CONTAINER_LIBRARIES "/usr/local/nvidia/lib64"
 
 static char *copy_either(const char *first, const char *second)
 {
@@ -30,6 +30,8 @@ static void add_configured(const struct device_config *config, const struct devi
             twin = candidate;
     struct device device = { .id = xstrdup(config->id),
                              .shares = (unsigned)config->shares,
+                             .memory_bytes = config->memory_bytes,
+                             .ignores_memory = config->ignores_memory,
                              .model = copy_either(config->model, twin->model),
                              .driver = copy_either(config->driver, NULL),
                              .version_file = copy_either(twin->version_file, NULL),
@@ -70,7 +72,8 @@ static char *find_node_fault(const char *node, uid_t uid)
                    uid, node, uid == geteuid() ? ", and add this user to that group" : "");
 }
 
-void devices_load(const struct agent_config *config, uid_t uid, struct devices *devices)
+void devices_load(const struct agent_config *config, uid_t uid, const char *state_dir,
+                  struct devices *devices)
 {
     loop_expect_off("looking for GPUs");
     struct devices found = { 0 };
@@ -94,6 +97,7 @@ void devices_load(const struct agent_config *config, uid_t uid, struct devices *
             if (!device->fault)
                 device->fault = find_node_fault(*node, uid);
     }
+    devices_find_memory(config, state_dir, devices);
 }
 
 void devices_add_library_path(const struct devices *devices, struct agent_config *config)
@@ -102,11 +106,11 @@ void devices_add_library_path(const struct devices *devices, struct agent_config
         return;
     struct loader loader = { 0 };
     auto_free char *usual = loader_search_system(&loader, "libcuda.so.1");
-    auto_free char *other =
-        loader_search(&loader, "libcuda.so.1", (const char *[]){ CONTAINER_LIBRARIES, NULL });
+    auto_free char *other = loader_search(&loader, "libcuda.so.1",
+                                          (const char *[]){ NVIDIA_CONTAINER_LIBRARIES, NULL });
     loader_clear(&loader);
     if (!usual && other)
         array_push(&config->environment.variables,
-                   variable_new(&config->arena, "LD_LIBRARY_PATH", CONTAINER_LIBRARIES,
+                   variable_new(&config->arena, "LD_LIBRARY_PATH", NVIDIA_CONTAINER_LIBRARIES,
                                 RRUN__VARIABLE__LAYER__RUNNER, "the runner's driver"));
 }

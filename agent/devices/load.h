@@ -6,8 +6,10 @@
 
 #include <sys/types.h>
 
-/* The config's devices if it has any, else those found. `uid` is whom tests run as. */
-void devices_load(const struct agent_config *config, uid_t uid, struct devices *devices);
+/* The config's devices if it has any, else those found. `uid` is whom tests run as.
+ * `state_dir` is as for devices_find_memory(). */
+void devices_load(const struct agent_config *config, uid_t uid, const char *state_dir,
+                  struct devices *devices);
 /* GPU containers put NVIDIA's libraries in a folder that only their own LD_LIBRARY_PATH names. If
  * that is so here, and the config sets no such variable, this adds one to it. */
 void devices_add_library_path(const struct devices *devices, struct agent_config *config);

@@ -16,7 +16,7 @@ enum {
 
 extern const char opencl_probe_start[], opencl_probe_end[];
 __asm__(".pushsection .rodata\n"
-        "opencl_probe_start: .incbin \"" OPENCL_PROBE_PATH "\"\n"
+        "opencl_probe_start: .incbin \"" PROBE_PATH "\"\n"
         "opencl_probe_end:\n"
         ".popsection");
 

@@ -28,6 +28,7 @@ struct job {
     struct demand_client *client; /* NULL if nothing is fetched on demand */
     struct jit_use *jit;          /* NULL without --jit-cache */
     struct ticket ticket;
+    struct gpu_need gpu_need;
     struct job_streams streams;
     struct sandbox *sandbox;
     struct conclusion conclusion;
@@ -49,7 +50,7 @@ bool jobs_are_running(const struct job_services *services)
 static void free_if_done(struct job *job)
 {
     if (job->owner || job->processes_remain || job->is_checking ||
-        conclusion_is_busy(&job->conclusion))
+        reading_is_open(&job->gpu_need.reading) || conclusion_is_busy(&job->conclusion))
         return;
     struct job_services *services = job->services;
     queue_remove(services->queue, &job->ticket);
@@ -131,7 +132,7 @@ static void conclude(void *context)
 {
     struct job *job = context;
     struct conclusion *conclusion = &job->conclusion;
-    if (!job->has_ended)
+    if (!job->has_ended || reading_is_open(&job->gpu_need.reading))
         return;
     demand_client_stop(job->client);
     describe_circumstances(job, conclusion);
@@ -201,6 +202,9 @@ static void on_started(void *context)
 {
     struct job *job = context;
     job->started_ms = clock_ms();
+    const Rrun__Placement *placement = job->request.start->placement;
+    gauge_begin(job->services->gauge, &job->gpu_need.reading, &job->ticket, job->sandbox,
+                placement && placement->wants_gpu_peak);
     auto_strings struct strings ids = { 0 };
     devices_name(job->request.devices, job->ticket.claim.held, &ids);
     auto_free char *list = strings_join(&ids, ",");
@@ -211,6 +215,17 @@ static void on_started(void *context)
     send_progress(job, RRUN__PROGRESS__STATE__RUNNING);
     streams_start(&job->streams, sandbox_take_terminal_fd(job->sandbox));
     excuse_slow_link(job);
+}
+
+static void on_measured(void *context)
+{
+    struct job *job = context;
+    gpu_need_conclude(&job->gpu_need, job->request.start, &job->ticket, job->request.devices,
+                      job->services->peaks, &job->conclusion.exit, &job->conclusion.arena);
+    if (!job->owner)
+        free_if_done(job);
+    else if (streams_drain(&job->streams))
+        conclude(job);
 }
 
 static void on_ended(void *context, const struct sandbox_result *result)
@@ -237,8 +252,8 @@ static void on_ended(void *context, const struct sandbox_result *result)
         queue_remove(services->queue, &job->ticket);
     if (job->ticket.stuck)
         services->on_job_over(services->context);
-    if (job->owner && streams_drain(&job->streams))
-        conclude(job);
+    if (gauge_end(&job->gpu_need.reading, ending_of(&conclusion->exit).code != 0, on_measured, job))
+        on_measured(job);
 }
 
 static void on_gone(void *context)
@@ -450,6 +465,7 @@ static void admit(struct job *job, struct job *probe)
                          .on_near = on_near,
                          .on_ousted = oust,
                          .context = job };
+    gpu_need_expect(&job->gpu_need, start, &job->ticket, queue->devices, job->services->peaks);
     if (probe)
         queue_hand_over(queue, &probe->ticket, &job->ticket);
     else

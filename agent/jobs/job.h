@@ -5,6 +5,7 @@
 
 #include "agent/demand/demand.h"
 #include "agent/jit/jit.h"
+#include "agent/jobs/gpu_need.h"
 #include "agent/jobs/isolation.h"
 #include "agent/policy/policy.h"
 #include "agent/records/records.h"
@@ -18,6 +19,8 @@ struct job_services {
     struct policy *policy;
     struct layers *layers;
     struct records *records;
+    struct gauge *gauge;
+    struct peaks *peaks;
     /* Comes when a job is gone, or is only waiting for a process that survives SIGKILL. */
     loop_callback *on_job_over;
     void *context;

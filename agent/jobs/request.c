@@ -18,8 +18,8 @@ enum {
 };
 
 const char *const request_abilities[] = {
-    "run",   "records",         "partners", ABILITY_ALLOW_CALL, ABILITY_LAYERS, ABILITY_ROLES,
-    "slots", ABILITY_JIT_CACHE, NULL
+    "run",         "records", "partners",        ABILITY_ALLOW_CALL, ABILITY_LAYERS,
+    ABILITY_ROLES, "slots",   ABILITY_JIT_CACHE, "gpu-memory",       NULL
 };
 
 static int check_shape(const Rrun__Start *start, struct error *err)

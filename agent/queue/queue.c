@@ -63,8 +63,37 @@ static bool confirm_grant(struct queue *queue, struct ticket *ticket, device_set
     return !foreign;
 }
 
+/* A suite runs a test again if the guess was too low, and a single program cannot. */
+static void guess_memory(struct ticket *ticket)
+{
+    const struct user *user = ticket->turn.user;
+    if (ticket->claim.memory.source == MEMORY_GUESSED)
+        ticket->claim.memory.bytes =
+            ticket->turn.in_suite ? user->usual_peak_bytes : user->largest_peak_bytes;
+}
+
+void user_note_peak(struct user *user, uint64_t bytes)
+{
+    user->usual_peak_bytes = (3 * user->usual_peak_bytes + bytes) / 4;
+    user->largest_peak_bytes = LARGER(bytes, user->largest_peak_bytes / 8 * 7);
+}
+
+void queue_note_usage(struct queue *queue, struct ticket *ticket, unsigned device, uint64_t bytes)
+{
+    ticket->turn.user->largest_peak_bytes = LARGER(bytes, ticket->turn.user->largest_peak_bytes);
+    slots_note_usage(&queue->slots, &ticket->claim, device, bytes);
+}
+
+void queue_note_outside(struct queue *queue, unsigned device, uint64_t bytes)
+{
+    if (bytes < queue->slots.memory_outside[device])
+        queue_reconsider(queue);
+    queue->slots.memory_outside[device] = bytes;
+}
+
 static bool try_grant(struct queue *queue, struct ticket *ticket, struct slots_pass *pass)
 {
+    guess_memory(ticket);
     while (slots_try_grant(&queue->slots, &ticket->claim, pass))
         if (confirm_grant(queue, ticket, &pass->blocked))
             return true;
@@ -182,6 +211,9 @@ static bool grant_next(struct queue *queue)
             start(queue, ticket);
             return true;
         }
+        /* Otherwise the small jobs that pass it would cost its user this place. */
+        if (ticket->claim.is_next_for_memory)
+            count_turn(queue, ticket, clock_ms());
     }
     return false;
 }
@@ -275,8 +307,14 @@ void queue_configure(struct queue *queue, unsigned slots, uint64_t ageing_ms)
 {
     queue->slots.total = slots;
     queue->ageing_ms = ageing_ms;
-    for (size_t i = 0; i < queue->slots.device_count; i++)
-        queue->slots.shares[i] = queue->devices->list.items[i].shares;
+    queue->slots.ignores_memory = 0;
+    for (unsigned i = 0; i < queue->slots.device_count; i++) {
+        const struct device *device = &queue->devices->list.items[i];
+        queue->slots.shares[i] = device->shares;
+        queue->slots.memory[i] = device->memory_bytes;
+        queue->slots.memory_outside[i] = 0;
+        queue->slots.ignores_memory |= device->ignores_memory ? device_set_of(i) : 0;
+    }
     queue_reconsider(queue);
 }
 

@@ -94,6 +94,12 @@ void queue_remove(struct queue *queue, struct ticket *ticket);
 /* To be called when the rules have changed. */
 void queue_reconsider(struct queue *queue);
 
+/* What was measured of a device's memory: as held by a ticket, and as taken by no job. */
+void queue_note_usage(struct queue *queue, struct ticket *ticket, unsigned device, uint64_t bytes);
+void queue_note_outside(struct queue *queue, unsigned device, uint64_t bytes);
+/* A job of the user's has ended with this peak. */
+void user_note_peak(struct user *user, uint64_t bytes);
+
 /* Keeps other agents off a device until queue_give_back(). If one has it, this fails and another
  * pass follows soon. */
 bool queue_borrow(struct queue *queue, unsigned device);

@@ -1,4 +1,5 @@
-/* Who gets which slot and which shares. Pure arithmetic: no clock, no files, no processes. */
+/* Who gets which slot, which shares and how much GPU memory. Pure arithmetic: no clock, no
+ * files, no processes. */
 #pragma once
 
 #include "agent/config/device_set.h"
@@ -10,6 +11,23 @@ struct slots {
     device_set devices_taken;
     /* Counts of such claims, since several of one pipeline can hold the same thing. */
     unsigned host_taken, device_takers[DEVICES_MAX];
+    /* In bytes: what each device has, or 0 if unknown; what claims hold; the part of that held by
+     * those that overtook another; and what is taken by no claim. */
+    uint64_t memory[DEVICES_MAX], memory_used[DEVICES_MAX], memory_ahead[DEVICES_MAX],
+        memory_outside[DEVICES_MAX];
+    device_set ignores_memory; /* for these, only shares count */
+};
+
+/* What is wanted of each device's memory: the larger of the two figures. */
+struct memory_claim {
+    uint64_t bytes;
+    uint32_t millionths;
+    enum memory_source {
+        MEMORY_UNKNOWN,
+        MEMORY_GUESSED, /* the queue sets `bytes` by the user's other jobs */
+        MEMORY_LEARNED,
+        MEMORY_DECLARED /* it takes all of a device whose memory is unknown */
+    } source;
 };
 
 struct claim {
@@ -20,6 +38,10 @@ struct claim {
     device_set held;
     unsigned slots_held, shares_held[DEVICES_MAX];
     unsigned slots; /* that it wants, or all if there are fewer; 0 is one */
+    struct memory_claim memory;
+    uint64_t memory_held[DEVICES_MAX];
+    device_set overtook;     /* where it went ahead of a claim that waited for memory */
+    bool is_next_for_memory; /* it has been the first in a pass to wait for a device's memory */
 };
 
 /* One walk through the queue, in the order of turns. A claim that must wait keeps later ones off
@@ -27,6 +49,9 @@ struct claim {
 struct slots_pass {
     device_set blocked; /* may start out with devices that cannot be had just now */
     bool closed;        /* no later claim can be granted */
+    /* What the first claim that waits for each device's memory wants. Later ones may go ahead while
+     * all that have done so leave it that much, and so they never delay it. */
+    uint64_t memory_awaited[DEVICES_MAX];
 };
 
 bool slots_can_ever_grant(const struct claim *claim);
@@ -37,4 +62,6 @@ bool slots_try_grant(struct slots *slots, struct claim *claim, struct slots_pass
  * is used then exceed the totals. It keeps off any other device that is `blocked`. */
 bool slots_try_join(struct slots *slots, struct claim *claim, const struct claim *const *partners,
                     size_t partner_count, device_set blocked);
+/* The claim was seen to use this much of a device that it holds, and keeps at least that. */
+void slots_note_usage(struct slots *slots, struct claim *claim, unsigned device, uint64_t bytes);
 void slots_release(struct slots *slots, const struct claim *claim);

@@ -20,13 +20,14 @@ struct user {
     char *name;
     unsigned running;
     uint64_t last_turn;
+    uint64_t usual_peak_bytes, largest_peak_bytes; /* of GPU memory, among the latest jobs */
 };
 
 struct turn {
     struct user *user;
     int priority;
     bool in_suite;
-    bool has_come; /* it had its turn before its files were there, and goes first */
+    bool has_come; /* it had its turn before its files or its memory were there, and goes first */
     uint64_t number;
 
     /* Both start again when an earlier job of the same user and kind gets its turn, so that a long

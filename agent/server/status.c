@@ -24,6 +24,7 @@ static Rrun__Device *describe_device(const struct runner *runner, size_t index, 
     message->driver = bytes_of(installed_last(runner->drivers)->of_device[index]);
     message->fault = bytes_of(device->fault);
     message->shares = device->shares;
+    message->memory_bytes = device->memory_bytes;
     message_set_list(message, features, arena, &device->features);
     return message;
 }

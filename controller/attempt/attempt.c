@@ -1,6 +1,8 @@
 #include "controller/attempt/attempt.h"
 
 #include "base/clock.h"
+#include "base/units.h"
+#include "controller/attempt/shortage.h"
 #include "controller/model/wrappers.h"
 
 #include <stdio.h>
@@ -13,6 +15,7 @@ struct attempt {
     uint64_t started_us;
     bool is_case, lacks_version;
     uint64_t case_ended_us; /* 0 unless the case ended before its job did */
+    struct shortage shortage;
 };
 
 static void store_output(void *context, const char *data, size_t size)
@@ -48,6 +51,8 @@ void attempt_write(struct attempt *attempt, enum log_stream stream, const void *
         return;
     if (stream == LOG_STDERR && size)
         attempt->lacks_version = ends_with_missing_version(data, size);
+    if (attempt->attempts->shares_devices)
+        shortage_scan(&attempt->shortage, data, size);
     bool is_scanned = stream == LOG_STDOUT && !attempt->is_case;
     if (!is_scanned || !attempt->scanner.on_output)
         logbook_write(attempt->logbook, stream, data, size);
@@ -63,6 +68,11 @@ const struct findings *attempt_findings(const struct attempt *attempt)
 bool attempt_lacks_version(const struct attempt *attempt)
 {
     return attempt && attempt->lacks_version;
+}
+
+bool attempt_names_shortage(const struct attempt *attempt)
+{
+    return attempt->shortage.is_named;
 }
 
 const char *attempt_folder(const struct attempt *attempt)
@@ -298,6 +308,7 @@ static void on_running(void *context, const struct site *site, const char *job,
                        struct task_streams *ret)
 {
     struct submission *submission = context;
+    submission->attempts->shares_devices |= site->device && site->shares > 1;
     submission->attempt = attempt_new(submission->attempts, submission->test);
     ret->output = (struct flow_end){ .fd = -1, .write = write_output, .context = context };
     ret->errors = (struct flow_end){ .fd = -1, .write = write_errors, .context = context };
@@ -327,6 +338,16 @@ static bool on_fault(void *context, const struct outcome *outcome)
     return true;
 }
 
+static void tell_of_leak(const struct submission *submission, const struct outcome *outcome)
+{
+    const Rrun__GpuMemory *memory = outcome->exit ? outcome->exit->gpu_memory : NULL;
+    if (memory && memory->left_bytes && submission->attempts->tells_of_leaks)
+        results_notice(submission->attempts->results, "leak",
+                       "%s of GPU memory stayed taken on %s/%s after %s was gone",
+                       units_show_size(memory->left_bytes).text, outcome->site->host,
+                       outcome->devices, submission->test->name);
+}
+
 static void on_done(void *context, const struct outcome *outcome)
 {
     struct submission *submission = context;
@@ -337,6 +358,7 @@ static void on_done(void *context, const struct outcome *outcome)
     if (outcome->exit && outcome->exit->compiled_by.len)
         snprintf(submission->attempts->compiled_by, sizeof submission->attempts->compiled_by, "%s",
                  text_of(outcome->exit->compiled_by));
+    tell_of_leak(submission, outcome);
     submission->task = NULL;
     submission->attempts->tasks--;
     submission->handlers->on_done(context, attempt, outcome, &verdict);
@@ -350,4 +372,7 @@ void attempts_submit(struct submission *submission, const struct placement *plac
     submission->attempts->tasks++;
     submission->task =
         dispatch_add(submission->attempts->dispatch, placement, expected_ms, &handlers, submission);
+    struct results *results = submission->attempts->results;
+    if (results)
+        task_measure(submission->task, results_expected_gpu_bytes(results, submission->test->name));
 }

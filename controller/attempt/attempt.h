@@ -19,6 +19,8 @@ struct attempts {
     bool skips_pin_conflict; /* which is otherwise STATUS_NOT_RUN */
     size_t tasks, running;   /* submitted and not yet done, and those of them that run */
     char compiled_by[32];    /* a GPU stack whose kernels --jit-cache would have kept, or "" */
+    bool tells_of_leaks;     /* by a notice, since a suite shows no notes of a pass */
+    bool shares_devices;     /* some job has run on a device with several shares */
 };
 
 /* A test on its way through the dispatcher. The caller sets the first three, and makes this the
@@ -64,6 +66,8 @@ const struct findings *attempt_findings(const struct attempt *attempt);
 /* Whether its stderr ends with the dynamic loader's line for a library that is too old. Takes NULL.
  */
 bool attempt_lacks_version(const struct attempt *attempt);
+/* Whether it printed that GPU memory ran out. Only looked for where devices are shared. */
+bool attempt_names_shortage(const struct attempt *attempt);
 /* As logbook_folder(). */
 const char *attempt_folder(const struct attempt *attempt);
 /* By clock_ms(). */

@@ -7,10 +7,10 @@
 #include <stdlib.h>
 
 /* Options that the test takes over, and those that a suite has no use for. */
-static const char *const settled[] = { "env",       "send",     "timeout",     "gpus",
-                                       "exclusive", "require",  "inherit-env", "no-stdin",
-                                       "discard",   "priority", "no-evidence", "codesign_identity",
-                                       NULL };
+static const char *const settled[] = { "env",        "send",     "timeout",     "gpus",
+                                       "exclusive",  "require",  "inherit-env", "no-stdin",
+                                       "discard",    "priority", "no-evidence", "codesign_identity",
+                                       "gpu-memory", NULL };
 
 /* The launcher's place in `words`, or NULL. */
 static const char *const *find_launcher(const char *const *words)
@@ -79,6 +79,8 @@ static const struct test_traits *add_traits(struct catalog *catalog, const struc
         traits->has_gpus = true;
         traits->gpus = (uint32_t)options->gpus;
     }
+    if (options->gpu_memory_bytes)
+        traits->gpu_memory_bytes = options->gpu_memory_bytes;
     traits->exclusive |= options->exclusive;
     array_each(expression, &options->require)
         traits->required = traits->required ? arena_format(&catalog->arena, "%s && (%s)",

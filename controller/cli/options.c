@@ -72,6 +72,8 @@ const struct setting shared_options[] = {
     { "require", 0, SETTING_LIST, AT(require), "EXPR",
       "Only devices that match, as in 'gpu-intel && driver >= 1.6'; repeats", SET_ONCE },
     { "gpus", 0, SETTING_NUMBER, AT(gpus), "N", "How many devices each test holds", SET_ONCE, 0, 64 },
+    { "gpu-memory", 0, SETTING_SIZE, AT(gpu_memory_bytes), "SIZE",
+      "What each test needs of each device; by default, what it used before", SET_ONCE },
     { "exclusive", 0, SETTING_SWITCH, AT(exclusive), NULL, "Share no device with another test", SET_ONCE },
     { "device", 0, SETTING_WORDS, AT(devices), "ID", "Only this device; repeats", FOR_JOBS },
     { "priority", 0, SETTING_NUMBER, AT(priority), "N",
@@ -88,6 +90,8 @@ const struct setting shared_options[] = {
       "How long tests wait once no host is left for them (20s)", FOR_MATRIX | IN_CONFIG },
 
     { "lit", 0, SETTING_TEXT, AT(lit), "COMMAND", "How lit:ARGUMENTS starts lit; by default lit, then llvm-lit", FOR_SOURCES | IN_CONFIG },
+    { "gpu-slots", 0, SETTING_NUMBER, AT(gpu_slots), "N",
+      "How many of ctest's resource slots make a device (the resource file's, or 100)", FOR_SOURCES | IN_CONFIG, 1, COUNT_MAX },
     { "pytest", 0, SETTING_TEXT, AT(pytest), "COMMAND", "How pytest:ARGUMENTS starts pytest", FOR_SOURCES | IN_CONFIG },
 
     { "json", 0, SETTING_TEXT, AT(results.json), "FILE", "Write JSON Lines; - is stdout", FOR_JSON },

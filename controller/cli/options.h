@@ -49,8 +49,9 @@ struct options {
     int sandbox; /* a rank, as in proto/levels.h */
 
     struct strings require, devices;
-    int64_t gpus; /* -1 if not given */
-    int64_t priority;
+    int64_t gpus;              /* -1 if not given */
+    uint64_t gpu_memory_bytes; /* 0 if not given */
+    int64_t gpu_slots, priority;
     bool exclusive;
 
     int64_t jobs; /* 0 if not given */

@@ -92,6 +92,7 @@ int call_pool_settings(const struct call *call, struct pool_settings *ret, struc
         .require = options->require,
         .devices = options->devices,
         .gpus = (int)options->gpus,
+        .gpu_memory_bytes = options->gpu_memory_bytes,
         .exclusive = options->exclusive,
         .jobs = (size_t)options->jobs,
         .wait_for_hosts_ms = options->wait_for_hosts_ms,

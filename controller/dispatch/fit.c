@@ -44,7 +44,8 @@ static enum fit_kind device_fit(const struct placement *placement, const struct 
 {
     const struct site *site = &host->sites.devices[index];
     if ((placement->device && !string_is(placement->device, site->device)) ||
-        (ids->count && !strings_contain(ids, site->device)))
+        (ids->count && !strings_contain(ids, site->device)) ||
+        (site->memory_bytes && site->memory_bytes < placement->gpu_memory_bytes))
         return FIT_NEVER;
     /* A device whose driver is down cannot tell all of its features. */
     if (!site->fault && !suits(placement, site))
@@ -93,6 +94,9 @@ char *placement_describe(const struct placement *placement, const struct strings
     auto_strings struct strings needs = { 0 };
     if (placement->gpus > 0)
         strings_add(&needs, units_show_count((uint64_t)placement->gpus, "GPU").text);
+    if (placement->gpus && placement->gpu_memory_bytes > 1)
+        strings_format(&needs, "%s of GPU memory",
+                       units_show_size(placement->gpu_memory_bytes).text);
     if (placement->require)
         strings_add(&needs, placement->require);
     if (placement->unsupported)

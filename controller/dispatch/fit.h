@@ -14,6 +14,9 @@ struct placement {
     const char *quota;  /* at most `quota_size` tasks with this name are on runners at once */
     uint32_t quota_size;
     unsigned slots; /* of the host, or all if it has fewer; 0 is one */
+    /* What it is declared to need of each device's memory. The first, if 0, is --gpu-memory. */
+    uint64_t gpu_memory_bytes;
+    uint32_t gpu_millionths;
 };
 
 /* What is known of a runner. Sets of devices have one bit for each, in the Hello's order. */

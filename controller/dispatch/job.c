@@ -21,7 +21,9 @@ struct probe {
 struct job {
     const struct job_handlers *handlers;
     void *owner;
-    bool is_exclusive, is_kept_apart, is_planned;
+    const struct placement *placement;
+    uint64_t gpu_before_bytes;
+    bool wants_gpu_peak, is_kept_apart, is_planned;
     bool is_over; /* on the runner; its files and output may still be on their way */
     struct plan plan;
     struct arena arena;
@@ -47,13 +49,13 @@ struct jobs {
     uint32_t last_id;
 };
 
-struct job *job_new(bool is_exclusive, bool is_kept_apart, const struct job_handlers *handlers,
-                    void *owner)
+struct job *job_new(const struct placement *placement, bool is_kept_apart,
+                    const struct job_handlers *handlers, void *owner)
 {
     struct job *job = xalloc(sizeof *job);
     *job = (struct job){ .handlers = handlers,
                          .owner = owner,
-                         .is_exclusive = is_exclusive,
+                         .placement = placement,
                          .is_kept_apart = is_kept_apart,
                          .report.outcome = { .devices = "", .notes = &job->notes } };
     TAILQ_INIT(&job->probes);
@@ -75,6 +77,12 @@ static void on_planned(void *context)
     struct job *job = context;
     job->is_planned = true;
     job->handlers->on_planned(job->owner);
+}
+
+void job_measure(struct job *job, uint64_t before_bytes)
+{
+    job->wants_gpu_peak = true;
+    job->gpu_before_bytes = before_bytes;
 }
 
 void job_plan(struct job *job, struct planner *planner, const struct plan_request *request)
@@ -138,6 +146,19 @@ static uint64_t caller_of(pid_t pid)
     return machine + (uint64_t)pid;
 }
 
+/* Whether the job declares memory that the runner would not set aside for it. */
+static bool is_too_old_to_pack(const struct job *job, const struct sites *sites, struct fit fit)
+{
+    const struct placement *placement = job->placement;
+    bool may_share = false;
+    if (placement->gpu_memory_bytes <= 1 && !placement->gpu_millionths)
+        return false;
+    for (size_t i = 0; i < sites->device_count; i++)
+        may_share |= (fit.devices >> i & 1) && sites->devices[i].shares > 1;
+    return may_share && !placement->exclusive &&
+           !message_list_has(sites->host->hello, abilities, "gpu-memory");
+}
+
 static void place(struct job *job, const struct standing *runner, struct fit fit,
                   Rrun__Start *start)
 {
@@ -145,7 +166,14 @@ static void place(struct job *job, const struct standing *runner, struct fit fit
     Rrun__Placement *placement = start->placement = arena_new(&job->arena, Rrun__Placement, 1);
     rrun__placement__init(placement);
     placement->gpus = fit.gpus;
-    placement->exclusive = job->is_exclusive;
+    placement->exclusive = job->placement->exclusive || (job->placement->gpu_memory_bytes > 1 &&
+                                                         is_too_old_to_pack(job, sites, fit));
+    if (fit.gpus) {
+        placement->gpu_memory_bytes = job->placement->gpu_memory_bytes;
+        placement->gpu_memory_millionths = job->placement->gpu_millionths;
+        placement->gpu_memory_before_bytes = job->gpu_before_bytes;
+        placement->wants_gpu_peak = job->wants_gpu_peak;
+    }
     placement->slots = fit.slots > 1 ? fit.slots : 0;
     placement->devices = arena_new(&job->arena, ProtobufCBinaryData, sites->device_count);
     for (size_t i = 0; i < sites->device_count; i++)
@@ -176,6 +204,10 @@ void job_send(struct job *job, struct jobs *jobs, struct fit fit)
     if (start->jit_cache &&
         !message_list_has(jobs->runner->sites.host->hello, abilities, ABILITY_JIT_CACHE))
         strings_add_new(&job->notes, "it ran without --jit-cache: the runner's agent is too old");
+    if (is_too_old_to_pack(job, &jobs->runner->sites, fit))
+        strings_format(&job->notes, "%s, as the runner's agent is too old to count GPU memory",
+                       start->placement->exclusive ? "it had its device to itself"
+                                                   : "it held one share, whatever its slots");
     if (job->plan.inputs)
         job->delivery = delivery_new(jobs->supplier, job->plan.inputs, job->id, start);
     runner_link_send(jobs->link, job->id, start);

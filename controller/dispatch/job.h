@@ -36,14 +36,17 @@ struct job_handlers {
     void (*on_ended)(void *owner, const struct job_report *report);
 };
 
-/* Of the jobs that are `kept_apart`, a link has room for only one. */
-struct job *job_new(bool is_exclusive, bool is_kept_apart, const struct job_handlers *handlers,
-                    void *owner);
+/* Of the jobs that are `kept_apart`, a link has room for only one. The placement must
+ * outlive the job. */
+struct job *job_new(const struct placement *placement, bool is_kept_apart,
+                    const struct job_handlers *handlers, void *owner);
 /* For a job that has ended or was never sent. Takes NULL. */
 void job_free(struct job *job);
 struct arena *job_arena(struct job *job);
 void *job_owner(const struct job *job);
 
+/* As task_measure(). */
+void job_measure(struct job *job, uint64_t before_bytes);
 void job_plan(struct job *job, struct planner *planner, const struct plan_request *request);
 /* NULL while it is being made. The job can be sent unless it has an error. */
 const struct plan *job_planned(const struct job *job);

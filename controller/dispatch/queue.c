@@ -1,5 +1,6 @@
 #include "controller/dispatch/queue.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <uthash.h>
@@ -97,7 +98,8 @@ static char *key_of(const struct placement *placement)
                             placement->device,  placement->kind,        placement->driver,
                             placement->quota };
     auto_buffer struct buffer key = { 0 };
-    buffer_format(&key, "%d %d %u %p", placement->gpus, placement->exclusive, placement->slots,
+    buffer_format(&key, "%d %d %u %" PRIu64 " %u %p", placement->gpus, placement->exclusive,
+                  placement->slots, placement->gpu_memory_bytes, placement->gpu_millionths,
                   (const void *)placement->avoid);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         buffer_format(&key, " %zu:%s", texts[i] ? strlen(texts[i]) + 1 : 0,
@@ -140,6 +142,9 @@ struct lane *queue_lane_for(struct queue *queue, const struct placement *placeme
         .avoid = placement->avoid,
         .driver = copy_or_null(arena, placement->driver),
         .slots = placement->slots,
+        .gpu_memory_bytes =
+            placement->gpu_memory_bytes ? placement->gpu_memory_bytes : pool->gpu_memory_bytes,
+        .gpu_millionths = placement->gpu_millionths,
     };
     lane->quota = placement->quota ? quota_for(queue, placement, arena) : NULL;
     return lane;

@@ -7,7 +7,8 @@
 struct pool_settings {
     struct strings require; /* expressions whose syntax was checked */
     struct strings devices;
-    int gpus; /* -1 if not given */
+    int gpus;                  /* -1 if not given */
+    uint64_t gpu_memory_bytes; /* 0 if not given */
     bool exclusive;
     size_t jobs; /* 0 if not given */
     uint64_t wait_for_hosts_ms;

@@ -20,6 +20,9 @@ struct task_handlers {
 };
 
 struct task;
+/* Right after dispatch_add(): its Exit is to tell its peak of GPU memory. `before_bytes` is that of
+ * earlier runs, or 0, and is set aside for it unless its placement declares a need. */
+void task_measure(struct task *task, uint64_t before_bytes);
 void task_cancel(struct task *task);
 /* For a task that waits for a share: these processes are calls of one pipeline with this one, so it
  * may run on a share that one of them holds. Gives the name of a runner that is too old to allow

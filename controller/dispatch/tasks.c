@@ -15,8 +15,9 @@ struct task {
     const struct task_handlers *handlers;
     void *context;
     struct setbacks setbacks;
+    uint32_t gpu_before_mib;
     uint8_t moves;
-    bool is_cancelled;
+    bool is_cancelled, is_measured;
 };
 
 struct tasks {
@@ -194,8 +195,9 @@ enum task_readiness task_prepare(struct task *task)
     if (!task->job) {
         const struct lane *lane = task->entry.lane;
         /* Suspects are kept apart so that a second loss points at one of them. */
-        task->job =
-            job_new(lane_placement(lane)->exclusive, lane_has_suspects(lane), &handlers, task);
+        task->job = job_new(lane_placement(lane), lane_has_suspects(lane), &handlers, task);
+        if (task->is_measured)
+            job_measure(task->job, (uint64_t)task->gpu_before_mib << 20);
         struct plan_request request = { 0 };
         task->handlers->describe(task->context, &request, job_arena(task->job));
         request.gpus = (unsigned)LARGER(lane_placement(lane)->gpus, 0);
@@ -256,6 +258,13 @@ const struct queue_entry *task_entry(const struct task *task)
 const struct setbacks *task_setbacks(const struct task *task)
 {
     return &task->setbacks;
+}
+
+void task_measure(struct task *task, uint64_t before_bytes)
+{
+    task->is_measured = true;
+    task->gpu_before_mib =
+        before_bytes ? (uint32_t)SMALLER(((before_bytes - 1) >> 20) + 1, UINT32_MAX) : 0;
 }
 
 void task_cancel(struct task *task)

@@ -53,6 +53,9 @@ static json_t *device_event(const struct host_answer *answer, const Rrun__Device
                   event_bytes(device->model), "driver", event_bytes(device->driver), "features",
                   features, "shares", (json_int_t)device->shares, "shares_used",
                   (json_int_t)status->shares_used, "checking", status->checking);
+    json_object_set_new(event, "memory_bytes",
+                        device->memory_bytes ? json_integer((json_int_t)device->memory_bytes)
+                                             : json_null());
     add_state(event, host_view_outage(answer->reply, text_of(device->id)));
     return event;
 }

@@ -84,6 +84,7 @@ struct sites sites_from_hello(const char *host_name, const char *address, const 
                                     .model = text_of(device->model),
                                     .facts.driver = text_of(device->driver),
                                     .shares = LARGER(device->shares, 1),
+                                    .memory_bytes = device->memory_bytes,
                                     .fault = device->fault.len ? text_of(device->fault) : NULL,
                                     .hello = hello };
         describe(&all[i + 1], device, arena);

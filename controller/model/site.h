@@ -14,7 +14,8 @@ struct site {
     const char
         *kind;       /* alike for sites of one model, features and driver; fit for people to read */
     unsigned shares; /* how many tests it runs at once */
-    const char *fault; /* why its driver does not work, or NULL */
+    uint64_t memory_bytes; /* of a device; 0 if unknown */
+    const char *fault;     /* why its driver does not work, or NULL */
     const Rrun__Hello *hello;
     bool is_as_run;                 /* its driver is one that a job had */
     struct site_variants *variants; /* for site_as_run() */

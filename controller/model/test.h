@@ -51,6 +51,8 @@ struct test_traits {
     const char *quota; /* at most `quota_size` tests with this name run at once; may be NULL */
     uint32_t quota_size;
     const struct meson_rules *meson;
+    uint64_t gpu_memory_bytes; /* these two are as in struct placement */
+    uint32_t gpu_millionths;
 };
 
 /* The traits of a test that asks for nothing. */

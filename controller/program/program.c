@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/path.h"
+#include "controller/attempt/shortage.h"
 #include "controller/links/ssh/ssh.h"
 #include "controller/model/exit_codes.h"
 #include "controller/program/descriptors.h"
@@ -216,6 +217,18 @@ static enum status status_for_hints(const struct program_run *run, const struct 
     return verdict_of_exit(run->submission.test, outcome->exit, &scanner.findings).status;
 }
 
+/* Its output has been passed on, so it cannot run again as a suite's test would. */
+static void tell_of_shortage(const struct program_run *run, const struct outcome *outcome)
+{
+    struct shortage shortage = { 0 };
+    if (run->has_failed && outcome->exit->had_company && !run->settings->ending.quiet)
+        shortage_scan(&shortage, run->last_output.data, run->last_output.size);
+    if (shortage.is_named)
+        say("it ran out of memory while it shared %s/%s with other tests\n"
+            "--gpu-memory SIZE sets aside what it needs; 'rrun test' runs such a test again alone",
+            outcome->site->host, outcome->devices);
+}
+
 static void on_done(void *context, struct attempt *attempt, const struct outcome *outcome,
                     const struct verdict *verdict)
 {
@@ -228,6 +241,7 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
     terminal_restore();
     give_back_input(run, outcome->exit);
     add_result(run, attempt, outcome, verdict);
+    tell_of_shortage(run, outcome);
     const struct ending_settings *ending = &run->settings->ending;
     const char *name = program_name(run->program);
     if (run->write_error)

@@ -239,6 +239,10 @@ void logbook_end(struct logbook *logbook, const struct logbook_end *end)
     logbook_revise(logbook, end->status, end->reason);
     add_device(end, event);
     add_times(end, event);
+    const Rrun__GpuMemory *memory = end->exit ? end->exit->gpu_memory : NULL;
+    if (memory && memory->is_measured)
+        json_object_set_new(event, "gpu_memory_bytes",
+                            json_integer((json_int_t)SMALLER(memory->peak_bytes, INT64_MAX)));
     if (end->exit && !end->in_batch) {
         add_wait_status(end->exit, event);
         add_evidence(end, event);

@@ -13,6 +13,7 @@ struct catalog {
     const char *build_config; /* for ctest -C, or NULL */
     const char *pytest;       /* of --pytest, or NULL */
     const int64_t *gpus;      /* of --gpus, or NULL */
+    int64_t gpu_slots;        /* of --gpu-slots, or 0 */
     bool splits_cases;        /* --cases */
     const char *lit;          /* of --lit, or NULL */
     bool skips_pin_conflict;

@@ -137,6 +137,12 @@ static int read_gpus(struct entry *entry, json_t *value, struct error *err)
     return 0;
 }
 
+static int read_gpu_memory(struct entry *entry, json_t *value, struct error *err)
+{
+    auto_free char *text = spell(value);
+    return units_parse_size(text, &entry->traits.gpu_memory_bytes, err);
+}
+
 static int read_exclusive(struct entry *entry, json_t *value, struct error *err)
 {
     if (!json_is_boolean(value))
@@ -190,6 +196,7 @@ static const struct field {
     { "labels", read_labels },
     { "timeout", read_timeout },
     { "gpus", read_gpus },
+    { "gpu_memory", read_gpu_memory },
     { "exclusive", read_exclusive },
     { "requires", read_requires },
     { "unsupported", read_unsupported },

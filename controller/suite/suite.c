@@ -151,6 +151,7 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
                           .build_config = options->build_config,
                           .pytest = settings->pytest,
                           .gpus = settings->gpus >= 0 ? &suite->settings.gpus : NULL,
+                          .gpu_slots = settings->gpu_slots,
                           .splits_cases = options->cases,
                           .lit = settings->lit,
                           .skips_pin_conflict = settings->plan.on_pin_conflict != ON_CONFLICT_ERROR,

@@ -26,6 +26,7 @@ struct suite_settings {
     const char *lit, *pytest; /* may be NULL */
     enum each each;
     int64_t gpus;          /* -1 if not given */
+    int64_t gpu_slots;     /* 0 if not given */
     bool timeout_is_given; /* so that a `plan.timeout_ms` of 0 is no limit, and not the default */
     struct plan_settings plan;
     struct results_setup results; /* the suite adds its title */

@@ -59,6 +59,7 @@ static int run(const struct call *call, struct error *err)
         .vary = call->options.vary,
         .each = call->options.each,
         .gpus = call->options.gpus,
+        .gpu_slots = call->options.gpu_slots,
         .timeout_is_given = call_typed(call, "timeout"),
         .results = call_results_setup(call),
         .adapt = launched_unwrap,

@@ -44,6 +44,7 @@ struct ctest_reading {
     json_t *unhonoured;       /* property: the names of the tests that have it */
     json_t *patterns;         /* text: its place among the catalog's patterns, or null */
     double default_timeout_s; /* 0 if the tree has none */
+    uint64_t gpu_slots;       /* of a device; 0 until a test asks for some */
 };
 
 static void note_unhonoured(struct ctest_reading *reading, const char *property, const char *test)
@@ -157,7 +158,14 @@ static void read_environment(struct ctest_reading *reading, json_t *properties, 
             strings_add(&variables, *variable);
 
     json_t *groups = json_object_get(properties, "RESOURCE_GROUPS");
-    traits->gpus = ctest_share_out_gpus(groups, catalog->gpus, &variables);
+    uint64_t slots;
+    traits->gpus = ctest_share_out_gpus(groups, catalog->gpus, &variables, &slots);
+    if (slots) {
+        if (!reading->gpu_slots)
+            reading->gpu_slots = ctest_read_gpu_slots(catalog, reading->folder);
+        traits->gpu_millionths =
+            (uint32_t)(SMALLER(slots, reading->gpu_slots) * 1000000 / reading->gpu_slots);
+    }
     /* One is the default, which also runs on a host that has none. */
     traits->has_gpus = traits->gpus > 1;
     if (groups && !traits->gpus)

@@ -22,8 +22,11 @@ static size_t count_requirements(json_t *groups, const char *type)
     return count;
 }
 
-uint32_t ctest_share_out_gpus(json_t *groups, const int64_t *gpus, struct strings *variables)
+uint32_t ctest_share_out_gpus(json_t *groups, const int64_t *gpus, struct strings *variables,
+                              uint64_t *ret_slots)
 {
+    uint64_t taken[SITE_DEVICES_MAX] = { 0 };
+    *ret_slots = 0;
     bool is_plural = count_requirements(groups, "gpus");
     const char *type = is_plural ? "gpus" : "gpu";
     size_t wanted = count_requirements(groups, type), next = 0, i, j;
@@ -35,9 +38,13 @@ uint32_t ctest_share_out_gpus(json_t *groups, const int64_t *gpus, struct string
     json_array_foreach(groups, i, group) {
         auto_buffer struct buffer shares = { 0 };
         json_t *requirements = json_object_get(group, "requirements");
-        json_array_foreach(requirements, j, requirement)
-            buffer_format(&shares, "%sid:%zu,slots:%lld", j ? ";" : "", next++ % devices,
-                          json_integer_value(json_object_get(requirement, "slots")));
+        json_array_foreach(requirements, j, requirement) {
+            json_int_t slots = json_integer_value(json_object_get(requirement, "slots"));
+            size_t device = next++ % devices;
+            buffer_format(&shares, "%sid:%zu,slots:%lld", j ? ";" : "", device, slots);
+            taken[device] += (uint32_t)slots;
+            *ret_slots = LARGER(*ret_slots, taken[device]);
+        }
         strings_format(variables, "CTEST_RESOURCE_GROUP_%zu=%s", i, type);
         strings_format(variables, "CTEST_RESOURCE_GROUP_%zu_%s=%s", i, is_plural ? "GPUS" : "GPU",
                        buffer_text(&shares));

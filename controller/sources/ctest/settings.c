@@ -9,6 +9,10 @@
 
 #define SETTINGS_MAX_BYTES (16UL * 1024 * 1024)
 
+enum {
+    USUAL_GPU_SLOTS = 100 /* rapids-cmake's per cent */
+};
+
 /* ctest reads the first of two files that exists. */
 static char *choose_file(const char *folder, const char *first, const char *second)
 {
@@ -47,6 +51,56 @@ double ctest_read_settings(struct catalog *catalog, const char *folder)
                            hooks[i]);
     }
     return timeout ? strtod(timeout, NULL) : 0;
+}
+
+/* CMake writes the variable of that name into the tree's first test file. */
+static char *find_resource_file(const char *folder)
+{
+    auto_free char *tests = path_join(folder, "CTestTestfile.cmake");
+    auto_free char *quoted = find_setting(tests, "\nset(CTEST_RESOURCE_SPEC_FILE \"");
+    char *end = quoted ? strrchr(quoted, '"') : NULL;
+    if (!end || end == quoted)
+        return NULL;
+    *end = 0;
+    return path_join(folder, quoted);
+}
+
+/* Gives 0 if the file lists no GPU. */
+static uint64_t fewest_slots(json_t *resources)
+{
+    json_t *local = json_array_get(json_object_get(resources, "local"), 0), *gpu;
+    json_t *gpus = json_object_get(local, json_object_get(local, "gpus") ? "gpus" : "gpu");
+    uint64_t fewest = 0;
+    size_t i;
+    json_array_foreach(gpus, i, gpu) {
+        json_t *given = json_object_get(gpu, "slots");
+        json_int_t slots = given ? SMALLER(json_integer_value(given), UINT32_MAX) : 1;
+        if (slots > 0 && (!fewest || (uint64_t)slots < fewest))
+            fewest = (uint64_t)slots;
+    }
+    return fewest;
+}
+
+uint64_t ctest_read_gpu_slots(struct catalog *catalog, const char *folder)
+{
+    if (catalog->gpu_slots)
+        return (uint64_t)catalog->gpu_slots;
+    auto_free char *path = find_resource_file(folder);
+    if (!path)
+        return USUAL_GPU_SLOTS;
+    auto_buffer struct buffer text = { 0 };
+    json_error_t problem;
+    bool is_read = file_read(AT_FDCWD, path, SETTINGS_MAX_BYTES, &text) == 0;
+    const char *why = is_read ? "it lists no GPU with a slot" : strerror(errno),
+               *after_mark = string_after(buffer_text(&text), "\xef\xbb\xbf");
+    json_auto_t *resources = json_loads(after_mark ? after_mark : buffer_text(&text), 0, &problem);
+    uint64_t slots = fewest_slots(resources);
+    if (!slots)
+        strings_format(&catalog->warnings,
+                       "cannot use the resource file %s: %s\n%d slots make a device, unless "
+                       "--gpu-slots says otherwise",
+                       path, is_read && !resources ? problem.text : why, USUAL_GPU_SLOTS);
+    return slots ? slots : USUAL_GPU_SLOTS;
 }
 
 void ctest_property_list(json_t *properties, const char *name, struct strings *out)

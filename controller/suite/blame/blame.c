@@ -1,5 +1,6 @@
 #include "controller/suite/blame/blame.h"
 
+#include "controller/suite/blame/crowding.h"
 #include "controller/suite/blame/hangs.h"
 #include "controller/suite/blame/health.h"
 
@@ -60,11 +61,16 @@ static void blame_device(struct past *past, struct blame_actions *out)
     run_again(past, "the device fails everything", out);
 }
 
+static bool take_retry(const struct blame *blame, struct past *past)
+{
+    return past->retries++ <
+           LARGER(blame->retries, past->last.expected_flaky ? FLAKY_RULE_RETRIES : 0U);
+}
+
 static void blame_test(const struct blame *blame, struct past *past, struct blame_actions *out)
 {
     count_failure(past);
-    unsigned allowed = LARGER(blame->retries, past->last.expected_flaky ? FLAKY_RULE_RETRIES : 0U);
-    if (past->retries++ < allowed)
+    if (take_retry(blame, past))
         run_again(past, NULL, out);
     else
         settle(past, past->last.status, out);
@@ -146,11 +152,45 @@ static void on_pass(struct blame *blame, struct past *past, struct blame_actions
     }
 }
 
+/* Gives whether the attempt may have lacked GPU memory, and so runs again alone. */
+static bool run_alone_for_memory(struct past *past, struct blame_actions *out)
+{
+    enum crowding crowding = past->alone ? CROWDING_NONE : crowding_of(&past->last);
+    if (crowding == CROWDING_NONE || (crowding == CROWDING_POSSIBLE && past->failures))
+        return false;
+    past->alone = true;
+    past->shared = past->last.time;
+    past->is_weighed = crowding == CROWDING_POSSIBLE;
+    if (past->is_weighed)
+        count_failure(past);
+    run_again(past, past->is_weighed ? NULL : CROWDING_EXCUSE, out);
+    return true;
+}
+
+/* Its peak alone shows whether the failure in company counts. If it does, this attempt was a retry.
+ * Gives whether that has settled the trial, since it had none. */
+static bool weigh(const struct blame *blame, struct past *past, struct blame_actions *out)
+{
+    past->is_weighed = false;
+    if (crowding_is_proven(&past->counted, &past->last)) {
+        past->failures--;
+        struct blame_action *action = act(out, BLAME_HOLD, past);
+        action->excuse = CROWDING_EXCUSE;
+        action->excused = past->counted;
+    } else if (!take_retry(blame, past) && !status_is_failure(past->last.status)) {
+        settle_without_answer(past, past->counted.status, out);
+        return true;
+    }
+    return false;
+}
+
 static void on_judged(struct blame *blame, const struct blame_event *event,
                       struct blame_actions *out)
 {
     struct past *past = event->past;
     past->last = event->attempt;
+    if (past->is_weighed ? weigh(blame, past, out) : run_alone_for_memory(past, out))
+        return;
     if (past->last.status == STATUS_PASS)
         on_pass(blame, past, out);
     else if (past->last.status == STATUS_XFAIL)

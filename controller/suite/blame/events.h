@@ -16,6 +16,13 @@ struct device_time {
     uint64_t from_ms, to_ms;
 };
 
+/* What an attempt shows of its device's memory. The figures are those of an Exit's GpuMemory. */
+struct memory_facts {
+    bool names_shortage; /* it printed that memory ran out */
+    bool was_crowded;
+    uint64_t peak_bytes, beside_bytes, room_bytes;
+};
+
 /* What is known of one attempt. */
 struct attempt_facts {
     enum status status; /* before rules; only a framework says xfail or xpass here */
@@ -26,6 +33,7 @@ struct attempt_facts {
     bool expected_to_fail, expected_flaky; /* by a rule that holds where it ran */
     const struct site *as_run;             /* for rules; blame only keeps it */
     bool can_move;                         /* the trial could run on another device of that kind */
+    struct memory_facts memory;
 };
 
 /* What blame remembers of one trial. The trial keeps it, and sets the first two. */
@@ -38,6 +46,7 @@ struct past {
     bool alone;                /* further attempts get a device to themselves */
     bool suspect;              /* it timed out while it shared one */
     struct device_time shared; /* of its last failure that was not alone */
+    bool is_weighed;           /* it runs alone to show whether `counted` lacked memory */
 };
 
 struct blame_event {

@@ -486,14 +486,17 @@ void batch_submit(struct trial *const *trials, size_t count)
     struct attempts *attempts = trials[0]->submission.attempts;
     struct batch *batch = xalloc(sizeof *batch);
     *batch = (struct batch){ { attempts, &handlers, cases[0] }, .cases = cases, trials[0]->cell };
-    uint64_t expected_ms = 0;
+    uint64_t expected_ms = 0, gpu_bytes = 0;
     for (size_t i = 0; i < count; i++) {
         array_push(&batch->trials, trials[i]);
         expected_ms += results_expected_ms(attempts->results, cases[i]->name);
+        uint64_t own_bytes = results_expected_gpu_bytes(attempts->results, cases[i]->name);
+        gpu_bytes = LARGER(gpu_bytes, own_bytes);
     }
     auto_arena struct arena arena = { 0 };
     struct placement placement = trial_placement(trials[0], &arena);
     attempts_submit(&batch->submission, &placement, expected_ms);
+    task_measure(batch->submission.task, gpu_bytes);
 }
 
 struct batch *batch_open(struct trials *trials, const struct test *test, const struct cell *cell,

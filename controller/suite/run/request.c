@@ -145,6 +145,8 @@ struct placement request_placement(const struct request_settings *settings, cons
         .quota = traits->quota,
         .quota_size = traits->quota_size,
         .slots = traits->slots,
+        .gpu_memory_bytes = traits->gpu_memory_bytes,
+        .gpu_millionths = traits->gpu_millionths,
     };
     cell_confine(cell, &placement);
     /* Such a test would fit no cell at all. */

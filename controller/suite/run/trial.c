@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "controller/suite/blame/blame.h"
+#include "controller/suite/blame/crowding.h"
 #include "controller/suite/expect/rules.h"
 #include "controller/suite/order.h"
 
@@ -409,6 +410,7 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
         .expected_to_fail = xfail != NULL,
         .expected_flaky = flaky != NULL,
         .as_run = as_run,
+        .memory = memory_facts_of(outcome->exit, attempt_names_shortage(attempt)),
         .can_move = verdict->status != STATUS_PASS && trials->settings.may_move &&
                     has_peer(trials->attempts.dispatch, outcome->site),
     };
@@ -495,6 +497,7 @@ void trials_init(struct trials *trials, struct attempts attempts,
                  const struct trial_settings *settings)
 {
     *trials = (struct trials){ attempts, *settings, .blame = blame_new(settings->retries) };
+    trials->attempts.tells_of_leaks = true;
     TAILQ_INIT(&trials->unshown);
     watch_init_timer(&trials->show_unshown, show_unshown, trials);
 }

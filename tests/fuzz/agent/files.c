@@ -1,6 +1,7 @@
 /* The files that an agent reads. */
 #include "../fuzz.h"
 
+#include "agent/devices/fdinfo.h"
 #include "agent/devices/kernel_log.h"
 #include "agent/policy/holds.h"
 #include "agent/records/entry.h"
@@ -18,7 +19,8 @@ FUZZ_TARGET(agent_config)
     agent_config_clear(&config);
 }
 
-/* The input is read as the holds, as a file of job records and as a line of the kernel's log. */
+/* The input is read as the holds, as a file of job records, as a line of the kernel's log and as
+ * a descriptor's fdinfo. */
 FUZZ_TARGET(agent_state)
 {
     char id[] = "gpu0", pci[] = "0000:03:00.0";
@@ -38,4 +40,5 @@ FUZZ_TARGET(agent_state)
 
     (void)kernel_log_classify(input.text);
     (void)kernel_log_find_devices(input.text, &devices);
+    (void)fdinfo_parse(input.text, pci, &(struct drm_client){ 0 });
 }

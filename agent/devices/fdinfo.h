@@ -1,0 +1,12 @@
+/* Reads a file of /proc/PID/fdinfo, as Linux's drm-usage-stats.rst defines it. */
+#pragma once
+
+#include "base/memory.h"
+
+struct drm_client {
+    uint64_t id;    /* the same for all copies of one descriptor */
+    uint64_t bytes; /* in the device's own memory */
+};
+
+/* Gives false unless the descriptor is a client of the GPU at that PCI address. */
+bool fdinfo_parse(const char *text, const char *pci, struct drm_client *ret);

@@ -1,0 +1,18 @@
+/* Whether an attempt went wrong because the tests beside it held its device's memory. */
+#pragma once
+
+#include "controller/suite/blame/events.h"
+
+#define CROWDING_EXCUSE "other tests held the GPU memory that it needed"
+
+enum crowding {
+    CROWDING_NONE,
+    CROWDING_POSSIBLE, /* they held much, and it gave no cause: see crowding_is_proven() */
+    CROWDING_NAMED     /* it said so */
+};
+
+struct memory_facts memory_facts_of(const Rrun__Exit *exit, bool names_shortage);
+enum crowding crowding_of(const struct attempt_facts *attempt);
+/* Whether what the test used `alone` could not have fitted beside those of its `crowded` attempt.
+ */
+bool crowding_is_proven(const struct attempt_facts *crowded, const struct attempt_facts *alone);
