@@ -26,7 +26,7 @@ enum {
     FIELD_UNIX_NAME = 7
 };
 
-struct address {
+struct any_address {
     size_t size;
     union {
         sa_family_t family;
@@ -38,7 +38,7 @@ struct address {
 };
 
 /* An IPv4 address is in its IPv6 form, ::ffff:A.B.C.D. */
-struct endpoint {
+struct ip_endpoint {
     struct in6_addr host;
     unsigned port;
 };
@@ -102,12 +102,12 @@ static struct in6_addr from_ipv4(in_addr_t address)
     return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), address } };
 }
 
-static struct endpoint endpoint_of(const struct address *address)
+static struct ip_endpoint endpoint_of(const struct any_address *address)
 {
     return address->family == AF_INET6
-               ? (struct endpoint){ address->v6.sin6_addr, ntohs(address->v6.sin6_port) }
-               : (struct endpoint){ from_ipv4(address->v4.sin_addr.s_addr),
-                                    ntohs(address->v4.sin_port) };
+               ? (struct ip_endpoint){ address->v6.sin6_addr, ntohs(address->v6.sin6_port) }
+               : (struct ip_endpoint){ from_ipv4(address->v4.sin_addr.s_addr),
+                                       ntohs(address->v4.sin_port) };
 }
 
 static bool is_any(const struct in6_addr *host)
@@ -121,7 +121,7 @@ static bool is_loopback(const struct in6_addr *host)
            (IN6_IS_ADDR_V4MAPPED(host) && host->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-static struct guard_verdict refuse_endpoint(int code, const struct endpoint *endpoint,
+static struct guard_verdict refuse_endpoint(int code, const struct ip_endpoint *endpoint,
                                             const char *why)
 {
     char host[INET6_ADDRSTRLEN];
@@ -133,9 +133,9 @@ static struct guard_verdict refuse_endpoint(int code, const struct endpoint *end
 }
 
 /* "0100007F:1F90", or with four such words. Each word is as it lies in memory. */
-static struct endpoint parse_endpoint(const char *text)
+static struct ip_endpoint parse_endpoint(const char *text)
 {
-    struct endpoint endpoint = { from_ipv4(0) };
+    struct ip_endpoint endpoint = { from_ipv4(0) };
     size_t length = strcspn(text, ":"), words = SMALLER(length / 8, 4);
     for (size_t i = 0; i < words; i++) {
         char word[9] = "";
@@ -147,7 +147,7 @@ static struct endpoint parse_endpoint(const char *text)
 }
 
 /* The kernel gives a packet to the socket for which this is highest, and to none with 0. */
-static int closeness(const struct endpoint *bound, const struct endpoint *wanted)
+static int closeness(const struct ip_endpoint *bound, const struct ip_endpoint *wanted)
 {
     if (bound->port != wanted->port)
         return 0;
@@ -170,7 +170,7 @@ static bool read_row(FILE *table, struct strings *fields)
 }
 
 static enum owner find_receiver(const struct sockets *sockets, bool is_tcp,
-                                const struct endpoint *wanted)
+                                const struct ip_endpoint *wanted)
 {
     enum owner owner = OWNER_NONE;
     int best = 0;
@@ -185,7 +185,7 @@ static enum owner find_receiver(const struct sockets *sockets, bool is_tcp,
             if (row.count <= FIELD_INODE ||
                 (is_tcp && strtol(row.items[FIELD_STATE], NULL, 16) != STATE_LISTEN))
                 break;
-            struct endpoint bound = parse_endpoint(row.items[FIELD_ADDRESS]);
+            struct ip_endpoint bound = parse_endpoint(row.items[FIELD_ADDRESS]);
             int score = closeness(&bound, wanted);
             if (score > best || (score == best && owner == OWNER_TEST))
                 owner = owner_of(sockets, row.items[FIELD_INODE]);
@@ -198,7 +198,7 @@ static enum owner find_receiver(const struct sockets *sockets, bool is_tcp,
 }
 
 static struct guard_verdict judge_ip(const struct sockets *sockets, const struct held_call *call,
-                                     const struct address *address)
+                                     const struct any_address *address)
 {
     char protocol[32] = "";
     auto_free char *path = socket_path(call);
@@ -207,7 +207,7 @@ static struct guard_verdict judge_ip(const struct sockets *sockets, const struct
     bool is_tcp = string_after(protocol, "TCP"), binds = call->number == SYS_bind;
     if (!is_tcp && !string_after(protocol, "UDP"))
         return guard_go_on();
-    struct endpoint endpoint = endpoint_of(address);
+    struct ip_endpoint endpoint = endpoint_of(address);
     if (is_any(&endpoint.host))
         endpoint.host = IN6_IS_ADDR_V4MAPPED(&endpoint.host) ? from_ipv4(htonl(INADDR_LOOPBACK))
                                                              : in6addr_loopback;
@@ -239,7 +239,7 @@ static enum owner find_abstract(const struct sockets *sockets, const char *name)
 }
 
 static struct guard_verdict judge_abstract(struct sockets *sockets, const struct held_call *call,
-                                           struct address *address)
+                                           struct any_address *address)
 {
     if (sockets->spec->net || sockets->config->landlock_abi >= RULES_ABI_SCOPES)
         return guard_go_on();
@@ -280,8 +280,8 @@ static struct guard_verdict judge_path(const struct sockets *sockets, const stru
 static struct guard_verdict judge_address(struct sockets *sockets, const struct held_call *call,
                                           uint64_t pointer, socklen_t size)
 {
-    struct address address = { .size = SMALLER(size, sizeof(struct sockaddr_storage)),
-                               .bytes = { 0 } };
+    struct any_address address = { .size = SMALLER(size, sizeof(struct sockaddr_storage)),
+                                   .bytes = { 0 } };
     if (!pointer || size < sizeof address.family)
         return guard_go_on();
     if (!read_memory(call, pointer, address.bytes, address.size))
