@@ -23,7 +23,6 @@ struct jit {
     struct records *records;
     struct jit_store *store;
     struct jit_user *users;
-    uint64_t last_call;
 };
 
 struct jit_user {
@@ -37,7 +36,6 @@ struct jit_call {
     struct jit *jit;
     const char *user_name;
     struct jit_user *user; /* from its first use on */
-    uint64_t number;
     unsigned holders;
     struct library_set answers; /* the lane's */
     struct jit_questions questions;
@@ -123,7 +121,7 @@ static struct jit_user *get_user(struct jit *jit, const char *name)
 struct jit_call *jit_call_new(struct jit *jit, const struct caller *caller, const char *user)
 {
     struct jit_call *call = xalloc(sizeof *call);
-    *call = (struct jit_call){ jit, user, .number = ++jit->last_call, .holders = 1,
+    *call = (struct jit_call){ jit, user, .holders = 1,
                                .questions.caller = caller };
     TAILQ_INIT(&call->unsure);
     TAILQ_INIT(&call->offers);
@@ -153,7 +151,7 @@ static int find_cache(struct jit_use *use, struct error *err)
                          "the job's kernel cache is gone, or is not for this runner, user, "
                          "driver and variables");
     if (!use->cache.files || (use->copy = copies_take(&call->user->copies, user_fd, &use->cache,
-                                                      use->need.home, call->number)))
+                                                      use->need.home)))
         return 0;
     error_format(err, errno, "cannot link the kernel cache's files");
     jit_store_remove(store, user_fd, use->cache.name);

@@ -18,6 +18,7 @@ enum {
     CACHES_MAX = 1024,
     UNUSED_MAX_S = 14 * 24 * 60 * 60,
     ABOUT_MAX_BYTES = 16 * 1024 * 1024,
+    LOG_MAX_BYTES = 4 * 1024 * 1024,
     /* A cache's name is its key, its anchor, and the time of its making. */
     KEY_DIGITS = 16,
     ANCHOR_DIGITS = 8,
@@ -83,9 +84,12 @@ static bool read_about(int user_fd, const char *name, struct kernel_cache *ret)
             ? NULL
             : message_unpack(&rrun__kept_kernels__descriptor, bytes.data, bytes.size, &arena,
                              &(struct error){ 0 });
-    if (!about || !about->changes)
+    if (!about || !about->log_number)
         return false;
-    *ret = (struct kernel_cache){ "", about->changes, about->bytes, about->files };
+    struct stat log = { 0 };
+    (void)fstatat(user_fd, arena_format(&arena, "%s/log", name), &log, 0);
+    *ret = (struct kernel_cache){ "", about->log_number, (uint64_t)log.st_size, about->bytes,
+                                  about->files };
     snprintf(ret->name, sizeof ret->name, "%s", name);
     libraries_unpack(&ret->libraries, about);
     return true;
@@ -96,7 +100,7 @@ static int write_about(int user_fd, const struct kernel_cache *cache)
     auto_arena struct arena arena = { 0 };
     auto_buffer struct buffer bytes = { 0 };
     Rrun__KeptKernels about = RRUN__KEPT_KERNELS__INIT;
-    about.changes = cache->changes;
+    about.log_number = cache->log_number;
     about.bytes = cache->bytes;
     about.files = cache->files;
     libraries_pack(&cache->libraries, &about, &arena);
@@ -154,7 +158,7 @@ static int make_cache(struct jit_store *store, int user_fd, const struct jit_nee
                       struct kernel_cache *cache, struct error *err)
 {
     auto_arena struct arena arena = { 0 };
-    *cache = (struct kernel_cache){ .changes = 1 };
+    *cache = (struct kernel_cache){ .log_number = 1 };
     snprintf(cache->name, sizeof cache->name, "%s-%012" PRIx64 "%s",
              name_start(need, need->sent.by_path, &arena), clock_wall_ms(), random_hex(4).text);
     library_each(library, &need->sent)
@@ -187,6 +191,35 @@ int jit_store_choose(struct jit_store *store, int user_fd, const struct jit_need
     return unknown->by_path || *need->only ? 0 : make_cache(store, user_fd, need, ret, err);
 }
 
+int jit_store_read_log(int user_fd, const struct kernel_cache *cache, uint64_t offset,
+                       struct strings *paths)
+{
+    auto_free char *path = path_join(cache->name, "log");
+    auto_close int fd = openat(user_fd, path, O_RDONLY | O_CLOEXEC);
+    auto_buffer struct buffer log = { 0 };
+    if (fd < 0 || lseek(fd, (off_t)offset, SEEK_SET) < 0 ||
+        fd_read_all(fd, cache->log_bytes, &log) < 0)
+        return -1;
+    for (size_t at = 0; at < log.size; at += strlen(log.data + at) + 1)
+        strings_add(paths, log.data + at);
+    return 0;
+}
+
+static int add_to_log(int user_fd, struct kernel_cache *cache, const struct additions *additions)
+{
+    auto_buffer struct buffer paths = { 0 };
+    array_each(each, &additions->list)
+        buffer_add_field(&paths, each->path);
+    bool is_full = cache->log_bytes > LOG_MAX_BYTES;
+    cache->log_number += is_full;
+    if (is_full && write_about(user_fd, cache) < 0)
+        return -1;
+    auto_free char *path = path_join(cache->name, "log");
+    auto_close int fd =
+        openat(user_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC | (is_full ? O_TRUNC : O_APPEND), 0600);
+    return fd < 0 ? -1 : fd_write_all(fd, paths.data, paths.size);
+}
+
 /* Fails if the cache has to go. The libraries are written first, so that no kernel is ever there
  * without those that made it. */
 static int add_to(struct jit_store *store, int user_fd, struct kernel_cache *cache,
@@ -208,9 +241,10 @@ static int add_to(struct jit_store *store, int user_fd, struct kernel_cache *cac
     if (cache->bytes + additions->bytes > jit_store_cache_max_bytes(store) ||
         cache->files + additions->list.count > JIT_FILES_MAX)
         return -1;
+    if (add_to_log(user_fd, cache, additions) < 0)
+        return -1;
     additions_apply(additions, home_fd, &cache->bytes, &cache->files);
     store->room_bytes -= (int64_t)additions->bytes;
-    cache->changes++;
     return write_about(user_fd, cache);
 }
 
@@ -252,7 +286,8 @@ static void list_of_user(const char *user_path, struct stored_caches *caches)
         library_set_clear(&cache.libraries);
         array_push(&caches->list,
                    (struct stored_cache){ user_path, arena_strdup(&caches->arena, *name),
-                                          file_time_ns(info.st_mtim), cache.bytes });
+                                          file_time_ns(info.st_mtim),
+                                          cache.bytes + cache.log_bytes });
     }
 }
 

@@ -134,6 +134,16 @@ def test_tests_at_once_have_private_views_and_never_mix_an_index_with_other_data
     assert kept(rrun, runner, *me) == {"index": "1", "data": "0", "one": "x", "two": "x"}
 
 
+def test_a_running_test_sees_no_later_addition(rrun, runner, me):
+    rrun(runner, *me, "sh", "-c", adds("early"))
+    call = rrun.start(runner, *me, "sh", "-c", f"echo ready; read _; ls {KERNELS}",
+                      stdin=subprocess.PIPE)
+    call.expect("ready")
+    rrun(runner, *me, "sh", "-c", adds("late"))
+    wait_until(lambda: "late" in kept(rrun, runner, *me), "a newer copy of the cache")
+    assert "late" not in call.finish(0, b"\n").out
+
+
 @pytest.mark.parametrize("root", [False, pytest.param(True, marks=pytest.mark.root)])
 def test_only_plain_files_are_kept_and_they_outlast_the_agent(rrun, start_agent, me, root):
     runner = start_agent(root=root)
