@@ -37,7 +37,8 @@ struct jit_call {
     const char *user_name;
     struct jit_user *user; /* from its first use on */
     unsigned holders;
-    struct library_set answers; /* the lane's */
+    struct runner_key runner; /* these two are the lane's */
+    struct library_set answers;
     struct jit_questions questions;
     TAILQ_HEAD(, jit_use) unsure; /* the first is asking, and may well answer the others too */
     TAILQ_HEAD(, jit_use) offers;
@@ -121,8 +122,7 @@ static struct jit_user *get_user(struct jit *jit, const char *name)
 struct jit_call *jit_call_new(struct jit *jit, const struct caller *caller, const char *user)
 {
     struct jit_call *call = xalloc(sizeof *call);
-    *call = (struct jit_call){ jit, user, .holders = 1,
-                               .questions.caller = caller };
+    *call = (struct jit_call){ jit, user, .holders = 1, .questions.caller = caller };
     TAILQ_INIT(&call->unsure);
     TAILQ_INIT(&call->offers);
     return call;
@@ -150,8 +150,8 @@ static int find_cache(struct jit_use *use, struct error *err)
         return error_set(err, 0,
                          "the job's kernel cache is gone, or is not for this runner, user, "
                          "driver and variables");
-    if (!use->cache.files || (use->copy = copies_take(&call->user->copies, user_fd, &use->cache,
-                                                      use->need.home)))
+    if (!use->cache.files ||
+        (use->copy = copies_take(&call->user->copies, user_fd, &use->cache, use->need.home)))
         return 0;
     error_format(err, errno, "cannot link the kernel cache's files");
     jit_store_remove(store, user_fd, use->cache.name);
@@ -162,8 +162,10 @@ static void choose(void *context)
 {
     struct jit_use *use = context;
     const struct jit_job *job = &use->job;
-    if (!use->need.tree)
-        jit_need_init(&use->need, job->start, job->environment, job->tree, use->call->jit->records);
+    if (!use->need.tree) {
+        runner_key_refresh(&use->call->runner, use->call->jit->records);
+        jit_need_init(&use->need, job->start, job->environment, job->tree, &use->call->runner);
+    }
     library_each(library, &use->unknown) jit_need_learn(&use->need, &use->call->answers, library);
     library_set_clear(&use->unknown);
     struct error err;

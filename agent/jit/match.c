@@ -1,11 +1,16 @@
 #include "agent/jit/match.h"
 
 #include "agent/jit/folders.h"
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/path.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
+
+enum {
+    RUNNER_KEY_MS = 1000
+};
 
 /* Not every driver's own key has all that changes its code. Other variables are left out, since
  * many differ from run to run. */
@@ -19,29 +24,34 @@ static bool may_steer_a_compiler(const char *name)
 
 /* A power cut may have left any file that was not synced empty, so no cache outlives a boot. The
  * loader's cache is written anew whenever a package of libraries is. */
-static void add_runner(struct hasher *hasher, struct records *records)
+void runner_key_refresh(struct runner_key *key, struct records *records)
 {
+    if (clock_ms() < key->stale_at_ms)
+        return;
+    struct hasher hasher;
+    hasher_start(&hasher);
     auto_free char *boot = file_read_line(AT_FDCWD, "/proc/sys/kernel/random/boot_id");
-    hasher_add_field(hasher, boot ? boot : "");
+    hasher_add_field(&hasher, boot ? boot : "");
     struct digest packages = library_digest_on_runner("/etc/ld.so.cache");
-    hasher_add(hasher, &packages, sizeof packages);
+    hasher_add(&hasher, &packages, sizeof packages);
     auto_arena struct arena arena = { 0 };
     const Rrun__Fingerprint *runner = records_fingerprint(records, &arena);
     for (size_t i = 0; i < runner->n_facts; i++) {
-        hasher_add_field(hasher, text_of(runner->facts[i]->name));
-        hasher_add_field(hasher, text_of(runner->facts[i]->value));
+        hasher_add_field(&hasher, text_of(runner->facts[i]->name));
+        hasher_add_field(&hasher, text_of(runner->facts[i]->value));
     }
+    *key = (struct runner_key){ hasher_finish(&hasher), clock_ms() + RUNNER_KEY_MS };
 }
 
 void jit_need_init(struct jit_need *need, const Rrun__Start *start,
                    const struct environment *environment, const struct tree *tree,
-                   struct records *records)
+                   const struct runner_key *runner)
 {
     *need =
         (struct jit_need){ tree, home_of_job(start, environment), text_of(start->jit_cache_of) };
     struct hasher hasher;
     hasher_start(&hasher);
-    add_runner(&hasher, records);
+    hasher_add(&hasher, &runner->digest, sizeof runner->digest);
     hasher_add(&hasher, &start->isolation, sizeof start->isolation);
     hasher_add_field(&hasher, need->home);
     for (size_t i = 0; i < start->n_layers; i++) {

@@ -4,6 +4,15 @@
 #include "agent/jit/libraries.h"
 #include "agent/records/records.h"
 
+/* The runner's part of a key. The jobs of a call share it for a moment, as it is costly. */
+struct runner_key {
+    struct digest digest;
+    uint64_t stale_at_ms;
+};
+
+/* Not for the loop. */
+void runner_key_refresh(struct runner_key *key, struct records *records);
+
 /* What a job asks of a cache. */
 struct jit_need {
     const struct tree *tree;
@@ -16,7 +25,7 @@ struct jit_need {
 /* Not for the loop. It borrows from its arguments. */
 void jit_need_init(struct jit_need *need, const Rrun__Start *start,
                    const struct environment *environment, const struct tree *tree,
-                   struct records *records);
+                   const struct runner_key *runner);
 
 /* Adds what a controller has said of a path, for all of its jobs that have this key. */
 void jit_need_learn(const struct jit_need *need, struct library_set *answers,

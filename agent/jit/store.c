@@ -215,8 +215,8 @@ static int add_to_log(int user_fd, struct kernel_cache *cache, const struct addi
     if (is_full && write_about(user_fd, cache) < 0)
         return -1;
     auto_free char *path = path_join(cache->name, "log");
-    auto_close int fd =
-        openat(user_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC | (is_full ? O_TRUNC : O_APPEND), 0600);
+    auto_close int fd = openat(
+        user_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC | (is_full ? O_TRUNC : O_APPEND), 0600);
     return fd < 0 ? -1 : fd_write_all(fd, paths.data, paths.size);
 }
 
@@ -284,10 +284,9 @@ static void list_of_user(const char *user_path, struct stored_caches *caches)
         if (read_about(user_fd, *name, &cache))
             (void)fstatat(user_fd, about, &info, 0);
         library_set_clear(&cache.libraries);
-        array_push(&caches->list,
-                   (struct stored_cache){ user_path, arena_strdup(&caches->arena, *name),
-                                          file_time_ns(info.st_mtim),
-                                          cache.bytes + cache.log_bytes });
+        array_push(&caches->list, (struct stored_cache){
+                                      user_path, arena_strdup(&caches->arena, *name),
+                                      file_time_ns(info.st_mtim), cache.bytes + cache.log_bytes });
     }
 }
 
