@@ -8,8 +8,10 @@
 
 enum {
     MARGIN_PART = 32,
-    /* A test whose need is known seldom lacks memory unless others hold this part of the device. */
-    CROWDED_PART = 4
+    /* A test seldom lacks memory unless others hold this part of the device. Running it alone costs
+     * everybody a wait, so a need that is known gets more trust. */
+    CROWDED_PART = 16,
+    CROWDED_PART_IF_KNOWN = 4
 };
 
 static bool may_share_measured(const struct claim *claim, const struct devices *devices)
@@ -51,6 +53,8 @@ void gpu_need_expect(struct gpu_need *need, const Rrun__Start *start, struct tic
     if (asked->gpu_memory_bytes) {
         memory->bytes = asked->gpu_memory_bytes;
         memory->source = MEMORY_DECLARED;
+    } else if (before_bytes == PEAK_WHOLE_DEVICE) {
+        memory->source = MEMORY_LACKED;
     } else if (!before_bytes && (!need->is_learned || memory->millionths)) {
         memory->source = MEMORY_UNKNOWN;
     }
@@ -125,7 +129,8 @@ static Rrun__GpuMemory *describe(const struct reading *reading, const struct tic
     figures->left_bytes = reading->left_bytes;
     figures->was_crowded =
         ticket->had_company &&
-        reading->beside_bytes > (is_known ? figures->room_bytes / CROWDED_PART : 0);
+        reading->beside_bytes >
+            figures->room_bytes / (is_known ? CROWDED_PART_IF_KNOWN : CROWDED_PART);
     return figures;
 }
 

@@ -8,7 +8,8 @@
 
 enum {
     PROMISE_MS = 5000,
-    PROMISE_CHECK_MS = 500
+    PROMISE_CHECK_MS = 500,
+    GUESS_CHECK_MS = 500
 };
 
 /* Gives the devices that another agent holds. */
@@ -63,13 +64,24 @@ static bool confirm_grant(struct queue *queue, struct ticket *ticket, device_set
     return !foreign;
 }
 
-/* A suite runs a test again if the guess was too low, and a single program cannot. */
+static bool is_guess(const struct ticket *ticket)
+{
+    enum memory_source source = ticket->claim.memory.source;
+    return source == MEMORY_GUESSED || source == MEMORY_LACKED;
+}
+
+/* A suite runs a test again if the guess was too low, and a single program cannot. No guess keeps a
+ * job waiting for long, since the one in its way may be a server that waits for it. */
 static void guess_memory(struct ticket *ticket)
 {
     const struct user *user = ticket->turn.user;
-    if (ticket->claim.memory.source == MEMORY_GUESSED)
-        ticket->claim.memory.bytes =
-            ticket->turn.in_suite ? user->usual_peak_bytes : user->largest_peak_bytes;
+    struct memory_claim *memory = &ticket->claim.memory;
+    if (!is_guess(ticket))
+        return;
+    memory->bytes = ticket->guess_ends_ms && clock_ms() >= ticket->guess_ends_ms ? 0
+                    : memory->source == MEMORY_LACKED                            ? UINT64_MAX
+                    : ticket->turn.in_suite ? user->usual_peak_bytes
+                                            : user->largest_peak_bytes;
 }
 
 void user_note_peak(struct user *user, uint64_t bytes)
@@ -195,6 +207,17 @@ struct ticket *queue_at(const struct queue *queue, size_t place)
     return (struct ticket *)((char *)queue->order.items[place] - offsetof(struct ticket, turn));
 }
 
+/* Otherwise the small jobs that pass it would cost its user this place. */
+static void keep_turn_for_memory(struct queue *queue, struct ticket *ticket)
+{
+    uint64_t now_ms = clock_ms();
+    count_turn(queue, ticket, now_ms);
+    if (!ticket->guess_ends_ms)
+        ticket->guess_ends_ms = now_ms + queue->ageing_ms;
+    if (is_guess(ticket) && now_ms < ticket->guess_ends_ms && !queue->later_pass.armed)
+        watch_after(&queue->later_pass, GUESS_CHECK_MS);
+}
+
 /* Each grant changes whose turn is next, so there is one for each walk. */
 static bool grant_next(struct queue *queue)
 {
@@ -211,9 +234,8 @@ static bool grant_next(struct queue *queue)
             start(queue, ticket);
             return true;
         }
-        /* Otherwise the small jobs that pass it would cost its user this place. */
         if (ticket->claim.is_next_for_memory)
-            count_turn(queue, ticket, clock_ms());
+            keep_turn_for_memory(queue, ticket);
     }
     return false;
 }

@@ -128,7 +128,7 @@ static void hold_back_later_claims(const struct slots *slots, struct claim *clai
     unsigned lacking = claim->gpus - (unsigned)__builtin_popcountll(free_now);
     device_set full = open & ~free_now;
     pass->blocked |= free_now;
-    if (claim->exclusive || with_memory(slots, claim, full, pass) == full) {
+    if (claim->exclusive || !with_room(slots, claim, full)) {
         pass->blocked |= least_busy(slots, full, lacking);
         return;
     }

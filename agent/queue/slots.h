@@ -24,7 +24,9 @@ struct memory_claim {
     uint32_t millionths;
     enum memory_source {
         MEMORY_UNKNOWN,
-        MEMORY_GUESSED, /* the queue sets `bytes` by the user's other jobs */
+        /* For these two the queue sets `bytes`: by the user's other jobs, or to all of a device. */
+        MEMORY_GUESSED,
+        MEMORY_LACKED, /* its last run may have lacked memory */
         MEMORY_LEARNED,
         MEMORY_DECLARED /* it takes all of a device whose memory is unknown */
     } source;

@@ -114,6 +114,9 @@ static void submit(struct case_listing *listing)
 {
     auto_arena struct arena arena = { 0 };
     struct placement placement = trial_placement(listing->trial, &arena);
+    /* It runs no case, and processes that hold GPU memory may be waiting for it. */
+    placement.gpu_memory_bytes = 1;
+    placement.gpu_millionths = 0;
     attempts_submit(&listing->submission, &placement, URGENT_MS);
 }
 

@@ -11,13 +11,19 @@ GIB = 1 << 30
 STARTS_AT = 101
 RESOURCES = '\ufeff' + json.dumps({"version": {"major": 1, "minor": 0},
                                    "local": [{"gpus": [{"id": "0", "slots": 3}]}]})
+LISTS_ONE_CASE = r"""
+int puts(const char *);
+const char *mark = "This program contains tests written using Google Test";
+int main(void) {
+    puts("  <testsuite name=\"Suite\">\n    <testcase name=\"Case\">\n</testsuites>"); }
+"""
 AMD = "0000:0a:00.0"
 
 
 class Gpu:
     """An agent with one stand-in GPU of 80 GiB."""
 
-    def __init__(self, lab, start_agent, rrun, new_user, env="", config="", shares=4):
+    def __init__(self, lab, start_agent, rrun, new_user, env="", config="", shares=4, **keys):
         machine = Machine(lab.new_folder("machine-"))
         machine.nvidia("0000:3b:00.0", 0)
         self.node = machine.root / "dev/nvidia0"
@@ -26,7 +32,7 @@ class Gpu:
         shutil.copy(program("libstandin_nvml.so"), library)
         self.lab, self.rrun, self.new_user = lab, rrun, new_user
         self.agent = start_agent(
-            discover=machine.root, shares=shares, slots=8, kernel_log="no",
+            discover=machine.root, shares=shares, slots=8, kernel_log="no", **keys,
             config=f"[env]\nLD_LIBRARY_PATH = {library.parent}\nSTANDIN_GPU = {self.node}\n"
                    f"{env}\n{config}")
 
@@ -92,17 +98,18 @@ def test_learned_needs_keep_large_tests_apart(gpu, rrun):
 @pytest.mark.parametrize("manner", ["", "quiet", "skip"])
 def test_a_test_that_lacked_memory_runs_again_alone(gpu, manner):
     tests = gpu.manifest({"gpu_memory": "1G"}, big=f"{manner} 50 seen")
-    result = gpu.test_beside(gpu.hog("40"), tests)
+    result = gpu.test_beside(gpu.hog("40"), "--fail-fast", tests)
     assert (result["status"], result["gpu_memory_bytes"]) == ("pass", 50 * GIB)
     earlier, = result["earlier"]
     assert earlier["status"] == "lost" and "other tests held the GPU memory" in earlier["reason"]
     assert result["notes"] == ["it used 50 GiB of GPU memory, and declares only 1 GiB"]
 
 
-def test_a_failure_that_had_room_stands(gpu):
+@pytest.mark.parametrize("retries, status", [(0, "fail"), (1, "flaky")])
+def test_a_failure_that_had_room_stands(gpu, retries, status):
     tests = gpu.manifest({"gpu_memory": "2G"}, racy="2 seen lonely")
-    result = gpu.test_beside(gpu.hog("40"), tests, code=1)
-    assert (result["status"], result["attempts"]) == ("fail", 1)
+    result = gpu.test_beside(gpu.hog("40"), "--retries", retries, tests, code=1 - retries)
+    assert (result["status"], result["attempts"]) == (status, 1 + retries)
 
 
 def test_a_test_too_large_for_the_device_fails_or_is_left_out(gpu, rrun):
@@ -143,6 +150,21 @@ def test_the_runner_learns_what_launcher_calls_need(gpu, rrun):
     small = gpu.hog("20", "--gpu-memory", "20G")
     rrun(gpu.agent, *words)
     small.finish(input=b"")
+
+
+def test_a_guess_does_not_keep_a_call_waiting_for_a_server(new_gpu, rrun, lab):
+    gpu = new_gpu(ageing="100ms")
+    server = gpu.hog("50")
+    assert rrun(gpu.agent, "--identity", lab.user("hog"), "echo", "served").out == "served\n"
+    server.finish(input=b"")
+
+
+def test_a_listing_needs_none_of_its_tests_memory(gpu, rrun, compile_c):
+    compile_c(LISTS_ONE_CASE, "cases")
+    hog = gpu.hog("40", "--gpu-memory", "40G")
+    listed = rrun("test", gpu.agent, "--gpu-memory", "60G", "--list", "./cases")
+    assert "Suite.Case" in listed.out
+    hog.finish(input=b"")
 
 
 def test_memory_that_stays_taken_is_reported_and_counted(gpu, rrun):
