@@ -8,11 +8,14 @@
  * amdgpu had only the last at first, and now gives all three. */
 static const char *const size_keys[] = { "drm-total-", "drm-resident-", "drm-memory-" };
 
-/* amdgpu's "vram", xe's "vram0" and i915's "local0", with a number for each tile. */
-static bool is_on_device(const char *region)
-{
-    return region && (string_after(region, "vram") || string_after(region, "local"));
-}
+/* A region's name starts with one of these, and may end in the number of a tile. */
+static const char *const own_regions[] = { "vram", "local" }, *const system_regions[] = { "system",
+                                                                                          "gtt" };
+
+struct sizes {
+    bool are_given;
+    uint64_t by_key[COUNT_OF(size_keys)];
+};
 
 static uint64_t parse_size(const char *value)
 {
@@ -21,12 +24,24 @@ static uint64_t parse_size(const char *value)
     return number << (strstr(unit, "KiB") ? 10 : strstr(unit, "MiB") ? 20 : 0);
 }
 
+static void add_size(struct sizes *sizes, const char *const regions[2], const char *key,
+                     const char *value)
+{
+    for (size_t i = 0; i < COUNT_OF(size_keys); i++) {
+        const char *region = string_after(key, size_keys[i]);
+        if (region && (string_after(region, regions[0]) || string_after(region, regions[1]))) {
+            sizes->are_given = true;
+            sizes->by_key[i] += parse_size(value);
+        }
+    }
+}
+
 bool fdinfo_parse(const char *text, const char *pci, struct drm_client *ret)
 {
     auto_strings struct strings lines = { 0 };
     if (strstr(text, "drm-client-id:"))
         strings_split(&lines, text, "\n");
-    uint64_t sizes[COUNT_OF(size_keys)] = { 0 };
+    struct sizes own = { 0 }, system = { 0 };
     bool is_its = false;
     *ret = (struct drm_client){ 0 };
     array_each(key, &lines) {
@@ -38,10 +53,12 @@ bool fdinfo_parse(const char *text, const char *pci, struct drm_client *ret)
             is_its = strcasecmp(string_trim(value), pci) == 0;
         if (string_is(*key, "drm-client-id"))
             ret->id = strtoull(value, NULL, 10);
-        for (size_t i = 0; i < COUNT_OF(size_keys); i++)
-            sizes[i] += is_on_device(string_after(*key, size_keys[i])) ? parse_size(value) : 0;
+        add_size(&own, own_regions, *key, value);
+        add_size(&system, system_regions, *key, value);
     }
-    for (size_t i = 0; i < COUNT_OF(sizes) && !ret->bytes; i++)
-        ret->bytes = sizes[i];
+    const struct sizes *sizes = own.are_given ? &own : &system;
+    ret->has_sizes = sizes->are_given;
+    for (size_t i = 0; i < COUNT_OF(size_keys) && !ret->bytes; i++)
+        ret->bytes = sizes->by_key[i];
     return is_its;
 }

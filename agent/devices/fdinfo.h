@@ -5,7 +5,8 @@
 
 struct drm_client {
     uint64_t id;    /* the same for all copies of one descriptor */
-    uint64_t bytes; /* in the device's own memory */
+    uint64_t bytes; /* in the device's own memory, or in the system's if it has none */
+    bool has_sizes; /* an older kernel gives none */
 };
 
 /* Gives false unless the descriptor is a client of the GPU at that PCI address. */

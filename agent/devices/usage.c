@@ -68,7 +68,8 @@ static void read_nvml(struct gpu_usage *usage, struct nvml *nvml, struct met *me
     usage->is_read = usage->has_used = used_count == COUNT_OF(usage->used_bytes);
 }
 
-static uint64_t read_clients(const char *root, const char *pid, const char *pci, struct met *met)
+static uint64_t read_clients(struct gpu_usage *usage, const char *root, const char *pid,
+                             struct met *met)
 {
     auto_free char *path = xformat("%s/proc/%s/fdinfo", root, pid);
     auto_close int folder_fd = folder_open(AT_FDCWD, path);
@@ -79,8 +80,10 @@ static uint64_t read_clients(const char *root, const char *pid, const char *pci,
         auto_buffer struct buffer text = { 0 };
         struct drm_client client;
         if (file_read(folder_fd, *name, FDINFO_MAX_BYTES, &text) == 0 &&
-            fdinfo_parse(buffer_text(&text), pci, &client) && is_new(met, client.id))
+            fdinfo_parse(buffer_text(&text), usage->name, &client) && is_new(met, client.id)) {
             bytes += client.bytes;
+            usage->lacks_sizes |= !client.has_sizes;
+        }
     }
     return bytes;
 }
@@ -114,7 +117,7 @@ static void read_fdinfo(struct gpu_usage *usage, const char *root, struct met *m
         auto_strings struct strings pids = { 0 };
         add_children(ancestor, &pids);
         for (size_t i = 0; i < SMALLER(pids.count, PROCESSES_MAX); i++) {
-            holder->bytes += read_clients(root, pids.items[i], usage->name, met);
+            holder->bytes += read_clients(usage, root, pids.items[i], met);
             add_children(pids.items[i], &pids);
         }
         usage->listed_bytes += holder->bytes;

@@ -17,6 +17,7 @@ struct gpu_usage {
     }) holders;
 
     bool is_read;
+    bool lacks_sizes; /* the driver does not tell what a holder has */
     /* All that is taken, before the processes were looked at and after. Not every driver tells. */
     bool has_used;
     uint64_t used_bytes[2];

@@ -109,7 +109,8 @@ static void take_usage(struct gauge *gauge, unsigned device, const struct gpu_us
         reading->sampled_on |= device_set_of(device);
         if (reading->ended_ms)
             continue;
-        reading->is_sampled = true;
+        reading->lacks_sizes |= usage->lacks_sizes;
+        reading->is_sampled = !reading->lacks_sizes;
         reading->outside_bytes = SMALLER(reading->outside_bytes, outside_bytes);
         reading->least_unseen_bytes = SMALLER(reading->least_unseen_bytes, usage->unseen_bytes);
         reading->most_unseen_bytes = LARGER(reading->most_unseen_bytes, usage->unseen_bytes);

@@ -19,6 +19,7 @@ struct reading {
     const struct sandbox *sandbox;
     device_set devices, sampled_on;
     pid_t init_pid;
+    bool lacks_sizes;
     uint64_t began_ms, ended_ms, first_round, least_unseen_bytes, most_unseen_bytes;
     loop_callback *on_settled;
     void *context;

@@ -20,6 +20,8 @@ static void each_drivers_fdinfo_gives_what_is_on_the_device(void **state)
         { CLIENT "drm-total-system0:\t4 MiB\ndrm-total-local0:\t12\ndrm-total-stolen-local0:\t9\n",
           12 },
         { CLIENT "drm-memory-vram:\t2068 KiB\ndrm-memory-gtt: \t8192 KiB\n", 2068 << 10 },
+        { CLIENT "drm-total-system:\t1 MiB\ndrm-total-gtt:\t2 MiB\ndrm-total-cycles-rcs:\t76\n",
+          3 << 20 },
         { CLIENT "drm-engine-render:\t9288864723 ns\n", 0 },
     };
     struct drm_client client;
@@ -27,6 +29,7 @@ static void each_drivers_fdinfo_gives_what_is_on_the_device(void **state)
         assert_true(fdinfo_parse(samples[i].text, PCI, &client));
         assert_int_equal(client.id, 3);
         assert_int_equal(client.bytes, samples[i].bytes);
+        assert_int_equal(client.has_sizes, samples[i].bytes != 0);
         assert_false(fdinfo_parse(samples[i].text, "0000:04:00.0", &client));
     }
     assert_false(fdinfo_parse("pos:\t0\nflags:\t02\n", PCI, &client));

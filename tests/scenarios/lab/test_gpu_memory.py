@@ -2,6 +2,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 from harness import find_processes, program, read_events, wait_until, write
@@ -245,3 +246,21 @@ def test_drm_clients_of_all_of_a_tests_processes_count_once(lab, start_agent, rr
     wait_until(lacks_room, "the agent to see all of that")
     call.finish(input=b"")
     assert read_events(events, "result")[0]["gpu_memory_bytes"] == 41 * GIB
+
+
+def test_a_case_in_a_batch_runs_again_alone_too(gpu, rrun, needs_fuse):
+    write(rrun.cwd / "test_big.py", f"""import subprocess
+def test_big():
+    if subprocess.run({gpu.use("quiet 50")}).returncode:
+        raise RuntimeError("CUDA out of " + "memory")
+def test_small(): pass
+""")
+    hog, events = gpu.hog("40"), rrun.home / "events.jsonl"
+    suite = rrun.start("test", gpu.agent, "--json", events, "--send", program("use_gpu"), "-j", 1,
+                       "--pytest", f"{sys.executable} -m pytest", "pytest:test_big.py")
+    wait_until(lambda: any("test_big" in name and "::" in name and "more" not in name
+                           for name in gpu.jobs("waiting")), "the case to wait")
+    hog.finish(input=b"")
+    suite.finish()
+    big, = (result for result in read_events(events, "result") if "::test_big" in result["test"])
+    assert (big["status"], big["earlier"][0]["status"]) == ("pass", "lost")
