@@ -108,3 +108,17 @@ void display_json(struct buffer *out, const char *json)
             buffer_format(out, "\\u%04x", *json++);
     }
 }
+
+const char *display_up_to_gap(struct buffer *out, const char *page)
+{
+    const char *gap = strstr(page, "@@");
+    buffer_add(out, page, (size_t)(gap - page));
+    return gap + 2;
+}
+
+int display_commit_size(const char *commit)
+{
+    size_t size = strlen(commit);
+    /* Ten digits tell apart the commits of the largest projects. */
+    return size >= 40 && strspn(commit, "0123456789abcdef") == size ? 10 : (int)size;
+}

@@ -6,7 +6,8 @@
 
 #include <stdlib.h>
 
-extern const char embedded_page_html[], embedded_page_css[], embedded_page_js[];
+extern const char embedded_page_html[], embedded_page_css[], embedded_common_js[],
+    embedded_page_js[];
 
 /* Past these totals a log is only named, and what a test ran on is left to `rrun show`. */
 enum {
@@ -118,6 +119,7 @@ static void add_data(struct html *html)
     json_auto_t *run = json_object();
     event_set_text(run, "id", overview->run->id);
     event_set_text(run, "title", *overview->title ? overview->title : overview->run->id);
+    event_set_text(run, "commit", overview->commit);
     event_set_text(run, "verdict", overview_word(overview));
     event_set_text(run, "started", timestamp_of(overview->started).text);
     event_set_seconds(run, "duration_s", overview_duration_ms(overview));
@@ -128,25 +130,18 @@ static void add_data(struct html *html)
     buffer_add_text(&html->page, "}");
 }
 
-/* Adds the page up to its next "@@", and gives what follows that. */
-static const char *add_up_to_gap(struct html *html, const char *page)
-{
-    const char *gap = strstr(page, "@@");
-    buffer_add(&html->page, page, (size_t)(gap - page));
-    return gap + 2;
-}
-
 void html_write(const struct overview *overview, struct outlet *outlet)
 {
     struct html html = { .overview = overview, .outlet = outlet, .setups = json_object() };
-    const char *rest = add_up_to_gap(&html, embedded_page_html);
+    const char *rest = display_up_to_gap(&html.page, embedded_page_html);
     buffer_add_text(&html.page, embedded_page_css);
-    rest = add_up_to_gap(&html, rest);
+    rest = display_up_to_gap(&html.page, rest);
     auto_free char *verdict = overview_verdict(overview);
     display_markup(&html.page, verdict, MARKUP_CONTENT);
-    rest = add_up_to_gap(&html, rest);
+    rest = display_up_to_gap(&html.page, rest);
     add_data(&html);
-    rest = add_up_to_gap(&html, rest);
+    rest = display_up_to_gap(&html.page, rest);
+    buffer_add_text(&html.page, embedded_common_js);
     buffer_add_text(&html.page, embedded_page_js);
     buffer_add_text(&html.page, rest);
     outlet_take(outlet, &html.page);

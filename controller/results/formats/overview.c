@@ -75,6 +75,8 @@ static void add_event(void *context, const json_t *event)
         title = !overview->title || string_is(overview->title, title) ? title : overview->run->id;
         free(overview->title);
         overview->title = xstrdup(title);
+        if (!overview->commit && *event_text(event, "commit"))
+            overview->commit = xstrdup(event_text(event, "commit"));
     } else if (event_is(event, "end")) {
         claims->ends++;
         for (enum status status = 0; status < STATUS_COUNT; status++)
@@ -124,6 +126,7 @@ void overview_clear(struct overview *overview)
         free(*group); /* the first member of its index entry */
     }
     free(overview->crashes.items);
+    free(overview->commit);
     free(overview->title);
     strings_clear(&overview->notices);
     *overview = (struct overview){ 0 };

@@ -18,6 +18,7 @@ struct crash_group {
 struct overview {
     const struct run *run;
     char *title;
+    char *commit; /* NULL if it is not known */
     double started, ended;
     size_t counts[STATUS_COUNT], total;
     size_t failures;    /* results that make the run fail */

@@ -1,52 +1,20 @@
-// Draws the report from the JSON that html.c puts in the page. A run's text only ever becomes
-// text nodes. The grid holds just the rows in view and the timeline is a canvas, so the page's
-// cost hardly grows with the run.
-"use strict";
 
-const byId = id => document.getElementById(id);
-// Characters that change the direction of text are shown as their bytes, as on the console.
-const spelled = hex =>
-  encodeURI(String.fromCharCode(parseInt(hex, 16))).toLowerCase().replaceAll("%", "\\\\x");
-const { run, results } = JSON.parse(byId("data").textContent.replace(
-  /\\\\|\\u(061c|200[ef]|202[a-e]|206[6-9])/g, (all, hex) => hex ? spelled(hex) : all));
+// Draws the report from the JSON that html.c puts in the page. The grid holds just the rows in
+// view and the timeline is a canvas, so the page's cost hardly grows with the run.
+
+const { run, results } = data;
 
 // The worst first.
 const STATUSES = ["crash", "timeout", "oom", "fail", "not-run", "xpass", "lost", "flaky", "xfail",
                   "skip", "pass"];
 const rank = status => STATUSES.indexOf(status);
 const isUrgent = status => rank(status) <= rank("flaky");
-const ROW_PX = 26, AXIS_PX = 20, PAGE_SIZE = 50, COLUMNS_MAX = 32;
-const compareText = new Intl.Collator("en", { numeric: true }).compare;
+const ROW_PX = 26, AXIS_PX = 20, PAGE_SIZE = 50, FIRST_FAILURES = 10, COLUMNS_MAX = 32;
 
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  node.className = className;
-  node.append(...children);
-  return node;
-}
-
-function showTime(seconds) {
-  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 120) return `${+seconds.toPrecision(3)} s`;
-  return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
-}
-
-const plural = (count, word) => `${count.toLocaleString("en")} ${word}${count === 1 ? "" : "s"}`;
-const joined = (separator, ...parts) => parts.filter(Boolean).join(separator);
 const placeOf = attempt => joined("/", attempt.host, attempt.device);
 const kindOf = attempt =>
   joined(", ", attempt.model, attempt.driver && `driver ${attempt.driver}`);
 const attemptsOf = result => [...result.earlier ?? [], result];
-
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(item);
-  }
-  return groups;
-}
 
 // One result ------------------------------------------------------------------------------------
 
@@ -257,9 +225,10 @@ function drawFailures(matching) {
     element("div", "group", element("b", "", `${all.length} tests crashed alike: `),
             element("code", "", crash))));
   let shown = 0;
+  // A few at first, so that the grid stays within reach.
   byId("more").onclick = () => {
-    byId("failures").append(...failures.slice(shown, shown + PAGE_SIZE)
-      .map(result => resultCard(result, shown++ < 3)));
+    byId("failures").append(...failures.slice(shown, shown ? shown + PAGE_SIZE : FIRST_FAILURES)
+      .map(result => resultCard(result, shown++ < 1)));
     byId("more").hidden = shown === failures.length;
     byId("more").textContent = `Show more (${failures.length - shown} left)`;
   };
@@ -290,7 +259,7 @@ function setUpHeader() {
   const hosts = new Set(results.map(result => result.host).filter(Boolean));
   byId("facts").textContent = `${plural(results.length, "result")} from ` +
     `${plural(hosts.size, "host")} in ${showTime(run.duration_s)}. ` +
-    `Run ${run.id}, started ${run.started.replace("T", " ")} UTC.`;
+    `Run ${run.id}${run.commit ? ` of ${run.commit}` : ""}, started ${run.started.replace("T", " ")} UTC.`;
   byId("notices").append(...run.notices.map(text => element("p", "", text)));
   for (const [status, all] of groupBy(results, result => result.status)) {
     const button = element("button", status, `${all.length} ${status}`);
