@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* A bare --json takes the next word for its file, and that is mostly a program or a manifest. */
-static bool holds_tests(const char *path)
+static bool is_an_input(const char *path)
 {
     struct stat info;
     if (stat(path, &info) < 0 || !S_ISREG(info.st_mode))
@@ -17,7 +17,8 @@ static bool holds_tests(const char *path)
     auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (read(fd, start, sizeof start - 1) <= 0)
         return false;
-    return string_after(start, "\177ELF") || string_after(start, "#!") ||
+    return string_after(start, "SQLite format 3") || string_after(start, "\177ELF") ||
+           string_after(start, "#!") ||
            (string_ends_with(path, ".jsonl") && strstr(start, "\"command\"") &&
             !strstr(start, "\"event\""));
 }
@@ -25,11 +26,12 @@ static bool holds_tests(const char *path)
 static int open_one(struct outlet *outlet, const char *option, const char *path, bool append,
                     struct error *err)
 {
-    if (path && !string_is(path, "-") && holds_tests(path))
-        return error_set(err, 0,
-                         "%s would overwrite %s, which is a program or a manifest\n%s needs a FILE "
-                         "of its own, or - for stdout",
-                         option, path, option);
+    if (path && !string_is(path, "-") && is_an_input(path))
+        return error_set(
+            err, 0,
+            "%s would overwrite %s, which is a program, a manifest or a history\n%s needs a FILE "
+            "of its own, or - for stdout",
+            option, path, option);
     if (path && outlet_open(outlet, path, append, err) < 0)
         return error_context(err, "%s", option);
     return 0;

@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <setjmp.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -201,8 +202,9 @@ static void durations_are_recalled_by_name_and_by_case(void **state)
 /* Enters a run of the one test "a", with these further fields. */
 static void enter_run(struct bench *bench, const char *run, const char *fields)
 {
-    static int clock_s = 1000;
-    auto_free char *line = xformat("{\"test\":\"a\",\"job\":\"job-%s\",\"started\":%d,%s}", run,
+    static long clock_s;
+    clock_s = LARGER(clock_s, time(NULL));
+    auto_free char *line = xformat("{\"test\":\"a\",\"job\":\"job-%s\",\"started\":%ld,%s}", run,
                                    ++clock_s, fields),
                    *commit = xformat("commit-%s", run);
     json_auto_t *result = json_loads(line, 0, NULL);

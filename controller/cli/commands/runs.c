@@ -31,13 +31,17 @@ static void add_run(struct answer *answer, const struct overview *overview, stru
 {
     auto_free char *counts = overview_counts(overview),
                    *what = xformat("%s (%s)", overview->title, counts);
+    const char *whole = overview->commit ? overview->commit : "-";
+    auto_free char *commit = xstrndup(whole, (size_t)display_commit_size(whole));
     table_row(table, overview->run->id, timestamp_of(overview->started).text,
-              units_show_time(overview_duration_ms(overview)).text, overview_word(overview), what);
+              units_show_time(overview_duration_ms(overview)).text, overview_word(overview), commit,
+              what);
 
     json_auto_t *event = event_create("run");
     event_set_text(event, "run", overview->run->id);
     event_set_text(event, "folder", overview->run->folder);
     event_set_text(event, "title", overview->title);
+    event_set_text(event, "commit", overview->commit);
     event_set_text(event, "verdict", overview_name(overview));
     json_object_set_new(event, "started", json_real(overview->started));
     event_set_seconds(event, "duration_s", overview_duration_ms(overview));
@@ -54,7 +58,7 @@ static void list_runs(struct answer *answer, const char *state_folder, size_t co
         return;
     }
     struct table table = { 0 };
-    table_row(&table, "RUN", "STARTED (UTC)", "TOOK", "VERDICT", "WHAT");
+    table_row(&table, "RUN", "STARTED (UTC)", "TOOK", "VERDICT", "COMMIT", "WHAT");
     for (size_t i = 0; i < SMALLER(count, ids.count); i++) {
         auto_run struct run run = { 0 };
         auto_overview struct overview overview = { 0 };

@@ -164,7 +164,8 @@ static int show_run(struct show *show, struct error *err)
     auto_overview struct overview overview = { 0 };
     if (overview_read(&overview, &show->run, err) < 0)
         return COMMAND_FAILED;
-    display_line(&show->answer.text, "Run %s, started %s UTC: %s", show->run.id,
+    display_line(&show->answer.text, "Run %s%s%s, started %s UTC: %s", show->run.id,
+                 overview.commit ? " of " : "", overview.commit ? overview.commit : "",
                  timestamp_of(overview.started).text, overview.title);
     answer_flush(&show->answer);
     struct summary_style style = { console_has_colour(STDOUT_FILENO), show->call->options.verbose };

@@ -38,13 +38,14 @@ static const char first_tables[] =
     "CREATE INDEX " schema ".runs_by_name ON runs (name);"                                         \
     "CREATE TABLE " schema ".tracks (id INTEGER PRIMARY KEY, test TEXT, vary TEXT, model TEXT,"    \
     "  host TEXT, day INTEGER, streak INTEGER, streak_start INTEGER, pass_run INTEGER,"            \
-    "  pass_ms INTEGER, pass_job TEXT, pass_device TEXT, pass_driver TEXT,"                        \
+    "  pass_ms INTEGER, pass_job TEXT, pass_device TEXT, pass_driver TEXT, latest BLOB,"           \
     "  UNIQUE (test, vary, model, host));"                                                         \
     "CREATE TABLE " schema ".failures (id INTEGER PRIMARY KEY, track INTEGER, run INTEGER,"        \
     "  time_ms INTEGER, job TEXT, device TEXT, driver TEXT, status TEXT, cause TEXT, crash TEXT);" \
     "CREATE INDEX " schema ".failures_by_track ON failures (track);"                               \
     "CREATE TABLE " schema ".days (day INTEGER, track INTEGER, first_run INTEGER,"                 \
-    "  passes INTEGER, failures INTEGER, flakes INTEGER, retried INTEGER, passes_ms INTEGER,"      \
+    "  passes INTEGER, failures INTEGER, flakes INTEGER, recoveries INTEGER, retried INTEGER,"     \
+    "  passes_ms INTEGER,"                                                                         \
     "  PRIMARY KEY (day, track)) WITHOUT ROWID;"                                                   \
     "CREATE TABLE " schema ".gpu_memory (test TEXT PRIMARY KEY, bytes INTEGER, day INTEGER)"       \
     "  WITHOUT ROWID;"

@@ -201,6 +201,16 @@ int history_past(struct history *history, const char *test, json_t *passes, json
     return database_settle(history->database, err);
 }
 
+int history_read_all(struct history *history, int64_t first_day, struct past *past,
+                     struct error *err)
+{
+    int readable = database_open_to_read(history->database, err);
+    if (readable <= 0)
+        return readable;
+    past_read(past, history->database, first_day);
+    return database_settle(history->database, err);
+}
+
 void history_note_result(struct history *history, const json_t *result)
 {
     attempt_notes_add(&history->notes, result);
@@ -232,9 +242,11 @@ static void add_outcome(struct database *database, const struct attempt_note *no
 
 static void add_attempts(struct history *history, const struct history_update *update)
 {
-    int64_t run = tracks_enter_run(history->database, update->run, update->commit);
+    int64_t run = 0;
     struct attempt_note note;
     for (size_t at = 0; attempt_notes_next(&history->notes, &at, &note);) {
+        if (!run)
+            run = tracks_enter_run(history->database, update->run, update->commit, &note);
         add_outcome(history->database, &note);
         tracks_add(history->database, run, &note);
     }

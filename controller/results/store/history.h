@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "controller/results/store/event.h"
+#include "controller/results/store/past.h"
 
 enum {
     HISTORY_WINDOW = 100 /* how many attempts of a test are remembered for each host */
@@ -31,6 +32,9 @@ uint64_t history_gpu_bytes(struct history *history, const char *test);
  * `commit`. Attempts that an older rrun has entered are not among them. */
 int history_past(struct history *history, const char *test, json_t *passes, json_t *failures,
                  struct error *err);
+/* Reads all that is known of the tests that have run from that day on. */
+int history_read_all(struct history *history, int64_t first_day, struct past *past,
+                     struct error *err);
 /* Fails unless the suite's last run is known to its end. */
 int history_unfinished(struct history *history, const char *suite, struct strings *tests,
                        struct error *err);

@@ -1,18 +1,18 @@
 /* runs      The name and the commit of each run.
  * tracks    A track's last pass, and its streak: how many attempts have failed since, and which of
- *           `failures` was the first.
+ *           `failures` was the first. `latest` is a `struct stored_time` for each of the last runs
+ *           in which it passed.
  * failures  A track's latest failures, and the first of its streak.
- * days      A track's counts for each day. `passes_ms` is the time that its passes took. A failure
- *           is `retried` if a retry passed. `flakes` counts those, and on the day of the pass that
- *           ends a short streak, the failures of that streak. */
+ * days      A track's counts for each day, which past.h describes. */
 #include "controller/results/store/tracks.h"
 
 #include "base/clock.h"
 
+#include <endian.h>
+
 enum {
     DAY_MS = 86400 * 1000,
     FAILURES_KEPT = 10,
-    SHORT_STREAK = 3,
     ROOM_BYTES = 64 * 1024 * 1024,
     DAYS_ALWAYS_KEPT = 7
 };
@@ -20,6 +20,11 @@ enum {
 static int64_t today(void)
 {
     return (int64_t)(clock_wall_ms() / DAY_MS);
+}
+
+static int64_t day_of(const struct attempt_note *note)
+{
+    return note->started_ms ? note->started_ms / DAY_MS : today();
 }
 
 static int64_t used_bytes(struct database *database)
@@ -38,12 +43,14 @@ static void forget(struct database *database)
     for (int64_t day = today() - 90;
          day < today() - DAYS_ALWAYS_KEPT && used_bytes(database) > ROOM_BYTES; day++)
         database_run(database, "DELETE FROM days WHERE day <= ?", "i", day);
-    database_execute(database, "DELETE FROM runs WHERE day < (SELECT min(day) FROM days)"
-                               " AND id NOT IN (SELECT run FROM failures)"
-                               " AND id NOT IN (SELECT pass_run FROM tracks)");
+    database_execute(database,
+                     "DELETE FROM runs WHERE day < ifnull((SELECT min(day) FROM days), day + 1)"
+                     " AND id NOT IN (SELECT run FROM failures)"
+                     " AND id NOT IN (SELECT pass_run FROM tracks)");
 }
 
-int64_t tracks_enter_run(struct database *database, const char *name, const char *commit)
+int64_t tracks_enter_run(struct database *database, const char *name, const char *commit,
+                         const struct attempt_note *first)
 {
     if (database_run(database, "SELECT day FROM runs ORDER BY id DESC LIMIT 1", "") < today())
         forget(database);
@@ -60,24 +67,38 @@ int64_t tracks_enter_run(struct database *database, const char *name, const char
         id = database_new_id(database);
     }
     database_run(database, "UPDATE runs SET commit_id = ifnull(?, commit_id), day = ? WHERE id = ?",
-                 "tii", commit, today(), id);
+                 "tii", commit, day_of(first), id);
     return id;
 }
 
+size_t tracks_read_times(sqlite3_stmt *row, int column, struct stored_time *times)
+{
+    const void *blob = sqlite3_column_blob(row, column);
+    size_t count = SMALLER((size_t)sqlite3_column_bytes(row, column) / sizeof *times, TIMES_KEPT);
+    if (count)
+        memcpy(times, blob, count * sizeof *times);
+    return count;
+}
+
 struct track {
-    int64_t id, streak, streak_start;
+    int64_t id, streak, streak_start, pass_run;
+    struct stored_time latest[TIMES_KEPT + 1];
+    size_t latest_count;
 };
 
 static struct track find_track(struct database *database, const struct attempt_note *note)
 {
     struct track track = { 0 };
-    sqlite3_stmt *row = database_query(database,
-                                       "SELECT id, streak, streak_start FROM tracks"
-                                       " WHERE test = ? AND vary = ? AND model = ? AND host = ?",
-                                       "tttt", note->test, note->vary, note->model, note->host);
-    while (database_next(database, row))
+    sqlite3_stmt *row =
+        database_query(database,
+                       "SELECT id, streak, streak_start, pass_run, latest FROM tracks"
+                       " WHERE test = ? AND vary = ? AND model = ? AND host = ?",
+                       "tttt", note->test, note->vary, note->model, note->host);
+    while (database_next(database, row)) {
         track = (struct track){ sqlite3_column_int64(row, 0), sqlite3_column_int(row, 1),
-                                sqlite3_column_int64(row, 2) };
+                                sqlite3_column_int64(row, 2), sqlite3_column_int64(row, 3) };
+        track.latest_count = tracks_read_times(row, 4, track.latest);
+    }
     if (track.id)
         return track;
     database_run(database,
@@ -97,34 +118,53 @@ static void add_failure(struct database *database, struct track track, int64_t r
     if (!note->passed_later && !track.streak++)
         track.streak_start = database_new_id(database);
     database_run(database, "UPDATE tracks SET day = ?, streak = ?, streak_start = ? WHERE id = ?",
-                 "iiii", today(), track.streak, track.streak_start, track.id);
+                 "iiii", day_of(note), track.streak, track.streak_start, track.id);
     database_run(database,
                  "DELETE FROM failures WHERE track = ?1 AND id != ?2 AND id <= (SELECT id"
                  " FROM failures WHERE track = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?3)",
                  "iii", track.id, track.streak_start, (int64_t)FAILURES_KEPT);
 }
 
+static void add_pass(struct database *database, struct track track, int64_t run,
+                     const struct attempt_note *note)
+{
+    if (track.pass_run != run)
+        track.latest[track.latest_count++] =
+            (struct stored_time){ htole32((uint32_t)run), htole32((uint32_t)note->duration_ms) };
+    size_t kept = SMALLER(track.latest_count, TIMES_KEPT);
+    sqlite3_stmt *update = database_query(
+        database,
+        "UPDATE tracks SET day = ?, streak = 0, streak_start = 0, pass_run = ?, pass_ms = ?,"
+        " pass_job = ?, pass_device = ?, pass_driver = ?, latest = ?8 WHERE id = ?7",
+        "iiittti", day_of(note), run, note->started_ms, note->job, note->device, note->driver,
+        track.id);
+    sqlite3_bind_blob(update, 8, track.latest + track.latest_count - kept,
+                      (int)(kept * sizeof *track.latest), SQLITE_STATIC);
+    database_finish(database, update);
+}
+
 void tracks_add(struct database *database, int64_t run, const struct attempt_note *note)
 {
     struct track track = find_track(database, note);
-    int64_t flakes = note->passed_later;
-    if (note->passed) {
-        database_run(database,
-                     "UPDATE tracks SET day = ?, streak = 0, streak_start = 0, pass_run = ?,"
-                     " pass_ms = ?, pass_job = ?, pass_device = ?, pass_driver = ? WHERE id = ?",
-                     "iiittti", today(), run, note->started_ms, note->job, note->device,
-                     note->driver, track.id);
-        flakes = track.streak <= SHORT_STREAK ? track.streak : 0;
-    } else {
-        add_failure(database, track, run, note);
+    int64_t ended = note->passed ? track.streak : 0, retried = note->passed_later;
+    if (ended && run == database_run(database, "SELECT run FROM failures WHERE id = ?", "i",
+                                     track.streak_start)) {
+        retried = ended;
+        ended = 0;
     }
-    database_run(database,
-                 "INSERT INTO days VALUES (?1, ?2, ?3, ?4, NOT ?4, ?5, ?6, ?7)"
-                 " ON CONFLICT (day, track) DO UPDATE SET passes = passes + ?4,"
-                 " failures = failures + (NOT ?4), flakes = flakes + ?5, retried = retried + ?6,"
-                 " passes_ms = passes_ms + ?7",
-                 "iiiiiii", today(), track.id, run, (int64_t)note->passed, flakes,
-                 (int64_t)note->passed_later, note->passed ? note->duration_ms : INT64_C(0));
+    if (note->passed)
+        add_pass(database, track, run, note);
+    else
+        add_failure(database, track, run, note);
+    database_run(
+        database,
+        "INSERT INTO days VALUES (?1, ?2, ?3, ?4, NOT ?4, ?5, ?6, ?7, ?8)"
+        " ON CONFLICT (day, track) DO UPDATE SET passes = passes + ?4,"
+        " failures = failures + (NOT ?4), flakes = flakes + ?5,"
+        " recoveries = recoveries + ?6, retried = retried + ?7, passes_ms = passes_ms + ?8",
+        "iiiiiiii", day_of(note), track.id, run, (int64_t)note->passed,
+        retried + (ended <= LONGEST_FLAKE ? ended : 0), (int64_t)(ended && ended <= SHORT_STREAK),
+        retried, note->passed ? note->duration_ms : INT64_C(0));
 }
 
 /* The columns of `sql` are the time, `vary`, and then fields under their own names. */
