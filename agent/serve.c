@@ -53,6 +53,7 @@ static int run_daemon(struct agent *agent, struct error *err)
         (!runner->config->metrics || (metrics = metrics_listen(connections, err)))) {
         if (local_gate)
             outages_start_posting(&runner->policy->outages);
+        say_with_times();
         log_findings(runner);
         if (metrics)
             say("metrics at http://%s/metrics", listener_name(metrics).text);

@@ -1,12 +1,15 @@
 #include "base/log.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
 
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static const char *speaker = "rrun";
+static _Atomic bool has_times;
 static _Thread_local say_taker *taker;
 static _Thread_local void *taker_context;
 
@@ -21,6 +24,21 @@ void say_as(const char *program_name)
     speaker = program_name;
 }
 
+void say_with_times(void)
+{
+    has_times = true;
+}
+
+static void add_time(struct buffer *out)
+{
+    uint64_t now_ms = clock_wall_ms();
+    struct tm parts;
+    char text[32] = "";
+    if (gmtime_r(&(time_t){ (time_t)(now_ms / 1000) }, &parts))
+        (void)strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%S", &parts);
+    buffer_format(out, "%s.%03uZ ", text, (unsigned)(now_ms % 1000));
+}
+
 void say(const char *format, ...)
 {
     va_list args;
@@ -31,6 +49,8 @@ void say(const char *format, ...)
     auto_buffer struct buffer out = { 0 };
     for (const char *line = text; *line;) {
         size_t size = strcspn(line, "\n");
+        if (has_times)
+            add_time(&out);
         buffer_format(&out, "%s: %s", speaker, line == text ? "" : "  ");
         text_escape(&out, line, size);
         buffer_add_text(&out, "\n");

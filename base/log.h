@@ -7,6 +7,8 @@
  * are escaped, since the text may quote a peer or a test. */
 void say(const char *format, ...) PRINTF(1, 2);
 void say_as(const char *program_name);
+/* From now on, each line starts with the time in UTC. */
+void say_with_times(void);
 
 /* From now on, say() on this thread hands its finished lines to `take`, which may empty the buffer,
  * and writes nothing. NULL undoes that. */

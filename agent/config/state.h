@@ -5,6 +5,7 @@
  *     records/     what is kept of past jobs
  *     jit-1/       the kernel caches of --jit-cache
  *     holds        a daemon's drains, reservations and quarantines
+ *     ledger       who has used and reserved a daemon's devices
  *     revoked.pem  the revocation lists that controllers have brought
  *     work/NAME/   one running agent's trees and scratch space, locked while it lives */
 #pragma once

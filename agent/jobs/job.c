@@ -246,6 +246,9 @@ static void on_ended(void *context, const struct sandbox_result *result)
             &conclusion->arena, "%s; past %s of output, waits for the link count too",
             text_of(conclusion->exit.reason), units_show_size(FLOW_HELD_MAX_BYTES).text));
     if (job->was_granted)
+        audit_job_end(job->name.text, &job->ticket, &conclusion->exit,
+                      job->cancelled || !job->owner);
+    if (job->was_granted)
         policy_on_job_ended(services->policy, &job->ticket, ending_of(&conclusion->exit).kind,
                             result->survived_kill);
     else

@@ -1,8 +1,13 @@
 /* A daemon's log of who did what. Any other agent's stderr is a user's, so it logs nothing. */
 #pragma once
 
-#include "base/memory.h"
+#include "agent/queue/queue.h"
+#include "proto/ending.h"
 
 void audit_enable(bool is_enabled);
 /* Always one line, so that a name with a line break in it cannot forge another. */
 void audit(const char *format, ...) PRINTF(1, 2);
+/* The line for the end of a granted job. `was_ended` says that it was cancelled, or lost its
+ * controller. */
+void audit_job_end(const char *job, const struct ticket *ticket, const Rrun__Exit *exit,
+                   bool was_ended);

@@ -24,6 +24,7 @@ static device_set before_pass(void *context)
     struct policy *policy = context;
     if (policy->stuck_count)
         count_stuck_jobs(policy);
+    meter_on_queue_changed(policy->meter);
     return health_advance(&policy->health);
 }
 
@@ -43,6 +44,7 @@ struct queue_rules policy_queue_rules(struct policy *policy)
 static void on_change(void *context)
 {
     struct policy *policy = context;
+    meter_on_holds_changed(policy->meter);
     policy->on_outages_changed(policy->context);
     queue_reconsider(policy->queue);
 }
@@ -58,6 +60,8 @@ int policy_open(struct policy *policy, const struct agent_config *config, const 
     if (outages_open(&policy->outages, config, state_dir, queue->devices, policy->lane, on_change,
                      policy, err) < 0)
         return -1;
+    if (config->is_daemon)
+        policy->meter = meter_new(state_dir, queue, &policy->outages.holds);
     health_open(&policy->health, config, queue->devices, queue, &policy->outages);
     health_review(&policy->health);
     outages_announce(&policy->outages);
@@ -67,6 +71,7 @@ int policy_open(struct policy *policy, const struct agent_config *config, const 
 void policy_close(struct policy *policy)
 {
     workers_free(policy->lane);
+    meter_free(policy->meter);
     health_close(&policy->health);
     outages_close(&policy->outages);
     accounts_clear(&policy->accounts);
@@ -97,6 +102,7 @@ void policy_on_job_ended(struct policy *policy, struct ticket *ticket, enum endi
     struct account *account = accounts_get(&policy->accounts, ticket->turn.user->name);
     account->job_count++;
     account->busy_ms += clock_ms() - ticket->state_since_ms;
+    meter_count(policy->meter, ticket);
     policy->ending_counts[ending]++;
     ticket->stuck = is_stuck;
     health_on_job_ended(&policy->health, ticket, ending == ENDING_TIMED_OUT);

@@ -4,12 +4,14 @@
 
 #include "agent/policy/accounts.h"
 #include "agent/policy/health.h"
+#include "agent/policy/meter.h"
 #include "proto/ending.h"
 
 struct policy {
     struct accounts accounts;
     struct outages outages;
     struct health health;
+    struct meter *meter;  /* NULL unless it is a daemon */
     struct workers *lane; /* one thread, for the files that outlive a daemon */
     uint64_t ending_counts[ENDING_NO_VERDICT + 1];
 

@@ -176,6 +176,7 @@ static void count_turn(struct queue *queue, struct ticket *served, uint64_t now_
 static void start(struct queue *queue, struct ticket *ticket)
 {
     ticket->state_since_ms = clock_ms();
+    ticket->waited_ms += ticket->state_since_ms - ticket->ready_since_ms;
     count_turn(queue, ticket, ticket->state_since_ms);
     if (ticket->probe) {
         ticket->state = TICKET_PROMISED;
@@ -366,6 +367,7 @@ void queue_add(struct queue *queue, struct ticket *ticket)
 void queue_set_ready(struct queue *queue, struct ticket *ticket)
 {
     ticket->ready = true;
+    ticket->ready_since_ms = clock_ms();
     queue_reconsider(queue);
 }
 
@@ -385,6 +387,7 @@ void queue_hand_over(struct queue *queue, struct ticket *probe, struct ticket *t
     to->turn = probe->turn;
     memcpy(to->partners, probe->partners, sizeof to->partners);
     to->state_since_ms = probe->state_since_ms;
+    to->waited_ms = probe->waited_ms + (probe->ready ? clock_ms() - probe->ready_since_ms : 0);
     bool promised = probe->state == TICKET_PROMISED;
     queue_remove(queue, probe);
     struct slots_pass pass = { .blocked = queue->paused };

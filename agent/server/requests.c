@@ -14,6 +14,7 @@ struct lab_request {
     uint32_t session, id;
     Rrun__LabRequest__Action action;
     char *refusal;
+    Rrun__Ledger *ledger;
     TAILQ_ENTRY(lab_request) in_owner;
 };
 
@@ -22,6 +23,7 @@ static void send_reply(const struct lab_requests *requests, const struct lab_req
     auto_arena struct arena arena = { 0 };
     Rrun__LabReply reply = RRUN__LAB_REPLY__INIT;
     reply.refusal = bytes_of(request->refusal);
+    reply.ledger = request->ledger;
     if (request->action == RRUN__LAB_REQUEST__ACTION__QUEUE)
         status_list_jobs(requests->runner, &reply, &arena);
     if (request->action == RRUN__LAB_REQUEST__ACTION__DOCTOR)
@@ -46,6 +48,13 @@ static void on_list_taken(void *context, const struct error *err)
 {
     struct lab_request *request = context;
     request->refusal = err ? xstrdup(err->text) : NULL;
+    answer(request);
+}
+
+static void on_ledger_read(void *context, Rrun__Ledger *ledger)
+{
+    struct lab_request *request = context;
+    request->ledger = ledger;
     answer(request);
 }
 
@@ -76,6 +85,9 @@ int lab_requests_on_frame(struct lab_requests *requests, const struct frame *fra
         request->refusal = xstrdup(err->text);
     if (asked->action == RRUN__LAB_REQUEST__ACTION__REVOKE && !request->refusal && runner->trust)
         trust_take_revoked(runner->trust, text_of(asked->revoked), on_list_taken, request);
+    else if (asked->action == RRUN__LAB_REQUEST__ACTION__STATUS && asked->usage_ms &&
+             runner->policy->meter)
+        meter_read(runner->policy->meter, asked->usage_ms, on_ledger_read, request);
     else if (workers_are_idle(runner->policy->lane))
         answer(request);
     else

@@ -4,6 +4,7 @@
 #include "agent/devices/fdinfo.h"
 #include "agent/devices/kernel_log.h"
 #include "agent/policy/holds.h"
+#include "agent/policy/ledger.h"
 #include "agent/records/entry.h"
 
 FUZZ_TARGET(agent_config)
@@ -19,8 +20,8 @@ FUZZ_TARGET(agent_config)
     agent_config_clear(&config);
 }
 
-/* The input is read as the holds, as a file of job records, as a line of the kernel's log and as
- * a descriptor's fdinfo. */
+/* The input is read as the holds, the ledger, a file of job records, a line of the kernel's log
+ * and a descriptor's fdinfo. */
 FUZZ_TARGET(agent_state)
 {
     char id[] = "gpu0", pci[] = "0000:03:00.0";
@@ -32,6 +33,10 @@ FUZZ_TARGET(agent_state)
     array_each(hold, &holds.list)
         hold_describe(&holds, hold, &text);
     holds_clear(&holds);
+
+    struct ledger *ledger = ledger_new(input_save(input, "ledger"));
+    ledger_enter(ledger, &(struct ledger_rows){ 0 }, &(struct reservations){ 0 }, 1800000000000);
+    ledger_free(ledger);
 
     struct entry_content entry;
     buffer_add(&file, input.text, input.size);

@@ -1,11 +1,13 @@
-"""The HTML report, in a real browser."""
+"""The HTML pages, in a real browser."""
 import contextlib
 import json
+import shutil
+import sqlite3
 
 import pytest
 
 from browser import Browser
-from harness import write
+from harness import SOURCE, Device, write
 
 pytestmark = pytest.mark.needs("chromium")
 
@@ -122,4 +124,85 @@ def test_a_large_run_draws_only_what_is_in_view(browser, rrun, tmp_path):
         grid.scrollTop = grid.scrollHeight; })""")
     assert grid(browser)["case4999"] == ["pass"] * 4
     browser.click("#more")
-    assert len(browser.texts("#failures .result")) == 100
+    assert len(browser.texts("#failures .result")) == 60
+
+
+def test_failures_come_first_and_a_crash_looks_unlike_a_timeout(browser, rrun, tmp_path):
+    open_results(browser, rrun, tmp_path, (
+        {"test": status, "status": status, "host": "a"} for status in ("pass", "crash", "timeout")))
+    assert browser.evaluate("""document.querySelector("#failures").getBoundingClientRect().bottom <
+                               document.querySelector("#grid").getBoundingClientRect().top""")
+    for kind in (".badge", ".cell button"):
+        crash, timeout = browser.evaluate(f"""["crash", "timeout"].map(status => {{
+            const style = getComputedStyle(document.querySelector("{kind}." + status));
+            return [style.backgroundColor, style.backgroundImage, style.borderRadius]; }})""")
+        assert all(a != b for a, b in zip(crash, timeout))
+
+
+@pytest.fixture
+def plots(browser, rrun, tmp_path):
+    """Opens a command's page, which must load nothing else and make no error."""
+    def open_page(*arguments, code=0):
+        rrun(*arguments, "--since", "36500d", "--html", "page.html", code=code)
+        browser.open(tmp_path / "page.html")
+        browser.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        assert browser.evaluate("document.querySelectorAll('.plot:empty').length") == 0
+        assert len(browser.seen("Network.requestWillBeSent")) == 1
+        assert not browser.seen("Runtime.exceptionThrown") + browser.seen("Log.entryAdded")
+        return browser
+    return open_page
+
+
+def tip_at(page, selector, part):
+    """What pointing at that part of a plot's width shows."""
+    width = page.evaluate(f"document.querySelector({json.dumps(selector)}).clientWidth")
+    page.click(selector, (part * width, 15))
+    return page.texts("#tip:not([hidden])")[0].split("\n")
+
+
+def test_a_month_of_trends(plots, tmp_path):
+    path = shutil.copy(SOURCE / "tests/formats/history-of-a-month.sqlite", tmp_path)
+    odd = "</script><b>fill"
+    with contextlib.closing(sqlite3.connect(path)) as db, db:
+        for table in ("tracks", "outcomes"):
+            db.execute(f"UPDATE {table} SET test = ? WHERE test = 'usm/fill'", [odd])
+    page = plots("trends", "--history", path)
+    assert page.texts(".figure") == ["3broken", "3flaky", "2slower", "1slow host"]
+    assert page.texts("#broken code") == ["kernel/spec_constants", "image/read",
+                                          "reduction/atomic64"]
+    assert page.texts("#flaky code")[0] == odd
+    assert tip_at(page, "#broken tr:nth-child(2) .plot", 0.01)[1] == "failed 0 of 12"
+    assert tip_at(page, "#broken tr:nth-child(2) .plot", 0.99)[1] == "failed 9 of 9"
+    assert page.texts("#paces .legend span:not(.key)") == ["A770-c", "A770-a", "A770-b"]
+    assert tip_at(page, "#paces .plot", 0.99)[1].startswith("A770-c: 1.4")
+    heights = page.evaluate("""[...document.querySelector("#slower polyline").points].map(p => p.y)
+                            """)
+    assert len(heights) == 30 and heights[-1] < min(heights[:25])
+    page.resize(420, 900)
+    narrow = page.evaluate("document.querySelector('#broken td + td').clientWidth")
+    page.resize(1280, 900)
+    assert narrow > 300
+
+
+def test_pages_with_little_to_show(plots, tmp_path):
+    assert "knows of no test" in plots("trends").texts("#facts")[0]
+    page = plots("trends", "--history",
+                 shutil.copy(SOURCE / "tests/formats/1/home/history.sqlite", tmp_path))
+    assert page.texts("#broken code") == ["fails"]
+    assert "runs no daemon" in plots("usage", "--keep", 0, code=1).texts("#notices p")[0]
+
+
+def test_a_month_of_usage(plots, start_agent):
+    runner = start_agent(devices=[Device(f"gpu{i}", model="A770") for i in range(3)])
+    runner.stop()
+    shutil.copy(SOURCE / "tests/formats/ledger-1", runner.state / "ledger")
+    page = plots("usage", runner.start(), "--keep", 0)
+    assert page.texts("#users td") == [
+        "ci", "6,000", "240 h", "30 s", "5 min", "–",
+        "<b>ann</b>", "30", "15 h", "2 min", "2 min", "60 h"]
+    assert page.texts("#devices td:first-child") == [f"{runner.url}/gpu{i}A770" for i in range(3)]
+    assert page.texts("#devices tr:last-child td")[1:3] == ["0%", "0"]
+    assert page.texts("#plots h3") == ["Time that jobs held GPUs", "Mean wait of a job",
+                                       "Time that GPUs were reserved"]
+    assert page.evaluate("document.querySelectorAll('#plots > .panel .bar').length") == 60
+    assert tip_at(page, "#plots .plot", 0.01)[1:] == ["ci: 8 h", "<b>ann</b>: 30 min"]
