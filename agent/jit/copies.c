@@ -6,6 +6,7 @@
 #include "base/path.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,7 +15,8 @@ enum {
     /* While tests add to a large cache and all of its copies are in use, a new one for each test
      * would take longer than the tests. So after each, a pause follows of this many times as long
      * as its making took, in which a test gets a copy that is a little behind. */
-    PAUSE_FACTOR = 20
+    PAUSE_FACTOR = 20,
+    LARGE_FILES = 256
 };
 
 struct linker {
@@ -126,14 +128,14 @@ struct cache_copy *copies_take(struct cache_copies *copies, int user_fd,
         copy = xalloc(sizeof *copy);
         copy->path = jit_work_path(copies->config);
         copy->home_path = xformat("%s%s", copy->path, home);
-        memcpy(copy->cache, cache->name, sizeof copy->cache);
+        snprintf(copy->cache, sizeof copy->cache, "%s", cache->name);
     }
     if ((is_new || (!copy->users && copy->log_bytes != cache->log_bytes)) &&
         catch_up(copies->config, user_fd, cache, copy) < 0) {
         copy_free(copy);
         return NULL;
     }
-    if (is_new)
+    if (is_new && cache->files >= LARGE_FILES)
         copy->next_copy_us = clock_us() + (clock_us() - start_us) * PAUSE_FACTOR;
     array_push(&copies->list, copy);
     copy->users++;

@@ -6,8 +6,8 @@
  *     jit_conclude       copies aside what the test added
  *     jit_use_offer      which goes into the cache once the test is known to have passed
  *
- * Each user's disk work is done in order on a thread of their own, so a job sees all that jobs
- * which ended before it have added. */
+ * Each user's disk work is done in order on a thread of their own, so a call sees all that
+ * earlier calls have added, unless tests of that cache are still running; see copies.c. */
 #pragma once
 
 #include "agent/cache/caller.h"

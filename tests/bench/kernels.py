@@ -5,7 +5,8 @@ from harness import write
 
 from .table import beside, line, take_turns, timed
 
-PIGLIT = sorted(map(str, Path("/usr/lib").glob("*/piglit/bin/cl-[ac][pu][is]*")))
+PIGLIT = sorted(str(path) for kind in ("api", "custom")
+                for path in Path("/usr/lib").glob(f"*/piglit/bin/cl-{kind}-*"))
 
 
 def kernels(bed):

@@ -35,7 +35,7 @@ int main(int count, char **names)
 }
 """
 # Prints the name and the version of the first OpenCL CPU driver.
-ASKS_OPENCL = (SOURCE / "agent/devices/probe/main.c").read_text()
+ASKS_OPENCL = (SOURCE / "agent/devices/probe/opencl.c").read_text()
 
 
 @functools.cache

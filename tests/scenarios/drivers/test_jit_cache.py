@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,7 @@ def runner(start_module_agent):
 @pytest.fixture
 def me(lab, request):
     """Options for a user whom the runner has not met, with the cache on."""
-    name = f"user{abs(hash(request.node.name))}"
+    name = f"user{zlib.crc32(request.node.name.encode())}"
     return ["--identity", lab.user(name), "--jit-cache"]
 
 
@@ -140,7 +141,7 @@ def test_a_running_test_sees_no_later_addition(rrun, runner, me):
                       stdin=subprocess.PIPE)
     call.expect("ready")
     rrun(runner, *me, "sh", "-c", adds("late"))
-    wait_until(lambda: "late" in kept(rrun, runner, *me), "a newer copy of the cache")
+    assert "late" in kept(rrun, runner, *me)
     assert "late" not in call.finish(0, b"\n").out
 
 
@@ -156,8 +157,10 @@ def test_only_plain_files_are_kept_and_they_outlast_the_agent(rrun, start_agent,
                  "find ~ ! -type d -printf '%m %y %f|'").out
     assert sorted(found.split("|")) == ["", "644 f plain", "755 f a b\nc"]
 
+    runner.stop()
     for about in runner.state.glob("jit-1/*/*/about"):
         about.write_bytes(b"\xff damaged")
+    runner.start()
     assert kept(rrun, runner, *me) == {}
 
 
