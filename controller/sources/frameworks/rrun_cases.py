@@ -86,8 +86,10 @@ class Order:
         # Marks must get out while a test redirects stdout, and never from its forked children.
         self._fd = os.dup(1)
         self._pid = os.getpid()
+        #: Whether it asks for its cases, as one of several processes.
+        self.is_fed = "fed" in given
         self._feed = None
-        if "fed" in given:
+        if self.is_fed:
             self._feed = os.dup(0)
             with open(os.devnull) as nothing:
                 os.dup2(nothing.fileno(), 0)

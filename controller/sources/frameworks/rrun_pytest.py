@@ -6,6 +6,7 @@ ends. A module or class that cannot be collected, or that skips itself, is a cas
 import collections
 import ctypes
 import faulthandler
+import gc
 import io
 import os
 import sys
@@ -49,6 +50,11 @@ def leave_search_path() -> None:
 leave_search_path()
 # What a process writes comes back with one of its tests. pytest's own caches would only be clutter.
 WRITES_NO_BYTECODE, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+# OpenMP gives each process a spinning thread for every core, so several of them slow each other.
+# It reads this when a module loads it. Tests do not see the variable.
+CALMS_OPENMP = order.is_fed and "OMP_WAIT_POLICY" not in os.environ
+if CALMS_OPENMP:
+    os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 class Native:
@@ -204,6 +210,8 @@ class Cases:
         if reporter and order.is_marked:
             reporter.showfspath = reporter._show_progress_info = False
         sys.dont_write_bytecode = WRITES_NO_BYTECODE
+        if CALMS_OPENMP and os.environ.get("OMP_WAIT_POLICY") == "passive":
+            del os.environ["OMP_WAIT_POLICY"]
         self.run_cases(session, {key_of(name): item for name, item in items.items()})
         if getattr(self.config, "cache", None):
             setattr(self.config.cache, "set", lambda key, value: None)
@@ -211,6 +219,14 @@ class Cases:
         session.testsfailed = int("fail" in self.earlier or "not-run" in self.earlier)
         session.testscollected = max(session.testscollected, 1)
         return True
+
+    @hook(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        """On the way out, pytest and Python each search all objects for garbage several times,
+        which takes half a second after `import torch`. Once is enough."""
+        if order.is_marked and sys.version_info >= (3, 7):
+            gc.collect()
+            gc.freeze()
 
     def list_cases(self, items: Dict[str, pytest.Item]) -> None:
         for name, (group, report) in self.unusable.items():

@@ -118,6 +118,18 @@ def test_a_venvs_suite_gets_pytests_own_verdicts(rrun, agents, tmp_path):
     assert "1 failed in" in again.out
 
 
+@pytest.mark.parametrize("options, expected", [([], "passive None"),
+                                               (["-e", "OMP_WAIT_POLICY=active"], "active active")])
+def test_openmp_is_calmed_only_for_imports(rrun, agent, tmp_path, options, expected):
+    write(tmp_path / "test_policy.py", """
+        import os
+        AT_IMPORT = os.environ.get("OMP_WAIT_POLICY")
+        def test(): print(AT_IMPORT, os.environ.get("OMP_WAIT_POLICY"))
+        """)
+    run = rrun.test(agent, *PYTEST, *options, "pytest:")
+    assert expected in log_of(run, "test_policy.py::test")
+
+
 def test_imports_are_paid_once_a_slot_and_an_xpass_fails_nothing(rrun, agent, tmp_path):
     write(tmp_path / "conftest.py", """
         import os, pytest
