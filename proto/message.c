@@ -25,6 +25,7 @@ static const ProtobufCMessageDescriptor *const descriptors[] = {
     [RRUN__FRAME__EXIT] = &rrun__exit__descriptor,
     [RRUN__FRAME__LOOKUP] = &rrun__lookup__descriptor,
     [RRUN__FRAME__LISTING] = &rrun__listing__descriptor,
+    [RRUN__FRAME__OFFER] = &rrun__offer__descriptor,
     [RRUN__FRAME__RESIZE] = &rrun__resize__descriptor,
     [RRUN__FRAME__DEADLINE] = &rrun__deadline__descriptor,
     [RRUN__FRAME__PARTNERS] = &rrun__partners__descriptor,

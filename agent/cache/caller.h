@@ -7,10 +7,11 @@
 struct caller {
     struct flows *flows;
     uint32_t session;
-    /* These two are its user's, and outlive the call. Each user has workers of their own, so that
+    /* These three are its user's, and outlive the call. Each user has workers of their own, so that
      * nobody's work waits behind another user's. */
     struct workers *workers;
     size_t *held_bytes; /* the sum of the arenas that keep what the user sent; the loop's only */
+    const char *user;
 };
 
 static inline void caller_send(const struct caller *caller, uint32_t id, void *message)

@@ -1,6 +1,9 @@
 /* objects/HEX-MODE-MTIME is an object, and objects/HEX a link that reads "-MODE-MTIME" for the
  * newest one with that content. Agents share the folder without locks: objects appear by rename,
- * and one that is evicted under an agent's hands is fetched again. */
+ * and one that is evicted under an agent's hands is fetched again.
+ *
+ * senders-1/ has a link for each large file and each user who sent it. Its name is the digest of
+ * both, and it reads the file's HEX. */
 #include "agent/cache/store.h"
 
 #include "base/clock.h"
@@ -35,6 +38,7 @@ struct object_copy {
 
 struct store {
     int objects_fd, total_fd, work_fd;
+    char *senders_path;
     uid_t uid;
     gid_t gid;
     _Atomic uint64_t limit_bytes, last_temporary;
@@ -123,6 +127,7 @@ struct store *store_open(const struct store_settings *settings, struct error *er
     store->objects_fd = fd_take(&objects_fd);
     store->total_fd = total_fd;
     store->work_fd = settings->work_fd;
+    store->senders_path = path_join(settings->state_dir, "senders-1");
     store->uid = settings->uid;
     store->gid = settings->gid;
     store->limit_bytes = settings->limit_bytes;
@@ -140,6 +145,7 @@ void store_close(struct store *store)
         write_total(store, NULL, store->added_bytes);
     fd_close(&store->objects_fd);
     fd_close(&store->total_fd);
+    free(store->senders_path);
     free(store);
 }
 
@@ -249,19 +255,52 @@ int store_commit(struct store *store, struct incoming *incoming, const struct ob
     return STORE_MISMATCH;
 }
 
-/* Makes the object from one with the same content but another mode or mtime. */
-static int copy_from_twin(struct store *store, const struct object *object, struct error *err)
+/* Opens the newest object with that content if it is intact, or gives -1. */
+static int open_content(const struct store *store, const struct digest *digest, uint64_t size)
 {
-    struct digest_hex alias = digest_to_hex(&object->digest);
+    struct digest_hex alias = digest_to_hex(digest);
     auto_free char *suffix = file_read_link(store->objects_fd, alias.text);
     const char *mtime = suffix ? strrchr(suffix, '-') : NULL;
     if (!mtime)
-        return STORE_MISSING;
+        return -1;
     auto_free char *name = xformat("%s%s", alias.text, suffix);
-    struct object twin = { .size = object->size,
-                           .mtime_ns = (int64_t)strtoull(mtime + 1, NULL, 16) };
+    struct object twin = { .size = size, .mtime_ns = (int64_t)strtoull(mtime + 1, NULL, 16) };
     auto_close int twin_fd = openat(store->objects_fd, name, O_RDONLY | O_CLOEXEC);
-    if (twin_fd < 0 || !object_is_intact(&twin, twin_fd, ""))
+    return twin_fd >= 0 && object_is_intact(&twin, twin_fd, "") ? fd_take(&twin_fd) : -1;
+}
+
+static char *sender_link_of(const struct store *store, const char *user,
+                            const struct digest *digest)
+{
+    struct hasher hasher;
+    hasher_start(&hasher);
+    hasher_add_field(&hasher, user);
+    hasher_add(&hasher, digest, sizeof *digest);
+    struct digest both = hasher_finish(&hasher);
+    return path_join(store->senders_path, digest_to_hex(&both).text);
+}
+
+void store_note_sender(struct store *store, const char *user, const struct digest *digest)
+{
+    auto_free char *path = sender_link_of(store, user, digest);
+    if (folder_make(AT_FDCWD, store->senders_path, 0700) < 0 ||
+        symlink(digest_to_hex(digest).text, path) < 0)
+        errno = 0; /* it is there already, or else the next version comes whole */
+}
+
+int store_open_sent(struct store *store, const char *user, const struct digest *digest,
+                    uint64_t size)
+{
+    auto_free char *path = sender_link_of(store, user, digest);
+    struct stat link;
+    return lstat(path, &link) < 0 ? -1 : open_content(store, digest, size);
+}
+
+/* Makes the object from one with the same content but another mode or mtime. */
+static int copy_from_twin(struct store *store, const struct object *object, struct error *err)
+{
+    auto_close int twin_fd = open_content(store, &object->digest, object->size);
+    if (twin_fd < 0)
         return STORE_MISSING;
     struct incoming copy = INCOMING_INIT;
     if (begin_if_new(store, &copy, err) < 0)
@@ -376,6 +415,18 @@ static bool evict(struct store *store, const char *name)
     return true;
 }
 
+static void forget_senders_of_evicted(const struct store *store)
+{
+    auto_close int senders_fd = folder_open(AT_FDCWD, store->senders_path);
+    auto_strings struct strings names = { 0 };
+    (void)folder_list(senders_fd, ".", &names);
+    array_each(name, &names) {
+        auto_free char *alias = file_read_link(senders_fd, *name);
+        if (!alias || faccessat(store->objects_fd, alias, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+            unlinkat(senders_fd, *name, 0);
+    }
+}
+
 void store_trim(struct store *store, unsigned percent)
 {
     loop_expect_off("evicting from the cache");
@@ -401,5 +452,6 @@ void store_trim(struct store *store, unsigned percent)
         if (evict(store, victims.items[i].name))
             total -= victims.items[i].charge;
     free(victims.items);
+    forget_senders_of_evicted(store);
     write_total(store, &total, added_bytes);
 }

@@ -73,6 +73,12 @@ int store_commit(struct store *store, struct incoming *incoming, const struct ob
                  struct error *err);
 void store_abandon(struct store *store, struct incoming *incoming);
 
+/* Notes that the user has sent those bytes. */
+void store_note_sender(struct store *store, const char *user, const struct digest *digest);
+/* Opens an intact object with that content, but only if the user has sent it, or gives -1. */
+int store_open_sent(struct store *store, const char *user, const struct digest *digest,
+                    uint64_t size);
+
 /* Keeps the objects with that content from being evicted, between their arrival and their first
  * link. Each call with true needs one with false. */
 void store_spare(struct store *store, const struct digest *digest, bool is_spared);

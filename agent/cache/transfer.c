@@ -1,6 +1,7 @@
 #include "agent/cache/transfer.h"
 
 #include "agent/cache/upload.h"
+#include "proto/delta.h"
 #include "proto/packing.h"
 
 #include <uthash.h>
@@ -28,6 +29,7 @@ struct supplier {
     uint32_t last_need_id;
     uint64_t asked_bytes;
     TAILQ_HEAD(, transfer) unasked;
+    TAILQ_HEAD(, transfer) open_to_offer; /* they have been asked for */
 };
 
 struct transfer_key {
@@ -40,6 +42,9 @@ struct transfer {
     TAILQ_HEAD(, want) wants;
     struct supplier *supplier; /* that of the first want */
     struct upload *upload;     /* NULL while it is among the supplier's `unasked` */
+    uint32_t need_id;
+    bool takes_offer, is_delta; /* these two are the upload's */
+    bool has_delta_failed;
     uint64_t charge_bytes;
     struct watch stall; /* runs only once a second supplier wants the file */
     uint64_t progress_at_last_look;
@@ -61,11 +66,54 @@ static void ask_for_more(struct supplier *supplier)
         transfer->charge_bytes =
             SMALLER(want->object.size, FLOW_WINDOW_BYTES) + ASKED_FILE_OVERHEAD_BYTES;
         supplier->asked_bytes += transfer->charge_bytes;
-        uint32_t id = ++supplier->last_need_id;
+        uint32_t id = transfer->need_id = ++supplier->last_need_id;
         transfer->upload = upload_new(supplier->uploads, &want->object, id, on_uploaded, transfer);
+        transfer->is_delta = false;
+        transfer->takes_offer =
+            want->object.size >= DELTA_FILE_LEAST_BYTES && !transfer->has_delta_failed;
+        if (transfer->takes_offer)
+            TAILQ_INSERT_TAIL(&supplier->open_to_offer, transfer, in_supplier);
         want->need.unpacks = true;
+        want->need.takes_offer = transfer->takes_offer;
         caller_send(&supplier->caller, id, &want->need);
     }
+}
+
+static void close_to_offer(struct transfer *transfer)
+{
+    if (transfer->takes_offer)
+        TAILQ_REMOVE(&transfer->supplier->open_to_offer, transfer, in_supplier);
+    transfer->takes_offer = false;
+}
+
+static void on_base_chosen(void *context, Rrun__Version *base)
+{
+    struct transfer *transfer = context;
+    Rrun__Need need = TAILQ_FIRST(&transfer->wants)->need;
+    need.takes_offer = false;
+    need.answers_offer = true;
+    need.base_version = base;
+    transfer->is_delta = base != NULL;
+    caller_send(&transfer->supplier->caller, transfer->need_id, &need);
+}
+
+int supplier_on_offer(struct supplier *supplier, const struct frame *frame, struct error *err)
+{
+    auto_arena struct arena arena = { 0 };
+    const Rrun__Offer *offer = frame_unpack(frame, &arena, err);
+    if (!offer)
+        return -1;
+    struct transfer *transfer;
+    TAILQ_FOREACH(transfer, &supplier->open_to_offer, in_supplier)
+        if (transfer->need_id == frame->id)
+            break;
+    /* An offer can cross the end of its want. */
+    if (!transfer)
+        return 0;
+    close_to_offer(transfer);
+    return upload_choose_base(transfer->upload, offer, on_base_chosen)
+               ? 0
+               : error_set(err, 0, "an offer came for a file that was being sent");
 }
 
 static void assign_to_first(struct transfer *transfer)
@@ -83,6 +131,7 @@ static void assign_to_first(struct transfer *transfer)
 static void ask_next_or_end(struct transfer *transfer)
 {
     struct supplier *former = transfer->supplier;
+    close_to_offer(transfer);
     if (transfer->upload)
         former->asked_bytes -= transfer->charge_bytes;
     else
@@ -110,6 +159,12 @@ static void leave_transfer(struct want *want)
 static void on_uploaded(void *context, int result, const struct error *err)
 {
     struct transfer *transfer = context;
+    /* Either side's base may be damaged, which only the whole file can tell from a change. */
+    if (result == STORE_MISMATCH && transfer->is_delta) {
+        transfer->has_delta_failed = true;
+        ask_next_or_end(transfer);
+        return;
+    }
     size_t count = 0;
     struct want *want;
     TAILQ_FOREACH(want, &transfer->wants, in_transfer)
@@ -187,6 +242,7 @@ struct supplier *supplier_new(struct transfers *transfers, const struct caller *
     struct supplier *supplier = xalloc(sizeof *supplier);
     *supplier = (struct supplier){ transfers, *caller, uploads_new(transfers->store, caller) };
     TAILQ_INIT(&supplier->unasked);
+    TAILQ_INIT(&supplier->open_to_offer);
     return supplier;
 }
 

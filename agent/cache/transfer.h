@@ -30,6 +30,8 @@ struct supplier *supplier_new(struct transfers *transfers, const struct caller *
 void supplier_free(struct supplier *supplier);
 /* For a PACKED frame. */
 int supplier_on_packed(struct supplier *supplier, const struct frame *frame, struct error *err);
+/* For an OFFER frame. */
+int supplier_on_offer(struct supplier *supplier, const struct frame *frame, struct error *err);
 
 void want_begin(struct want *want, struct supplier *supplier);
 /* Withdraws the want, or after `done` lets the file be evicted again. It may be repeated. */

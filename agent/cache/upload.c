@@ -1,5 +1,8 @@
 #include "agent/cache/upload.h"
 
+#include "base/fd.h"
+#include "proto/delta.h"
+
 #include <stdlib.h>
 
 enum {
@@ -9,7 +12,9 @@ enum {
     /* All writers lock the same two folders, so more of them would only take cores from the loop.
      */
     BATCHES_AT_ONCE = 2,
-    BATCH_PIECES_MAX = 64
+    BATCH_PIECES_MAX = 64,
+    /* A few bytes of a delta can make gigabytes, which must not keep a writer to themselves. */
+    DELTA_BLOCKS_PER_PIECE_MAX = 8
 };
 
 struct uploads {
@@ -30,40 +35,78 @@ struct piece_batch {
 struct upload {
     struct store *store;
     struct object object;
+    const char *user;
     struct uploads *uploads;
-    upload_callback *done; /* NULL once its owner has freed it */
+    base_callback *on_chosen; /* set while a base is being chosen */
+    upload_callback *done;    /* NULL once its owner has freed it */
     void *context;
 
     struct receiver *receiver;
     uint64_t received_bytes;
     struct buffer waiting;
-    bool has_stream_ended, is_writing;
+    bool has_stream_ended, is_writing, is_delta;
     STAILQ_ENTRY(upload) in_due;
 
     /* The worker's, while is_writing. */
     struct buffer piece;
-    bool is_last_piece;
+    bool is_last_piece, is_complete;
+    ARRAY(struct object) offered; /* until one is chosen; then it is the first */
+    int base_fd;
     struct incoming incoming;
     int result;
     struct error err;
 };
 
+static void open_base(struct upload *upload)
+{
+    for (size_t i = 0; i < upload->offered.count && upload->base_fd < 0; i++) {
+        struct object *base = &upload->offered.items[0];
+        *base = upload->offered.items[i];
+        upload->base_fd = store_open_sent(upload->store, upload->user, &base->digest, base->size);
+    }
+}
+
+/* Leaves in the piece what it has not got to. */
+static int write_delta(struct upload *upload)
+{
+    auto_free uint8_t *bytes = xrealloc(NULL, DELTA_BLOCK_BYTES);
+    for (int i = 0; i < DELTA_BLOCKS_PER_PIECE_MAX && delta_has_block(&upload->piece); i++) {
+        size_t size = delta_apply_block(&upload->piece, upload->base_fd, bytes);
+        if (!size || size > upload->object.size - upload->incoming.size)
+            return STORE_MISMATCH;
+        if (store_write(upload->store, &upload->incoming, bytes, size, &upload->err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int write_plain(struct upload *upload)
+{
+    int result = store_write(upload->store, &upload->incoming, buffer_text(&upload->piece),
+                             upload->piece.size, &upload->err);
+    buffer_consume(&upload->piece, upload->piece.size);
+    return result;
+}
+
 static void write_piece(struct upload *upload)
 {
-    upload->result = store_write(upload->store, &upload->incoming, buffer_text(&upload->piece),
-                                 upload->piece.size, &upload->err);
-    buffer_consume(&upload->piece, upload->piece.size);
-    if (upload->result < 0)
+    upload->result = upload->is_delta ? write_delta(upload) : write_plain(upload);
+    upload->is_complete = upload->is_last_piece && !delta_has_block(&upload->piece);
+    if (upload->result)
         store_abandon(upload->store, &upload->incoming);
-    else if (upload->is_last_piece)
+    else if (upload->is_complete)
         upload->result =
             store_commit(upload->store, &upload->incoming, &upload->object, &upload->err);
+    if (!upload->result && upload->is_complete && upload->object.size >= DELTA_FILE_LEAST_BYTES)
+        store_note_sender(upload->store, upload->user, &upload->object.digest);
 }
 
 static void destroy(void *context)
 {
     struct upload *upload = context;
     store_abandon(upload->store, &upload->incoming);
+    fd_close(&upload->base_fd);
+    free(upload->offered.items);
     buffer_clear(&upload->waiting);
     buffer_clear(&upload->piece);
     free(upload);
@@ -71,7 +114,7 @@ static void destroy(void *context)
 
 static void dispose(struct upload *upload)
 {
-    if (upload->incoming.fd >= 0)
+    if (upload->incoming.fd >= 0 || upload->base_fd >= 0)
         work_submit(upload->uploads->caller.workers, destroy, NULL, upload);
     else
         destroy(upload);
@@ -81,7 +124,7 @@ static void write_batch(void *context)
 {
     struct piece_batch *batch = context;
     for (size_t i = 0; i < batch->count; i++)
-        write_piece(batch->members[i]);
+        (batch->members[i]->on_chosen ? open_base : write_piece)(batch->members[i]);
 }
 
 static void on_batch_written(void *context);
@@ -102,18 +145,52 @@ static void start_batch(struct uploads *uploads)
     work_submit(uploads->caller.workers, write_batch, on_batch_written, batch);
 }
 
-static void write_if_due(struct upload *upload)
+static void hand_to_worker(struct upload *upload)
 {
-    if (upload->is_writing ||
-        (upload->waiting.size < WRITE_LEAST_BYTES && !upload->has_stream_ended))
-        return;
-    struct buffer empty = upload->piece;
-    upload->piece = upload->waiting;
-    upload->waiting = empty;
-    upload->is_last_piece = upload->has_stream_ended;
     upload->is_writing = true;
     STAILQ_INSERT_TAIL(&upload->uploads->due, upload, in_due);
     start_batch(upload->uploads);
+}
+
+static void take_waiting(struct upload *upload)
+{
+    if (upload->piece.size) {
+        buffer_add(&upload->piece, buffer_text(&upload->waiting), upload->waiting.size);
+        buffer_consume(&upload->waiting, upload->waiting.size);
+    } else {
+        struct buffer empty = upload->piece;
+        upload->piece = upload->waiting;
+        upload->waiting = empty;
+    }
+    upload->is_last_piece = upload->has_stream_ended;
+}
+
+static void write_if_due(struct upload *upload)
+{
+    if (upload->is_writing)
+        return;
+    if (!delta_has_block(&upload->piece)) {
+        if (upload->waiting.size < (upload->is_delta ? 1 : WRITE_LEAST_BYTES) &&
+            !upload->has_stream_ended)
+            return;
+        take_waiting(upload);
+    }
+    hand_to_worker(upload);
+}
+
+static void announce_base(struct upload *upload)
+{
+    base_callback *on_chosen = upload->on_chosen;
+    upload->on_chosen = NULL;
+    upload->is_delta = upload->base_fd >= 0;
+    Rrun__Version base = RRUN__VERSION__INIT;
+    if (upload->is_delta) {
+        base.digest =
+            (ProtobufCBinaryData){ sizeof(struct digest), upload->offered.items->digest.bytes };
+        base.size = upload->offered.items->size;
+    }
+    on_chosen(upload->context, upload->is_delta ? &base : NULL);
+    write_if_due(upload);
 }
 
 static void on_written(struct upload *upload)
@@ -121,7 +198,9 @@ static void on_written(struct upload *upload)
     upload->is_writing = false;
     if (!upload->done) {
         dispose(upload);
-    } else if (upload->result || upload->is_last_piece) {
+    } else if (upload->on_chosen) {
+        announce_base(upload);
+    } else if (upload->result || upload->is_complete) {
         receiver_free(upload->receiver);
         upload->receiver = NULL;
         struct error err = upload->err;
@@ -148,7 +227,7 @@ static void on_batch_written(void *context)
 static ssize_t on_bytes(void *context, const void *data, size_t size)
 {
     struct upload *upload = context;
-    bool is_too_long = size > upload->object.size - upload->received_bytes;
+    bool is_too_long = !upload->is_delta && size > upload->object.size - upload->received_bytes;
     if (is_too_long || upload->waiting.size >= WAITING_MAX_BYTES) {
         errno = is_too_long ? EIO : EAGAIN;
         return -1;
@@ -194,14 +273,32 @@ struct upload *upload_new(struct uploads *uploads, const struct object *object, 
 {
     const struct caller *caller = &uploads->caller;
     struct upload *upload = xalloc(sizeof *upload);
-    *upload = (struct upload){ uploads->store, *object, uploads,
-                               done,           context, .incoming = INCOMING_INIT };
+    *upload = (struct upload){ .store = uploads->store,
+                               .object = *object,
+                               .user = caller->user,
+                               .uploads = uploads,
+                               .done = done,
+                               .context = context,
+                               .base_fd = -1,
+                               .incoming = INCOMING_INIT };
     struct flow_end sink = {
         .fd = -1, .write = on_bytes, .done = on_stream_end, .context = upload
     };
     upload->receiver =
         receiver_new(caller->flows, caller_key(caller, id, RRUN__FRAME__CONTENT), &sink);
     return upload;
+}
+
+bool upload_choose_base(struct upload *upload, const Rrun__Offer *offer, base_callback *on_chosen)
+{
+    if (upload->received_bytes || upload->has_stream_ended)
+        return false;
+    for (size_t i = 0; i < SMALLER(offer->n_versions, DELTA_OFFER_MAX); i++)
+        array_push(&upload->offered, (struct object){ digest_from_bytes(offer->versions[i]->digest),
+                                                      offer->versions[i]->size });
+    upload->on_chosen = on_chosen;
+    hand_to_worker(upload);
+    return true;
 }
 
 void upload_free(struct upload *upload)

@@ -34,7 +34,8 @@ static struct session *add_session(struct sessions *sessions, uint32_t number)
     *caller = (struct caller){ .flows = sessions->flows,
                                .session = number,
                                .workers = account->workers,
-                               .held_bytes = &account->held_bytes };
+                               .held_bytes = &account->held_bytes,
+                               .user = account->user.name };
     session->supplier = supplier_new(services->trees.cache->transfers, caller);
     session->trees =
         trees_new(&services->trees, caller, session->supplier, on_tree_settled, &session->jobs);
@@ -82,6 +83,8 @@ static int route(struct session *session, const struct frame *frame, struct erro
         return trees_on_forget(session->trees, frame, err);
     case RRUN__FRAME__PACKED:
         return supplier_on_packed(session->supplier, frame, err);
+    case RRUN__FRAME__OFFER:
+        return supplier_on_offer(session->supplier, frame, err);
     case RRUN__FRAME__LISTING:
         return demand_on_listing(session->demand, frame, err);
     case RRUN__FRAME__START:

@@ -56,6 +56,8 @@ const struct setting shared_options[] = {
     { "hide", 0, SETTING_LIST, AT(hide), "GLOB", "Never serve or write what matches; repeats", SET_ONCE },
     { "discard", 0, SETTING_SWITCH, AT(discard), NULL, "Bring no written file back", SET_ONCE },
     { "jit-cache", 0, SETTING_SWITCH, AT(jit_cache), NULL, "Keep compiled kernels on the runner for later tests", SET_ONCE },
+    { "delta-cache", 0, SETTING_SIZE, AT(delta_cache_bytes), "SIZE",
+      "Room for copies of large files, to send only their changes; 0 keeps none", SET_ONCE },
 
     { "timeout", 0, SETTING_TIME, AT(timeout_ms), "TIME", "Limit on each test: 90, 90s, 1.5m or 2h", SET_ONCE },
     { "memory", 0, SETTING_SIZE, AT(memory_bytes), "SIZE", "Limit on each test's memory: 512M or 4G", SET_ONCE },
@@ -124,6 +126,7 @@ void options_init(struct options *options)
     *options = (struct options){
         .login.ssh_client = -1,
         .keep_ms = 60000,
+        .delta_cache_bytes = 4ULL << 30,
         .connect_timeout_ms = 15000,
         .link_timeout_ms = LINK_DEFAULT_SILENCE_MS,
         .wait_for_hosts_ms = 20000,

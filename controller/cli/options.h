@@ -41,6 +41,7 @@ struct options {
 
     struct strings drivers, images, send, roots, hide;
     bool discard;
+    uint64_t delta_cache_bytes;
 
     uint64_t timeout_ms, memory_bytes, scratch_bytes; /* 0 if not given */
     int64_t processes;

@@ -18,6 +18,7 @@ static struct file_settings file_settings_of(const struct call *call)
         .roots = options->roots,
         .hide = options->hide,
         .collect = options->discard ? (struct strings){ 0 } : options->collect,
+        .delta_cache_bytes = options->delta_cache_bytes,
         .discard = options->discard,
         .writes_back = (call->command->groups & FOR_PROGRAM) && !options->discard,
         .shows_counters =

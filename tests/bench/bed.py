@@ -41,10 +41,10 @@ class Bed:
         """rrun's options for an agent, or for a relay to one."""
         return ["-H", f"tls://127.0.0.1:{port}", "--identity", self.lab.user()]
 
-    def relay(self, port, round_trip_ms=0, mbit=10_000):
+    def relay(self, port, round_trip_ms=0, mbit=10_000, counts=None):
         script = Path(__file__).with_name("relay.py")
         return int(self.user.start_tool(sys.executable, script, *map(str, (
-            port, round_trip_ms, mbit)), stderr=None).expect("\n"))
+            port, round_trip_ms, mbit, *([counts] if counts else []))), stderr=None).expect("\n"))
 
     @cached_property
     def sshd(self):

@@ -1,10 +1,12 @@
-"""relay.py PORT ROUND_TRIP_MS MBIT: a slow link to a port on loopback. It prints its own port.
+"""relay.py PORT ROUND_TRIP_MS MBIT [COUNTS]: a slow link to a port on loopback.
 
+It prints its own port. When a connection ends, the file COUNTS gets how many bytes have gone out.
 It stands in for netem, which many kernels lack. It delays and paces data, but not TCP's handshake.
 """
 import asyncio
 import contextlib
 import sys
+from pathlib import Path
 
 CHUNK_BYTES, QUEUE_CHUNKS = 65536, 64
 
@@ -14,11 +16,13 @@ class Direction:
 
     def __init__(self, delay_s, bytes_per_s):
         self.delay_s, self.bytes_per_s, self.free_at = delay_s, bytes_per_s, 0
+        self.byte_count = 0
 
     async def take_in(self, reader, queue):
         now = asyncio.get_running_loop().time
         with contextlib.suppress(ConnectionError):
             while data := await reader.read(CHUNK_BYTES):
+                self.byte_count += len(data)
                 self.free_at = max(self.free_at, now()) + len(data) / self.bytes_per_s
                 await queue.put((self.free_at + self.delay_s, data))
         await queue.put(None)
@@ -35,7 +39,7 @@ class Direction:
         intake.cancel()
 
 
-async def main(port, round_trip_ms, mbit):
+async def main(port, round_trip_ms, mbit, counts):
     out, back = (Direction(round_trip_ms / 2000, mbit * 1e6 / 8) for _ in range(2))
 
     async def serve(near_reader, near_writer):
@@ -44,6 +48,8 @@ async def main(port, round_trip_ms, mbit):
                              back.carry(far_reader, near_writer))
         near_writer.close()
         far_writer.close()
+        for path in counts:
+            Path(path).write_text(str(out.byte_count))
 
     server = await asyncio.start_server(serve, "127.0.0.1", 0)
     print(server.sockets[0].getsockname()[1], flush=True)
@@ -51,4 +57,4 @@ async def main(port, round_trip_ms, mbit):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*map(int, sys.argv[1:])))
+    asyncio.run(main(*map(int, sys.argv[1:4]), sys.argv[4:]))

@@ -4,6 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+from .relinks import nearby, relink
 from .table import beside, take_turns, timed
 
 FILE_MAX_BYTES = 1_000_000
@@ -78,4 +79,4 @@ def unchanged(bed):
     yield beside(f"{tree}, unchanged", ours, "rsync -a on a new connection", peer, 0.2)
 
 
-ROWS = [cold, slow, unchanged]
+ROWS = [cold, slow, unchanged, relink, nearby]

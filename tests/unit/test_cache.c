@@ -92,7 +92,7 @@ static void open_call(struct test_call *call, struct workers *workers)
     static const struct environment environment;
     int fds[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds), 0);
-    *call = (struct test_call){ .caller = { &call->flows, 1, workers, &held_bytes } };
+    *call = (struct test_call){ .caller = { &call->flows, 1, workers, &held_bytes, "user" } };
     call->controller =
         link_new(transport_from_fds(fds[0], fds[0]), LINK_CONTROLLER, &handlers, call);
     flows_init(&call->flows,

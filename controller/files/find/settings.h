@@ -11,6 +11,7 @@ struct file_settings {
     const char *private_paths[4];
     struct strings send, roots, hide;
     struct strings collect; /* globs of the files that come back from a suite to their own paths */
+    uint64_t delta_cache_bytes;
     bool discard;
     bool writes_back;    /* all written files come back to their own paths, as for one program */
     bool shows_counters; /* see counters.h */

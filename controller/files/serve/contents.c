@@ -1,9 +1,11 @@
 /* Files are read on a worker, in rounds. A round reads the next chunk of every file that is being
  * sent, so many small files share one trip to the worker, and a large one is read while its last
- * chunk goes out. */
+ * chunk goes out. A delta takes longer to make than a round should, so it has trips of its own. */
 #include "controller/files/serve/contents.h"
 
 #include "base/fd.h"
+#include "controller/files/serve/matcher.h"
+#include "controller/files/serve/versions.h"
 #include "proto/packing.h"
 
 #include <fcntl.h>
@@ -17,8 +19,14 @@ enum {
     SENDING_MAX_BYTES = 4 * CHUNK_BYTES,
     /* Files that a running test waits for get this many times the room, so that they do not queue
      * behind a large tree. */
-    ON_DEMAND_FACTOR = 4
+    ON_DEMAND_FACTOR = 4,
+    DELTAS_AT_ONCE_MAX = 16,
+    DELTA_RETRY_MS = 20,
+    BLOCKS_PER_CHUNK_MAX = 8
 };
+
+/* For all runners together, since each takes memory. */
+static unsigned deltas_under_way;
 
 struct content {
     struct contents *contents;
@@ -26,29 +34,38 @@ struct content {
     struct sender *sender;      /* NULL until the first chunk is read */
     struct buffer chunk;
     bool is_begun, is_in_round, is_dropped;
+    bool is_under_way; /* it counts among `deltas_under_way` */
+    bool has_run_dry;  /* since its last trip, the link has had to wait for it */
     TAILQ_ENTRY(content) in_list;
     /* The worker's while `is_in_round`. */
     int fd, error;
     uint64_t read_bytes;
     bool is_all_read;
     struct buffer next_chunk;
+    struct buffer offer; /* packed */
+    struct matcher *matcher;
+    bool is_link_waiting;
 };
 
 TAILQ_HEAD(content_list, content);
 
 struct contents {
-    struct workers *readers;
+    const struct workspace *workspace;
     struct runner_link *link;
     struct packer packer;
     struct content_list urgent, waiting, sending; /* a running test waits for the first */
     size_t count, sending_count, sending_bytes;
     ARRAY(struct content *) round; /* empty between rounds */
+    size_t delta_trips;
     struct watch next_round;
     bool is_freed;
 };
 
 static void content_free(struct content *content)
 {
+    deltas_under_way -= content->is_under_way;
+    matcher_free(content->matcher);
+    buffer_clear(&content->offer);
     fd_close(&content->fd);
     buffer_clear(&content->chunk);
     buffer_clear(&content->next_chunk);
@@ -90,21 +107,56 @@ static int open_source(const struct content_order *order)
                            : fence_open_file(order->source, &(struct stat){ 0 });
 }
 
-static void read_chunk(struct content *content)
+static void read_some(struct content *content, size_t most, struct buffer *out)
 {
-    size_t size = SMALLER(content->order.size - content->read_bytes, CHUNK_BYTES);
-    void *room = buffer_reserve(&content->next_chunk, size);
+    size_t size = SMALLER(content->order.size - content->read_bytes, most);
+    void *room = buffer_reserve(out, size);
     if (content->fd < 0)
         content->fd = open_source(&content->order);
     ssize_t got = content->fd < 0 ? -1 : TEMP_FAILURE_RETRY(read(content->fd, room, size));
     content->error = got < 0 ? errno : 0;
     if (got > 0) {
-        buffer_commit(&content->next_chunk, (size_t)got);
+        buffer_commit(out, (size_t)got);
         content->read_bytes += (size_t)got;
     }
     content->is_all_read = got <= 0 || content->read_bytes == content->order.size;
     if (content->is_all_read)
         fd_close(&content->fd);
+}
+
+static void read_chunk(struct content *content)
+{
+    if (content->order.makes_offer && !content->read_bytes) {
+        auto_arena struct arena arena = { 0 };
+        Rrun__Offer *offer =
+            versions_offer(content->contents->workspace, content->order.path, &arena);
+        message_pack(&offer->base, &content->offer);
+    }
+    if (!content->offer.size)
+        read_some(content, CHUNK_BYTES, &content->next_chunk);
+}
+
+static void make_delta_chunk(void *context)
+{
+    struct content *content = context;
+    const struct content_order *order = &content->order;
+    if (!content->matcher)
+        content->matcher =
+            matcher_new(versions_open(content->contents->workspace, order->path, &order->base));
+    auto_buffer struct buffer block = { 0 };
+    for (int i = 0; i < BLOCKS_PER_CHUNK_MAX && content->next_chunk.size < CHUNK_BYTES &&
+                    !content->is_all_read;
+         i++) {
+        read_some(content, DELTA_BLOCK_BYTES, &block);
+        if (block.size)
+            matcher_add_block(content->matcher, (uint8_t *)block.data, block.size,
+                              content->is_link_waiting, &content->next_chunk);
+        buffer_consume(&block, block.size);
+    }
+    if (content->is_all_read) {
+        matcher_free(content->matcher);
+        content->matcher = NULL;
+    }
 }
 
 static void run_round(void *context)
@@ -127,6 +179,7 @@ static ssize_t take_bytes(void *context, void *data, size_t size)
         watch_soon(&content->contents->next_round);
     }
     if (!chunk->size) {
+        content->has_run_dry = true;
         errno = EAGAIN;
         return -1;
     }
@@ -156,6 +209,21 @@ static void note_fault(const struct content_order *order, int code)
 static void on_chunk_read(struct content *content)
 {
     struct contents *contents = content->contents;
+    content->is_in_round = false;
+    if (content->is_dropped) {
+        content_free(content);
+        return;
+    }
+    if (content->offer.size) {
+        link_send_frame(contents->link->flows.link,
+                        &(struct frame){ RRUN__FRAME__OFFER, 0, content->order.id,
+                                         content->offer.data, content->offer.size });
+        content_drop(content);
+        return;
+    }
+    /* Only now that a delta's base is open may room be made for the new version. */
+    if (!content->sender && content->order.is_kept)
+        versions_keep(contents->workspace, content->order.path, content->order.source);
     if (content->error)
         note_fault(&content->order, content->error);
     struct flow_end source = { .fd = -1,
@@ -171,21 +239,45 @@ static void on_chunk_read(struct content *content)
                        runner_link_key(content->order.id, RRUN__FRAME__CONTENT), &source);
 }
 
-static void on_round_done(void *context)
+static void after_trip(struct contents *contents)
 {
-    struct contents *contents = context;
-    array_each(content, &contents->round) {
-        (*content)->is_in_round = false;
-        if ((*content)->is_dropped)
-            content_free(*content);
-        else
-            on_chunk_read(*content);
-    }
-    contents->round.count = 0;
     if (contents->is_freed)
         contents_free(contents);
     else
         watch_soon(&contents->next_round);
+}
+
+static void on_round_done(void *context)
+{
+    struct contents *contents = context;
+    array_each(content, &contents->round)
+        on_chunk_read(*content);
+    contents->round.count = 0;
+    after_trip(contents);
+}
+
+static void on_delta_chunk_made(void *context)
+{
+    struct content *content = context;
+    struct contents *contents = content->contents;
+    contents->delta_trips--;
+    on_chunk_read(content);
+    after_trip(contents);
+}
+
+static void start_delta_trip(struct content *content)
+{
+    struct contents *contents = content->contents;
+    if (!content->is_under_way && deltas_under_way == DELTAS_AT_ONCE_MAX) {
+        watch_after(&contents->next_round, DELTA_RETRY_MS);
+        return;
+    }
+    deltas_under_way += !content->is_under_way;
+    content->is_under_way = content->is_in_round = true;
+    content->is_link_waiting = content->has_run_dry;
+    content->has_run_dry = false;
+    contents->delta_trips++;
+    work_submit(contents->workspace->hashers, make_delta_chunk, on_delta_chunk_made, content);
 }
 
 static bool has_room_for(const struct contents *contents, const struct content *content)
@@ -216,18 +308,23 @@ static void start_round(void *context)
     begin_from(contents, &contents->urgent);
     begin_from(contents, &contents->waiting);
     TAILQ_FOREACH(content, &contents->sending, in_list) {
-        content->is_in_round = !content->is_all_read && !content->next_chunk.size;
-        if (content->is_in_round)
+        if (content->is_in_round || content->is_all_read || content->next_chunk.size)
+            continue;
+        if (content->order.is_delta) {
+            start_delta_trip(content);
+        } else {
+            content->is_in_round = true;
             array_push(&contents->round, content);
+        }
     }
     if (contents->round.count)
-        work_submit(contents->readers, run_round, on_round_done, contents);
+        work_submit(contents->workspace->readers, run_round, on_round_done, contents);
 }
 
 struct contents *contents_new(const struct workspace *workspace, struct runner_link *link)
 {
     struct contents *contents = xalloc(sizeof *contents);
-    *contents = (struct contents){ .readers = workspace->readers, .link = link };
+    *contents = (struct contents){ .workspace = workspace, .link = link };
     TAILQ_INIT(&contents->urgent);
     TAILQ_INIT(&contents->waiting);
     TAILQ_INIT(&contents->sending);
@@ -267,7 +364,7 @@ void contents_free(struct contents *contents)
         packer_clear(&contents->packer);
         contents->is_freed = true;
     }
-    if (contents->round.count)
+    if (contents->round.count || contents->delta_trips)
         return;
     free(contents->round.items);
     free(contents);

@@ -12,6 +12,10 @@ struct content_order {
     bool on_demand;     /* a running test waits for it */
     bool is_given;      /* the source is rrun's own copy, and not among the caller's files */
     bool packs;
+    bool is_kept;     /* a copy stays here, as a base for its next version */
+    bool makes_offer; /* if there are copies, an Offer of them goes in place of the stream */
+    bool is_delta;
+    struct digest base; /* of a delta */
     /* Gets the reason if the file cannot be read, unless it holds one. Valid until the tree's
      * orders are dropped. */
     char **fault;

@@ -221,6 +221,15 @@ static int on_need(struct remote_tree *remote, uint32_t id, const Rrun__Need *ne
     } else {
         return error_set(err, 0, "the agent asked for a file that is not in the tree");
     }
+    /* A layer's files are in a cache already, and a local runner copies faster than it compares. */
+    order.is_kept = (need->takes_offer || need->answers_offer) && order.source && !tree->is_given &&
+                    supplier->workspace->settings.delta_cache_bytes &&
+                    supplier->link->address->kind != ADDRESS_LOCAL &&
+                    !tree_layer_of(tree, order.path);
+    order.makes_offer = order.is_kept && need->takes_offer;
+    order.is_delta = order.is_kept && !order.makes_offer && need->base_version;
+    if (order.is_delta)
+        order.base = digest_from_bytes(need->base_version->digest);
     contents_send(supplier->contents, &order);
     return 0;
 }

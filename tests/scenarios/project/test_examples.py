@@ -19,7 +19,7 @@ def test_the_demo_shows_passes_a_failure_and_a_crash(rrun, tmp_path):
 
 
 @pytest.mark.root
-@pytest.mark.needs("rsync", "/usr/bin/time")
+@pytest.mark.needs("rsync", "zstd", "/usr/bin/time")
 @pytest.mark.unsanitized("benchmarks measure the optimised build")
 def test_every_benchmark_row_can_be_measured(rrun):
     out = rrun.tool(sys.executable, "-B", "-m", "bench", "--smoke", cwd=SOURCE / "tests",
