@@ -132,6 +132,7 @@ static void open_jobs(struct agent *agent)
                                          .peaks = peaks_new(agent->state.path),
                                          .on_job_over = lifecycle_check_finished,
                                          .context = &agent->lifecycle };
+    company_init(&agent->jobs.company);
 }
 
 static void open_server(struct agent *agent)

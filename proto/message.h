@@ -9,12 +9,16 @@
 #include "proto/records.pb-c.h"
 #include "proto/rrun.pb-c.h"
 
+#define ABILITY_APART "apart"
+#define ABILITY_CASES "cases"
 #define ABILITY_JIT_CACHE "jit-cache"
 #define JIT_CACHE_NONE "none" /* as Start.jit_cache_of, for a job that was cold */
 
 enum {
     PROTOCOL_VERSION = 1,
     PROTOCOL_OLDEST_VERSION = 1,
+    APART_RULES_MAX = 64, /* that name one job */
+    APART_EXCEPTIONS_MAX = 1024,
     PROTOCOL_PORT = 7411,
     /* What a Lookup guesses beyond these is ignored. */
     LOOKUP_ALSO_MAX = 512,

@@ -75,6 +75,7 @@ static void complete_exit(void *context)
                                .devices = &conclusion->devices,
                                .grafts = &files->tree->selection.grafts,
                                .kernel_log = &conclusion->kernel_log,
+                               .neighbours = conclusion->neighbours,
                                .files = snapshot_take(files->tree, fetched, arena),
                                .driver = { files->tree, conclusion->result->opened, fetched,
                                            conclusion->environment, conclusion->first_device,

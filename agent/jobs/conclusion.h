@@ -22,6 +22,7 @@ struct conclusion {
     struct strings devices, kernel_log;
     int first_device; /* its place among the runner's, or -1 */
     uint64_t started_wall_ms;
+    struct neighbours neighbours;
     Rrun__Exit exit;    /* as far as it is known */
     struct arena arena; /* for `exit`; it has no shared_bytes */
     /* The last call. `exit` is complete, unless the conclusion was abandoned. */

@@ -29,6 +29,7 @@ struct job {
     struct jit_use *jit;          /* NULL without --jit-cache */
     struct ticket ticket;
     struct gpu_need gpu_need;
+    struct visit *visit; /* while it runs */
     struct job_streams streams;
     struct sandbox *sandbox;
     struct conclusion conclusion;
@@ -205,6 +206,8 @@ static void on_started(void *context)
     const Rrun__Placement *placement = job->request.start->placement;
     gauge_begin(job->services->gauge, &job->gpu_need.reading, &job->ticket, job->sandbox,
                 placement && placement->wants_gpu_peak);
+    job->visit = company_enter(&job->services->company, job->name.text, job->request.start,
+                               job->ticket.claim.held);
     auto_strings struct strings ids = { 0 };
     devices_name(job->request.devices, job->ticket.claim.held, &ids);
     auto_free char *list = strings_join(&ids, ",");
@@ -239,6 +242,11 @@ static void on_ended(void *context, const struct sandbox_result *result)
                      &conclusion->arena);
     isolation_describe(services->isolation, job->request.start, &conclusion->exit,
                        &conclusion->arena);
+    /* A host runs many tests at once, and those that pass are spared the list. */
+    bool wants_neighbours =
+        job->ticket.had_company || !ending_is_clean(ending_of(&conclusion->exit));
+    company_leave(&services->company, job->visit, wants_neighbours ? &conclusion->neighbours : NULL,
+                  &conclusion->arena);
     const struct job_output *outputs = job->streams.outputs;
     if (result->outcome == SANDBOX_TIMED_OUT &&
         (sender_has_flooded(outputs[0].sender) || sender_has_flooded(outputs[1].sender)))
@@ -467,6 +475,7 @@ static void admit(struct job *job, struct job *probe)
                          .on_waiting = on_waiting,
                          .on_near = on_near,
                          .on_ousted = oust,
+                         .with_rules = start->n_apart ? start : NULL,
                          .context = job };
     gpu_need_expect(&job->gpu_need, start, &job->ticket, queue->devices, job->services->peaks);
     if (probe)

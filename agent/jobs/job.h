@@ -5,6 +5,7 @@
 
 #include "agent/demand/demand.h"
 #include "agent/jit/jit.h"
+#include "agent/jobs/company.h"
 #include "agent/jobs/gpu_need.h"
 #include "agent/jobs/isolation.h"
 #include "agent/policy/policy.h"
@@ -26,6 +27,7 @@ struct job_services {
     void *context;
 
     size_t job_count;
+    struct company company;
 };
 
 struct jobs {

@@ -18,8 +18,8 @@ enum {
 };
 
 const char *const request_abilities[] = {
-    "run",         "records", "partners",        ABILITY_ALLOW_CALL, ABILITY_LAYERS,
-    ABILITY_ROLES, "slots",   ABILITY_JIT_CACHE, "gpu-memory",       NULL
+    "run",   "records",         "partners",   ABILITY_ALLOW_CALL, ABILITY_LAYERS, ABILITY_ROLES,
+    "slots", ABILITY_JIT_CACHE, "gpu-memory", ABILITY_CASES,      ABILITY_APART,  NULL
 };
 
 static int check_shape(const Rrun__Start *start, struct error *err)
@@ -28,6 +28,12 @@ static int check_shape(const Rrun__Start *start, struct error *err)
         if (!string_among(text_of(start->needs[i]), request_abilities))
             return error_set(err, 0, "rrun-agent " RRUN_VERSION " cannot do '%s'\nupgrade it",
                              text_of(start->needs[i]));
+    size_t exceptions = 0;
+    for (size_t i = 0; i < start->n_apart; i++)
+        exceptions += start->apart[i]->n_except;
+    if (start->n_apart > APART_RULES_MAX || exceptions > APART_EXCEPTIONS_MAX)
+        return error_set(err, 0, "it has over %d apart rules, or over %d exceptions to them",
+                         APART_RULES_MAX, APART_EXCEPTIONS_MAX);
     if (!start->program.len || !start->n_arguments || !path_is_clean(text_of(start->cwd)))
         return error_set(err, 0,
                          "a job needs a program, its arguments and an absolute working folder");

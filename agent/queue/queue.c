@@ -1,5 +1,6 @@
 #include "agent/queue/queue.h"
 
+#include "agent/queue/apart.h"
 #include "base/clock.h"
 
 #include <stdlib.h>
@@ -103,9 +104,28 @@ void queue_note_outside(struct queue *queue, unsigned device, uint64_t bytes)
     queue->slots.memory_outside[device] = bytes;
 }
 
+/* Closes the devices of jobs that it is kept apart from, until the next pass. Gives false if it is
+ * kept off the host. Either way, other tickets may go ahead. */
+static bool keep_apart(const struct queue *queue, struct ticket *ticket)
+{
+    const struct ticket *other;
+    TAILQ_FOREACH(other, &queue->running, in_queue) {
+        if (!other->with_rules)
+            continue;
+        if (!ticket->claim.gpus && !other->claim.gpus &&
+            apart_on_host(ticket->with_rules, other->with_rules))
+            return false;
+        ticket->claim.closed |=
+            apart_devices(ticket->with_rules, other->with_rules, other->claim.held, queue->devices);
+    }
+    return true;
+}
+
 static bool try_grant(struct queue *queue, struct ticket *ticket, struct slots_pass *pass)
 {
     guess_memory(ticket);
+    if (ticket->with_rules && !keep_apart(queue, ticket))
+        return false;
     while (slots_try_grant(&queue->slots, &ticket->claim, pass))
         if (confirm_grant(queue, ticket, &pass->blocked))
             return true;

@@ -28,6 +28,7 @@ struct ticket {
     void (*on_near)(void *context);
     void (*on_ousted)(void *context, Rrun__Exit__Outcome outcome, const char *reason);
     void *context;
+    const Rrun__Start *with_rules; /* its job's, if that has `apart` rules; else NULL */
 
     enum {
         TICKET_OUTSIDE,

@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <time.h>
 #include <unistd.h>
 #include <uthash.h>
@@ -228,6 +229,15 @@ static void share_common(struct archive *archive, const struct common_files *com
     archive->common_bytes += common->packed.size;
 }
 
+/* One write, so that it does not mix with another agent's. */
+static bool write_to_log(struct archive *archive, const struct buffer *entries)
+{
+    if (write(archive->log_fd, entries->data, entries->size) == (ssize_t)entries->size)
+        return true;
+    fd_close(&archive->log_fd);
+    return false;
+}
+
 /* Jobs share their fingerprint, and often their files, so these make two entries of their own.
  * The job's entry starts with their keys. */
 static bool add_to_log(struct archive *archive, Rrun__Record *record,
@@ -248,11 +258,7 @@ static bool add_to_log(struct archive *archive, Rrun__Record *record,
     share_part(archive, &files, &file, &content);
     message_pack(&own.base, &content);
     entry_add(&file, text_of(record->job), content.data, content.size);
-    /* One write, so that it does not mix with another agent's. */
-    if (write(archive->log_fd, file.data, file.size) == (ssize_t)file.size)
-        return true;
-    fd_close(&archive->log_fd);
-    return false;
+    return write_to_log(archive, &file);
 }
 
 bool archive_add_pass(struct archive *archive, Rrun__Record *record,
@@ -281,16 +287,41 @@ static int read_pass(const struct buffer *file, const char *job, struct buffer *
     return 1;
 }
 
-static int find_packed(int dir_fd, const char *job, struct buffer *packed, struct error *err)
+static int read_entry(const struct buffer *file, const char *key, struct buffer *packed,
+                      struct error *err)
+{
+    struct entry_content entry;
+    int found = entry_find(file, key, &entry, err);
+    if (found > 0)
+        buffer_add(packed, entry.data, entry.size);
+    return found;
+}
+
+static struct entry_key key_of_cases(const char *job)
+{
+    struct entry_key key;
+    snprintf(key.text, sizeof key.text, "%s+", job);
+    return key;
+}
+
+static int read_cases(const struct buffer *file, const char *job, struct buffer *packed,
+                      struct error *err)
+{
+    return read_entry(file, key_of_cases(job).text, packed, err);
+}
+
+typedef int entry_reader(const struct buffer *file, const char *job, struct buffer *packed,
+                         struct error *err);
+
+/* Looks in the job's file among the failures, and then in the logs. */
+static int find_packed(int dir_fd, const char *job, entry_reader *in_failure, entry_reader *in_log,
+                       struct buffer *packed, struct error *err)
 {
     auto_free char *name = xformat("failed/%s", job);
     auto_buffer struct buffer file = { 0 };
-    struct entry_content entry;
     int found = file_read(dir_fd, name, FILE_MAX_BYTES, &file) < 0
                     ? 0
-                    : entry_find(&file, job, &entry, err);
-    if (found > 0)
-        buffer_add(packed, entry.data, entry.size);
+                    : in_failure(&file, job, packed, err);
 
     auto_close int passed_fd = folder_open(dir_fd, "passed");
     auto_strings struct strings logs = { 0 };
@@ -298,9 +329,57 @@ static int find_packed(int dir_fd, const char *job, struct buffer *packed, struc
     for (size_t i = logs.count; found == 0 && i--;) {
         buffer_consume(&file, file.size);
         if (file_read(passed_fd, logs.items[i], FILE_MAX_BYTES, &file) == 0)
-            found = read_pass(&file, job, packed, err);
+            found = in_log(&file, job, packed, err);
     }
     return found;
+}
+
+static bool is_job_name(const char *job)
+{
+    return path_is_name(job) && strlen(job) < ENTRY_KEY_CHARS;
+}
+
+/* They lie with a failure, to last as long as it does. */
+void archive_add_cases(struct archive *archive, const char *job, Rrun__Case **cases, size_t count)
+{
+    auto_close int dir_fd = is_job_name(job) ? open_folder(archive) : -1;
+    if (dir_fd < 0)
+        return;
+    Rrun__Record part = RRUN__RECORD__INIT;
+    part.cases = cases;
+    part.n_cases = count;
+    auto_buffer struct buffer packed = { 0 }, entry = { 0 }, failure = { 0 };
+    message_pack(&part.base, &packed);
+    entry_add(&entry, key_of_cases(job).text, packed.data, packed.size);
+    auto_free char *name = xformat("failed/%s", job);
+    auto_close int fd = openat(dir_fd, name, O_WRONLY | O_APPEND | O_CLOEXEC);
+    struct error ignored;
+    if (fd < 0) {
+        pthread_mutex_lock(&archive->log_lock);
+        if (open_log(archive))
+            (void)write_to_log(archive, &entry);
+        pthread_mutex_unlock(&archive->log_lock);
+    } else if (file_read(dir_fd, name, FILE_MAX_BYTES, &failure) == 0 &&
+               read_cases(&failure, job, &packed, &ignored) == 0 &&
+               fd_write_all(fd, entry.data, entry.size) == 0) {
+        archive->added_bytes += entry.size;
+    }
+}
+
+static void find_cases(int dir_fd, const char *job, Rrun__Record *record, struct arena *arena)
+{
+    const Rrun__Cases *cases = record->start ? record->start->cases : NULL;
+    auto_buffer struct buffer packed = { 0 };
+    struct error ignored;
+    if (!cases || cases->only || record->n_cases ||
+        find_packed(dir_fd, job, read_cases, read_cases, &packed, &ignored) <= 0)
+        return;
+    const Rrun__Record *part =
+        message_unpack(&rrun__record__descriptor, packed.data, packed.size, arena, &ignored);
+    if (part) {
+        record->cases = part->cases;
+        record->n_cases = part->n_cases;
+    }
 }
 
 struct folder_place {
@@ -337,12 +416,13 @@ Rrun__Record *archive_find(struct archive *archive, const char *job, struct aren
         return NULL;
     }
     auto_buffer struct buffer packed = { 0 };
-    bool is_name = path_is_name(job) && strlen(job) < ENTRY_KEY_CHARS;
-    auto_close int dir_fd = is_name ? open_folder(archive) : -1;
-    int found = dir_fd >= 0 ? find_packed(dir_fd, job, &packed, err) : 0;
+    auto_close int dir_fd = is_job_name(job) ? open_folder(archive) : -1;
+    int found = dir_fd >= 0 ? find_packed(dir_fd, job, read_entry, read_pass, &packed, err) : 0;
     Rrun__Record *record =
         found > 0 ? message_unpack(&rrun__record__descriptor, packed.data, packed.size, arena, err)
                   : NULL;
+    if (record)
+        find_cases(dir_fd, job, record, arena);
     if (record && record->tree)
         merge_folders(record->tree, arena);
     if (record && time(NULL) - record->ended_s <= (int64_t)(archive->age_ms / 1000))

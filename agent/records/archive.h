@@ -23,6 +23,8 @@ bool archive_add_failure(struct archive *archive, Rrun__Record *record,
                          const struct common_files *common);
 bool archive_add_pass(struct archive *archive, Rrun__Record *record,
                       const struct common_files *common);
+/* Adds to the record of a job that ran several cases. */
+void archive_add_cases(struct archive *archive, const char *job, Rrun__Case **cases, size_t count);
 
 Rrun__Record *archive_find(struct archive *archive, const char *job, struct arena *arena,
                            struct error *err);

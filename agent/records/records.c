@@ -141,6 +141,8 @@ static bool record(struct records *records, const struct ended_job *job, Rrun__S
     record.start = start;
     record.exit = &end;
     record.tree = job->files.own;
+    record.neighbours = job->neighbours.items;
+    record.n_neighbours = job->neighbours.count;
     message_set_list(&record, devices, arena, job->devices);
     bool is_clean = ending_is_clean(ending_of(exit));
     record.fingerprint =

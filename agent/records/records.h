@@ -29,6 +29,11 @@ void records_free(struct records *records);
 
 Rrun__Fingerprint *records_fingerprint(struct records *records, struct arena *arena);
 
+struct neighbours {
+    Rrun__Neighbour **items;
+    size_t count;
+};
+
 struct ended_job {
     const char *name;
     const Rrun__Start *start;
@@ -38,6 +43,7 @@ struct ended_job {
     const struct strings *kernel_log; /* may be NULL */
     struct snapshot files;
     struct driver_use driver;
+    struct neighbours neighbours;
 };
 
 /* The last step before `exit` is sent: adds the evidence, takes secrets out, and records the job.

@@ -169,6 +169,10 @@ static void answer(void *context)
     const Rrun__RecordRequest *message = request->message;
     struct archive *archive = records_archive(request->records);
     struct arena *arena = &request->arena;
+    if (message->kind == RRUN__RECORD_REQUEST__KIND__CASES) {
+        archive_add_cases(archive, text_of(message->job), message->cases, message->n_cases);
+        return;
+    }
     struct error err;
     Rrun__RecordReply reply = RRUN__RECORD_REPLY__INIT;
     Rrun__Record *record = NULL;

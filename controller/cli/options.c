@@ -95,6 +95,9 @@ const struct setting shared_options[] = {
     { "gpu-slots", 0, SETTING_NUMBER, AT(gpu_slots), "N",
       "How many of ctest's resource slots make a device (the resource file's, or 100)", FOR_SOURCES | IN_CONFIG, 1, COUNT_MAX },
     { "pytest", 0, SETTING_TEXT, AT(pytest), "COMMAND", "How pytest:ARGUMENTS starts pytest", FOR_SOURCES | IN_CONFIG },
+    { "why", 0, SETTING_SWITCH, AT(why), NULL, "After the verdicts, find out why tests failed", FOR_SOURCES | IN_CONFIG },
+    { "why-limit", 0, SETTING_TIME, AT(why_limit_ms), "TIME",
+      "How long to look for the causes of failures (5m); 0 is no limit", FOR_WHY | IN_CONFIG },
 
     { "json", 0, SETTING_TEXT, AT(results.json), "FILE", "Write JSON Lines; - is stdout", FOR_JSON },
     { "junit", 0, SETTING_TEXT, AT(results.junit), "FILE", "Write JUnit XML; - is stdout", REPORT_FILE },
@@ -130,6 +133,7 @@ void options_init(struct options *options)
         .connect_timeout_ms = 15000,
         .link_timeout_ms = LINK_DEFAULT_SILENCE_MS,
         .wait_for_hosts_ms = 20000,
+        .why_limit_ms = 300000,
         .on_pin_conflict = ON_CONFLICT_UNSET,
         .gpus = -1,
         .each = EACH_NONE,

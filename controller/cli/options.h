@@ -19,7 +19,8 @@ enum {
     FOR_PROGRAM = 1 << 7,      /* --fault-log */
     FOR_PAST_RUN = 1 << 8,     /* --run alone */
     FOR_REPORT_FILES = 1 << 9, /* --junit and --html alone */
-    FOR_SOURCES = 1 << 10,     /* the tools behind sources such as pytest: */
+    FOR_SOURCES = 1 << 10,     /* the tools behind sources such as pytest:, and --why */
+    FOR_WHY = 1 << 11,         /* --why-limit */
 
     IN_CONFIG = 1 << 16,         /* also a key of [defaults], and a variable RRUN_NAME */
     IN_HOST_SECTION = 1 << 17,   /* also a key of [host NAME] */
@@ -61,6 +62,8 @@ struct options {
     uint64_t wait_for_hosts_ms;
 
     char *lit, *pytest;
+    bool why;
+    uint64_t why_limit_ms;
 
     struct results_options results; /* `json` also serves commands that run no tests */
     char *fault_log;

@@ -33,7 +33,7 @@ struct dispatch {
     struct tasks *tasks;
     struct scheduler *scheduler;
 
-    bool is_running, all_answered;
+    bool is_running, all_answered, is_pausing;
     bool all_changed;       /* the next pass looks at every runner and lane */
     uint64_t grace_ends_ms; /* 0 until a runner has answered */
     uint64_t review_ms;     /* when `review` is due, while it is armed */
@@ -197,14 +197,22 @@ struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_set
 void dispatch_run(struct dispatch *dispatch)
 {
     dispatch->is_running = true;
+    dispatch->is_pausing = false;
     /* Off the loop, a plan whose files are unchanged is made without starting a thread. */
     scheduler_plan_ahead(dispatch->scheduler);
     /* A callback of somebody else's may end the loop too. */
     do {
         on_changed(dispatch);
         loop_run();
-    } while (tasks_count(dispatch->tasks) || tasks_are_held(dispatch->tasks));
+    } while (!dispatch->is_pausing &&
+             (tasks_count(dispatch->tasks) || tasks_are_held(dispatch->tasks)));
     dispatch->is_running = false;
+}
+
+void dispatch_pause(struct dispatch *dispatch)
+{
+    dispatch->is_pausing = true;
+    loop_quit();
 }
 
 void dispatch_free(struct dispatch *dispatch)

@@ -31,6 +31,8 @@ struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_set
 /* Runs the loop until no task is left, and `on_answered`, if any, was called. It may be called
  * again after adding more. */
 void dispatch_run(struct dispatch *dispatch);
+/* Has dispatch_run() return although tasks are left, for work that is not for a running loop. */
+void dispatch_pause(struct dispatch *dispatch);
 void dispatch_free(struct dispatch *dispatch);
 
 /* `placement` is copied, and may be NULL. Tasks of one `expected_ms` keep their order. A waiting

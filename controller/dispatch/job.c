@@ -174,6 +174,9 @@ static void place(struct job *job, const struct standing *runner, struct fit fit
         placement->gpu_memory_before_bytes = job->gpu_before_bytes;
         placement->wants_gpu_peak = job->wants_gpu_peak;
     }
+    /* An older agent can keep a job apart only from all others. */
+    placement->exclusive |=
+        start->n_apart && !message_list_has(sites->host->hello, abilities, ABILITY_APART);
     placement->slots = fit.slots > 1 ? fit.slots : 0;
     placement->devices = arena_new(&job->arena, ProtobufCBinaryData, sites->device_count);
     for (size_t i = 0; i < sites->device_count; i++)

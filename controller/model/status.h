@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 
+/* Why an attempt does not count against its test; `--why` finds out which tests those were. */
+#define CROWDING_EXCUSE "other tests held the GPU memory that it needed"
+
 enum status {
     STATUS_PASS,
     STATUS_XFAIL,

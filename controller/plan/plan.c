@@ -362,6 +362,9 @@ static void describe_job(const struct planner *planner, const struct plan_reques
     start->name = bytes_copy(&plan->arena, request->name);
     if (request->needs)
         start_set_need(start, request->needs, true, &plan->arena);
+    start->cases = request->cases;
+    start->apart = request->apart;
+    start->n_apart = request->apart_count;
     start->has_input = request->has_input;
     start->merge_output = request->merge_output;
     start->terminal = request->terminal

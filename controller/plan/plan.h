@@ -21,6 +21,10 @@ struct plan_request {
     const char *needs; /* an ability that the agent must have, or NULL */
     bool has_input, merge_output;
     const Rrun__Resize *terminal;
+    /* As in Start. These two must outlive the plan. */
+    Rrun__Cases *cases;
+    Rrun__Apart **apart;
+    size_t apart_count;
 
     /* Instead of all the above: a job that is planned already. The dispatcher sets only its
      * placement and host name, and its tree from any `inputs`. Both must outlive the task. */

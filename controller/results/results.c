@@ -422,6 +422,16 @@ const char *results_commit(struct results *results)
     return results->commit;
 }
 
+const struct run *results_run(struct results *results)
+{
+    struct error err;
+    start(results);
+    workers_finish(results->log_rules.workers);
+    if (journal_flush(&results->journal, &err) < 0)
+        warn(results, &err);
+    return &results->journal.run;
+}
+
 int results_last_failures(struct results *results, struct strings *tests, struct error *err)
 {
     return history_unfinished(results->history, results->setup.suite, tests, err);

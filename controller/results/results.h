@@ -94,6 +94,8 @@ void results_past(struct results *results, const char *test, struct json_t *pass
                   struct json_t *failures);
 /* The commit of this run, or NULL. Off the loop, once there has been a result. */
 const char *results_commit(struct results *results);
+/* Off the loop: this call's part of the run, with every event so far. */
+const struct run *results_run(struct results *results);
 /* From history: the tests that failed or were lost in the suite's last run, sorted. Fails if no
  * run of it is known to its end. Ask before results_set_total(). */
 int results_last_failures(struct results *results, struct strings *tests, struct error *err);

@@ -1,16 +1,18 @@
 #include "controller/suite/suite.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "controller/attempt/stops.h"
 #include "controller/model/exit_codes.h"
 #include "controller/results/formats/display.h"
 #include "controller/suite/checks.h"
 #include "controller/suite/roster.h"
 #include "controller/suite/rounds.h"
+#include "controller/suite/run/failures.h"
 #include "controller/suite/run/listing.h"
 #include "controller/suite/run/single.h"
 #include "controller/suite/score.h"
-#include "controller/suite/stops.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -39,6 +41,9 @@ struct suite {
     struct score score;
     struct stops stops;
     struct watch next_turn;
+    struct rerunnables failures;
+    uint64_t started_ms;
+    bool was_ended, is_over; /* by a signal or --time-limit; every test has its result */
 
     size_t total;    /* results that are due */
     size_t unlisted; /* sources of cases, once for each cell, whose cases are not known */
@@ -156,7 +161,7 @@ struct suite *suite_new(const struct suite_settings *settings, struct error *err
                           .lit = settings->lit,
                           .skips_pin_conflict = settings->plan.on_pin_conflict != ON_CONFLICT_ERROR,
                           .adapt = settings->adapt,
-                          .adapt_context = settings->adapt_context };
+                          .adapt_context = settings->context };
     suite->score = (struct score){ options->fail_fast ? 1 : (size_t)options->max_failures,
                                    options->write_expect };
     order_init(&suite->order);
@@ -337,6 +342,9 @@ static void add_tests(void *context)
 static void on_stop(void *context, const char *reason)
 {
     struct suite *suite = context;
+    if (suite->is_over)
+        return;
+    suite->was_ended = true;
     trials_stop(&suite->trials, reason, false);
     /* If the hosts have not answered yet, the tests are still due their results. */
     add_tests(suite);
@@ -367,7 +375,9 @@ static bool stops_at_next_failure(void *context)
 
 static void on_host_notice(void *context, const char *text)
 {
-    results_notice(((struct suite *)context)->results, "host", "%s", text);
+    const struct suite *suite = context;
+    if (!suite->is_over)
+        results_notice(suite->results, "host", "%s", text);
 }
 
 static void run_tests(struct suite *suite, struct addresses *addresses)
@@ -387,6 +397,7 @@ static void run_tests(struct suite *suite, struct addresses *addresses)
                     .pool = &suite->pool,
                     .retries = (unsigned)options->retries,
                     .fail_on_flaky = options->fail_on_flaky,
+                    .failures = suite->settings.explain ? &suite->failures : NULL,
                     .may_move = !waits_for_hosts,
                     .on_result = on_result,
                     .stops_at_next_failure = stops_at_next_failure,
@@ -398,11 +409,26 @@ static void run_tests(struct suite *suite, struct addresses *addresses)
     rounds_init(&suite->rounds, &suite->trials, &suite->order, suite->repeats, suite->batcher);
     suite->stops = (struct stops){ on_stop, suite, options->time_limit_ms };
     stops_start(&suite->stops);
+    suite->started_ms = clock_ms();
     watch_init_timer(&suite->next_turn, advance, suite);
     results_on_caught_up(suite->results, advance, suite);
     if (!waits_for_hosts)
         add_tests(suite);
     dispatch_run(suite->dispatch);
+    suite->is_over = true;
+}
+
+static void explain_failures(struct suite *suite)
+{
+    uint64_t limit_ms = suite->settings.options.time_limit_ms,
+             spent_ms = clock_ms() - suite->started_ms;
+    if (!suite->failures.list.count || suite->was_ended || (limit_ms && spent_ms >= limit_ms))
+        return;
+    suite->settings.explain(&(struct suite_aftermath){ suite->requests.planner, suite->results,
+                                                       &suite->pool, &suite->settings.plan,
+                                                       &suite->failures,
+                                                       limit_ms ? limit_ms - spent_ms : 0 },
+                            suite->settings.context);
 }
 
 static int explain_no_test(const struct suite *suite, struct error *err)
@@ -432,6 +458,7 @@ static int sum_up(struct suite *suite, struct error *err)
     if (!suite->unlisted)
         roster_report_unused_rules(&suite->roster, suite->results);
     bool written = score_write_rules(&suite->score, suite->trials.stopped, suite->results);
+    explain_failures(suite);
     int code = results_close(suite->results);
     suite->results = NULL;
     if (!written)
@@ -475,6 +502,7 @@ void suite_free(struct suite *suite)
     dispatch_free(suite->dispatch);
     if (suite->requests.planner)
         planner_free(suite->requests.planner);
+    rerunnables_clear(&suite->failures);
     batcher_free(suite->batcher);
     trials_clear(&suite->trials);
     order_clear(&suite->order);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "controller/attempt/matrix.h"
+#include "controller/attempt/rerunnable.h"
 #include "controller/results/results.h"
 #include "controller/suite/selection.h"
 
@@ -17,6 +18,16 @@ struct suite_options {
     int64_t retries, repeat, max_failures;
     uint64_t time_limit_ms;
     bool cases, list, rerun_failed, fail_fast, fail_on_flaky, fail_if_nothing_ran;
+};
+
+/* A run whose tests all have their results, and whose reports are still to be written. */
+struct suite_aftermath {
+    struct planner *planner;
+    struct results *results;
+    const struct pool_settings *pool;
+    const struct plan_settings *plan;
+    const struct rerunnables *failures;
+    uint64_t time_left_ms; /* of --time-limit; 0 if there is none */
 };
 
 /* Borrows its strings and lists. */
@@ -32,7 +43,10 @@ struct suite_settings {
     struct results_setup results; /* the suite adds its title */
     /* As in struct catalog. */
     void (*adapt)(struct catalog *catalog, struct test *test, const void *context);
-    const void *adapt_context;
+    /* For --why, or NULL. It is not called if nothing failed, or if the run was ended from outside.
+     */
+    void (*explain)(const struct suite_aftermath *aftermath, const void *context);
+    const void *context; /* of those two */
 };
 
 enum {

@@ -2,6 +2,7 @@
 #include "controller/cli/hosts.h"
 #include "controller/cli/launched.h"
 #include "controller/cli/settings.h"
+#include "controller/cli/why.h"
 #include "controller/suite/suite.h"
 
 #define AT(field) offsetof(struct suite_options, field)
@@ -63,7 +64,8 @@ static int run(const struct call *call, struct error *err)
         .timeout_is_given = call_typed(call, "timeout"),
         .results = call_results_setup(call),
         .adapt = launched_unwrap,
-        .adapt_context = call,
+        .explain = call->options.why || call_typed(call, "why-limit") ? call_explain_suite : NULL,
+        .context = call,
     };
     struct suite *suite =
         call_plan_settings(call, &wanted.plan, err) < 0 ? NULL : suite_new(&wanted, err);
@@ -86,7 +88,7 @@ const struct command command_test = {
         "Exits with 0 if all was as expected, 1 if a test was not, 2 for misuse or if no test was\n"
         "found, and 125 if tests were left with no verdict.",
     .topic = TOPIC_RUN,
-    .groups = FOR_HOSTS | FOR_JOBS | FOR_MATRIX | FOR_SOURCES | FOR_JSON | FOR_REPORTS,
+    .groups = FOR_HOSTS | FOR_JOBS | FOR_MATRIX | FOR_SOURCES | FOR_WHY | FOR_JSON | FOR_REPORTS,
     .settings = settings,
     .settings_size = sizeof(struct suite_options),
     .run = run,

@@ -1,9 +1,9 @@
 #include "controller/debug/bisect/bisect.h"
 
+#include "controller/debug/campaign.h"
 #include "controller/model/exit_codes.h"
 #include "controller/results/evidence/render.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
@@ -27,12 +27,11 @@ struct bisector {
     unsigned runs_max;
     struct bisection *found;
     struct search *search;
-    struct attempts attempts;
+    struct campaign campaign;
     struct test test;
     ARRAY(struct bisect_place) places;
     size_t turn; /* the place that is asked first */
     TAILQ_HEAD(, bisect_trial) trials;
-    bool is_stopped;
 };
 
 static void advance(struct bisector *bisector);
@@ -91,7 +90,7 @@ static void lose_place(struct bisector *bisector, struct bisect_place *place, co
 {
     const char *name = place->cell->name;
     if (!place->is_lost)
-        results_notice(bisector->attempts.results, "incomplete", "giving up%s%s: %s",
+        results_notice(bisector->campaign.results, "incomplete", "giving up%s%s: %s",
                        name ? " on " : "", name ? name : "", reason);
     place->is_lost = bisector->found->was_cut = true;
 }
@@ -113,7 +112,7 @@ static void add_result(struct bisect_trial *trial, struct attempt *attempt, enum
                              .cell = trial->place->cell->name,
                              .vary = variation_of(trial),
                              .repeat = ++version->runs };
-    attempts_add_result(&bisector->attempts, &result, &attempt, attempt != NULL);
+    attempts_add_result(&bisector->campaign.attempts, &result, &attempt, attempt != NULL);
 }
 
 static void on_trial_done(void *context, struct attempt *attempt, const struct outcome *outcome,
@@ -126,7 +125,7 @@ static void on_trial_done(void *context, struct attempt *attempt, const struct o
         add_result(trial, attempt, end, outcome, verdict);
     else
         attempt_discard(attempt);
-    if (end == RUN_DROPPED && !trial->is_cancelled && !bisector->is_stopped)
+    if (end == RUN_DROPPED && !trial->is_cancelled && !bisector->campaign.is_stopped)
         lose_place(bisector, trial->place, verdict->reason);
     search_end_run(bisector->search, trial->run.id, end);
     trial->place->pending--;
@@ -145,7 +144,7 @@ static bool add_trial(struct bisector *bisector, size_t index)
         return false;
     struct bisect_trial *trial = xalloc(sizeof *trial);
     *trial = (struct bisect_trial){
-        { &bisector->attempts, &handlers, &bisector->test }, bisector, place, run
+        { &bisector->campaign.attempts, &handlers, &bisector->test }, bisector, place, run
     };
     TAILQ_INSERT_TAIL(&bisector->trials, trial, link);
     place->pending++;
@@ -173,30 +172,25 @@ static void cancel_needless_trials(struct bisector *bisector)
 static void advance(struct bisector *bisector)
 {
     size_t count = bisector->places.count, jobs_max = bisector->subject->pool.jobs;
-    if (bisector->is_stopped || !bisector->search)
+    if (bisector->campaign.is_stopped || !bisector->search)
         return;
-    dispatch_hold(bisector->attempts.dispatch, results_are_behind(bisector->attempts.results));
+    campaign_hold_if_behind(&bisector->campaign);
     for (size_t idle = 0, i = bisector->turn;
-         idle < count && (!jobs_max || bisector->attempts.tasks < jobs_max); i++) {
+         idle < count && (!jobs_max || bisector->campaign.attempts.tasks < jobs_max); i++) {
         idle = add_trial(bisector, i % count) ? 0 : idle + 1;
         bisector->turn = idle ? bisector->turn : i % count + 1;
     }
-    results_set_total(bisector->attempts.results, bisector->found->runs + bisector->attempts.tasks);
+    results_set_total(bisector->campaign.results,
+                      bisector->found->runs + bisector->campaign.attempts.tasks);
     if (search_has_enough(bisector->search))
         cancel_needless_trials(bisector);
-}
-
-static void on_caught_up(void *context)
-{
-    const struct bisector *bisector = context;
-    dispatch_hold(bisector->attempts.dispatch, false);
 }
 
 static void on_answered(void *context)
 {
     struct bisector *bisector = context;
     struct subject *subject = bisector->subject;
-    struct dispatch *dispatch = bisector->attempts.dispatch;
+    struct dispatch *dispatch = bisector->campaign.attempts.dispatch;
     matrix_make_cells(&subject->matrix, subject->each, &subject->pool, dispatch);
     size_t versions = subject->matrix.variations.count;
     bool is_alone = subject->pool.exclusive || subject->placement.exclusive;
@@ -209,20 +203,6 @@ static void on_answered(void *context)
     }
     bisector->search = search_new(versions, bisector->places.count, bisector->runs_max);
     advance(bisector);
-}
-
-static void on_notice(void *context, const char *text)
-{
-    results_say(((struct bisector *)context)->attempts.results, "%s", text);
-}
-
-static void on_signal(void *context)
-{
-    struct bisector *bisector = context;
-    if (!bisector->is_stopped)
-        results_notice(bisector->attempts.results, "stopped", "the search was interrupted");
-    bisector->is_stopped = bisector->found->was_cut = true;
-    dispatch_cancel_all(bisector->attempts.dispatch);
 }
 
 static void conclude(struct bisector *bisector)
@@ -248,22 +228,13 @@ void bisect_run(struct subject *subject, unsigned runs_max, struct addresses *ad
                                  .test = { .name = subject->request.name,
                                            .traits = &test_plain_traits } };
     TAILQ_INIT(&bisector.trials);
-    struct dispatch_settings settings = { .on_answered = on_answered,
-                                          .on_notice = on_notice,
-                                          .context = &bisector };
-    struct dispatch *dispatch =
-        dispatch_new(addresses, &subject->pool, subject->planner, &settings);
-    bisector.attempts = (struct attempts){ dispatch, results };
-    results_on_caught_up(results, on_caught_up, &bisector);
-    struct watch interrupt = { 0 }, terminate = { 0 };
-    watch_signal(&interrupt, SIGINT, on_signal, &bisector);
-    watch_signal(&terminate, SIGTERM, on_signal, &bisector);
-    dispatch_run(dispatch);
-    watch_clear(&interrupt);
-    watch_clear(&terminate);
-    results_on_caught_up(results, NULL, NULL);
+    bisector.campaign =
+        (struct campaign){ "the search", results, .on_answered = on_answered, &bisector };
+    campaign_open(&bisector.campaign, addresses, &subject->pool, subject->planner);
+    dispatch_run(bisector.campaign.attempts.dispatch);
+    ret->was_cut |= bisector.campaign.was_interrupted;
     conclude(&bisector);
-    dispatch_free(dispatch);
+    campaign_close(&bisector.campaign);
     search_free(bisector.search);
     free(bisector.places.items);
 }

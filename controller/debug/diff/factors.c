@@ -259,7 +259,8 @@ struct mixture factors_mix(const struct factors *factors, const bool *taken, str
     for (size_t i = 0; i < factors->list.count; i++)
         if (factors->list.items[i].kind == FACTOR_FILES && taken[i])
             base = factors->sides[SIDE_FAILING];
-    struct mixture mixture = { *base->record->start, *base->record->tree, base };
+    struct mixture mixture = { *base->record->start, *base->record->tree,
+                               factors->runner ? factors->runner : base };
     Rrun__Limits none = RRUN__LIMITS__INIT;
     mixture.start.limits =
         arena_copy(arena, mixture.start.limits ? mixture.start.limits : &none, sizeof none);

@@ -29,7 +29,8 @@ struct factor {
 
 struct factors {
     const struct recorded *sides[2];
-    ARRAY(struct factor) list; /* the most specific first */
+    ARRAY(struct factor) list;     /* the most specific first */
+    const struct recorded *runner; /* if set, every mixture runs where that job did */
     struct arena arena;
 };
 

@@ -5,7 +5,6 @@
 #include "controller/debug/diff/minimize.h"
 #include "controller/debug/records/layered.h"
 #include "proto/ending.h"
-#include "proto/levels.h"
 
 #include <stdlib.h>
 
@@ -85,33 +84,35 @@ static uint64_t longest_timeout_ms(const struct recorded *const sides[2])
     return LARGER(least_ms, passing->duration_us / 1000 * PATIENCE_FACTOR);
 }
 
+struct replay reruns_mix(const struct rerun_setup *setup, const struct factors *factors,
+                         const bool *taken, struct arena *arena)
+{
+    struct mixture mixture = factors_mix(factors, taken, arena);
+    Rrun__Limits *limits = mixture.start.limits;
+    uint64_t longest_ms = longest_timeout_ms(factors->sides);
+    limits->timeout_ms = limits->timeout_ms ? SMALLER(limits->timeout_ms, longest_ms) : longest_ms;
+    Rrun__Start *start = replay_start(&setup->replay, setup->planner, &mixture.start, NULL, arena);
+    if (setup->spool && replay_is_looser(start, mixture.runner->record->start))
+        replay_confine(&setup->replay, start, NULL);
+    return (struct replay){ start,
+                            replay_files_in_scope(setup->replay.scope, setup->planner, start,
+                                                  &mixture.tree, setup->spool, arena),
+                            replay_own_place(&setup->replay, mixture.runner) };
+}
+
 static struct series run_series(struct reruns *reruns, const bool *taken, struct tally until)
 {
     static const struct attempt_handlers handlers = { .describe = describe, .on_done = on_done };
     static const struct test test = { .name = "rerun", .traits = &test_plain_traits };
     const struct rerun_setup *setup = reruns->setup;
     auto_arena struct arena arena = { 0 };
-    struct mixture mixture = factors_mix(reruns->factors, taken, &arena);
-    Rrun__Limits *limits = mixture.start.limits;
-    uint64_t longest_ms = longest_timeout_ms(reruns->factors->sides);
-    limits->timeout_ms = limits->timeout_ms ? SMALLER(limits->timeout_ms, longest_ms) : longest_ms;
-    Rrun__Start *start = replay_start(&setup->replay, setup->planner, &mixture.start, NULL, &arena);
-    const Rrun__Start *usual = mixture.runner->record->start;
-    if (setup->spool && (level_rank(start->isolation) > level_rank(usual->isolation) ||
-                         start->net > usual->net || (start->allowed_calls & ~usual->allowed_calls)))
-        replay_confine(&setup->replay, start, NULL);
+    struct replay mixed = reruns_mix(setup, reruns->factors, taken, &arena);
     struct series series = { { &reruns->attempts, &handlers, &test },
                              reruns,
-                             { .start = start,
-                               .inputs = replay_files(setup->planner, NULL, start, &mixture.tree,
-                                                      setup->spool, &arena) } };
-    struct placement placement = replay_placement(&setup->replay, mixture.runner);
-    placement.host = mixture.runner->host;
-    if (mixture.runner->record->n_devices == 1)
-        placement.device = mixture.runner->devices;
+                             { .start = mixed.start, .inputs = mixed.inputs } };
     while (!reruns->broke && series.tally.runs < until.runs &&
            series.tally.failures < until.failures) {
-        attempts_submit(&series.submission, &placement, 0);
+        attempts_submit(&series.submission, &mixed.placement, 0);
         dispatch_run(setup->dispatch);
     }
     inputs_release(series.request.inputs);

@@ -12,6 +12,10 @@ struct rerun_setup {
     const char *spool;         /* has the files of both jobs if their runners differ; else NULL */
 };
 
+/* The job that factors_mix() describes. Not for a running loop. */
+struct replay reruns_mix(const struct rerun_setup *setup, const struct factors *factors,
+                         const bool *taken, struct arena *arena);
+
 struct finding {
     bool *causes;          /* one for each factor, in the factors' arena */
     struct tally baseline; /* of the failing job as it was recorded */

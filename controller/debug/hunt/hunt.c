@@ -2,7 +2,6 @@
 
 #include "controller/debug/hunt/load.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 /* The cells of one host, device or kind. They take turns, so that whatever drifts with time
@@ -26,18 +25,6 @@ struct hunt_trial {
 
 static void advance(struct hunt_place *place);
 
-static void stop(struct hunt *hunt)
-{
-    hunt->stopped = true;
-    dispatch_cancel_all(hunt->attempts.dispatch);
-}
-
-static void hold_while_results_lag(void *context)
-{
-    const struct hunt *hunt = context;
-    dispatch_hold(hunt->attempts.dispatch, results_are_behind(hunt->attempts.results));
-}
-
 static void describe_trial(void *context, struct plan_request *ret, struct arena *arena)
 {
     const struct hunt_trial *trial = context;
@@ -49,7 +36,7 @@ static void count(struct hunt *hunt, struct hunt_cell *cell, const struct outcom
 {
     if (outcome->kind != OUTCOME_RAN) {
         if (!cell->given_up)
-            results_notice(hunt->attempts.results, "incomplete", "giving up%s%s: %s",
+            results_notice(hunt->campaign.results, "incomplete", "giving up%s%s: %s",
                            cell->cell->name ? " on " : "", cell->cell->name ? cell->cell->name : "",
                            verdict->reason);
         cell->given_up = hunt->incomplete = true;
@@ -63,7 +50,7 @@ static void count(struct hunt *hunt, struct hunt_cell *cell, const struct outcom
         cell->tally.failures++;
         failures_add(&hunt->failures, outcome, verdict->reason);
         if (hunt->until_failure)
-            stop(hunt);
+            campaign_stop(&hunt->campaign);
     }
 }
 
@@ -83,9 +70,9 @@ static void on_trial_done(void *context, struct attempt *attempt, const struct o
                                  .cell = trial->cell->cell->name,
                                  .vary = trial->cell->cell->vary,
                                  .repeat = trial->number };
-        attempts_add_result(&hunt->attempts, &result, &attempt, attempt != NULL);
+        attempts_add_result(&hunt->campaign.attempts, &result, &attempt, attempt != NULL);
         count(hunt, trial->cell, outcome, verdict);
-        hold_while_results_lag(hunt);
+        campaign_hold_if_behind(&hunt->campaign);
     }
     trial->place->pending--;
     advance(trial->place);
@@ -93,7 +80,8 @@ static void on_trial_done(void *context, struct attempt *attempt, const struct o
 
 static struct hunt_cell *next_cell(struct hunt_place *place)
 {
-    for (size_t i = 0; i < place->cell_count && !place->hunt->stopped && !place->load_failed; i++) {
+    for (size_t i = 0;
+         i < place->cell_count && !place->hunt->campaign.is_stopped && !place->load_failed; i++) {
         struct hunt_cell *cell = &place->cells[(place->turn + i) % place->cell_count];
         if (!cell->given_up && cell->begun < place->hunt->trials)
             return cell;
@@ -107,9 +95,11 @@ static void add_trial(struct hunt_place *place, struct hunt_cell *cell,
     static const struct attempt_handlers handlers = { .describe = describe_trial,
                                                       .on_done = on_trial_done };
     struct hunt_trial *trial = xalloc(sizeof *trial);
-    *trial = (struct hunt_trial){
-        { &place->hunt->attempts, &handlers, &place->hunt->test }, place, cell, ++cell->begun
-    };
+    *trial =
+        (struct hunt_trial){ { &place->hunt->campaign.attempts, &handlers, &place->hunt->test },
+                             place,
+                             cell,
+                             ++cell->begun };
     place->turn = (size_t)(cell - place->cells) + 1;
     place->pending++;
     attempts_submit(&trial->submission, placement, 0);
@@ -132,7 +122,7 @@ static void advance(struct hunt_place *place)
     if (place->room.shares < 2)
         placement = (struct placement){ .host = placement.host };
     if (cell && hunt->load && !load_is_started(&place->load))
-        load_start(&place->load, hunt->attempts.dispatch, &placement);
+        load_start(&place->load, hunt->campaign.attempts.dispatch, &placement);
     else if (!cell && !place->pending)
         load_stop(&place->load);
 }
@@ -141,7 +131,7 @@ static void on_load_change(void *context, const char *failure)
 {
     struct hunt_place *place = context;
     if (failure) {
-        results_notice(place->hunt->attempts.results, "incomplete", "giving up on %s: --load %s",
+        results_notice(place->hunt->campaign.results, "incomplete", "giving up on %s: --load %s",
                        place->cells->cell->name ? place->cells->cell->name : "the hunt", failure);
         place->load_failed = place->hunt->incomplete = true;
     }
@@ -151,8 +141,8 @@ static void on_load_change(void *context, const char *failure)
 static void begin_place(struct hunt_place *place)
 {
     const struct hunt *hunt = place->hunt;
-    place->room = cell_room_of(place->cells->cell, hunt->attempts.dispatch);
-    place->load = (struct load){ .results = hunt->attempts.results,
+    place->room = cell_room_of(place->cells->cell, hunt->campaign.attempts.dispatch);
+    place->load = (struct load){ .results = hunt->campaign.results,
                                  .words = hunt->load,
                                  .on_change = on_load_change,
                                  .context = place };
@@ -169,54 +159,32 @@ static void on_answered(void *context)
 {
     struct hunt *hunt = context;
     struct subject *subject = hunt->subject;
-    matrix_make_cells(&subject->matrix, subject->each, &subject->pool, hunt->attempts.dispatch);
+    matrix_make_cells(&subject->matrix, subject->each, &subject->pool,
+                      hunt->campaign.attempts.dispatch);
     array_each(cell, &subject->matrix.cells)
         array_push(&hunt->cells, (struct hunt_cell){ cell });
     size_t per_place = subject->matrix.variations.count;
     for (size_t i = 0; i < hunt->cells.count; i += per_place)
         array_push(&hunt->places, (struct hunt_place){ hunt, &hunt->cells.items[i], per_place });
-    results_set_total(hunt->attempts.results, hunt->cells.count * hunt->trials);
+    results_set_total(hunt->campaign.results, hunt->cells.count * hunt->trials);
     array_each(place, &hunt->places)
         begin_place(place);
-}
-
-static void on_notice(void *context, const char *text)
-{
-    results_say(((struct hunt *)context)->attempts.results, "%s", text);
-}
-
-static void on_signal(void *context)
-{
-    struct hunt *hunt = context;
-    if (!hunt->stopped)
-        results_notice(hunt->attempts.results, "stopped", "the hunt was interrupted");
-    hunt->incomplete = true;
-    stop(hunt);
 }
 
 void hunt_run(struct hunt *hunt, struct subject *subject, struct addresses *addresses,
               struct results *results)
 {
-    struct dispatch_settings settings = { .on_answered = on_answered,
-                                          .on_notice = on_notice,
-                                          .context = hunt };
     hunt->subject = subject;
     hunt->test = (struct test){ .name = subject->request.name, .traits = &test_plain_traits };
-    hunt->attempts =
-        (struct attempts){ dispatch_new(addresses, &subject->pool, subject->planner, &settings),
-                           results };
-    results_on_caught_up(results, hold_while_results_lag, hunt);
-    struct watch interrupt = { 0 }, terminate = { 0 };
-    watch_signal(&interrupt, SIGINT, on_signal, hunt);
-    watch_signal(&terminate, SIGTERM, on_signal, hunt);
-    dispatch_run(hunt->attempts.dispatch);
-    watch_clear(&interrupt);
-    watch_clear(&terminate);
+    hunt->campaign = (struct campaign){ "the hunt", results, .on_answered = on_answered, hunt };
+    campaign_open(&hunt->campaign, addresses, &subject->pool, subject->planner);
+    dispatch_run(hunt->campaign.attempts.dispatch);
+    hunt->incomplete |= hunt->campaign.was_interrupted;
 }
 
 void hunt_clear(struct hunt *hunt)
 {
-    dispatch_free(hunt->attempts.dispatch);
+    campaign_close(&hunt->campaign);
     failures_clear(&hunt->failures);
     free(hunt->cells.items);
     free(hunt->places.items);

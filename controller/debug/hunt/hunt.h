@@ -2,7 +2,7 @@
  * manual and the output call a run. */
 #pragma once
 
-#include "controller/attempt/attempt.h"
+#include "controller/debug/campaign.h"
 #include "controller/debug/hunt/failures.h"
 #include "controller/debug/statistics.h"
 #include "controller/debug/subject.h"
@@ -26,10 +26,9 @@ struct hunt {
     bool incomplete; /* some trials could not be made */
 
     struct subject *subject;
-    struct attempts attempts;
+    struct campaign campaign;
     struct test test;
     ARRAY(struct hunt_place) places;
-    bool stopped;
 };
 
 /* Takes the addresses, and returns after the last trial. */

@@ -1,7 +1,6 @@
 #include "controller/debug/records/layered.h"
 
 #include "base/path.h"
-#include "controller/debug/records/replay.h"
 #include "controller/files/find/places.h"
 #include "proto/layers.h"
 
@@ -120,11 +119,13 @@ static Rrun__Variable *installed_folders(const Rrun__Start *start, struct arena 
     return variable_new(arena, "LD_LIBRARY_PATH", value, RRUN__VARIABLE__LAYER__OPTION, "");
 }
 
-struct inputs *replay_files(struct planner *planner, const char *const *vary, Rrun__Start *start,
-                            const Rrun__Tree *recorded, const char *spool, struct arena *arena)
+/* With no `chosen` layers, the recorded ones stay whatever the call names. */
+static struct inputs *files_in(struct planner *planner, const struct layer_stack *chosen,
+                               Rrun__Start *start, const Rrun__Tree *recorded, const char *spool,
+                               struct arena *arena)
 {
     struct call_layers *layers = planner_layers(planner);
-    struct layer_stack named = call_layers_choose(layers, vary), served = { 0 };
+    struct layer_stack named = chosen ? *chosen : (struct layer_stack){ 0 }, served = { 0 };
     Rrun__Layer **messages = layers_describe(&named, arena);
     Rrun__Tree *tree = arena_copy(arena, recorded, sizeof *recorded);
     for (size_t i = 0, next = 0; i < LAYER_AXES; i++) {
@@ -134,7 +135,7 @@ struct inputs *replay_files(struct planner *planner, const char *const *vary, Rr
         Rrun__Layer *message = is_layer ? messages[next] : NULL;
         const struct file_layer *layer = is_layer ? named.items[next++] : NULL;
         /* A folder may have been built anew, so one that is named is taken as it is now. */
-        if (axis.values->count && (!is_same(old, layer) || (layer && layer->is_in_place)))
+        if (chosen && axis.values->count && (!is_same(old, layer) || (layer && layer->is_in_place)))
             replace_layer(start, tree, axis.kind, message, arena);
         else if (old && (layer || (layer = call_layers_recall(layers, old))))
             drop_entries(tree, axis.kind, true, arena);
@@ -151,6 +152,21 @@ struct inputs *replay_files(struct planner *planner, const char *const *vary, Rr
     struct inputs *inputs = inputs_from_tree_in(workspace, &request, tree, spool);
     free(environment.variables.items);
     return inputs;
+}
+
+struct inputs *replay_files(struct planner *planner, const char *const *vary, Rrun__Start *start,
+                            const Rrun__Tree *recorded, const char *spool, struct arena *arena)
+{
+    struct layer_stack chosen = call_layers_choose(planner_layers(planner), vary);
+    return files_in(planner, &chosen, start, recorded, spool, arena);
+}
+
+struct inputs *replay_files_in_scope(enum replay_scope scope, struct planner *planner,
+                                     Rrun__Start *start, const Rrun__Tree *recorded,
+                                     const char *spool, struct arena *arena)
+{
+    return scope == CALL_OVERRIDES ? replay_files(planner, NULL, start, recorded, spool, arena)
+                                   : files_in(planner, NULL, start, recorded, spool, arena);
 }
 
 void replay_take_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind kind,

@@ -91,8 +91,10 @@ const Rrun__RecordReply *question_ask(const struct address *address, struct ques
     static const struct runner_link_handlers handlers = { on_ready, on_frame, on_lost };
     struct exchange exchange = { question, .arena = arena, .err = err };
     exchange.link = runner_link_open(address, &handlers, &exchange);
-    while (!exchange.ended)
+    while (!exchange.ended && !(question->is_given_up && *question->is_given_up))
         loop_run();
+    if (!exchange.ended)
+        end(&exchange, error_set(err, 0, "its answer was not awaited"));
     receiver_free(exchange.receiver);
     runner_link_close(exchange.link);
     if (exchange.failed)

@@ -9,6 +9,7 @@ struct question {
     int (*on_data)(void *context, const Rrun__RecordReply *reply, const char *data, size_t size,
                    struct error *err);
     void *context;
+    const bool *is_given_up; /* if it points to true once the loop is told to quit; may be NULL */
 };
 
 /* Runs the loop until the answer is there. The reply lives in `arena`, and holds no error:

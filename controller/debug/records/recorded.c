@@ -16,7 +16,7 @@ bool recorded_is_job(const char *text)
 
 int recorded_ask(struct recorded *recorded, const struct strings *paths, struct error *err)
 {
-    struct question question = { RRUN__RECORD_REQUEST__INIT };
+    struct question question = { RRUN__RECORD_REQUEST__INIT, .is_given_up = recorded->is_given_up };
     question.request.kind =
         recorded->job ? RRUN__RECORD_REQUEST__KIND__RECORD : RRUN__RECORD_REQUEST__KIND__RUNNER;
     question.request.job = bytes_of(recorded->job);

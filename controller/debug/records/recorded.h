@@ -12,6 +12,7 @@ struct recorded {
     const Rrun__RecordReply *now;
     const char *devices;     /* those that the job held, between commas; NULL without a job */
     struct addresses runner; /* the first is asked */
+    const bool *is_given_up; /* as in struct question */
     struct arena arena;
 };
 

@@ -149,11 +149,31 @@ static void settle_conflicts(Rrun__Start *start, const struct replay_settings *s
                                                               : RRUN__ON_PIN_CONFLICT__REFUSE;
 }
 
+static void find_gap_fillers(const Rrun__Start *recorded, const struct environment *asked,
+                             struct environment *out, struct arena *arena)
+{
+    for (size_t i = 0; i < recorded->n_environment; i++) {
+        const Rrun__Variable *old = recorded->environment[i];
+        array_each(variable, &asked->variables) {
+            if (!(old->secret || old->unrecorded) ||
+                !string_is(text_of((*variable)->name), text_of(old->name)))
+                continue;
+            Rrun__Variable *filler = arena_copy(arena, *variable, sizeof **variable);
+            filler->layer = LARGER(filler->layer, RRUN__VARIABLE__LAYER__OPTION);
+            array_push(&out->variables, filler);
+        }
+    }
+}
+
 Rrun__Start *replay_start(const struct replay_settings *settings, const struct planner *planner,
                           const Rrun__Start *recorded, struct strings *notes, struct arena *arena)
 {
     const struct plan_settings *plan = &settings->plan;
-    const struct environment *asked = planner_environment(planner);
+    auto_environment struct environment fillers = { 0 };
+    if (settings->scope == CALL_FILLS_GAPS)
+        find_gap_fillers(recorded, planner_environment(planner), &fillers, arena);
+    const struct environment *asked =
+        settings->scope == CALL_OVERRIDES ? planner_environment(planner) : &fillers;
     Rrun__Start *start = arena_copy(arena, recorded, sizeof *recorded);
     settle_variables(start, asked, notes, arena);
     settle_limits(start, settings, arena);
@@ -197,6 +217,7 @@ int replay_check_has_cases(const struct recorded *job, struct error *err)
 void replay_set_arguments(Rrun__Start *start, const struct strings *words, struct arena *arena)
 {
     ProtobufCBinaryData name = start->arguments[0];
+    start->cases = NULL;
     message_set_list(start, arguments, arena, words);
     start->arguments[0] = name;
 }
@@ -214,4 +235,20 @@ struct placement replay_placement(const struct replay_settings *settings,
         .exclusive = record->start->placement && record->start->placement->exclusive,
         .slots = record->start->placement ? record->start->placement->slots : 0,
     };
+}
+
+struct placement replay_own_place(const struct replay_settings *settings,
+                                  const struct recorded *job)
+{
+    struct placement placement = replay_placement(settings, job);
+    placement.host = job->host;
+    if (job->record->n_devices == 1)
+        placement.device = job->devices;
+    return placement;
+}
+
+bool replay_is_looser(const Rrun__Start *start, const Rrun__Start *usual)
+{
+    return level_rank(start->isolation) > level_rank(usual->isolation) || start->net > usual->net ||
+           (start->allowed_calls & ~usual->allowed_calls);
 }

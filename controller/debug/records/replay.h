@@ -11,6 +11,11 @@ struct replay_settings {
         bool timeout, memory, scratch, processes, on_pin_conflict, sandbox, net, allow_call, gpus,
             jit_cache;
     } typed;
+    enum replay_scope {
+        CALL_OVERRIDES,     /* its variables and layers replace the recorded ones */
+        CALL_FILLS_GAPS,    /* it gives only the values that were not recorded, such as secrets */
+        CALL_GIVES_NOTHING, /* for a job that may be another user's */
+    } scope;
 };
 
 /* The call's -e, --pin and their like replace the recorded variables of the same names, and the
@@ -33,6 +38,18 @@ void replay_set_variable(Rrun__Start *start, Rrun__Variable *variable, struct ar
 Rrun__Start *replay_vary(const Rrun__Start *start, const struct strings *vary, struct arena *arena);
 void replay_drop_variable(Rrun__Start *start, const char *name, struct arena *arena);
 
+/* A job that is ready to be run again. Its owner releases the inputs. */
+struct replay {
+    Rrun__Start *start;
+    struct inputs *inputs;
+    struct placement placement;
+};
+
 /* As many devices as the job held, as exclusively. */
 struct placement replay_placement(const struct replay_settings *settings,
                                   const struct recorded *job);
+/* The same, on its runner, and on its device if it held just one. */
+struct placement replay_own_place(const struct replay_settings *settings,
+                                  const struct recorded *job);
+/* Whether the job would have less isolation than `usual` has. */
+bool replay_is_looser(const Rrun__Start *start, const Rrun__Start *usual);

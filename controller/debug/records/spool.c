@@ -91,7 +91,8 @@ int spool_download(struct spool *spool, const char *cache_dir, const struct reco
     if (!spool->path && spool_make(spool, cache_dir, err) < 0)
         return -1;
     struct download download = { spool, .fd = -1 };
-    struct question question = { RRUN__RECORD_REQUEST__INIT, on_data, &download };
+    struct question question = { RRUN__RECORD_REQUEST__INIT, on_data, &download,
+                                 recorded->is_given_up };
     question.request.kind = RRUN__RECORD_REQUEST__KIND__FILES;
     question.request.job = bytes_of(recorded->job);
     auto_arena struct arena arena = { 0 };

@@ -45,7 +45,8 @@ struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, 
     const struct tree *tree = inputs_tree(inputs, true);
     delivery->use.returned = xalloc(tree->scopes.count * sizeof *delivery->use.returned);
     array_each(scope, &tree->scopes)
-        if (!tree->workspace->settings.discard || inputs_mentions(inputs)->is_linked)
+        if (!start->returns_nothing &&
+            (!tree->workspace->settings.discard || inputs_mentions(inputs)->is_linked))
             delivery->use.returned[delivery->use.n_returned++] = bytes_of(*scope);
     start->tree = remote_tree_id(delivery->remote);
     start->files = &delivery->use;

@@ -63,6 +63,9 @@ static void add_result(void *context, const json_t *result)
     if ((is_error ? github->errors : github->warnings) < ANNOTATIONS_MAX) {
         auto_free char *name = event_title(result);
         auto_free char *title = xformat("%s %s", describe_status(status).text, name);
+        auto_free char *why = explanations_find(&github->overview->explanations, result);
+        if (why)
+            display_quoted(&details, "why: ", why);
         describe_attempts(github->overview->run, result, ANNOTATION_LOG_BYTES, &details);
         annotate(github, is_error, title, buffer_text(&details));
         buffer_clear(&details);
@@ -92,6 +95,10 @@ static void add_overview(struct github *github)
             add_block(github, "<blockquote><code>", overview->notices.items[i],
                       "</code></blockquote>\n\n");
     }
+    auto_buffer struct buffer explanations = { 0 };
+    explanations_add_text(&overview->explanations, &explanations);
+    if (explanations.size)
+        add_block(github, "<p><b>Why they failed</b></p><pre>", explanations.data, "</pre>\n\n");
     array_each(group, &overview->crashes) {
         if ((*group)->count < 2 || github->summary.size > SUMMARY_MAX_BYTES)
             break;

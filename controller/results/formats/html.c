@@ -89,6 +89,9 @@ static void add_result(void *context, const json_t *result)
     const json_t *earlier = json_object_get(result, "earlier");
     json_auto_t *item = attempt_item(html, result, status_needs_a_look(event_status(result)));
     copy_fields(item, result, keys);
+    auto_free char *why = explanations_find(&html->overview->explanations, result);
+    if (why)
+        event_set_text(item, "why", why);
     if (earlier) {
         json_t *items = json_array();
         for (size_t i = 0; i < json_array_size(earlier); i++)

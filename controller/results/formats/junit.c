@@ -48,7 +48,7 @@ static void add_element(struct buffer *xml, const char *element, const char *tex
     buffer_format(xml, "</%s>\n", element);
 }
 
-static void add_properties(struct buffer *xml, const json_t *result)
+static void add_properties(struct buffer *xml, const json_t *result, const char *why)
 {
     static const char *const keys[] = { "status", "host", "device", "driver" };
     buffer_add_text(xml, "   <properties>");
@@ -57,6 +57,11 @@ static void add_properties(struct buffer *xml, const json_t *result)
             continue;
         buffer_format(xml, "<property name=\"%s\"", keys[i]);
         add_attribute(xml, "value", event_text(result, keys[i]));
+        buffer_add_text(xml, "/>");
+    }
+    if (why) {
+        buffer_add_text(xml, "<property name=\"why\"");
+        add_attribute(xml, "value", why);
         buffer_add_text(xml, "/>");
     }
     buffer_add_text(xml, "</properties>\n");
@@ -73,12 +78,14 @@ static void open_mark(struct buffer *xml, const char *element, const json_t *att
     buffer_add_text(xml, ">");
 }
 
-static void add_marks(struct junit *junit, const json_t *result, size_t log_bytes)
+static void add_marks(struct junit *junit, const json_t *result, const char *why, size_t log_bytes)
 {
     const struct run *run = junit->overview->run;
     const char *element = element_of(result);
     auto_buffer struct buffer body = { 0 };
     if (element) {
+        if (why)
+            display_quoted(&body, "why: ", why);
         describe_attempts(run, result, string_is(element, "skipped") ? 0 : log_bytes, &body);
         open_mark(&junit->xml, element, result);
         display_markup(&junit->xml, buffer_text(&body), MARKUP_CONTENT);
@@ -122,14 +129,15 @@ static void add_case(void *context, const json_t *result)
     add_attribute(xml, "classname", class);
     add_attribute(xml, "name", title);
     buffer_format(xml, " time=\"%.3f\">\n", (double)event_duration_ms(result) / 1e3);
-    add_properties(xml, result);
+    auto_free char *why = explanations_find(&junit->overview->explanations, result);
+    add_properties(xml, result, why);
 
     bool matters = status_needs_a_look(event_status(result));
     size_t *spent = matters ? &junit->failure_bytes : &junit->other_bytes, before = xml->size;
     size_t log_bytes = matters ? FAILURE_LOG_BYTES : OTHER_LOG_BYTES;
     if (*spent > (matters ? FAILURES_TOTAL_BYTES : OTHERS_TOTAL_BYTES))
         log_bytes = 0;
-    add_marks(junit, result, log_bytes);
+    add_marks(junit, result, why, log_bytes);
     add_stream(junit, result, "stdout", "system-out", log_bytes);
     add_stream(junit, result, "stderr", "system-err", log_bytes);
     *spent += xml->size - before;

@@ -82,6 +82,8 @@ static void add_event(void *context, const json_t *event)
         for (enum status status = 0; status < STATUS_COUNT; status++)
             claims->counts[status] +=
                 event_number(json_object_get(event, "counts"), status_name(status));
+    } else if (event_is(event, "why")) {
+        explanations_add(&overview->explanations, event);
     } else if (event_is(event, "notice") && overview->notices.count < NOTICES_MAX) {
         strings_add_new(&overview->notices, event_text(event, "text"));
     }
@@ -129,6 +131,7 @@ void overview_clear(struct overview *overview)
     free(overview->commit);
     free(overview->title);
     strings_clear(&overview->notices);
+    explanations_clear(&overview->explanations);
     *overview = (struct overview){ 0 };
 }
 

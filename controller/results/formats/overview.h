@@ -1,6 +1,7 @@
 /* What every report says about a run as a whole. */
 #pragma once
 
+#include "controller/results/formats/explanations.h"
 #include "controller/results/store/runs.h"
 
 enum {
@@ -24,6 +25,7 @@ struct overview {
     size_t failures;    /* results that make the run fail */
     bool lacks_results; /* a call still runs or was killed, or its journal is damaged */
     struct strings notices;
+    struct explanations explanations;
     ARRAY(struct crash_group *) crashes; /* the largest first */
     struct crash_index *crash_index;
 };

@@ -37,7 +37,8 @@ function resultCard(result, isOpen) {
   const name = result.row + (result.repeat ? ` #${result.repeat}` : "");
   const brief = joined(": ", placeOf(result), result.cause?.split("\n")[0]);
   const card = element("details", "result",
-    element("summary", "", badge, element("code", "", name), element("small", "", brief)));
+    element("summary", "", badge, element("code", "", name), element("small", "", brief),
+            ...result.why ? [element("span", "why", result.why)] : []));
   const fill = () => {
     if (card.childElementCount > 1) return;
     attemptsOf(result).forEach((attempt, i, all) => {
@@ -284,7 +285,7 @@ for (const result of results) {
   result.gridRow = named(vary.filter(word => !isLayer(word)));
   result.layers = vary.filter(isLayer).join(", ");
   result.words = joined(" ", result.row, result.status, result.place, kindOf(result),
-                        result.cell, result.cause, result.crash, ...result.labels ?? [])
+                        result.cell, result.cause, result.crash, result.why, ...result.labels ?? [])
     .toLowerCase();
 }
 results.sort((a, b) => rank(a.status) - rank(b.status) || compareText(a.row, b.row));

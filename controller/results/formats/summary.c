@@ -170,6 +170,9 @@ void summary_write(const struct overview *overview, struct summary_style style,
     add_reasons(&summary, STATUS_LOST, &summary.lost);
     add_crash_groups(overview, out);
     add_notices(&summary, out);
+    if (overview->explanations.list)
+        buffer_add_text(out, "\nWhy they failed:\n");
+    explanations_add_text(&overview->explanations, out);
 
     buffer_add_text(out, "\n");
     if (overview->run->folder)

@@ -119,6 +119,7 @@ static void name_cases_3(const struct case_order *order, struct strings *words)
 
 const struct framework framework_catch2_2 = {
     .name = "Catch2",
+    .id = "Catch2 2",
     .signature = (const char *const[]){ "--list-test-names-only", "--wait-for-keypress", NULL },
     .listing_words = listing_words_2,
     .name_cases = name_cases_2,

@@ -75,6 +75,7 @@ struct case_order {
 
 struct framework {
     const char *name; /* for people */
+    const char *id;   /* for records, if another has the same name */
 
     /* A framework of binaries knows them by all of these texts in their constant data, or by a
      * library that matches one of these globs. Its cases are named SOURCE/CASE. */

@@ -3,8 +3,6 @@
 
 #include "controller/suite/blame/events.h"
 
-#define CROWDING_EXCUSE "other tests held the GPU memory that it needed"
-
 enum crowding {
     CROWDING_NONE,
     CROWDING_POSSIBLE, /* they held much, and it gave no cause: see crowding_is_proven() */

@@ -1,5 +1,6 @@
 #include "controller/suite/expect/expectations.h"
 
+#include "base/digest.h"
 #include "base/lines.h"
 #include "base/words.h"
 #include "controller/model/expression.h"
@@ -9,6 +10,10 @@
 #include <uthash.h>
 
 #define BLANKS " \t"
+
+enum {
+    APART_GLOBS_MAX = 32
+};
 
 struct rule_group {
     struct rules rules;
@@ -23,7 +28,7 @@ struct rule_file {
 static int read_verb(const char **cursor, enum rule_verb *ret, struct error *err)
 {
     static const char *const verbs[] = {
-        [RULE_XFAIL] = "xfail", [RULE_SKIP] = "skip", [RULE_FLAKY] = "flaky"
+        [RULE_XFAIL] = "xfail", [RULE_SKIP] = "skip", [RULE_FLAKY] = "flaky", [RULE_APART] = "apart"
     };
     auto_free char *word = xstrndup(*cursor, strcspn(*cursor, BLANKS));
     *cursor += strlen(word);
@@ -35,9 +40,9 @@ static int read_verb(const char **cursor, enum rule_verb *ret, struct error *err
         }
         suggestion_offer(&nearest, verbs[verb]);
     }
-    return error_set(err, 0,
-                     "a rule starts with xfail, skip or flaky, not '%.100s'; the nearest is '%s'",
-                     word, nearest.best);
+    return error_set(
+        err, 0, "a rule starts with xfail, skip, flaky or apart, not '%.100s'; the nearest is '%s'",
+        word, nearest.best);
 }
 
 static int read_glob(const char **cursor, struct buffer *glob, struct error *err)
@@ -55,13 +60,49 @@ static int read_glob(const char **cursor, struct buffer *glob, struct error *err
     return 0;
 }
 
+static bool starts_condition(const char *text)
+{
+    return strncasecmp(text, "if", 2) == 0 && strchr(BLANKS "(!", text[2]);
+}
+
+static int read_globs(const char **cursor, enum rule_verb verb, struct strings *globs,
+                      struct error *err)
+{
+    do {
+        auto_buffer struct buffer glob = { 0 };
+        if (read_glob(cursor, &glob, err) < 0)
+            return -1;
+        strings_add(globs, buffer_text(&glob));
+        *cursor += strspn(*cursor, BLANKS);
+    } while (verb == RULE_APART && **cursor && **cursor != '#' && !starts_condition(*cursor));
+    if (verb == RULE_APART && globs->count == 1)
+        return error_set(err, 0,
+                         "apart needs two names or globs, with blanks between them\n"
+                         "to keep all that one glob names from each other, write it twice");
+    if (globs->count > APART_GLOBS_MAX)
+        return error_set(err, 0, "apart takes at most %d names or globs", APART_GLOBS_MAX);
+    return 0;
+}
+
+/* Two calls with the same rule keep their tests from each other's too. */
+static uint64_t identify_apart(const struct strings *globs, const char *condition)
+{
+    auto_buffer struct buffer text = { 0 };
+    array_each(glob, globs)
+        buffer_add_field(&text, *glob);
+    buffer_add_field(&text, condition ? condition : "");
+    uint64_t id;
+    memcpy(&id, digest_of(text.data, text.size).bytes, sizeof id);
+    return id;
+}
+
 /* `rest` follows the glob, without the comment. */
 static int read_condition(char *rest, const char **ret, struct error *err)
 {
     rest = string_trim(rest);
     if (!*rest)
         return 0;
-    if (strncasecmp(rest, "if", 2) != 0 || !strchr(BLANKS "(!", rest[2]))
+    if (!starts_condition(rest))
         return error_set(err, 0,
                          "expected 'if' or '#' before '%.100s'\n"
                          "a rule has one name or glob; put it in quotes if it holds blanks",
@@ -123,9 +164,9 @@ static int read_line(void *context, char *line, unsigned number, struct error *e
     if (*line == '#')
         return 0;
     struct rule rule = { 0 };
-    auto_buffer struct buffer glob = { 0 };
+    auto_strings struct strings globs = { 0 };
     const char *cursor = line;
-    if (read_verb(&cursor, &rule.verb, err) < 0 || read_glob(&cursor, &glob, err) < 0)
+    if (read_verb(&cursor, &rule.verb, err) < 0 || read_globs(&cursor, rule.verb, &globs, err) < 0)
         return -1;
     char *rest = arena_strdup(arena, cursor), *comment = rest + expression_size(rest);
     if (*comment)
@@ -134,8 +175,13 @@ static int read_line(void *context, char *line, unsigned number, struct error *e
         return -1;
     const char *why = string_trim(comment);
     rule.why = arena_format(arena, "%s:%u%s%s", file->path, number, *why ? ": " : "", why);
-    rule.glob = arena_strdup(arena, buffer_text(&glob));
-    add_rule(file->expectations, arena_copy(arena, &rule, sizeof rule));
+    rule.apart_id = rule.verb == RULE_APART ? identify_apart(&globs, rule.condition) : 0;
+    file->expectations->has_apart |= rule.verb == RULE_APART;
+    for (size_t i = 0; i < globs.count; i++) {
+        rule.glob = arena_strdup(arena, globs.items[i]);
+        rule.apart_glob = 1U << i;
+        add_rule(file->expectations, arena_copy(arena, &rule, sizeof rule));
+    }
     return 0;
 }
 

@@ -1,4 +1,5 @@
-/* Expectations files: rules that say which tests fail, are skipped or are flaky, and where. */
+/* Expectations files: rules that say which tests fail, are skipped, are flaky or must not meet, and
+ * where. */
 #pragma once
 
 #include "base/error.h"
@@ -7,15 +8,19 @@
 enum rule_verb {
     RULE_XFAIL,
     RULE_SKIP,
-    RULE_FLAKY
+    RULE_FLAKY,
+    RULE_APART
 };
 
+/* A line with several globs makes a rule for each. */
 struct rule {
     enum rule_verb verb;
     const char *glob;
     const char *condition; /* NULL if it holds everywhere */
     const char *why;       /* FILE:LINE, and the comment if there is one */
     size_t number;         /* among all rules */
+    uint64_t apart_id;     /* these two as in the message Apart */
+    uint32_t apart_glob;
     bool has_matched;
 };
 
@@ -33,6 +38,7 @@ struct rule_index {
 /* There may be a rule for each of thousands of tests, so they are not tried in turn. */
 struct expectations {
     struct rules all;
+    bool has_apart;
     struct rule_group *by_name;
     struct rule_index by_start, by_end;
     struct arena arena;

@@ -1,6 +1,9 @@
 #include "controller/suite/run/batch.h"
 
+#include "base/clock.h"
 #include "base/units.h"
+#include "controller/attempt/cases.h"
+#include "controller/suite/expect/apart.h"
 #include "controller/suite/run/single.h"
 
 #include <stdio.h>
@@ -12,6 +15,7 @@ enum {
     WORD_MAX_BYTES = 100 * 1024,  /* Linux takes 128 KiB in one argument */
     WORDS_MAX_BYTES = 512 * 1024, /* and a quarter of the stack, mostly 2 MiB, in all */
     PRELUDE_MAX_BYTES = 64 * 1024,
+    RECORDED_CASES_MAX_BYTES = 2 * 1024 * 1024,
     SEARCH_PARTS = 8
 };
 
@@ -20,6 +24,8 @@ struct member {
     struct attempt *attempt; /* once it has begun */
     bool passed, failed;     /* as its mark says; an expected failure is one too */
     bool after_failure; /* an earlier case failed, and may have spoilt the process or the device */
+    size_t turn;        /* how many had begun before it */
+    uint64_t ended_ms;  /* by clock_ms(), or 0 */
 };
 
 struct batch {
@@ -34,6 +40,7 @@ struct batch {
     struct member *members;
     struct member *current, *stalled;
     size_t next; /* the case that should begin next; 0 until one has */
+    size_t begun;
     struct case_reader reader;
     struct buffer prelude; /* output between cases, which goes to the next one's log */
     const struct site *site;
@@ -90,7 +97,10 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     else
         name_cases(batch->cases, batch->trials.count, &words);
     request_add_words(ret, &words, arena);
+    request_set_cases(ret, framework_of(batch), NULL, arena);
     const struct test *test = batch->submission.test;
+    apart_describe(requests_of(batch)->expectations, test, batch->cell,
+                   batch->submission.attempts->dispatch, ret, arena);
     ret->name = !batch->feeder
                     ? arena_format(arena, "%s and %zu more", test->name, batch->trials.count - 1)
                 : test->source_name ? test->source_name
@@ -140,6 +150,7 @@ static bool begin_case(struct batch *batch, const char *key)
         member->attempt = attempt_new_case(batch->submission.attempts, test, &batch->prelude);
         member->after_failure = batch->may_be_spoilt || batch->between.other_failed;
         buffer_clear(&batch->prelude);
+        member->turn = batch->begun++;
         batch->current = member;
         batch->next = (size_t)(member - batch->members) + 1;
         watch_for_stall(batch);
@@ -154,6 +165,7 @@ static void end_case(struct batch *batch)
     enum status status = attempt_findings(member->attempt)->case_status;
     /* Such a framework vouches for the verdicts that it gives, but not for a crash. */
     member->after_failure &= !framework_of(batch)->keeps_cases_apart;
+    member->ended_ms = clock_ms();
     member->passed = status == STATUS_PASS;
     member->failed = status_is_failure(status) || status == STATUS_XFAIL;
     if (status_is_failure(status) && !member->after_failure &&
@@ -387,7 +399,8 @@ static bool may_hide_a_failure(const struct batch *batch)
             continue;
         auto_rules struct rules rules = { 0 };
         expectations_find(trials->settings.requests->expectations, test_of(batch, member), &rules);
-        excusable |= rules.count > 0;
+        array_each(rule, &rules)
+            excusable |= (*rule)->verb != RULE_APART;
         any_failed = true;
     }
     return any_failed && excusable && !trials->stopped;
@@ -427,6 +440,53 @@ static void split(struct batch *batch, const struct outcome *outcome, const char
     free(doubted.items);
 }
 
+static Rrun__Case *describe_case(const struct batch *batch, const struct member *member,
+                                 uint64_t job_started_ms, const struct outcome *outcome,
+                                 struct arena *arena)
+{
+    const struct test *test = test_of(batch, member);
+    Rrun__Case *message = case_describe(test, request_timeout_ms(requests_of(batch), test),
+                                        requests_of(batch)->planner, arena);
+    if (!message)
+        return NULL;
+    message->from_ms = attempt_started_ms(member->attempt) - job_started_ms;
+    message->to_ms = (member->ended_ms ? member->ended_ms : clock_ms()) - job_started_ms;
+    message->status = bytes_of(status_name(judge_case(batch, member, outcome).status));
+    return message;
+}
+
+/* `rrun why` needs them if one has failed, or if they were the neighbours of a failure. */
+static void record_cases(const struct batch *batch, const struct attempt *shared,
+                         const struct outcome *outcome)
+{
+    if (outcome->kind != OUTCOME_RAN ||
+        !message_list_has(outcome->site->hello, abilities, ABILITY_CASES) ||
+        !(batch->feeder || batch->any_failed || batch->current || outcome->exit->had_company))
+        return;
+    auto_arena struct arena arena = { 0 };
+    Rrun__Case **cases = arena_new(&arena, Rrun__Case *, batch->begun);
+    for (const struct member *member = batch->members;
+         member < batch->members + batch->trials.count; member++)
+        if (member->attempt)
+            cases[member->turn] =
+                describe_case(batch, member, attempt_started_ms(shared), outcome, &arena);
+    size_t kept = 0;
+    for (size_t i = 0, bytes = 0; i < batch->begun && bytes < RECORDED_CASES_MAX_BYTES; i++) {
+        if (!cases[i])
+            continue;
+        bytes += sizeof **cases + cases[i]->test.len + cases[i]->name.len + cases[i]->key.len +
+                 cases[i]->group.len;
+        cases[kept++] = cases[i];
+    }
+    Rrun__RecordRequest request = RRUN__RECORD_REQUEST__INIT;
+    request.kind = RRUN__RECORD_REQUEST__KIND__CASES;
+    request.job = bytes_of(outcome->job);
+    request.cases = cases;
+    request.n_cases = kept;
+    if (kept)
+        dispatch_tell(batch->submission.attempts->dispatch, outcome->site, &request);
+}
+
 static void on_done(void *context, struct attempt *shared, const struct outcome *outcome,
                     const struct verdict *verdict)
 {
@@ -437,6 +497,7 @@ static void on_done(void *context, struct attempt *shared, const struct outcome 
     leave_device(batch, outcome);
     if (shared && (outcome->kind == OUTCOME_RAN || outcome->kind == OUTCOME_CANCELLED)) {
         reader_finish(&batch->reader);
+        record_cases(batch, shared, outcome);
         split(batch, outcome, attempt_folder(shared), &unstarted);
     } else {
         array_each(trial, &batch->trials)

@@ -1,5 +1,6 @@
 #include "controller/suite/run/batcher.h"
 
+#include "controller/suite/expect/apart.h"
 #include "controller/suite/run/batch.h"
 #include "controller/suite/run/feed.h"
 #include "controller/suite/run/single.h"
@@ -61,12 +62,20 @@ static bool is_automatic(const struct batcher *batcher, const struct test *test)
            (batcher->settings.size == BATCH_AS_USUAL && test->framework->takes_more_cases);
 }
 
+static const char *class_of(const struct trial *trial, struct arena *arena)
+{
+    return apart_class(trials_of(&trial->submission)->settings.requests->expectations,
+                       trial->submission.test, arena);
+}
+
 static char *place_of(const struct trial *trial)
 {
     auto_arena struct arena arena = { 0 };
     struct placement where = trial_placement(trial, &arena);
-    return xformat("%d %d %s\n%s\n%s", where.gpus, where.exclusive, where.quota ? where.quota : "",
-                   where.require ? where.require : "", where.unsupported ? where.unsupported : "");
+    const char *class = class_of(trial, &arena);
+    return xformat("%d %d%s %s\n%s\n%s", where.gpus, where.exclusive, class ? class : "",
+                   where.quota ? where.quota : "", where.require ? where.require : "",
+                   where.unsupported ? where.unsupported : "");
 }
 
 /* How many jobs like the trial's can run at once. A host that has yet to answer counts as one. */
@@ -241,7 +250,8 @@ void batcher_add(struct batcher *batcher, struct trial *trial)
 {
     const struct test *test = trial->submission.test;
     size_t size = is_automatic(batcher, test) ? SIZE_MAX : (size_t)batcher->settings.size;
-    if (test->runs_alone || size <= 1) {
+    auto_arena struct arena arena = { 0 };
+    if (test->runs_alone || size <= 1 || !class_of(trial, &arena)) {
         single_submit(trial);
         return;
     }

@@ -20,7 +20,7 @@ uint64_t request_setup_timeout_ms(const struct request_settings *settings, const
                                          : timeout_ms;
 }
 
-static const char *const *keep_list(const struct strings *list, struct arena *arena)
+const char *const *request_keep_list(const struct strings *list, struct arena *arena)
 {
     const char **kept = arena_new(arena, const char *, list->count + 1);
     for (size_t i = 0; i < list->count; i++)
@@ -35,7 +35,7 @@ static const char *const *framework_variables(const struct test *test, struct ar
         strings_add(&variables, *variable);
     list_each(variable, test->traits->environment)
         strings_add(&variables, *variable);
-    return keep_list(&variables, arena);
+    return request_keep_list(&variables, arena);
 }
 
 /* Meson appends to your value, or only gives a default. Those of a launcher's -e come last. */
@@ -51,7 +51,7 @@ static const char *const *meson_variables(const struct request_settings *setting
     }
     list_each(variable, test->traits->environment)
         strings_add(&variables, *variable);
-    return keep_list(&variables, arena);
+    return request_keep_list(&variables, arena);
 }
 
 static const char *const *own_variables(const struct request_settings *settings,
@@ -69,7 +69,7 @@ static const char *const *own_variables(const struct request_settings *settings,
     strings_add_all(&given, vary);
     struct error checked_before;
     (void)ctest_modify_environment(test->traits, &given, &variables, &checked_before);
-    return keep_list(&variables, arena);
+    return request_keep_list(&variables, arena);
 }
 
 const char *request_variable(const struct request_settings *settings, const struct strings *vary,
@@ -112,7 +112,7 @@ void request_describe(const struct request_settings *settings, const struct test
 void request_add_words(struct plan_request *request, const struct strings *words,
                        struct arena *arena)
 {
-    request->plain_words = keep_list(words, arena);
+    request->plain_words = request_keep_list(words, arena);
 }
 
 int request_check_pins(const struct request_settings *settings, const struct test *test,

@@ -20,6 +20,8 @@ struct placement request_placement(const struct request_settings *settings, cons
                                    const struct cell *cell, struct arena *arena);
 void request_describe(const struct request_settings *settings, const struct test *test,
                       const struct strings *vary, struct plan_request *ret, struct arena *arena);
+/* A copy of the list for a request, which ends with NULL. */
+const char *const *request_keep_list(const struct strings *list, struct arena *arena);
 /* Sets the words that follow the test's own. */
 void request_add_words(struct plan_request *request, const struct strings *words,
                        struct arena *arena);

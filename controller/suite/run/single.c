@@ -1,5 +1,7 @@
 #include "controller/suite/run/single.h"
 
+#include "controller/attempt/cases.h"
+#include "controller/suite/expect/apart.h"
 #include "controller/suite/order.h"
 
 static void describe(void *context, struct plan_request *ret, struct arena *arena)
@@ -8,6 +10,8 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     const struct trials *trials = trials_of(context);
     const struct test *test = trial->submission.test;
     request_describe(trials->settings.requests, test, trial->cell->vary, ret, arena);
+    apart_describe(trials->settings.requests->expectations, test, trial->cell,
+                   trials->attempts.dispatch, ret, arena);
     ret->earlier = trial->step ? trial->step->earlier : NULL;
     if (test->kind != TEST_CASE)
         return;
@@ -18,6 +22,9 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     auto_strings struct strings words = { 0 };
     test->framework->name_cases(&order, &words);
     request_add_words(ret, &words, arena);
+    request_set_cases(
+        ret, test->framework,
+        case_describe(test, order.timeout_ms, trials->settings.requests->planner, arena), arena);
 }
 
 static bool on_fault(void *context, struct attempt *attempt, const struct outcome *outcome)

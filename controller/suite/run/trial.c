@@ -6,6 +6,7 @@
 #include "controller/suite/blame/crowding.h"
 #include "controller/suite/expect/rules.h"
 #include "controller/suite/order.h"
+#include "controller/suite/run/failures.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -416,6 +417,10 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
     };
     if (testify(trial, attempt, facts))
         return;
+    if (trials->settings.failures && status_is_failure(verdict->status))
+        rerunnables_add(trials->settings.failures, trials->settings.requests,
+                        trial->submission.test, trial->cell,
+                        trial->step ? trial->step->earlier : NULL, outcome);
     keep(trial, attempt, outcome, verdict);
     if (status_is_failure(verdict->status))
         show_unless_settled_soon(trial, as_run, attempt);

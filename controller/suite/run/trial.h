@@ -35,7 +35,8 @@ struct trial_settings {
     const struct pool_settings *pool;
     unsigned retries;
     bool fail_on_flaky;
-    bool may_move; /* a test need not stay on the device where it failed */
+    struct rerunnables *failures; /* NULL unless they are to be explained */
+    bool may_move;                /* a test need not stay on the device where it failed */
 
     /* The trial is about to be freed. `site` is where it last ran, or NULL. */
     void (*on_result)(void *context, const struct trial *trial, const struct result *result,

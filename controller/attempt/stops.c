@@ -1,4 +1,4 @@
-#include "controller/suite/stops.h"
+#include "controller/attempt/stops.h"
 
 #include "base/units.h"
 

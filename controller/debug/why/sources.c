@@ -1,0 +1,21 @@
+#include "controller/debug/why/sources.h"
+
+int why_sources_open_job(const struct why_sources *sources, const char *host, const char *job,
+                         const struct strings *libraries, struct recorded *ret, struct error *err)
+{
+    ret->job = arena_strdup(&ret->arena, job);
+    ret->is_given_up = sources->is_stopped;
+    if (sources->find_runner(sources->context, host, ret, err) < 0 ||
+        recorded_ask(ret, libraries ? libraries : &(struct strings){ 0 }, err) < 0)
+        return -1;
+    return recorded_check_files(ret, err);
+}
+
+bool why_sources_have_host(const struct why_sources *sources, const char *host)
+{
+    const struct dispatch *dispatch = sources->reruns.dispatch;
+    for (size_t i = 0; i < dispatch_host_count(dispatch); i++)
+        if (string_is(dispatch_host(dispatch, i).name, host))
+            return true;
+    return false;
+}
