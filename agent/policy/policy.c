@@ -72,6 +72,7 @@ void policy_close(struct policy *policy)
 {
     workers_free(policy->lane);
     meter_free(policy->meter);
+    policy->meter = NULL;
     health_close(&policy->health);
     outages_close(&policy->outages);
     accounts_clear(&policy->accounts);

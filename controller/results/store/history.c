@@ -201,7 +201,7 @@ int history_past(struct history *history, const char *test, json_t *passes, json
     return database_settle(history->database, err);
 }
 
-int history_read_all(struct history *history, int64_t first_day, struct past *past,
+int history_read_all(struct history *history, int64_t first_day, struct past_tests *past,
                      struct error *err)
 {
     int readable = database_open_to_read(history->database, err);
@@ -247,8 +247,8 @@ static void add_attempts(struct history *history, const struct history_update *u
     for (size_t at = 0; attempt_notes_next(&history->notes, &at, &note);) {
         if (!run)
             run = tracks_enter_run(history->database, update->run, update->commit, &note);
-        add_outcome(history->database, &note);
         tracks_add(history->database, run, &note);
+        add_outcome(history->database, &note);
     }
 }
 

@@ -33,7 +33,7 @@ uint64_t history_gpu_bytes(struct history *history, const char *test);
 int history_past(struct history *history, const char *test, json_t *passes, json_t *failures,
                  struct error *err);
 /* Reads all that is known of the tests that have run from that day on. */
-int history_read_all(struct history *history, int64_t first_day, struct past *past,
+int history_read_all(struct history *history, int64_t first_day, struct past_tests *past,
                      struct error *err);
 /* Fails unless the suite's last run is known to its end. */
 int history_unfinished(struct history *history, const char *suite, struct strings *tests,

@@ -9,7 +9,7 @@
 #define COUNT_MAX 10000000
 
 struct past_reader {
-    struct past *past;
+    struct past_tests *past;
     struct database *database;
     int64_t first_day;
     ARRAY(const char *) marks; /* for each track, its test's outcomes on its host, or NULL */
@@ -39,7 +39,7 @@ static int compare_ids(const void *left, const void *right)
                               sizeof *(array)->items, compare_ids)                                 \
                     : NULL)
 
-const struct past_run *past_find_run(const struct past *past, int64_t id)
+const struct past_run *past_find_run(const struct past_tests *past, int64_t id)
 {
     return find_by_id(&past->runs, id);
 }
@@ -101,16 +101,18 @@ static void read_tracks(struct past_reader *reader)
 
 static void read_failures(struct past_reader *reader)
 {
-    sqlite3_stmt *row =
-        database_query(reader->database,
-                       "SELECT track, run, time_ms, job, device, driver, status,"
-                       " ifnull(nullif(crash, ''), cause) FROM failures ORDER BY id",
-                       "");
+    sqlite3_stmt *row = database_query(
+        reader->database,
+        "SELECT track, run, time_ms, job, device, driver, status, ifnull(nullif(crash, ''), cause),"
+        " streak AND failures.id >= streak_start FROM failures JOIN tracks ON track = tracks.id"
+        " ORDER BY failures.id",
+        "");
     while (database_next(reader->database, row)) {
         struct past_track *track = find_by_id(&reader->past->tracks, sqlite3_column_int64(row, 0));
         struct past_attempt failure = read_attempt(reader, row, 1);
         failure.status = keep(reader, row, 6);
         failure.cause = keep(reader, row, 7);
+        failure.is_in_streak = count_in(row, 8);
         if (track && failure.run)
             array_push(&track->failures, failure);
     }
@@ -195,7 +197,7 @@ static int compare_tracks(const void *left, const void *right)
     return order ? order : strcmp(a->host, b->host);
 }
 
-void past_read(struct past *past, struct database *database, int64_t first_day)
+void past_read(struct past_tests *past, struct database *database, int64_t first_day)
 {
     struct past_reader reader = { past, database, first_day };
     database_execute(database, "BEGIN");
@@ -214,7 +216,7 @@ void past_read(struct past *past, struct database *database, int64_t first_day)
     free(reader.marks.items);
 }
 
-void past_clear(struct past *past)
+void past_clear(struct past_tests *past)
 {
     array_each(track, &past->tracks) {
         free(track->failures.items);

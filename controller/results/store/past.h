@@ -20,6 +20,7 @@ struct past_attempt {
     const struct past_run *run;
     int64_t time_ms;
     const char *job, *device, *driver, *status, *cause;
+    bool is_in_streak;
 };
 
 /* What a track did on one day, counted from 1970 in UTC. */
@@ -50,14 +51,14 @@ struct past_track {
     bool has_ever_passed;
 };
 
-struct past {
+struct past_tests {
     struct arena arena;
     ARRAY(struct past_run) runs;     /* by id */
     ARRAY(struct past_track) tracks; /* by test, vary, model and host */
 };
 
-void past_read(struct past *past, struct database *database, int64_t first_day);
+void past_read(struct past_tests *past, struct database *database, int64_t first_day);
 /* NULL if it is not known. */
-const struct past_run *past_find_run(const struct past *past, int64_t id);
-void past_clear(struct past *past);
+const struct past_run *past_find_run(const struct past_tests *past, int64_t id);
+void past_clear(struct past_tests *past);
 #define auto_past __attribute__((cleanup(past_clear)))

@@ -143,9 +143,22 @@ static void add_pass(struct database *database, struct track track, int64_t run,
     database_finish(database, update);
 }
 
+/* An older rrun that shares the file writes only `outcomes`, which does not tell apart the tracks
+ * of a test on one host. */
+static bool has_passed_unseen(struct database *database, const struct attempt_note *note)
+{
+    return database_run(database,
+                        "SELECT recent LIKE '%.' AND (SELECT count(*) FROM tracks"
+                        " WHERE test = ?1 AND host = ?2) = 1"
+                        " FROM outcomes WHERE test = ?1 AND host = ?2",
+                        "tt", note->test, note->host);
+}
+
 void tracks_add(struct database *database, int64_t run, const struct attempt_note *note)
 {
     struct track track = find_track(database, note);
+    if (track.streak && has_passed_unseen(database, note))
+        track.streak = track.streak_start = 0;
     int64_t ended = note->passed ? track.streak : 0, retried = note->passed_later;
     if (ended && run == database_run(database, "SELECT run FROM failures WHERE id = ?", "i",
                                      track.streak_start)) {

@@ -23,6 +23,7 @@ size_t tracks_read_times(sqlite3_stmt *row, int column, struct stored_time *time
 /* Gives the run's number. The first run of a day also removes what is too old. */
 int64_t tracks_enter_run(struct database *database, const char *name, const char *commit,
                          const struct attempt_note *first);
+/* Comes before the attempt is added to `outcomes`. */
 void tracks_add(struct database *database, int64_t run, const struct attempt_note *note);
 /* See history_past(). */
 void tracks_read_past(struct database *database, const char *test, json_t *passes,

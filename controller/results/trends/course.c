@@ -28,7 +28,7 @@ static bool are_of_one_course(const struct past_track *a, const struct past_trac
            string_is(a->model, b->model);
 }
 
-struct course course_at(const struct past *past, size_t first_track)
+struct course course_at(const struct past_tests *past, size_t first_track)
 {
     struct course course = { past, &past->tracks.items[first_track] };
     while (first_track + course.count < past->tracks.count &&

@@ -10,7 +10,7 @@ enum {
 };
 
 struct course {
-    const struct past *past;
+    const struct past_tests *past;
     const struct past_track *items; /* its tracks */
     size_t count;
     ARRAY(struct past_day) days; /* added up, oldest first */
@@ -19,7 +19,7 @@ struct course {
 };
 
 /* The course that begins at that track. */
-struct course course_at(const struct past *past, size_t first_track);
+struct course course_at(const struct past_tests *past, size_t first_track);
 void course_clear(struct course *course);
 
 /* A `trend` event with the test, `vary` and `model`, and the `days` for a plot. */

@@ -68,11 +68,10 @@ static void take_pass(struct breakage *breakage, const struct past_track *track)
 
 static void take_streak(struct breakage *breakage, const struct past_track *track)
 {
-    const struct past_attempt *own_pass = track->pass.run ? &track->pass : NULL;
     unsigned count = 0;
     bool is_whole = true; /* all of the streak follows the pass, also what is no longer kept */
     array_each(failure, &track->failures) {
-        if (!track->streak || (own_pass && failure->time_ms < own_pass->time_ms))
+        if (!track->streak || !failure->is_in_streak)
             continue;
         if (!follows(failure, breakage->pass)) {
             is_whole = false;
@@ -92,7 +91,8 @@ static void take_streak(struct breakage *breakage, const struct past_track *trac
         return;
     breakage->count += count;
     breakage->last_day = LARGER(breakage->last_day, track->last_day);
-    breakage->has_undated |= !track->failures.count || (!own_pass && track->undated.failures);
+    breakage->has_undated |=
+        !track->failures.count || (!track->pass.run && track->undated.failures);
     strings_add(&breakage->hosts, track->host);
 }
 
@@ -127,7 +127,7 @@ static bool fails_alone(const struct course *course, const struct past_track *tr
 {
     int64_t from = INT64_MAX, to = 0; /* the runs of its streak */
     array_each(failure, &track->failures) {
-        if (failure->time_ms >= track->pass.time_ms) {
+        if (failure->is_in_streak) {
             from = SMALLER(from, failure->run->id);
             to = failure->run->id;
         }

@@ -16,7 +16,7 @@ enum {
     ERRORS_MIN = 7
 };
 
-struct step {
+struct slowdown {
     size_t at; /* the first slow point; 0 if there is no step */
     double before_ms, after_ms;
 };
@@ -48,14 +48,14 @@ static double distance_of(double a, double b)
     return 2 * (a > b ? a - b : b - a) / LARGER(a + b, 1);
 }
 
-static struct step find_step(const struct numbers *times)
+static struct slowdown find_step(const struct numbers *times)
 {
     const double *ms = times->items;
     size_t count = times->count,
            at = count < POINTS_BEFORE_MIN + POINTS_AFTER_MIN ? 0 : find_split(ms, count);
     if (!at)
-        return (struct step){ 0 };
-    struct step step = { at, median_of(ms, at), median_of(ms + at, count - at) };
+        return (struct slowdown){ 0 };
+    struct slowdown step = { at, median_of(ms, at), median_of(ms + at, count - at) };
     double sum = 0;
     for (size_t i = 0; i < count; i++)
         sum += distance_of(ms[i], i < at ? step.before_ms : step.after_ms);
@@ -71,10 +71,10 @@ static struct step find_step(const struct numbers *times)
     return stands_out && lasts && step.after_ms >= ratio_min * step.before_ms &&
                    step.after_ms >= step.before_ms + GAIN_MIN_MS
                ? step
-               : (struct step){ 0 };
+               : (struct slowdown){ 0 };
 }
 
-struct series {
+struct time_series {
     struct numbers ms;
     ARRAY(uint32_t) runs; /* of each point; a day's first */
 };
@@ -86,7 +86,7 @@ static int compare_runs(const void *left, const void *right)
 }
 
 /* The mean time in each run of the days that were asked for. */
-static struct series series_by_run(const struct course *course)
+static struct time_series series_by_run(const struct course *course)
 {
     uint32_t first_run = course->days.count ? course->days.items->first_run : 0;
     /* Before a host's oldest kept time, the others would stand alone for the runs that they share.
@@ -100,7 +100,7 @@ static struct series series_by_run(const struct course *course)
             if (track->times[i].run >= first_run)
                 array_push(&all, track->times[i]);
     array_sort(&all, compare_runs);
-    struct series series = { 0 };
+    struct time_series series = { 0 };
     for (size_t i = 0, end; i < all.count; i = end) {
         double sum = 0;
         for (end = i; end < all.count && all.items[end].run == all.items[i].run; end++)
@@ -112,9 +112,9 @@ static struct series series_by_run(const struct course *course)
     return series;
 }
 
-static struct series series_by_day(const struct course *course)
+static struct time_series series_by_day(const struct course *course)
 {
-    struct series series = { 0 };
+    struct time_series series = { 0 };
     array_each(day, &course->days) {
         if (day->passes) {
             array_push(&series.ms, (double)day->passes_ms / day->passes);
@@ -124,8 +124,8 @@ static struct series series_by_day(const struct course *course)
     return series;
 }
 
-static json_t *step_event(const struct course *course, struct step step, const struct past_run *run,
-                          bool is_exact)
+static json_t *step_event(const struct course *course, struct slowdown step,
+                          const struct past_run *run, bool is_exact)
 {
     double ratio = step.after_ms / LARGER(step.before_ms, 1);
     auto_buffer struct buffer text = { 0 };
@@ -148,10 +148,10 @@ static json_t *step_event(const struct course *course, struct step step, const s
     return event;
 }
 
-static json_t *look_at(const struct course *course, struct series series, bool is_exact,
+static json_t *look_at(const struct course *course, struct time_series series, bool is_exact,
                        const char *plot)
 {
-    struct step step = find_step(&series.ms);
+    struct slowdown step = find_step(&series.ms);
     const struct past_run *run =
         step.at ? past_find_run(course->past, series.runs.items[step.at]) : NULL;
     json_t *event = run ? step_event(course, step, run, is_exact) : NULL;

@@ -48,7 +48,7 @@ static const struct trend_kind {
     { "slow-host", "Slow hosts", host_ratio },
 };
 
-struct findings {
+struct trend_findings {
     json_t *trends, *paces, *days; /* the last is an object: passes and failures by day */
     int64_t first_day, last_day;
     size_t test_count;
@@ -64,7 +64,7 @@ static bool is_wanted(const char *test, const struct strings *wanted)
     return !wanted->count;
 }
 
-static void add_totals(struct findings *findings, const struct course *course)
+static void add_totals(struct trend_findings *findings, const struct course *course)
 {
     findings->attempts += course->total.passes + course->total.failures;
     array_each(track, course)
@@ -81,13 +81,13 @@ static void add_totals(struct findings *findings, const struct course *course)
     }
 }
 
-static void add_trend(struct findings *findings, json_t *trend)
+static void add_trend(struct trend_findings *findings, json_t *trend)
 {
     if (trend)
         json_array_append_new(findings->trends, trend);
 }
 
-static void find_all(struct findings *findings, const struct past *past,
+static void find_all(struct trend_findings *findings, const struct past_tests *past,
                      const struct strings *wanted)
 {
     array_each(track, &past->tracks)
@@ -145,7 +145,7 @@ static struct ranking rank_kind(const json_t *trends, const struct trend_kind *k
     return ranking;
 }
 
-static char *name_of(const struct findings *findings, const json_t *trend)
+static char *name_of(const struct trend_findings *findings, const json_t *trend)
 {
     auto_free char *title = event_title(trend);
     const char *model = findings->has_several_models ? event_text(trend, "model") : "";
@@ -177,7 +177,7 @@ static void add_rows(struct table *table, const char *name, const json_t *trend)
         table_row(table, "", now);
 }
 
-static void add_table(struct answer *answer, const struct findings *findings,
+static void add_table(struct answer *answer, const struct trend_findings *findings,
                       const struct trend_kind *kind, const struct ranking *ranking, size_t most)
 {
     if (!ranking->count)
@@ -196,7 +196,7 @@ static void add_table(struct answer *answer, const struct findings *findings,
     buffer_add_text(&answer->text, "\n");
 }
 
-static char *sum_up(const struct findings *findings, const struct trends_settings *settings)
+static char *sum_up(const struct trend_findings *findings, const struct trends_settings *settings)
 {
     if (!findings->test_count)
         return xformat("The history knows of no %stest that ran in the last %s.",
@@ -220,7 +220,7 @@ static char *sum_up(const struct findings *findings, const struct trends_setting
 }
 
 /* Adds a kind's events to the answer, and the first of them to the page's data. */
-static void add_events(struct answer *answer, const struct findings *findings,
+static void add_events(struct answer *answer, const struct trend_findings *findings,
                        const struct trend_kind *kind, const struct ranking *ranking, json_t *page)
 {
     json_t *plotted = json_array();
@@ -243,12 +243,12 @@ static void add_events(struct answer *answer, const struct findings *findings,
 int trends_answer(struct answer *answer, struct history *history,
                   const struct trends_settings *settings, struct error *err)
 {
-    auto_past struct past past = { 0 };
+    auto_past struct past_tests past = { 0 };
     uint64_t now_ms = clock_wall_ms(), from_ms = now_ms - SMALLER(settings->since_ms, now_ms);
     if (history_read_all(history, (int64_t)(from_ms / 1000 / DAY_S), &past, err) < 0)
         return -1;
     json_auto_t *trends = json_array();
-    struct findings findings = { trends, json_array(), json_object() };
+    struct trend_findings findings = { trends, json_array(), json_object() };
     find_all(&findings, &past, settings->tests);
 
     auto_free char *summary = sum_up(&findings, settings);

@@ -81,6 +81,9 @@ def test_a_pass_that_an_older_rrun_saw_ends_a_streak(rrun, agent, manifest):
     with contextlib.closing(sqlite3.connect(rrun.cwd / "h.db")) as db, db:
         db.execute("UPDATE outcomes SET recent = recent || '.'")
     assert not trends(rrun, "--history", "h.db")
+    rrun("test", agent, "--history", "h.db", "--run", "again", "tests.jsonl", code=1)
+    broken = trends(rrun, "--history", "h.db")["broken", "t"]
+    assert (broken["failures"], broken["first_failure"]["run"]) == (1, "again")
 
 
 def test_what_is_long_past_is_forgotten(rrun, agent, manifest, tmp_path):
