@@ -416,12 +416,6 @@ void results_past(struct results *results, const char *test, json_t *passes, jso
         warn(results, &err);
 }
 
-const char *results_commit(struct results *results)
-{
-    workers_finish(results->log_rules.workers);
-    return results->commit;
-}
-
 const struct run *results_run(struct results *results)
 {
     struct error err;

@@ -92,8 +92,6 @@ uint64_t results_expected_gpu_bytes(struct results *results, const char *test);
 /* Off the loop: history_past(), which does not know this run yet. A fault is only a warning. */
 void results_past(struct results *results, const char *test, struct json_t *passes,
                   struct json_t *failures);
-/* The commit of this run, or NULL. Off the loop, once there has been a result. */
-const char *results_commit(struct results *results);
 /* Off the loop: this call's part of the run, with every event so far. */
 const struct run *results_run(struct results *results);
 /* From history: the tests that failed or were lost in the suite's last run, sorted. Fails if no

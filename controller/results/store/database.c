@@ -262,7 +262,8 @@ static int check_format(struct database *database, struct error *err)
 
 static void connect_to_file(struct database *database, int flags)
 {
-    database->fault = sqlite3_open_v2(database->path, &database->db, flags, NULL);
+    database->fault =
+        sqlite3_open_v2(database->path, &database->db, flags | SQLITE_OPEN_NOMUTEX, NULL);
     sqlite3_busy_timeout(database->db, LOCK_WAIT_MS);
     /* The file may come from a CI cache that other jobs write, so it gets to run no SQL. */
     sqlite3_db_config(database->db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
@@ -295,6 +296,8 @@ int database_open_to_write(struct database *database, struct error *err)
     auto_free char *parent = path_parent(database->path);
     (void)folder_make(AT_FDCWD, parent, 0777);
     connect_to_file(database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE);
+    /* Changed pages stay in the cache, and would crowd all others out of the usual 2 MiB. */
+    database_execute(database, "PRAGMA cache_size = -65536");
     /* Waiting for the disk would cost each launcher call more than its test. With no
      * spills, readers are kept out only for the commit. WAL would not work in a home on NFS. */
     database_execute(database,

@@ -216,39 +216,39 @@ void history_note_result(struct history *history, const json_t *result)
     attempt_notes_add(&history->notes, result);
 }
 
-static void add_outcome(struct database *database, const struct attempt_note *note)
+static void add_outcome(struct database *database, const struct attempt_note *note, int64_t today)
 {
     /* The rates are of what the program did, whatever was expected of it. */
     const char *mark = note->passed ? "." : "F";
     database_run(database,
-                 "INSERT INTO outcomes VALUES (?1, ?2, ?3, " SQL_TODAY ") ON CONFLICT (test, host)"
+                 "INSERT INTO outcomes VALUES (?1, ?2, ?3, ?5) ON CONFLICT (test, host)"
                  " DO UPDATE SET recent = substr(recent || ?3, -?4), day = excluded.day",
-                 "ttti", note->test, note->host, mark, (int64_t)HISTORY_WINDOW);
+                 "tttii", note->test, note->host, mark, (int64_t)HISTORY_WINDOW, today);
     /* A failure may come early, so it can only raise an estimate. */
     database_run(database,
-                 "INSERT INTO durations VALUES (?1, ?3, " SQL_TODAY ") ON CONFLICT (test) DO UPDATE"
+                 "INSERT INTO durations VALUES (?1, ?3, ?4) ON CONFLICT (test) DO UPDATE"
                  " SET ms = CASE ?2 WHEN 'F' THEN max(ms, ?3) ELSE (ms + ?3 + 1) / 2 END,"
                  " day = excluded.day",
-                 "tti", note->test, mark, note->duration_ms);
+                 "ttii", note->test, mark, note->duration_ms, today);
     /* Too little memory fails a test and too much only makes it wait, and a sample can miss the
      * peak. So the estimate rises at once, and sinks by an eighth of the gap with each pass. */
     if (note->gpu_bytes)
         database_run(database,
-                     "INSERT INTO gpu_memory VALUES (?1, ?3, " SQL_TODAY ") ON CONFLICT (test)"
+                     "INSERT INTO gpu_memory VALUES (?1, ?3, ?4) ON CONFLICT (test)"
                      " DO UPDATE SET day = excluded.day, bytes = max(?3,"
                      " CASE ?2 WHEN 'F' THEN bytes ELSE bytes - (bytes - ?3) / 8 END)",
-                     "tti", note->test, mark, note->gpu_bytes);
+                     "ttii", note->test, mark, note->gpu_bytes, today);
 }
 
 static void add_attempts(struct history *history, const struct history_update *update)
 {
-    int64_t run = 0;
+    int64_t run = 0, today = database_run(history->database, "SELECT " SQL_TODAY, "");
     struct attempt_note note;
     for (size_t at = 0; attempt_notes_next(&history->notes, &at, &note);) {
         if (!run)
             run = tracks_enter_run(history->database, update->run, update->commit, &note);
         tracks_add(history->database, run, &note);
-        add_outcome(history->database, &note);
+        add_outcome(history->database, &note, today);
     }
 }
 
