@@ -1,16 +1,18 @@
 #include "controller/suite/blame/crowding.h"
 
 enum {
-    UNUSABLE_PART = 64 /* an allocation fails somewhat before a device is full */
+    CROWDED_PART_IF_KNOWN = 4, /* as on the runner */
+    UNUSABLE_PART = 64         /* an allocation fails somewhat before a device is full */
 };
 
-struct memory_facts memory_facts_of(const Rrun__Exit *exit, bool names_shortage)
+struct memory_facts memory_facts_of(const Rrun__Exit *exit, bool names_shortage, bool is_known)
 {
     const Rrun__GpuMemory *memory = exit->gpu_memory;
     if (!memory)
         return (struct memory_facts){ names_shortage };
-    return (struct memory_facts){ names_shortage, memory->was_crowded, memory->peak_bytes,
-                                  memory->beside_bytes, memory->room_bytes };
+    bool had_room = is_known && memory->beside_bytes <= memory->room_bytes / CROWDED_PART_IF_KNOWN;
+    return (struct memory_facts){ names_shortage, memory->was_crowded && !had_room,
+                                  memory->peak_bytes, memory->beside_bytes, memory->room_bytes };
 }
 
 enum crowding crowding_of(const struct attempt_facts *attempt)

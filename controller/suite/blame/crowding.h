@@ -9,7 +9,8 @@ enum crowding {
     CROWDING_NAMED     /* it said so */
 };
 
-struct memory_facts memory_facts_of(const Rrun__Exit *exit, bool names_shortage);
+/* `is_known`: the history has the test's peak. The runner cannot tell that of a case in a batch. */
+struct memory_facts memory_facts_of(const Rrun__Exit *exit, bool names_shortage, bool is_known);
 enum crowding crowding_of(const struct attempt_facts *attempt);
 /* Whether what the test used `alone` could not have fitted beside those of its `crowded` attempt.
  */

@@ -402,6 +402,9 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
     const struct site *as_run = site_as_run(outcome->site, outcome->exit);
     auto_free char *xfail = find_rule(trial, RULE_XFAIL, as_run);
     auto_free char *flaky = find_rule(trial, RULE_FLAKY, as_run);
+    bool is_known =
+        verdict->status != STATUS_PASS &&
+        results_expected_gpu_bytes(trials->attempts.results, trial->submission.test->name);
     struct attempt_facts facts = {
         .status = verdict->status,
         .number = attempts_of(trial)->list.count + 1,
@@ -411,7 +414,7 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
         .expected_to_fail = xfail != NULL,
         .expected_flaky = flaky != NULL,
         .as_run = as_run,
-        .memory = memory_facts_of(outcome->exit, attempt_names_shortage(attempt)),
+        .memory = memory_facts_of(outcome->exit, attempt_names_shortage(attempt), is_known),
         .can_move = verdict->status != STATUS_PASS && trials->settings.may_move &&
                     has_peer(trials->attempts.dispatch, outcome->site),
     };

@@ -113,6 +113,17 @@ def test_a_failure_that_had_room_stands(gpu, retries, status):
     assert (result["status"], result["attempts"]) == (status, 1 + retries)
 
 
+def test_a_failure_beside_small_tests_does_not_run_again(gpu, rrun):
+    """The hogs stay, so a run alone would never come."""
+    tests = gpu.manifest(racy="1 seen lonely")
+    hogs = []
+    for size in ("4", "15"):  # its need is unknown the first time
+        hogs.append(gpu.hog(size, "--gpu-memory", f"{size}G"))
+        assert rrun.test(gpu.agent, tests, code=1).results[0]["attempts"] == 1
+    for hog in hogs:
+        hog.finish(input=b"")
+
+
 def test_a_test_too_large_for_the_device_fails_or_is_left_out(gpu, rrun):
     result = gpu.test_beside(gpu.hog("1"), gpu.manifest(huge="81"), code=1)
     assert (result["status"], result["attempts"]) == ("fail", 2)
