@@ -20,6 +20,8 @@
 #define ARCH_DWARF_FIRST_ARGUMENT 5
 #define ARCH_PC(r) (r).rip
 #define ARCH_CALL_PUSHES 1
+#define ARCH_ARGUMENTS(p) &(p)->rdi, &(p)->rsi, &(p)->rdx, &(p)->r10, &(p)->r8, &(p)->r9
+#define ARCH_RESULT_IS_FIRST_ARGUMENT 0
 /* Only where a tracer can still decide that an interrupted system call starts again. */
 #define ARCH_CALL_NUMBER(r) (r).orig_rax
 #define ARCH_CALL_RESULT(r) (r).rax
@@ -42,6 +44,9 @@
 #define ARCH_DWARF_FIRST_ARGUMENT 0
 #define ARCH_PC(r) (r).pc
 #define ARCH_CALL_PUSHES 0
+#define ARCH_ARGUMENTS(p)                                                                          \
+    (p)->regs, (p)->regs + 1, (p)->regs + 2, (p)->regs + 3, (p)->regs + 4, (p)->regs + 5
+#define ARCH_RESULT_IS_FIRST_ARGUMENT 1
 #else
 #error "describe this architecture here"
 #endif

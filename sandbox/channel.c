@@ -136,6 +136,8 @@ int spec_send(int channel_fd, const struct sandbox_spec *spec, int fds[TEST_FDS]
     put_list(&out, &spec->watched);
     put_list(&out, &spec->nodes);
     put_list(&out, &spec->allowed_calls);
+    put_list(&out, &spec->roots);
+    fds[TEST_QUESTIONS] = spec->follows_paths && spec->fetched ? spec->questions_fd : -1;
     /* Arguments and variables can be larger than any datagram. */
     bool fits = out.size <= SPEC_INLINE_MAX_BYTES;
     auto_close int file_fd = fds[TEST_SPEC] =
@@ -172,5 +174,7 @@ int spec_receive(int channel_fd, struct sandbox_spec *spec, int fds[TEST_FDS])
     get_list(&cursor, &spec->watched);
     get_list(&cursor, &spec->nodes);
     get_list(&cursor, &spec->allowed_calls);
+    get_list(&cursor, &spec->roots);
+    spec->questions_fd = fds[TEST_QUESTIONS];
     return 0;
 }

@@ -19,6 +19,7 @@ enum {
     TEST_STDOUT,
     TEST_STDERR,
     TEST_ROOM_GATE, /* see cleaner_open_room_gate() */
+    TEST_QUESTIONS,
     TEST_FDS
 };
 
@@ -30,10 +31,11 @@ enum report_kind {
     REPORT_TERMINAL,    /* with the master side */
     REPORT_STARTED,     /* with the folder of written files */
     REPORT_NOTE,
-    REPORT_DENIED,  /* `text` names the system call */
-    REPORT_REFUSED, /* `text` is a sentence on something else that was denied */
-    REPORT_OPENED,  /* `value` is the file's place among the watched ones */
-    REPORT_KILLED,  /* for the limit that `text` names */
+    REPORT_DENIED,   /* `text` names the system call */
+    REPORT_REFUSED,  /* `text` is a sentence on something else that was denied */
+    REPORT_UNSERVED, /* `text` says why a path was not followed; `value` is 1 if a call failed */
+    REPORT_OPENED,   /* `value` is the file's place among the watched ones */
+    REPORT_KILLED,   /* for the limit that `text` names */
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */
     REPORT_CRASH,  /* with a file that holds a crash report; `value` is 1 if a better one follows */

@@ -94,6 +94,8 @@ static int spawner_start(struct sandbox_factory *factory, enum sandbox_level lev
 {
     if (level == SANDBOX_LANDLOCK && rules_check_abi(factory->config->landlock_abi, err) < 0)
         return -1;
+    if (level == SANDBOX_LANDLOCK && sandbox_paths_fault())
+        return error_set(err, 0, "%s", sandbox_paths_fault());
     int ends[2];
     auto_close int config_fd = config_write(factory->config, level);
     if (config_fd < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)

@@ -336,16 +336,24 @@ int filter_load_holds(const struct sock_fprog *program, const struct strings *al
     return fd;
 }
 
+/* Like the filter itself, this holds for the whole process. */
+static bool is_path_call[FILTER_NUMBERS_END];
+
+void filter_note_path_call(int number)
+{
+    is_path_call[number] = true;
+}
+
 enum call_kind filter_call_kind(int number)
 {
     if (number == SCMP_SYS(ptrace))
         return CALL_ATTACH;
     if (number == SCMP_SYS(tgkill))
         return CALL_CRASH_AHEAD;
-    return number == SCMP_SYS(rename) || number == SCMP_SYS(renameat) ||
-                   number == SCMP_SYS(renameat2)
-               ? CALL_RENAME
-               : CALL_DENIED;
+    if (number == SCMP_SYS(rename) || number == SCMP_SYS(renameat) || number == SCMP_SYS(renameat2))
+        return CALL_RENAME;
+    return number >= 0 && number < FILTER_NUMBERS_END && is_path_call[number] ? CALL_PATH
+                                                                              : CALL_DENIED;
 }
 
 bool filter_next_call(int listener_fd, struct held_call *ret)
@@ -362,6 +370,11 @@ bool filter_next_call(int listener_fd, struct held_call *ret)
                                .architecture = call.data.arch };
     memcpy(ret->arguments, call.data.args, sizeof ret->arguments);
     return true;
+}
+
+bool filter_call_waits(int listener_fd, const struct held_call *call)
+{
+    return ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0;
 }
 
 void filter_answer(int listener_fd, const struct held_call *call)

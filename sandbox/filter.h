@@ -16,7 +16,8 @@
 enum {
     /* The init is under its own filter, and would wait for its own answer to a held call. With this
      * as an unused sixth argument a call is not held, though a denied one is still denied. */
-    FILTER_OWN_CALL = 0x7272756e
+    FILTER_OWN_CALL = 0x7272756e,
+    FILTER_NUMBERS_END = 512 /* past that of every call that is held */
 };
 
 enum call_kind {
@@ -24,6 +25,7 @@ enum call_kind {
     CALL_ATTACH,      /* the test is about to trace a thread */
     CALL_CRASH_AHEAD, /* abort(), or a call from a tripwire */
     CALL_RENAME,
+    CALL_PATH,
 };
 
 struct held_call {
@@ -64,10 +66,14 @@ struct sock_fprog filter_with_exceptions(const struct sock_fprog *program,
 int filter_load_holds(const struct sock_fprog *program, const struct strings *allowed_calls,
                       struct error *err);
 
+/* From now on, a call of that number is held for its path. */
+void filter_note_path_call(int number);
 /* What a call of this number is if it is held. */
 enum call_kind filter_call_kind(int number);
 /* Gives false if the caller has died meanwhile. */
 bool filter_next_call(int listener_fd, struct held_call *ret);
+/* Whether its thread still waits for the answer. A signal ends that wait. */
+bool filter_call_waits(int listener_fd, const struct held_call *call);
 /* Fails a denied call, and lets any other go on. */
 void filter_answer(int listener_fd, const struct held_call *call);
 char *filter_name_call(const struct held_call *call) NEVER_NULL;

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "sandbox/launch.h"
+#include "sandbox/paths/upper.h"
 #include "sandbox/supervise.h"
 #include "sandbox/view/copy.h"
 #include "sandbox/view/mounts.h"
@@ -53,6 +54,25 @@ static int drop_capabilities(struct error *err)
     return 0;
 }
 
+/* The init opens files itself, so holds on paths are for the test's own process to load. */
+static int set_up_holds(const struct init_kit *kit, struct supervisor *supervisor,
+                        struct error *err)
+{
+    const struct sandbox_spec *spec = supervisor->spec;
+    struct sock_fprog holds = supervisor->paths   ? paths_add_holds(&kit->traced_holds)
+                              : spec->no_evidence ? kit->holds
+                                                  : kit->traced_holds;
+    if (kit->level == SANDBOX_LANDLOCK)
+        return confinement_enter(&supervisor->confinement, kit->template.config, spec, &holds, err);
+    if (supervisor->paths) {
+        supervisor->confinement.holds = filter_with_exceptions(&holds, &spec->allowed_calls);
+        return 0;
+    }
+    if (holds.len)
+        supervisor->calls_fd = filter_load_holds(&holds, &spec->allowed_calls, err);
+    return supervisor->calls_fd < 0 && kit->level != SANDBOX_OFF ? -1 : 0;
+}
+
 static int isolate(struct init_kit *kit, struct supervisor *supervisor, struct error *err)
 {
     const struct sandbox_config *config = kit->template.config;
@@ -60,11 +80,15 @@ static int isolate(struct init_kit *kit, struct supervisor *supervisor, struct e
     bool full = kit->level == SANDBOX_FULL;
     if (full && spares_enter(&kit->spares, spec->net, err) < 0)
         return -1;
-    supervisor->scratch_fd =
-        full ? view_enter(&kit->template, spec, err) : copy_make(config, spec, err);
+    if (spec->follows_paths && !(supervisor->paths = paths_open(config, spec, err)))
+        return -1;
+    supervisor->scratch_fd = full                ? view_enter(&kit->template, spec, err)
+                             : supervisor->paths ? upper_make_scratch(config, spec, err)
+                                                 : copy_make(config, spec, err);
     supervisor->scratch_on_disk = !full || kit->template.scratch_on_disk;
     /* The rules come first, as a root agent's trees are closed to the tests' user. */
     if (supervisor->scratch_fd < 0 ||
+        (supervisor->paths && paths_enter(supervisor->paths, supervisor->scratch_fd, err) < 0) ||
         (kit->level == SANDBOX_LANDLOCK &&
          rules_make(&supervisor->confinement.rules, config, spec, err) < 0) ||
         become_test_user(config, spec, err) < 0)
@@ -77,12 +101,7 @@ static int isolate(struct init_kit *kit, struct supervisor *supervisor, struct e
         return -1;
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || setsid() < 0)
         return error_set(err, errno, "cannot set up the test's parent");
-    const struct sock_fprog *holds = spec->no_evidence ? &kit->holds : &kit->traced_holds;
-    if (kit->level == SANDBOX_LANDLOCK)
-        return confinement_enter(&supervisor->confinement, config, spec, holds, err);
-    if (holds->len)
-        supervisor->calls_fd = filter_load_holds(holds, &spec->allowed_calls, err);
-    return supervisor->calls_fd < 0 && kit->level != SANDBOX_OFF ? -1 : 0;
+    return set_up_holds(kit, supervisor, err);
 }
 
 /* Blocks every signal, and gives a descriptor on which SIGCHLD arrives. */
@@ -121,7 +140,7 @@ static int start(struct supervisor *supervisor, int stdio[3], struct error *err)
         file_open_beneath(supervisor->scratch_fd, written, O_RDONLY | O_DIRECTORY, 0);
     if (written_fd < 0)
         return error_set(err, errno, "cannot open the scratch space");
-    opens_watch(&supervisor->opens, &supervisor->spec->watched, supervisor->channel_fd);
+    opens_watch(&supervisor->opens, supervisor->spec, supervisor->channel_fd);
     await_start(supervisor->channel_fd);
     if (launch_test(supervisor, stdio, err) < 0)
         return -1;
@@ -157,6 +176,10 @@ void init_main(struct init_kit *kit, int channel_fd, int memory_limit_fd)
     await_room(&fds[TEST_ROOM_GATE]);
     if (isolate(kit, &supervisor, &err) < 0 || start(&supervisor, &fds[TEST_STDIN], &err) < 0)
         give_up(channel_fd, &err);
+    /* The denials then hold for whatever the init starts, too. With no listener they give ENOSYS.
+     */
+    if (supervisor.paths)
+        close(filter_load_holds(&kit->holds, &spec.allowed_calls, &err));
     supervise(&supervisor);
     spares_return(&kit->spares);
     _exit(0);

@@ -37,7 +37,9 @@ enum {
 struct launch {
     const struct sandbox_spec *spec;
     const struct confinement *confinement; /* or NULL */
-    struct strings shell_arguments;
+    char *program;
+    struct strings arguments, shell_arguments;
+    bool is_plain_script; /* known beforehand if paths are followed */
     int stdio[3], terminal_fd, errors_fd;
     int go_fd; /* an eventfd, on which the new process waits until it is traced */
 };
@@ -81,7 +83,8 @@ static ON_BORROWED_STACK bool is_plain_script(const char *path)
 static ON_BORROWED_STACK bool confine_self(const struct launch *launch)
 {
     int calls_fd = -1;
-    if (syscall(SYS_landlock_restrict_self, launch->confinement->rules.test_fd, 0) == 0)
+    if (launch->spec->level != SANDBOX_LANDLOCK ||
+        syscall(SYS_landlock_restrict_self, launch->confinement->rules.test_fd, 0) == 0)
         calls_fd = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
                                 SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW,
                                 &launch->confinement->holds);
@@ -89,6 +92,12 @@ static ON_BORROWED_STACK bool confine_self(const struct launch *launch)
     if (calls_fd < 0 || syscall(SYS_close_range, ~0U, ~0U, CLOSE_RANGE_UNSHARE) < 0)
         calls_fd = -errno;
     return syscall(SYS_write, launch->errors_fd, &calls_fd, sizeof calls_fd) > 0 && calls_fd >= 0;
+}
+
+static ON_BORROWED_STACK void execute(const char *program, char *const *arguments,
+                                      char *const *environment)
+{
+    syscall(SYS_execve, program, arguments, environment, 0L, 0L, (long)FILTER_OWN_CALL);
 }
 
 static ON_BORROWED_STACK int become_test(void *context)
@@ -113,9 +122,10 @@ static ON_BORROWED_STACK int become_test(void *context)
     sigprocmask(SIG_SETMASK, &none, NULL);
 
     char *const *environment = (char *const *)strings_list(&spec->environment);
-    execve(spec->program, spec->arguments.items, environment);
-    if (errno == ENOEXEC && is_plain_script(spec->program))
-        execve("/bin/sh", launch->shell_arguments.items, environment);
+    execute(launch->program, launch->arguments.items, environment);
+    if (errno == ENOEXEC &&
+        (spec->follows_paths ? launch->is_plain_script : is_plain_script(spec->program)))
+        execute("/bin/sh", launch->shell_arguments.items, environment);
     int cause = errno;
     return write(launch->errors_fd, &cause, sizeof cause) < 0 ? 125 : 127;
 }
@@ -138,12 +148,33 @@ static int open_terminal(const struct supervisor *supervisor, struct error *err)
 static void describe(struct launch *launch, const struct sandbox_spec *spec, const int stdio[3])
 {
     launch->spec = spec;
+    launch->program = xstrdup(spec->program);
+    launch->arguments = spec->arguments;
     for (int i = 0; i < 3; i++)
         launch->stdio[i] = stdio[i] < 0 ? launch->terminal_fd : stdio[i];
     strings_add(&launch->shell_arguments, "/bin/sh");
     strings_add(&launch->shell_arguments, spec->program);
     for (size_t i = 1; i < spec->arguments.count; i++)
         strings_add(&launch->shell_arguments, spec->arguments.items[i]);
+}
+
+static _Noreturn void fail_exec(const struct supervisor *supervisor, int cause)
+{
+    report_send(supervisor->channel_fd,
+                &(struct report){ .kind = REPORT_EXEC_FAILED, .value = cause }, -1);
+    _exit(0);
+}
+
+/* The init can answer no held call until the exec is over, so it does for that exec what it would.
+ */
+static void prepare_exec(const struct supervisor *supervisor, struct launch *launch)
+{
+    int cause = paths_prepare_exec(supervisor->paths, &launch->program, &launch->arguments);
+    if (cause)
+        fail_exec(supervisor, cause);
+    auto_free char *shell = xstrdup("/bin/sh");
+    if ((launch->is_plain_script = is_plain_script(launch->program)))
+        (void)paths_prepare_exec(supervisor->paths, &shell, &launch->shell_arguments);
 }
 
 static int await_confinement(struct supervisor *supervisor, int errors_fd, struct error *err)
@@ -181,18 +212,20 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
     static _Alignas(16) char stack[STACK_BYTES];
     static struct launch launch = { .terminal_fd = -1 };
     const struct sandbox_spec *spec = supervisor->spec;
-    if (chdir(spec->cwd) < 0)
+    if (supervisor->paths ? (errno = paths_enter_folder(supervisor->paths, spec->cwd)) != 0
+                          : chdir(spec->cwd) < 0)
         return error_set(err, errno, "cannot enter the working folder %s", spec->cwd);
     auto_close int terminal_fd = -1;
     if (spec->terminal.rows &&
         (launch.terminal_fd = terminal_fd = open_terminal(supervisor, err)) < 0)
         return -1;
     describe(&launch, spec, stdio);
-    if (spec->level == SANDBOX_LANDLOCK) {
+    if (supervisor->paths)
+        prepare_exec(supervisor, &launch);
+    if (supervisor->confinement.holds.len)
         launch.confinement = &supervisor->confinement;
-        if (terminal_fd >= 0)
-            rules_allow_terminal(&supervisor->confinement.rules, terminal_fd);
-    }
+    if (spec->level == SANDBOX_LANDLOCK && terminal_fd >= 0)
+        rules_allow_terminal(&supervisor->confinement.rules, terminal_fd);
     leftovers_init(&supervisor->leftovers, launch.stdio, terminal_fd);
     int ends[2];
     auto_close int go_fd = launch.go_fd = eventfd(0, EFD_CLOEXEC);
@@ -210,9 +243,14 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
 
     /* Only the filter tells the init that a test's own debugger wants to attach. Without the
      * filter, tracing would lock that debugger out. */
-    if (!spec->no_evidence &&
+    if ((!spec->no_evidence || supervisor->paths) &&
         (supervisor->calls_fd < 0 || tracer_start(&supervisor->tracer, supervisor->test_pid) < 0))
         supervisor->untraced = true;
+    if (supervisor->paths && supervisor->untraced) {
+        error_format(err, errno, "cannot trace the test, which following its paths needs");
+        kill(supervisor->test_pid, SIGKILL);
+        return -1;
+    }
     /* The test has this process's uid, and must not trace it or open its descriptors. */
     prctl(PR_SET_DUMPABLE, 0);
     supervisor->started_us = clock_us();
@@ -220,10 +258,7 @@ int launch_test(struct supervisor *supervisor, const int stdio[3], struct error 
     int cause = await_exec(supervisor, errors_fd);
     if (cause < 0)
         return error_set(err, 0, "something killed the test's process before it had started");
-    if (cause) {
-        report_send(supervisor->channel_fd,
-                    &(struct report){ .kind = REPORT_EXEC_FAILED, .value = cause }, -1);
-        _exit(0);
-    }
+    if (cause)
+        fail_exec(supervisor, cause);
     return 0;
 }

@@ -8,8 +8,11 @@ struct opens {
     int fd; /* turns readable when there is something to report; -1 if nothing is watched */
     int watches[SANDBOX_WATCHED_MAX];
     size_t count;
+    const struct strings *paths;
 };
 
 /* A file that cannot be watched is reported at once, as it may be opened. */
-void opens_watch(struct opens *opens, const struct strings *paths, int channel_fd);
+void opens_watch(struct opens *opens, const struct sandbox_spec *spec, int channel_fd);
+/* For a file that the init has opened for the test. Without mounts, nothing else tells of it. */
+void opens_note(const struct opens *opens, const char *path, int channel_fd);
 void opens_report(const struct opens *opens, int channel_fd);

@@ -83,6 +83,11 @@ bool process_handles(pid_t pid, int signal_number)
     return signal_number > 0 && (read_status(pid, "\nSigCgt:", 16) >> (signal_number - 1) & 1);
 }
 
+mode_t process_umask(pid_t pid)
+{
+    return (mode_t)read_status(pid, "\nUmask:", 8);
+}
+
 uint64_t process_filter_count(pid_t pid)
 {
     return read_status(pid, "\nSeccomp_filters:", 10);

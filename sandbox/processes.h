@@ -22,6 +22,7 @@ bool process_is_below(pid_t pid);                /* a descendant of this process
 bool process_is_ending(pid_t pid);
 bool process_was_killed_before_exec(pid_t pid);
 bool process_handles(pid_t pid, int signal_number);
+mode_t process_umask(pid_t pid);
 uint64_t process_filter_count(pid_t pid); /* how many seccomp filters it is under */
 /* Whether it has open one of these files, named as by its links in /proc. In doubt it is true. */
 bool process_holds(pid_t pid, const struct strings *files);

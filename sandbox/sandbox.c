@@ -43,6 +43,8 @@ struct sandbox {
     struct test_clock clock;
     uint64_t started_us;
     bool started, ordered_late, exited, decided, ended;
+    bool has_failed_call; /* for the reason in `unserved` */
+    char *unserved;
     struct sandbox_result result;
 };
 
@@ -69,6 +71,21 @@ static void judge_time(struct sandbox *sandbox, uint64_t time_us)
         decide(sandbox, SANDBOX_TIMED_OUT);
 }
 
+/* A call that may have missed its file spoils only a failure. */
+static void judge_unserved(struct sandbox *sandbox)
+{
+    struct sandbox_result *result = &sandbox->result;
+    if (!sandbox->unserved || result->outcome == SANDBOX_BROKE)
+        return;
+    if (!sandbox->has_failed_call && result->outcome == SANDBOX_ENDED && !result->wait_status) {
+        strings_add(&result->notes, sandbox->unserved);
+        return;
+    }
+    result->outcome = SANDBOX_UNSERVED;
+    error_format(&result->error, 0, "%s\nrun it on a runner with the full sandbox and FUSE",
+                 sandbox->unserved);
+}
+
 static void announce_end(struct sandbox *sandbox)
 {
     struct sandbox_result *result = &sandbox->result;
@@ -87,6 +104,7 @@ static void announce_end(struct sandbox *sandbox)
         if (decide(sandbox, SANDBOX_BROKE))
             error_format(&result->error, 0, "the sandbox was killed before the test ended");
     }
+    judge_unserved(sandbox);
     sandbox->handlers->on_ended(sandbox->context, result);
 }
 
@@ -270,6 +288,13 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
     case REPORT_REFUSED:
         strings_add(&result->refusals, report->text);
         break;
+    case REPORT_UNSERVED:
+        if (!sandbox->has_failed_call) {
+            free(sandbox->unserved);
+            sandbox->unserved = xstrdup(report->text);
+            sandbox->has_failed_call = report->value;
+        }
+        break;
     case REPORT_OPENED:
         result->opened |= 1ULL << (unsigned)report->value % SANDBOX_WATCHED_MAX;
         break;
@@ -410,6 +435,7 @@ void sandbox_free(struct sandbox *sandbox)
     strings_clear(&sandbox->result.refusals);
     free(sandbox->result.killed_for);
     crash_report_clear(&sandbox->result.crash);
+    free(sandbox->unserved);
     free(sandbox->cgroup_name);
     free(sandbox->scratch);
     free(sandbox);

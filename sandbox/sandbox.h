@@ -10,6 +10,8 @@
 #include "base/strings.h"
 #include "sandbox/crash/report.h"
 
+#include <limits.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #define SANDBOX_SPAWNER_COMMAND "spawner"
@@ -17,7 +19,8 @@
 #define SANDBOX_RUNNER "/rrun/runner" /* holds the runner's system folders, in an image */
 
 enum {
-    SANDBOX_WATCHED_MAX = 64
+    SANDBOX_WATCHED_MAX = 64,
+    SANDBOX_QUESTIONS_MAX = 64
 };
 
 /* The numbers are the protocol's. */
@@ -58,11 +61,11 @@ struct sandbox_spec {
     } terminal; /* with any rows, the test gets a controlling terminal */
     mode_t umask;
     struct sandbox_limits limits;
-    const char *tree; /* its name in trees/ */
-    const char *base; /* another there that lies beneath it, or NULL; only for the full sandbox */
+    const char *tree;    /* its name in trees/ */
+    const char *base;    /* another there that lies beneath it, or NULL; not with a copy */
     const char *fetched; /* a folder in the FUSE mount that lies beneath the tree, or NULL */
-    /* Another folder in trees/, or NULL. In the full sandbox it is the lowest layer, and at the
-     * weaker levels the home starts as a copy of it. */
+    /* Another folder in trees/, or NULL. It is the lowest layer. With a copy of the tree, the
+     * home starts as a copy of it. */
     const char *home;
     const char *program, *cwd;
     struct strings arguments, environment;
@@ -77,16 +80,56 @@ struct sandbox_spec {
     struct strings watched;       /* files of the tree, of which the result names those opened */
     struct strings nodes;         /* the devices that it holds */
     struct strings allowed_calls; /* a denied call whose name starts with one is let through */
-    /* At the weaker levels, which have no mounts: a folder from sandbox_scratch_new(). The tree is
-     * copied to its root/, and `program` and `cwd` already point there. */
+    /* At the weaker levels, which have no mounts: a folder from sandbox_scratch_new(). Without
+     * `follows_paths` the tree is copied to its root/, and `program` and `cwd` already point there.
+     */
     const char *scratch;
+    /* The init sees each call that takes a path. `fetched` is then a folder in trees/, which the
+     * agent fills as it is asked on `questions_fd`. That descriptor stays the caller's. */
+    bool follows_paths;
+    int questions_fd;
+    struct strings roots; /* where the runner's files never show, even without Landlock */
 };
+
+enum sandbox_want {
+    SANDBOX_WANT_NAME,
+    SANDBOX_WANT_CHILDREN,
+    SANDBOX_WANT_DIGEST, /* of a file that is about to be overwritten */
+    SANDBOX_WANT_CONTENT,
+    SANDBOX_WANTS
+};
+
+/* A datagram that ends with the path. At most SANDBOX_QUESTIONS_MAX are open. */
+struct sandbox_question {
+    uint32_t id;
+    enum sandbox_want want;
+    char path[PATH_MAX];
+};
+
+/* With no error, whatever the caller has at the path is now in the folder. */
+struct sandbox_answer {
+    uint32_t id;
+    int error;
+};
+
+/* Where paths are followed without mounts, the written folder has a stub for a file that is as it
+ * was, and a folder that only rrun has made has a stub's time. Beside it lies a file with each path
+ * that the test may have deleted, each with its NUL. */
+#define SANDBOX_STUB_MODE (S_IFREG | S_ISVTX)
+#define SANDBOX_STUB_TIME_S 946684801
+#define SANDBOX_REMOVED "removed"
+
+static inline bool sandbox_is_stub(const struct stat *info)
+{
+    return info->st_mode == SANDBOX_STUB_MODE && info->st_mtime == SANDBOX_STUB_TIME_S;
+}
 
 enum sandbox_outcome {
     SANDBOX_ENDED,
     SANDBOX_TIMED_OUT,
     SANDBOX_OUT_OF_MEMORY,
     SANDBOX_EXEC_FAILED, /* `error.code` says why */
+    SANDBOX_UNSERVED,    /* its paths could not all be followed; `error` says why */
     SANDBOX_BROKE,       /* our fault, not the test's; `error` says what */
 };
 
@@ -131,6 +174,13 @@ int sandbox_take_fuse_fd(struct sandbox_factory *factory, struct error *why);
 const char *sandbox_fuse_fault(struct sandbox_factory *factory);
 /* What this kernel's Landlock cannot enforce, as a list that ends with NULL. */
 const char *const *sandbox_landlock_gaps(const struct sandbox_config *config);
+/* Why no test's paths can be followed on this runner and what to do, or NULL. */
+const char *sandbox_paths_fault(void);
+/* Whether a test at this level runs in a copy of its tree, with no files on demand. */
+static inline bool sandbox_copies_tree(enum sandbox_level level)
+{
+    return level == SANDBOX_OFF || (level != SANDBOX_FULL && sandbox_paths_fault());
+}
 /* Whether scratch space at this level is on disk, and not in memory. */
 bool sandbox_uses_disk(const struct sandbox_factory *factory, enum sandbox_level level);
 /* Whether memory limits are the kernel's, and not kept by sampling. */
@@ -154,7 +204,7 @@ void sandbox_pause_clock(struct sandbox *sandbox, bool paused);
  * caller's to resize and close. A read gives EIO when no process has the terminal open. */
 int sandbox_take_terminal_fd(struct sandbox *sandbox);
 /* The folder of what the test wrote, which stays the sandbox's, or -1 if the test never started. It
- * is the overlay's upper folder, and at the weaker levels the whole copy of the tree. */
+ * is the overlay's upper folder, what stands in for that without mounts, or the whole copy. */
 int sandbox_written_fd(const struct sandbox *sandbox);
 /* From on_started on: the process from which all of the test's descend, or -1 once it is gone. */
 pid_t sandbox_init_pid(const struct sandbox *sandbox);

@@ -84,20 +84,28 @@ static void note_denial(struct supervisor *supervisor, const struct held_call *c
     report_send(supervisor->channel_fd, &report, -1);
 }
 
-static void answer_call(struct supervisor *supervisor)
+static void answer_call(struct supervisor *supervisor, const struct held_call *call)
 {
-    struct held_call call;
-    if (!filter_next_call(supervisor->calls_fd, &call) ||
+    if (paths_take_call(supervisor->paths, call) ||
         guard_answer(&supervisor->confinement.guard, supervisor->calls_fd, supervisor->channel_fd,
-                     &call))
+                     call))
         return;
-    if (call.kind == CALL_DENIED)
-        note_denial(supervisor, &call);
+    if (call->kind == CALL_DENIED)
+        note_denial(supervisor, call);
     else
-        tracer_on_call(&supervisor->tracer, &call);
-    if (call.kind == CALL_RENAME)
-        rename_prepare(&call, supervisor->scratch_fd);
-    filter_answer(supervisor->calls_fd, &call);
+        tracer_on_call(&supervisor->tracer, call);
+    if (call->kind == CALL_RENAME && has_namespaces(supervisor))
+        rename_prepare(call, supervisor->scratch_fd);
+    filter_answer(supervisor->calls_fd, call);
+}
+
+static void answer_waiting_calls(struct supervisor *supervisor)
+{
+    struct held_calls calls = { 0 };
+    paths_take_answers(supervisor->paths, &calls);
+    array_each(call, &calls.list)
+        answer_call(supervisor, call);
+    free(calls.list.items);
 }
 
 static void note_full_scratch(const struct supervisor *supervisor, const char *what_happened)
@@ -199,7 +207,8 @@ static void describe(struct supervisor *supervisor)
                     "skipped a breakpoint that seemed meant for a debugger; with --no-evidence the "
                     "test sees none");
     if (is_traced(supervisor))
-        describe_snapshots(&supervisor->tracer.snapshots, failed, supervisor->channel_fd);
+        describe_snapshots(&supervisor->tracer.snapshots, failed,
+                           paths_described_files(supervisor->paths), supervisor->channel_fd);
     else if (supervisor->untraced && failed)
         report_note(supervisor->channel_fd,
                     "crashes cannot be examined on this runner, which denies ptrace or seccomp");
@@ -295,16 +304,21 @@ static bool await_children(struct supervisor *supervisor)
     struct pollfd waits[] = { { supervisor->channel_fd, POLLIN, 0 },
                               { supervisor->calls_fd, POLLIN, 0 },
                               { supervisor->children_fd, POLLIN, 0 },
-                              { supervisor->opens.fd, POLLIN, 0 } };
+                              { supervisor->opens.fd, POLLIN, 0 },
+                              { -1, POLLIN, 0 } };
     for (enum children children = CHILDREN_QUIET; children != CHILDREN_GONE;
          children = reap(supervisor)) {
         int wait_ms = keep_time(supervisor);
+        struct held_call call;
+        waits[4].fd = paths_answers_fd(supervisor->paths);
         if (poll(waits, COUNT_OF(waits), children == CHILDREN_BUSY ? 0 : wait_ms) <= 0)
             continue;
         if (waits[0].revents)
             obey(supervisor, &waits[0]);
-        if (waits[1].revents & POLLIN)
-            answer_call(supervisor);
+        if (waits[4].revents)
+            answer_waiting_calls(supervisor);
+        if ((waits[1].revents & POLLIN) && filter_next_call(supervisor->calls_fd, &call))
+            answer_call(supervisor, &call);
         if (waits[3].revents)
             opens_report(&supervisor->opens, supervisor->channel_fd);
         struct signalfd_siginfo ignored;
@@ -316,6 +330,10 @@ static bool await_children(struct supervisor *supervisor)
 
 void supervise(struct supervisor *supervisor)
 {
+    if (supervisor->paths)
+        paths_start(supervisor->paths,
+                    &(struct paths_tools){ supervisor->calls_fd, supervisor->channel_fd,
+                                           &supervisor->tracer, &supervisor->opens });
     if (samples_memory(supervisor) || samples_processes(supervisor) || samples_scratch(supervisor))
         supervisor->next_sample_ms = clock_ms() + SAMPLE_MS;
     bool has_agent = await_children(supervisor);

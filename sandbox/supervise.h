@@ -5,6 +5,7 @@
 #include "sandbox/crash/tracer.h"
 #include "sandbox/leftovers.h"
 #include "sandbox/opens.h"
+#include "sandbox/paths/paths.h"
 #include "sandbox/sandbox.h"
 
 struct supervisor {
@@ -19,7 +20,8 @@ struct supervisor {
     bool killing;
     bool cut_short; /* killed by the agent or for a limit, so no crash report is needed */
     uint64_t next_sample_ms, next_leftovers_ms, next_kill_ms;
-    struct confinement confinement; /* only at the Landlock level */
+    struct confinement confinement; /* what the test's own process loads, if it has any holds */
+    struct paths *paths;            /* NULL unless they are followed */
     struct leftovers leftovers;
     struct opens opens;
     struct tracer tracer;

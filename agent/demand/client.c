@@ -1,5 +1,6 @@
 #include "agent/demand/client.h"
 
+#include "agent/demand/view.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -107,6 +108,18 @@ static Rrun__Entry *copy_entry(struct mirror *mirror, const struct node *node, s
     entry->digest.data = arena_copy(arena, &node->digest, entry->digest.len);
     pthread_mutex_unlock(&mirror->lock);
     return entry;
+}
+
+/* Through FUSE, each read is checked instead. */
+bool demand_client_is_intact(const struct demand_client *client)
+{
+    struct view_folder *folder = client && client->has_folder ? client->view->folder : NULL;
+    auto_arena struct arena arena = { 0 };
+    for (const struct pin *pin = folder ? client->pins : NULL; pin; pin = pin->hh.next)
+        if (placing_has(folder, pin->node, PLACED_CONTENT) &&
+            !placing_is_intact(folder, copy_entry(client->mirror, pin->node, &arena)))
+            return false;
+    return true;
 }
 
 const Rrun__Entry *demand_client_find(const struct demand_client *client, const char *path,

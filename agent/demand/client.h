@@ -4,6 +4,7 @@
 
 #include "agent/demand/demand.h"
 #include "agent/demand/mirror.h"
+#include "base/loop.h"
 
 /* How the jobs of one call ask its controller. */
 struct asker {
@@ -24,11 +25,14 @@ struct demand_client {
     struct demand_handlers handlers;
     void *context;
     bool has_failed;
-    bool has_met; /* it added to the mirror's `met` */
+    bool has_folder; /* it is served without FUSE */
+    bool has_met;    /* it added to the mirror's `met` */
     TAILQ_HEAD(, wait) waits;
     TAILQ_HEAD(, guessed_files) guessed; /* the newest first */
     uint64_t waiting_since_us, waited_us;
     struct strings looked_up, listed;
+    int questions_fd; /* without FUSE, from the job's init; otherwise -1 */
+    struct watch questions_watch;
 
     /* A file that the job opens is pinned: it gets a link in this layer, and so stays cached. */
     struct layer *pins_layer;

@@ -2,6 +2,7 @@
 #include "agent/demand/demand.h"
 
 #include "agent/demand/ahead.h"
+#include "agent/demand/folder.h"
 #include "agent/demand/mount.h"
 #include "agent/demand/wait.h"
 
@@ -51,7 +52,8 @@ void demand_close(struct demand *demand)
 
 const char *demand_fault(const struct demand *demand)
 {
-    return mount_fault(demand->mount);
+    const char *fault = mount_fault(demand->mount);
+    return fault && sandbox_paths_fault() ? fault : NULL;
 }
 
 static void free_mirror(void *context)
@@ -144,11 +146,13 @@ int demand_on_listing(struct demand_session *session, const struct frame *frame,
 }
 
 struct demand_client *demand_client_new(struct demand_session *session, const struct tree *tree,
+                                        struct sandbox_spec *spec,
                                         const struct demand_handlers *handlers, void *context,
                                         struct error *err)
 {
     struct demand *demand = session->demand;
-    if (mount_check(demand->mount, err) < 0)
+    spec->follows_paths |= mount_fault(demand->mount) && !sandbox_paths_fault();
+    if (!spec->follows_paths && mount_check(demand->mount, err) < 0)
         return NULL;
     struct kept_mirror *kept = take_mirror(session, tree);
     struct view *view = kept->idle_views.count ? kept->idle_views.items[--kept->idle_views.count]
@@ -162,15 +166,17 @@ struct demand_client *demand_client_new(struct demand_session *session, const st
                                       .view = view,
                                       .handlers = *handlers,
                                       .context = context,
+                                      .questions_fd = -1,
                                       .pins_fd = -1 };
     TAILQ_INIT(&client->waits);
     TAILQ_INIT(&client->guessed);
+    if (spec->follows_paths && (spec->questions_fd = folder_serve(client, err)) < 0) {
+        demand_client_free(client);
+        return NULL;
+    }
+    spec->fetched = spec->follows_paths ? placing_name(view->folder) : view->name;
+    client->has_folder = spec->follows_paths;
     return client;
-}
-
-const char *demand_client_folder(const struct demand_client *client)
-{
-    return client->view->name;
 }
 
 void demand_client_stop(struct demand_client *client)
@@ -179,6 +185,7 @@ void demand_client_stop(struct demand_client *client)
         return;
     client->handlers = (struct demand_handlers){ 0 };
     waits_abandon(client);
+    folder_stop(client);
     ahead_stop(client);
     client->asker = NULL;
 }

@@ -33,7 +33,7 @@ static void disconnect(struct fuse_mount *mount)
     struct error err;
     error_format(&err, 0, "the runner's FUSE mount was lost");
     array_each(view, &mount->views->slots)
-        if (*view && (*view)->client)
+        if (*view && (*view)->client && !(*view)->client->has_folder)
             waits_fail_client((*view)->client, RRUN__EXIT__OUTCOME__FAULT, &err);
     watch_clear(&mount->readable);
     fuse_session_destroy(mount->views->fuse);

@@ -66,23 +66,6 @@ static void reply_entry(fuse_req_t request, const struct view *view, const struc
     fuse_reply_entry(request, &entry);
 }
 
-static void meet(const struct view *view, struct node *node)
-{
-    if (mirror_meet(view->mirror, node) && view->client && view->client->asker)
-        view->client->has_met = true;
-}
-
-/* What came unasked is reported once a test turns out to need it. */
-static void note_need(const struct wait *wait)
-{
-    struct demand_client *client = wait->view->client;
-    if (!wait->node->came_unasked || !client || !client->asker)
-        return;
-    const char *name = client->tree->parts.has_image ? wait->name : NULL;
-    client_note_answer(client, wait->node, name);
-    wait->node->came_unasked = name != NULL;
-}
-
 static bool try_lookup(struct wait *wait)
 {
     struct mirror *mirror = wait->view->mirror;
@@ -91,8 +74,8 @@ static bool try_lookup(struct wait *wait)
     if (!node && !wait->node->complete && !wait->questions)
         return wait_ask(wait, path, RRUN__LOOKUP__WANT__NAME);
     if (node)
-        meet(wait->view, node);
-    note_need(wait);
+        wait_meet(wait, node);
+    wait_note_need(wait);
     reply_entry(wait->request, wait->view, node, FOR_EVER_S);
     return true;
 }
@@ -146,7 +129,7 @@ static bool try_readdir(struct wait *wait)
     const struct node *folder = wait->node;
     if (!folder->complete && !wait->questions)
         return wait_ask(wait, text_of(folder->entry.path), RRUN__LOOKUP__WANT__CHILDREN);
-    note_need(wait);
+    wait_note_need(wait);
     auto_free char *page = xalloc(wait->size);
     size_t used = 0;
     for (size_t place = (size_t)wait->offset; place < folder->children.count + 2; place++) {
@@ -163,7 +146,7 @@ static bool try_readdir(struct wait *wait)
             break;
         used += size;
         if (place >= 2)
-            meet(wait->view, folder->children.items[place - 2]);
+            wait_meet(wait, folder->children.items[place - 2]);
     }
     fuse_reply_buf(wait->request, page, used);
     return true;

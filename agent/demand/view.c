@@ -34,6 +34,7 @@ void view_free(struct view *view)
 {
     HASH_DEL(view->views->by_serial, view);
     view->views->slots.items[view->slot] = NULL;
+    placing_close(view->folder);
     free(view->changed.items);
     free(view);
 }

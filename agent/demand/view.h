@@ -3,7 +3,7 @@
  * finds the kernel's caches warm. */
 #pragma once
 
-#include "agent/demand/mirror.h"
+#include "agent/demand/placing.h"
 
 #define FUSE_USE_VERSION 35
 #include <fuse_lowlevel.h>
@@ -16,6 +16,7 @@ struct view {
     struct mirror *mirror;
     struct demand_client *client;       /* NULL while it is idle */
     ARRAY(const struct node *) changed; /* those of which the kernel has been told */
+    struct view_folder *folder;         /* without FUSE, from its first such job on */
     UT_hash_handle hh;
 };
 

@@ -48,9 +48,17 @@ static void wait_free(struct wait *wait)
     free(wait);
 }
 
+static void reply_error(struct wait *wait, int code)
+{
+    if (wait->request)
+        fuse_reply_err(wait->request, code);
+    else
+        wait->refuse(wait, code);
+}
+
 static void refuse(struct wait *wait, int code)
 {
-    fuse_reply_err(wait->request, code);
+    reply_error(wait, code);
     wait_free(wait);
 }
 
@@ -94,7 +102,7 @@ static void on_interrupt(fuse_req_t request, void *context)
     watch_after(&wait->interrupted, 0);
 }
 
-static void advance(struct wait *wait)
+void wait_advance(struct wait *wait)
 {
     if (wait->try(wait)) {
         wait_free(wait);
@@ -102,7 +110,8 @@ static void advance(struct wait *wait)
         wait->is_parked = true;
         TAILQ_INSERT_TAIL(&wait->view->client->waits, wait, in_client);
         client_follow_waits(wait->view->client);
-        fuse_req_interrupt_func(wait->request, on_interrupt, wait);
+        if (wait->request)
+            fuse_req_interrupt_func(wait->request, on_interrupt, wait);
     }
 }
 
@@ -111,7 +120,25 @@ void wait_begin(const struct wait *wait)
     struct wait *copy = xalloc(sizeof *copy);
     *copy = *wait;
     copy->name = wait->name ? xstrdup(wait->name) : NULL;
-    advance(copy);
+    wait_advance(copy);
+}
+
+void wait_meet(const struct wait *wait, struct node *node)
+{
+    const struct view *view = wait->view;
+    if (mirror_meet(view->mirror, node) && view->client && view->client->asker)
+        view->client->has_met = true;
+}
+
+/* What came unasked is reported once a test turns out to need it. */
+void wait_note_need(const struct wait *wait)
+{
+    struct demand_client *client = wait->view->client;
+    if (!wait->node->came_unasked || !client || !client->asker)
+        return;
+    const char *name = client->tree->parts.has_image ? wait->name : NULL;
+    client_note_answer(client, wait->node, name);
+    wait->node->came_unasked = name != NULL;
 }
 
 static void abandon_others(struct demand_client *client, const struct wait *spared)
@@ -137,7 +164,7 @@ bool wait_fail(struct wait *wait, Rrun__Exit__Outcome outcome, const struct erro
 {
     client_fail(wait->view->client, outcome, err);
     abandon_others(wait->view->client, wait);
-    fuse_reply_err(wait->request, EIO);
+    reply_error(wait, EIO);
     return true;
 }
 
@@ -147,7 +174,7 @@ static bool is_cut_off(struct wait *wait)
     const struct demand_client *client = wait->view->client;
     struct error err;
     if (!client || !client->asker || client->has_failed) {
-        fuse_reply_err(wait->request, EIO);
+        reply_error(wait, EIO);
         return true;
     }
     if (!client->tree->is_forgotten)
@@ -204,7 +231,7 @@ static void on_disk_work_done(void *context)
     struct disk_work *work = context;
     if (work->wait) {
         work->wait->work = NULL;
-        advance(work->wait);
+        wait_advance(work->wait);
     }
     store_spare(work->store, &work->object.digest, false);
     free(work);
@@ -238,7 +265,7 @@ static void on_fetched(struct want *want, int result, const struct error *err)
         mirror_set_content(wait->view->mirror, wait->node, NULL);
     wait->has_fetched = result == 0;
     wait->has_copied = false;
-    advance(wait);
+    wait_advance(wait);
 }
 
 static void fetch(struct wait *wait)
@@ -344,7 +371,7 @@ static void take_answer(struct wait *wait, const Rrun__Listing *listing)
     if (listing->denied)
         refuse(wait, EACCES);
     else if (!is_about_file || take_digest(wait, listing))
-        advance(wait);
+        wait_advance(wait);
 }
 
 int wait_on_listing(struct asker *asker, const struct frame *frame, struct error *err)

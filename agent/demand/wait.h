@@ -1,4 +1,5 @@
-/* A FUSE request that may have to wait for the controller, or for the disk. */
+/* A FUSE request, or an init's question, that may have to wait for the controller, or for the disk.
+ */
 #pragma once
 
 #include "agent/demand/client.h"
@@ -6,7 +7,7 @@
 #include "base/loop.h"
 
 struct wait {
-    struct fuse_req *request;
+    struct fuse_req *request; /* NULL for an init's question */
     struct view *view;
     struct node *node;
     /* Gives true if it has answered the request, or false if it has asked for what it lacks. It is
@@ -16,6 +17,11 @@ struct wait {
     off_t offset;
     char *name;
     bool is_copy_up;
+    /* Only for an init's question. */
+    void (*refuse)(struct wait *wait, int code);
+    uint32_t init_question;
+    enum sandbox_want init_wants;
+    bool awaits_placing;
 
     unsigned questions; /* how many it has asked */
 
@@ -38,6 +44,12 @@ enum content {
 };
 
 void wait_begin(const struct wait *wait);
+/* Tries it again, which may free it. */
+void wait_advance(struct wait *wait);
+/* For the job's record: it has looked at the node. */
+void wait_meet(const struct wait *wait, struct node *node);
+/* For the job's report: it needs the wait's name or folder. */
+void wait_note_need(const struct wait *wait);
 /* These three give what `try` should give. */
 bool wait_ask(struct wait *wait, const char *path, Rrun__Lookup__Want want);
 /* Takes `fd`, and has the part of it that the request reads brought into memory. */

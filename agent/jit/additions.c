@@ -68,7 +68,7 @@ static int take_file(struct taker *taker, const char *path)
     struct stat info, old = { 0 };
     auto_close int fd = file_open_beneath(taker->home_fd, path, O_RDONLY | O_NONBLOCK, 0);
     if (fd < 0 || fstat(fd, &info) < 0 || !S_ISREG(info.st_mode) ||
-        info.st_uid != taker->config->uid)
+        info.st_uid != taker->config->uid || sandbox_is_stub(&info))
         return FOLDER_SKIP;
     auto_close int old_fd =
         taker->base_fd < 0 ? -1 : file_open_beneath(taker->base_fd, path, O_RDONLY, 0);

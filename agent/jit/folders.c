@@ -32,7 +32,7 @@ enum {
 
 const char *home_of_job(const Rrun__Start *start, const struct environment *environment)
 {
-    if (start->isolation != RRUN__ISOLATION__FULL)
+    if (sandbox_copies_tree((enum sandbox_level)start->isolation))
         return "";
     /* An image or the runner may choose another. One that the caller chose holds their files. */
     const Rrun__Variable *home = environment_find(environment, "HOME");

@@ -16,7 +16,8 @@
  * caller's disk. */
 #define HOLES_MAX_BYTES (1LL << 30)
 enum {
-    NOTES_MAX = 5
+    NOTES_MAX = 5,
+    REMOVED_MAX_BYTES = 256 * 1024 * 1024
 };
 
 struct finder {
@@ -27,8 +28,10 @@ struct finder {
     struct path_set linked; /* the numbers of the inodes with several names that have been met */
     int64_t holes_bytes;
     size_t left_out;
-    bool is_copy;      /* the folder is a whole copy of the tree, not an overlay's upper folder */
-    int64_t copied_ns; /* a file of the copy with an older ctime is untouched */
+    bool is_copy;   /* the folder is a whole copy of the tree, not an overlay's upper folder */
+    bool has_stubs; /* it stands in for an upper folder; see sandbox_is_stub() */
+    struct path_set removed, removed_from; /* then: what may be deleted, and the folders of that */
+    int64_t copied_ns;                     /* a file of the copy with an older ctime is untouched */
     const char *copy_path;
     struct error *err;
 };
@@ -154,7 +157,7 @@ static void add_link(struct finder *finder, int dir_fd, const char *path, const 
         return;
     const char *moved = finder->copy_path ? string_after(found, finder->copy_path) : NULL;
     const char *target = moved && *moved == '/' ? moved : found;
-    if (!finder->is_copy || !old || !string_is(text_of(old->target), target))
+    if (!(finder->is_copy || finder->has_stubs) || !old || !string_is(text_of(old->target), target))
         add_change(finder, path, RRUN__ENTRY__KIND__LINK, info)->target =
             bytes_copy(&finder->changes->arena, target);
 }
@@ -172,6 +175,8 @@ static void add_folder(struct finder *finder, const char *path, const struct sta
 {
     const Rrun__Entry *old = find_old(finder, path);
     mode_t added = finder->is_copy ? 01700 : 0500;
+    if (finder->has_stubs && info->st_mtime == SANDBOX_STUB_TIME_S)
+        return;
     if (!old || old->kind != RRUN__ENTRY__KIND__FOLDER ||
         ((info->st_mode & 01777) | (finder->is_copy ? added : 0)) != ((old->mode & 01777) | added))
         add_change(finder, path, RRUN__ENTRY__KIND__FOLDER, info);
@@ -193,7 +198,8 @@ static int scan_subfolder(struct finder *finder, int dir_fd, const char *path,
     if (fd < 0)
         return error_set(finder->err, errno, "cannot read %s, which the test wrote", path);
     char flag = 0;
-    (void)fgetxattr(fd, "user.overlay.opaque", &flag, 1);
+    if (!finder->has_stubs)
+        (void)fgetxattr(fd, "user.overlay.opaque", &flag, 1);
     return scan_folder(finder, fd, path, hides_old || flag == 'y');
 }
 
@@ -208,6 +214,8 @@ static int scan_entry(struct finder *finder, int dir_fd, const char *path, bool 
     }
     if (fstatat(dir_fd, path_name(path), &info, AT_SYMLINK_NOFOLLOW) < 0)
         return error_set(finder->err, errno, "cannot read %s, which the test wrote", path);
+    if (finder->has_stubs && sandbox_is_stub(&info))
+        return 0;
     const Rrun__Entry *old = find_old(finder, path);
     bool is_folder = S_ISDIR(info.st_mode);
     /* A whiteout is a device node, and like a socket or a FIFO it does not travel. */
@@ -234,11 +242,12 @@ static int scan_folder(struct finder *finder, int dir_fd, const char *path, bool
         if (scan_entry(finder, dir_fd, child, hides_old) < 0)
             return -1;
     }
-    if (hides_old)
+    if (hides_old || path_set_has(&finder->removed_from, path))
         list_old(finder, path, &old);
     array_each(child, &old) {
         struct stat info;
-        if (fstatat(dir_fd, path_name(*child), &info, AT_SYMLINK_NOFOLLOW) < 0 && errno == ENOENT)
+        if ((hides_old || path_set_has(&finder->removed, *child)) &&
+            fstatat(dir_fd, path_name(*child), &info, AT_SYMLINK_NOFOLLOW) < 0 && errno == ENOENT)
             add_deleted(finder, *child);
     }
     return 0;
@@ -269,6 +278,21 @@ static void keep_deleted(struct finder *finder)
     changes->entries.count = kept;
 }
 
+static int read_removed(struct finder *finder)
+{
+    auto_buffer struct buffer text = { 0 };
+    auto_close int scratch_fd = folder_open(finder->files->written_fd, "..");
+    auto_close int fd = file_open_beneath(scratch_fd, SANDBOX_REMOVED, O_RDONLY | O_NONBLOCK, 0);
+    if (fd < 0 ? errno != ENOENT : fd_read_all(fd, REMOVED_MAX_BYTES, &text) < 0)
+        return error_set(finder->err, errno, "cannot read which files the test deleted");
+    for (size_t at = 0; at < text.size; at += strlen(text.data + at) + 1) {
+        auto_free char *folder = path_parent(text.data + at);
+        path_set_add(&finder->removed, text.data + at);
+        path_set_add(&finder->removed_from, folder);
+    }
+    return 0;
+}
+
 int changes_find(const struct job_files *files, struct changes *ret, struct strings *notes,
                  struct error *err)
 {
@@ -276,10 +300,12 @@ int changes_find(const struct job_files *files, struct changes *ret, struct stri
     int folder_fd = files->written_fd;
     if (!files->start->files || !files->start->files->n_returned || folder_fd < 0)
         return 0;
+    enum sandbox_level level = (enum sandbox_level)files->start->isolation;
     struct finder finder = { .files = files,
                              .notes = notes,
                              .changes = ret,
-                             .is_copy = files->start->isolation != RRUN__ISOLATION__FULL,
+                             .is_copy = sandbox_copies_tree(level),
+                             .has_stubs = level != SANDBOX_FULL && !sandbox_copies_tree(level),
                              .err = err };
     /* The copy's parent is touched last of all as the copy is made. A test that touched it again
      * could only hide changes of its own that keep a file's size, mode and mtime. */
@@ -291,7 +317,10 @@ int changes_find(const struct job_files *files, struct changes *ret, struct stri
     finder.copy_path = copy_path;
     for (size_t i = 0; i < files->start->files->n_returned; i++)
         add_returned(&finder, text_of(files->start->files->returned[i]));
-    int result = scan_folder(&finder, folder_fd, "/", finder.is_copy);
+    int result = finder.has_stubs ? read_removed(&finder) : 0;
+    result = result ? result : scan_folder(&finder, folder_fd, "/", finder.is_copy);
+    path_set_clear(&finder.removed);
+    path_set_clear(&finder.removed_from);
     path_set_clear(&finder.returned);
     path_set_clear(&finder.leading);
     path_set_clear(&finder.linked);

@@ -45,7 +45,8 @@ static void describe_files(struct conclusion *conclusion)
     }
     if (exit->outcome == RRUN__EXIT__OUTCOME__CANCELLED)
         return;
-    if (!conclusion->fault && !tree_is_intact(conclusion->files.tree))
+    if (!conclusion->fault && (!tree_is_intact(conclusion->files.tree) ||
+                               !demand_client_is_intact(conclusion->files.client)))
         conclusion_set_fault(conclusion, RRUN__EXIT__OUTCOME__FAULT,
                              "one of the test's files was damaged in the runner's cache");
     if (conclusion->fault) {

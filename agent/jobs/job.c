@@ -294,12 +294,10 @@ static void on_file_failed(void *context, Rrun__Exit__Outcome outcome, const str
 static int serve_roots(struct job *job, struct sandbox_spec *spec, struct error *err)
 {
     static const struct demand_handlers handlers = { on_waiting_for_file, on_file_failed };
-    if (!job->tree->parts.roots.count || spec->level != SANDBOX_FULL)
+    if (!job->tree->parts.roots.count || sandbox_copies_tree(spec->level))
         return 0;
-    if (!(job->client = demand_client_new(job->owner->demand, job->tree, &handlers, job, err)))
-        return -1;
-    spec->fetched = demand_client_folder(job->client);
-    return 0;
+    job->client = demand_client_new(job->owner->demand, job->tree, spec, &handlers, job, err);
+    return job->client ? 0 : -1;
 }
 
 /* Ends the job if it gives false. */
@@ -426,8 +424,8 @@ static void follow_tree(struct job *job)
             end_early(job, tree->failure, tree->reason);
         return;
     }
-    job->is_checking =
-        job->request.start->isolation != RRUN__ISOLATION__FULL && tree->parts.rpath_libraries.count;
+    job->is_checking = sandbox_copies_tree((enum sandbox_level)job->request.start->isolation) &&
+                       tree->parts.rpath_libraries.count;
     if (job->is_checking)
         work_submit(job->owner->caller->workers, check_rpath, on_rpath_checked, job);
     else

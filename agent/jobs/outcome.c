@@ -62,6 +62,10 @@ void outcome_describe(const struct sandbox_result *result, const struct sandbox_
     case SANDBOX_EXEC_FAILED:
         describe_exec_failure(result->error.code, exit, arena);
         break;
+    case SANDBOX_UNSERVED:
+        exit->outcome = RRUN__EXIT__OUTCOME__REFUSED;
+        exit->reason = bytes_copy(arena, result->error.text);
+        break;
     case SANDBOX_BROKE:
         exit->reason = bytes_copy(arena, result->error.text);
         break;

@@ -1,4 +1,4 @@
-/* For the weaker levels, which have no mounts: points a job's paths into its scratch copy. Both
+/* Where paths can neither be mounted nor followed: points a job's paths into its scratch copy. Both
  * calls fail if the job would still run one of the runner's files in place of the caller's. */
 #pragma once
 

@@ -3,6 +3,7 @@
 #include "agent/jobs/brought_driver.h"
 #include "agent/jobs/relocate.h"
 #include "agent/jobs/roles.h"
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/units.h"
 #include "proto/calls.h"
@@ -293,6 +294,7 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
                                   .tree = layer_name(tree->layer),
                                   .program = request->program,
                                   .no_evidence = start->no_evidence,
+                                  .questions_fd = -1,
                                   .cwd = text_of(start->cwd) };
     /* An older controller that runs a record again leaves the layers out of its tree. */
     if (start->n_layers != tree->parts.layers.count ||
@@ -300,7 +302,8 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
         return error_set(err, 0, "the job's files lack its image or driver\nupgrade rrun");
     if (start->n_layers && ret->level != SANDBOX_FULL)
         return error_set(err, 0, "a job with an image or a driver of its own needs --sandbox full");
-    const char *no_fuse = start->n_layers && tree->parts.roots.count
+    bool is_copy = sandbox_copies_tree(ret->level);
+    const char *no_fuse = start->n_layers && tree->parts.roots.count && sandbox_paths_fault()
                               ? sandbox_fuse_fault(request->isolation->factory)
                               : NULL;
     if (no_fuse)
@@ -310,7 +313,7 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
     if (message_driver(start) &&
         brought_driver_add_to_spec(message_driver(start), tree, ret, err) < 0)
         return -1;
-    if (tree->base && ret->level != SANDBOX_FULL)
+    if (tree->base && is_copy)
         return error_set(err, 0, "a tree with a base needs the full sandbox");
     /* A base with no file can be the very same layer, and an overlay takes each only once. */
     if (tree->base && tree->base->layer != tree->layer)
@@ -328,8 +331,14 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
     if (ret->level != SANDBOX_FULL) {
         auto_free char *scratch = sandbox_scratch_new(request->isolation->factory);
         ret->scratch = arena_strdup(&request->arena, scratch);
-        set_base(request, "HOME", arena_format(&request->arena, "%s/home", scratch));
-        set_base(request, "TMPDIR", arena_format(&request->arena, "%s/tmp", scratch));
+        ret->follows_paths = !is_copy;
+        strings_add_all(&ret->roots, &tree->parts.roots);
+        if (ret->cwd[1])
+            strings_add(&ret->roots, ret->cwd);
+    }
+    if (is_copy) {
+        set_base(request, "HOME", arena_format(&request->arena, "%s/home", ret->scratch));
+        set_base(request, "TMPDIR", arena_format(&request->arena, "%s/tmp", ret->scratch));
         add_library_folders(request, &tree->parts.runpath_folders);
         if (relocate(tree, request->isolation, ret, &request->environment, &request->arena, err) <
             0)
@@ -338,8 +347,8 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
         add_library_folders(request, &tree->selection.driver_folders);
     }
     for (size_t i = 0; i < SMALLER(tree->drivers.count, SANDBOX_WATCHED_MAX); i++)
-        strings_format(&ret->watched, "%s%s%s", ret->scratch ? ret->scratch : "",
-                       ret->scratch ? "/root" : "", text_of(tree->drivers.items[i]->path));
+        strings_format(&ret->watched, "%s%s%s", is_copy ? ret->scratch : "", is_copy ? "/root" : "",
+                       text_of(tree->drivers.items[i]->path));
     array_each(variable, &request->environment.variables)
         if (!(*variable)->unset)
             strings_format(&ret->environment, "%s=%s", text_of((*variable)->name),
@@ -367,4 +376,6 @@ void spec_clear(struct sandbox_spec *spec)
     strings_clear(&spec->watched);
     strings_clear(&spec->nodes);
     strings_clear(&spec->allowed_calls);
+    strings_clear(&spec->roots);
+    fd_close(&spec->questions_fd);
 }

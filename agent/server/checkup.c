@@ -75,9 +75,14 @@ static void check_extras(struct checkup *checkup)
     const char *fuse_fault = runner->isolation->fault
                                  ? "it needs namespaces"
                                  : sandbox_fuse_fault(runner->isolation->factory);
-    if (fuse_fault)
-        report(checkup, "fuse", WARNING, "tests see only the files that are sent up front: %s",
-               fuse_fault);
+    if (fuse_fault && sandbox_paths_fault())
+        report(checkup, "fuse", WARNING,
+               "tests see only the files that are sent up front: there is no FUSE, and %s",
+               sandbox_paths_fault());
+    else if (fuse_fault)
+        report(checkup, "fuse", OK,
+               "files are fetched by following each test's paths, since there is no FUSE: %.*s",
+               (int)strcspn(fuse_fault, "\n"), fuse_fault);
     else
         report(checkup, "fuse", OK, "files are fetched when a test touches them");
     if (sandbox_has_cgroups(runner->isolation->factory))

@@ -137,6 +137,7 @@ static void send_hello(struct connection *connection)
     auto_arena struct arena arena = { 0 };
     Rrun__Hello *hello = status_hello(connections->runner, &connection->peer, &arena);
     Rrun__FileService files = RRUN__FILE_SERVICE__INIT;
+    files.without_mounts = !sandbox_paths_fault();
     files.no_demand = bytes_copy(&arena, demand_fault(connections->services->demand));
     hello->files = &files;
     hello->fingerprint = connections->fingerprint;

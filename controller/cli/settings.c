@@ -23,6 +23,7 @@ static struct file_settings file_settings_of(const struct call *call)
         .writes_back = (call->command->groups & FOR_PROGRAM) && !options->discard,
         .shows_counters =
             counters_are_wanted(&call->operands) || counters_are_wanted(&options->send),
+        .on_demand = level_at(options->sandbox) != RRUN__ISOLATION__OFF,
         .has_mounts = hosts_have_full_sandbox(call),
         .quiet = options->quiet,
         .verbose = options->verbose,

@@ -146,7 +146,7 @@ static int allow_devices(const struct rules *rules, const struct sandbox_spec *s
 static int allow_own_files(const struct rules *rules, const struct sandbox_config *config,
                            const struct sandbox_spec *spec)
 {
-    const char *trees[] = { spec->tree, spec->base, spec->fetched };
+    const char *trees[] = { spec->tree, spec->base, spec->fetched, spec->home };
     for (size_t i = 0; i < COUNT_OF(trees); i++) {
         auto_free char *path = xformat("%s/trees/%s", config->work_dir, trees[i]);
         if (*trees[i] && allow(rules, path, O_NOFOLLOW, ACCESS_READ) < 0)

@@ -50,9 +50,12 @@ static void send_report(int channel_fd, const char *data, size_t size, bool more
     report_send(channel_fd, &(struct report){ .kind = REPORT_CRASH, .value = more_follows }, fd);
 }
 
-static _Noreturn void describer_main(const struct snapshots *snapshots, int out_fd)
+static _Noreturn void describer_main(const struct snapshots *snapshots,
+                                     struct described_files files, int out_fd)
 {
-    fd_close_others(&out_fd, 1);
+    described_files_use(&files);
+    files.fds[files.fd_count] = out_fd;
+    fd_close_others(files.fds, files.fd_count + 1);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
     (void)setrlimit(RLIMIT_DATA, &(struct rlimit){ DESCRIBER_MAX_BYTES, DESCRIBER_MAX_BYTES });
 #endif
@@ -67,7 +70,8 @@ static _Noreturn void describer_main(const struct snapshots *snapshots, int out_
 }
 
 /* Replaces `best` with the last report that the describer finishes in time. */
-static void add_stacks(const struct snapshots *snapshots, struct buffer *best)
+static void add_stacks(const struct snapshots *snapshots, const struct described_files *files,
+                       struct buffer *best)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -75,7 +79,7 @@ static void add_stacks(const struct snapshots *snapshots, struct buffer *best)
     auto_close int read_fd = ends[0];
     pid_t pid = fork();
     if (pid == 0)
-        describer_main(snapshots, ends[1]);
+        describer_main(snapshots, *files, ends[1]);
     fd_close(&ends[1]);
     auto_buffer struct buffer all = { 0 };
     if (pid < 0)
@@ -91,18 +95,44 @@ static void add_stacks(const struct snapshots *snapshots, struct buffer *best)
     }
 }
 
-void describe_snapshots(const struct snapshots *snapshots, bool test_failed, int channel_fd)
+static const char *name_of(const struct described_files *files, const char *real,
+                           struct arena *arena)
+{
+    auto_free char *name = files->name(files->context, real);
+    return name ? arena_strdup(arena, name) : real;
+}
+
+static void rename_files(struct snapshots *snapshots, const struct described_files *files)
+{
+    auto_arena struct arena arena = { 0 };
+    struct strings libraries = { 0 };
+    array_each(library, &snapshots->libraries)
+        strings_add_new(&libraries, name_of(files, *library, &arena));
+    strings_clear(&snapshots->libraries);
+    snapshots->libraries = libraries;
+    array_each(each, &snapshots->list) {
+        struct process_snapshot *snapshot = *each;
+        snapshot->facts.program = name_of(files, snapshot->facts.program, &snapshot->arena);
+        array_each(mapping, &snapshot->maps.list)
+            mapping->path = name_of(files, mapping->path, &snapshot->arena);
+    }
+}
+
+void describe_snapshots(struct snapshots *snapshots, bool test_failed, struct described_files files,
+                        int channel_fd)
 {
     bool has_processes = false;
     array_each(snapshot, &snapshots->list)
         has_processes |= !(*snapshot)->is_routine;
     if (!has_processes && !test_failed)
         return;
+    if (files.name)
+        rename_files(snapshots, &files);
     auto_buffer struct buffer report = { 0 };
     encode(snapshots, test_failed ? DETAIL_LIBRARIES : DETAIL_SIGNALS, &report);
     if (has_processes && test_failed) {
         send_report(channel_fd, report.data, report.size, true);
-        add_stacks(snapshots, &report);
+        add_stacks(snapshots, &files, &report);
     }
     send_report(channel_fd, report.data, report.size, false);
 }

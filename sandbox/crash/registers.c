@@ -46,6 +46,11 @@ void registers_read_sleeping(pid_t tid, struct registers *ret)
 }
 
 #ifdef ARCH_CALL_RESULT
+static bool waits_for_init(int call, const struct restart *last)
+{
+    return filter_call_kind(call) != CALL_DENIED && call != last->waiting_call;
+}
+
 /* With its whole timeout each time, a wait would never end while ignored signals keep coming. Every
  * restart takes a little off, which tells the same wait from a new one. */
 static void shorten_wait(struct user_regs_struct *raw, struct restart *last)
@@ -72,7 +77,7 @@ void registers_undo_interruption(pid_t tid, int signal_number, struct restart *l
      * then fail. A call that waits for the init is one that no signal would otherwise cut short. */
     if (result == -EINTR && call >= 0 && call != SYS_close && call != SYS_connect)
         wanted = -RESTART_UNLESS_HANDLED;
-    else if (result == -RESTART_IF_ASKED && filter_call_kind((int)call) != CALL_DENIED)
+    else if (result == -RESTART_IF_ASKED && waits_for_init((int)call, last))
         wanted = -RESTART_ALWAYS;
     if (result == -EINTR && (call == SYS_epoll_wait || call == SYS_epoll_pwait) &&
         !process_handles(tid, signal_number))

@@ -24,6 +24,7 @@ void registers_read_sleeping(pid_t tid, struct registers *ret);
 struct restart {
     uint64_t at_ms;
     int timeout_ms;
+    int waiting_call; /* a held one that has gone on, and may wait by itself; or 0 */
 };
 
 /* Has a stopped thread's system call start again, if only being watched made it end early.

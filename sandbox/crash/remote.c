@@ -1,6 +1,7 @@
 #include "sandbox/crash/remote.h"
 
 #include "base/strings.h"
+#include "sandbox/crash/stops.h"
 #include "sandbox/processes.h"
 
 #include <errno.h>
@@ -13,8 +14,6 @@
 #ifdef __x86_64__
 
 enum {
-    STOP_AT_CALL = SIGTRAP | 0x80,
-    STOP_INTERRUPTED = SIGTRAP | PTRACE_EVENT_STOP << 8,
     CODE_SEGMENT_64_BIT = 0x33,
     LOOK_AGAIN_NS = 50 * 1000 * 1000
 };

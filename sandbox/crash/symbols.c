@@ -2,10 +2,10 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "sandbox/crash/files.h"
 
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
-#include <fcntl.h>
 #include <stdlib.h>
 
 enum {
@@ -163,7 +163,7 @@ int symbols_find_debug_file(Dwfl_Module *module, void **user_data, const char *n
     if (link_name && !link_crc)
         return -1;
     array_each(candidate, &candidates) {
-        auto_close int fd = open(*candidate, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        auto_close int fd = described_files_open(*candidate);
         if (fd >= 0 && has_build_id(fd, id, LARGER(size, 0))) {
             *ret_path = xstrdup(*candidate);
             return fd_take(&fd);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "sandbox/crash/breakpoint.h"
 #include "sandbox/crash/cause.h"
+#include "sandbox/crash/stops.h"
 #include "sandbox/crash/tripwire.h"
 #include "sandbox/processes.h"
 
@@ -38,6 +39,11 @@ int tracer_start(struct tracer *tracer, pid_t test_pid)
 {
     tracer->snapshots.test_pid = test_pid;
     return seize(test_pid) < 0 ? -1 : 0;
+}
+
+void tracer_take(pid_t tid)
+{
+    (void)seize(tid);
 }
 
 static void seize_all(void)
@@ -88,6 +94,14 @@ static struct tracee *get_to_know(struct tracer *tracer, pid_t tid)
     if (!find(tracer, tid))
         array_push(&tracer->known, (struct tracee){ .tid = tid });
     return find(tracer, tid);
+}
+
+void tracer_note_wait(struct tracer *tracer, const struct held_call *call, bool may_wait)
+{
+    struct tracee *tracee = may_wait ? get_to_know(tracer, call->tid) : find(tracer, call->tid);
+    if (tracee)
+        tracee->restart.waiting_call = may_wait ? call->number : 0;
+    tracer->holds_calls = true;
 }
 
 static struct tracee *note_signal(struct tracer *tracer, pid_t tid)
@@ -173,7 +187,7 @@ static bool can_go_without_tripwire(const struct tracer *tracer, const struct tr
     const siginfo_t *info = &tracee->last.info;
     bool is_raised =
         (info->si_code == SI_TKILL || info->si_code == SI_USER) && info->si_pid == tracee->tid;
-    return !tracer->renames && (signal_is_fault(info) || is_raised);
+    return !tracer->holds_calls && (signal_is_fault(info) || is_raised);
 }
 
 /* Gives false if the thread is no longer the caller's to restart. */
@@ -207,7 +221,9 @@ static void on_stop(struct tracer *tracer, pid_t tid, int code, bool lets_go)
 {
     int event = code >> 8, signal_number = code & 0xff;
     long passed_on = 0;
-    if (event == 0) {
+    if (detour_on_stop(&tracer->detours, tid, code, lets_go))
+        return;
+    if (event == 0 && code != STOP_AT_CALL) {
         passed_on = on_signal(tracer, tid, signal_number);
     } else if (event == PTRACE_EVENT_CLONE) {
         count_stop(tracer, &get_to_know(tracer, thread_owner(tid))->thread_stops, tid,
@@ -241,6 +257,7 @@ void tracer_on_status(struct tracer *tracer, pid_t tid, int status)
         on_stop(tracer, tid, status >> 8, false);
     } else {
         forget(tracer, tid);
+        detour_forget(&tracer->detours, tid);
         snapshots_on_death(&tracer->snapshots, tid, status);
     }
 }
@@ -266,7 +283,7 @@ static void release(struct tracer *tracer, pid_t tid)
 
 void tracer_on_call(struct tracer *tracer, const struct held_call *call)
 {
-    tracer->renames |= call->kind == CALL_RENAME;
+    tracer->holds_calls |= call->kind == CALL_RENAME;
     if (call->kind == CALL_CRASH_AHEAD && seize(call->tid) == 0) {
         /* The first thread shows whether the process was exiting. */
         (void)seize(thread_owner(call->tid));

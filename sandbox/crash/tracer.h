@@ -6,6 +6,7 @@
  * debuggers and LeakSanitizer do. The seccomp filter tells it of the calls that matter then. */
 #pragma once
 
+#include "sandbox/crash/detour.h"
 #include "sandbox/crash/snapshot.h"
 #include "sandbox/filter.h"
 
@@ -28,6 +29,7 @@ struct tracee {
 
 struct tracer {
     struct snapshots snapshots;
+    struct detours detours;
     ARRAY(struct tracee) known; /* those that have had a signal or a new thread */
     uint64_t signal_count;
     unsigned recent_stops; /* of all threads, since `recent_ms` */
@@ -35,13 +37,19 @@ struct tracer {
     uint64_t return_ms;  /* when to take the threads that are not traced because of a storm, or 0 */
     bool misses_threads; /* some thread's new threads are not traced from their start */
     bool skipped_breakpoint;
-    bool renames, lacks_tripwire; /* the latter: a thread was let go without one */
-    bool test_traces;             /* the test has tracers of its own */
-    bool ending;                  /* SIGTERM and SIGKILL are now the init's own work */
+    bool holds_calls;    /* the test makes calls that a signal must not cut short */
+    bool lacks_tripwire; /* a thread was let go without one */
+    bool test_traces;    /* the test has tracers of its own */
+    bool ending;         /* SIGTERM and SIGKILL are now the init's own work */
 };
 
 /* The process must not have run any of the test's code yet. */
 int tracer_start(struct tracer *tracer, pid_t test_pid);
+/* Traces a thread again that was let go, unless it has another tracer. */
+void tracer_take(pid_t tid);
+/* For each call that is held for its path: whether it may wait by itself once it goes on. A signal
+ * then ends it as it would bare. */
+void tracer_note_wait(struct tracer *tracer, const struct held_call *call, bool may_wait);
 /* Takes each result of waitpid(). */
 void tracer_on_status(struct tracer *tracer, pid_t tid, int status);
 /* Takes each call that the filter holds and does not deny, before it goes on. */

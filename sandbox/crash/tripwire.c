@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "sandbox/crash/cause.h"
 #include "sandbox/crash/remote.h"
+#include "sandbox/filter.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -34,8 +35,9 @@ struct kernel_action {
 struct header {
     char mark[16];
     struct kernel_action action;
-    uint64_t after_sigaction, at_execve; /* where glibc goes on */
-    uint32_t signals;                    /* bit N is set if signal N is a crash */
+    uint64_t after_sigaction, at_execve;    /* where glibc goes on */
+    uint8_t redone[FILTER_NUMBERS_END / 8]; /* bit N is set if call N is to be made again */
+    uint32_t signals;                       /* bit N is set if signal N is a crash */
     uint32_t size, on_crash, on_sigaction, on_execve, on_return,
         plain_return; /* offsets in the page */
 };
@@ -51,6 +53,7 @@ __asm__(
     ".Laction: .zero 32\n"
     ".Lafter_sigaction: .quad 0\n"
     ".Lat_execve: .quad 0\n"
+    ".Lredone: .zero 64\n"
     ".Lsignals: .long 0\n"
     ".irp label, .Lend, .Lon_crash, .Lon_sigaction, .Lon_execve, .Lon_return, .Lplain_return\n"
     "   .long \\label - tripwire_page\n"
@@ -126,11 +129,9 @@ __asm__(
     "   cmp $-4, %rbx; jne 3f\n"
     "   cmpb $0xb8, -7(%rbp); jne 3f\n"
     "   mov -6(%rbp), %ebx\n"
-    "1: cmp " NUMBER(SYS_rename) ", %rbx; je 2f\n"
-    "   cmp " NUMBER(SYS_renameat) ", %rbx; je 2f\n"
-    "   cmp " NUMBER(SYS_renameat2) ", %rbx; je 2f\n"
-    "   cmp " NUMBER(SYS_tgkill) ", %rbx; jne 3f\n"
-    "2: cmpw $0x050f, -2(%rbp); jne 3f\n"
+    "1: cmp $512, %rbx; jae 3f\n"
+    "   bt %rbx, .Lredone(%rip); jnc 3f\n"
+    "   cmpw $0x050f, -2(%rbp); jne 3f\n"
     "   call .Lblock_signals\n"
     "   mov .Lrdi(%rsp), %rdi; mov .Lrsi(%rsp), %rsi; mov .Lrdx(%rsp), %rdx\n"
     "   mov .Lr10(%rsp), %r10; mov .Lr8(%rsp), %r8; mov .Lr9(%rsp), %r9\n"
@@ -246,6 +247,14 @@ static void take_signals(struct remote *remote, uint64_t page, uint32_t signals)
             remote_syscall(remote, SYS_rt_sigaction, number, scratch, 0, sizeof(uint64_t));
 }
 
+/* The others may wait by themselves, or would pass the blocked signals on to a new program. */
+static bool is_redone(int number)
+{
+    return filter_call_kind(number) != CALL_DENIED && number != SYS_ptrace &&
+           number != SYS_connect && number != SYS_sendto && number != SYS_execve &&
+           number != SYS_execveat;
+}
+
 static bool install(struct remote *remote, const struct maps *maps, const struct sites *sites)
 {
     long mapped =
@@ -262,6 +271,8 @@ static bool install(struct remote *remote, const struct maps *maps, const struct
                                             .mask = UINT64_MAX };
     header.after_sigaction = sites->sigaction_at + sizeof sigaction_code - 1;
     header.at_execve = sites->execve_at + JUMP_BYTES;
+    for (int number = 0; number < FILTER_NUMBERS_END; number++)
+        header.redone[number / 8] |= (uint8_t)(is_redone(number) << number % 8);
     for (int number = 1; number < 32; number++)
         header.signals |= (uint32_t)signal_is_crash(number) << number;
     if (!remote_write(remote, page, tripwire_page, header.size) ||

@@ -1,9 +1,9 @@
 #include "sandbox/crash/unwind.h"
 
 #include "base/fd.h"
+#include "sandbox/crash/files.h"
 #include "sandbox/crash/symbols.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -33,7 +33,7 @@ static int open_library(Dwfl_Module *module, void **user_data, const char *name,
         *ret_elf = elf_memory(own.bytes, own.size);
         return -1;
     }
-    int fd = open(name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    int fd = described_files_open(name);
     *ret_path = fd < 0 ? NULL : xstrdup(name);
     return fd;
 }

@@ -91,12 +91,14 @@ static int mount_overlay(struct builder *builder)
         return -1;
     if (covers_write_files(&spec->files, "beneath", builder->err) < 0)
         return -1;
+    const char *fetched_from =
+        spec->follows_paths ? ":" TEMPLATE_WORK "/trees/" : ":" TEMPLATE_FUSE "/";
     /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder.
      * "xino=on" would give files their folders' device number, but logs a line for every mount. */
     const char *options = arena_format(
         &builder->arena, "lowerdir=%s:%s%s%s%s%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
         frame_of(spec), builder->tree, *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
-        *spec->fetched ? ":" TEMPLATE_FUSE "/" : "", spec->fetched,
+        *spec->fetched ? fetched_from : "", spec->fetched,
         has_markers || spec->files.count ? ":beneath" : "", links ? ":" : "", links ? links : "",
         *spec->home ? ":" TEMPLATE_WORK "/trees/" : "", spec->home,
         builder->template->scratch_on_disk ? ",volatile" : "");

@@ -52,12 +52,14 @@ class Agent:
     config: more text for the config file.
     network: give it a network namespace, which is then self.network.
     fuse: whether it has a /dev/fuse.
+    ptrace: whether it may use that. With neither, it has no files on demand.
     prepare: a function that is called with the agent in its mount namespace, just before it starts.
     """
 
     def __init__(self, lab, root=False, groups=(), devices=(), config="", network=False, fuse=True,
-                 identity=None, prepare=None, env=(), **keys):
+                 ptrace=True, identity=None, prepare=None, env=(), **keys):
         self.lab, self.groups, self.fuse, self.prepare = lab, groups, fuse, prepare
+        self.ptrace = ptrace
         self.uid = UNPRIVILEGED_UID if linux.IS_ROOT and not root else os.geteuid()
         self.devices = [Device(each) if isinstance(each, str) else each for each in devices]
         self.network = Network() if network else None
@@ -119,6 +121,8 @@ class Agent:
             self.prepare(self)
         if self.uid != os.geteuid():
             linux.become(self.uid, self.groups)
+        if not self.ptrace:
+            linux.deny_calls("ptrace")
         linux.call("prctl", linux.PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
     def start(self):

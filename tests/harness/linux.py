@@ -2,6 +2,7 @@
 import ctypes
 import os
 import re
+import struct
 from pathlib import Path
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
@@ -55,3 +56,17 @@ def become(uid, groups=()):
     os.setgroups(groups)
     os.setresgid(uid, uid, uid)
     os.setresuid(uid, uid, uid)
+
+
+def deny_calls(*names):
+    """Makes them fail with EPERM from now on, as a container's seccomp profile does."""
+    resolve = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name
+    load_number, equals, give, denied, allowed = 0x20, 0x15, 0x06, 0x50001, 0x7fff0000
+    steps = [(load_number, 0, 0, 0)]
+    for name in names:
+        steps += [(equals, 0, 1, resolve(name.encode())), (give, 0, 0, denied)]
+    steps.append((give, 0, 0, allowed))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    no_new_privileges, set_seccomp, by_filter = 38, 22, 2
+    call("prctl", no_new_privileges, 1, 0, 0, 0)
+    call("prctl", set_seccomp, by_filter, struct.pack("HP", len(steps), ctypes.addressof(code)))

@@ -291,7 +291,7 @@ struct inputs *inputs_find(struct inputs_cache *cache, const struct inputs_reque
     }
     inputs = add_cached(cache, &mentions);
     inputs->base = take_base(cache, &mentions);
-    begin(&inputs->first, cache->workspace->settings.has_mounts);
+    begin(&inputs->first, cache->workspace->settings.on_demand);
     return inputs;
 }
 

@@ -1,19 +1,16 @@
 #include "controller/files/find/missed.h"
 
 #include "base/fd.h"
-#include "base/files.h"
 #include "base/loop.h"
 #include "base/path.h"
 #include "controller/files/find/places.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <limits.h>
 
 enum {
     NAMED_MAX = 8,
-    GUESSES_MAX = 4000,
-    PROGRAM_MAX_BYTES = 32 * 1024 * 1024
+    GUESSES_MAX = 4000
 };
 
 struct guesser {
@@ -86,14 +83,11 @@ static void drop_source_places(char *line)
     }
 }
 
-/* Gives whether any line tells of a missing file. */
-static bool scan_output(struct guesser *guesser, const struct strings *lines)
+static void scan_output(struct guesser *guesser, const struct strings *lines)
 {
-    bool tells = false;
     array_each(line, lines) {
         if (!tells_of_missing_file(*line))
             continue;
-        tells = true;
         drop_source_places(*line);
         auto_strings struct strings words = { 0 };
         strings_split(&words, *line, "'\"`:");
@@ -106,7 +100,6 @@ static bool scan_output(struct guesser *guesser, const struct strings *lines)
             }
         }
     }
-    return tells;
 }
 
 /* The .git that git would have found here from `start`, if the test was not given it. */
@@ -146,37 +139,11 @@ static void name_repository(struct guesser *guesser, const char *cwd, const stru
                        repository);
 }
 
-/* Sources are named in debug information and assertions, not opened. */
-static bool is_source(const char *name)
-{
-    static const char *const globs[] = { "*.c", "*.cc",  "*.cpp", "*.cxx", "*.cu",
-                                         "*.h", "*.hpp", "*.rs",  "*.o",   NULL };
-    return string_matches_any(name, globs);
-}
-
-static void scan_program(struct guesser *guesser, const char *path)
-{
-    auto_buffer struct buffer bytes = { 0 };
-    if (place_is_system(path) || file_read(AT_FDCWD, path, PROGRAM_MAX_BYTES, &bytes) < 0)
-        return;
-    size_t start = 0;
-    for (size_t at = 0; at <= bytes.size && bytes.size; at++) {
-        unsigned char byte = (unsigned char)bytes.data[at];
-        if (byte > ' ' && byte < 127 && !strchr("'\"<>;|()", byte))
-            continue;
-        bytes.data[at] = 0;
-        if (at - start >= 5 && !is_source(bytes.data + start))
-            guess(guesser, bytes.data + start);
-        start = at + 1;
-    }
-}
-
 void missed_name(const struct mentions *mentions, const struct tree *tree, bool on_demand,
                  const struct buffer *output, struct strings *notes)
 {
     loop_expect_off("guessing what a test missed");
     struct guesser guesser = { .tree = tree, .on_demand = on_demand };
-    const struct strings *programs = &mentions->programs;
     strings_add(&guesser.folders, mentions->cwd);
     auto_strings struct strings library_folders = { 0 };
     strings_split(&library_folders, mentions->library_path, ":");
@@ -187,10 +154,7 @@ void missed_name(const struct mentions *mentions, const struct tree *tree, bool 
     for (size_t at = 0; at < output->size; at += strlen(output->data + at) + 1)
         strings_split(&lines, output->data + at, "\r\n");
     name_repository(&guesser, mentions->cwd, &lines, notes);
-    /* A test that gives another reason for failing is believed. */
-    bool may_have_missed = scan_output(&guesser, &lines) || !lines.count;
-    if (!on_demand && may_have_missed && !guesser.found.count && programs->count)
-        scan_program(&guesser, programs->items[programs->count - 1]);
+    scan_output(&guesser, &lines);
     array_each(path, &guesser.found)
         strings_format(notes, "the test may have missed %s, which is here but %s", *path,
                        on_demand ? "outside the roots; pass --root with its folder, or --send"

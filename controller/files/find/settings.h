@@ -15,6 +15,7 @@ struct file_settings {
     bool discard;
     bool writes_back;    /* all written files come back to their own paths, as for one program */
     bool shows_counters; /* see counters.h */
+    bool on_demand;      /* the sandbox is at a level that can have files on demand */
     bool has_mounts;     /* the sandbox is at its full level */
     bool has_chosen_driver, has_image; /* by --driver, and by an --image other than the runner's */
     bool quiet, verbose;

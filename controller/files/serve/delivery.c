@@ -38,8 +38,7 @@ struct delivery *delivery_new(struct supplier *supplier, struct inputs *inputs, 
     *delivery = (struct delivery){ .job_id = job_id,
                                    .inputs = inputs_pin(inputs),
                                    .flows = supplier_flows(supplier),
-                                   .remote = remote_tree_take(
-                                       supplier, inputs, start->isolation == RRUN__ISOLATION__FULL),
+                                   .remote = remote_tree_take(supplier, inputs, start->isolation),
                                    .use = RRUN__FILE_USE__INIT };
     delivery->on_demand = remote_tree_is_on_demand(delivery->remote);
     const struct tree *tree = inputs_tree(inputs, true);

@@ -130,11 +130,13 @@ static struct remote_tree *take(struct supplier *supplier, struct inputs *inputs
     return tree;
 }
 
-static const char *why_no_demand(const struct runner_link *link)
+static const char *why_no_demand(const struct runner_link *link, Rrun__Isolation level)
 {
     const Rrun__FileService *service = link->hello->files;
     if (!service)
         return "its agent is too old";
+    if (level != RRUN__ISOLATION__FULL)
+        return service->without_mounts ? NULL : "its agent is too old, or may not use ptrace";
     return service->no_demand.len ? text_of(service->no_demand) : NULL;
 }
 
@@ -158,16 +160,18 @@ static void explain_no_demand(struct supplier *supplier, const char *why)
 }
 
 struct remote_tree *remote_tree_take(struct supplier *supplier, struct inputs *inputs,
-                                     bool has_mounts)
+                                     Rrun__Isolation level)
 {
-    const char *why = why_no_demand(supplier->link);
+    const char *why = why_no_demand(supplier->link, level);
     /* No list of files can stand in for a layer, so such a runner is left to refuse the job. */
     if (inputs_tree(inputs, true)->layers.count)
         return take(supplier, inputs, true);
-    if (why && has_mounts && inputs_tree(inputs, true)->roots.count &&
-        !supplier->link->hello->isolation_fault.len)
+    if (level == RRUN__ISOLATION__OFF)
+        return take(supplier, inputs, false);
+    if (why && inputs_tree(inputs, true)->roots.count &&
+        (level != RRUN__ISOLATION__FULL || !supplier->link->hello->isolation_fault.len))
         explain_no_demand(supplier, why);
-    return take(supplier, inputs, has_mounts && !why);
+    return take(supplier, inputs, !why);
 }
 
 uint32_t remote_tree_id(const struct remote_tree *tree)

@@ -13,9 +13,9 @@ struct flows *supplier_flows(const struct supplier *supplier);
 void supplier_free(struct supplier *supplier);
 
 /* The runner's copy of the inputs' tree, which is sent unless it is there. A job may name it at
- * once. `has_mounts` tells whether the job's sandbox is at its full level. */
+ * once. `level` is that of the job's sandbox. */
 struct remote_tree *remote_tree_take(struct supplier *supplier, struct inputs *inputs,
-                                     bool has_mounts);
+                                     Rrun__Isolation level);
 uint32_t remote_tree_id(const struct remote_tree *tree);
 bool remote_tree_is_on_demand(const struct remote_tree *tree);
 /* The tree has failed on the runner, so later jobs get a new one. Gives the reason if one of its

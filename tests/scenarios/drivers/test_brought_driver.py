@@ -256,4 +256,4 @@ def test_a_driver_that_could_not_be_in_force_runs_nothing(rrun, intel_runner, st
     words = ("--driver", neo(outside / "new", "1.6.200"), "true")
     assert "--sandbox full" in rrun(intel_runner, "--sandbox=no-namespaces", *words, code=125).err
     assert "pin conflict" in rrun(intel_runner, "--pin=LD_LIBRARY_PATH=/opt", *words, code=125).err
-    assert "FUSE" in rrun(start_agent(fuse=False), *words, code=125).err
+    assert "FUSE" in rrun(start_agent(fuse=False, ptrace=False), *words, code=125).err

@@ -21,7 +21,7 @@ def layers_with_data(rrun, runner):
 
 
 def test_tests_share_it_and_their_records_have_it(rrun, start_agent, data):
-    runner = start_agent(fuse=False)
+    runner = start_agent(fuse=False, ptrace=False)
     for number in range(4):
         write(rrun.cwd / f"tests/{number}", f"#!/bin/sh\ncat data/*/*; exit {number // 3}\n")
     run = rrun.test(runner, "--send=data", "tests", code=1)
@@ -44,7 +44,7 @@ def test_changes_to_it_come_back(rrun, agent, data, outside):
 
 
 def test_a_copy_outside_it_is_another_file(rrun, start_agent, data):
-    runner = start_agent(fuse=False)
+    runner = start_agent(fuse=False, ptrace=False)
     shutil.copy2(data / "0/0", rrun.cwd / "copy")
     for _ in ("cached", "evicted"):
         rrun(runner, "--send=data", "sh", "-c", "cmp $0 data/0/0 && ! test $0 -ef data/0/0", "copy")
@@ -60,7 +60,7 @@ def test_it_may_lie_in_a_system_folder(rrun, start_agent, data, outside, runner_
         write(agent.folder / "opt" / ("data" if runner_has_folder else "other") / "theirs")
         subprocess.run(["mount", "--bind", agent.folder / "opt", "/opt"], check=True)
 
-    runner = start_agent(fuse=False, prepare=make_opt)
+    runner = start_agent(fuse=False, ptrace=False, prepare=make_opt)
     command = " ".join(rrun.command(runner, "--send=/opt/data", "sh", "-c", "'cat /opt/data/?/*'"))
     run = rrun.tool("unshare", "-m", "sh", "-c", f"mount --bind {rrun.cwd} /opt && {command}",
                     cwd=outside)
@@ -69,7 +69,7 @@ def test_it_may_lie_in_a_system_folder(rrun, start_agent, data, outside, runner_
 
 @pytest.mark.parametrize("harm", ["write", "write through another link", "delete"])
 def test_no_verdict_comes_from_it_once_it_is_damaged(rrun, start_agent, data, harm):
-    runner = start_agent(fuse=False)
+    runner = start_agent(fuse=False, ptrace=False)
     holder = rrun.start(runner, "--send=data", "sh", "-c", "echo ready; read line; cat data/0/3",
                         stdin=subprocess.PIPE)
     holder.expect("ready\n")

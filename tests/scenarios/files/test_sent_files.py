@@ -112,7 +112,7 @@ def test_a_system_file_is_sent_only_to_a_runner_that_lacks_it(rrun, plain_agent,
             for each in folder.glob(path.name + "*"):
                 each.unlink()
 
-    lacking = start_agent(fuse=False, prepare=remove_both)
+    lacking = start_agent(fuse=False, ptrace=False, prepare=remove_both)
     for runner, sent in ((plain_agent, False), (lacking, True)):
         assert rrun(runner, program, "--version").out == rrun.tool(program, "--version").out
         assert is_cached(runner, program.read_bytes()) == sent

@@ -159,7 +159,7 @@ def test_no_job_runs_without_its_image(rrun, agent, start_agent, root):
     command = ["--image", root, "sh", "-c", "echo it ran"]
     run = rrun(agent, "--sandbox", "off", *command, code=125)
     assert run.out == "" and "needs --sandbox full" in run.err
-    without_fuse = start_agent(fuse=False)
+    without_fuse = start_agent(fuse=False, ptrace=False)
     run = rrun(without_fuse, *command, code=125)
     assert run.out == "" and "FUSE" in run.err
     write(rrun.cwd / "tests.txt", "cat /etc/which\n")

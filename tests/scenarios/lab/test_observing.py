@@ -24,7 +24,7 @@ def test_doctor_checks_this_machine(rrun):
 
 def test_doctor_gives_a_remedy_for_each_fault(start_agent, ask):
     devices = [Device("gpu0", pci="0000:03:00.0"), Device("gpu1", nodes="/dev/gone")]
-    runner = start_agent(fuse=False, kernel_log="/nowhere", devices=devices)
+    runner = start_agent(fuse=False, ptrace=False, kernel_log="/nowhere", devices=devices)
     result = ask("doctor", runner, code=1)
     assert statuses(result.events).items() >= {
         "namespaces": "ok", "fuse": "warning", "device gpu0": "ok", "device gpu1": "fault",

@@ -1,4 +1,5 @@
-"""A runner that cannot fetch on demand says so once, and failures name what they missed."""
+"""A runner with neither FUSE nor ptrace cannot fetch on demand. It says so once, and failures name
+what they missed."""
 from file_tools import fill
 
 from harness import write
@@ -17,10 +18,3 @@ def test_a_missed_file_is_named_from_the_output(rrun, plain_agent):
     missed = [line for line in run.err.splitlines() if "may have missed" in line]
     assert len(missed) == 1 and f"{rrun.cwd}/data/in put.txt" in missed[0] and "--send" in missed[0]
     assert "missed" not in rrun(plain_agent, "sh", "-c", "echo data/other.txt").err
-
-
-def test_a_missed_file_is_named_from_a_silent_program(rrun, plain_agent, compile_c):
-    data = write(rrun.cwd / "golden.bin")
-    program = compile_c(f'#include <stdio.h>\nint main(void) {{ return !fopen("{data}", "r"); }}')
-    assert f"may have missed {data}" in rrun(plain_agent, program, code=1).err
-    rrun(plain_agent, "--send", data, program)

@@ -1,0 +1,164 @@
+#include "sandbox/crash/detour.h"
+
+#include "base/arch.h"
+#include "sandbox/crash/stops.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+
+enum {
+    RED_ZONE_BYTES = 128,
+    STACK_ALIGNMENT = 16
+};
+
+struct detour {
+    struct held_call call;
+    struct detour_plan plan;
+    enum {
+        DETOUR_STOPPING,
+        DETOUR_ENTERING,
+        DETOUR_INSIDE
+    } state;
+};
+
+size_t detour_plan_add(struct detour_plan *plan, const void *data, size_t size)
+{
+    size_t offset = plan->data.size;
+    buffer_add(&plan->data, data, size);
+    buffer_add(&plan->data, &(long){ 0 }, -size % sizeof(long));
+    return offset;
+}
+
+void detour_plan_point(struct detour_plan *plan, int argument, const void *data, size_t size)
+{
+    plan->arguments[argument] = detour_plan_add(plan, data, size);
+    plan->offset_arguments |= 1U << argument;
+}
+
+void detour_plan_clear(struct detour_plan *plan)
+{
+    buffer_clear(&plan->data);
+    free(plan->offset_words.items);
+    *plan = (struct detour_plan){ 0 };
+}
+
+static struct detour **find(const struct detours *detours, pid_t tid)
+{
+    array_each(detour, &detours->list)
+        if ((*detour)->call.tid == tid)
+            return detour;
+    return NULL;
+}
+
+void detour_forget(struct detours *detours, pid_t tid)
+{
+    struct detour **slot = find(detours, tid);
+    if (!slot)
+        return;
+    detour_plan_clear(&(*slot)->plan);
+    free(*slot);
+    *slot = detours->list.items[--detours->list.count];
+}
+
+bool detour_begin(struct detours *detours, const struct held_call *call, struct detour_plan *plan)
+{
+    if (ptrace(PTRACE_INTERRUPT, call->tid, 0L, 0L) < 0)
+        return false;
+    detour_forget(detours, call->tid);
+    struct detour *detour = xalloc(sizeof *detour);
+    *detour = (struct detour){ *call, *plan };
+    *plan = (struct detour_plan){ 0 };
+    array_push(&detours->list, detour);
+    return true;
+}
+
+bool detour_has_made(const struct detours *detours, const struct held_call *call)
+{
+    struct detour **slot = find(detours, call->tid);
+    return slot && (*slot)->state == DETOUR_INSIDE && (*slot)->call.number == call->number;
+}
+
+/* On arm64 a call's result has taken the place of its first argument. */
+static bool set_arguments(pid_t tid, const uint64_t values[6], bool has_result)
+{
+    struct user_regs_struct raw;
+    struct iovec where = { &raw, sizeof raw };
+    if (ptrace(PTRACE_GETREGSET, tid, (long)NT_PRSTATUS, &where) < 0)
+        return false;
+    unsigned long long *arguments[] = { ARCH_ARGUMENTS(&raw) };
+    for (size_t i = has_result && ARCH_RESULT_IS_FIRST_ARGUMENT; i < COUNT_OF(arguments); i++)
+        *arguments[i] = values[i];
+    return ptrace(PTRACE_SETREGSET, tid, (long)NT_PRSTATUS, &where) == 0;
+}
+
+/* Unlike process_vm_writev(), this makes a stack grow. */
+static bool write_data(pid_t tid, struct detour_plan *plan, uint64_t address)
+{
+    size_t next = 0;
+    for (size_t at = 0; at < plan->data.size; at += sizeof(long)) {
+        uint64_t word;
+        memcpy(&word, plan->data.data + at, sizeof word);
+        if (next < plan->offset_words.count && plan->offset_words.items[next] == at) {
+            word += address;
+            next++;
+        }
+        if (ptrace(PTRACE_POKEDATA, tid, address + at, word) < 0)
+            return false;
+    }
+    return true;
+}
+
+/* A stack that has no room left makes the call fail with EFAULT. */
+static bool enter(struct detour *detour)
+{
+    struct detour_plan *plan = &detour->plan;
+    pid_t tid = detour->call.tid;
+    struct __ptrace_syscall_info info;
+    if (ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof info, &info) < 0 ||
+        info.op != PTRACE_SYSCALL_INFO_ENTRY || (int)info.entry.nr != detour->call.number ||
+        memcmp(info.entry.args, detour->call.arguments, sizeof info.entry.args) != 0)
+        return false;
+    uint64_t address =
+        (info.stack_pointer - RED_ZONE_BYTES - plan->data.size) & -(uint64_t)STACK_ALIGNMENT;
+    bool has_room = write_data(tid, plan, address);
+    for (size_t i = 0; i < COUNT_OF(plan->arguments); i++)
+        if (plan->offset_arguments >> i & 1)
+            plan->arguments[i] = has_room ? plan->arguments[i] + address : 1;
+    return set_arguments(tid, plan->arguments, false);
+}
+
+/* After an exec that succeeded, the registers are the new program's. */
+static void leave(const struct detour *detour)
+{
+    struct __ptrace_syscall_info info;
+    pid_t tid = detour->call.tid;
+    bool is_exec = detour->call.number == SYS_execve || detour->call.number == SYS_execveat;
+    if (!is_exec ||
+        (ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof info, &info) > 0 && info.exit.is_error))
+        (void)set_arguments(tid, detour->call.arguments, true);
+}
+
+/* After any other stop than the one expected, as for a signal, the thread makes its own call again.
+ */
+bool detour_on_stop(struct detours *detours, pid_t tid, int code, bool must_leave)
+{
+    struct detour **slot = find(detours, tid), *detour = slot ? *slot : NULL;
+    if (!detour)
+        return false;
+    bool goes_on =
+        !must_leave && (detour->state == DETOUR_STOPPING   ? code == STOP_INTERRUPTED
+                        : detour->state == DETOUR_ENTERING ? code == STOP_AT_CALL && enter(detour)
+                                                           : false);
+    if (goes_on) {
+        detour->state = detour->state == DETOUR_STOPPING ? DETOUR_ENTERING : DETOUR_INSIDE;
+        (void)ptrace(PTRACE_SYSCALL, tid, 0L, 0L);
+        return true;
+    }
+    if (detour->state == DETOUR_INSIDE && code == STOP_AT_CALL)
+        leave(detour);
+    detour_forget(detours, tid);
+    return false;
+}
