@@ -28,12 +28,12 @@ int upper_make_scratch(const struct sandbox_config *config, const struct sandbox
 }
 
 /* A folder in which rrun adds names, and which must not show that. */
-struct visit {
+struct folder_visit {
     int fd;
     struct stat before;
 };
 
-static int visit_begin(struct upper *upper, const char *path, struct visit *visit)
+static int visit_begin(struct upper *upper, const char *path, struct folder_visit *visit)
 {
     int error = upper_place(upper, path);
     if (error)
@@ -44,7 +44,7 @@ static int visit_begin(struct upper *upper, const char *path, struct visit *visi
     return (visit->before.st_mode & 0300) == 0300 || fchmod(visit->fd, 0700) == 0 ? 0 : errno;
 }
 
-static void visit_end(struct visit *visit)
+static void visit_end(struct folder_visit *visit)
 {
     const struct stat *before = &visit->before;
     if (before->st_mode && (before->st_mode & 0300) != 0300)
@@ -102,7 +102,7 @@ int upper_place(struct upper *upper, const char *path)
     if (!entry || entry->is_placed)
         return 0;
     auto_free char *parent = path_parent(path);
-    auto_visit struct visit visit = { -1 };
+    auto_visit struct folder_visit visit = { -1 };
     int error = visit_begin(upper, parent, &visit);
     return error ? error : place_in(upper, visit.fd, entry);
 }
@@ -113,7 +113,7 @@ int upper_place_children(struct upper *upper, const char *path)
     if (!folder || folder->is_listed || !S_ISDIR(folder->mode))
         return 0;
     auto_strings struct strings paths = { 0 };
-    auto_visit struct visit visit = { -1 };
+    auto_visit struct folder_visit visit = { -1 };
     int error = lower_list(upper->lower, folder, &paths);
     error = error ? error : visit_begin(upper, path, &visit);
     for (size_t i = 0; i < paths.count && !error; i++) {
@@ -160,7 +160,7 @@ int upper_place_copy(struct upper *upper, const char *path, bool has_content)
     if (!stands_for_lower(upper, entry))
         return 0;
     auto_free char *parent = path_parent(path);
-    auto_visit struct visit visit = { -1 };
+    auto_visit struct folder_visit visit = { -1 };
     int error = lower_find(upper->lower, path,
                            has_content ? SANDBOX_WANT_CONTENT : SANDBOX_WANT_DIGEST, &entry);
     if (error || (error = visit_begin(upper, parent, &visit)))
