@@ -18,6 +18,7 @@ enum {
     SWITCH_GAIN_LEAST = 16,
     CANDIDATES_PER_CELL_MAX = 4,
     NEAR_BYTES = 128,
+    GLANCE_BYTES = 16, /* enough to rule most shifts out */
     /* Searching is slow, so where it keeps failing, up to this many cells go without. */
     SKIPPED_CELLS_MAX = 32,
     SKIPPED_BLOCKS_MAX = 16,
@@ -246,7 +247,10 @@ static bool search_nearby(struct matcher *matcher, size_t differences)
     read_base(matcher, first, near, sizeof near);
     size_t best = 0, least = CELL_BYTES;
     for (size_t i = 0; i + CELL_BYTES <= sizeof near; i++) {
-        size_t count = count_differences(matcher->bytes + matcher->done, near + i, CELL_BYTES);
+        const uint8_t *cell = matcher->bytes + matcher->done;
+        if (count_differences(cell, near + i, GLANCE_BYTES) > GLANCE_BYTES / 2)
+            continue;
+        size_t count = count_differences(cell, near + i, CELL_BYTES);
         best = count < least ? i : best;
         least = SMALLER(least, count);
     }
@@ -297,10 +301,12 @@ void matcher_add_block(struct matcher *matcher, const uint8_t *bytes, size_t siz
         old_size += span->source == DELTA_NEW_BYTES ? 0 : span->size;
     if (!is_tried)
         return;
-    bool is_poor = old_size > size / 8 && out->size - before > size / 4;
-    matcher->poor_blocks = is_poor ? matcher->poor_blocks + 1 : 0;
+    unsigned count = matcher->poor_blocks =
+        out->size - before > size / 4 ? SMALLER(matcher->poor_blocks + 1, 2 * SKIPPED_BLOCKS_MAX)
+                                      : 0;
+    /* Bytes that are all new take less time, and may be an insertion that soon ends. */
     matcher->blocks_to_skip =
-        SMALLER(matcher->poor_blocks * matcher->poor_blocks, SKIPPED_BLOCKS_MAX);
+        SMALLER(old_size > size / 8 ? count * count : count / 2, SKIPPED_BLOCKS_MAX);
 }
 
 struct matcher *matcher_new(int base_fd)

@@ -1,8 +1,8 @@
 /* A version is the file PATH-DIGEST, where PATH is half of the path's digest. Its mtime is when it
  * was last sent. It is written as PATH-DIGEST.part, which has its full size from the start and is
- * locked meanwhile. The folder's lock covers making room and claiming it, so calls that run at once
- * keep to the limit together. Nothing is synced or checked, since the runner verifies what it
- * makes.
+ * locked meanwhile. A lock beside the folder covers making room and claiming it, so calls that run
+ * at once keep to the limit together. Nothing is synced or checked, since the runner verifies what
+ * it makes.
  */
 #include "controller/files/serve/versions.h"
 
@@ -34,7 +34,9 @@ enum {
     FREE_SPACE_DIVISOR = 4,
     COPY_STEP_BYTES = 8 * 1024 * 1024,
     /* A copy to a slow disk may hold up the end of a call by this much. */
-    CLOSING_GRACE_MS = 500
+    CLOSING_GRACE_MS = 500,
+    LOCK_TRIES = 200,
+    LOCK_RETRY_US = 5000
 };
 
 struct kept_version {
@@ -207,12 +209,26 @@ static bool make_room(const struct workspace *workspace, int folder_fd, const ch
     return total_bytes + size <= limit_bytes;
 }
 
+/* A call that was stopped may hold the lock for ever, and NFS locks only a file that is open for
+ * writing. */
+static int lock_store(const struct workspace *workspace)
+{
+    auto_free char *path = path_join(workspace->settings.cache_dir, FOLDER_NAME ".lock");
+    auto_close int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    for (int tries = 0; flock(fd, LOCK_EX | LOCK_NB) < 0; tries++) {
+        if (errno != EWOULDBLOCK || tries == LOCK_TRIES)
+            return -1;
+        usleep(LOCK_RETRY_US);
+    }
+    return fd_take(&fd);
+}
+
 /* Gives the locked part, or -1 if the version is there, on its way or without room. */
 static int claim(const struct workspace *workspace, int folder_fd, const char *name,
                  const char *part_name, uint64_t size)
 {
-    auto_close int lock_fd = openat(folder_fd, ".", O_RDONLY | O_CLOEXEC), fd = -1;
-    if (flock(lock_fd, LOCK_EX) < 0 || utimensat(folder_fd, name, NULL, 0) == 0 ||
+    auto_close int lock_fd = lock_store(workspace), fd = -1;
+    if (lock_fd < 0 || utimensat(folder_fd, name, NULL, 0) == 0 ||
         is_being_written(folder_fd, part_name) || !make_room(workspace, folder_fd, name, size) ||
         (fd = openat(folder_fd, part_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
         return -1;

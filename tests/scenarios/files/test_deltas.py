@@ -1,11 +1,12 @@
 """A large file that has changed travels as its difference from a version that the runner has."""
+import fcntl
 import hashlib
 import os
 import struct
 
 import pytest
 
-from harness import write
+from harness import wait_until, write
 
 pytestmark = pytest.mark.root
 
@@ -89,7 +90,6 @@ def test_without_a_good_base_the_whole_file_is_sent(rrun, runner, side, mishap):
     send(rrun, runner, content)
     mishap(copies(rrun)[0] if side == "here" else cached(runner, content))
     content = edited(content)
-    # Bytes that are wrong only here are corrected into bytes that are wrong there.
     assert send(rrun, runner, content) > 1
     assert send(rrun, runner, edited(content)) < 0.02
 
@@ -123,6 +123,22 @@ def test_the_copies_keep_to_their_limit(rrun, runner):
     send(rrun, runner, c, "--delta-cache=2.5M", name="c")
     assert kept() == sorted([a, c])
     assert {path.stat().st_mode & 0o777 for path in copies(rrun)} == {0o600}
+
+
+def test_a_store_that_cannot_be_used_only_costs_the_copy(rrun, runner):
+    with open(write(rrun.home / ".cache/rrun/versions-1.lock")) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        send(rrun, runner, os.urandom(MIB))
+    assert copies(rrun) == []
+    (rrun.home / ".cache/rrun/versions-1").rmdir()
+    write(rrun.home / ".cache/rrun/versions-1", "not a folder")
+    send(rrun, runner, os.urandom(MIB))
+
+
+def test_a_runner_forgets_the_senders_of_what_it_evicts(rrun, start_agent):
+    small = start_agent(network=True, cache_size="1M")
+    send(rrun, small, os.urandom(2 * MIB))
+    wait_until(lambda: not any((small.state / "senders-1").iterdir()), "the eviction")
 
 
 def test_a_suite_sends_many_changed_files_at_once(rrun, runner, start_agent):
