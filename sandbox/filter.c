@@ -369,6 +369,9 @@ bool filter_next_call(int listener_fd, struct held_call *ret)
                                .number = call.data.nr,
                                .architecture = call.data.arch };
     memcpy(ret->arguments, call.data.args, sizeof ret->arguments);
+    /* This call can be held both to be served and to be denied. */
+    if (ret->number == SCMP_SYS(socket) && !family_is_allowed((unsigned)ret->arguments[0]))
+        ret->kind = CALL_DENIED;
     return true;
 }
 

@@ -66,7 +66,7 @@ struct sock_fprog filter_with_exceptions(const struct sock_fprog *program,
 int filter_load_holds(const struct sock_fprog *program, const struct strings *allowed_calls,
                       struct error *err);
 
-/* From now on, a call of that number is held for its path. */
+/* From now on, a call of that number is held to be served, as one with a path is. */
 void filter_note_path_call(int number);
 /* What a call of this number is if it is held. */
 enum call_kind filter_call_kind(int number);

@@ -4,7 +4,7 @@
 #include "sandbox/channel.h"
 #include "sandbox/confine/rules.h"
 #include "sandbox/confine/targets.h"
-#include "sandbox/processes.h"
+#include "sandbox/confine/terminals.h"
 
 #include <fcntl.h>
 #include <linux/seccomp.h>
@@ -66,6 +66,7 @@ static const struct guarded {
     { QUEUE, { SYS_mq_open } },
     { QUEUE, { SYS_mq_unlink } },
     { TERMINAL, { SYS_ioctl, HOLD_IF_EQUAL, 1, TIOCGPTPEER } },
+    { TERMINAL, { SYS_openat } },
 };
 
 static bool is_needed(const struct guard *guard, enum topic topic)
@@ -83,26 +84,26 @@ static bool is_needed(const struct guard *guard, enum topic topic)
     }
 }
 
+/* Any other call is made again if a signal cuts its wait for the init short, as no program expects
+ * EINTR from it. */
+static bool may_wait(const struct guarded *call)
+{
+    int number = call->hold.number;
+    return call->topic == ADDRESS || call->topic == TERMINAL || number == SYS_semop ||
+           number == SYS_semtimedop || number == SYS_msgsnd || number == SYS_msgrcv;
+}
+
 void guard_open(struct guard *guard, const struct sandbox_config *config,
                 const struct sandbox_spec *spec, struct buffer *code)
 {
     *guard = (struct guard){ config, spec, .sockets = { config, spec } };
-    for (size_t i = 0; i < COUNT_OF(guarded); i++)
-        if (is_needed(guard, guarded[i].topic))
-            filter_add_hold(code, &guarded[i].hold);
-}
-
-/* A rule for /dev/pts would open the user's own terminals to the test, and a new one has no rule.
- * So the init opens the other side of a terminal whose master the test has. */
-static struct guard_verdict open_terminal(const struct held_call *call)
-{
-    long index;
-    int flags = (int)call->arguments[2];
-    if (!process_read_fd_number(call->tid, (int)call->arguments[0], "\ntty-index:", &index))
-        return guard_go_on();
-    auto_free char *path = xformat("/dev/pts/%ld", index);
-    return guard_give_fd(open(path, (flags & (O_ACCMODE | O_NONBLOCK)) | O_NOCTTY | O_CLOEXEC),
-                         flags & O_CLOEXEC);
+    for (size_t i = 0; i < COUNT_OF(guarded); i++) {
+        if (!is_needed(guard, guarded[i].topic))
+            continue;
+        filter_add_hold(code, &guarded[i].hold);
+        if (!may_wait(&guarded[i]))
+            filter_note_path_call(guarded[i].hold.number);
+    }
 }
 
 static struct guard_verdict judge(struct guard *guard, enum topic topic,
@@ -123,7 +124,7 @@ static struct guard_verdict judge(struct guard *guard, enum topic topic,
     case SYSTEM_V:
         return ipc_judge(&guard->ipc, call);
     case TERMINAL:
-        return open_terminal(call);
+        return terminals_judge(call);
     default:
         return guard_refuse(ENOSYS, xstrdup("the sandbox denied POSIX message queues, which only "
                                             "--sandbox full can keep apart"));

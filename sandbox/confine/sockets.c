@@ -3,9 +3,9 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "sandbox/confine/rules.h"
+#include "sandbox/crash/maps.h"
 
 #include <arpa/inet.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -13,7 +13,6 @@
 #include <sys/uio.h>
 #include <sys/un.h>
 #include <sys/xattr.h>
-#include <unistd.h>
 
 #define NET_ALLOWS_IT "; --net allows it"
 
@@ -48,23 +47,6 @@ enum owner {
     OWNER_TEST,
     OWNER_OTHER
 };
-
-/* Docker 20.10 denies process_vm_readv(). */
-static bool read_memory(const struct held_call *call, uint64_t address, void *ret, size_t size)
-{
-    auto_free char *path = xformat("/proc/%d/mem", call->tid);
-    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-    errno = fd < 0 ? EPERM : EFAULT;
-    return fd >= 0 && pread(fd, ret, size, (off_t)address) == (ssize_t)size;
-}
-
-static struct guard_verdict refuse_unread(void)
-{
-    return errno == EPERM
-               ? guard_refuse(EPERM, xstrdup("the sandbox denied a socket's address to a "
-                                             "process that lets nobody read its memory"))
-               : guard_give(-EFAULT);
-}
 
 static char *socket_path(const struct held_call *call)
 {
@@ -284,8 +266,8 @@ static struct guard_verdict judge_address(struct sockets *sockets, const struct 
                                    .bytes = { 0 } };
     if (!pointer || size < sizeof address.family)
         return guard_go_on();
-    if (!read_memory(call, pointer, address.bytes, address.size))
-        return refuse_unread();
+    if (!memory_read(call->tid, pointer, address.bytes, address.size))
+        return guard_give(-EFAULT);
     if (address.family == AF_UNIX)
         return address.local.sun_path[0] ? judge_path(sockets, call, address.local.sun_path)
                                          : judge_abstract(sockets, call, &address);
@@ -301,9 +283,9 @@ static struct guard_verdict judge_messages(struct sockets *sockets, const struct
     struct guard_verdict verdict = guard_go_on();
     for (size_t i = 0; i < SMALLER(count, UIO_MAXIOV) && verdict.action == GUARD_GO_ON; i++) {
         struct msghdr message;
-        if (!read_memory(call, call->arguments[1] + i * sizeof(struct mmsghdr), &message,
+        if (!memory_read(call->tid, call->arguments[1] + i * sizeof(struct mmsghdr), &message,
                          sizeof message))
-            return refuse_unread();
+            return guard_give(-EFAULT);
         verdict = judge_address(sockets, call, (uintptr_t)message.msg_name, message.msg_namelen);
     }
     return verdict;

@@ -137,7 +137,8 @@ void paths_start(struct paths *paths, const struct paths_tools *tools)
 
 bool paths_take_call(struct paths *paths, const struct held_call *call)
 {
-    if (!paths || (call->kind != CALL_PATH && call->kind != CALL_RENAME))
+    if (!paths || (call->kind != CALL_PATH && call->kind != CALL_RENAME) ||
+        !path_call_find(call->number))
         return false;
     enum served served = serve_call(&paths->answerer, call);
     if (served != SERVED_LATER)

@@ -1,6 +1,6 @@
 """What a test cannot reach at the Landlock level. SECURITY.md names these beside its promises.
 
-Each runs with this kernel's Landlock and with that of Ubuntu 24.04. Where `no-namespaces` is tried
+Each runs with this kernel's Landlock and with that of Ubuntu 24.04. Where `off` is tried
 too, it shows that the same thing is within the user's reach.
 """
 import errno
@@ -18,7 +18,7 @@ from harness import find_processes, is_alive, linux, program, wait_until, write
 
 pytestmark = pytest.mark.skipif(not kernels_version(), reason="this kernel has no Landlock")
 
-LANDLOCK, BARE = "--sandbox=landlock", "--sandbox=no-namespaces"
+LANDLOCK, BARE = "--sandbox=landlock", "--sandbox=off"
 CLOSED = {"EACCES", "ENOENT", "EPERM", "EROFS"}
 PYTHON = ["/usr/bin/python3", "-IS"]
 PRELUDE = """
@@ -53,7 +53,7 @@ def runner(request, start_module_agent, lab):
     for name in ["public", "plain/public", "secret"]:
         write(tools / name, name)
     agent = start_module_agent(
-        root=request.param == "root", allow="net, landlock, no-namespaces", system=tools,
+        root=request.param == "root", allow="net, landlock, off", system=tools,
         hide=tools / "secret", network=linux.IS_ROOT,
         devices=["gpu0", "gpu1"] if linux.IS_ROOT else [],
         prepare=with_version(4 if request.param == "ubuntu-24.04" else None))
@@ -150,6 +150,38 @@ def test_system_folders_can_only_be_read_but_for_what_is_hidden(tries, runner):
              f"open('{tools}/public', 'a')", f"open('{tools}/plain/new', 'w')"]
     assert set(tries(*deeds)) <= CLOSED
     assert tries(*deeds, options=[BARE]) == ["ok"] * 3
+
+
+def test_no_attribute_of_the_runners_files_can_be_changed(tries, runner, home):
+    files = [write(runner.tools / "plain/attributes", "kept"), home / "note"]
+    os.chown(files[0], runner.test_uid, -1)
+    changes = ["os.chmod({}, 0o666)", "os.utime({}, (1, 1))", "os.setxattr({}, 'user.a', b'b')",
+               "os.chown({}, -1, os.getgid())"]
+    names = [*(repr(str(file)) for file in files), f"os.open('{files[0]}', os.O_RDONLY)"]
+    deeds = [change.format(name) for change in changes for name in names]
+    deeds += [f"os.truncate({name}, 0)" for name in names[:2]]
+    deeds += [f"os.open({name}, os.O_RDONLY | os.O_TRUNC)" for name in names[:2]]
+    before = [file.stat().st_ctime_ns for file in files]
+    assert set(tries(*deeds)) <= CLOSED
+    assert [file.stat().st_ctime_ns for file in files] == before
+    assert set(tries(*deeds, options=[BARE])) <= {"ok", "ENOTSUP"}
+
+
+def test_the_cache_and_the_next_test_see_no_change(rrun, runner, tmp_path):
+    write(tmp_path / "input", "sent\n")
+    script = """for left in /tmp/left /var/tmp/left /dev/shm/left ~/left; do
+            test ! -e $left && touch $left || exit; done
+        stat -c %a "$0"; cat "$0"; exec 3< "$0"
+        chmod 777 /proc/self/fd/3; echo changed >> /proc/self/fd/3; echo changed >> "$0\""""
+    runs = [rrun(runner, LANDLOCK, "--discard", "sh", "-c", script, "input") for _ in range(2)]
+    assert [run.out for run in runs] == ["644\nsent\n"] * 2
+
+
+def test_signals_fail_no_call_that_is_only_held(tries):
+    storm = "signal.signal(signal.SIGALRM, lambda *_: 0); signal.setitimer(0, 0.0002, 0.0002)"
+    calls = ["socket().close()", "os.kill(os.getpid(), 0)", "os.nice(0)"]
+    assert tries(storm, *(f"for _ in range(300): {call}" for call in calls),
+                 "signal.setitimer(0, 0)") == ["ok"] * 5
 
 
 def test_a_neighbours_files_terminal_and_shared_memory_are_closed(tries, neighbour):
@@ -252,6 +284,9 @@ def test_a_tests_own_sockets_terminals_and_ipc_work(tries):
              "s, c = socketpair(); send_fds(c, [b'x'], [0]); assert recv_fds(s, 1, 1)[1]",
              "assert not socket().get_inheritable(); assert if_nameindex()",
              "m, t = os.openpty(); os.write(t, b'x'); assert os.read(m, 1) == b'x'",
+             "m, t = os.openpty(); os.write(os.open(os.ttyname(t), os.O_RDWR), b'x');"
+             "assert os.read(m, 1) == b'x'",
+             f"{unix}s.bind('/tmp/whole'); s.listen(); c.connect('/tmp/whole')",
              "id = libc('semget', 5, 1, 0o1600); assert libc('semget', 5, 1, 0) == id;"
              "libc('semop', id, b'\\0\\0\\1\\0\\0\\0', 1); assert libc('semctl', id, 0, 12) == 1",
              "open(f'/proc/self/task/{os.getpid()}/comm', 'w').write('cuda')"]
