@@ -67,20 +67,6 @@ static size_t place_of_debuggee(const Rrun__Record *record)
     return 0;
 }
 
-/* The runner's shell finds the tool, and passes the job's command on as "$@". */
-static void wrap(Rrun__Start *start, const char *script, size_t first, struct arena *arena)
-{
-    auto_strings struct strings words = { 0 };
-    strings_split(&words, "sh -c", " ");
-    strings_add(&words, script);
-    strings_add(&words, "sh");
-    for (size_t i = first; i < start->n_arguments; i++)
-        strings_add(&words, text_of(i ? start->arguments[i] : start->program));
-    start->program = bytes_of("/bin/sh");
-    message_set_list(start, arguments, arena, &words);
-    start->no_evidence = true;
-}
-
 static void make_interactive(const struct call *call, const struct recorded *job,
                              Rrun__Start *start, struct arena *arena)
 {
@@ -101,11 +87,11 @@ static void make_interactive(const struct call *call, const struct recorded *job
                         ? !string_is(call->options.images.items[0], IMAGE_OF_RUNNER)
                         : message_image(start) != NULL;
     bool same_arguments = call->operands.count == 1;
-    wrap(start,
-         !own->gdb  ? shell
-         : in_image ? arena_format(arena, "%s%s", check_image, gdb)
-                    : gdb,
-         own->gdb && same_arguments ? place_of_debuggee(job->record) : 0, arena);
+    replay_wrap(start,
+                !own->gdb  ? shell
+                : in_image ? arena_format(arena, "%s%s", check_image, gdb)
+                           : gdb,
+                own->gdb && same_arguments ? place_of_debuggee(job->record) : 0, arena);
     if (!call_typed(call, "timeout"))
         start->limits->timeout_ms = 0;
     if (own->shell && !call->options.quiet)

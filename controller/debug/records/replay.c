@@ -222,6 +222,19 @@ void replay_set_arguments(Rrun__Start *start, const struct strings *words, struc
     start->arguments[0] = name;
 }
 
+void replay_wrap(Rrun__Start *start, const char *script, size_t first, struct arena *arena)
+{
+    auto_strings struct strings words = { 0 };
+    strings_split(&words, "sh -c", " ");
+    strings_add(&words, script);
+    strings_add(&words, "sh");
+    for (size_t i = first; i < start->n_arguments; i++)
+        strings_add(&words, text_of(i ? start->arguments[i] : start->program));
+    start->program = bytes_of("/bin/sh");
+    message_set_list(start, arguments, arena, &words);
+    start->no_evidence = true;
+}
+
 struct placement replay_placement(const struct replay_settings *settings,
                                   const struct recorded *job)
 {

@@ -28,6 +28,9 @@ Rrun__Start *replay_start(const struct replay_settings *settings, const struct p
 int replay_check_has_cases(const struct recorded *job, struct error *err);
 /* `words` replace the job's arguments, all but the first of each. */
 void replay_set_arguments(Rrun__Start *start, const struct strings *words, struct arena *arena);
+/* The runner's shell runs `script`, which finds a tool, with the job's command from its word
+ * `first` on as "$@". Crashes are then left to that tool. */
+void replay_wrap(Rrun__Start *start, const char *script, size_t first, struct arena *arena);
 /* One runner's record is no reason to trust the job on another: there it gets the isolation that
  * the call asks for. */
 void replay_confine(const struct replay_settings *settings, Rrun__Start *start,

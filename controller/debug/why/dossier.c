@@ -265,6 +265,21 @@ static void recall_passes(struct dossier *dossier)
     dossier->facts.has_last_pass = dossier->last_pass != NULL;
 }
 
+/* Only a process that fails shows its libraries, so a program behind FileCheck does not. On
+ * NVIDIA's devices, CUDA is then the best guess. */
+static void add_checkers(struct dossier *dossier, const Rrun__Record *record)
+{
+    const Rrun__Evidence *evidence = record->exit->evidence;
+    unsigned *checkers = &dossier->facts.checkers;
+    for (size_t i = 0; evidence && i < evidence->n_libraries; i++)
+        *checkers |= checkers_for_library(text_of(evidence->libraries[i]->name));
+    for (size_t i = 0; record->tree && i < record->tree->n_entries; i++)
+        *checkers |= checkers_for_library(text_of(record->tree->entries[i]->path));
+    for (size_t i = 0; !*checkers && record->n_devices && i < record->fingerprint->n_facts; i++)
+        *checkers =
+            checkers_for_library(text_of(record->fingerprint->facts[i]->name)) & 1U << CHECKER_CUDA;
+}
+
 struct dossier *dossier_open(const struct why_sources *sources, const struct why_target *target)
 {
     struct dossier *dossier = xalloc(sizeof *dossier);
@@ -282,6 +297,7 @@ struct dossier *dossier_open(const struct why_sources *sources, const struct why
     }
     if (dossier->failure.record) {
         add_company(dossier);
+        add_checkers(dossier, dossier->failure.record);
         dossier->facts.was_warm = dossier->failure.record->exit->warm_cache.len;
     }
     add_places(dossier);
@@ -373,6 +389,15 @@ static void cast_extras(struct dossier *dossier, struct experiment experiment, s
             cast->extras[cast->extra_count++] = &dossier->company.list.items[i];
 }
 
+static void cast_checker(struct dossier *dossier, enum checker checker, struct cast *cast,
+                         struct arena *arena)
+{
+    if (!dossier->checkers[checker])
+        dossier->checkers[checker] = checker_reader_new(checker);
+    cast->checker = dossier->checkers[checker];
+    checker_wrap(checker, &cast->test, dossier->symptom.status != STATUS_TIMEOUT, arena);
+}
+
 bool dossier_cast(struct dossier *dossier, struct experiment experiment, struct cast *ret,
                   struct inputs **ret_inputs, struct arena *arena)
 {
@@ -407,6 +432,8 @@ bool dossier_cast(struct dossier *dossier, struct experiment experiment, struct 
                           on_run, dossier };
     if (experiment.kind == EXPERIMENT_COLD)
         ret->test.job.start->jit_cache = false;
+    if (experiment.kind == EXPERIMENT_CHECKED)
+        cast_checker(dossier, experiment.index, ret, arena);
     if (experiment.kind == EXPERIMENT_BESIDE)
         cast_extras(dossier, experiment, ret, arena);
     return true;
@@ -417,6 +444,8 @@ void dossier_free(struct dossier *dossier)
     for (size_t i = 0; i < INQUIRY_PASSES; i++)
         if (dossier->pairs[i])
             pair_clear(dossier->pairs[i]);
+    for (enum checker checker = 0; checker < CHECKER_COUNT; checker++)
+        checker_reader_free(dossier->checkers[checker]);
     company_clear(&dossier->company);
     if (dossier->job.inputs && !dossier->target->live)
         inputs_release(dossier->job.inputs);

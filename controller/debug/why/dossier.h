@@ -2,6 +2,7 @@
  * and the inquiry's experiments back into jobs. Nothing here is for a running loop. */
 #pragma once
 
+#include "controller/debug/why/checkers.h"
 #include "controller/debug/why/company.h"
 #include "controller/debug/why/pair.h"
 #include "controller/debug/why/target.h"
@@ -30,6 +31,7 @@ struct dossier {
     json_t *last_pass;       /* as history has it, or NULL */
     const char *failing_job; /* its latest failure alone */
     struct job_pair *pairs[INQUIRY_PASSES];
+    struct checker_reader *checkers[CHECKER_COUNT]; /* NULL until one is tried */
     struct arena arena;
 };
 

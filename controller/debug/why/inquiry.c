@@ -18,6 +18,7 @@ enum {
     RUNS_TO_SUSPECT = 48,
     RUNS_FOR_ALWAYS = 20,
     RUNS_TO_GUESS_ALWAYS = 3,
+    RUNS_TO_CHECK = 3,
     PROOF_LEAST_RUNS = 10,
     RAREST_PROVEN = 16, /* one time in so many */
     CAUSE_FACTOR = 4,   /* a cause makes the failure at least so many times as frequent */
@@ -378,7 +379,8 @@ static struct counts count_unmixed(const struct notebook *notebook)
 {
     struct counts all = { 0 };
     array_each(page, &notebook->pages)
-        if ((*page)->experiment.kind != EXPERIMENT_MIXED)
+        if ((*page)->experiment.kind != EXPERIMENT_MIXED &&
+            (*page)->experiment.kind != EXPERIMENT_CHECKED)
             counts_add(&all, page_count(*page, UINT32_MAX));
     return all;
 }
@@ -399,6 +401,25 @@ static void conclude_without_cause(struct inquiry *inquiry)
         inquiry->step.explanation.finding = WHY_ALWAYS;
 }
 
+/* One run under a checker may say more than all the others, so it goes ahead of them once the test
+ * has had its first look. It has no part in the finding. */
+static void put_checkers_first(struct inquiry *inquiry)
+{
+    struct counts seen = page_count(notebook_find(inquiry->notebook, alone), looks[0]);
+    unsigned runs = seen.failures == seen.runs ? 1 : RUNS_TO_CHECK;
+    for (unsigned i = 0; seen.runs == looks[0] && inquiry->facts->checkers >> i; i++) {
+        struct want want = { { EXPERIMENT_CHECKED, i }, runs, 1 };
+        const struct page *page = notebook_find(inquiry->notebook, want.experiment);
+        if (!(inquiry->facts->checkers >> i & 1) || want_is_met(want, page) ||
+            (page && page->trouble))
+            continue;
+        inquiry->step.wants[0] = want;
+        inquiry->step.want_count = 1;
+        inquiry->step.pass_to_compare = -1;
+        return;
+    }
+}
+
 struct inquiry_step inquiry_next(const struct inquiry_facts *facts, const struct notebook *notebook,
                                  struct arena *arena)
 {
@@ -408,5 +429,6 @@ struct inquiry_step inquiry_next(const struct inquiry_facts *facts, const struct
         reply = try_causes_of_its_own(&inquiry);
     if (reply == NO)
         conclude_without_cause(&inquiry);
+    put_checkers_first(&inquiry);
     return inquiry.step;
 }

@@ -19,6 +19,7 @@ struct inquiry_facts {
     size_t group_count;
     size_t earlier_count; /* cases before it in its process */
     size_t place_count;   /* other devices or hosts that can run it */
+    unsigned checkers;    /* a bit for each that fits it */
     bool was_warm, has_last_pass;
     bool suspects_device; /* history makes that likelier than a change */
     struct pass_comparison {

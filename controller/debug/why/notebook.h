@@ -11,6 +11,7 @@ enum experiment_kind {
     EXPERIMENT_AFTER,     /* the earlier cases that are `taken` */
     EXPERIMENT_COLD,      /* with no kept kernels */
     EXPERIMENT_ELSEWHERE, /* at the other place of this `index` */
+    EXPERIMENT_CHECKED,   /* under the checker of this `index`; a complaint counts as the failure */
     EXPERIMENT_MIXED, /* the pass of this `index`, with the failure's differences that are `taken`
                        */
 };

@@ -170,6 +170,8 @@ static ssize_t scan_output(void *context, const void *data, size_t size)
     bool had_begun = findings->case_begun, had_ended = findings->case_ended,
          had_matched = findings->timeout_after;
     scanner_feed(&actor->scanner, data, size);
+    if (actor->stage->cast.checker)
+        checker_reader_feed(actor->stage->cast.checker, data, size);
     if (part->case_count && !had_begun && findings->case_begun)
         on_case_began(actor);
     if (part->case_timeout_ms && !had_ended && findings->case_ended)
@@ -216,6 +218,8 @@ static void stop_scanning(struct actor *actor)
 {
     if (actor->started_ms)
         scanner_finish(&actor->scanner);
+    if (actor->stage->cast.checker)
+        checker_reader_end_run(actor->stage->cast.checker);
     actor->started_ms = 0;
 }
 
@@ -263,6 +267,20 @@ static void enter_run(struct stage *stage, const struct outcome *outcome)
     }
 }
 
+static void enter_checked_run(struct stage *stage, const struct outcome *outcome)
+{
+    const struct checker_reader *checker = stage->cast.checker;
+    stage->runs++;
+    if (checker_reader_complaint(checker))
+        array_push(&stage->page->runs, SEEN_FAILURE);
+    else if (outcome->exit->outcome != RRUN__EXIT__OUTCOME__ENDED)
+        set_trouble(stage, "it ran out of time or memory");
+    else if (!checker_reader_trouble(checker))
+        array_push(&stage->page->runs, SEEN_PASS);
+    else
+        set_trouble(stage, checker_reader_trouble(checker));
+}
+
 static void on_done(void *context, const struct outcome *outcome)
 {
     struct actor *actor = context;
@@ -282,6 +300,8 @@ static void on_done(void *context, const struct outcome *outcome)
         set_trouble(stage, outcome->reason);
     } else if (actor->extra) {
         actor->extra->duration_ms = outcome->exit->duration_us / 1000;
+    } else if (stage->cast.checker) {
+        enter_checked_run(stage, outcome);
     } else {
         enter_run(stage, outcome);
     }

@@ -2,6 +2,7 @@
  * are started as they were at the failure, and the test runs again and again while they last. */
 #pragma once
 
+#include "controller/debug/why/checkers.h"
 #include "controller/debug/why/inquiry.h"
 #include "controller/debug/why/part.h"
 #include "controller/model/status.h"
@@ -43,6 +44,7 @@ struct cast {
     /* Hears of each run that is entered. */
     void (*on_run)(void *context, const struct page *page, const struct outcome *outcome);
     void *context;
+    struct checker_reader *checker; /* unless NULL, it judges the test's runs */
 };
 
 /* All that the cast points to must outlive the stage. It calls dispatch_pause() when it is over. */

@@ -87,6 +87,8 @@ static const char *heading_of(struct wording *wording, struct experiment experim
         return "with a cold kernel cache";
     case EXPERIMENT_ELSEWHERE:
         return arena_format(arena, "on %s", show_place(wording, experiment));
+    case EXPERIMENT_CHECKED:
+        return NULL;
     case EXPERIMENT_MIXED:
         break;
     }
@@ -260,6 +262,68 @@ static void word_no_cause(struct wording *wording, const char *stop)
     strings_add_all(&wording->lines, &dossier->notes);
 }
 
+static void word_complaint(struct wording *wording, enum checker checker,
+                           const struct complaint *complaint)
+{
+    auto_buffer struct buffer text = { 0 };
+    buffer_format(&text, "%s finds: %s", checker_name(checker),
+                  complaint->error ? complaint->error : complaint->rule);
+    if (complaint->detail)
+        buffer_format(&text, "; %s", complaint->detail);
+    if (complaint->error && complaint->rule)
+        buffer_format(&text, " (%s)", complaint->rule);
+    strings_add(&wording->lines, buffer_text(&text));
+    if (!complaint->kernel)
+        return;
+    const char *place = arena_format(
+        &wording->arena, checker == CHECKER_VULKAN ? "in the %s shader" : "in the kernel %s",
+        complaint->kernel);
+    if (complaint->file)
+        strings_format(&wording->lines, "%s, at %s:%s", place, complaint->file, complaint->line);
+    else
+        strings_format(&wording->lines, "%s; %s", place, checker_line_remedy(checker));
+}
+
+static json_t *complaint_field(enum checker checker, const struct complaint *complaint)
+{
+    json_t *field = json_object();
+    event_set_text(field, "checker", checker_name(checker));
+    event_set_text(field, "error", complaint->error);
+    event_set_text(field, "rule", complaint->rule);
+    event_set_text(field, "detail", complaint->detail);
+    event_set_text(field, "kernel", complaint->kernel);
+    event_set_text(field, "file", complaint->file);
+    json_object_set_new(field, "line",
+                        complaint->line ? json_integer(strtoll(complaint->line, NULL, 10))
+                                        : json_null());
+    return field;
+}
+
+/* Gives the complaints. */
+static json_t *word_checkers(struct wording *wording)
+{
+    const struct dossier *dossier = wording->dossier;
+    json_t *complaints = json_array();
+    for (enum checker checker = 0; checker < CHECKER_COUNT; checker++) {
+        const struct page *page =
+            notebook_find(&dossier->notebook, (struct experiment){ EXPERIMENT_CHECKED, checker });
+        if (!page)
+            continue;
+        const struct complaint *complaint = checker_reader_complaint(dossier->checkers[checker]);
+        if (complaint) {
+            word_complaint(wording, checker, complaint);
+            json_array_append_new(complaints, complaint_field(checker, complaint));
+        } else if (page->runs.count) {
+            strings_format(&wording->lines, "%s finds nothing in %s", checker_name(checker),
+                           units_show_count(page->runs.count, "run").text);
+        } else if (page->trouble) {
+            strings_format(&wording->lines, "not checked by %s: %s", checker_name(checker),
+                           page->trouble);
+        }
+    }
+    return complaints;
+}
+
 static json_t *counts_field(struct counts counts)
 {
     return json_pack("{sI sI}", "runs", (json_int_t)counts.runs, "failures",
@@ -280,6 +344,7 @@ json_t *wording_make_event(const struct dossier *dossier, const struct explanati
         word_change(&wording);
     else
         word_no_cause(&wording, stop);
+    json_t *complaints = word_checkers(&wording);
     if (stop && finding != WHY_UNKNOWN)
         strings_format(&wording.lines, "that is as far as it got, as %s", stop);
     if (target->alike.count)
@@ -297,6 +362,7 @@ json_t *wording_make_event(const struct dossier *dossier, const struct explanati
     event_set_text(event, "host", target->host);
     json_object_set_new(event, "vary", target->vary ? json_deep_copy(target->vary) : json_object());
     json_object_set_new(event, "alike", event_strings(&target->alike));
+    json_object_set_new(event, "complaints", complaints);
     if (explanation->with.runs) {
         json_object_set_new(event, "with", counts_field(explanation->with));
         json_object_set_new(event, "without", counts_field(explanation->without));

@@ -1,0 +1,56 @@
+"""`rrun why` on a kernel's illegal write, which compute-sanitizer traces to its line."""
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from kit import Host, Unavailable, check, run
+
+SOURCE = """#include <cstdio>
+__device__ void store(int *place) { *place = 1; }
+__global__ void scatter(int *values) { store(values + threadIdx.x); }
+int main(int argc, char **)
+{
+    int *values = nullptr;
+    if (argc > 1)
+        cudaMalloc(&values, 4096);
+    scatter<<<1, 32>>>(values);
+    puts(cudaGetErrorString(cudaDeviceSynchronize()));
+    return 1;
+}
+"""
+
+
+def explain(*arguments: object) -> dict[str, Any]:
+    done = run("rrun", *arguments, "--json", "-", code=None)
+    events = map(json.loads, done.stdout.splitlines())
+    found = {event["test"]: event for event in events if event["event"] == "why"}
+    assert found, f"{arguments} explained nothing:\n{done.stderr[-1500:]}"
+    return found
+
+
+@check
+def checker(host: Host) -> str:
+    if not (shutil.which("nvcc") and shutil.which("compute-sanitizer")):
+        raise Unavailable("nvcc or compute-sanitizer is not installed")
+    Path("scatter.cu").write_text(SOURCE)
+    run("nvcc", "-lineinfo", "-o", "scatter", "scatter.cu")
+    run("nvcc", "-cudart", "shared", "-o", "scatter-plain", "scatter.cu")
+    tests = {"lines": ["./scatter"], "no-lines": ["./scatter-plain"], "clean": ["./scatter", "ok"],
+             "piped": ["sh", "-c", "./scatter | grep 'no error'"]}
+    found = {}
+    for name, command in tests.items():
+        Path("checker.jsonl").write_text(json.dumps({"name": name, "command": command}) + "\n")
+        found[name] = explain("test", *host, "--why", "--why-limit", "7s", "checker.jsonl")[name]
+    for name in ("lines", "no-lines"):
+        found[f"{name}, from its record"] = explain(
+            "why", *host, f"{found[name]['job']}@{host[1]}", "--why-limit", "7s")[name]
+    text = "\n".join(f"{name}: {event['text']}" for name, event in found.items())
+    bare = run("compute-sanitizer", "--demangle", "simple", "--show-backtrace", "device",
+               "--print-limit", "1", "./scatter", code=None).stdout
+    for name, event in found.items():
+        places = [(each["kernel"], each["line"]) for each in event["complaints"]]
+        wanted = [] if name == "clean" else [("scatter", None if "no-lines" in name else 2)]
+        assert places == wanted, f"{name} has {places}\n{text}\nbare:\n{bare}"
+    assert "finds nothing" in found["clean"]["text"], text
+    return text
