@@ -254,7 +254,9 @@ int lower_fetch_whole(struct lower *lower, struct lower_entry *folder)
     auto_strings struct strings paths = { 0 };
     int result = folder->is_whole ? 0 : lower_list(lower, folder, &paths);
     array_each(path, &paths) {
-        struct lower_entry *child;
+        struct lower_entry *child = lower_recall(lower, *path);
+        if (child && child->is_removed)
+            continue;
         int error = lower_find(lower, *path, SANDBOX_WANT_CONTENT, &child);
         if (!error && S_ISDIR(child->mode))
             error = lower_fetch_whole(lower, child);

@@ -75,7 +75,7 @@ static void order_walk(const struct path_request *request, bool is_first, struct
     case PATH_ALTER:
     case PATH_WATCH:
         order->want = SANDBOX_WANT_CONTENT;
-        order->changes = kind->action != PATH_EXECUTE;
+        order->changes = kind->action == PATH_ALTER;
         break;
     case PATH_LINK:
     case PATH_RENAME:

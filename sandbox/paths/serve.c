@@ -15,13 +15,14 @@ static bool is_confined(const struct answerer *answerer)
     return answerer->files->spec->level == SANDBOX_LANDLOCK;
 }
 
-/* The kernel would read, or count, the names in the folder. */
+/* The kernel would read or count the names in the folder, or tell of each that is placed later. */
 static bool needs_children(const struct path_request *request, const struct operand *operand)
 {
     enum path_action action = request->kind->action;
     return S_ISDIR(operand->place.mode) &&
-           (action == PATH_OPEN ? !(request->open_flags & (O_PATH | O_ACCMODE))
-                                : action == PATH_REMOVE || action == PATH_RENAME);
+           (action == PATH_OPEN
+                ? !(request->open_flags & (O_PATH | O_ACCMODE))
+                : action == PATH_REMOVE || action == PATH_RENAME || action == PATH_WATCH);
 }
 
 static bool is_moved(const struct path_request *request, const struct operand *operand)

@@ -5,12 +5,9 @@
 #include "base/path.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
-/* These two lie in the scratch folder. */
-#define STUB "stub"
-#define DRAFT "draft"
+#define STUB "stub" /* in the scratch folder */
 
 static const struct timespec stub_times[] = { { SANDBOX_STUB_TIME_S, 0 },
                                               { SANDBOX_STUB_TIME_S, 0 } };
@@ -130,18 +127,21 @@ int upper_place_children(struct upper *upper, const char *path)
     return error;
 }
 
-/* Gives the new file in the scratch folder, from where it is moved into place. */
-static int write_draft(const struct upper *upper, int source_fd, bool has_content)
+/* It is written in place: before Linux 5.19, Landlock lets no file move to another folder. No call
+ * that takes a path is answered meanwhile. */
+static int write_copy(int folder_fd, const char *name, int source_fd, bool has_content)
 {
     struct stat info;
-    (void)unlinkat(upper->scratch_fd, DRAFT, 0);
-    auto_close int fd =
-        file_open_beneath(upper->scratch_fd, DRAFT, O_WRONLY | O_CREAT | O_EXCL, 0600);
-    if (fd < 0 || fstat(source_fd, &info) < 0 || (has_content && fd_copy(source_fd, fd) < 0) ||
-        fchmod(fd, info.st_mode & 0777) < 0 ||
-        futimens(fd, (struct timespec[]){ info.st_mtim, info.st_mtim }) < 0)
-        return -1;
-    return fd_take(&fd);
+    (void)unlinkat(folder_fd, name, 0);
+    auto_close int fd = file_open_beneath(folder_fd, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (fd >= 0 && fstat(source_fd, &info) == 0 && (!has_content || fd_copy(source_fd, fd) == 0) &&
+        fchmod(fd, info.st_mode & 0777) == 0 &&
+        futimens(fd, (struct timespec[]){ info.st_mtim, info.st_mtim }) == 0)
+        return fd_take(&fd);
+    int error = errno;
+    (void)unlinkat(folder_fd, name, 0);
+    errno = error;
+    return -1;
 }
 
 static bool stands_for_lower(const struct upper *upper, const struct lower_entry *entry)
@@ -166,11 +166,12 @@ int upper_place_copy(struct upper *upper, const char *path, bool has_content)
     if (error || (error = visit_begin(upper, parent, &visit)))
         return error;
     auto_close int source_fd = lower_open_entry(upper->lower, entry, O_RDONLY);
-    auto_close int fd = source_fd < 0 ? -1 : write_draft(upper, source_fd, has_content);
-    if (fd < 0 || renameat(upper->scratch_fd, DRAFT, visit.fd, path_name(path)) < 0)
+    if (source_fd < 0)
         return errno;
-    entry->is_placed = true;
-    return 0;
+    auto_close int fd = write_copy(visit.fd, path_name(path), source_fd, has_content);
+    error = fd < 0 ? errno : 0;
+    entry->is_placed = !error || make_stub(upper, visit.fd, path_name(path)) == 0;
+    return error;
 }
 
 int upper_note_removal(struct upper *upper, const char *path)
@@ -208,9 +209,8 @@ int upper_place_whole(struct upper *upper, const char *path)
 int upper_copy_aside(struct upper *upper, const char *path, int source_fd)
 {
     auto_free char *copy = xformat(UPPER_ASIDE "%s", path), *folder = path_parent(copy);
-    auto_close int fd = write_draft(upper, source_fd, true);
-    if (fd < 0 || folder_make(upper->scratch_fd, folder, 0700) < 0 ||
-        renameat(upper->scratch_fd, DRAFT, upper->scratch_fd, copy) < 0)
-        return -1;
-    return fd_take(&fd);
+    auto_close int folder_fd = folder_make(upper->scratch_fd, folder, 0700) < 0
+                                   ? -1
+                                   : file_open_beneath(upper->scratch_fd, folder, O_PATH, 0);
+    return folder_fd < 0 ? -1 : write_copy(folder_fd, path_name(path), source_fd, true);
 }

@@ -220,6 +220,8 @@ static int look(struct walk *walk, bool is_last)
     if (!(walk->real = find_beneath(walk->walker, place->path)) &&
         !shows_runners(walk, is_last, parent_is_runners))
         return 0;
+    if (walk->real && is_last && walk->order->changes)
+        return EROFS;
     walk->has_left_upper = true;
     walk->has_left_runner |= walk->real != NULL;
     return look_on_runner(walk, walk->real ? walk->real : place->path);
