@@ -110,7 +110,7 @@ static void find_written(void *context)
 {
     struct conclusion *conclusion = context;
     struct error err;
-    if (!conclusion->fault &&
+    if (!conclusion->fault && conclusion->exit.outcome != RRUN__EXIT__OUTCOME__REFUSED &&
         written_find(&conclusion->files, &conclusion->written, &conclusion->notes, &err) < 0)
         conclusion_set_fault(conclusion, RRUN__EXIT__OUTCOME__FAULT, err.text);
     if (!conclusion->written)

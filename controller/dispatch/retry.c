@@ -43,9 +43,10 @@ enum job_end retry_classify(const struct job_report *report, bool is_cancelled, 
         return is_cancelled                   ? END_CANCELLED
                : !ran && report->was_recalled ? END_HANDED_BACK
                                               : END_CANCELLED_THERE;
-    /* A runner may find only while a test runs that it cannot serve its files. */
-    if (!ran || exit->outcome == RRUN__EXIT__OUTCOME__REFUSED)
+    if (!ran)
         return classify_unstarted(report, fit_now);
+    if (exit->outcome == RRUN__EXIT__OUTCOME__REFUSED)
+        return END_UNSERVED;
     return ending_of(exit).kind == ENDING_NO_VERDICT ? END_RUNNER_FAULT : END_RAN;
 }
 

@@ -15,7 +15,8 @@ enum job_end {
     END_PIN_CONFLICT,
     /* The rest are faults. */
     END_INPUT_CHANGED,
-    END_VOID, /* the controller could not do its part */
+    END_UNSERVED, /* refused only once it had run */
+    END_VOID,     /* the controller could not do its part */
     END_LINK_LOST,
     END_RUNNER_FAULT,
 };

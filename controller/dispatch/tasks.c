@@ -96,6 +96,9 @@ static void on_fault(struct task *task, const struct job_report *report, struct 
         planner_refresh(setup->planner);
     } else if (end == END_LINK_LOST && report->state >= JOB_STARTING) {
         lane = lane_of_suspects(lane);
+    } else if (end == END_UNSERVED) {
+        fails_anyway = task->setbacks.was_refused = true;
+        lane = lane_without(lane, report->runner_index, false);
     } else if (end == END_RUNNER_FAULT) {
         fails_anyway =
             !runner_on_fault(setup->runners->items[report->runner_index], outcome.reason);
@@ -152,7 +155,8 @@ static void on_ended(void *owner, const struct job_report *report)
         queue_again(task, named, lane_without(lane, report->runner_index, false));
         break;
     default:
-        on_fault(task, report, end == END_RUNNER_FAULT ? named : outcome, end);
+        on_fault(task, report, end == END_RUNNER_FAULT || end == END_UNSERVED ? named : outcome,
+                 end);
     }
 }
 

@@ -1,4 +1,6 @@
 """Runners without FUSE, on which rrun follows a test's paths instead."""
+import functools
+
 import pytest
 
 from harness import linux
@@ -21,11 +23,23 @@ def _start(start_module_agent, way):
     return agent
 
 
-@pytest.fixture(scope="module", params=["full", "no-namespaces", "landlock", "root"])
-def runner(request, start_module_agent):
-    return _start(start_module_agent, request.param)
-
-
 @pytest.fixture(scope="module")
-def mountless(start_module_agent):
-    return _start(start_module_agent, "landlock")
+def runner_for(start_module_agent):
+    return functools.cache(functools.partial(_start, start_module_agent))
+
+
+@pytest.fixture
+def runner(request, runner_for):
+    return runner_for(request.param)
+
+
+@pytest.fixture
+def mountless(runner_for):
+    return runner_for("landlock")
+
+
+def pytest_generate_tests(metafunc):
+    """A scenario that takes `runner` runs in every way, unless it names some."""
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "runner" in metafunc.fixturenames and all(mark.args[0] != "runner" for mark in marks):
+        metafunc.parametrize("runner", ["full", "no-namespaces", "landlock", "root"], indirect=True)

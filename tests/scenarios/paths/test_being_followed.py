@@ -1,11 +1,13 @@
 """Signals, sanitizers, debuggers and crashes while paths are followed, and what is not served."""
 import re
+from pathlib import Path
 
 import pytest
 
 from harness import write
 
 PYTHON = ["/usr/bin/python3", "-IS"]
+WITH_AND_WITHOUT_MOUNTS = pytest.mark.parametrize("runner", ["full", "landlock"], indirect=True)
 TICKING = """#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -44,6 +46,7 @@ def data(rrun):
     return f'-DDATA="{path}"'
 
 
+@WITH_AND_WITHOUT_MOUNTS
 def test_signals_neither_fail_a_call_nor_make_it_twice(rrun, runner, compile_c, data):
     rrun(*runner.options, compile_c(TICKING, "ticking", data))
 
@@ -57,6 +60,7 @@ open("/tmp/fifo")"""
     rrun(*runner.options, *PYTHON, "-c", script, code=7)
 
 
+@WITH_AND_WITHOUT_MOUNTS
 def test_a_sanitizer_finds_its_leak_and_the_line(rrun, runner, compile_c, data):
     program = compile_c(READER, "leaky", data, "-g", "-fsanitize=address")
     run = rrun(*runner.options, program, code=1)
@@ -75,6 +79,7 @@ def test_a_crash_has_its_lines_from_a_file_that_was_never_opened(rrun, runner, c
 
 
 @pytest.mark.needs("gdb")
+@WITH_AND_WITHOUT_MOUNTS
 def test_a_debugger_runs_a_program(rrun, runner, compile_c, data):
     program = compile_c(READER, "debugged", data, "-g")
     run = rrun(*runner.options, "gdb", "-nx", "-batch", "-ex", "break fflush", "-ex", "run", "-ex",
@@ -94,10 +99,11 @@ def test_a_traced_program_can_change_files(rrun, mountless):
 
 @pytest.mark.needs("strace")
 def test_what_cannot_be_served_is_no_verdict_and_a_suite_moves_it(rrun, mountless, agent):
-    command = "strace -o /dev/null sh -c 'cd /tmp || true'"
+    command = "strace -o /dev/null sh -c 'echo ran | tee written; cd /tmp || true'"
     write(rrun.cwd / "tests.txt", f"{command}\n")
-    error = rrun(*mountless.options, "sh", "-c", command, code=125).err
-    assert "cannot serve chdir of /tmp to a process that a debugger traces" in error
+    run = rrun(*mountless.options, "sh", "-c", command, code=125)
+    assert "cannot serve chdir of /tmp to a process that a debugger traces" in run.err
+    assert run.out == "ran\n" and not (rrun.cwd / "written").exists()
     assert rrun.test(*mountless.options, "tests.txt", code=None).results[0]["status"] == "lost"
 
     write(rrun.cwd / "rrun.conf", f"[host weak]\naddress = {mountless.url}\nsandbox = landlock\n"
@@ -105,6 +111,7 @@ def test_what_cannot_be_served_is_no_verdict_and_a_suite_moves_it(rrun, mountles
     run = rrun.test("-H", "weak", "-H", "full", *rrun.command(agent)[3:], "--config=rrun.conf",
                     "--repeat=6", "tests.txt")
     assert {(each["status"], each["host"]) for each in run.results} == {("pass", "full")}
+    assert {Path(each["stdout"]).read_text() for each in run.results} == {"ran\n"}
 
 
 def test_a_process_that_cannot_be_read_is_named_and_never_blamed(rrun, runner):
