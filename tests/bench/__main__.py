@@ -13,13 +13,13 @@ from pathlib import Path
 from harness import SANITIZED, linux, network, processes
 
 from . import (batches, calls, growth_tenfold, images, kernels, stalls, storms, suites, transfers,
-               workspaces)
+               without_mounts, workspaces)
 from .bed import Bed
 from .table import HEADING
 
 ROWS = {row.__name__: row
         for module in (suites, batches, kernels, calls, storms, transfers, workspaces, images,
-                       stalls, growth_tenfold)
+                       without_mounts, stalls, growth_tenfold)
         for row in module.ROWS}
 
 

@@ -155,6 +155,11 @@ def test_several_images_make_a_matrix(rrun, agent, root, outside, base):
     assert "runs in only one" in rrun(agent, *images, "true", code=125).err
 
 
+def test_an_image_needs_no_fuse(rrun, start_agent, agent, root):
+    command = ["--image", root, "sh", "-c", "cat /etc/which; ls /etc"]
+    assert rrun(start_agent(fuse=False), *command).out == rrun(agent, *command).out
+
+
 def test_no_job_runs_without_its_image(rrun, agent, start_agent, root):
     command = ["--image", root, "sh", "-c", "echo it ran"]
     run = rrun(agent, "--sandbox", "off", *command, code=125)
