@@ -69,7 +69,7 @@ const struct setting agent_settings[] = {
     { "hide", 0, SETTING_WORDS, AGENT(hide), "PATHS",
       "Paths in system folders to mask", ANY | NEEDS_RESTART },
     { "fuse", 0, SETTING_SWITCH, AGENT(fuse), NULL,
-      "Fetch files on demand; on unless --fuse=no", ANY | NEEDS_RESTART },
+      "Serve files on demand by FUSE; on unless --fuse=no", ANY | NEEDS_RESTART },
     { "scratch-on-disk", 0, SETTING_SWITCH, AGENT(scratch_on_disk), NULL,
       "Keep what tests write in the state folder, not in memory", ANY | NEEDS_RESTART },
     { "memory", 0, SETTING_SIZE, AGENT(memory_bytes), "SIZE", "Most memory for a test", ANY },

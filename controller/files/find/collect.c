@@ -254,7 +254,8 @@ static void add_reached_folder(struct collector *collector, const char *path)
     bool is_searched = strings_contain(&collector->mentions->searched, end->path);
     if (is_searched && driver_is_installed_at(end->path))
         return;
-    /* Without FUSE, a root would hide the runner's folder and give nothing in its place. */
+    /* With nothing on demand, a root would hide the runner's folder and give nothing in its place.
+     */
     if (!collector->on_demand ||
         !roots_add_reached(collector->finder, tree, path, "a variable names it")) {
         tree_add_path(tree, &collector->finder->facts, path);

@@ -140,7 +140,8 @@ static void take_writeback(struct delivery *delivery)
     const struct writeback_result *result = writeback_result(delivery->writeback);
     strings_add_all(&delivery->notes, &result->notes);
     set_fault(delivery, result->fault);
-    /* Without FUSE, a command that is run again should at least find what it wrote itself. */
+    /* With nothing on demand, a command that is run again should at least find what it wrote
+     * itself. */
     if (!delivery->on_demand)
         strings_add_all(&delivery->touched.opened, &result->placed);
 }
