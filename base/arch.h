@@ -1,4 +1,4 @@
-/* Everything that depends on the processor architecture. Only x86-64 is tested. */
+/* Everything that depends on the processor architecture. */
 #pragma once
 
 #include <elf.h>
@@ -17,14 +17,10 @@
 #define ARCH_DWARF_COUNT 17
 #define ARCH_DWARF_SP 7
 #define ARCH_DWARF_RETURN 16
-#define ARCH_DWARF_FIRST_ARGUMENT 5
 #define ARCH_PC(r) (r).rip
 #define ARCH_CALL_PUSHES 1
 #define ARCH_ARGUMENTS(p) &(p)->rdi, &(p)->rsi, &(p)->rdx, &(p)->r10, &(p)->r8, &(p)->r9
 #define ARCH_RESULT_IS_FIRST_ARGUMENT 0
-/* Only where a tracer can still decide that an interrupted system call starts again. */
-#define ARCH_CALL_NUMBER(r) (r).orig_rax
-#define ARCH_CALL_RESULT(r) (r).rax
 #define ARCH_FOURTH_ARGUMENT(r) (r).r10
 #elif defined(__aarch64__)
 #define ARCH_NAME "aarch64"
@@ -41,12 +37,12 @@
 #define ARCH_DWARF_COUNT 32
 #define ARCH_DWARF_SP 31
 #define ARCH_DWARF_RETURN 30
-#define ARCH_DWARF_FIRST_ARGUMENT 0
 #define ARCH_PC(r) (r).pc
 #define ARCH_CALL_PUSHES 0
 #define ARCH_ARGUMENTS(p)                                                                          \
     (p)->regs, (p)->regs + 1, (p)->regs + 2, (p)->regs + 3, (p)->regs + 4, (p)->regs + 5
 #define ARCH_RESULT_IS_FIRST_ARGUMENT 1
+#define ARCH_FOURTH_ARGUMENT(r) (r).regs[3]
 #else
 #error "describe this architecture here"
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/strings.h"
 #include "sandbox/crash/maps.h"
+#include "sandbox/crash/registers.h"
 #include "sandbox/processes.h"
 
 #include <stdlib.h>
@@ -47,14 +48,34 @@ static bool has_tracer_line(pid_t tid, const struct maps *maps, bool wipes)
     return found;
 }
 
-bool breakpoint_is_for_tracer(pid_t tid, const siginfo_t *info)
+/* arm64 has one instruction for breakpoints and for traps that code never goes on from, such as
+ * __builtin_trap(). Debuggers skip only the kind that __builtin_debugtrap() makes. */
+static bool is_instruction(pid_t tid, const siginfo_t *info)
 {
+#ifdef __aarch64__
+    uint32_t instruction, debug_trap = 0xd43e0000;
+    return info->si_code == TRAP_BRKPT &&
+           memory_read(tid, (uintptr_t)info->si_addr, &instruction, sizeof instruction) &&
+           instruction == debug_trap;
+#else
+    (void)tid;
+    return info->si_code == SI_KERNEL;
+#endif
+}
+
+bool breakpoint_skip_if_for_tracer(pid_t tid, const siginfo_t *info)
+{
+    bool is_raised = info->si_code <= 0;
     if (info->si_signo != SIGTRAP ||
-        (info->si_code <= 0 ? info->si_pid != thread_owner(tid) : info->si_code != SI_KERNEL))
+        (is_raised ? info->si_pid != thread_owner(tid) : !is_instruction(tid, info)))
         return false;
     auto_maps struct maps maps = { 0 };
     maps_read(tid, &maps);
     /* The line is wiped, so that it excuses one breakpoint only. */
-    return has_tracer_line(tid, &maps, false) && looks_for_tracers(tid, &maps) &&
-           has_tracer_line(tid, &maps, true);
+    if (!has_tracer_line(tid, &maps, false) || !looks_for_tracers(tid, &maps) ||
+        !has_tracer_line(tid, &maps, true))
+        return false;
+    if (!is_raised)
+        registers_skip_breakpoint(tid);
+    return true;
 }

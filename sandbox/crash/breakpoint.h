@@ -8,5 +8,5 @@
 #include <stdbool.h>
 
 /* Whether the stopped thread would not have had this signal with no tracer. In doubt it
- * is false. */
-bool breakpoint_is_for_tracer(pid_t tid, const siginfo_t *info);
+ * is false. If true, the thread is ready to go on without the signal. */
+bool breakpoint_skip_if_for_tracer(pid_t tid, const siginfo_t *info);

@@ -12,6 +12,7 @@ struct registers {
         REGISTERS_PLACE, /* only `pc` and the stack pointer */
         REGISTERS_ALL
     } known;
+    uint64_t signature_mask;               /* the bits in which arm64 may sign a return address */
     uint64_t pc, values[ARCH_DWARF_COUNT]; /* by their DWARF numbers */
 };
 
@@ -20,11 +21,16 @@ bool registers_read(pid_t tid, struct registers *ret);
 /* Of a thread that sleeps in the kernel, traced or not. */
 void registers_read_sleeping(pid_t tid, struct registers *ret);
 
-/* The timeout with which a thread's epoll_wait was last started again, and when. */
+/* Moves a thread past the breakpoint instruction that it has stopped for. */
+void registers_skip_breakpoint(pid_t tid);
+
+/* What is kept of a thread's last wait that a signal cut short. */
 struct restart {
-    uint64_t at_ms;
+    uint64_t at_ms; /* when an epoll_wait was started again, and with which timeout */
     int timeout_ms;
     int waiting_call; /* a held one that has gone on, and may wait by itself; or 0 */
+    uint64_t pc, sp;  /* on arm64, as they were after the call */
+    bool had_handler;
 };
 
 /* Has a stopped thread's system call start again, if only being watched made it end early.

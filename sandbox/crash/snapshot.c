@@ -1,14 +1,17 @@
 #include "sandbox/crash/snapshot.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/files.h"
 #include "sandbox/crash/cause.h"
 #include "sandbox/crash/unflushed.h"
 #include "sandbox/processes.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +19,7 @@ enum {
     CRASHED_STACK_BYTES = 1024 * 1024,
     OTHER_STACK_BYTES = 128 * 1024,
     RED_ZONE_BYTES = 128,
+    PUSH_MAX_BYTES = 512, /* arm64 stores this far below the stack pointer as it moves that */
     LIVING_MAX = CRASH_PROCESSES_MAX - 2,
     STOP_WAIT_MS = 1000,
     STOP_POLL_US = 200
@@ -138,17 +142,26 @@ static struct thread_snapshot *add_thread(struct process_snapshot *snapshot, pid
 static bool has_overflowed(const struct maps *maps, uint64_t sp, uint64_t address)
 {
     const struct mapping *stack = maps_find(maps, sp);
-    return !stack || !stack->writable || (address < sp && sp - address <= RED_ZONE_BYTES);
+    return !stack || !stack->writable || (address < sp && sp - address <= PUSH_MAX_BYTES);
+}
+
+static bool has_lost_reader(pid_t tid, int stream_fd)
+{
+    auto_free char *path = xformat("/proc/%d/fd/%d", tid, stream_fd);
+    struct stat info;
+    if (stat(path, &info) < 0 || !S_ISFIFO(info.st_mode))
+        return false;
+    auto_close int fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    return fd < 0 || poll(&(struct pollfd){ .fd = fd }, 1, 0) > 0;
 }
 
 /* Ctrl-C, and the end of a pipeline whose reader has left, need no explaining. */
 static bool is_routine(const struct process_snapshot *snapshot,
                        const struct thread_snapshot *thread, const siginfo_t *info)
 {
-    uint64_t written_fd = thread->registers.values[ARCH_DWARF_FIRST_ARGUMENT];
     if (info->si_signo == SIGPIPE)
-        return !snapshot->facts.is_test || written_fd == STDOUT_FILENO ||
-               written_fd == STDERR_FILENO;
+        return !snapshot->facts.is_test || has_lost_reader(thread->id, STDOUT_FILENO) ||
+               has_lost_reader(thread->id, STDERR_FILENO);
     if (info->si_code == SI_KERNEL)
         return info->si_signo == SIGINT || info->si_signo == SIGHUP;
     return !signal_is_crash(info->si_signo) && info->si_code == SI_USER && info->si_pid == getpid();

@@ -175,7 +175,7 @@ static int on_signal(struct tracer *tracer, pid_t tid, int signal_number)
         count_stop(tracer, &tracee->signals, tid, STORM_OF_SIGNALS);
     if (signal_number != SIGTRAP || tracee->has_own_traps)
         return signal_number;
-    tracee->has_own_traps = !breakpoint_is_for_tracer(tid, &tracee->last.info);
+    tracee->has_own_traps = !breakpoint_skip_if_for_tracer(tid, &tracee->last.info);
     tracer->skipped_breakpoint |= !tracee->has_own_traps;
     return tracee->has_own_traps ? signal_number : 0;
 }

@@ -4,6 +4,8 @@
 #include "sandbox/crash/files.h"
 #include "sandbox/crash/symbols.h"
 
+#include <elfutils/version.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -18,6 +20,7 @@ struct unwinder {
     const struct thread_snapshot *source;
     struct registers registers;
     struct crash_thread *thread;
+    bool starts_over; /* from `registers` */
 };
 
 static int open_library(Dwfl_Module *module, void **user_data, const char *name, Dwarf_Addr base,
@@ -63,6 +66,19 @@ static void report_libraries(const struct unwinder *unwinder)
     dwfl_report_end(unwinder->dwfl, NULL, NULL);
 }
 
+static bool is_code(const struct unwinder *unwinder, Dwarf_Addr address)
+{
+    const struct mapping *mapping = maps_find(&unwinder->snapshot->maps, address);
+    return mapping && mapping->executable;
+}
+
+/* libdw before 0.192 cannot take the signature off a return address, and stops at the first. */
+static Dwarf_Word without_signature(const struct unwinder *unwinder, Dwarf_Word word)
+{
+    Dwarf_Word plain = word & ~unwinder->registers.signature_mask;
+    return plain != word && is_code(unwinder, plain) ? plain : word;
+}
+
 static bool read_word(Dwfl *dwfl, Dwarf_Addr address, Dwarf_Word *ret, void *context)
 {
     (void)dwfl;
@@ -72,6 +88,7 @@ static bool read_word(Dwfl *dwfl, Dwarf_Addr address, Dwarf_Word *ret, void *con
         if (address >= stack->address && stack->size >= sizeof *ret &&
             address - stack->address <= stack->size - sizeof *ret) {
             memcpy(ret, stack->bytes + (address - stack->address), sizeof *ret);
+            *ret = without_signature(context, *ret);
             return true;
         }
     }
@@ -114,15 +131,40 @@ static void add_frames(const struct unwinder *unwinder, Dwarf_Addr address)
                        unwinder->arena);
 }
 
-static bool is_code(const struct unwinder *unwinder, Dwarf_Addr address)
+/* The code to which a signal handler returns has no unwind table on arm64, and libdw would go on by
+ * frame pointers, past the function that got the signal. Its registers lie on the stack. */
+static bool leave_handler(struct unwinder *unwinder, Dwfl_Frame *frame, Dwarf_Addr pc)
 {
-    const struct mapping *mapping = maps_find(&unwinder->snapshot->maps, address);
-    return mapping && mapping->executable;
+#ifdef __aarch64__
+#if _ELFUTILS_PREREQ(0, 188)
+    const struct mapping *vdso = maps_find(&unwinder->snapshot->maps, pc);
+    const uint32_t load_sigreturn = 0xd2801168; /* mov x8, #139 */
+    uint32_t instruction;
+    Dwarf_Word sp;
+    if (!vdso || !string_is(vdso->path, VDSO) || dwfl_frame_reg(frame, ARCH_DWARF_SP, &sp) != 0 ||
+        !memory_read(getpid(), getauxval(AT_SYSINFO_EHDR) + (pc - vdso->start), &instruction,
+                     sizeof instruction) ||
+        instruction != load_sigreturn)
+        return false;
+    struct registers saved = unwinder->registers;
+    Dwarf_Addr at = sp + sizeof(siginfo_t) + offsetof(ucontext_t, uc_mcontext.regs);
+    for (size_t i = 0; i < ARCH_DWARF_COUNT; i++, at += sizeof(Dwarf_Word))
+        if (!read_word(NULL, at, &saved.values[i], unwinder))
+            return false;
+    saved.known = REGISTERS_ALL;
+    if (!read_word(NULL, at, &saved.pc, unwinder))
+        return false;
+    unwinder->registers = saved;
+    return true;
+#endif
+#endif
+    (void)unwinder, (void)frame, (void)pc;
+    return false;
 }
 
 static int on_frame(Dwfl_Frame *frame, void *context)
 {
-    const struct unwinder *unwinder = context;
+    struct unwinder *unwinder = context;
     Dwarf_Addr pc;
     bool is_exact;
     if (!dwfl_frame_pc(frame, &pc, &is_exact) || (!is_exact && !is_code(unwinder, pc - 1)))
@@ -133,7 +175,8 @@ static int on_frame(Dwfl_Frame *frame, void *context)
     /* A return address can belong to the next line, or after a call to abort() to the next
      * function. The byte before it is part of the call. */
     add_frames(unwinder, is_exact ? pc : pc - 1);
-    return DWARF_CB_OK;
+    unwinder->starts_over = leave_handler(unwinder, frame, pc);
+    return unwinder->starts_over ? DWARF_CB_ABORT : DWARF_CB_OK;
 }
 
 /* After a call through a null or stale pointer, no unwind table leads back to the caller. */
@@ -153,10 +196,16 @@ static void unwind_thread(struct unwinder *unwinder, const struct thread_snapsho
     unwinder->source = source;
     unwinder->registers = source->registers;
     unwinder->thread = thread;
-    if (source->registers.known == REGISTERS_ALL && !is_code(unwinder, source->registers.pc))
-        undo_wild_call(unwinder);
-    if (source->registers.known && is_code(unwinder, unwinder->registers.pc))
-        (void)dwfl_getthread_frames(unwinder->dwfl, 1, on_frame, unwinder);
+    uint64_t *back = &unwinder->registers.values[ARCH_DWARF_RETURN];
+    *back = without_signature(unwinder, *back);
+    do {
+        const struct registers *registers = &unwinder->registers;
+        unwinder->starts_over = false;
+        if (registers->known == REGISTERS_ALL && !is_code(unwinder, registers->pc))
+            undo_wild_call(unwinder);
+        if (registers->known && is_code(unwinder, registers->pc))
+            (void)dwfl_getthread_frames(unwinder->dwfl, 1, on_frame, unwinder);
+    } while (unwinder->starts_over);
 }
 
 static bool is_exiting(const struct crash_thread *thread)

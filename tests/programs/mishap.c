@@ -409,7 +409,7 @@ static int breaks(void)
 #ifdef __x86_64__
     __asm__ volatile("int3");
 #else
-    raise(SIGTRAP);
+    __asm__ volatile("brk #0xf000");
 #endif
     return 0;
 }

@@ -1,4 +1,5 @@
 """What the sandbox learns from a crash or a hang, and that watching changes no verdict."""
+import platform
 import re
 import signal
 import struct
@@ -10,6 +11,7 @@ from harness import SOURCE, program, write
 MISHAP = program("mishap")
 WILD_LINE = 1 + [line.endswith("/* the wild write */") for line in
                  (SOURCE / "tests/programs/mishap.c").read_text().splitlines()].index(True)
+BREAKPOINT = {"x86_64": 'asm("int3")', "aarch64": 'asm("brk 0xf000")'}[platform.machine()]
 LEAKS_IF_ASKED = """
     #include <pthread.h>
     #include <stdlib.h>
@@ -64,6 +66,16 @@ def test_a_childs_crash_is_explained_if_the_test_fails(rrun, agent):
     assert "SIGPIPE" not in run.err
 
 
+def test_a_broken_pipe_is_explained_unless_it_is_the_tests_output(rrun, agent, compile_c):
+    flood = rrun.start(agent, "yes")
+    flood.expect("y\n")
+    flood.stdout.close()
+    assert (flood.stderr.read(), flood.wait()) == (b"", -signal.SIGPIPE)
+    own_pipe = """#include <unistd.h>
+        int main(void) { int ends[2]; pipe(ends); close(ends[0]); write(ends[1], "", 1); }"""
+    assert "no reader" in rrun(agent, compile_c(own_pipe), code=-signal.SIGPIPE).err
+
+
 def test_a_signals_sender_is_named(rrun, agent):
     run = rrun(agent, "sh", "-c", "sh -c 'kill -USR1 $PPID; exec sleep 600'", code=-signal.SIGUSR1)
     assert re.search(r"sent by process \d+", run.err)
@@ -108,7 +120,7 @@ def test_a_damaged_program_file_changes_nothing_but_the_stack(rrun, agent, tmp_p
 
 def test_a_timeout_shows_each_thread(rrun, agent):
     run = rrun(agent, "--timeout", "1", MISHAP, "hangs", code=124)
-    assert {"hangs", "spin"} <= set(functions(run))
+    assert {"hangs", "spin"} <= set(functions(run)), run.err
     assert re.search("spinner.*running", run.err)
     assert "before the hang" in run.err
 
@@ -189,7 +201,7 @@ BREAKS_FOR_A_DEBUGGER = """
 
 
 @pytest.mark.needs("g++")
-@pytest.mark.parametrize("instruction", ['asm("int3")', "raise(SIGTRAP)"])
+@pytest.mark.parametrize("instruction", [BREAKPOINT, "raise(SIGTRAP)"])
 def test_any_breakpoint_for_a_debugger_is_skipped(rrun, agent, compile_c, instruction):
     """Catch2's --break works like this program."""
     test = compile_c(BREAKS_FOR_A_DEBUGGER, "checks", f"-DBREAK={instruction}", "-O2",

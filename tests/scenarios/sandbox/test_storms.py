@@ -1,4 +1,5 @@
 """Tests with many signals or threads run untraced, cannot tell, and still leave a stack."""
+import platform
 import re
 import signal
 
@@ -7,12 +8,15 @@ import pytest
 from harness import SOURCE, program
 
 MISHAP = program("mishap")
+needs_tripwire = pytest.mark.skipif(platform.machine() != "x86_64",
+                                    reason="only on x86-64 is a storm like this one left untraced")
 
 
 def functions(run):
     return re.findall(r"#\d+ +(\S+) \(mishap\+", run.err)
 
 
+@needs_tripwire
 @pytest.mark.parametrize("storm", ["free_by_timer", "free_by_threads"])
 @pytest.mark.parametrize("ways, code, says, innermost", [
     ("segv", -signal.SIGSEGV, "address not mapped, fault address 0x1230", "write_wild"),
@@ -30,6 +34,7 @@ def test_a_crash_in_a_storm_has_its_stack(rrun, agent, storm, ways, code, says, 
     assert functions(run)[0] == innermost
 
 
+@needs_tripwire
 @pytest.mark.parametrize("level", ["full", "off"])
 def test_a_crash_after_a_driver_has_removed_its_handler(rrun, lenient, level):
     run = rrun(lenient, "--sandbox", level, MISHAP, "free_by_faults", "resets_handler", "segv",
@@ -37,6 +42,7 @@ def test_a_crash_after_a_driver_has_removed_its_handler(rrun, lenient, level):
     assert functions(run)[:2] == ["write_wild", "segv"]
 
 
+@needs_tripwire
 def test_an_overflow_leaves_the_handler_no_room_and_is_still_a_crash(rrun, agent):
     assert "SIGSEGV" in rrun(agent, MISHAP, "free_by_timer", "overflows", code=-signal.SIGSEGV).err
 
@@ -47,6 +53,7 @@ def test_a_test_with_its_own_filter_is_made_to_call_nothing(rrun, agent):
     assert functions(run)[0] == "aborts"
 
 
+@needs_tripwire
 def test_a_static_program_in_a_storm(rrun, agent, compile_c):
     test = compile_c((SOURCE / "tests/programs/mishap.c").read_text(), "mishap", "-static")
     run = rrun(agent, test, "free_by_timer", "sees_default_actions", "renames", "segv",
@@ -54,14 +61,16 @@ def test_a_static_program_in_a_storm(rrun, agent, compile_c):
     assert functions(run)[:2] == ["write_wild", "segv"]
 
 
-@pytest.mark.parametrize("storm", ["free_by_timer", "free_by_restarting_timer", "free_by_threads",
-                                   "free_by_ignored_timer", "free_by_raising"])
+@pytest.mark.parametrize("storm", [
+    *(pytest.param(f"free_by_{way}", marks=needs_tripwire)
+      for way in ["timer", "restarting_timer", "threads", "ignored_timer"]), "free_by_raising"])
 def test_a_storm_changes_nothing_that_the_test_sees(rrun, agent, storm):
     ways = [storm, "sees_default_actions", "renames"]
     rrun.tool(MISHAP, *ways)
     assert rrun(agent, MISHAP, *ways).err == ""
 
 
+@needs_tripwire
 def test_a_timeout_in_a_storm_shows_each_thread(rrun, agent):
     run = rrun(agent, "--timeout", "1", MISHAP, "free_by_timer", "hangs", code=124)
     assert functions(run)
