@@ -33,7 +33,7 @@ static char *recall(const struct call *call, const struct config_section *sectio
     return note;
 }
 
-int target_remember(const struct call *call, const struct target *target, const char *url,
+int target_remember(const struct call *call, const struct install_target *target, const char *url,
                     struct error *err)
 {
     auto_free char *path = note_path(call, url), *folder = path_parent(path),
@@ -45,13 +45,13 @@ int target_remember(const struct call *call, const struct target *target, const 
     return 0;
 }
 
-void target_forget(const struct call *call, const struct target *target)
+void target_forget(const struct call *call, const struct install_target *target)
 {
     auto_free char *path = note_path(call, target->url);
     (void)unlink(path);
 }
 
-static int find_login(const struct call *call, const char *text, struct target *target,
+static int find_login(const struct call *call, const char *text, struct install_target *target,
                       struct error *err)
 {
     /* After a first install, the host's name stands for the runner. */
@@ -78,7 +78,7 @@ static const char *name_by_login(const struct call *call, const struct address *
 }
 
 static int find_target(const struct call *call, const char *operand, const char *name,
-                       struct target *target, struct error *err)
+                       struct install_target *target, struct error *err)
 {
     bool was_system;
     const struct config_section *named = config_find(&call->config, "host", operand, NULL);
@@ -109,17 +109,17 @@ static int list_operands(const struct call *call, struct strings *operands, stru
     return name && !pool ? -1 : 0;
 }
 
-static void target_clear(struct target *target)
+static void target_clear(struct install_target *target)
 {
     free(target->name);
     addresses_clear(&target->owned);
 }
 
 /* A host that is named twice counts once. */
-static int drop_repeat(struct targets *targets, struct error *err)
+static int drop_repeat(struct install_targets *targets, struct error *err)
 {
-    struct target *last = &targets->list.items[targets->list.count - 1];
-    for (const struct target *other = targets->list.items; other < last; other++) {
+    struct install_target *last = &targets->list.items[targets->list.count - 1];
+    for (const struct install_target *other = targets->list.items; other < last; other++) {
         if (!string_is(other->name, last->name))
             continue;
         if (!string_is(other->login->name, last->login->name))
@@ -134,8 +134,8 @@ static int drop_repeat(struct targets *targets, struct error *err)
     return 0;
 }
 
-int targets_find(const struct call *call, const char *name, bool as_system, struct targets *ret,
-                 struct error *err)
+int targets_find(const struct call *call, const char *name, bool as_system,
+                 struct install_targets *ret, struct error *err)
 {
     auto_strings struct strings operands = { 0 };
     if (list_operands(call, &operands, err) < 0)
@@ -144,7 +144,7 @@ int targets_find(const struct call *call, const char *name, bool as_system, stru
         return error_set(err, 0, "%s takes SSH logins, as in 'rrun %s me@runner-7'",
                          call->command->name, call->command->name);
     array_each(operand, &operands) {
-        array_push(&ret->list, (struct target){ .as_system = as_system });
+        array_push(&ret->list, (struct install_target){ .as_system = as_system });
         if (find_target(call, *operand, name, &ret->list.items[ret->list.count - 1], err) < 0 ||
             drop_repeat(ret, err) < 0)
             return -1;
@@ -152,10 +152,10 @@ int targets_find(const struct call *call, const char *name, bool as_system, stru
     return 0;
 }
 
-void targets_clear(struct targets *targets)
+void targets_clear(struct install_targets *targets)
 {
     array_each(target, &targets->list)
         target_clear(target);
     free(targets->list.items);
-    *targets = (struct targets){ 0 };
+    *targets = (struct install_targets){ 0 };
 }

@@ -7,7 +7,7 @@
 #include "controller/cli/call.h"
 #include "controller/links/address.h"
 
-struct target {
+struct install_target {
     char *name;                           /* in the config */
     const struct config_section *section; /* of that name, or NULL */
     const char *url;                      /* its address, if that is a tls:// one */
@@ -17,16 +17,16 @@ struct target {
     bool as_system;
 };
 
-struct targets {
-    ARRAY(struct target) list;
+struct install_targets {
+    ARRAY(struct install_target) list;
 };
 
 /* From the operands, and from -H and --pool if they were typed. `name` may be NULL. */
-int targets_find(const struct call *call, const char *name, bool as_system, struct targets *ret,
-                 struct error *err);
-void targets_clear(struct targets *targets);
+int targets_find(const struct call *call, const char *name, bool as_system,
+                 struct install_targets *ret, struct error *err);
+void targets_clear(struct install_targets *targets);
 #define auto_targets __attribute__((cleanup(targets_clear)))
 
-int target_remember(const struct call *call, const struct target *target, const char *url,
+int target_remember(const struct call *call, const struct install_target *target, const char *url,
                     struct error *err);
-void target_forget(const struct call *call, const struct target *target);
+void target_forget(const struct call *call, const struct install_target *target);

@@ -47,7 +47,7 @@ static const struct setting settings[] = {
 };
 
 struct runner_plan {
-    const struct target *target;
+    const struct install_target *target;
     const char *host, *url, *config_path;
     int port;
     bool is_in_config;
@@ -95,7 +95,8 @@ static int choose_address(struct installation *plan, struct runner_plan *runner,
     return 0;
 }
 
-static int plan_runner(struct installation *plan, const struct target *target, struct error *err)
+static int plan_runner(struct installation *plan, const struct install_target *target,
+                       struct error *err)
 {
     const struct config_section *section = target->section;
     struct runner_plan runner = { target };
@@ -124,7 +125,8 @@ static int plan_runner(struct installation *plan, const struct target *target, s
     return 0;
 }
 
-static int plan_runners(struct installation *plan, const struct targets *targets, struct error *err)
+static int plan_runners(struct installation *plan, const struct install_targets *targets,
+                        struct error *err)
 {
     if (targets->list.count > 1 && plan->own->address)
         return error_set(err, 0,
@@ -272,7 +274,7 @@ static void suggest_first_call(const struct installation *plan, const struct run
 static int conclude(struct installation *plan, const struct runner_plan *runner,
                     const struct remote_script *script, struct error *err)
 {
-    const struct target *target = runner->target;
+    const struct install_target *target = runner->target;
     const struct host_answer *answer = runner->greeting;
     if (!answer) {
         *err = script->err;
@@ -328,7 +330,7 @@ static int install(struct installation *plan, struct error *err)
 static int run(const struct call *call, struct error *err)
 {
     const struct install_options *own = call->own;
-    auto_targets struct targets targets = { 0 };
+    auto_targets struct install_targets targets = { 0 };
     struct installation plan = { .call = call,
                                  .own = own,
                                  .level = call_typed(call, "sandbox")

@@ -30,7 +30,7 @@ static void warn_of_mentions(const struct config *config, const char *name)
             say("%s:%u: %s is still a default host", entry->file->path, entry->line, name);
 }
 
-static int conclude(const struct call *call, const struct target *target,
+static int conclude(const struct call *call, const struct install_target *target,
                     struct remote_script *script, struct error *err)
 {
     if (script->has_failed) {
@@ -60,7 +60,7 @@ static int conclude(const struct call *call, const struct target *target,
 static int run(const struct call *call, struct error *err)
 {
     const struct uninstall_options *own = call->own;
-    auto_targets struct targets targets = { 0 };
+    auto_targets struct install_targets targets = { 0 };
     auto_remote_scripts struct remote_scripts scripts = { 0 };
     if (targets_find(call, own->name, own->system, &targets, err) < 0)
         return COMMAND_MISUSED;

@@ -20,13 +20,13 @@ enum {
     AT_ONCE = 8, /* a jump host's sshd turns logins away when 10 are pending */
 };
 
-struct round {
+struct script_queue {
     struct remote_scripts *scripts;
     size_t next, running;
 };
 
 struct conversation {
-    struct round *round;
+    struct script_queue *queue;
     struct remote_script *script;
     struct address address;
     struct dial *dial;
@@ -49,11 +49,11 @@ void remote_script_set(struct remote_script *script, const char *name, const cha
     buffer_add_text(&script->text, "\n");
 }
 
-static void start_more(struct round *round);
+static void start_more(struct script_queue *queue);
 
 static void finish(struct conversation *talk, bool has_failed)
 {
-    struct round *round = talk->round;
+    struct script_queue *queue = talk->queue;
     talk->script->has_failed = has_failed;
     watch_clear(&talk->readable);
     watch_clear(&talk->writable);
@@ -64,9 +64,9 @@ static void finish(struct conversation *talk, bool has_failed)
     buffer_clear(&talk->unsent);
     buffer_clear(&talk->answer);
     free(talk);
-    round->running--;
-    start_more(round);
-    if (!round->running)
+    queue->running--;
+    start_more(queue);
+    if (!queue->running)
         loop_quit();
 }
 
@@ -155,10 +155,10 @@ static void on_deadline(void *context)
     finish(talk, true);
 }
 
-static void start(struct round *round, struct remote_script *script)
+static void start(struct script_queue *queue, struct remote_script *script)
 {
     struct conversation *talk = xalloc(sizeof *talk);
-    *talk = (struct conversation){ round, script, *script->login };
+    *talk = (struct conversation){ queue, script, *script->login };
     talk->address.with_agent = script->as_root
                                    ? "echo; [ $(id -u) = 0 ] || exec sudo -n sh -s \"$agent\"; "
                                      "exec sh -s \"$agent\""
@@ -170,15 +170,15 @@ static void start(struct round *round, struct remote_script *script)
     watch_init_timer(&talk->deadline, on_deadline, talk);
     if (talk->address.settings.connect_timeout_ms)
         watch_after(&talk->deadline, talk->address.settings.connect_timeout_ms);
-    round->running++;
+    queue->running++;
 }
 
-static void start_more(struct round *round)
+static void start_more(struct script_queue *queue)
 {
-    while (round->running < AT_ONCE && round->next < round->scripts->list.count) {
-        struct remote_script *script = &round->scripts->list.items[round->next++];
+    while (queue->running < AT_ONCE && queue->next < queue->scripts->list.count) {
+        struct remote_script *script = &queue->scripts->list.items[queue->next++];
         if (script->login && script->login->kind == ADDRESS_SSH)
-            start(round, script);
+            start(queue, script);
     }
 }
 
@@ -216,9 +216,9 @@ void remote_scripts_run(struct remote_scripts *scripts)
     array_each(script, &scripts->list)
         if (script->login && script->login->kind == ADDRESS_LOCAL)
             script->has_failed = run_here(script, &script->err) < 0;
-    struct round round = { scripts };
-    start_more(&round);
-    if (round.running)
+    struct script_queue queue = { scripts };
+    start_more(&queue);
+    if (queue.running)
         loop_run();
 }
 
