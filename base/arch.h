@@ -6,6 +6,7 @@
 #if defined(__x86_64__)
 #define ARCH_NAME "x86_64"
 #define ARCH_OCI_NAME "amd64"
+#define ARCH_LOADER "ld-linux-x86-64.so.2"
 #define ARCH_ELF_MACHINE EM_X86_64
 #define ARCH_LD_CACHE_FLAGS 0x0303
 /* Registers: `r` is a struct user_regs_struct, and ARCH_DWARF_* are numbers in unwind tables. */
@@ -25,6 +26,7 @@
 #elif defined(__aarch64__)
 #define ARCH_NAME "aarch64"
 #define ARCH_OCI_NAME "arm64"
+#define ARCH_LOADER "ld-linux-aarch64.so.1"
 #define ARCH_ELF_MACHINE EM_AARCH64
 #define ARCH_LD_CACHE_FLAGS 0x0a03
 #define ARCH_FIVE(r, n)                                                                            \

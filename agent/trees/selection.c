@@ -1,5 +1,6 @@
 #include "agent/trees/selection.h"
 
+#include "base/arch.h"
 #include "base/loop.h"
 #include "base/path.h"
 #include "proto/driver_names.h"
@@ -92,6 +93,12 @@ static int check_versions(struct chooser *chooser, const Rrun__Requirement *requ
 static int describe_missing(const Rrun__Requirement *requirement, struct error *err)
 {
     const char *name = text_of(requirement->name), *needed_by = text_of(requirement->needed_by);
+    if (string_matches_any(name, (const char *[]){ "/lib*/ld-linux-*", NULL }) &&
+        !string_is(path_name(name), ARCH_LOADER))
+        return error_set(err, 0,
+                         "%s is for another architecture than the runner's " ARCH_NAME
+                         ": it needs %s\nbuild it for " ARCH_NAME ", or use another runner",
+                         needed_by, name);
     if (name[0] == '/' || requirement->is_command)
         return error_set(
             err, 0,
