@@ -113,7 +113,7 @@ static void place_all(void *context)
     struct view_folder *folder = context;
     const char *parent = text_of(folder->parent.path);
     if (!(folder->parent.mode & S_IWUSR))
-        (void)fchmodat(folder->fd, path_from_root(parent), 0700, 0);
+        (void)!fchmodat(folder->fd, path_from_root(parent), 0700, 0);
     for (size_t i = 0; i < folder->placements.count && !folder->has_failed; i++)
         folder->has_failed = place(folder, &folder->placements.items[i], &folder->err) < 0;
     if (parent[1])

@@ -62,7 +62,7 @@ static int make_stub(const struct upper *upper, int folder_fd, const char *name)
         utimensat(folder_fd, name, stub_times, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
     (void)unlinkat(upper->scratch_fd, STUB, 0);
-    (void)linkat(folder_fd, name, upper->scratch_fd, STUB, 0);
+    (void)!linkat(folder_fd, name, upper->scratch_fd, STUB, 0);
     return 0;
 }
 
