@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kit import Host, Unavailable, check, run, runner, suite_results
-
-from .memory import MIB, SOURCE
+from parts.memory import MIB, SOURCE
 
 
 def explain(*arguments: object) -> tuple[dict[str, Any], str]:

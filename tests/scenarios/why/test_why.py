@@ -187,3 +187,14 @@ def test_a_run_from_elsewhere_chooses_no_host(rrun, agent, tmp_path):
     journal.write_text(journal.read_text().replace(f"-H {agent.url}", command))
     assert "name that runner with -H" in rrun("why", artifact, "t", code=2).err
     assert not (tmp_path / "started").exists()
+
+
+def test_a_warm_failure_is_tried_with_a_cold_kernel_cache(rrun, start_agent, tmp_path):
+    runner, kernels = start_agent(), "~/.cache/pocl/kcache/AB"
+    tests = write_manifest(tmp_path, {
+        "t": f"test ! -e {kernels}/stale && mkdir -p {kernels} && echo x > {kernels}/stale"})
+    rrun.test(runner, "--jit-cache", tests)
+    run = run_until_it_fails(rrun, runner, "--jit-cache", "--why", tests)
+    for event in (explanations(run)["t"], ask_why(rrun, "t")):
+        assert claim(event) == ("device", ["kernel cache"])
+        assert "10 of 10, against 0 of 10 with a cold kernel cache" in event["text"]
