@@ -26,6 +26,12 @@ struct world {
     size_t guilty_count;
     unsigned sick_places; /* a bit for each other place that fails alike */
     unsigned lost_places;
+    enum {
+        TWINS_ALIKE,
+        TWINS_IMMUNE,
+        TWINS_SICK,
+        TWINS_BUSY
+    } twins;
     size_t differences[INQUIRY_PASSES];
     struct inquiry_facts facts;
     bool members[GROUPS_MAX][SUSPECTS_MAX];
@@ -69,6 +75,7 @@ static void make_world(struct world *world, unsigned seed, enum why_finding caus
     facts->place_count = below(world, 4) + (cause == WHY_DEVICE);
     facts->has_last_pass = cause == WHY_CHANGED || below(world, 2);
     facts->suspects_device = below(world, 2);
+    facts->twin_count = (unsigned)below(world, SMALLER(facts->place_count, INQUIRY_TWINS_MAX) + 1);
     facts->was_warm = !below(world, 4);
     world->differences[PASS_LAST] = 1 + below(world, 30);
     size_t between_places = 1 + below(world, 4);
@@ -102,6 +109,8 @@ static bool has_cause(const struct world *world, struct experiment experiment)
 {
     enum experiment_kind kind = experiment.kind;
     bool is_last_pass = kind == EXPERIMENT_MIXED && experiment.index == PASS_LAST;
+    if (experiment.twin && (world->twins != TWINS_ALIKE || world->cause == WHY_DEVICE))
+        return world->twins == TWINS_SICK;
     switch (world->cause) {
     case WHY_NEIGHBOUR:
         return kind == EXPERIMENT_BESIDE && takes_all_guilty(world, experiment);
@@ -126,6 +135,8 @@ static void carry_out(struct world *world, struct notebook *notebook, struct wan
     if (want.experiment.kind == EXPERIMENT_ELSEWHERE &&
         world->lost_places >> want.experiment.index & 1)
         page->trouble = "lost";
+    if (want.experiment.twin && world->twins == TWINS_BUSY)
+        page->trouble = "busy";
     assert_false(want_is_met(want, page));
     double rate = has_cause(world, want.experiment) ? world->rate : world->background;
     while (!page->trouble && !want_is_met(want, page))
@@ -285,6 +296,19 @@ static void test_a_place_that_is_lost_holds_up_no_other(void **state)
     assert_true(play(&world, UINT32_MAX).is_right);
 }
 
+static void test_twins_that_are_unlike_the_device_change_no_finding(void **state)
+{
+    (void)state;
+    static const enum why_finding causes[] = { WHY_NEIGHBOUR, WHY_ORDER, WHY_CHANGED };
+    for (unsigned i = 0; i < 360; i++) {
+        struct world world;
+        make_world(&world, i, causes[i % 3], 1);
+        world.twins = i / 3 % 4;
+        world.facts.twin_count = 1 + i % INQUIRY_TWINS_MAX;
+        assert_true(play(&world, UINT32_MAX).is_right);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -293,6 +317,7 @@ int main(void)
         cmocka_unit_test(test_a_cause_is_found_in_a_test_that_also_flakes),
         cmocka_unit_test(test_an_inquiry_that_is_cut_short_claims_nothing_wrong),
         cmocka_unit_test(test_a_place_that_is_lost_holds_up_no_other),
+        cmocka_unit_test(test_twins_that_are_unlike_the_device_change_no_finding),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -51,10 +51,9 @@ static int read_job(struct why_command *command, struct error *err)
                      job.job, ending_of(record->exit).code);
         return COMMAND_MISUSED;
     }
-    const Rrun__Start *start = record->start;
+    auto_free char *name = recorded_name(record);
     if (!command->targets.list.count)
-        add_recorded_target(command, &job, text_of(start->name.len ? start->name : start->program),
-                            STATUS_LOST);
+        add_recorded_target(command, &job, name, STATUS_LOST);
     return hosts_add(&command->addresses, call, job.address, err) < 0 ? COMMAND_MISUSED : 0;
 }
 

@@ -23,6 +23,13 @@ char *recorded_command(const Rrun__Record *record)
     return xstrdup(buffer_text(&line));
 }
 
+char *recorded_name(const Rrun__Record *record)
+{
+    const Rrun__Start *start = record->start;
+    return start->in_suite && start->name.len ? xstrdup(text_of(start->name))
+                                              : recorded_command(record);
+}
+
 char *exit_summary(const Rrun__Exit *exit)
 {
     struct ending ending = ending_of(exit);

@@ -28,6 +28,8 @@ void recorded_clear(struct recorded *recorded);
 
 /* The command, quoted as for a shell. Not escaped. */
 char *recorded_command(const Rrun__Record *record) NEVER_NULL;
+/* The test's name in its suite, or else the command. Not escaped. */
+char *recorded_name(const Rrun__Record *record) NEVER_NULL;
 /* Such as "exited with 1" or "died by SIGSEGV". */
 char *exit_summary(const Rrun__Exit *exit) NEVER_NULL;
 /* How, where and when the job ended. Not escaped. */

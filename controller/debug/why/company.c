@@ -11,6 +11,7 @@ enum {
 
 struct neighbour_job {
     struct recorded recorded;
+    const char *name;
     struct replay replay;
     const struct framework *framework;
 };
@@ -43,6 +44,8 @@ static void prepare(struct neighbour_job *job, const struct why_sources *sources
                                         .scope = record->start->caller == usual->caller
                                                      ? CALL_FILLS_GAPS
                                                      : CALL_GIVES_NOTHING };
+    auto_free char *name = recorded_name(record);
+    job->name = arena_strdup(arena, name);
     Rrun__Start *start = replay_start(&settings, planner, record->start, NULL, arena);
     start->merge_output = record->start->merge_output;
     if (replay_is_looser(start, usual))
@@ -55,6 +58,15 @@ static void prepare(struct neighbour_job *job, const struct why_sources *sources
     };
 }
 
+static int check_job(const struct recorded *job, const struct recorded *failure, struct error *err)
+{
+    const Rrun__Exit *exit = job->record->exit;
+    if (ending_of(exit).kind == ENDING_TIMED_OUT &&
+        (failure->record->exit->disturbed || exit->evidence->n_kernel_log))
+        return error_set(err, 0, "it hung the device, and would do so again for all of its users");
+    return job->record->n_cases ? 0 : replay_check_has_cases(job, err);
+}
+
 static const struct neighbour_job *open_job(struct company *company,
                                             const struct why_sources *sources,
                                             const struct recorded *failure,
@@ -65,7 +77,7 @@ static const struct neighbour_job *open_job(struct company *company,
     struct error err;
     if (why_sources_open_job(sources, failure->host, text_of(neighbour->job), NULL, &job->recorded,
                              &err) == 0 &&
-        (job->recorded.record->n_cases || replay_check_has_cases(&job->recorded, &err) == 0)) {
+        check_job(&job->recorded, failure, &err) == 0) {
         prepare(job, sources, failure);
         return job;
     }
@@ -90,12 +102,18 @@ static void add_candidate(struct suspects *out, struct suspect candidate, struct
     array_push(out, candidate);
 }
 
+/* A record comes from a runner, and sums of its times must not overflow. */
+static struct span span_of(const Rrun__Neighbour *neighbour)
+{
+    return (struct span){ (int32_t)neighbour->from_ms, (int32_t)neighbour->to_ms };
+}
+
 static void add_candidates(struct suspects *out, const struct neighbour_job *job,
                            const Rrun__Neighbour *neighbour, struct span own)
 {
     const Rrun__Record *record = job->recorded.record;
     struct suspect candidate = { job, job->framework ? record->start->cases->only : NULL,
-                                 .span = { neighbour->from_ms, neighbour->to_ms } };
+                                 .span = span_of(neighbour) };
     candidate.memory_bytes = record->exit->gpu_memory ? record->exit->gpu_memory->peak_bytes : 0;
     if (!job->framework || candidate.as_case) {
         add_candidate(out, candidate, own);
@@ -104,8 +122,9 @@ static void add_candidates(struct suspects *out, const struct neighbour_job *job
     candidate.is_one_of_many = true;
     for (size_t i = 0; i < record->n_cases; i++) {
         candidate.as_case = record->cases[i];
-        candidate.span = (struct span){ neighbour->from_ms + (int32_t)candidate.as_case->from_ms,
-                                        neighbour->from_ms + (int32_t)candidate.as_case->to_ms };
+        candidate.span =
+            (struct span){ span_of(neighbour).from_ms + (int32_t)candidate.as_case->from_ms,
+                           span_of(neighbour).from_ms + (int32_t)candidate.as_case->to_ms };
         add_candidate(out, candidate, own);
     }
 }
@@ -125,10 +144,7 @@ static int by_likelihood(const void *a, const void *b)
 
 static const char *name_of(const struct suspect *candidate)
 {
-    const Rrun__Start *start = candidate->job->replay.start;
-    return text_of(candidate->as_case ? candidate->as_case->test
-                   : start->name.len  ? start->name
-                                      : start->program);
+    return candidate->as_case ? text_of(candidate->as_case->test) : candidate->job->name;
 }
 
 static struct extra make_extra(const struct suspect *candidate, const struct planner *planner,
@@ -141,7 +157,8 @@ static struct extra make_extra(const struct suspect *candidate, const struct pla
                                     : arena_copy(arena, &whole, sizeof whole),
                                 candidate->as_case ? candidate->as_case->timeout_ms : 0 };
     return (
-        struct extra){ part_make(job->replay, &timed, 1, planner, arena), candidate->span.from_ms,
+        struct extra){ part_make(job->replay, &timed, 1, planner, arena),
+                       job->recorded.record->start->in_suite, candidate->span.from_ms,
                        candidate->is_one_of_many
                            ? (uint64_t)LARGER(candidate->span.to_ms - candidate->span.from_ms, 0)
                            : job->recorded.record->exit->duration_us / 1000,
@@ -212,7 +229,7 @@ void company_find(struct company *company, const struct why_sources *sources,
     /* The record has the latest first. */
     for (size_t i = 0; i < record->n_neighbours && !*sources->is_stopped; i++) {
         const Rrun__Neighbour *neighbour = record->neighbours[i];
-        if (!overlap((struct span){ neighbour->from_ms, neighbour->to_ms }, span, CASE_SLACK_MS))
+        if (!overlap(span_of(neighbour), span, CASE_SLACK_MS))
             continue;
         bool fits = room && company->jobs.count < NEIGHBOURS_TRIED_MAX;
         const struct neighbour_job *job =

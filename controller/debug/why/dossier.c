@@ -9,7 +9,9 @@ enum {
     /* So that their names fit on a command line. */
     EARLIER_CASES_MAX_BYTES = 96 * 1024,
     CASE_WORD_BYTES = 32,
-    OTHER_PLACE_PATIENCE_MS = 30000
+    /* For a turn. Another place may tell something new, but a twin only saves time. */
+    OTHER_PLACE_PATIENCE_MS = 30000,
+    TWIN_PATIENCE_MS = 3000
 };
 
 static const char *first_line(struct dossier *dossier, const char *text)
@@ -136,23 +138,22 @@ static void add_earlier_cases(struct dossier *dossier, size_t own)
     array_push(&dossier->cases, test);
 }
 
-static size_t room_for_neighbours(const struct dossier *dossier)
+/* Gives NULL if its runner has not answered. Of several devices, any is taken. */
+static const struct site *find_home(const struct dossier *dossier)
 {
     const struct placement *home = &dossier->job.placement;
-    const struct dispatch *dispatch = dossier->sources->reruns.dispatch;
-    for (size_t i = 0; i < dispatch_host_count(dispatch); i++) {
-        struct host_view host = dispatch_host(dispatch, i);
-        for (const struct site *site = host.sites; site < host.sites + host.site_count; site++) {
-            if (!string_is(host.name, home->host) ||
-                (home->device && !string_is(home->device, site->device)))
-                continue;
-            unsigned shares = dossier->failure.record->n_devices
-                                  ? SMALLER(site->shares, site->hello->slots)
-                                  : site->hello->slots;
-            return LARGER(shares, 1) - 1;
-        }
-    }
-    return 0;
+    struct host_view host = why_sources_host(dossier->sources, home->host);
+    for (const struct site *site = host.sites; site < host.sites + host.site_count; site++)
+        if (!home->device || string_is(home->device, site->device))
+            return site;
+    return NULL;
+}
+
+static size_t room_for_neighbours(const struct dossier *dossier, const struct site *home)
+{
+    unsigned shares = dossier->failure.record->n_devices ? SMALLER(home->shares, home->hello->slots)
+                                                         : home->hello->slots;
+    return LARGER(shares, 1) - 1;
 }
 
 static void add_company(struct dossier *dossier)
@@ -168,16 +169,19 @@ static void add_company(struct dossier *dossier)
     }
     dossier->symptom.duration_ms = (uint64_t)LARGER(span.to_ms - span.from_ms, 0);
     struct company *company = &dossier->company;
-    company_find(company, dossier->sources, &dossier->failure, span, room_for_neighbours(dossier));
+    const struct site *home = find_home(dossier);
+    company_find(company, dossier->sources, &dossier->failure, span,
+                 home ? room_for_neighbours(dossier, home) : 0);
     dossier->facts.neighbour_count = company->list.count;
     dossier->facts.groups = company->groups.items;
     dossier->facts.group_count = company->groups.count;
     strings_add_all(&dossier->notes, &company->troubles);
     if (company->left_out)
         strings_format(&dossier->notes, "%zu of its neighbours were not tried", company->left_out);
-    if (record->exit->had_company && !record->n_neighbours)
+    if ((record->exit->had_company && !record->n_neighbours) ||
+        (home && !message_list_has(home->hello, abilities, ABILITY_CASES)))
         strings_add(&dossier->notes,
-                    "it shared its device, but the runner's agent was too old to record with what");
+                    "its company is not known: the runner's agent was too old to record it");
 }
 
 static bool has_place(const struct dossier *dossier, const char *host, const char *device)
@@ -193,6 +197,15 @@ static bool has_place(const struct dossier *dossier, const char *host, const cha
     return is_known;
 }
 
+static void add_twins(struct dossier *dossier, const struct site_list *sites)
+{
+    const struct site *home = dossier->job.placement.device ? find_home(dossier) : NULL;
+    array_each(site, sites)
+        if (home && *site != home && string_is((*site)->host, home->host) &&
+            string_is((*site)->kind, home->kind) && dossier->facts.twin_count < INQUIRY_TWINS_MAX)
+            dossier->twins[dossier->facts.twin_count++] = (*site)->device;
+}
+
 /* A twin on the same host differs least, and so comes first. Then one of each other kind. */
 static void add_places(struct dossier *dossier)
 {
@@ -204,6 +217,7 @@ static void add_places(struct dossier *dossier)
     anywhere.gpus = by_host ? 1 : anywhere.gpus;
     struct site_list sites = { 0 };
     dispatch_list_choices(dossier->sources->reruns.dispatch, &anywhere, &sites);
+    add_twins(dossier, &sites);
     auto_strings struct strings kinds = { 0 };
     enum {
         TWIN,
@@ -251,7 +265,7 @@ static void recall_passes(struct dossier *dossier)
         bool is_home = string_is(event_text(pass, "host"), target->host);
         bool is_earlier = event_number(pass, "started") < target->started_s &&
                           !string_is(event_text(pass, "run"), target->run);
-        if (is_earlier && !newest && why_sources_have_host(sources, event_text(pass, "host")))
+        if (is_earlier && !newest && why_sources_host(sources, event_text(pass, "host")).name)
             newest = pass;
         at_home = is_earlier && is_home ? pass : NULL;
         for (size_t j = 0; j < json_array_size(failures) && !is_home; j++) {
@@ -341,6 +355,8 @@ struct placement dossier_place(const struct dossier *dossier, struct experiment 
             other =
                 experiment.taken[i] && factors->list.items[i].kind == FACTOR_RUNNER ? NULL : other;
     }
+    if (experiment.twin)
+        placement.device = dossier->twins[experiment.twin - 1];
     if (other) {
         placement.host = other->host;
         placement.device = other->device;
@@ -356,7 +372,7 @@ static void on_run(void *context, const struct page *page, const struct outcome 
 {
     struct dossier *dossier = context;
     enum sighting seen = page->runs.items[page->runs.count - 1];
-    if (page->experiment.kind == EXPERIMENT_ALONE && seen == SEEN_FAILURE)
+    if (page->experiment.kind == EXPERIMENT_ALONE && !page->experiment.twin && seen == SEEN_FAILURE)
         dossier->failing_job = arena_strdup(&dossier->arena, outcome->job);
     if (page->experiment.kind == EXPERIMENT_ELSEWHERE && seen == SEEN_PASS)
         dossier->places[page->experiment.index].passing_job =
@@ -428,7 +444,9 @@ bool dossier_cast(struct dossier *dossier, struct experiment experiment, struct 
             cases[count++] = dossier->cases.items[i];
     *ret = (struct cast){ part_make(job, cases, count, sources->reruns.planner, arena),
                           .symptom = &dossier->symptom,
-                          experiment.kind == EXPERIMENT_ELSEWHERE ? OTHER_PLACE_PATIENCE_MS : 0,
+                          experiment.kind == EXPERIMENT_ELSEWHERE ? OTHER_PLACE_PATIENCE_MS
+                          : experiment.twin                       ? TWIN_PATIENCE_MS
+                                                                  : 0,
                           on_run, dossier };
     if (experiment.kind == EXPERIMENT_COLD)
         ret->test.job.start->jit_cache = false;

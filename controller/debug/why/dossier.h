@@ -28,8 +28,9 @@ struct dossier {
         const char *host, *device; /* the last may be NULL */
         const char *passing_job;
     } places[INQUIRY_PLACES_MAX];
-    json_t *last_pass;       /* as history has it, or NULL */
-    const char *failing_job; /* its latest failure alone */
+    const char *twins[INQUIRY_TWINS_MAX]; /* their ids */
+    json_t *last_pass;                    /* as history has it, or NULL */
+    const char *failing_job;              /* its latest failure alone */
     struct job_pair *pairs[INQUIRY_PASSES];
     struct checker_reader *checkers[CHECKER_COUNT]; /* NULL until one is tried */
     struct arena arena;

@@ -67,7 +67,8 @@ static void add_want(struct inquiry_step *step, struct want want)
 {
     for (struct want *other = step->wants; other < step->wants + step->want_count; other++) {
         if (want.experiment.kind == EXPERIMENT_ALONE &&
-            other->experiment.kind == EXPERIMENT_ALONE) {
+            other->experiment.kind == EXPERIMENT_ALONE &&
+            want.experiment.twin == other->experiment.twin) {
             other->runs = LARGER(other->runs, want.runs);
             return;
         }
@@ -135,23 +136,86 @@ static enum reply suspect(struct inquiry *inquiry, struct contrast *contrast)
     return NO;
 }
 
-static enum reply prove(struct inquiry *inquiry, struct contrast *contrast, unsigned series)
+static bool has_trouble(const struct inquiry *inquiry, struct experiment experiment, unsigned twin)
 {
-    contrast->with.series = contrast->without.series = series;
+    experiment.twin = twin;
+    const struct page *page = notebook_find(inquiry->notebook, experiment);
+    return page && page->trouble;
+}
+
+/* Gives whether each of the devices has had its `runs`. */
+static bool look_at_each(struct inquiry *inquiry, struct experiment experiment, unsigned devices,
+                         unsigned runs, struct counts *ret)
+{
+    bool is_complete = true;
+    *ret = (struct counts){ 0 };
+    for (experiment.twin = 0; devices >> experiment.twin; experiment.twin++) {
+        struct counts seen = { 0 };
+        if (devices >> experiment.twin & 1)
+            is_complete &= look(inquiry, (struct want){ experiment, runs }, &seen) == YES;
+        counts_add(ret, seen);
+    }
+    return is_complete;
+}
+
+/* Each device makes as many runs with as without, so one that is sick can accuse nobody. The two
+ * never run at the same time, as a neighbour may disturb the whole host. */
+static enum reply look_on_twins(struct inquiry *inquiry, struct contrast *contrast, unsigned runs)
+{
+    unsigned devices = 0;
+    for (unsigned twin = 0; twin <= inquiry->facts->twin_count; twin++)
+        if (!has_trouble(inquiry, contrast->with, twin) &&
+            !has_trouble(inquiry, contrast->without, twin))
+            devices |= 1U << twin;
+    if (!(devices & 1))
+        return NO;
+    unsigned count = (unsigned)__builtin_popcount(devices), each = (runs + count - 1) / count;
+    if (!look_at_each(inquiry, contrast->with, devices, each, &contrast->seen_with) ||
+        !look_at_each(inquiry, contrast->without, devices, each, &contrast->seen_without))
+        return WAITS;
+    contrast->against =
+        (struct tally){ contrast->seen_without.runs, contrast->seen_without.failures };
+    return YES;
+}
+
+typedef enum reply looker(struct inquiry *inquiry, struct contrast *contrast, unsigned runs);
+
+static enum reply prove_by(looker *look_at, struct inquiry *inquiry, struct contrast *contrast)
+{
     for (const unsigned *runs = looks; runs < looks + COUNT_OF(looks); runs++) {
         if (*runs < PROOF_LEAST_RUNS)
             continue;
-        enum reply reply = look_at_both(inquiry, contrast, *runs);
+        enum reply reply = look_at(inquiry, contrast, *runs);
         if (reply != YES)
             return reply;
-        struct tally with = { *runs, contrast->seen_with.failures };
+        struct tally with = { contrast->seen_with.runs, contrast->seen_with.failures };
         if (is_far_ahead(contrast) && tallies_p_value(with, contrast->against) <= PROOF_P_MAX)
             return YES;
         if (is_hopeless(contrast, 3) ||
-            (*runs >= RUNS_TO_REPRODUCE && with.failures * RAREST_PROVEN < *runs))
+            (*runs >= RUNS_TO_REPRODUCE && with.failures * RAREST_PROVEN < with.runs))
             break;
     }
     return NO;
+}
+
+/* A proof takes most of the runs, so the device's twins share it unless it is about the place. They
+ * may lack the failure, or have one of their own. So if the runs on the device itself still look
+ * guilty, they go on alone. */
+static enum reply prove(struct inquiry *inquiry, struct contrast *contrast, unsigned series)
+{
+    contrast->with.series = contrast->without.series = series;
+    bool is_about_place = contrast->must_pass || contrast->with.index != PASS_LAST;
+    if (is_about_place || !inquiry->facts->twin_count)
+        return prove_by(look_at_both, inquiry, contrast);
+    enum reply reply = prove_by(look_on_twins, inquiry, contrast);
+    if (reply != NO)
+        return reply;
+    unsigned each = contrast->seen_with.runs / (inquiry->facts->twin_count + 1);
+    struct counts with = page_count(notebook_find(inquiry->notebook, contrast->with), each),
+                  without = page_count(notebook_find(inquiry->notebook, contrast->without), each);
+    return with.failures >= CAUSE_FACTOR * without.failures
+               ? prove_by(look_at_both, inquiry, contrast)
+               : NO;
 }
 
 /* Gives a finding that has no culprits yet. */

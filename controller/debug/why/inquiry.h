@@ -6,6 +6,7 @@
 
 enum {
     INQUIRY_PLACES_MAX = 8,
+    INQUIRY_TWINS_MAX = 4,
     /* The passes that a failure is compared with: its last, and then one for each other place. */
     PASS_LAST = 0,
     PASS_AT_PLACE = 1,
@@ -20,6 +21,7 @@ struct inquiry_facts {
     size_t earlier_count; /* cases before it in its process */
     size_t place_count;   /* other devices or hosts that can run it */
     unsigned checkers;    /* a bit for each that fits it */
+    unsigned twin_count;  /* other devices of its kind on its host */
     bool was_warm, has_last_pass;
     bool suspects_device; /* history makes that likelier than a change */
     struct pass_comparison {

@@ -8,7 +8,7 @@ static struct page *find(const struct notebook *notebook, struct experiment want
     array_each(page, &notebook->pages) {
         struct experiment own = (*page)->experiment;
         if (own.kind == wanted.kind && own.index == wanted.index && own.series == wanted.series &&
-            own.count == wanted.count &&
+            own.twin == wanted.twin && own.count == wanted.count &&
             (!own.count || !memcmp(own.taken, wanted.taken, own.count)))
             return *page;
     }

@@ -22,6 +22,7 @@ struct experiment {
     const bool *taken;
     size_t count;    /* of `taken` */
     unsigned series; /* the runs that prove a suspicion are not those that raised it */
+    unsigned twin;   /* unless 0, that twin stands in for the device on which it failed */
 };
 
 enum sighting {

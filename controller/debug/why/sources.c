@@ -11,11 +11,11 @@ int why_sources_open_job(const struct why_sources *sources, const char *host, co
     return recorded_check_files(ret, err);
 }
 
-bool why_sources_have_host(const struct why_sources *sources, const char *host)
+struct host_view why_sources_host(const struct why_sources *sources, const char *host)
 {
     const struct dispatch *dispatch = sources->reruns.dispatch;
     for (size_t i = 0; i < dispatch_host_count(dispatch); i++)
         if (string_is(dispatch_host(dispatch, i).name, host))
-            return true;
-    return false;
+            return dispatch_host(dispatch, i);
+    return (struct host_view){ 0 };
 }

@@ -20,4 +20,5 @@ struct why_sources {
  * clears `ret` either way, which has the record if only its files are lacking. */
 int why_sources_open_job(const struct why_sources *sources, const char *host, const char *job,
                          const struct strings *libraries, struct recorded *ret, struct error *err);
-bool why_sources_have_host(const struct why_sources *sources, const char *host);
+/* All zero if it is not one of the dispatcher's. */
+struct host_view why_sources_host(const struct why_sources *sources, const char *host);

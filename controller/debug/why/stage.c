@@ -34,7 +34,8 @@ struct stage {
     struct want want;
     struct notebook *notebook;
     struct page *page;
-    struct actor test, *extras;
+    struct actor test;
+    ARRAY(struct actor) extras; /* never grows, as tasks and timers point into it */
     struct watch patience;
     bool is_over, is_cancelled;
 
@@ -44,10 +45,6 @@ struct stage {
     bool has_begun, has_lost_extra, is_closing;
     bool missed_extra; /* the test's run began too late to meet one */
 };
-
-#define each_extra(actor, stage)                                                                   \
-    for (struct actor *actor = (stage)->extras;                                                    \
-         actor < (stage)->extras + (stage)->cast.extra_count; actor++)
 
 static void begin_scene(struct stage *stage);
 
@@ -73,7 +70,9 @@ static void cancel_tasks(struct stage *stage)
 {
     if (stage->test.task)
         task_cancel(stage->test.task);
-    each_extra(actor, stage) if (actor->task) task_cancel(actor->task);
+    array_each(actor, &stage->extras)
+        if (actor->task)
+            task_cancel(actor->task);
 }
 
 static void on_patience_spent(void *context)
@@ -88,8 +87,7 @@ static void close_scene(struct stage *stage)
 {
     stage->is_closing = true;
     watch_stop(&stage->test.cue);
-    each_extra(actor, stage)
-    {
+    array_each(actor, &stage->extras) {
         watch_stop(&actor->cue);
         if (actor->task && (!actor->started_ms || actor->started_ms + actor->extra->duration_ms >
                                                       clock_ms() + FINISH_WITHIN_MS))
@@ -105,8 +103,20 @@ static uint64_t gap_ms(const struct stage *stage)
     if (!page->runs.count || page->runs.items[page->runs.count - 1] == SEEN_FAILURE)
         return 0;
     uint64_t gap = SAMPLE_GAP_MAX_MS;
-    each_extra(actor, stage) gap = SMALLER(gap, actor->extra->duration_ms / SAMPLES_PER_NEIGHBOUR);
+    array_each(actor, &stage->extras)
+        gap = SMALLER(gap, actor->extra->duration_ms / SAMPLES_PER_NEIGHBOUR);
     return gap - SMALLER(gap, stage->cast.symptom->duration_ms);
+}
+
+/* Whether another run of the test would end before any neighbour does. */
+static bool fits_again(const struct stage *stage)
+{
+    uint64_t ends_ms = clock_ms() + gap_ms(stage) + stage->cast.symptom->duration_ms;
+    array_each(actor, &stage->extras) {
+        if (actor->started_ms && actor->started_ms + actor->extra->duration_ms < ends_ms)
+            return false;
+    }
+    return true;
 }
 
 /* Follows each actor's start and end. */
@@ -115,13 +125,13 @@ static void direct(struct stage *stage)
     if (stage->test.task)
         return;
     size_t present = 0, running = 0;
-    each_extra(actor, stage)
-    {
+    array_each(actor, &stage->extras) {
         present += actor->task != NULL;
         running += actor->started_ms != 0;
     }
     if (!stage->is_closing &&
-        (!wants_more(stage) || stage->has_lost_extra || !stage->cast.extra_count))
+        (!wants_more(stage) || stage->has_lost_extra || !stage->cast.extra_count ||
+         (stage->runs && !stage->test.cue.armed && !fits_again(stage))))
         close_scene(stage);
     if (!stage->is_closing) {
         if (stage->runs && running == stage->cast.extra_count && !stage->test.cue.armed)
@@ -134,7 +144,7 @@ static void direct(struct stage *stage)
     if (!stage->runs) {
         count_void(stage, "its neighbours ended before it began");
         if (stage->cast.extra_count)
-            stage->extras->extra->tries[stage->timing]++;
+            stage->extras.items->extra->tries[stage->timing]++;
     }
     stage->is_over = !wants_more(stage);
     if (stage->is_over)
@@ -190,7 +200,9 @@ static void give_cues(struct stage *stage)
     watch_stop(&stage->patience);
     if (stage->test.cue_ms)
         watch_after(&stage->test.cue, stage->test.cue_ms - 1);
-    each_extra(actor, stage) if (actor->cue_ms) watch_after(&actor->cue, actor->cue_ms - 1);
+    array_each(actor, &stage->extras)
+        if (actor->cue_ms)
+            watch_after(&actor->cue, actor->cue_ms - 1);
 }
 
 static void on_running(void *context, const struct site *site, const char *job,
@@ -254,14 +266,18 @@ static void enter_run(struct stage *stage, const struct outcome *outcome)
     bool is_first = !stage->runs++;
     if (verdict.status == STATUS_SKIP) {
         set_trouble(stage, "it skipped itself");
-    } else if (!status_ran(verdict.status) || outcome->exit->disturbed) {
-        count_void(stage, outcome->exit->disturbed ? "the device broke down" : verdict.reason);
+    } else if (outcome->exit->disturbed) {
+        set_trouble(stage, "another job hung the device");
+    } else if (!status_ran(verdict.status)) {
+        count_void(stage, verdict.reason);
     } else {
         enum sighting seen = compare(stage->cast.symptom, verdict.status, outcome->exit);
         array_push(&stage->page->runs, seen);
+        if (actor->part->case_count <= 1)
+            stage->cast.symptom->duration_ms = outcome->exit->duration_us / 1000;
         if (is_first && stage->cast.extra_count) {
-            stage->extras->extra->tries[stage->timing]++;
-            stage->extras->extra->hits[stage->timing] += seen == SEEN_FAILURE;
+            stage->extras.items->extra->tries[stage->timing]++;
+            stage->extras.items->extra->hits[stage->timing] += seen == SEEN_FAILURE;
         }
         stage->cast.on_run(stage->cast.context, stage->page, outcome);
     }
@@ -305,10 +321,6 @@ static void on_done(void *context, const struct outcome *outcome)
     } else {
         enter_run(stage, outcome);
     }
-    /* Running it again would only hang the device for all its users again. */
-    if (actor->extra && outcome->kind == OUTCOME_RAN &&
-        outcome->exit->outcome == RRUN__EXIT__OUTCOME__TIMEOUT)
-        set_trouble(stage, "a neighbour hangs");
     direct(stage);
 }
 
@@ -316,8 +328,11 @@ static void enter(void *context)
 {
     static const struct task_handlers handlers = { describe, NULL, on_running, on_fault, on_done };
     struct actor *actor = context;
-    actor->task =
-        dispatch_add(actor->stage->dispatch, &actor->part->job.placement, 0, &handlers, actor);
+    struct placement placement = actor->part->job.placement;
+    const char *device = actor->stage->cast.test.job.placement.device;
+    if (placement.device && device)
+        placement.device = device;
+    actor->task = dispatch_add(actor->stage->dispatch, &placement, 0, &handlers, actor);
 }
 
 /* The one that has brought the failure most often. The recorded one has a head start. */
@@ -348,22 +363,26 @@ static int64_t offset_ms(const struct extra *extra, const struct symptom *sympto
     return LARGER(offset, -LEAD_MAX_MS);
 }
 
+static void set_cue(struct actor *actor, int64_t cue_ms)
+{
+    actor->cue_ms = (uint64_t)cue_ms;
+    if (!cue_ms)
+        enter(actor);
+}
+
 static void begin_scene(struct stage *stage)
 {
     stage->runs = 0;
     stage->has_begun = stage->has_lost_extra = stage->is_closing = false;
     stage->timing =
-        stage->cast.extra_count ? choose_timing(stage->extras->extra) : TIMING_AS_IT_WAS;
-    /* At a tie the neighbours go first. */
+        stage->cast.extra_count ? choose_timing(stage->extras.items->extra) : TIMING_AS_IT_WAS;
+    /* The test is a millisecond late, so that at a tie the neighbours go first. */
     int64_t first_ms = 1;
-    each_extra(actor, stage) first_ms =
-        SMALLER(first_ms, offset_ms(actor->extra, stage->cast.symptom, stage->timing));
-    each_extra(actor,
-               stage) if (!(actor->cue_ms = (uint64_t)(offset_ms(actor->extra, stage->cast.symptom,
-                                                                 stage->timing) -
-                                                       first_ms))) enter(actor);
-    if (!(stage->test.cue_ms = (uint64_t)(1 - first_ms)))
-        enter(&stage->test);
+    array_each(actor, &stage->extras)
+        first_ms = SMALLER(first_ms, offset_ms(actor->extra, stage->cast.symptom, stage->timing));
+    array_each(actor, &stage->extras)
+        set_cue(actor, offset_ms(actor->extra, stage->cast.symptom, stage->timing) - first_ms);
+    set_cue(&stage->test, 1 - first_ms);
     if (stage->cast.patience_ms)
         watch_after(&stage->patience, stage->cast.patience_ms);
 }
@@ -384,10 +403,11 @@ struct stage *stage_start(struct dispatch *dispatch, const struct cast *cast, st
                              want,
                              notebook,
                              notebook_open(notebook, want.experiment),
-                             .extras = xalloc((cast->extra_count + 1) * sizeof *stage->extras) };
+                             .extras = { xalloc((cast->extra_count + 1) * sizeof(struct actor)),
+                                         cast->extra_count } };
     actor_init(&stage->test, stage, &stage->cast.test, NULL);
     for (size_t i = 0; i < cast->extra_count; i++)
-        actor_init(&stage->extras[i], stage, &cast->extras[i]->part, cast->extras[i]);
+        actor_init(&stage->extras.items[i], stage, &cast->extras[i]->part, cast->extras[i]);
     watch_init_timer(&stage->patience, on_patience_spent, stage);
     begin_scene(stage);
     return stage;
@@ -405,11 +425,17 @@ bool stage_holds(const struct stage *stage, const struct placement *place)
            (!own->device || !place->device || string_is(own->device, place->device));
 }
 
+size_t stage_count_slots(const struct stage *stage, const char *host)
+{
+    return string_is(stage->cast.test.job.placement.host, host) ? 1 + stage->cast.extra_count : 0;
+}
+
 void stage_free(struct stage *stage)
 {
     watch_clear(&stage->patience);
     watch_clear(&stage->test.cue);
-    each_extra(actor, stage) watch_clear(&actor->cue);
-    free(stage->extras);
+    array_each(actor, &stage->extras)
+        watch_clear(&actor->cue);
+    free(stage->extras.items);
     free(stage);
 }

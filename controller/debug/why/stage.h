@@ -18,6 +18,7 @@ enum timing {
 /* A neighbour, and what stages have learnt of it. */
 struct extra {
     struct part part;
+    bool was_in_suite;
     int64_t from_ms;      /* when it began, since the test did */
     uint64_t duration_ms; /* of its job */
     bool began_as_case;   /* so `from_ms` leaves out the start of its process, which takes: */
@@ -53,5 +54,7 @@ struct stage *stage_start(struct dispatch *dispatch, const struct cast *cast, st
 bool stage_is_over(const struct stage *stage);
 /* Whether a run at that place would disturb it. */
 bool stage_holds(const struct stage *stage, const struct placement *place);
+/* How many jobs it may run on that host at once. */
+size_t stage_count_slots(const struct stage *stage, const char *host);
 /* It must be over. */
 void stage_free(struct stage *stage);

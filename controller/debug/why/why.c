@@ -1,6 +1,7 @@
 #include "controller/debug/why/why.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "controller/debug/campaign.h"
 #include "controller/debug/why/wording.h"
@@ -57,12 +58,30 @@ static bool is_running(const struct why *why, const struct open_inquiry *inquiry
     return false;
 }
 
-static bool is_free(const struct why *why, struct placement place)
+/* A test that had to wait for one of the host's slots would miss its neighbours. */
+static bool is_free(const struct why *why, const struct dossier *dossier,
+                    struct experiment experiment)
 {
-    array_each(each, &why->running)
+    struct placement place = dossier_place(dossier, experiment);
+    size_t taken = 0;
+    array_each(each, &why->running) {
         if (stage_holds((*each)->stage, &place))
             return false;
-    return true;
+        taken += stage_count_slots((*each)->stage, place.host);
+    }
+    struct host_view host = why_sources_host(&why->sources, place.host);
+    size_t wanted =
+        1 + (experiment.kind == EXPERIMENT_BESIDE ? experiment_count_taken(experiment) : 0);
+    return !taken || !host.site_count || taken + wanted <= host.sites->hello->slots;
+}
+
+static void tell_runs(const struct why *why, const struct dossier *dossier)
+{
+    auto_free char *text = wording_show_runs(dossier);
+    if (why->settings->results)
+        results_say(why->settings->results, "%s", text);
+    else
+        say("%s", text);
 }
 
 static void end_finished_stages(struct why *why)
@@ -76,6 +95,8 @@ static void end_finished_stages(struct why *why)
         }
         performance->inquiry->is_current = false;
         performance->inquiry->spent_ms += clock_ms() - performance->started_ms;
+        if (why->settings->pool.verbose)
+            tell_runs(why, performance->inquiry->dossier);
         stage_free(performance->stage);
         if (performance->inputs)
             inputs_release(performance->inputs);
@@ -132,7 +153,7 @@ static void start_wanted_stages(struct why *why, struct open_inquiry *inquiry)
             struct want want = inquiry->step.wants[i];
             const struct page *page = notebook_find(&dossier->notebook, want.experiment);
             if (!(page && (page->trouble || want_is_met(want, page))) &&
-                is_free(why, dossier_place(dossier, want.experiment)))
+                is_free(why, dossier, want.experiment))
                 start_stage(why, inquiry, want);
         }
     } while (!inquiry->is_current && !dossier->trouble);

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "base/words.h"
+#include "controller/results/formats/display.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -74,7 +75,7 @@ static const char *heading_of(struct wording *wording, struct experiment experim
     struct arena *arena = &wording->arena;
     switch (experiment.kind) {
     case EXPERIMENT_ALONE:
-        return arena_format(arena, "alone on %s", show_home(wording));
+        return arena_format(arena, "alone on %s", show_place(wording, experiment));
     case EXPERIMENT_BESIDE:
         return facts->neighbour_count > 1
                    ? arena_format(arena, "beside some of its %zu neighbours",
@@ -112,7 +113,7 @@ static const char *show_all_runs(struct wording *wording, struct strings *troubl
             place++;
         strings_add_new(&headings, heading);
         counts_add(&sums[place], page_count(*page, UINT32_MAX));
-        if ((*page)->trouble)
+        if ((*page)->trouble && !(*page)->experiment.twin)
             strings_add_new(troubles, arena_format(&wording->arena, "gave up %s: %s", heading,
                                                    (*page)->trouble));
     }
@@ -123,8 +124,34 @@ static const char *show_all_runs(struct wording *wording, struct strings *troubl
     return arena_strdup(&wording->arena, joined);
 }
 
+char *wording_show_runs(const struct dossier *dossier)
+{
+    struct wording wording = { dossier };
+    auto_strings struct strings troubles = { 0 };
+    auto_buffer struct buffer line = { 0 };
+    display_inline(&line, "%s has failed %s", dossier->target->test,
+                   show_all_runs(&wording, &troubles));
+    arena_clear(&wording.arena);
+    return xstrdup(buffer_text(&line));
+}
+
+/* Only a suite reads rules. */
+static bool can_be_kept_apart(const struct wording *wording)
+{
+    const struct dossier *dossier = wording->dossier;
+    struct experiment culprits = wording->explanation->culprits;
+    bool all_in_suites = dossier->failure.record->start->in_suite;
+    for (size_t i = 0; i < culprits.count && culprits.kind == EXPERIMENT_BESIDE; i++)
+        all_in_suites &= !culprits.taken[i] || dossier->company.list.items[i].was_in_suite;
+    return all_in_suites;
+}
+
 static void add_apart_rule(struct wording *wording)
 {
+    if (!can_be_kept_apart(wording)) {
+        strings_add(&wording->lines, "to keep them apart, run it with --exclusive");
+        return;
+    }
     auto_buffer struct buffer rule = { 0 };
     words_quote(&rule, wording->dossier->target->test);
     buffer_add_text(&rule, " ");
@@ -257,6 +284,10 @@ static void word_no_cause(struct wording *wording, const char *stop)
     else
         strings_format(&wording->lines, "%s%s",
                        *runs ? "would not fail like that again: " : "could not be run again", runs);
+    if (finding == WHY_ALWAYS && !dossier->target->live &&
+        (dossier->facts.neighbour_count || dossier->facts.earlier_count))
+        strings_add(&wording->lines, "its record has no file that the failure never got to; if it "
+                                     "needs one, use 'rrun test --why'");
     mention_changed_runner(wording);
     strings_add_all(&wording->lines, &troubles);
     strings_add_all(&wording->lines, &dossier->notes);

@@ -37,7 +37,7 @@ char *explanations_find(const struct explanations *explanations, const json_t *r
          i++) {
         const json_t *event = json_array_get(events, i);
         if (!string_is(event_text(event, "test"), test))
-            return xformat("it crashed like %s, which %s", event_text(event, "test"),
+            return xformat("it crashed like %s: %s", event_text(event, "test"),
                            event_text(event, "text"));
         if (json_equal(json_object_get(event, "vary"), json_object_get(result, "vary")))
             return xstrdup(event_text(event, "text"));

@@ -61,7 +61,8 @@ static void add_properties(struct buffer *xml, const json_t *result, const char 
     }
     if (why) {
         buffer_add_text(xml, "<property name=\"why\"");
-        add_attribute(xml, "value", why);
+        auto_free char *first_line = xstrndup(why, strcspn(why, "\n"));
+        add_attribute(xml, "value", first_line);
         buffer_add_text(xml, "/>");
     }
     buffer_add_text(xml, "</properties>\n");

@@ -1,6 +1,7 @@
 """Each finding, on real processes. tests/unit/test_inquiry.c has the statistics."""
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import xml.etree.ElementTree as xml
 import pytest
 from planted import ask_why, claim, explanations, run_until_it_fails, write_manifest
 
-from harness import Device, read_events, write
+from harness import Device, read_events, wait_until, write
 
 needs_gtest = pytest.mark.needs("c++", "/usr/include/gtest/gtest.h")
 
@@ -49,6 +50,30 @@ def test_a_job_alone_names_the_case_that_ran_beside_it(rrun, new_user, gpu, case
     colleague = new_user(tmp_path / "..")
     event = ask_why(colleague, gpu.runner, f"{run.by_test['fill']['job']}@{gpu.runner.url}")
     assert (event["test"], *claim(event)) == ("fill", "neighbour", ["cases/Gpu.Hog"])
+
+
+def test_another_users_call_is_a_neighbour_but_gets_no_variable(rrun, new_user, lab, gpu):
+    def meet():
+        hog = new_user().start("-H", gpu.runner.url, "--identity", lab.user("bob"), "sh", "-c",
+                               f'test -z "$TOKEN" && flock -s {gpu.folder}/gpu0 '
+                               "sh -c 'echo holding; sleep 0.25'")
+        hog.expect("holding")
+        run = rrun("-v", gpu.runner, "sh", "-c", gpu.victim, code=None)
+        hog.finish()
+        return run.code == 1 and re.search(r"as job (\w+)", run.err)[1]
+    job = wait_until(meet, "a failure beside the hog")
+    event = ask_why(rrun, "--secret", "TOKEN", f"{job}@{gpu.runner.url}", env={"TOKEN": "hunter22"})
+    assert event["finding"] == "neighbour" and "echo holding" in event["culprits"][0]
+    assert event["text"].endswith("to keep them apart, run it with --exclusive")
+
+
+@needs_gtest
+def test_free_twins_share_the_proof(rrun, start_agent, cases):
+    runner = start_agent(devices=["gpu0", "gpu1"])
+    run = rrun.test(runner, "--batch", 9, "--filter", "Usm.*", "--why", cases, code=1)
+    assert claim(explanations(run)["cases/Usm.Victim"]) == ("order", ["cases/Usm.Spoils"])
+    for device in ("gpu0", "gpu1"):
+        assert runner.log.count(f"runs cases/Usm.Victim on {device}") >= 10
 
 
 @needs_gtest
