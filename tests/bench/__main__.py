@@ -12,14 +12,14 @@ from pathlib import Path
 
 from harness import SANITIZED, linux, network, processes
 
-from . import (batches, calls, growth_tenfold, images, kernels, stalls, storms, suites, transfers,
-               without_mounts, workspaces)
+from . import (batches, calls, causes, growth_tenfold, images, kernels, stalls, storms, suites,
+               transfers, without_mounts, workspaces)
 from .bed import Bed
 from .table import HEADING
 
 ROWS = {row.__name__: row
         for module in (suites, batches, kernels, calls, storms, transfers, workspaces, images,
-                       without_mounts, stalls, growth_tenfold)
+                       without_mounts, stalls, causes, growth_tenfold)
         for row in module.ROWS}
 
 
