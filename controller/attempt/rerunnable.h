@@ -3,6 +3,7 @@
 #pragma once
 
 #include "controller/dispatch/dispatch.h"
+#include "controller/model/test.h"
 #include "proto/ending.h"
 
 struct rerunnable {
@@ -12,6 +13,7 @@ struct rerunnable {
     struct plan_request request; /* with no words that choose a case */
     struct placement placement;
     uint64_t timeout_ms; /* without the time that its framework is given to start */
+    bool is_known_flaky; /* by a rule */
 };
 
 struct rerunnables {

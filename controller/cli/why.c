@@ -24,15 +24,6 @@ static void on_explained(void *context, json_t *event)
     results_event(((const struct explained_suite *)context)->results, "why", event);
 }
 
-static const struct rerunnable *find_live(const struct rerunnables *failures,
-                                          const struct why_target *target)
-{
-    array_each(failure, &failures->list)
-        if (string_is(failure->job, target->job) && string_is(failure->test->name, target->test))
-            return failure;
-    return NULL;
-}
-
 void call_explain_suite(const struct suite_aftermath *aftermath, const void *context)
 {
     const struct call *call = context;
@@ -40,15 +31,14 @@ void call_explain_suite(const struct suite_aftermath *aftermath, const void *con
     auto_why_targets struct why_targets targets = { 0 };
     struct addresses addresses = { 0 };
     struct error err;
-    if (why_targets_read(&targets, results_run(results), NULL, &err) < 0 ||
-        (targets.list.count && hosts_of_names(call, NULL, &addresses, &err) < 0)) {
+    int result = why_targets_read(&targets, results_run(results), NULL, &err);
+    why_targets_match_live(&targets, aftermath->failures);
+    if (result < 0 || (targets.list.count && hosts_of_names(call, NULL, &addresses, &err) < 0)) {
         results_notice(results, "why", "the failures were not looked into: %s", err.text);
         return;
     }
     if (!targets.list.count)
         return;
-    array_each(target, &targets.list)
-        target->live = find_live(aftermath->failures, target);
     uint64_t limit_ms = call->options.why_limit_ms, left_ms = aftermath->time_left_ms;
     limit_ms = limit_ms && left_ms ? SMALLER(limit_ms, left_ms) : LARGER(limit_ms, left_ms);
     if (!call->options.quiet)

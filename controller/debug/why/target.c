@@ -146,12 +146,38 @@ int why_targets_read(struct why_targets *targets, const struct run *run, const c
     return 0;
 }
 
+static const struct rerunnable *find_live(const struct rerunnables *failures,
+                                          const struct why_target *target)
+{
+    array_each(failure, &failures->list)
+        if (string_is(failure->job, target->job) && string_is(failure->test->name, target->test))
+            return failure;
+    return NULL;
+}
+
+static void clear_target(struct why_target *target)
+{
+    json_decref(target->vary);
+    strings_clear(&target->alike);
+}
+
+void why_targets_match_live(struct why_targets *targets, const struct rerunnables *failures)
+{
+    size_t kept = 0;
+    array_each(target, &targets->list) {
+        target->live = find_live(failures, target);
+        if (target->live && target->live->is_known_flaky && !target->fails_run)
+            clear_target(target);
+        else
+            targets->list.items[kept++] = *target;
+    }
+    targets->list.count = kept;
+}
+
 void why_targets_clear(struct why_targets *targets)
 {
-    array_each(target, &targets->list) {
-        json_decref(target->vary);
-        strings_clear(&target->alike);
-    }
+    array_each(target, &targets->list)
+        clear_target(target);
     free(targets->list.items);
     json_decref(targets->addresses);
     arena_clear(&targets->arena);

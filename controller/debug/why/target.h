@@ -25,6 +25,9 @@ struct why_targets {
  * `wanted` may be NULL, or a name or a glob; then any attempt that did not count is taken too. */
 int why_targets_read(struct why_targets *targets, const struct run *run, const char *wanted,
                      struct error *err);
+/* For the run that has just ended. Leaves out a flaky test that a rule expects, which is no news.
+ */
+void why_targets_match_live(struct why_targets *targets, const struct rerunnables *failures);
 void why_targets_clear(struct why_targets *targets);
 #define auto_why_targets __attribute__((cleanup(why_targets_clear)))
 

@@ -9,7 +9,7 @@ enum {
 
 void rerunnables_add(struct rerunnables *all, const struct request_settings *settings,
                      const struct test *test, const struct cell *cell, const char *const *earlier,
-                     const struct outcome *outcome)
+                     const struct outcome *outcome, bool is_known_flaky)
 {
     struct arena *arena = &all->arena;
     if (all->list.count == RERUNNABLES_MAX)
@@ -20,7 +20,8 @@ void rerunnables_add(struct rerunnables *all, const struct request_settings *set
                                 ending_of(outcome->exit),
                                 test,
                                 .placement = request_placement(settings, test, cell, arena),
-                                request_timeout_ms(settings, test) };
+                                request_timeout_ms(settings, test),
+                                is_known_flaky };
     request_describe(settings, test, cell->vary, &added.request, arena);
     auto_strings struct strings folders = { 0 };
     list_each(folder, earlier)

@@ -7,5 +7,5 @@
 /* For an attempt that ran. `earlier` is as in plan_request. */
 void rerunnables_add(struct rerunnables *all, const struct request_settings *settings,
                      const struct test *test, const struct cell *cell, const char *const *earlier,
-                     const struct outcome *outcome);
+                     const struct outcome *outcome, bool is_known_flaky);
 void rerunnables_clear(struct rerunnables *all);

@@ -423,7 +423,7 @@ static void tell_of_attempt(struct trial *trial, struct attempt *attempt,
     if (trials->settings.failures && status_is_failure(verdict->status))
         rerunnables_add(trials->settings.failures, trials->settings.requests,
                         trial->submission.test, trial->cell,
-                        trial->step ? trial->step->earlier : NULL, outcome);
+                        trial->step ? trial->step->earlier : NULL, outcome, flaky);
     keep(trial, attempt, outcome, verdict);
     if (status_is_failure(verdict->status))
         show_unless_settled_soon(trial, as_run, attempt);

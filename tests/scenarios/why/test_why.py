@@ -188,6 +188,10 @@ def test_a_flaky_pass_stays_a_pass_and_fail_fast_is_explained(rrun, gpu, tmp_pat
     run = rrun.test(gpu.runner, "--retries", 1, write_manifest(tmp_path, {"t": gpu.obedient}),
                     env={"RRUN_WHY": "1"})
     assert run.statuses == {"t": "flaky"} and "t" in explanations(run)
+    gpu.give_tokens("1")
+    write(tmp_path / "rules", "flaky t\n")
+    run = rrun.test(gpu.runner, "--why", "--expect", "rules", "tests.jsonl")
+    assert run.statuses == {"t": "flaky"} and not explanations(run)
     run = rrun.test(gpu.runner, "--fail-fast", "--why", write_manifest(tmp_path, {"u": "false"}),
                     code=1)
     assert claim(explanations(run)["u"]) == ("always", [])
