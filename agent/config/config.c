@@ -92,6 +92,7 @@ static const struct setting device_settings[] = {
     { "pci", 0, SETTING_TEXT, DEVICE(pci) },
     { "shares", 0, SETTING_NUMBER, DEVICE(shares), .least = 1, .most = COUNT_MAX },
     { "memory", 0, SETTING_SIZE, DEVICE(memory_bytes) },
+    { "whole", 0, SETTING_SWITCH, DEVICE(whole) },
     { "features", 0, SETTING_WORDS, DEVICE(features) },
     { "model", 0, SETTING_TEXT, DEVICE(model) },
     { "driver", 0, SETTING_TEXT, DEVICE(driver) },

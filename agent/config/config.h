@@ -19,6 +19,7 @@ struct device_config {
     int64_t shares;
     uint64_t memory_bytes;
     bool ignores_memory; /* memory = no */
+    bool whole;          /* its tiles are one device */
 };
 
 struct agent_config {

@@ -1,12 +1,10 @@
 #include "agent/devices/capacity.h"
 
-#include "agent/devices/nvml.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
@@ -97,66 +95,21 @@ static uint64_t ask_drm(const char *root, const struct device *device)
     return 0;
 }
 
-static uint64_t ask_nvml(struct nvml *nvml, const struct device *device)
+static uint64_t find_size(const char *root, const struct device *device)
 {
-    auto_strings struct strings lines = { 0 };
-    (void)nvml_ask(nvml, "describe", device->uuid, &lines);
-    array_each(line, &lines)
-        if (string_after(*line, "memory "))
-            return strtoull(string_after(*line, "memory "), NULL, 10);
-    return 0;
+    if (device->part == PART_TILE)
+        return ask_drm(root, device) / device->tile_count;
+    return device->uuid || device->part ? 0 : ask_drm(root, device);
 }
 
-/* Answers that were kept: a line for each GPU, of the boot's id, the GPU's name and its bytes. */
-struct known_sizes {
-    char *path, *boot;
-    struct strings lines;
-};
-
-static void read_known(struct known_sizes *known, const char *state_dir)
+void devices_find_memory(const char *root, struct devices *devices)
 {
-    known->boot = file_read_line(AT_FDCWD, "/proc/sys/kernel/random/boot_id");
-    known->path = state_dir && known->boot ? path_join(state_dir, "gpu-memory") : NULL;
-    auto_free char *text = known->path ? file_read_line(AT_FDCWD, known->path) : NULL;
-    if (text && string_after(text, known->boot))
-        strings_split(&known->lines, text, "\n");
-}
-
-static uint64_t find_size(const struct agent_config *config, const struct device *device,
-                          struct nvml *nvml, struct known_sizes *known)
-{
-    if (!device->uuid)
-        return ask_drm(devices_root(config), device);
-    auto_free char *key = xformat("%s %s ", known->boot ? known->boot : "", device->uuid);
-    array_each(line, &known->lines)
-        if (string_after(*line, key))
-            return strtoull(string_after(*line, key), NULL, 10);
-    uint64_t bytes = ask_nvml(nvml, device);
-    if (bytes && known->path) {
-        strings_format(&known->lines, "%s%" PRIu64, key, bytes);
-        auto_free char *text = strings_join(&known->lines, "\n");
-        (void)file_replace(known->path, text, strlen(text), 0600);
-    }
-    return bytes;
-}
-
-void devices_find_memory(const struct agent_config *config, const char *state_dir,
-                         struct devices *devices)
-{
-    struct known_sizes known = { 0 };
-    if (devices_have_nvidia(devices))
-        read_known(&known, state_dir);
-    struct nvml *nvml = nvml_new(config);
     array_each(device, &devices->list) {
         if (device->fault || !device->pci || device->ignores_memory)
             continue;
         if (!device->memory_bytes)
-            device->memory_bytes = find_size(config, device, nvml, &known);
-        if (device->memory_bytes)
+            device->memory_bytes = find_size(root, device);
+        if (device->memory_bytes && !device->shares_memory)
             device->gauge = device->uuid ? GAUGE_NVML : GAUGE_FDINFO;
     }
-    nvml_free(nvml);
-    free(known.path);
-    free(known.boot);
-    strings_clear(&known.lines);
 }

@@ -3,8 +3,6 @@
 
 #include "agent/devices/device.h"
 
-/* Sets `memory_bytes` of those that lack it, and `gauge` of all. Asking a driver can take seconds,
- * so its answers are kept in `state_dir` until the next boot. With NULL, it is always asked. Not
- * for a running loop. */
-void devices_find_memory(const struct agent_config *config, const char *state_dir,
-                         struct devices *devices);
+/* Sets `memory_bytes` of those that neither discovery nor the config gave one, and `gauge` of all.
+ * `root` is devices_root(). Not for a running loop. */
+void devices_find_memory(const char *root, struct devices *devices);

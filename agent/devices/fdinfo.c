@@ -14,7 +14,7 @@ static const char *const own_regions[] = { "vram", "local" }, *const system_regi
 
 struct sizes {
     bool are_given;
-    uint64_t by_key[COUNT_OF(size_keys)];
+    uint64_t by_key[COUNT_OF(size_keys)], by_tile[COUNT_OF(size_keys)][TILES_MAX];
 };
 
 static uint64_t parse_size(const char *value)
@@ -32,6 +32,9 @@ static void add_size(struct sizes *sizes, const char *const regions[2], const ch
         if (region && (string_after(region, regions[0]) || string_after(region, regions[1]))) {
             sizes->are_given = true;
             sizes->by_key[i] += parse_size(value);
+            unsigned long tile = strtoul(region + strcspn(region, "0123456789"), NULL, 10);
+            if (tile < TILES_MAX)
+                sizes->by_tile[i][tile] += parse_size(value);
         }
     }
 }
@@ -58,7 +61,9 @@ bool fdinfo_parse(const char *text, const char *pci, struct drm_client *ret)
     }
     const struct sizes *sizes = own.are_given ? &own : &system;
     ret->has_sizes = sizes->are_given;
-    for (size_t i = 0; i < COUNT_OF(size_keys) && !ret->bytes; i++)
+    for (size_t i = 0; i < COUNT_OF(size_keys) && !ret->bytes; i++) {
         ret->bytes = sizes->by_key[i];
+        memcpy(ret->tile_bytes, own.by_tile[i], sizeof ret->tile_bytes);
+    }
     return is_its;
 }

@@ -2,18 +2,8 @@
 
 #include "base/units.h"
 
-#include <unistd.h>
-
-/* access() asks the device cgroup too. */
-static bool opens(const struct device *device)
-{
-    array_each(node, &device->nodes)
-        if (access(*node, R_OK | W_OK) < 0)
-            return false;
-    return device->nodes.count != 0;
-}
-
-/* Slurm counts in the order of the nodes. Beside NVIDIA's GPUs it does not count a built-in one. */
+/* Slurm counts in the order of the nodes. Beside NVIDIA's GPUs it does not count a built-in one.
+ * It counts MIG instances and partitions, but not tiles, which have no node of their own. */
 static size_t number_devices(const struct devices *devices, bool by_node, size_t *order)
 {
     const struct device *all = devices->list.items;
@@ -22,7 +12,8 @@ static size_t number_devices(const struct devices *devices, bool by_node, size_t
         only_nvidia |= strings_contain(&device->features, "nvidia");
     size_t count = 0;
     for (size_t i = 0; i < devices->list.count; i++) {
-        if (only_nvidia && !strings_contain(&all[i].features, "nvidia"))
+        if ((only_nvidia && !strings_contain(&all[i].features, "nvidia")) ||
+            (all[i].part == PART_TILE && (devices_of_card(devices, i) & (device_set_of(i) - 1))))
             continue;
         size_t place = count++;
         for (; by_node && place && all[i].nodes.count &&
@@ -44,7 +35,8 @@ int devices_keep_granted(struct devices *devices, const struct agent_config *con
     size_t order[DEVICES_MAX], count = number_devices(devices, !config->devices.count, order);
     device_set open_ones = 0, numbered = 0;
     for (size_t i = 0; i < count && words.count; i++)
-        open_ones |= opens(&devices->list.items[order[i]]) ? device_set_of(order[i]) : 0;
+        open_ones |=
+            device_is_open_to_us(&devices->list.items[order[i]]) ? device_set_of(order[i]) : 0;
     /* Where the other devices are closed to us, the numbers may start again at 0. */
     bool is_confined = (size_t)__builtin_popcountll(open_ones) == words.count;
     array_each(word, &words) {
@@ -59,6 +51,10 @@ int devices_keep_granted(struct devices *devices, const struct agent_config *con
                              "list them as [device] sections, in the scheduler's order",
                              *word, count);
     }
-    devices_keep(devices, is_confined ? open_ones : numbered);
+    device_set kept = is_confined ? open_ones : numbered;
+    for (size_t i = 0; i < devices->list.count; i++)
+        if (device_set_has(kept, i) && devices->list.items[i].part == PART_TILE)
+            kept |= devices_of_card(devices, i);
+    devices_keep(devices, kept);
     return 0;
 }

@@ -14,6 +14,9 @@
 #define PCI_SLOT HEX HEX HEX HEX "*:" HEX HEX ":" HEX HEX
 /* Older kernels report amdgpu's timeouts by the function's name, with no address. */
 #define AMD_TIMEOUT_PREFIX "[drm:amdgpu_job_timedout"
+/* i915 cancels a request that ran for too long, and names the device only after this. */
+#define FENCE_PREFIX "Fence expiration time out i915-"
+#define INSTANCE_MARK " GPU-I:"
 
 enum {
     RECORD_MAX_BYTES = 8192, /* /dev/kmsg refuses a read that is smaller than its record */
@@ -65,9 +68,10 @@ static char *find_address(const char *line)
         return fnmatch(PCI_SLOT, slot, 0) == 0 ? xformat("%s.0", slot) : NULL;
     }
     if (!(rest = string_after(line, "i915 ")) && !(rest = string_after(line, "xe ")) &&
-        !(rest = string_after(line, "amdgpu ")))
+        !(rest = string_after(line, "amdgpu ")) && !(rest = string_after(line, FENCE_PREFIX)))
         return NULL;
-    auto_free char *word = xstrndup(rest, strspn(rest, "0123456789abcdef:."));
+    /* The dot comes before the function's one digit, and a colon after it. */
+    auto_free char *word = xstrndup(rest, strspn(rest, "0123456789abcdef:") + strlen(".0:"));
     return fnmatch(PCI_SLOT ".[0-7]:", word, 0) == 0 ? xstrndup(word, strlen(word) - 1) : NULL;
 }
 
@@ -93,6 +97,9 @@ enum gpu_event kernel_log_classify(const char *line)
         const char *driver, *glob;
         enum gpu_event event;
     } patterns[] = {
+        /* DRM says this for any driver that has given up. */
+        { "", "device wedged, needs recovery*", GPU_FATAL },
+        { FENCE_PREFIX, "*", GPU_HANG },
         { "i915 ", "Failed to reset chip*", GPU_FATAL },
         { "i915 ", "Failed to initialise HW following reset*", GPU_FATAL },
         { "i915 ", "Failed to *initialize GPU*, declaring it wedged*", GPU_FATAL },
@@ -103,7 +110,16 @@ enum gpu_event kernel_log_classify(const char *line)
         { "xe ", "Engine memory CAT error*", GPU_FAULT },
         { "xe ", "Fault response: Unsuccessful*", GPU_FAULT },
         { "amdgpu ", "GPU reset(*) failed*", GPU_FATAL },
+        { "amdgpu ", "GPU reset end with ret = -*", GPU_FATAL },
+        { "amdgpu ", "device lost from bus*", GPU_FATAL },
         { "amdgpu ", "ring * timeout*", GPU_HANG },
+        /* Compute queues have no ring. The driver resets the GPU after these, often with success.
+         */
+        { "amdgpu ", "MES might be in unrecoverable state*", GPU_HANG },
+        { "amdgpu ", "The cp might be in an unrecoverable state*", GPU_HANG },
+        { "amdgpu ", "qcm fence wait loop timeout expired*", GPU_HANG },
+        { "amdgpu ", "Queue preemption failed*", GPU_HANG },
+        { "amdgpu ", "GPU reset begin!*", GPU_HANG },
         { AMD_TIMEOUT_PREFIX, "ring * timeout*", GPU_HANG },
         { "amdgpu ", "*page fault*", GPU_FAULT },
     };
@@ -120,6 +136,15 @@ enum gpu_event kernel_log_classify(const char *line)
     return GPU_NO_EVENT;
 }
 
+/* An Xid may name the MIG instance that it is about. A fatal one still stops the whole card. */
+static bool is_of_other_instance(const char *line, const struct device *device)
+{
+    const char *mark = device->part == PART_MIG ? strstr(line, INSTANCE_MARK) : NULL;
+    return mark && mark < line + strcspn(line, ")") &&
+           strtoul(mark + strlen(INSTANCE_MARK), NULL, 10) != device->part_number &&
+           kernel_log_classify(line) != GPU_FATAL;
+}
+
 device_set kernel_log_find_devices(const char *line, const struct devices *devices)
 {
     auto_free char *address = find_address(line);
@@ -127,7 +152,8 @@ device_set kernel_log_find_devices(const char *line, const struct devices *devic
     device_set found = 0;
     for (size_t i = 0; i < devices->list.count; i++) {
         const struct device *device = &devices->list.items[i];
-        if ((address && device->pci && strcasecmp(address, device->pci) == 0) ||
+        if ((address && device->pci && strcasecmp(address, device->pci) == 0 &&
+             !is_of_other_instance(line, device)) ||
             (any_amd && strings_contain(&device->features, "amd")))
             found |= device_set_of(i);
     }

@@ -3,6 +3,7 @@
 #include "agent/devices/capacity.h"
 #include "agent/devices/discover.h"
 #include "agent/devices/nvml.h"
+#include "agent/devices/sections.h"
 #include "base/loader.h"
 #include "base/loop.h"
 
@@ -10,62 +11,22 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static char *copy_either(const char *first, const char *second)
-{
-    const char *text = first ? first : second;
-    return text ? xstrdup(text) : NULL;
-}
-
-/* A section need not repeat what can be found out about its GPU. */
-static void add_configured(const struct device_config *config, const struct devices *found,
-                           struct devices *devices)
-{
-    const char *first_node = strings_list(&config->nodes)[0];
-    const struct device *twin = &(struct device){ 0 };
-    array_each(candidate, &found->list)
-        if ((candidate->nodes.count &&
-             strings_contain(&config->nodes, candidate->nodes.items[0])) ||
-            (config->pci && strcasecmp(candidate->pci, config->pci) == 0) ||
-            (!config->nodes.count && !config->pci && string_is(candidate->id, config->id)))
-            twin = candidate;
-    struct device device = { .id = xstrdup(config->id),
-                             .shares = (unsigned)config->shares,
-                             .memory_bytes = config->memory_bytes,
-                             .ignores_memory = config->ignores_memory,
-                             .model = copy_either(config->model, twin->model),
-                             .driver = copy_either(config->driver, NULL),
-                             .version_file = copy_either(twin->version_file, NULL),
-                             .uuid = copy_either(twin->uuid, NULL),
-                             .fault = copy_either(twin->fault, NULL),
-                             .pci = copy_either(config->pci, twin->pci),
-                             .check = copy_either(config->check, NULL),
-                             .reset = copy_either(config->reset, NULL),
-                             .lock_path = copy_either(twin->lock_path, first_node) };
-    strings_add_all(&device.nodes, &config->nodes);
-    array_each(node, &twin->nodes)
-        strings_add_new(&device.nodes, *node);
-    strings_add(&device.features, "gpu");
-    array_each(feature, &twin->features)
-        strings_add_new(&device.features, *feature);
-    array_each(feature, &config->features)
-        strings_add_new(&device.features, *feature);
-    if (config->pci && !device.nodes.count && !device.fault)
-        device.fault = xformat("no GPU is at the PCI address %s; see the kernel log", config->pci);
-    array_push(&devices->list, device);
-}
-
 static char *find_node_fault(const char *node, uid_t uid)
 {
     struct stat info;
     if (stat(node, &info) < 0)
-        return xformat("its node %s is missing; load the driver, or pass the node to this "
-                       "container, and restart the agent",
-                       node);
-    /* Root's tests are given the node's group, unless that is root's own. */
+        return xformat("its node %s is missing; %s, or pass the node to this container, and "
+                       "restart the agent",
+                       node,
+                       string_ends_with(node, "/nvidia-uvm") ? "run 'sudo nvidia-modprobe -u -c=0'"
+                                                             : "load the driver");
+    /* Root's tests are given the node's group, unless that is root's own. R_OK and W_OK are also a
+     * mode's bits for others. */
+    unsigned needed = (unsigned)device_node_access(node);
     bool opens = uid == geteuid()
-                     ? faccessat(AT_FDCWD, node, R_OK | W_OK, AT_EACCESS) == 0
-                     : (info.st_mode & 06) == 06 ||
-                           (info.st_gid != 0 && (info.st_mode & 060) == 060) || info.st_uid == uid;
+                     ? faccessat(AT_FDCWD, node, (int)needed, AT_EACCESS) == 0
+                     : (info.st_mode & needed) == needed || info.st_uid == uid ||
+                           (info.st_gid != 0 && (info.st_mode >> 3 & needed) == needed);
     if (opens)
         return NULL;
     return xformat("tests (uid %u) may not open %s; give it a group with read and write access%s",
@@ -78,10 +39,9 @@ void devices_load(const struct agent_config *config, uid_t uid, const char *stat
     loop_expect_off("looking for GPUs");
     struct devices found = { 0 };
     if (!string_is(config->discover, "no"))
-        devices_discover(devices_root(config), &found);
+        devices_discover(config, state_dir, &found);
     if (config->devices.count) {
-        array_each(section, &config->devices)
-            add_configured(section, &found, devices);
+        devices_add_sections(config, &found, devices);
         devices_clear(&found);
     } else {
         *devices = found;
@@ -89,15 +49,15 @@ void devices_load(const struct agent_config *config, uid_t uid, const char *stat
     array_each(device, &devices->list) {
         if (!device->shares)
             device->shares = (unsigned)config->shares;
-        if (!device->check)
-            device->check = copy_either(config->check, NULL);
-        if (!device->reset)
-            device->reset = copy_either(config->reset, NULL);
+        if (!device->check && config->check)
+            device->check = xstrdup(config->check);
+        if (!device->reset && config->reset)
+            device->reset = xstrdup(config->reset);
         array_each(node, &device->nodes)
             if (!device->fault)
                 device->fault = find_node_fault(*node, uid);
     }
-    devices_find_memory(config, state_dir, devices);
+    devices_find_memory(devices_root(config), devices);
 }
 
 void devices_add_library_path(const struct devices *devices, struct agent_config *config)

@@ -81,7 +81,8 @@ static uint64_t read_clients(struct gpu_usage *usage, const char *root, const ch
         struct drm_client client;
         if (file_read(folder_fd, *name, FDINFO_MAX_BYTES, &text) == 0 &&
             fdinfo_parse(buffer_text(&text), usage->name, &client) && is_new(met, client.id)) {
-            bytes += client.bytes;
+            bytes +=
+                usage->part == PART_TILE ? client.tile_bytes[usage->part_number] : client.bytes;
             usage->lacks_sizes |= !client.has_sizes;
         }
     }
@@ -111,7 +112,8 @@ static bool read_used(const char *root, const char *pci, uint64_t *ret_bytes)
 
 static void read_fdinfo(struct gpu_usage *usage, const char *root, struct met *met)
 {
-    usage->has_used = read_used(root, usage->name, &usage->used_bytes[0]);
+    /* The card's figure says nothing about one of its partitions. */
+    usage->has_used = !usage->part && read_used(root, usage->name, &usage->used_bytes[0]);
     array_each(holder, &usage->holders) {
         auto_free char *ancestor = xformat("%d", holder->ancestor);
         auto_strings struct strings pids = { 0 };
@@ -129,7 +131,8 @@ static void read_fdinfo(struct gpu_usage *usage, const char *root, struct met *m
 struct gpu_usage usage_of(const struct device *device)
 {
     return (struct gpu_usage){ device->gauge,
-                               xstrdup(device->gauge == GAUGE_NVML ? device->uuid : device->pci) };
+                               xstrdup(device->gauge == GAUGE_NVML ? device->uuid : device->pci),
+                               device->part, device->part_number };
 }
 
 void usage_read(struct gpu_usage *usage, const char *root, struct nvml *nvml)

@@ -10,6 +10,8 @@
 struct gpu_usage {
     enum device_gauge gauge;
     char *name; /* the UUID or the PCI address */
+    enum part_kind part;
+    unsigned part_number;
     /* The caller adds one for each job. A process counts for the one that it descends from. */
     ARRAY(struct holder {
         pid_t ancestor;

@@ -1,5 +1,6 @@
 #include "agent/jobs/request.h"
 
+#include "agent/devices/steer.h"
 #include "agent/jobs/brought_driver.h"
 #include "agent/jobs/relocate.h"
 #include "agent/jobs/roles.h"
@@ -262,15 +263,36 @@ static void add_library_folders(struct request *request, const struct strings *f
     }
 }
 
+/* A value of the test's own that was changed keeps its layer. */
+static void steer_to_parts(struct request *request, device_set held, enum sandbox_level level)
+{
+    auto_strings struct strings settings = { 0 };
+    devices_steer(request->devices, held, level == SANDBOX_FULL || level == SANDBOX_LANDLOCK,
+                  &request->environment, &settings);
+    array_each(name, &settings) {
+        char *value = strchr(*name, '=');
+        *value++ = 0;
+        Rrun__Variable **slot = find_variable(request, *name);
+        if (slot)
+            *slot = variable_new(
+                &request->arena, *name, value, (*slot)->layer,
+                arena_format(&request->arena, "rrun, from %s", text_of((*slot)->origin)));
+        else
+            add_base(request, *name, value);
+    }
+}
+
 static void add_devices(struct request *request, device_set held, struct sandbox_spec *spec)
 {
     const struct devices *devices = request->devices;
     auto_strings struct strings ids = { 0 }, uuids = { 0 };
+    bool holds_instance = false;
     for (size_t i = 0; i < devices->list.count; i++) {
         const struct device *device = &devices->list.items[i];
         if (!device_set_has(held, i))
             continue;
         strings_add(&ids, device->id);
+        holds_instance |= device->part == PART_MIG;
         if (device->uuid)
             strings_add(&uuids, device->uuid);
         array_each(node, &device->nodes)
@@ -279,8 +301,9 @@ static void add_devices(struct request *request, device_set held, struct sandbox
     auto_free char *id_list = strings_join(&ids, ","), *uuid_list = strings_join(&uuids, ",");
     set_base(request, "RRUN_DEVICE", id_list);
     /* Without mounts no node can be hidden, but CUDA can at least be asked to keep to its own. */
-    if (devices_have_nvidia(devices) && spec->level != SANDBOX_FULL)
+    if (holds_instance || (devices_have_nvidia(devices) && spec->level != SANDBOX_FULL))
         set_base(request, "CUDA_VISIBLE_DEVICES", uuid_list);
+    steer_to_parts(request, held, spec->level);
 }
 
 int request_to_spec(struct request *request, const struct tree *tree, device_set held,

@@ -19,23 +19,43 @@ static bool is_quarantined(const struct device_health *health)
     return holds_find(&health->owner->outages->holds, QUARANTINED, (int)health->index) != NULL;
 }
 
+/* A reset and a hang hit all parts of a card. */
+static device_set card_of(const struct device_health *health)
+{
+    return devices_of_card(health->owner->offered, health->index);
+}
+
+static bool is_drained(const struct holds *holds, device_set devices)
+{
+    array_each(hold, &holds->list)
+        if (hold->kind == RRUN__OUTAGE__KIND__DRAINED &&
+            (hold->device == WHOLE_HOST || device_set_has(devices, (size_t)hold->device)))
+            return true;
+    return false;
+}
+
 /* Somebody may be working on a drained device, and a daemon's quarantine is the daemon's to end. */
 static bool is_left_alone(const struct device_health *health)
 {
     const struct holds *holds = &health->owner->outages->holds;
     const struct hold *quarantine = holds_find(holds, QUARANTINED, (int)health->index);
     return device_of(health)->fault || (quarantine && quarantine->borrowed) ||
-           holds_find(holds, RRUN__OUTAGE__KIND__DRAINED, (int)health->index) ||
-           holds_find(holds, RRUN__OUTAGE__KIND__DRAINED, WHOLE_HOST);
+           is_drained(holds, health->step == HEALTH_RESET ? card_of(health)
+                                                          : device_set_of(health->index));
+}
+
+static unsigned count_jobs_on(const struct health *health, device_set devices, bool stuck)
+{
+    unsigned count = 0;
+    const struct ticket *ticket;
+    TAILQ_FOREACH(ticket, &health->queue->running, in_queue)
+        count += ticket->stuck == stuck && (ticket->claim.held & devices);
+    return count;
 }
 
 static unsigned count_jobs(const struct device_health *health, bool stuck)
 {
-    unsigned count = 0;
-    const struct ticket *ticket;
-    TAILQ_FOREACH(ticket, &health->owner->queue->running, in_queue)
-        count += ticket->stuck == stuck && device_set_has(ticket->claim.held, health->index);
-    return count;
+    return count_jobs_on(health->owner, device_set_of(health->index), stuck);
 }
 
 static void disturb_jobs(const struct device_health *health, const struct ticket *spared)
@@ -112,6 +132,15 @@ static void pass_check(struct device_health *health)
     end_step(health);
 }
 
+/* One reset serves all parts that were waiting for it. */
+static void share_reset(const struct device_health *health)
+{
+    device_set card = card_of(health);
+    for (size_t i = 0; i < health->owner->count; i++)
+        if (device_set_has(card, i) && health->owner->devices[i].step == HEALTH_RESET)
+            health->owner->devices[i].step = HEALTH_CHECK;
+}
+
 static void on_hook_done(void *context, const char *failure)
 {
     struct device_health *health = context;
@@ -124,6 +153,8 @@ static void on_hook_done(void *context, const char *failure)
         set_quarantine(health, reason);
         end_step(health);
     } else if (was_reset || count_jobs(health, true)) {
+        if (was_reset)
+            share_reset(health);
         health->step = HEALTH_CHECK;
         queue_reconsider(health->owner->queue);
     } else {
@@ -134,8 +165,15 @@ static void on_hook_done(void *context, const char *failure)
 /* A reset would harm running tests. A check needs a share, and no unkillable process. */
 static bool can_take_step(const struct device_health *health)
 {
+    device_set card = card_of(health);
+    for (size_t i = 0; i < health->owner->count; i++) {
+        const struct device_health *part = &health->owner->devices[i];
+        if (device_set_has(card, i) && part->hook.pid &&
+            (part->step == HEALTH_RESET || health->step == HEALTH_RESET))
+            return false;
+    }
     if (health->step == HEALTH_RESET)
-        return !count_jobs(health, false);
+        return !count_jobs_on(health->owner, card, false);
     const struct slots *slots = &health->owner->queue->slots;
     return !count_jobs(health, true) && !device_set_has(slots->devices_taken, health->index) &&
            slots->shares_used[health->index] < slots->shares[health->index];
@@ -169,6 +207,8 @@ device_set health_advance(struct health *health)
             take_step(each);
         if (each->step)
             paused |= device_set_of(each->index);
+        if (each->step == HEALTH_RESET && (each->hook.pid || !is_left_alone(each)))
+            paused |= card_of(each);
     }
     return paused;
 }
@@ -230,8 +270,8 @@ static void on_kernel_event(void *context, device_set devices, enum gpu_event ev
             auto_free char *reason = xformat("the kernel says: %s", line);
             quarantine(one, reason, NULL);
         } else if (event == GPU_HANG) {
-            /* A job that is alone on the device caused the hang, and is no victim of it. */
-            if (count_jobs(one, false) > 1)
+            /* A job that is alone on the card caused the hang, and is no victim of it. */
+            if (count_jobs_on(health, card_of(one) & devices, false) > 1)
                 disturb_jobs(one, NULL);
             on_hang(one);
         }

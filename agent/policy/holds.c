@@ -132,6 +132,19 @@ bool holds_admit(const struct holds *holds, const char *user, const struct claim
     return false;
 }
 
+/* Whether it has a card's name, but leaves some part of that card free. */
+static bool is_partial(const struct holds *holds, const struct hold *hold)
+{
+    device_set covered =
+        hold->device < 0 ? 0 : devices_covered_by(holds->devices, (size_t)hold->device);
+    for (int i = 0; i < DEVICES_MAX; i++) {
+        const struct hold *other = holds_find(holds, hold->kind, i);
+        if (device_set_has(covered, (size_t)i) && (!other || other->transient))
+            return true;
+    }
+    return false;
+}
+
 void holds_format(const struct holds *holds, const char *boot_id, struct buffer *out)
 {
     size_t count = 0;
@@ -139,6 +152,11 @@ void holds_format(const struct holds *holds, const char *boot_id, struct buffer 
         count += !hold->transient;
     buffer_format(out, "[holds]\nformat = " HOLDS_FORMAT "\ncount = %zu\nboot = %s\n", count,
                   boot_id);
+    /* In the head, since the first release refuses unknown keys elsewhere. */
+    array_each(hold, &holds->list)
+        if (!hold->transient && is_partial(holds, hold))
+            buffer_format(out, "partly = %s %s\n", kind_names[hold->kind],
+                          holds->devices->list.items[hold->device].id);
     array_each(hold, &holds->list) {
         if (hold->transient)
             continue;
@@ -165,6 +183,7 @@ static const struct setting stored_settings[] = {
 
 struct holds_reader {
     ARRAY(struct stored_hold) stored;
+    struct strings partial;
     const char *boot_id;
     bool has_format, has_boot, same_boot;
     int64_t count; /* 0 also in a file that does not say */
@@ -177,6 +196,8 @@ static int on_head_line(void *context, const struct ini_line *line, struct error
         return error_set(err, 0, "this is format %s, from a newer rrun-agent", line->value);
     reader->has_format |= string_is(line->key, "format");
     reader->has_boot |= string_is(line->key, "boot");
+    if (string_is(line->key, "partly"))
+        strings_add(&reader->partial, line->value);
     if (string_is(line->key, "boot"))
         reader->same_boot = string_is(line->value, reader->boot_id);
     return string_is(line->key, "count")
@@ -204,6 +225,23 @@ static int on_hold_line(void *context, const struct ini_line *line, struct error
     return 0;
 }
 
+/* A hold on a card covers all of its parts, also if it was split after the hold was stored. */
+static void restore(struct holds *holds, struct hold hold, const struct stored_hold *stored,
+                    const struct strings *partial)
+{
+    holds_put(holds, hold, stored->user, stored->reason);
+    if (hold.device < 0)
+        return;
+    auto_free char *name = xformat("%s %s", kind_names[hold.kind], stored->device);
+    device_set covered = strings_contain(partial, name)
+                             ? 0
+                             : devices_covered_by(holds->devices, (size_t)hold.device);
+    for (hold.device = 0; hold.device < DEVICES_MAX; hold.device++)
+        if (device_set_has(covered, (size_t)hold.device) &&
+            !holds_find(holds, hold.kind, hold.device))
+            holds_put(holds, hold, stored->user, stored->reason);
+}
+
 int holds_load(struct holds *holds, const char *path, const char *boot_id, struct error *err)
 {
     static const struct ini_section sections[] = { { "holds", false, on_head_line },
@@ -225,10 +263,11 @@ int holds_load(struct holds *holds, const char *path, const char *boot_id, struc
                              .until_ms = (uint64_t)stored->until_ms };
         if ((of_host || hold.device >= 0) &&
             (reader.same_boot || hold.kind != RRUN__OUTAGE__KIND__QUARANTINED))
-            holds_put(holds, hold, stored->user, stored->reason);
+            restore(holds, hold, stored, &reader.partial);
         settings_clear(stored_settings, stored);
     }
     free(reader.stored.items);
+    strings_clear(&reader.partial);
     return result < 0 ? error_hint(err, "remove the file to forget all drains and reservations")
                       : 0;
 }

@@ -1,5 +1,6 @@
 #include "agent/policy/hook.h"
 
+#include "agent/devices/steer.h"
 #include "base/fd.h"
 #include "base/process.h"
 #include "base/units.h"
@@ -77,6 +78,8 @@ static void build_command(const char *command, const struct device *device,
     strings_format(words, "RRUN_DEVICE_PCI=%s", device->pci ? device->pci : "");
     if (device->uuid)
         strings_format(words, "CUDA_VISIBLE_DEVICES=%s", device->uuid);
+    devices_steer(&(struct devices){ { (struct device *)device, 1 } }, device_set_of(0), false,
+                  &config->environment, words);
     strings_split(words, "/bin/sh -c", " ");
     strings_add(words, command);
 }

@@ -174,8 +174,10 @@ static int find_targets(struct lab_order *order, struct error *err)
             return error_set(err, 0, "there is no device '%s'; this host has %s",
                              text_of(request->devices[i]), ids.count ? known : "none");
         }
-        if (!covers(order, device))
-            order->targets[order->target_count++] = device;
+        device_set covered = devices_covered_by(devices, (size_t)device);
+        for (int part = 0; part < DEVICES_MAX; part++)
+            if (device_set_has(covered, (size_t)part) && !covers(order, part))
+                order->targets[order->target_count++] = part;
     }
     if (!order->target_count)
         order->targets[order->target_count++] = WHOLE_HOST;

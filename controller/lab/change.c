@@ -5,8 +5,11 @@
 
 static bool is_meant(const struct survey *survey, const Rrun__DeviceStatus *status)
 {
-    return !survey->request.n_devices ||
-           message_list_has(&survey->request, devices, text_of(status->device->id));
+    /* A card's name also stands for its other parts, such as gpu0.1. */
+    const char *id = text_of(status->device->id), *dot = strrchr(id, '.');
+    auto_free char *card = xstrndup(id, dot ? (size_t)(dot - id) : strlen(id));
+    return !survey->request.n_devices || message_list_has(&survey->request, devices, id) ||
+           message_list_has(&survey->request, devices, card);
 }
 
 static bool is_busy(const struct survey *survey, const Rrun__LabReply *reply)

@@ -1,8 +1,9 @@
-/* Answers questions about NVIDIA's GPUs until its input ends. A question is a line, "TOPIC UUID".
- * Its answer is lines of a word and its values, and then the line "end". What NVML does not tell is
- * left out.
+/* Answers questions about NVIDIA's GPUs until its input ends. A question is a line, "TOPIC NAME",
+ * where NAME is a UUID or a PCI address. Its answer is lines of a word and its values, and then the
+ * line "end". What NVML does not tell is left out.
  *
- *     describe    memory BYTES
+ *     describe    uuid UUID, memory BYTES, capability 90, mig on or mig off, and for each compute
+ *                 instance of MIG: instance GPU_INSTANCE COMPUTE_INSTANCE UUID BYTES MODEL
  *     usage       used BYTES, then process PID BYTES for each, then used BYTES again
  *
  * The agent is static and cannot load NVML, so it carries this small dynamic program. The few
@@ -15,6 +16,7 @@
 
 enum {
     PROCESSES_MAX = 1024,
+    TEXT_MAX_BYTES = 96,
     ANSWER_TIMEOUT_S = 30
 };
 
@@ -51,11 +53,58 @@ static int read_memory(void *device, struct memory *ret)
     return 0;
 }
 
+static int read_number(const char *function, void *device, unsigned *ret)
+{
+    return CALL(function, (void *, unsigned *), device, ret);
+}
+
+static int read_text(const char *function, void *device, char ret[TEXT_MAX_BYTES])
+{
+    return CALL(function, (void *, char *, unsigned), device, ret, TEXT_MAX_BYTES);
+}
+
+static void describe_instance(void *instance)
+{
+    unsigned gpu_id, compute_id;
+    char uuid[TEXT_MAX_BYTES], model[TEXT_MAX_BYTES];
+    struct memory memory;
+    if (read_number("nvmlDeviceGetGpuInstanceId", instance, &gpu_id) == 0 &&
+        read_number("nvmlDeviceGetComputeInstanceId", instance, &compute_id) == 0 &&
+        read_text("nvmlDeviceGetUUID", instance, uuid) == 0)
+        printf("instance %u %u %s %llu %s\n", gpu_id, compute_id, uuid,
+               read_memory(instance, &memory) == 0 ? memory.total : 0,
+               read_text("nvmlDeviceGetName", instance, model) == 0 ? model : "");
+}
+
+/* The indexes of instances have gaps. */
+static void describe_mig(void *device)
+{
+    unsigned is_on, pending, count;
+    if (CALL("nvmlDeviceGetMigMode", (void *, unsigned *, unsigned *), device, &is_on, &pending))
+        return;
+    printf("mig %s\n", is_on ? "on" : "off");
+    if (!is_on || read_number("nvmlDeviceGetMaxMigDeviceCount", device, &count) != 0)
+        return;
+    for (unsigned i = 0; i < count; i++) {
+        void *instance;
+        if (CALL("nvmlDeviceGetMigDeviceHandleByIndex", (void *, unsigned, void **), device, i,
+                 &instance) == 0)
+            describe_instance(instance);
+    }
+}
+
 static void describe(void *device)
 {
+    char uuid[TEXT_MAX_BYTES];
+    if (read_text("nvmlDeviceGetUUID", device, uuid) == 0)
+        printf("uuid %s\n", uuid);
     struct memory memory;
     if (read_memory(device, &memory) == 0)
         printf("memory %llu\n", memory.total);
+    int major, minor;
+    if (!CALL("nvmlDeviceGetCudaComputeCapability", (void *, int *, int *), device, &major, &minor))
+        printf("capability %d%d\n", major, minor);
+    describe_mig(device);
 }
 
 static void print_used(void *device)
@@ -90,14 +139,16 @@ static void usage(void *device)
     print_used(device);
 }
 
-static void answer(const char *topic, const char *uuid)
+static void answer(const char *topic, const char *name)
 {
     static const struct {
         const char *name;
         void (*print)(void *device);
     } topics[] = { { "describe", describe }, { "usage", usage } };
     void *device = NULL;
-    if (CALL("nvmlDeviceGetHandleByUUID", (const char *, void **), uuid, &device) != 0)
+    const char *find =
+        strchr(name, ':') ? "nvmlDeviceGetHandleByPciBusId_v2" : "nvmlDeviceGetHandleByUUID";
+    if (CALL(find, (const char *, void **), name, &device) != 0)
         return;
     for (size_t i = 0; i < sizeof topics / sizeof topics[0]; i++)
         if (strcmp(topic, topics[i].name) == 0)
@@ -112,10 +163,10 @@ int main(void)
     int (*start)(void) = library ? (int (*)(void))dlsym(library, "nvmlInit_v2") : NULL;
     if (!start || start() != 0)
         return 1;
-    char topic[32], uuid[128];
-    for (alarm(0); scanf("%31s %127s", topic, uuid) == 2; alarm(0)) {
+    char topic[32], name[128];
+    for (alarm(0); scanf("%31s %127s", topic, name) == 2; alarm(0)) {
         alarm(ANSWER_TIMEOUT_S);
-        answer(topic, uuid);
+        answer(topic, name);
         if (puts("end") < 0 || fflush(stdout) != 0)
             return 1;
     }

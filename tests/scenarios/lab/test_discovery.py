@@ -79,8 +79,10 @@ def test_each_vendors_gpu_is_found(machine, host, rrun):
     machine.pci("0000:3b:00.1", "0x10de", "0x228b", "0x040300")  # a GPU's sound card
     machine.pci("0000:5e:00.0", "0x10de", "0x2330", driver="vfio-pci")
     assert summary(rrun, host()) == [
-        ("gpu0", "ready", "Intel GPU 0x9a49", "1.6.33276", "gpu intel gpu-intel gpu-intel-gen12"),
-        ("gpu1", "ready", "Instinct MI210", "6.8.5", "gpu amd gpu-amd gpu-amd-gfx90a"),
+        ("gpu0", "ready", "Intel GPU 0x9a49", "1.6.33276",
+         "gpu intel gpu-intel gpu-intel-gen12 arch-intel_gpu_tgllp"),
+        ("gpu1", "ready", "Instinct MI210", "6.8.5",
+         "gpu amd gpu-amd gpu-amd-gfx90a arch-amd_gpu_gfx90a"),
         ("gpu2", "ready", "NVIDIA H100 80GB HBM3", "580.65.06", "gpu nvidia gpu-nvidia")]
 
 

@@ -202,14 +202,11 @@ def test_another_namespaces_pids_give_a_peak_only_alone(new_gpu, rrun):
     hog.finish(input=b"")
 
 
-@pytest.mark.parametrize("options, starts", [({"shares": 1}, 1),
-                                             ({"config": "[device gpu0]\nmemory = no"}, 0)])
-def test_nvml_is_left_alone_if_nobody_asks(new_gpu, rrun, options, starts):
+@pytest.mark.parametrize("options", [{"shares": 1}, {"config": "[device gpu0]\nmemory = no"}])
+def test_nvml_is_left_alone_if_nobody_asks(new_gpu, rrun, options):
     gpu = new_gpu(**options)
-    gpu.agent.stop()
-    gpu.agent.start()
     rrun(gpu.agent, "sleep", "0.1")
-    assert sum(gpu.node.read_bytes()[STARTS_AT:]) == starts
+    assert sum(gpu.node.read_bytes()[STARTS_AT:]) == 1  # to describe the GPU
 
 
 @pytest.mark.needs("ctest")
