@@ -235,6 +235,13 @@ static bool has_new_library(const struct jit_use *use)
     return false;
 }
 
+static const struct library *find_latecomer(const struct jit_use *use)
+{
+    library_each(library, &use->need.sent) if (library_is_latecomer(&use->cache.libraries,
+                                                                    library)) return library;
+    return NULL;
+}
+
 static void take_additions(struct jit_use *use, int written_fd)
 {
     const struct jit *jit = use->call->jit;
@@ -253,14 +260,18 @@ static void conclude_use(struct jit_use *use, int written_fd, const Rrun__Tree *
     if (use->copy)
         exit->warm_cache = bytes_copy(arena, use->cache.name);
     if (*use->cache.name && !*use->need.only) {
-        libraries_add_fetched(&use->need.sent, fetched);
+        libraries_add_fetched(&use->need.sent, fetched, use->job.start);
         const struct library *rival = libraries_find_rival(&use->cache.libraries, &use->need.sent);
+        /* A failing test adds nothing to the list, so its own would be late on every run. */
+        bool has_passed = ending_of(exit).kind == ENDING_PASSED;
+        if (!rival && use->copy && has_passed)
+            rival = find_latecomer(use);
         use->has_rival = rival;
         if (rival && use->copy)
-            use->note = xformat("it started with kernels that another build of %s may have "
-                                "compiled; they are dropped now, so run it again",
+            use->note = xformat("it started with kernels that this build of %s did not compile; "
+                                "they are dropped now, so run it again if that is a compiler",
                                 rival->path);
-        if (!rival && ending_of(exit).kind == ENDING_PASSED)
+        if (!rival && has_passed)
             take_additions(use, written_fd);
     }
     exit->awaits_verdict = use->has_news && use->job.start->in_suite;

@@ -16,14 +16,20 @@ const struct library *libraries_find(const struct library_set *set, const char *
     return library;
 }
 
-void libraries_add(struct library_set *set, const char *path, struct digest digest,
-                   enum library_kind kind)
+static void add(struct library_set *set, const char *path, struct digest digest,
+                enum library_kind kind, int64_t built_ns)
 {
     if (libraries_find(set, path))
         return;
     struct library *library = arena_new(&set->arena, struct library, 1);
-    *library = (struct library){ arena_strdup(&set->arena, path), digest, kind };
+    *library = (struct library){ arena_strdup(&set->arena, path), digest, kind, built_ns };
     HASH_ADD_KEYPTR(hh, set->by_path, library->path, strlen(path), library);
+}
+
+void libraries_add(struct library_set *set, const char *path, struct digest digest,
+                   enum library_kind kind)
+{
+    add(set, path, digest, kind, 0);
 }
 
 void library_set_clear(struct library_set *set)
@@ -58,41 +64,68 @@ static size_t stem_size(const char *path)
 
 static bool is_library(const Rrun__Entry *entry)
 {
-    return entry->kind == RRUN__ENTRY__KIND__FILE && entry->digest.len &&
-           stem_size(text_of(entry->path));
+    return stem_size(text_of(entry->path));
 }
 
+static void add_names(struct path_set *names, const char *text, const char *separators)
+{
+    auto_strings struct strings parts = { 0 };
+    strings_split(&parts, text, separators);
+    array_each(name, &parts)
+        path_set_add(names, *name);
+}
+
+/* The test itself is among these, also behind a launcher or in a shell's line. */
+static struct path_set names_in_command(const Rrun__Start *start)
+{
+    struct path_set names = { 0 };
+    add_names(&names, text_of(start->program), "/");
+    for (size_t i = 0; i < start->n_arguments; i++)
+        add_names(&names, text_of(start->arguments[i]), "/ \t\n;&|()<>'\"");
+    return names;
+}
+
+static bool may_compile(const Rrun__Entry *entry, const struct path_set *named)
+{
+    return entry->kind == RRUN__ENTRY__KIND__FILE && entry->digest.len &&
+           (is_library(entry) ||
+            ((entry->mode & 0111) && !path_set_has(named, path_name(text_of(entry->path)))));
+}
+
+static void add_file(struct library_set *set, const Rrun__Entry *entry, enum library_kind kind)
+{
+    add(set, text_of(entry->path), library_digest_of_entry(entry), kind, entry->mtime_ns);
+}
+
+/* Programs come last. */
 static int newest_first(const void *a, const void *b)
 {
     const Rrun__Entry *left = *(const Rrun__Entry *const *)a,
                       *right = *(const Rrun__Entry *const *)b;
+    if (is_library(left) != is_library(right))
+        return is_library(left) ? -1 : 1;
     return (left->mtime_ns < right->mtime_ns) - (left->mtime_ns > right->mtime_ns);
 }
 
-void libraries_add_of_tree(struct library_set *set, const struct tree *tree)
+void libraries_add_of_tree(struct library_set *set, const struct tree *tree,
+                           const Rrun__Start *start)
 {
+    struct path_set named = names_in_command(start);
     ARRAY(const Rrun__Entry *) sent = { 0 };
     array_each(entry, &tree->chosen)
-        if (is_library(*entry))
+        if (may_compile(*entry, &named))
             array_push(&sent, *entry);
     if (tree->base)
         array_each(entry, &tree->base->chosen)
-            if (is_library(*entry) && tree_lookup(tree, text_of((*entry)->path)) == *entry)
+            if (may_compile(*entry, &named) && tree_lookup(tree, text_of((*entry)->path)) == *entry)
                 array_push(&sent, *entry);
     array_sort(&sent, newest_first);
     array_each(entry, &sent)
-        libraries_add(set, text_of((*entry)->path), library_digest_of_entry(*entry), LIBRARY_SENT);
+        add_file(set, *entry, is_library(*entry) ? LIBRARY_SENT : LIBRARY_LOADED);
+    path_set_clear(&named);
     free(sent.items);
     array_each(path, &tree->selection.from_runner)
         libraries_add(set, *path, library_digest_on_runner(*path), LIBRARY_RUNNERS);
-}
-
-static void add_names(struct path_set *names, const char *path)
-{
-    auto_strings struct strings parts = { 0 };
-    strings_split(&parts, path, "/");
-    array_each(name, &parts)
-        path_set_add(names, *name);
 }
 
 /* A build may leave the old library where it is, and turn a link to the new one. Going by names
@@ -101,7 +134,7 @@ static void add_links(struct library_set *set, const Rrun__Tree *fetched)
 {
     struct path_set names = { 0 };
     library_each(library, set) if (library->kind != LIBRARY_RUNNERS)
-        add_names(&names, library->path);
+        add_names(&names, library->path, "/");
     for (size_t round = 0, before = 0; round < LINK_CHAIN_MAX && before < HASH_COUNT(set->by_path);
          round++) {
         before = HASH_COUNT(set->by_path);
@@ -114,20 +147,22 @@ static void add_links(struct library_set *set, const Rrun__Tree *fetched)
             if (!parts.count || !path_set_has(&names, parts.items[parts.count - 1]))
                 continue;
             libraries_add(set, text_of(link->path), library_digest_of_entry(link), LIBRARY_LINK);
-            add_names(&names, text_of(link->path));
+            add_names(&names, text_of(link->path), "/");
         }
     }
     path_set_clear(&names);
 }
 
-void libraries_add_fetched(struct library_set *set, const Rrun__Tree *fetched)
+void libraries_add_fetched(struct library_set *set, const Rrun__Tree *fetched,
+                           const Rrun__Start *start)
 {
     if (!fetched)
         return;
+    struct path_set named = names_in_command(start);
     for (size_t i = 0; i < fetched->n_entries; i++)
-        if (is_library(fetched->entries[i]))
-            libraries_add(set, text_of(fetched->entries[i]->path),
-                          library_digest_of_entry(fetched->entries[i]), LIBRARY_LOADED);
+        if (may_compile(fetched->entries[i], &named))
+            add_file(set, fetched->entries[i], LIBRARY_LOADED);
+    path_set_clear(&named);
     add_links(set, fetched);
 }
 
@@ -137,7 +172,7 @@ static bool has_namesake(const struct library_set *kept, const struct library_se
 {
     const char *name = path_name(library->path);
     size_t size = stem_size(name);
-    if (library->kind != LIBRARY_LOADED || !string_after(name, "lib"))
+    if (library->kind != LIBRARY_LOADED || !size || !string_after(name, "lib"))
         return false;
     library_each(other, kept) if (other->kind == LIBRARY_LOADED && stem_size(other->path) == size &&
                                   memcmp(path_name(other->path), name, size) == 0 &&
@@ -163,8 +198,14 @@ const struct library *libraries_find_rival(const struct library_set *kept,
     return NULL;
 }
 
+bool library_is_latecomer(const struct library_set *kept, const struct library *library)
+{
+    return library->built_ns > kept->begun_ns && !libraries_find(kept, library->path);
+}
+
 void libraries_unpack(struct library_set *set, const Rrun__KeptKernels *message)
 {
+    set->begun_ns = message->begun_ns;
     for (size_t i = 0; i < message->n_libraries; i++) {
         const Rrun__KeptLibrary *library = message->libraries[i];
         libraries_add(set, text_of(library->path), digest_from_bytes(library->digest),
@@ -174,6 +215,7 @@ void libraries_unpack(struct library_set *set, const Rrun__KeptKernels *message)
 
 void libraries_pack(const struct library_set *set, Rrun__KeptKernels *message, struct arena *arena)
 {
+    message->begun_ns = set->begun_ns;
     message->libraries = arena_new(arena, Rrun__KeptLibrary *, HASH_COUNT(set->by_path));
     library_each(library, set)
     {

@@ -16,8 +16,8 @@ enum {
  * many differ from run to run. */
 static bool may_steer_a_compiler(const char *name)
 {
-    static const char *const others[] = { "LD_LIBRARY_PATH", "LD_PRELOAD", "TRITON_*", "CUPY_*",
-                                          NULL };
+    static const char *const others[] = { "LD_LIBRARY_PATH", "LD_PRELOAD", "PATH",
+                                          "TRITON_*",        "CUPY_*",     NULL };
     return variable_is_driver_key(name) || string_matches_any(name, gpu_variables) ||
            string_matches_any(name, others);
 }
@@ -65,7 +65,7 @@ void jit_need_init(struct jit_need *need, const Rrun__Start *start,
             hasher_add_field(&hasher, text_of((*variable)->value));
         }
     need->key = hasher_finish(&hasher);
-    libraries_add_of_tree(&need->sent, tree);
+    libraries_add_of_tree(&need->sent, tree, start);
 }
 
 /* One path is another file in another image. */
@@ -109,7 +109,8 @@ bool jit_need_matches(const struct jit_need *need, const struct library_set *kep
     {
         const struct library *same = libraries_find(kept, library->path);
         if (same ? !digest_equal(&same->digest, &library->digest)
-                 : library->kind == LIBRARY_SENT && !*need->only)
+                 : !*need->only &&
+                       (library->kind == LIBRARY_SENT || library_is_latecomer(kept, library)))
             return false;
     }
     if (*need->only)

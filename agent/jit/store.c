@@ -158,9 +158,11 @@ static int make_cache(struct jit_store *store, int user_fd, const struct jit_nee
                       struct kernel_cache *cache, struct error *err)
 {
     auto_arena struct arena arena = { 0 };
-    *cache = (struct kernel_cache){ .log_number = 1 };
+    uint64_t now_ms = clock_wall_ms();
+    *cache =
+        (struct kernel_cache){ .log_number = 1, .libraries.begun_ns = (int64_t)now_ms * 1000000 };
     snprintf(cache->name, sizeof cache->name, "%s-%012" PRIx64 "%s",
-             name_start(need, need->sent.by_path, &arena), clock_wall_ms(), random_hex(4).text);
+             name_start(need, need->sent.by_path, &arena), now_ms, random_hex(4).text);
     library_each(library, &need->sent)
         libraries_add(&cache->libraries, library->path, library->digest, library->kind);
     store->room_count--;

@@ -1,4 +1,5 @@
 """--jit-cache: what carries over from test to test, and what never may."""
+import os
 import re
 import shlex
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import build, wait_until, write
+from harness import build, read_events, wait_until, write
 
 # Stands for a runtime. It loads the compiler that the file ./load names, if there is one. It
 # prints the kernel that it finds in its cache, or else makes one with the compiler's name in it.
@@ -200,13 +201,39 @@ def test_nor_does_one_that_is_served_on_demand(rrun, runner, me, tmp_path, runti
         "compiled a", "kept a", "compiled b", "kept b"]
 
 
-def test_a_build_that_could_not_be_foreseen_is_named(rrun, runner, me, tmp_path, runtime, outside):
+@pytest.mark.parametrize("path, is_new", [("{}/libcompiler.so", False), ("compiler-{}.so", True)])
+def test_a_build_that_could_not_be_foreseen_is_named(rrun, runner, me, tmp_path, runtime, outside,
+                                                     path, is_new):
     def run(number, name):
-        write(tmp_path / "load", str(compiler(tmp_path / name / "libcompiler.so", name)))
+        library = compiler(tmp_path / path.format(name), name)
+        if not is_new:
+            os.utime(library, (1, 1))
+        write(tmp_path / "load", str(library))
         return rrun(runner, *me, "--home", outside / str(number), runtime)
     _, surprised, again = (run(*each) for each in enumerate("abb"))
-    assert f"another build of {tmp_path}/b/libcompiler.so" in surprised.err
+    assert f"this build of {tmp_path}/{path.format('b')}" in surprised.err
     assert (again.out, again.err) == ("compiled b", "")
+
+
+@pytest.mark.parametrize("options", [[], ["--send", "tools"], ["--sandbox", "no-namespaces"]])
+def test_a_compiler_may_be_a_program_but_a_test_is_none(rrun, runner, me, tmp_path, options):
+    def run(number, name):
+        write(tmp_path / "tools/ptxas", f"#!/bin/sh\necho {name}\n").chmod(0o755)
+        write(tmp_path / "check", f"#!/bin/sh\n# build {number}\nmkdir -p ~/.cache\n"
+              "cat ~/.cache/kernel || { echo compiled; tools/ptxas | tee ~/.cache/kernel; }\n"
+              ).chmod(0o755)
+        return rrun(runner, *me, *options, "sh", "-c", "true;./check").out.split()
+    assert [run(*each) for each in enumerate("aabb")] == [
+        ["compiled", "a"], ["a"], ["compiled", "b"], ["b"]]
+
+
+def test_a_suite_of_relinked_tests_stays_warm(rrun, runner, me, tmp_path):
+    def run(number):
+        for name in "ab":
+            write(tmp_path / name, f"#!/bin/sh\n{adds(name, number)}\n").chmod(0o755)
+        return rrun.test(runner, *me, write(tmp_path / "tests.txt", "./a\n./b\n")).results
+    run(0)
+    assert all(result["warm"] for number in (1, 2) for result in run(number))
 
 
 def test_an_upgrade_of_the_runners_driver_starts_afresh(rrun, start_agent, lab, me):
@@ -254,6 +281,40 @@ def test_a_warm_failure_says_so_and_runs_again_warm_or_cold(rrun, runner, me, tm
     assert re.search("kernel cache.*cold.*warm", rrun("diff", cold_job, *job, code=None).out, re.S)
     rrun("repro", *job, "--", "-c", adds("by-repro"))
     assert kept(rrun, runner, *me) == {"stale": "x"}
+
+
+def test_hunt_bisect_and_minimize_keep_a_record_as_warm_as_it_was(rrun, runner, me):
+    def job(*options, code):
+        run = rrun(runner, *me, "--json", "-", *options, "sh", "-c",
+                   f"test ! -e {KERNELS}/stale -o $V -lt 2 && {adds('stale')}", code=code)
+        return f"{read_events(run.out, 'result')[0]['job']}@{runner.url}"
+
+    def events(kind, command, *arguments, code=0):
+        return read_events(rrun(command, *me[:2], "--json", "-", *arguments, code=code).out, kind)
+    cold, warm = job("-eV=2", "-eW=1", code=0), job("-eV=2", code=1)
+    for arguments, failures in (([warm], 3), (["--jit-cache=no", warm], 0), ([cold], 0)):
+        [cell] = events("cell", "hunt", "-n", 3, *arguments, code=int(failures > 0))
+        assert cell["failures"] == failures
+    [found] = events("bisect", "bisect", *(f"--vary=V={n}" for n in range(4)), warm)
+    assert found["first_bad"] == "V=2"
+    [cause] = events("cause", "diff", "--minimize", "-n", 1, cold, warm)
+    assert cause["name"] == "kernel cache"
+
+
+def test_minimize_blames_a_rebuilt_library_although_both_jobs_were_warm(rrun, runner, me, tmp_path,
+                                                                        runtime):
+    def job(name):
+        library = compiler(tmp_path / "libcompiler.so", name)
+        for want, code in (("compiled", 0), ("a$", int(name != "a"))):
+            run = rrun(runner, *me, "--json", "-", "--send", library, "-e", f"WANT={want}", "sh",
+                       "-c", './runtime | grep "$WANT"', code=code)
+        [result] = read_events(run.out, "result")
+        assert result["warm"]
+        return f"{result['job']}@{runner.url}"
+    write(tmp_path / "load", "./libcompiler.so")
+    run = rrun("diff", *me[:2], "--json", "-", "--minimize", "-n", 1, job("a"), job("b"))
+    assert [each["name"] for each in read_events(run.out, "cause")] == [
+        f"{tmp_path}/libcompiler.so"]
 
 
 def test_a_suite_that_compiled_names_the_option(rrun, runner, me, tmp_path):
