@@ -37,10 +37,11 @@ def put_in_place(bed, version):
     os.sync()
 
 
-def send_both(bed, link, *options):
-    """Gives the seconds of the first send, on loopback, and of the second, through the link."""
+def send_both(bed, links, *options):
+    """Gives the seconds of the first and the second send, each through its own link."""
     runner, user, seconds = bed.agent(), bed.new_user(), []
-    for version, port in (("old", runner.port), ("new", link(runner.port))):
+    for version, link in zip(("old", "new"), links):
+        port = link(runner.port)
         put_in_place(bed, version)
         seconds.append(timed(bed.run, "rrun", *bed.tls(port), "--keep=0", *options, "--send",
                              "program", bed.trivial, user=user)())
@@ -57,7 +58,8 @@ def relink(bed):
 
     def ours():
         write(counts)
-        seconds = send_both(bed, lambda port: bed.relay(port, mbit=100, counts=counts))[1]
+        seconds = send_both(bed, [lambda port: bed.relay(port, mbit=400),
+                                  lambda port: bed.relay(port, mbit=100, counts=counts)])[1]
         wait_until(counts.read_text, "the relay's count")
         sizes.append(int(counts.read_text()))
         return seconds
@@ -84,12 +86,12 @@ def relink(bed):
 
 
 def nearby(bed):
-    """the same on loopback, with and without deltas"""
+    """the same on loopback, where deltas must cost nothing"""
     program, runs = link_twice(bed), {"--delta-cache=4G": [], "--delta-cache=0": []}
     for _ in range(bed.rounds(5)):
         for option, seconds in runs.items():
-            seconds.append(send_both(bed, lambda port: port, option))
+            seconds.append(send_both(bed, [lambda port: port] * 2, option))
     (first, second), (plain_first, plain_second) = (map(Figure, zip(*each))
                                                     for each in runs.values())
-    yield beside(f"{program}, relinked, on loopback", second, "sent whole", plain_second, 1)
-    yield beside("Its first send, which keeps a copy", first, "with no copy", plain_first)
+    yield beside(f"{program}, relinked, on loopback", second, "--delta-cache=0", plain_second)
+    yield beside("Its first send", first, "--delta-cache=0", plain_first)

@@ -3,6 +3,7 @@
  * chunk goes out. A delta takes longer to make than a round should, so it has trips of its own. */
 #include "controller/files/serve/contents.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "controller/files/serve/matcher.h"
 #include "controller/files/serve/versions.h"
@@ -22,7 +23,12 @@ enum {
     ON_DEMAND_FACTOR = 4,
     DELTAS_AT_ONCE_MAX = 16,
     DELTA_RETRY_MS = 20,
-    BLOCKS_PER_CHUNK_MAX = 8
+    BLOCKS_PER_CHUNK_MAX = 8,
+    /* A little above 1 Gbit/s. On a faster link, copying a file takes cores from sending it. */
+    FAST_BYTES_PER_US = 150,
+    FAST_START_US = 20000,
+    /* A smaller file is gone before it has felt the link. */
+    MEASURED_LEAST_BYTES = 2 * FLOW_WINDOW_BYTES
 };
 
 /* For all runners together, since each takes memory. */
@@ -34,8 +40,9 @@ struct content {
     struct sender *sender;      /* NULL until the first chunk is read */
     struct buffer chunk;
     bool is_begun, is_in_round, is_dropped;
-    bool is_under_way; /* it counts among `deltas_under_way` */
-    bool has_run_dry;  /* since its last trip, the link has had to wait for it */
+    bool is_under_way;                    /* it counts among `deltas_under_way` */
+    bool has_run_dry;                     /* since its last trip, the link has had to wait for it */
+    uint64_t begun_us, link_bytes_before; /* from when its sender was made */
     TAILQ_ENTRY(content) in_list;
     /* The worker's while `is_in_round`. */
     int fd, error;
@@ -57,6 +64,7 @@ struct contents {
     size_t count, sending_count, sending_bytes;
     ARRAY(struct content *) round; /* empty between rounds */
     size_t delta_trips;
+    uint64_t taken_bytes; /* by the link, of all files */
     struct watch next_round;
     bool is_freed;
 };
@@ -186,12 +194,31 @@ static ssize_t take_bytes(void *context, void *data, size_t size)
     size = SMALLER(size, chunk->size);
     memcpy(data, chunk->data, size);
     buffer_consume(chunk, size);
+    content->contents->taken_bytes += size;
     return (ssize_t)size;
+}
+
+static bool is_link_fast(const struct content *content)
+{
+    uint64_t bytes = content->contents->taken_bytes - content->link_bytes_before;
+    return clock_us() - content->begun_us <= FAST_START_US + bytes / FAST_BYTES_PER_US;
+}
+
+/* Only once a delta's base is open may room be made for the new version. */
+static void keep_if_worthwhile(struct content *content)
+{
+    struct content_order *order = &content->order;
+    if (!order->is_kept ||
+        (!order->is_delta && order->size >= MEASURED_LEAST_BYTES && is_link_fast(content)))
+        return;
+    order->is_kept = false;
+    versions_keep(content->contents->workspace, order->path, order->source);
 }
 
 static void on_sent(void *context, int error)
 {
-    (void)error;
+    if (!error)
+        keep_if_worthwhile(context);
     content_drop(context);
 }
 
@@ -221,9 +248,11 @@ static void on_chunk_read(struct content *content)
         content_drop(content);
         return;
     }
-    /* Only now that a delta's base is open may room be made for the new version. */
-    if (!content->sender && content->order.is_kept)
-        versions_keep(contents->workspace, content->order.path, content->order.source);
+    if (!content->sender) {
+        content->begun_us = clock_us();
+        content->link_bytes_before = contents->taken_bytes;
+    }
+    keep_if_worthwhile(content);
     if (content->error)
         note_fault(&content->order, content->error);
     struct flow_end source = { .fd = -1,

@@ -12,7 +12,7 @@ struct content_order {
     bool on_demand;     /* a running test waits for it */
     bool is_given;      /* the source is rrun's own copy, and not among the caller's files */
     bool packs;
-    bool is_kept;     /* a copy stays here, as a base for its next version */
+    bool is_kept;     /* unless the link is fast, a copy stays as its next version's base */
     bool makes_offer; /* if there are copies, an Offer of them goes in place of the stream */
     bool is_delta;
     struct digest base; /* of a delta */

@@ -2,11 +2,14 @@
 import fcntl
 import hashlib
 import os
+import shlex
 import struct
+import sys
+from pathlib import Path
 
 import pytest
 
-from harness import wait_until, write
+from harness import AGENT, linux, wait_until, write
 
 pytestmark = pytest.mark.root
 
@@ -133,6 +136,69 @@ def test_a_store_that_cannot_be_used_only_costs_the_copy(rrun, runner):
     (rrun.home / ".cache/rrun/versions-1").rmdir()
     write(rrun.home / ".cache/rrun/versions-1", "not a folder")
     send(rrun, runner, os.urandom(MIB))
+
+
+def test_a_full_disk_here_only_costs_the_copy(rrun, runner):
+    folder = rrun.home / ".cache/rrun/versions-1"
+    folder.mkdir(parents=True)
+    linux.mount_tmpfs(folder, "size=8m")
+    try:
+        content = os.urandom(MIB)
+        send(rrun, runner, content)
+        with open(folder / ".filler", "wb", buffering=0) as filler:
+            filler.write(bytes(8 * MIB))
+            os.unlink(filler.name)
+            assert send(rrun, runner, edited(content)) < 0.05
+        assert copies(rrun) == []
+    finally:
+        linux.call("umount2", bytes(folder), 0)
+
+
+def far_host(lab):
+    """The option for a host that takes 2 MiB in 50 ms."""
+    folder = lab.new_folder("far-")
+    return "-Hexec:" + shlex.join(map(str, [
+        sys.executable, "-B", Path(__file__).with_name("far_link.py"), 50, folder / "frames",
+        AGENT, "stdio", "--state", folder / "state"]))
+
+
+def test_a_slow_link_earns_a_large_file_its_copy(rrun, lab):
+    write(rrun.cwd / "big", os.urandom(8 * MIB))
+    rrun(far_host(lab), "--send=big", "true")
+    assert [path.read_bytes() for path in copies(rrun)] == [(rrun.cwd / "big").read_bytes()]
+
+
+@pytest.mark.parametrize("has_base", [False, True])
+def test_a_file_that_changes_on_its_way_never_arrives_or_is_kept_mixed(rrun, lab, has_base):
+    host, big = far_host(lab), rrun.cwd / "big"
+    if has_base:
+        write(big, os.urandom(MIB))
+        rrun(host, "--send=big", "true")
+    old, new, before = os.urandom(8 * MIB), os.urandom(8 * MIB), copies(rrun)
+    write(big, old)
+    call = rrun.start(host, "sha256sum", "big")
+    wait_until(lambda: copies(rrun) != before, "the sending to begin")
+    with open(big, "r+b") as file:
+        file.write(new)
+    run = call.finish(None)
+    if run.code == 0:
+        assert run.out.split()[0] in [hashlib.sha256(each).hexdigest() for each in (old, new)]
+    else:
+        assert run.code == 125 and "changed" in run.err, run
+    for path in copies(rrun):
+        assert path.name.endswith(hashlib.sha256(path.read_bytes()).hexdigest())
+
+
+def test_calls_at_once_share_the_copies(rrun, runner, start_agent):
+    runners, content = [runner, start_agent(network=True)], os.urandom(3 * MIB)
+    for _ in range(3):
+        write(rrun.cwd / "big", content := edited(content))
+        before = sum(each.network.bytes_received() for each in runners)
+        calls = [rrun.start(each, "sha256sum", "big") for each in runners * 3]
+        assert {call.finish(0).out for call in calls} == {
+            f"{hashlib.sha256(content).hexdigest()}  big\n"}
+    assert sum(each.network.bytes_received() for each in runners) - before < MIB / 2
+    assert [path.suffix for path in copies(rrun)] == [""] * 3
 
 
 def test_a_runner_forgets_the_senders_of_what_it_evicts(rrun, start_agent):
