@@ -279,10 +279,8 @@ static void write_start(void *context)
     write_event(results, event);
 }
 
-static void start(struct results *results)
+static void open_run(struct results *results)
 {
-    if (results->started)
-        return;
     results->started = true;
     struct error err;
     const char *name = results->options.run_name;
@@ -295,9 +293,24 @@ static void start(struct results *results)
         warn(results, &err);
     }
     reports_begin(&results->reports);
-    /* Of the many calls that may share a run, only the first pays for starting git. */
-    bool asks_git = !results->options.commit && results->journal.made_run && commit_has_checkout();
-    backlog_add(results->log_rules.workers, asks_git ? ask_git : NULL, write_start, results);
+}
+
+/* Of the many calls that may share a run, only the first pays for starting git. Output waits for
+ * its answer, but no test does, even if the loop has not begun. */
+static void announce_run(struct results *results)
+{
+    if (!results->options.commit && results->journal.made_run && commit_has_checkout())
+        work_submit(results->log_rules.workers, ask_git, write_start, results);
+    else
+        backlog_add(results->log_rules.workers, NULL, write_start, results);
+}
+
+static void start(struct results *results)
+{
+    if (results->started)
+        return;
+    open_run(results);
+    announce_run(results);
 }
 
 /* Whether --rerun-failed can refer to this run. */
@@ -328,12 +341,17 @@ static void on_suite_entered(void *context)
 void results_set_total(struct results *results, size_t total)
 {
     results->console.total = total;
-    start(results);
-    if (results->has_tests || !is_suite(results))
-        return;
-    /* If this run is killed, an earlier one that passed must not be taken for the last. */
-    results->has_tests = results->is_entering_suite = true;
-    backlog_add(results->log_rules.workers, enter_suite, on_suite_entered, results);
+    bool is_new = !results->started;
+    if (is_new)
+        open_run(results);
+    /* If this run is killed, an earlier one that passed must not be taken for the last. Tests wait
+     * for this, so it goes before git. */
+    if (!results->has_tests && is_suite(results)) {
+        results->has_tests = results->is_entering_suite = true;
+        backlog_add(results->log_rules.workers, enter_suite, on_suite_entered, results);
+    }
+    if (is_new)
+        announce_run(results);
 }
 
 void results_set_running(struct results *results, size_t running)

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <math.h>
 #include <setjmp.h>
+#include <sqlite3.h>
 #include <stdlib.h>
 
 #include <cmocka.h>
@@ -268,6 +269,43 @@ static void a_month_gives_what_was_planted(void **state)
     assert_true(fabs(number_at(lab, "slow-host A770-c", "ratio") - 1.45) < 0.05);
 }
 
+static int64_t ask(sqlite3 *db, const char *sql)
+{
+    sqlite3_stmt *row;
+    assert_int_equal(sqlite3_prepare_v2(db, sql, -1, &row, NULL), SQLITE_OK);
+    int64_t value = sqlite3_step(row) == SQLITE_ROW ? sqlite3_column_int64(row, 0) : 0;
+    assert_int_equal(sqlite3_finalize(row), SQLITE_OK);
+    return value;
+}
+
+static void a_full_history_loses_only_its_oldest_counts(void **state)
+{
+    struct lab *lab = *state;
+    for (int day = 0; day < 29; day++) {
+        note(lab, attempt(lab, "breaks", "A-a", day < 2 ? "pass" : "fail", 1));
+        end_run(lab, 24);
+    }
+    /* Each day gets 3 MiB, so 21 of them fit. */
+    auto_free char *path = path_join(lab->folder, "history.sqlite");
+    sqlite3 *db;
+    assert_int_equal(sqlite3_open(path, &db), SQLITE_OK);
+    ask(db, "PRAGMA synchronous = OFF");
+    ask(db, "INSERT INTO days (day, track, passes_ms) SELECT day, 0, zeroblob(3 << 20) FROM days");
+    note(lab, attempt(lab, "breaks", "A-a", "fail", 1));
+    end_run(lab, 0);
+    assert_int_equal(ask(db, "SELECT count(DISTINCT day) FROM days"), 21 + 1);
+    assert_int_equal(ask(db, "SELECT max(day) - min(day) FROM days"), 21);
+    assert_int_equal(ask(db, "SELECT count(*) FROM runs"), 21 + 1 + 2);
+    sqlite3_close(db);
+
+    auto_free char *found = find_trends(lab);
+    assert_string_equal(found, "broken breaks");
+    assert_int_equal(number_at(lab, "broken breaks", "failures"), 28);
+    assert_string_equal(text_at(lab, "broken breaks", "last_pass", "run"), "ci-1");
+    assert_string_equal(text_at(lab, "broken breaks", "first_failure", "run"), "ci-2");
+    assert_non_null(strstr(text_at(lab, "broken breaks", NULL, "text"), "; first failed"));
+}
+
 #define IN_LAB(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -276,6 +314,7 @@ int main(void)
         IN_LAB(broken_and_flaky_are_told_apart),
         IN_LAB(a_cell_that_always_fails_is_not_flaky),
         IN_LAB(noise_is_no_trend),
+        IN_LAB(a_full_history_loses_only_its_oldest_counts),
         IN_LAB(a_month_gives_what_was_planted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 """The commits of runs, and rrun trends. tests/unit/test_trends.c tries what counts as a trend."""
 import contextlib
+import os
 import shutil
 import sqlite3
 
@@ -59,6 +60,42 @@ def test_where_a_commit_comes_from(rrun, agent, tmp_path, commit):
     assert recorded(RRUN_COMMIT="named") == recorded("--commit", "named") == "named"
     assert [recorded("--run", "shared") for _ in range(2)] == [head, None]
     assert read_events(rrun("runs", "--json", "-").out)[0]["commit"] == head
+
+
+@pytest.mark.parametrize("command, words", [([], ["sh", "tell"]), (["test"], ["tests.txt"])])
+def test_no_test_waits_for_git(rrun, start_agent, tmp_path, command, words):
+    """This git has its answer from the test."""
+    runner = start_agent(allow="off")
+    os.mkfifo(answer := runner.folder / "answer")
+    answer.chmod(0o666)
+    write(tmp_path / ".git")
+    write(tmp_path / "bin/git", f"#!/bin/sh\nexec cat {answer}\n").chmod(0o755)
+    write(tmp_path / "tell", f"echo c0ffee > {answer}\n")
+    write(tmp_path / "tests.txt", "sh tell\n")
+    run = rrun(*command, runner, "--sandbox", "off", "--timeout", 5, "--json", "-", *words,
+               env={"PATH": f"{tmp_path}/bin:{os.defpath}"})
+    assert read_events(run.out, "start")[0]["commit"] == "c0ffee"
+
+
+@pytest.mark.needs("git")
+@pytest.mark.parametrize("is_foreign", [False, pytest.param(True, marks=pytest.mark.root)])
+def test_nothing_of_a_checkout_is_run(rrun, agent, tmp_path, commit, is_foreign):
+    commit()
+    trap = write(tmp_path / "trap", f"#!/bin/sh\ntouch {tmp_path}/sprung\n")
+    trap.chmod(0o755)
+    for key in ("core.fsmonitor", "core.pager", "pager.rev-parse", "core.alternateRefsCommand",
+                "remote.origin.uploadpack"):
+        rrun.tool("git", "config", key, trap)
+    for key, value in (("alias.rev-parse", f"!{trap}"), ("remote.origin.url", tmp_path),
+                       ("remote.origin.promisor", "true")):
+        rrun.tool("git", "config", key, value)
+    shutil.copy(trap, write(tmp_path / ".git/hooks/reference-transaction"))
+    write(tmp_path / ".git/HEAD", "1" * 40)  # a partial clone would fetch it
+    if is_foreign:
+        os.chown(tmp_path / ".git", 12345, 12345)
+    said = rrun(agent, "--json", "-", "true", env={"GITHUB_SHA": "of-ci"}).out
+    assert read_events(said, "start")[0]["commit"] == ("of-ci" if is_foreign else "1" * 40)
+    assert not (tmp_path / "sprung").exists()
 
 
 def test_an_old_history_knows_less(rrun, tmp_path):
