@@ -190,7 +190,10 @@ static void complete_card(const char *root, struct nvml_facts *facts, struct dev
     bool is_split = false;
     array_each(instance, &instances.list)
         is_split |= add_instance(card, &instances, instance, answer, devices);
-    if (!is_split && (instances.list.count || strings_contain(&lines, "mig on"))) {
+    /* /proc stands in only for an NVML that does not answer. */
+    bool is_in_mig_mode =
+        lines.count ? strings_contain(&lines, "mig on") : instances.list.count > 0;
+    if (is_in_mig_mode && !is_split) {
         card->fault = xstrdup(
             !lines.count ? "it is in MIG mode, and NVML does not name its instances; make sure "
                            "that libnvidia-ml.so.1 is installed and that nvidia-smi works"
