@@ -60,9 +60,8 @@ static void prepare(struct neighbour_job *job, const struct why_sources *sources
 
 static int check_job(const struct recorded *job, const struct recorded *failure, struct error *err)
 {
-    const Rrun__Exit *exit = job->record->exit;
-    if (ending_of(exit).kind == ENDING_TIMED_OUT &&
-        (failure->record->exit->disturbed || exit->evidence->n_kernel_log))
+    bool timed_out = ending_of(job->record->exit).kind == ENDING_TIMED_OUT;
+    if (record_hung_device(job->record) || (timed_out && failure->record->exit->disturbed))
         return error_set(err, 0, "it hung the device, and would do so again for all of its users");
     return job->record->n_cases ? 0 : replay_check_has_cases(job, err);
 }

@@ -29,6 +29,11 @@ static int plan_live(struct dossier *dossier, struct error *err)
 {
     const struct rerunnable *live = dossier->target->live;
     struct plan *plan = &dossier->plan;
+    const Rrun__Record *record = dossier->failure.record;
+    /* With nobody watching, that would take the device from all of its users again and again. */
+    if (record && record_hung_device(record))
+        return error_set(err, 0, "it hung the device; 'rrun why %s@%s' looks into it all the same",
+                         dossier->failure.job, dossier->failure.address);
     bool is_made = false;
     is_made =
         plan_begin(dossier->sources->reruns.planner, &live->request, plan, on_planned, &is_made);
@@ -40,7 +45,6 @@ static int plan_live(struct dossier *dossier, struct error *err)
         return -1;
     }
     /* It starts from the kernels that the failure had, and adds none. */
-    const Rrun__Record *record = dossier->failure.record;
     plan->start.jit_cache_of = record && record->exit->warm_cache.len ? record->exit->warm_cache
                                                                       : bytes_of(JIT_CACHE_NONE);
     dossier->job = (struct replay){ &plan->start, plan->inputs, live->placement };

@@ -1,5 +1,7 @@
 #include "controller/debug/why/sources.h"
 
+#include "proto/ending.h"
+
 int why_sources_open_job(const struct why_sources *sources, const char *host, const char *job,
                          const struct strings *libraries, struct recorded *ret, struct error *err)
 {
@@ -18,4 +20,9 @@ struct host_view why_sources_host(const struct why_sources *sources, const char 
         if (string_is(dispatch_host(dispatch, i).name, host))
             return dispatch_host(dispatch, i);
     return (struct host_view){ 0 };
+}
+
+bool record_hung_device(const Rrun__Record *record)
+{
+    return ending_of(record->exit).kind == ENDING_TIMED_OUT && record->exit->evidence->n_kernel_log;
 }

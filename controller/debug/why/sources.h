@@ -22,3 +22,5 @@ int why_sources_open_job(const struct why_sources *sources, const char *host, co
                          const struct strings *libraries, struct recorded *ret, struct error *err);
 /* All zero if it is not one of the dispatcher's. */
 struct host_view why_sources_host(const struct why_sources *sources, const char *host);
+/* Whether the job timed out, and the kernel logged a fault of its GPU. */
+bool record_hung_device(const Rrun__Record *record);

@@ -227,3 +227,18 @@ def test_a_warm_failure_is_tried_with_a_cold_kernel_cache(rrun, start_agent, tmp
     for event in (explanations(run)["t"], ask_why(rrun, "t")):
         assert claim(event) == ("device", ["kernel cache"])
         assert "10 of 10, against 0 of 10 with a cold kernel cache" in event["text"]
+
+
+def test_a_test_that_hung_its_device_is_not_run_again_unasked(rrun, start_agent, lab, tmp_path):
+    folder = lab.new_folder("kernel-")
+    os.mkfifo(folder / "kmsg")
+    (folder / "kmsg").chmod(0o666)
+    runner = start_agent(kernel_log=folder / "kmsg", system=folder,
+                         devices=[Device("gpu0", pci="0000:03:00.0")])
+    script = (f"echo '3,1,1,-;i915 0000:03:00.0: [drm] GPU HANG: ecode 12:1:85dffffb' "
+              f"> {folder}/kmsg; exec sleep 600")
+    run = rrun.test(runner, "--timeout", "1s", "--why", write_manifest(tmp_path, {"t": script}),
+                    code=1)
+    event = explanations(run)["t"]
+    assert (event["finding"], event["runs"]) == ("unknown", 0)
+    assert f"it hung the device; 'rrun why {event['job']}@" in event["text"]
