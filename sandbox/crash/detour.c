@@ -130,6 +130,27 @@ static bool enter(struct detour *detour)
     return set_arguments(tid, plan->arguments, false);
 }
 
+/* On arm64 the kernel would start a call again with the first argument that it was last given,
+ * whose data a signal handler overwrites. So the thread is sent back to make its own call. */
+static bool send_back_if_cut(const struct detour *detour)
+{
+#ifdef __aarch64__
+    const uint64_t restart_if_asked = (uint64_t)-512;
+    struct user_regs_struct raw;
+    struct iovec where = { &raw, sizeof raw };
+    if (!(detour->plan.offset_arguments & 1) ||
+        ptrace(PTRACE_GETREGSET, detour->call.tid, (long)NT_PRSTATUS, &where) < 0 ||
+        raw.regs[0] != restart_if_asked)
+        return false;
+    memcpy(raw.regs, detour->call.arguments, sizeof detour->call.arguments);
+    raw.pc -= sizeof(uint32_t);
+    return ptrace(PTRACE_SETREGSET, detour->call.tid, (long)NT_PRSTATUS, &where) == 0;
+#else
+    (void)detour;
+    return false;
+#endif
+}
+
 /* After an exec that succeeded, the registers are the new program's. */
 static void leave(const struct detour *detour)
 {
@@ -157,7 +178,7 @@ bool detour_on_stop(struct detours *detours, pid_t tid, int code, bool must_leav
         (void)ptrace(PTRACE_SYSCALL, tid, 0L, 0L);
         return true;
     }
-    if (detour->state == DETOUR_INSIDE && code == STOP_AT_CALL)
+    if (detour->state == DETOUR_INSIDE && code == STOP_AT_CALL && !send_back_if_cut(detour))
         leave(detour);
     detour_forget(detours, tid);
     return false;

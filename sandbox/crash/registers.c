@@ -166,14 +166,23 @@ static void restart_wait(pid_t tid, struct user_regs_struct *raw, bool is_handle
     raw->pc -= INSTRUCTION_BYTES;
 }
 
-/* Whether it is a `mov` of a number or a register that has been made already. */
-static bool changes_nothing(uint32_t instruction, const struct user_regs_struct *raw)
+/* Whether it is one of the instructions that glibc has just before a call, and has been carried out
+ * already: an `stp` of two words to the stack, or a `mov` of a number or a register. */
+static bool changes_nothing(pid_t tid, uint32_t instruction, const struct user_regs_struct *raw)
 {
-    unsigned to = instruction & 31, from = instruction >> 16 & 31;
+    unsigned to = instruction & 31, from = instruction >> 16 & 31, second = instruction >> 10 & 31;
+    uint32_t stored[2];
+    if ((instruction & 0xffe003e0) == 0x290003e0)
+        return memory_read(tid, raw->sp + (instruction >> 15 & 63) * sizeof *stored, stored,
+                           sizeof stored) &&
+               stored[0] == (to < COUNT_OF(raw->regs) ? (uint32_t)raw->regs[to] : 0) &&
+               stored[1] == (second < COUNT_OF(raw->regs) ? (uint32_t)raw->regs[second] : 0);
     if (to >= COUNT_OF(raw->regs))
         return false;
     if ((instruction & 0x7fe00000) == 0x52800000)
         return raw->regs[to] == (instruction >> 5 & 0xffff);
+    if ((instruction & 0xffe00000) == 0x92800000)
+        return raw->regs[to] == ~(uint64_t)(instruction >> 5 & 0xffff);
     return (instruction & 0xffe0ffe0) == 0xaa0003e0 && from < COUNT_OF(raw->regs) &&
            raw->regs[to] == raw->regs[from];
 }
@@ -194,7 +203,7 @@ void registers_undo_interruption(pid_t tid, int signal_number, struct restart *l
         raw.pc = last->pc;
         last->had_handler = true;
     } else if (waits_for_init((int)call, last) && instruction_at(tid, pc) == CALL_INSTRUCTION &&
-               changes_nothing(instruction_at(tid, pc - INSTRUCTION_BYTES), &raw)) {
+               changes_nothing(tid, instruction_at(tid, pc - INSTRUCTION_BYTES), &raw)) {
         /* No signal would cut short a call that waits for the init. The kernel still makes it fail
          * for a handler without SA_RESTART, unless the thread is somewhere else by then. */
         raw.pc -= INSTRUCTION_BYTES;

@@ -190,6 +190,26 @@ static void undo_wild_call(struct unwinder *unwinder)
     registers->pc = registers->values[ARCH_DWARF_RETURN] = back - 1;
 }
 
+/* The vDSO of arm64 has no unwind tables, and libdw would take its caller's frame for its own. */
+static void leave_vdso(struct unwinder *unwinder)
+{
+#ifdef __aarch64__
+    struct registers *registers = &unwinder->registers;
+    const struct maps *maps = &unwinder->snapshot->maps;
+    const struct mapping *vdso = maps_find(maps, registers->pc);
+    Dwarf_Word back = registers->values[ARCH_DWARF_RETURN], frame = registers->values[29], saved;
+    if (registers->known != REGISTERS_ALL || !vdso || !string_is(vdso->path, VDSO) ||
+        maps_find(maps, back) == vdso || !read_word(NULL, frame + sizeof frame, &saved, unwinder) ||
+        saved == back)
+        return;
+    add_frames(unwinder, registers->pc);
+    registers->pc = back - 1;
+    registers->values[ARCH_DWARF_SP] = frame;
+#else
+    (void)unwinder;
+#endif
+}
+
 static void unwind_thread(struct unwinder *unwinder, const struct thread_snapshot *source,
                           struct crash_thread *thread)
 {
@@ -201,6 +221,7 @@ static void unwind_thread(struct unwinder *unwinder, const struct thread_snapsho
     do {
         const struct registers *registers = &unwinder->registers;
         unwinder->starts_over = false;
+        leave_vdso(unwinder);
         if (registers->known == REGISTERS_ALL && !is_code(unwinder, registers->pc))
             undo_wild_call(unwinder);
         if (registers->known && is_code(unwinder, registers->pc))
