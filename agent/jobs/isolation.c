@@ -59,11 +59,13 @@ static char *describe_fault(const struct isolation *isolation, const struct agen
                 : xstrdup(fault->text);
 }
 
-/* A kernel that is new enough refuses an overlay only for the file systems of its layers. */
+/* A kernel that is new enough refuses an overlay for the file systems of its layers. An NFS server
+ * says EACCES, as it knows nothing of a namespace's capabilities. */
 static bool is_unfit_folder(const struct error *fault)
 {
     struct utsname system;
-    return fault->code == EINVAL && strstr(fault->text, "mount overlay") && uname(&system) == 0 &&
+    return (fault->code == EINVAL || fault->code == EACCES) &&
+           strstr(fault->text, "mount overlay") && uname(&system) == 0 &&
            strverscmp(system.release, "5.14") >= 0;
 }
 
@@ -72,7 +74,11 @@ static int prepare_full(struct isolation *isolation, struct state *state, struct
     while (sandbox_prepare(isolation->factory, SANDBOX_FULL, fault) < 0) {
         if (!is_unfit_folder(fault))
             return -1;
-        if (!(isolation->sandbox.upper_dir = state_move_scratch(state)))
+        bool is_denied_elsewhere = fault->code == EACCES && isolation->sandbox.upper_dir;
+        isolation->sandbox.upper_dir = state_move_scratch(state);
+        if (!isolation->sandbox.upper_dir && is_denied_elsewhere)
+            return -1;
+        if (!isolation->sandbox.upper_dir)
             return error_set(fault, 0,
                              "the full sandbox cannot be had here: the file system of %s cannot "
                              "hold an overlay, and /var/tmp and /tmp are no help\n"
