@@ -24,7 +24,7 @@ SIGNED = "-mbranch-protection=standard"  # as Ubuntu builds its programs
 AGENT_FIXTURES = {"agent", "agents", "start_agent", "start_module_agent"}
 # These make on this machine what their test is to find, or not to find, on the agent's.
 OUTSIDE = {"test_the_runners_network_is_out_of_reach", "test_the_network_can_be_asked_for",
-           "test_system_folders_are_read_only"}
+           "test_system_folders_are_read_only", "test_a_path_that_is_compiled_in_opens"}
 _ports, _machines = iter(AGENT_PORTS), []
 _compile_c, _tool = build.compile_c, Rrun.tool
 
@@ -47,8 +47,8 @@ def pytest_collection_modifyitems(items):
         reasons = ["it sets this machine up"] * (item.originalname in OUTSIDE)
         if "machine" not in own and not AGENT_FIXTURES & set(item.fixturenames):
             reasons.append("its agent is this machine's")
-        if any("gdb" in marker.args for marker in item.iter_markers("needs")):
-            reasons.append("the machine has no gdb")
+        if any({"gdb", "strace", "objcopy"} & set(marker.args) for marker in item.iter_markers("needs")):
+            reasons.append("it needs a tool that there is none of for arm64")
         if item.get_closest_marker("scratch_in_memory"):
             reasons.append("before Linux 6.6, scratch space is on disk")
         if reasons:
@@ -93,7 +93,8 @@ def is_alive(process):
 
 def start(self):
     (self.folder / "log").touch()
-    if self.network or (self.prepare and self.prepare.__name__ != "mount_terminals"):
+    prepares = self.prepare and self.prepare.__name__ != "mount_terminals"
+    if prepares or self.network or not self.ptrace:
         pytest.skip("it prepares its agent's machine from outside")
     self.port = self.port or next(_ports)
     _machines[0].copy(self.folder)
@@ -106,7 +107,7 @@ def start(self):
         mount -t tmpfs checkout {SOURCE} 2>/dev/null; mount -t tmpfs tmp /tmp
         exec setpriv --reuid {self.uid} --regid {self.uid} {groups} env -i {variables} \\
             /usr/libexec/rrun-agent serve --listen 0.0.0.0:{self.port} --identity {self.identity} \\
-            --state state --config {self.config}"""
+            --state state --config {self.config} {"" if self.fuse else "--fuse=no"}"""
     with open(self.folder / "log", "ab") as log:
         self.process = _machines[0].start(f"exec unshare -m sh -c {shlex.quote(script)}",
                                           stderr=log)

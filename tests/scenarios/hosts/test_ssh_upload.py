@@ -110,6 +110,11 @@ def test_another_architecture_needs_its_own_agent(rrun, start_sshd, tmp_path):
     rrun.tool("./rrun", *server.options(), "true")
 
 
+def test_a_program_of_another_architecture_is_named(rrun, sshd, compile_c):
+    test = compile_c("int main(void) {}", "foreign", "-Wl,-I/lib/ld-linux-riscv64-lp64d.so.1")
+    assert "for another architecture" in rrun(*sshd.options(), test, code=127).err
+
+
 def test_an_installed_agent_is_used_if_it_is_of_this_version(rrun, start_sshd):
     server = start_sshd()
     stand_in(server, "rrun-agent", "echo rrun-agent 0.0.1")
