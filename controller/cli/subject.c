@@ -115,6 +115,8 @@ static int run_job(const struct call *call, struct subject *subject, struct acti
     array_each(note, &notes)
         say("%s", *note);
     subject->placement = replay_placement(&replay, &job);
+    if (spool.path)
+        subject->placement.recorded_on = NULL;
     subject->request = (struct plan_request){ .name = name };
     subject_make_replays(subject, start, job.record->tree, spool.path, &job.arena);
     int status = act_on(call, subject, action, only_host, err);

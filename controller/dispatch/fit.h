@@ -9,6 +9,7 @@ struct placement {
     int gpus;                          /* -1 leaves it to --gpus, and then to the host */
     bool exclusive;
     const char *host, *device, *kind; /* only there */
+    const char *recorded_on;          /* the host on which a replay keeps its level of isolation */
     const struct site *avoid; /* never there; for a device, other devices of its host will do */
     const char *driver; /* the version of one that the job brings, which the expressions then see */
     const char *quota;  /* at most `quota_size` tasks with this name are on runners at once */

@@ -187,6 +187,17 @@ static void place(struct job *job, const struct standing *runner, struct fit fit
     start->caller = caller_of(getpid());
 }
 
+/* A replay keeps its level on the host that recorded it, if that can be had there. */
+static void choose_level(const struct job *job, const struct jobs *jobs, Rrun__Start *start)
+{
+    const struct link_settings *host = &jobs->link->address->settings;
+    bool can_be_had = start->isolation != RRUN__ISOLATION__FULL ||
+                      !jobs->runner->sites.host->hello->isolation_fault.len;
+    bool is_kept = can_be_had && string_is(job->placement->recorded_on, jobs->runner->name);
+    if (host->has_own_level && !is_kept)
+        start->isolation = (Rrun__Isolation)host->level;
+}
+
 void job_send(struct job *job, struct jobs *jobs, struct fit fit)
 {
     withdraw_probes(job);
@@ -199,8 +210,7 @@ void job_send(struct job *job, struct jobs *jobs, struct fit fit)
     jobs->count++;
     Rrun__Start *start = &job->plan.start;
     place(job, jobs->runner, fit, start);
-    if (jobs->link->address->settings.has_own_level)
-        start->isolation = (Rrun__Isolation)jobs->link->address->settings.level;
+    choose_level(job, jobs, start);
     if (fit.slots > 1 && !message_list_has(jobs->runner->sites.host->hello, abilities, "slots"))
         strings_format(&job->notes, "it held one slot and not %u, as the runner's agent is too old",
                        fit.slots);

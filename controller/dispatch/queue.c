@@ -96,7 +96,7 @@ static char *key_of(const struct placement *placement)
 {
     const char *texts[] = { placement->require, placement->unsupported, placement->host,
                             placement->device,  placement->kind,        placement->driver,
-                            placement->quota };
+                            placement->quota,   placement->recorded_on };
     auto_buffer struct buffer key = { 0 };
     buffer_format(&key, "%d %d %u %" PRIu64 " %u %p", placement->gpus, placement->exclusive,
                   placement->slots, placement->gpu_memory_bytes, placement->gpu_millionths,
@@ -139,6 +139,7 @@ struct lane *queue_lane_for(struct queue *queue, const struct placement *placeme
         .host = copy_or_null(arena, placement->host),
         .device = copy_or_null(arena, placement->device),
         .kind = copy_or_null(arena, placement->kind),
+        .recorded_on = copy_or_null(arena, placement->recorded_on),
         .avoid = placement->avoid,
         .driver = copy_or_null(arena, placement->driver),
         .slots = placement->slots,

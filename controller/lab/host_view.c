@@ -1,5 +1,6 @@
 #include "controller/lab/host_view.h"
 #include "base/table.h"
+#include "proto/levels.h"
 
 static int gravity(const Rrun__Outage *outage)
 {
@@ -118,6 +119,16 @@ static void note_features(const ProtobufCBinaryData *features, size_t count, str
     add_note(notes, list);
 }
 
+static void note_sandbox(const struct host_answer *answer, struct buffer *notes)
+{
+    const struct link_settings *host = &answer->address->settings;
+    auto_free char *own = xformat("sandbox %s", level_name((Rrun__Isolation)host->level));
+    if (host->has_own_level && host->level != RRUN__ISOLATION__FULL)
+        add_note(notes, own);
+    else if (answer->hello->isolation_fault.len)
+        add_note(notes, "no full sandbox, see 'rrun doctor'");
+}
+
 static void add_device_row(const struct host_answer *answer, const Rrun__DeviceStatus *status,
                            bool verbose, struct table *table)
 {
@@ -145,7 +156,7 @@ static void add_host_rows(const struct host_answer *answer, bool verbose, struct
         return;
     }
     note_outages(reply, "", &notes);
-    add_note(&notes, hello->isolation_fault.len ? "no full sandbox, see 'rrun doctor'" : "");
+    note_sandbox(answer, &notes);
     for (size_t i = 0; i < reply->n_users; i++) {
         const Rrun__UserStatus *user = reply->users[i];
         auto_free char *text = xformat("%s: %u running, %u waiting", text_of(user->name),

@@ -244,6 +244,7 @@ struct placement replay_placement(const struct replay_settings *settings,
         runner_had_devices |= record->fingerprint->facts[i]->kind == RRUN__FACT__KIND__DEVICE;
     bool took_the_default = record->n_devices == (runner_had_devices ? 1 : 0);
     return (struct placement){
+        .recorded_on = job->host,
         .gpus = took_the_default || settings->typed.gpus ? -1 : (int)record->n_devices,
         .exclusive = record->start->placement && record->start->placement->exclusive,
         .slots = record->start->placement ? record->start->placement->slots : 0,

@@ -35,3 +35,17 @@ def test_rrun_drives_a_released_agent(rrun, recording, tmp_path):
     agent = shlex.join([sys.executable, exchange.__file__, "play", str(recording)])
     run = rrun("--keep", 0, "-H", f"exec:{agent}", "./greet", input="world\n", code=3)
     assert (run.out, run.err) == ("hello, world\n", "6\n")
+
+
+def test_a_level_that_a_released_agent_lacks_is_asked_for_and_refused(rrun, tmp_path):
+    # What the released agent answers to a level that it does not know.
+    refusal = b"\x08\x07\x1aDthis agent does not know the isolation that was asked for\nupgrade it"
+    opening = [line for line in RECORDINGS[0].read_text().splitlines()
+               if int(line.split()[1]) in (exchange.HELLO, exchange.GREETING, exchange.START)]
+    write(tmp_path / "played", "\n".join([*opening, f"< {exchange.EXIT} 1 {refusal.hex()}\n"]))
+    tool = [sys.executable, exchange.__file__]
+    agent = shlex.join([*tool, "record", "heard", *tool, "play", "played"])
+    run = rrun("--keep", 0, "-H", f"exec:{agent}", "--sandbox=landlock", "true", code=125)
+    assert "does not know the isolation" in run.err and "upgrade it" in run.err
+    [start] = [frame for frame in exchange.load(tmp_path / "heard") if frame.kind == exchange.START]
+    assert bytes([10 << 3, 3]) in start.payload  # isolation = LANDLOCK
