@@ -62,7 +62,8 @@ def run_module(module, launcher, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", default=MODULES, help=f"default: {' '.join(MODULES)}")
-    modules = parser.parse_args().modules
+    parser.add_argument("--sandbox", default="full", help="the level to compare; default: full")
+    options = parser.parse_args()
     if not linux.IS_ROOT:
         sys.exit("run this as root")
     listed = re.findall(r"`(test_\w+\.[\w.*]+)`", (SOURCE / "docs/sandbox.md").read_text())
@@ -72,8 +73,9 @@ def main():
         folder = Path(name)
         folder.chmod(0o755)
         enter_own_machine(folder)
-        launcher = [RRUN, "-H", "local", "--keep", "0", "--gpus", "0", "--home", folder / "rrun"]
-        for module in modules:
+        launcher = [RRUN, "-H", "local", "--keep", "0", "--gpus", "0", "--home", folder / "rrun",
+                    "--sandbox", options.sandbox]
+        for module in options.modules:
             bare, sandboxed = run_module(module, [], folder), run_module(module, launcher, folder)
             tests, differing = sorted(bare.keys() | sandboxed.keys()), 0
             for test in tests:

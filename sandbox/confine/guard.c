@@ -2,11 +2,14 @@
 
 #include "base/fd.h"
 #include "sandbox/channel.h"
+#include "sandbox/confine/descriptors.h"
 #include "sandbox/confine/rules.h"
 #include "sandbox/confine/targets.h"
 #include "sandbox/confine/terminals.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/fsverity.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -25,6 +28,8 @@ enum topic {
     PROCESS,
     SYSTEM_V,
     QUEUE,
+    OPEN,
+    FILE_CHANGE,
     TERMINAL
 };
 
@@ -65,6 +70,16 @@ static const struct guarded {
     { SYSTEM_V, { SYS_msgctl } },
     { QUEUE, { SYS_mq_open } },
     { QUEUE, { SYS_mq_unlink } },
+#ifdef SYS_open
+    { OPEN, { SYS_open } },
+#endif
+    { OPEN, { SYS_openat } },
+    { OPEN, { SYS_openat2 } },
+    { FILE_CHANGE, { SYS_ioctl, HOLD_IF_EQUAL, 1, FS_IOC_SETFLAGS } },
+    { FILE_CHANGE, { SYS_ioctl, HOLD_IF_EQUAL, 1, FS_IOC_FSSETXATTR } },
+    { FILE_CHANGE, { SYS_ioctl, HOLD_IF_EQUAL, 1, FS_IOC_SETVERSION } },
+    { FILE_CHANGE, { SYS_ioctl, HOLD_IF_EQUAL, 1, FS_IOC_ENABLE_VERITY } },
+    { FILE_CHANGE, { SYS_fcntl, HOLD_IF_EQUAL, 1, F_SETLEASE } }, /* it makes others' opens wait */
     { TERMINAL, { SYS_ioctl, HOLD_IF_EQUAL, 1, TIOCGPTPEER } },
     { TERMINAL, { SYS_openat } },
 };
@@ -89,8 +104,9 @@ static bool is_needed(const struct guard *guard, enum topic topic)
 static bool may_wait(const struct guarded *call)
 {
     int number = call->hold.number;
-    return call->topic == ADDRESS || call->topic == TERMINAL || number == SYS_semop ||
-           number == SYS_semtimedop || number == SYS_msgsnd || number == SYS_msgrcv;
+    return call->topic == ADDRESS || call->topic == OPEN || number == SYS_ioctl ||
+           number == SYS_fcntl || number == SYS_semop || number == SYS_semtimedop ||
+           number == SYS_msgsnd || number == SYS_msgrcv;
 }
 
 void guard_open(struct guard *guard, const struct sandbox_config *config,
@@ -123,6 +139,10 @@ static struct guard_verdict judge(struct guard *guard, enum topic topic,
     }
     case SYSTEM_V:
         return ipc_judge(&guard->ipc, call);
+    case OPEN:
+        return descriptors_judge_open(guard->config, call);
+    case FILE_CHANGE:
+        return descriptors_judge_change(guard->spec, call);
     case TERMINAL:
         return terminals_judge(call);
     default:
@@ -173,9 +193,10 @@ bool guard_answer(struct guard *guard, int listener_fd, int channel_fd,
         auto_free char *refusal = verdict.refusal;
         if (refusal)
             report_refusal(guard, channel_fd, refusal);
-        if (verdict.action != GUARD_NOT_MINE)
+        if (verdict.action != GUARD_NOT_MINE) {
             answer(listener_fd, call, verdict);
-        return verdict.action != GUARD_NOT_MINE;
+            return true;
+        }
     }
     return false;
 }

@@ -1,5 +1,5 @@
-/* Closes what Landlock leaves open: sockets, other processes, IPC and terminals. The filter holds
- * the calls that reach those, and the init judges each here. */
+/* Closes what Landlock leaves open: sockets, other processes, IPC, terminals and open files. The
+ * filter holds the calls that reach those, and the init judges each here. */
 #pragma once
 
 #include "sandbox/confine/ipc.h"

@@ -12,6 +12,7 @@
 
 /* What Debian 12's headers lack. */
 #define ACCESS_TRUNCATE (1ULL << 14)
+#define ACCESS_IOCTL (1ULL << 15)
 #define ACCESS_UNIX_SOCKET (1ULL << 16)
 #define SCOPE_ABSTRACT_SOCKETS (1ULL << 0)
 #define SCOPE_SIGNALS (1ULL << 1)
@@ -24,7 +25,8 @@ struct ruleset_attributes {
 #define ACCESS_LIST LANDLOCK_ACCESS_FS_READ_DIR
 #define ACCESS_READ                                                                                \
     (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE | ACCESS_LIST | ACCESS_UNIX_SOCKET)
-#define ACCESS_USE (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE)
+#define ACCESS_USE                                                                                 \
+    (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE | ACCESS_IOCTL)
 #define ACCESS_ALL UINT64_MAX
 /* The kernel refuses any other right for what is no folder. */
 #define ACCESS_TO_FILES (ACCESS_USE | LANDLOCK_ACCESS_FS_EXECUTE | ACCESS_UNIX_SOCKET)
@@ -63,12 +65,12 @@ const char *const *sandbox_landlock_gaps(const struct sandbox_config *config)
            (abi >= RULES_ABI_SCOPES) + (abi >= RULES_ABI_UNIX_SOCKETS);
 }
 
-/* A device's ioctl calls are left out: a test can open only devices that it may use. So are TCP
- * ports, since a rule for one holds for every host. */
+/* TCP ports are left out, since a rule for one holds for every host. */
 static uint64_t handled_by(int abi)
 {
     return ACCESS_OF_ABI_1 | (abi >= RULES_ABI_REFER ? LANDLOCK_ACCESS_FS_REFER : 0) |
            (abi >= RULES_ABI_TRUNCATE ? ACCESS_TRUNCATE : 0) |
+           (abi >= RULES_ABI_IOCTL ? ACCESS_IOCTL : 0) |
            (abi >= RULES_ABI_UNIX_SOCKETS ? ACCESS_UNIX_SOCKET : 0);
 }
 
@@ -181,6 +183,12 @@ int rules_make(struct rules *ret, const struct sandbox_config *config,
         allow_init(*ret, spec) < 0)
         return error_set(err, errno, "cannot make the rules for Landlock");
     return 0;
+}
+
+bool rules_is_own_file(const char *real, const char *scratch)
+{
+    return real[0] != '/' || string_after(real, "/memfd:") ||
+           (scratch && path_below(real, scratch));
 }
 
 void rules_allow_terminal(const struct rules *rules, int terminal_fd)

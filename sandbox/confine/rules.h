@@ -7,6 +7,7 @@
 enum {
     RULES_ABI_REFER = 2,       /* Linux 5.19: before, no file can move to another folder */
     RULES_ABI_TRUNCATE = 3,    /* Linux 6.2 */
+    RULES_ABI_IOCTL = 5,       /* Linux 6.10: those of devices */
     RULES_ABI_SCOPES = 6,      /* Linux 6.12: signals and abstract sockets */
     RULES_ABI_UNIX_SOCKETS = 9 /* Linux 7.1: those with a path */
 };
@@ -26,5 +27,8 @@ int rules_check_abi(int abi, struct error *err);
 /* The spec's scratch folder must be there. */
 int rules_make(struct rules *ret, const struct sandbox_config *config,
                const struct sandbox_spec *spec, struct error *err);
+/* Whether an open file, by the text of its link in /proc, is the test's to change. `scratch` is a
+ * real path, or NULL. */
+bool rules_is_own_file(const char *real, const char *scratch);
 /* Lets the test open this terminal by its name too. */
 void rules_allow_terminal(const struct rules *rules, int terminal_fd);

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "sandbox/confine/rules.h"
 #include "sandbox/crash/maps.h"
+#include "sandbox/processes.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -13,10 +14,12 @@
 #include <sys/uio.h>
 #include <sys/un.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #define NET_ALLOWS_IT "; --net allows it"
 
 enum {
+    PORT_OF_DNS = 53,
     STATE_LISTEN = 0x0a,
     FIELD_ADDRESS = 1, /* these are columns of /proc/net/tcp and udp */
     FIELD_STATE = 3,
@@ -62,6 +65,11 @@ static enum owner owner_of(const struct sockets *sockets, const char *inode_text
     return OWNER_OTHER;
 }
 
+static int tie_to_loopback(int fd)
+{
+    return setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof "lo");
+}
+
 static struct guard_verdict make_socket(struct sockets *sockets, const struct held_call *call)
 {
     int family = (int)call->arguments[0], type = (int)call->arguments[1],
@@ -72,8 +80,7 @@ static struct guard_verdict make_socket(struct sockets *sockets, const struct he
                                                      "neither TCP nor UDP" NET_ALLOWS_IT));
     struct stat info;
     auto_close int fd = socket(family, type | SOCK_CLOEXEC, protocol);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof "lo") < 0 ||
-        fstat(fd, &info) < 0)
+    if (fd < 0 || tie_to_loopback(fd) < 0 || fstat(fd, &info) < 0)
         return guard_give(-errno);
     array_push(&sockets->own, info.st_ino);
     return guard_give_fd(fd_take(&fd), type & SOCK_CLOEXEC);
@@ -112,6 +119,15 @@ static struct guard_verdict refuse_endpoint(int code, const struct ip_endpoint *
               sizeof host);
     return guard_refuse(code, xformat("the sandbox denied port %u of %s, %s" NET_ALLOWS_IT,
                                       endpoint->port, host, why));
+}
+
+/* With SO_REUSEPORT, the kernel would give the test a part of the other program's callers. */
+static struct guard_verdict refuse_port(unsigned port)
+{
+    return guard_refuse(EADDRINUSE,
+                        xformat("another program or test on the runner has port %u; only "
+                                "--sandbox full gives a test ports of its own",
+                                port));
 }
 
 /* "0100007F:1F90", or with four such words. Each word is as it lies in memory. */
@@ -179,6 +195,18 @@ static enum owner find_receiver(const struct sockets *sockets, bool is_tcp,
     return owner;
 }
 
+/* The kernel unties a UDP socket as it disconnects it, so the init does that and ties it again. */
+static struct guard_verdict disconnect(const struct held_call *call)
+{
+    auto_close int pidfd = (int)syscall(SYS_pidfd_open, thread_owner(call->tid), 0);
+    auto_close int fd = (int)syscall(SYS_pidfd_getfd, pidfd, (int)call->arguments[0], 0);
+    if (fd < 0)
+        return guard_refuse(EPERM, xstrdup("the sandbox denied disconnecting a UDP socket, as "
+                                           "this runner denies pidfd_getfd" NET_ALLOWS_IT));
+    struct sockaddr none = { AF_UNSPEC };
+    return guard_give(connect(fd, &none, sizeof none) < 0 || tie_to_loopback(fd) < 0 ? -errno : 0);
+}
+
 static struct guard_verdict judge_ip(const struct sockets *sockets, const struct held_call *call,
                                      const struct any_address *address)
 {
@@ -189,6 +217,9 @@ static struct guard_verdict judge_ip(const struct sockets *sockets, const struct
     bool is_tcp = string_after(protocol, "TCP"), binds = call->number == SYS_bind;
     if (!is_tcp && !string_after(protocol, "UDP"))
         return guard_go_on();
+    /* With no family, connect() undoes a connection, and UDP sends as to an IPv4 address. */
+    if (address->family == AF_UNSPEC && call->number == SYS_connect)
+        return is_tcp ? guard_go_on() : disconnect(call);
     struct ip_endpoint endpoint = endpoint_of(address);
     if (is_any(&endpoint.host))
         endpoint.host = IN6_IS_ADDR_V4MAPPED(&endpoint.host) ? from_ipv4(htonl(INADDR_LOOPBACK))
@@ -196,9 +227,14 @@ static struct guard_verdict judge_ip(const struct sockets *sockets, const struct
     if (!is_loopback(&endpoint.host))
         return refuse_endpoint(binds ? EADDRNOTAVAIL : ENETUNREACH, &endpoint,
                                "which is no loopback address");
-    return !binds && find_receiver(sockets, is_tcp, &endpoint) == OWNER_OTHER
-               ? refuse_endpoint(ECONNREFUSED, &endpoint, "which is another program's")
-               : guard_go_on();
+    enum owner owner = endpoint.port ? find_receiver(sockets, is_tcp, &endpoint) : OWNER_NONE;
+    /* Docker leads this port to its name server by a rule of NAT, which no table here shows. */
+    if (owner == OWNER_NONE && endpoint.port == PORT_OF_DNS && !binds)
+        return refuse_endpoint(ECONNREFUSED, &endpoint, "which is for a name server");
+    if (owner != OWNER_OTHER)
+        return guard_go_on();
+    return binds ? refuse_port(endpoint.port)
+                 : refuse_endpoint(ECONNREFUSED, &endpoint, "which is another program's");
 }
 
 /* The table shows each NUL in a name as "@". */
@@ -243,19 +279,31 @@ static struct guard_verdict judge_abstract(struct sockets *sockets, const struct
     return owner == OWNER_TEST ? guard_go_on() : guard_give(-ECONNREFUSED);
 }
 
+static bool lies_in_any(const char *real, const struct strings *paths)
+{
+    array_each(path, paths) {
+        auto_free char *other = realpath(*path, NULL);
+        if (other && path_below(real, other))
+            return true;
+    }
+    return false;
+}
+
 static struct guard_verdict judge_path(const struct sockets *sockets, const struct held_call *call,
                                        const char *path)
 {
     const struct sandbox_config *config = sockets->config;
     if (call->number == SYS_bind || config->landlock_abi >= RULES_ABI_UNIX_SOCKETS)
         return guard_go_on();
-    auto_free char *cwd = xformat("/proc/%d/cwd", call->tid), *whole = path_join(cwd, path);
+    const char *in_self = path_below(path, "/proc/self");
+    auto_free char *start = xformat("/proc/%d%s", call->tid, in_self ? "" : "/cwd"),
+                   *whole = path_join(start, in_self ? in_self : path);
     auto_free char *real = realpath(whole, NULL);
     if (!real)
         return guard_give(-errno);
     auto_free char *scratch = realpath(sockets->spec->scratch, NULL);
-    bool is_shown = path_below_any(real, strings_list(&config->system_paths)) &&
-                    !path_below_any(real, strings_list(&config->hidden_paths));
+    bool is_shown =
+        lies_in_any(real, &config->system_paths) && !lies_in_any(real, &config->hidden_paths);
     return is_shown || (scratch && path_below(real, scratch)) ? guard_go_on() : guard_give(-EACCES);
 }
 
@@ -271,9 +319,8 @@ static struct guard_verdict judge_address(struct sockets *sockets, const struct 
     if (address.family == AF_UNIX)
         return address.local.sun_path[0] ? judge_path(sockets, call, address.local.sun_path)
                                          : judge_abstract(sockets, call, &address);
-    /* With no family, connect() undoes a connection, and UDP sends as to an IPv4 address. */
-    bool is_ip = address.family == AF_INET || address.family == AF_INET6 ||
-                 (address.family == AF_UNSPEC && call->number != SYS_connect);
+    bool is_ip =
+        address.family == AF_INET || address.family == AF_INET6 || address.family == AF_UNSPEC;
     return is_ip && !sockets->spec->net ? judge_ip(sockets, call, &address) : guard_go_on();
 }
 

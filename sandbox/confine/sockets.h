@@ -1,8 +1,8 @@
 /* Keeps a test that shares the runner's network to its own sockets.
  *
  * The init makes each of the test's IP sockets and ties it to the loopback interface, which the
- * test cannot undo. So the kernel keeps other machines out. On this machine, an address may be used
- * only if the socket behind it is one of the test's. */
+ * test cannot undo unseen. So the kernel keeps other machines out. On this machine, an address may
+ * be used only if the socket behind it is one of the test's. */
 #pragma once
 
 #include "sandbox/confine/verdict.h"

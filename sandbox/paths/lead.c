@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "sandbox/confine/rules.h"
 #include "sandbox/crash/maps.h"
 #include "sandbox/paths/exec.h"
 #include "sandbox/paths/proxy.h"
@@ -87,8 +88,7 @@ static long check_own(const struct test_files *files, const struct path_request 
 {
     struct stat info;
     auto_free char *real = file_read_link(AT_FDCWD, link);
-    if (real &&
-        (real[0] != '/' || string_after(real, "/memfd:") || path_below(real, files->scratch)))
+    if (real && rules_is_own_file(real, files->scratch))
         return 0;
     bool touches_device =
         strchr(request->kind->shape, 'i') && stat(link, &info) == 0 && S_ISCHR(info.st_mode);
@@ -129,8 +129,10 @@ static enum served open_by_proxy(const struct answerer *answerer,
     int fd = test_files_open_place(answerer->files, place, flags | extra, mode);
     if (fd >= 0 && (extra & ~flags))
         (void)fcntl(fd, F_SETFL, flags);
-    if (fd >= 0 && place->where == IN_LOWER)
+    if (fd >= 0 && place->where == IN_LOWER) {
+        place->entry->was_opened = true;
         opens_note(answerer->opens, place->path, answerer->channel_fd);
+    }
     return answer_with_fd(answerer, request->call, fd, flags & O_CLOEXEC);
 }
 
@@ -161,15 +163,6 @@ static bool only_reads(const struct path_request *request)
             !(request->open_flags & (O_ACCMODE | O_TRUNC | O_CREAT | O_PATH)));
 }
 
-/* Before Linux 6.2, Landlock lets O_TRUNC empty a file that may only be read. */
-static bool truncates_runners(const struct test_files *files, const struct path_request *request)
-{
-    const struct place *place = &request->operands[0].place;
-    return files->spec->level == SANDBOX_LANDLOCK && place->where == IN_RUNNER &&
-           (request->open_flags & (O_TRUNC | O_ACCMODE)) == O_TRUNC &&
-           (S_ISREG(place->mode) || place->is_through_proc);
-}
-
 enum served lead_call(struct answerer *answerer, const struct path_request *request)
 {
     struct test_files *files = answerer->files;
@@ -178,8 +171,6 @@ enum served lead_call(struct answerer *answerer, const struct path_request *requ
     bool all_are_direct = true;
     for (size_t i = 0; i < request->count; i++)
         all_are_direct &= is_direct(&request->operands[i].place);
-    if (truncates_runners(files, request))
-        return answer_with(answerer, request->call, -EROFS);
     if (all_are_direct && (action != PATH_ALTER || files->spec->level != SANDBOX_LANDLOCK))
         return SERVED_BY_KERNEL;
     if (action == PATH_LOOK || action == PATH_ALTER)
@@ -242,6 +233,17 @@ static bool keep_first_argument(const struct answerer *answerer, const struct he
            !proxy_write(answerer->calls_fd, call, list, &first, sizeof first);
 }
 
+/* The init can open terminals and its own memory, which the test must not get. */
+static int open_program(const char *path)
+{
+    struct stat info;
+    auto_close int fd = open(path, O_PATH | O_CLOEXEC);
+    auto_free char *link = xformat("/proc/self/fd/%d", fd);
+    bool is_program = fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && (info.st_mode & 0111);
+    errno = EACCES;
+    return is_program ? open(link, O_RDONLY | O_CLOEXEC) : -1;
+}
+
 /* A debugger's child has no registers that the init could change. So it gets a descriptor of the
  * program, and a path to that is written over its own, which it needs no more. */
 static enum served exec_while_traced(struct answerer *answerer, const struct path_request *request)
@@ -252,7 +254,9 @@ static enum served exec_while_traced(struct answerer *answerer, const struct pat
     int error = exec_plan_make(answerer->files, &operand->order, true, &plan);
     if (error || !plan.program)
         return error ? answer_with(answerer, call, -error) : SERVED_BY_KERNEL;
-    auto_close int fd = plan.arguments.count ? -1 : open(plan.program, O_RDONLY | O_CLOEXEC);
+    auto_close int fd = plan.arguments.count ? -1 : open_program(plan.program);
+    if (fd < 0 && !plan.arguments.count)
+        return answer_with(answerer, call, -errno);
     int lent_fd = fd < 0 ? -1 : answer_lend_fd(answerer, call, fd);
     auto_free char *path = xformat("/dev/fd/%d", lent_fd);
     if (lent_fd >= 0 && strlen(path) <= strlen(operand->given) &&

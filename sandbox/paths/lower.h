@@ -24,6 +24,7 @@ struct lower_entry {
     enum lower_layer layer;
     const char *target;                    /* of a link */
     bool is_placed, is_listed, is_removed; /* for upper.c */
+    bool was_opened;                       /* by the test */
     char *executable;                      /* for exec.c */
 
     /* Only for lower.c. */

@@ -40,6 +40,11 @@ bool path_request_writes(const struct path_request *request)
     return request->open_flags & (O_ACCMODE | O_TRUNC);
 }
 
+bool path_request_empties(const struct path_request *request)
+{
+    return (request->open_flags & O_TRUNC) && !request->restricts_walk;
+}
+
 bool path_request_exchanges(const struct path_request *request)
 {
     return request->call->number == SYS_renameat2 &&
@@ -53,7 +58,7 @@ static void order_open(const struct path_request *request, struct walk_order *or
     order->changes = path_request_writes(request) || (flags & O_CREAT);
     order->last = is_exclusive ? LAST_NAMED : flags & O_NOFOLLOW ? LAST_KEPT : LAST_FOLLOWED;
     order->want = is_exclusive || (flags & O_DIRECTORY) ? SANDBOX_WANT_NAME
-                  : flags & O_TRUNC                     ? SANDBOX_WANT_DIGEST
+                  : path_request_empties(request)       ? SANDBOX_WANT_DIGEST
                                                         : SANDBOX_WANT_CONTENT;
 }
 

@@ -29,4 +29,6 @@ int path_request_read(const struct held_call *call, const struct path_call *kind
                       struct path_request *ret);
 /* Whether an open would change a file that is there. */
 bool path_request_writes(const struct path_request *request);
+/* Whether its old bytes can be done without. An open with RESOLVE_ flags may yet be refused. */
+bool path_request_empties(const struct path_request *request);
 bool path_request_exchanges(const struct path_request *request);

@@ -6,6 +6,7 @@
 #include "sandbox/paths/exec.h"
 #include "sandbox/paths/lead.h"
 #include "sandbox/paths/proxy.h"
+#include "sandbox/processes.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -45,6 +46,12 @@ static int fetch_folder(const struct test_files *files, const struct path_reques
                                       : lower_list(files->lower, folder, NULL);
 }
 
+/* Lock files are opened with O_CREAT, and a lock on a lower file would be every test's. */
+static bool needs_copy(const struct path_request *request)
+{
+    return path_request_writes(request) || (request->open_flags & O_CREAT);
+}
+
 /* A file that the test may not write gets no copy, least of all an empty one. */
 static int prepare_open(struct upper *upper, const struct path_request *request,
                         const struct place *place)
@@ -58,10 +65,11 @@ static int prepare_open(struct upper *upper, const struct path_request *request,
         return upper_place(upper, place->path);
     if (flags & O_DIRECTORY)
         return ENOTDIR;
-    if (!path_request_writes(request))
-        return 0;
-    return place->mode & S_IWUSR ? upper_place_copy(upper, place->path, !(flags & O_TRUNC))
-                                 : EACCES;
+    if (path_request_writes(request) && !(place->mode & S_IWUSR))
+        return EACCES;
+    return needs_copy(request)
+               ? upper_place_copy(upper, place->path, !path_request_empties(request))
+               : 0;
 }
 
 static int prepare_name(struct upper *upper, const struct path_request *request,
@@ -106,13 +114,32 @@ static int prepare(struct test_files *files, const struct path_request *request,
     int error =
         needs_children(request, operand) ? upper_place_children(&files->upper, place->path) : 0;
     error = error ? error : prepare_name(&files->upper, request, operand);
-    bool is_read = request->kind->action == PATH_LOOK
-                       ? !S_ISDIR(place->mode)
-                       : request->kind->action == PATH_OPEN && S_ISREG(place->mode) &&
-                             !path_request_writes(request);
+    bool is_read =
+        request->kind->action == PATH_LOOK
+            ? !S_ISDIR(place->mode)
+            : request->kind->action == PATH_OPEN && S_ISREG(place->mode) && !needs_copy(request);
     if (!is_read)
         place->where = IN_UPPER;
     return error;
+}
+
+/* A descriptor of a lower file stays one, and shows nothing of what is written to the copy. */
+static void check_readers(struct answerer *answerer, const struct path_request *request)
+{
+    const struct place *place = &request->operands[0].place;
+    if (!path_request_writes(request) || !place->entry || !place->entry->was_opened)
+        return;
+    auto_strings struct strings lower = { 0 };
+    auto_processes struct processes own = { 0 };
+    strings_format(&lower, "%s%s", answerer->files->layers[place->entry->layer], place->path);
+    processes_list(&own);
+    array_each(pid, &own.pids) {
+        if (!process_holds(*pid, &lower) || process_is_ending(*pid))
+            continue;
+        auto_free char *why = xformat(
+            "%.1000s keeps its old bytes where the test had opened it for reading", place->path);
+        answer_doubt(answerer, why);
+    }
 }
 
 static enum served tell_text(const struct answerer *answerer, const struct path_request *request,
@@ -244,7 +271,10 @@ static enum served serve_without_mounts(struct answerer *answerer, struct path_r
     for (size_t i = 0; i < request->count && !error; i++)
         if (request->operands[i].place.where != IN_RUNNER)
             error = prepare(answerer->files, request, &request->operands[i]);
-    return error ? answer_with(answerer, request->call, -error) : lead_call(answerer, request);
+    if (error)
+        return answer_with(answerer, request->call, -error);
+    check_readers(answerer, request);
+    return lead_call(answerer, request);
 }
 
 enum served serve_call(struct answerer *answerer, const struct held_call *call)

@@ -345,7 +345,11 @@ static int start_in_folder(struct walk *walk)
     auto_free char *real = file_read_link(AT_FDCWD, link);
     if (!real && errno == ENAMETOOLONG)
         return EOVERFLOW;
-    if (!real || real[0] != '/' || leads_to_deleted(link, real))
+    if (!real || real[0] != '/')
+        return EBADF;
+    /* The one way out of a deleted folder leads to its old parent. */
+    bool is_deleted = leads_to_deleted(link, real);
+    if (is_deleted && !string_after(order->path, "../"))
         return EBADF;
     auto_free char *seen = walker_unalias(walk->walker, real);
     walk->starts_in_upper = walk->has_left_runner = seen;
@@ -353,7 +357,8 @@ static int start_in_folder(struct walk *walk)
     walk->may_be_in_upper = true;
     place->where = seen ? IN_UPPER : IN_RUNNER;
     snprintf(place->path, sizeof place->path, "%s", seen ? seen : real);
-    return look(walk, false);
+    place->mode = S_IFDIR;
+    return is_deleted ? 0 : look(walk, false);
 }
 
 static int walk_all(struct walk *walk)

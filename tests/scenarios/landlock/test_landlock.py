@@ -5,6 +5,7 @@ too, it shows that the same thing is within the user's reach.
 """
 import errno
 import os
+import re
 import socket
 import textwrap
 import uuid
@@ -167,6 +168,52 @@ def test_no_attribute_of_the_runners_files_can_be_changed(tries, runner, home):
     assert set(tries(*deeds, options=[BARE])) <= {"ok", "ENOTSUP"}
 
 
+def test_a_file_that_is_open_for_reading_gives_no_hold_on_it(rrun, tries, runner, tmp_path):
+    system = write(runner.tools / "plain/flags", "kept")
+    os.chown(system, runner.test_uid, -1)
+    write(tmp_path / "input", f"cached {uuid.uuid4()}")
+    set_flags, no_dump = 0x40086602, 0x40
+    changes = [f"fcntl.ioctl(fd, {set_flags}, (flags(fd) | {no_dump}).to_bytes(8, 'little'))",
+               "fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)"]
+    flags = ("import fcntl; flags = lambda fd: "
+             "int.from_bytes(fcntl.ioctl(fd, 0x80086601, bytes(8)), 'little')")
+
+    def deeds(path, more="0"):
+        return [f"{flags}; fd = os.open({path}, {more}); {change}" for change in changes]
+    bare = tries(*deeds(f"'{system}'"), options=[BARE])
+    if bare != ["ok"] * 2:
+        pytest.skip("this file system has no flags or leases")
+    assert tries(*deeds(f"'{system}'"), *deeds("'input'")) == ["EROFS"] * 4
+    assert tries(*deeds("'/tmp/own'", "os.O_CREAT")) == bare
+
+
+def test_nothing_opens_for_ioctl_alone(tries, neighbour, home):
+    [terminal], _ = neighbour("print(os.readlink(f'/proc/self/fd/{os.openpty()[1]}'))")
+    mode = os.O_ACCMODE | os.O_NOCTTY
+    how = f"({mode}).to_bytes(24, 'little')"
+    deeds = [f"os.open({terminal!r}, {mode})",
+             f"libc('syscall', 437, -100, {terminal.encode()}, {how}, ctypes.c_long(24))",
+             f"os.open('..{home}/note', {mode}, dir_fd=os.open('/usr', 0))",
+             f"os.open(f'/proc/self/fd/{{os.open(\"/usr\", 0)}}/..{home}/note', {mode})"]
+    assert set(tries(*deeds)) <= CLOSED
+    assert tries(*deeds, options=[BARE]) == ["ok"] * 4
+
+
+def test_the_parent_opens_for_an_exec_only_a_program(tries, neighbour):
+    """For a debugger's child, the parent opens the program and lends it the descriptor."""
+    [terminal], _ = neighbour("print(os.readlink(f'/proc/self/fd/{os.openpty()[1]}'))")
+    deed = textwrap.dedent(f"""
+        link = "/tmp/a-link-with-a-long-name"
+        os.symlink(f"/proc/self/fd/{{os.open('/dev', 0)}}/..{terminal}", link)
+        if os.fork() == 0:
+            libc("ptrace", 0, 0, 0, 0)
+            result = attempt("os.execv(link, ['x'])")
+            os.write(1, f"{{result}} {{any(map(os.isatty, range(64)))}} ".encode())
+            os._exit(0)
+        os.wait()""")
+    assert tries(deed) == ["EACCES", "False", "ok"]
+
+
 def test_the_cache_and_the_next_test_see_no_change(rrun, runner, tmp_path):
     write(tmp_path / "input", "sent\n")
     script = """for left in /tmp/left /var/tmp/left /dev/shm/left ~/left; do
@@ -253,6 +300,14 @@ def test_the_runners_ports_and_sockets_are_closed(tries, runners_socket, home, r
     assert tries(*named, options=[BARE]) == ["ok"] * 4
 
 
+def test_a_port_that_another_has_is_not_shared_and_is_named(rrun, runner, neighbour):
+    [port], _ = neighbour("server = create_server(('', 0), reuse_port=True)\n"
+                          "print(server.getsockname()[1])")
+    script = f"{PRELUDE}create_server(('127.0.0.1', {port}), reuse_port=True)"
+    run = rrun(runner, LANDLOCK, *PYTHON, input=script.encode(), code=1)
+    assert "Address already in use" in run.err and f"on the runner has port {port};" in run.err
+
+
 @pytest.mark.root
 def test_no_other_machine_is_reached_or_gets_in(rrun, tries, neighbour, runner):
     here = runner.address.removesuffix("2") + "1"
@@ -272,6 +327,30 @@ def test_no_other_machine_is_reached_or_gets_in(rrun, tries, neighbour, runner):
     assert tries(f"socket().connect(('127.0.0.1', {port}))") == ["ECONNREFUSED"]
 
 
+@pytest.mark.root
+def test_a_socket_stays_on_loopback_and_asks_no_hidden_name_server(tries):
+    """The kernel unties a UDP socket from its interface when it is disconnected."""
+    undo = "; libc('connect', s.fileno(), bytes(16), 16)"
+    tied = "; assert s.getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16).startswith(b'lo')"
+    udp = "s = socket(AF_INET, SOCK_DGRAM); s.bind(('', 0)); s.connect(s.getsockname())"
+    tcp = "server = create_server(('', 0)); s = create_connection(server.getsockname())"
+    # No packet is sent, and the runner's network is the scenario's own.
+    resolver = "socket(AF_INET, SOCK_DGRAM).connect(('127.0.0.11', 53))"
+    assert tries(udp + undo + tied, "s.getpeername()", tcp + undo + tied, resolver) \
+        == ["ok", "ENOTCONN", "ok", "ECONNREFUSED"]
+
+
+def test_the_parents_mark_on_a_call_opens_nothing(tries, neighbour, home):
+    _, pid = neighbour("print('ready')")
+    tool = write(home / "tool", "#!/bin/sh\necho ran\n")
+    numbers = {"x86_64": (59, 101, 316), "aarch64": (221, 117, 276)}[os.uname().machine]
+    arguments = [f"b'{tool}', None, None, 0, 0", f"0x4206, {pid}, None, None, 0",
+                 f"-100, b'{home}/note', -100, b'{home}/moved', 0"]
+    deeds = [f"libc('syscall', {number}, {given}, ctypes.c_long(0x7272756e))"
+             for number, given in zip(numbers, arguments)]
+    assert tries(*deeds) == ["EACCES", "EPERM", "ENOENT"]
+
+
 def test_a_tests_own_sockets_terminals_and_ipc_work(tries):
     talk = "; s.listen(); c.connect(s.getsockname()); c.send(b'x'); assert s.accept()[0].recv(1)"
     unix = "s, c = socket(AF_UNIX), socket(AF_UNIX); "
@@ -287,6 +366,7 @@ def test_a_tests_own_sockets_terminals_and_ipc_work(tries):
              "m, t = os.openpty(); os.write(os.open(os.ttyname(t), os.O_RDWR), b'x');"
              "assert os.read(m, 1) == b'x'",
              f"{unix}s.bind('/tmp/whole'); s.listen(); c.connect('/tmp/whole')",
+             "socket(AF_UNIX).connect(f'/proc/self/fd/{os.open(\"/tmp/whole\", os.O_PATH)}')",
              "id = libc('semget', 5, 1, 0o1600); assert libc('semget', 5, 1, 0) == id;"
              "libc('semop', id, b'\\0\\0\\1\\0\\0\\0', 1); assert libc('semctl', id, 0, 12) == 1",
              "open(f'/proc/self/task/{os.getpid()}/comm', 'w').write('cuda')"]
@@ -381,6 +461,10 @@ def test_a_refusal_names_the_level_that_works(rrun, start_agent, lab, tmp_path, 
     write(tmp_path / "own.conf", f"[host locked]\naddress = {agent.url}\nsandbox = landlock\n")
     rrun("doctor", "--config=own.conf", "-H", "locked", "--identity", lab.user(),
          code=int(level != "landlock"))
+    named = ["--config=own.conf", "-H", "locked", "--identity", lab.user()]
+    assert "no full sandbox" in rrun("hosts", agent).out
+    listed = rrun("hosts", *named).out
+    assert "sandbox landlock" in listed and "no full sandbox" not in listed
 
 
 def test_a_daemon_must_allow_the_level_and_the_network(rrun, agent, start_agent):
@@ -411,3 +495,17 @@ def test_each_host_of_a_pool_has_its_own_level(rrun, agent, start_agent, lab, tm
         return {result["host"]: result.get("sandbox") for result in run.results}
     assert levels() == {"open": None, "locked": "landlock"}
     assert levels("--sandbox=full") == {"open": None, "locked": None}
+
+
+def test_a_replay_keeps_its_level_on_a_host_that_has_another(rrun, start_agent, lab, tmp_path):
+    host = start_agent(allow="landlock")
+    write(tmp_path / "own.conf", f"[host locked]\naddress = {host.url}\nsandbox = landlock\n")
+    named = ["--config=own.conf", "--identity", lab.user()]
+    jobs = []
+    for options, code in [(["--sandbox=full"], 0), ([], 1)]:
+        run = rrun("-v", *named, "-H", "locked", *options, "sh", "-c", "test $PPID = 1", code=code)
+        jobs.append(re.search("as job ([0-9a-f]+)", run.err)[1] + "@locked")
+        rrun("repro", *named, jobs[-1], code=code)
+    rrun("repro", *named, "--sandbox=full", jobs[1])
+    found = rrun("diff", *named, "--minimize", *jobs)
+    assert found.out.startswith("the failure needs 1 of 1 difference:\nisolation\n")

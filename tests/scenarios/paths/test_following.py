@@ -1,5 +1,6 @@
 """With no FUSE, and with no mounts either, a test's calls do what they do in a bare run."""
 import os
+import subprocess
 import shutil
 from hashlib import sha256
 from pathlib import Path
@@ -206,3 +207,37 @@ def test_an_overlays_mark_deletes_nothing(rrun, mountless):
     rrun(*mountless.options, *PYTHON, "-c",
          "import os; os.setxattr('folder', 'user.overlay.opaque', b'y')", "folder/kept", code=None)
     assert kept.exists()
+
+
+def test_a_lock_file_is_the_tests_own_and_one_for_all_its_processes(rrun, mountless):
+    write(rrun.cwd / "lock", os.urandom(8).hex())
+    holder = rrun.start(*mountless.options, "flock", "lock", "sh", "-c", "echo held; cat",
+                        stdin=subprocess.PIPE)
+    holder.expect("held")
+    run = rrun(*mountless.options, "flock", "-n", "lock", "sh", "-c", "flock -n 3 3>>lock; echo $?")
+    holder.finish(input=b"x")
+    assert run.out == "1\n"
+
+
+def test_a_reader_that_is_left_with_old_bytes_is_named_and_never_blamed(rrun, mountless):
+    write(rrun.cwd / "log", "old\n")
+    run = rrun(*mountless.options, "sh", "-c", "exec 3<log; echo new >>log; grep new <&3", code=125)
+    assert "log keeps its old bytes" in run.err
+    assert rrun(*mountless.options, "sh", "-c", "cat log; echo new >>log; false", code=1).err == ""
+
+
+def test_an_open_that_is_refused_empties_no_file(rrun, mountless):
+    kept = write(rrun.cwd / "kept", "precious")
+    script = """import ctypes, os, struct
+openat2, no_symlinks = 437, 4
+how = struct.pack("3Q", os.O_WRONLY | os.O_TRUNC, 0, no_symlinks)
+print(ctypes.CDLL(None).syscall(openat2, -100, os.getcwdb() + b"/kept", how, ctypes.c_long(24)))"""
+    assert rrun(*mountless.options, *PYTHON, "-c", script).out == "-1\n"
+    assert kept.read_text() == "precious"
+
+
+def test_a_path_leads_out_of_a_deleted_folder(rrun, mountless):
+    gone = write(rrun.cwd / "gone", "read\n")
+    script = "mkdir sub; cd sub; rmdir ../sub; cat ../gone; rm ../gone"
+    assert rrun(*mountless.options, "sh", "-c", script).out == "read\n"
+    assert not gone.exists()
