@@ -17,6 +17,7 @@
     }
 #define ARCH_DWARF_COUNT 17
 #define ARCH_DWARF_SP 7
+#define ARCH_DWARF_FP 6
 #define ARCH_DWARF_RETURN 16
 #define ARCH_PC(r) (r).rip
 #define ARCH_CALL_PUSHES 1
@@ -38,6 +39,7 @@
     }
 #define ARCH_DWARF_COUNT 32
 #define ARCH_DWARF_SP 31
+#define ARCH_DWARF_FP 29
 #define ARCH_DWARF_RETURN 30
 #define ARCH_PC(r) (r).pc
 #define ARCH_CALL_PUSHES 0

@@ -11,6 +11,7 @@
 
 #define ABILITY_APART "apart"
 #define ABILITY_CASES "cases"
+#define ABILITY_CORE "core"
 #define ABILITY_JIT_CACHE "jit-cache"
 #define JIT_CACHE_NONE "none" /* as Start.jit_cache_of, for a job that was cold */
 
@@ -19,6 +20,7 @@ enum {
     PROTOCOL_OLDEST_VERSION = 1,
     APART_RULES_MAX = 64, /* that name one job */
     APART_EXCEPTIONS_MAX = 1024,
+    CORE_MAX_BYTES = 1024 * 1024 * 1024, /* of a process's memory */
     PROTOCOL_PORT = 7411,
     /* What a Lookup guesses beyond these is ignored. */
     LOOKUP_ALSO_MAX = 512,

@@ -20,6 +20,7 @@ enum {
     TEST_STDERR,
     TEST_ROOM_GATE, /* see cleaner_open_room_gate() */
     TEST_QUESTIONS,
+    TEST_CORE,
     TEST_FDS
 };
 
@@ -39,6 +40,8 @@ enum report_kind {
     REPORT_OUT_OF_MEMORY,
     REPORT_EXITED, /* `value` is the wait status */
     REPORT_CRASH,  /* with a file that holds a crash report; `value` is 1 if a better one follows */
+    REPORT_PAUSE, /* `value` is 1 as the init begins work that the timeout must not count, then 0 */
+    REPORT_CORE,  /* the core file is complete; `value` is its process */
     REPORT_GONE,
 };
 

@@ -173,6 +173,7 @@ void init_main(struct init_kit *kit, int channel_fd, int memory_limit_fd)
         error_format(&err, errno, "cannot set up the test's parent");
         give_up(channel_fd, &err);
     }
+    supervisor.tracer.core = (struct core){ spec.core_max_bytes, fds[TEST_CORE], channel_fd };
     await_room(&fds[TEST_ROOM_GATE]);
     if (isolate(kit, &supervisor, &err) < 0 || start(&supervisor, &fds[TEST_STDIN], &err) < 0)
         give_up(channel_fd, &err);

@@ -17,6 +17,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -43,7 +44,8 @@ struct sandbox {
     struct test_clock clock;
     uint64_t started_us;
     bool started, ordered_late, exited, decided, ended;
-    bool has_failed_call; /* for the reason in `unserved` */
+    bool agent_pauses, init_pauses; /* the clock */
+    bool has_failed_call;           /* for the reason in `unserved` */
     char *unserved;
     struct sandbox_result result;
 };
@@ -203,10 +205,16 @@ bool sandbox_restart_clock(struct sandbox *sandbox, uint64_t timeout_ms)
     return true;
 }
 
+static void follow_pauses(struct sandbox *sandbox, uint64_t time_us)
+{
+    test_clock_pause(&sandbox->clock, sandbox->agent_pauses || sandbox->init_pauses, time_us);
+    follow_clock(sandbox);
+}
+
 void sandbox_pause_clock(struct sandbox *sandbox, bool paused)
 {
-    test_clock_pause(&sandbox->clock, paused, clock_us());
-    follow_clock(sandbox);
+    sandbox->agent_pauses = paused;
+    follow_pauses(sandbox, clock_us());
 }
 
 int sandbox_take_terminal_fd(struct sandbox *sandbox)
@@ -318,6 +326,13 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
     case REPORT_CRASH:
         take_crash_report(sandbox, *fd, report->value);
         break;
+    case REPORT_PAUSE:
+        sandbox->init_pauses = report->value;
+        follow_pauses(sandbox, report->time_us);
+        break;
+    case REPORT_CORE:
+        result->core_pid = sandbox->ended ? 0 : report->value;
+        break;
     case REPORT_GONE:
         announce_gone(sandbox);
         return false;
@@ -363,6 +378,18 @@ static void limit_memory(struct sandbox *sandbox, uint64_t memory_bytes)
     sandbox->result.memory_limit_by = sandbox->cgroup_fd >= 0 ? "cgroup" : "sampling";
 }
 
+/* It has no name, so nothing is left of it, and leaves half of the disk's room to others. Gives how
+ * much it may hold. */
+static uint64_t make_core_file(struct sandbox *sandbox, uint64_t max_bytes)
+{
+    auto_free char *path = xformat("%s/core-XXXXXX", sandbox->factory->config->work_dir);
+    int fd = sandbox->result.core_fd = mkostemp(path, O_CLOEXEC);
+    struct statvfs space;
+    if (fd < 0 || unlink(path) < 0 || fstatvfs(fd, &space) < 0)
+        return 0;
+    return SMALLER(max_bytes, space.f_bavail * space.f_frsize / 2);
+}
+
 static int request_spawn(struct sandbox *sandbox, struct sandbox_spec spec, const int stdio[3],
                          struct error *err)
 {
@@ -377,13 +404,15 @@ static int request_spawn(struct sandbox *sandbox, struct sandbox_spec spec, cons
             xformat("%s/scratch/%s", sandbox->factory->config->work_dir, random_hex(16).text);
     if (spec.limits.memory_bytes)
         limit_memory(sandbox, spec.limits.memory_bytes);
+    if (spec.core_max_bytes)
+        spec.core_max_bytes = make_core_file(sandbox, spec.core_max_bytes);
 
     sandbox->channel_fd = spawner_take_init(spawner, sandbox->cgroup_fd);
     if (sandbox->channel_fd < 0)
         return error_set(err, errno, "cannot reach the sandbox's spawner");
     auto_close int gate_fd =
         sandbox->scratch ? cleaner_open_room_gate(sandbox->factory->cleaner, sandbox->scratch) : -1;
-    int fds[TEST_FDS] = { -1, stdio[0], stdio[1], stdio[2], gate_fd };
+    int fds[TEST_FDS] = { -1, stdio[0], stdio[1], stdio[2], gate_fd, -1, sandbox->result.core_fd };
     /* If there is no init at the other end, its reports say why. */
     if (spec_send(sandbox->channel_fd, &spec, fds) < 0 && errno != EPIPE)
         return error_set(err, errno, "cannot start a sandbox");
@@ -404,6 +433,7 @@ struct sandbox *sandbox_new(struct sandbox_factory *factory, const struct sandbo
                                  .cgroup_fd = -1,
                                  .terminal_fd = -1,
                                  .written_fd = -1,
+                                 .result.core_fd = -1,
                                  .clock = test_clock_make(spec->limits.timeout_ms) };
     if (sandbox_prepare(factory, spec->level, err) < 0 ||
         request_spawn(sandbox, *spec, stdio, err) < 0) {
@@ -430,6 +460,7 @@ void sandbox_free(struct sandbox *sandbox)
     fd_close(&sandbox->pidfd);
     fd_close(&sandbox->cgroup_fd);
     fd_close(&sandbox->terminal_fd);
+    fd_close(&sandbox->result.core_fd);
     strings_clear(&sandbox->result.notes);
     strings_clear(&sandbox->result.denied_calls);
     strings_clear(&sandbox->result.refusals);

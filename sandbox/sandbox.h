@@ -61,9 +61,10 @@ struct sandbox_spec {
     } terminal; /* with any rows, the test gets a controlling terminal */
     mode_t umask;
     struct sandbox_limits limits;
-    const char *tree;    /* its name in trees/ */
-    const char *base;    /* another there that lies beneath it, or NULL; not with a copy */
-    const char *fetched; /* a folder in the FUSE mount that lies beneath the tree, or NULL */
+    uint64_t core_max_bytes; /* of memory in a failed test's core file; 0 writes none */
+    const char *tree;        /* its name in trees/ */
+    const char *base;        /* another there that lies beneath it, or NULL; not with a copy */
+    const char *fetched;     /* a folder in the FUSE mount that lies beneath the tree, or NULL */
     /* Another folder in trees/, or NULL. It is the lowest layer. With a copy of the tree, the
      * home starts as a copy of it. */
     const char *home;
@@ -141,6 +142,8 @@ struct sandbox_result {
     char *killed_for; /* a sentence, if it was killed at its limit of scratch space or processes */
     bool survived_kill; /* a process is stuck in the kernel, and on_gone waits for it */
     struct crash_report crash;
+    pid_t core_pid; /* unless 0, `core_fd` is that process's core file, and stays the sandbox's */
+    int core_fd;
     struct strings notes;
     struct strings denied_calls;
     struct strings refusals; /* a sentence for each other thing that was denied */

@@ -206,6 +206,8 @@ static void describe(struct supervisor *supervisor)
         report_note(supervisor->channel_fd,
                     "skipped a breakpoint that seemed meant for a debugger; with --no-evidence the "
                     "test sees none");
+    if (failed)
+        core_finish(&supervisor->tracer.core);
     if (is_traced(supervisor))
         describe_snapshots(&supervisor->tracer.snapshots, failed,
                            paths_described_files(supervisor->paths), supervisor->channel_fd);

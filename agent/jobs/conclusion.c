@@ -1,12 +1,15 @@
 #include "agent/jobs/conclusion.h"
 
+#include "agent/records/secrets.h"
 #include "proto/ending.h"
 
+#include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void conclusion_init(struct conclusion *conclusion)
 {
-    *conclusion = (struct conclusion){ .exit = RRUN__EXIT__INIT };
+    *conclusion = (struct conclusion){ .exit = RRUN__EXIT__INIT, .core = RRUN__CORE__INIT };
 }
 
 void conclusion_set_fault(struct conclusion *conclusion, Rrun__Exit__Outcome outcome,
@@ -82,6 +85,8 @@ static void complete_exit(void *context)
                                            conclusion->environment, conclusion->first_device,
                                            conclusion->started_wall_ms } };
     records_add_job(conclusion->records, &ended, &conclusion->exit, arena);
+    if (conclusion->core.process)
+        conclusion->exit.evidence->core = &conclusion->core;
 }
 
 static void finish(void *context)
@@ -129,15 +134,71 @@ static void on_written_found(void *context)
                  conclusion);
 }
 
-void conclusion_begin(struct conclusion *conclusion)
+static void begin_work(struct conclusion *conclusion)
 {
     conclusion->state = CONCLUSION_WORKING;
     work_submit(conclusion->caller->workers, find_written, on_written_found, conclusion);
 }
 
+static void stop_sending_core(struct conclusion *conclusion)
+{
+    sender_free(conclusion->core_sender);
+    conclusion->core_sender = NULL;
+    conclusion->state = CONCLUSION_IDLE;
+}
+
+/* The controller can tell a part from the whole by the size. */
+static void on_core_sent(void *context, int error)
+{
+    (void)error;
+    stop_sending_core(context);
+    begin_work(context);
+}
+
+static void send_core(struct conclusion *conclusion)
+{
+    int fd = conclusion->result->core_fd;
+    conclusion->core.process = (uint32_t)conclusion->result->core_pid;
+    conclusion->core.size_bytes = (uint64_t)lseek(fd, 0, SEEK_END);
+    lseek(fd, 0, SEEK_SET);
+    conclusion->state = CONCLUSION_SENDING_CORE;
+    conclusion->core_sender =
+        sender_new(conclusion->caller->flows,
+                   caller_key(conclusion->caller, conclusion->job_id, RRUN__FRAME__CORE),
+                   &(struct flow_end){ .fd = fd, .done = on_core_sent, .context = conclusion });
+}
+
+/* Memory holds pieces of a secret, and values made from it, that no search would find. */
+static void note_missing_core(struct conclusion *conclusion)
+{
+    bool has_crashed = ending_of(&conclusion->exit).kind == ENDING_CRASHED;
+    array_each(process, &conclusion->result->crash.processes)
+        has_crashed |= process->has_address || process->signal_number == SIGABRT;
+    if (has_crashed && !ending_is_clean(ending_of(&conclusion->exit)))
+        strings_format(
+            &conclusion->notes, "no core file: %s",
+            start_has_secret(conclusion->files.start)
+                ? "it would hold the value of a --secret"
+                : "its signal leaves none, it was not being watched, or the runner lacks room");
+}
+
+void conclusion_begin(struct conclusion *conclusion)
+{
+    if (conclusion->result->core_pid &&
+        conclusion->exit.outcome != RRUN__EXIT__OUTCOME__CANCELLED) {
+        send_core(conclusion);
+        return;
+    }
+    if (conclusion->files.start->core)
+        note_missing_core(conclusion);
+    begin_work(conclusion);
+}
+
 void conclusion_abandon(struct conclusion *conclusion)
 {
     conclusion->is_abandoned = true;
+    if (conclusion->state == CONCLUSION_SENDING_CORE)
+        stop_sending_core(conclusion);
     if (conclusion->state == CONCLUSION_SENDING && written_cancel(conclusion->written))
         conclusion->state = CONCLUSION_IDLE;
 }

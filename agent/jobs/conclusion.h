@@ -31,6 +31,7 @@ struct conclusion {
 
     enum {
         CONCLUSION_IDLE,
+        CONCLUSION_SENDING_CORE,
         CONCLUSION_WORKING,
         CONCLUSION_SENDING
     } state;
@@ -39,6 +40,8 @@ struct conclusion {
     char *fault;
     struct strings notes;
     struct written *written;
+    struct sender *core_sender;
+    Rrun__Core core; /* with no process if none was sent */
 };
 
 void conclusion_init(struct conclusion *conclusion);

@@ -4,6 +4,7 @@
 #include "agent/jobs/brought_driver.h"
 #include "agent/jobs/relocate.h"
 #include "agent/jobs/roles.h"
+#include "agent/records/secrets.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/units.h"
@@ -21,7 +22,8 @@ enum {
 
 const char *const request_abilities[] = {
     "run",   "records",         "partners",   ABILITY_ALLOW_CALL, ABILITY_LAYERS, ABILITY_ROLES,
-    "slots", ABILITY_JIT_CACHE, "gpu-memory", ABILITY_CASES,      ABILITY_APART,  NULL
+    "slots", ABILITY_JIT_CACHE, "gpu-memory", ABILITY_CASES,      ABILITY_APART,  ABILITY_CORE,
+    NULL
 };
 
 static int check_shape(const Rrun__Start *start, struct error *err)
@@ -332,6 +334,8 @@ int request_to_spec(struct request *request, const struct tree *tree, device_set
     if (no_fuse)
         return error_set(err, 0, "%s is served through FUSE, which this runner lacks: %s",
                          text_of(start->layers[0]->name), no_fuse);
+    if (start->core && !start_has_secret(start))
+        ret->core_max_bytes = SMALLER(CORE_MAX_BYTES, request->limits.scratch_bytes);
     ret->has_image = tree->parts.has_image;
     if (message_driver(start) &&
         brought_driver_add_to_spec(message_driver(start), tree, ret, err) < 0)

@@ -23,6 +23,9 @@ static Rrun__Stack *describe_stack(const struct crash_process *process,
         frame->file = bytes_of(seen->file);
         frame->line = seen->line;
         frame->inlined = seen->inlined;
+        frame->is_jit = seen->is_jit;
+        frame->is_exact = seen->is_exact;
+        frame->is_guess = seen->is_guess;
         stack->frames[stack->n_frames++] = frame;
     }
     return stack;

@@ -107,15 +107,20 @@ static void scrub_variables(const struct scrubber *scrubber, Rrun__Variable **va
     }
 }
 
+bool start_has_secret(const Rrun__Start *start)
+{
+    bool has_secret = false;
+    for (size_t i = 0; i < start->n_environment; i++)
+        has_secret |= start->environment[i]->secret;
+    return has_secret;
+}
+
 Rrun__Start *secrets_remove(const Rrun__Start *start, Rrun__Exit *exit, struct arena *arena)
 {
     Rrun__Start *copy = arena_copy(arena, start, sizeof *start);
     copy->environment = withhold_values(start->environment, start->n_environment, arena);
     exit->environment = withhold_values(exit->environment, exit->n_environment, arena);
-    bool has_secret = false;
-    for (size_t i = 0; i < start->n_environment; i++)
-        has_secret |= start->environment[i]->secret;
-    if (!has_secret)
+    if (!start_has_secret(start))
         return copy;
 
     struct scrubber scrubber = { start, arena };

@@ -312,7 +312,7 @@ static void on_running(void *context, const struct site *site, const char *job,
     submission->attempt = attempt_new(submission->attempts, submission->test);
     ret->output = (struct flow_end){ .fd = -1, .write = write_output, .context = context };
     ret->errors = (struct flow_end){ .fd = -1, .write = write_errors, .context = context };
-    ret->written_folder = attempt_folder(submission->attempt);
+    ret->written_folder = ret->core_beside = attempt_folder(submission->attempt);
     count_running(submission->attempts, 1);
     if (submission->handlers->on_running)
         submission->handlers->on_running(context, site, job, ret);

@@ -69,6 +69,7 @@ const struct setting shared_options[] = {
       "Let tests use " ALLOWABLE_CALLS_TEXT "; repeats", SET_ONCE | NEEDS_TRUST },
     { "sandbox", 0, SETTING_CHOICE, AT(sandbox), LEVEL_CHOICES,
       "How much isolation; the default is full", SET_ONCE | NEEDS_TRUST },
+    { "core", 0, SETTING_SWITCH, AT(core), NULL, "Keep a core file of a crash", SET_ONCE },
     { "no-evidence", 0, SETTING_SWITCH, AT(no_evidence), NULL, "Do not look into crashes and hangs", SET_ONCE },
 
     { "require", 0, SETTING_LIST, AT(require), "EXPR",

@@ -46,7 +46,7 @@ struct options {
 
     uint64_t timeout_ms, memory_bytes, scratch_bytes; /* 0 if not given */
     int64_t processes;
-    bool net, jit_cache, no_evidence;
+    bool net, jit_cache, core, no_evidence;
     struct strings allowed_calls;
     int sandbox; /* a rank, as in proto/levels.h */
 

@@ -66,6 +66,7 @@ int call_plan_settings(const struct call *call, struct plan_settings *ret, struc
         .priority = (int32_t)options->priority,
         .net = options->net,
         .jit_cache = options->jit_cache,
+        .core = options->core,
         .no_evidence = options->no_evidence,
         .quiet = options->quiet,
     };

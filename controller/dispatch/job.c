@@ -1,6 +1,7 @@
 #include "controller/dispatch/job.h"
 
 #include "base/files.h"
+#include "controller/dispatch/cores.h"
 #include "controller/dispatch/streams.h"
 #include "controller/files/serve/delivery.h"
 #include "controller/plan/omissions.h"
@@ -32,6 +33,7 @@ struct job {
     uint32_t id;
     struct delivery *delivery;
     struct job_streams *streams;
+    struct core_file *core;
     struct job_report report;
     struct strings notes;
     TAILQ_ENTRY(job) in_jobs;
@@ -217,6 +219,8 @@ void job_send(struct job *job, struct jobs *jobs, struct fit fit)
     if (start->jit_cache &&
         !message_list_has(jobs->runner->sites.host->hello, abilities, ABILITY_JIT_CACHE))
         strings_add_new(&job->notes, "it ran without --jit-cache: the runner's agent is too old");
+    if (start->core && !message_list_has(jobs->runner->sites.host->hello, abilities, ABILITY_CORE))
+        strings_add_new(&job->notes, "it ran without --core: the runner's agent is too old");
     if (is_too_old_to_pack(job, &jobs->runner->sites, fit))
         strings_format(&job->notes, "%s, as the runner's agent is too old to count GPU memory",
                        start->placement->exclusive ? "it had its device to itself"
@@ -342,6 +346,8 @@ static void on_delivered(void *context)
 static void end(struct job *job)
 {
     job->is_over = true;
+    core_file_end(job->core, job->report.outcome.exit, &job->notes, &job->arena);
+    job->core = NULL;
     if (job->streams && job_streams_finish(job->streams)) {
         job_streams_free(job->streams);
         job->streams = NULL;
@@ -369,6 +375,8 @@ static void on_running(struct job *job, const Rrun__Progress *progress)
     job->handlers->on_running(job->owner, outcome, &ends);
     job->streams = job_streams_new(job->jobs->link, job->id, job->plan.start.has_input, &ends,
                                    on_drained, job);
+    if (job->plan.start.core && ends.core_beside)
+        job->core = core_file_new(job->jobs->link, job->id, ends.core_beside, outcome->job);
     if (job->delivery)
         delivery_on_running(job->delivery, ends.written_folder);
 }

@@ -30,4 +30,5 @@ struct outcome {
 struct task_streams {
     struct flow_end input, output, errors;
     const char *written_folder; /* see delivery_on_running(); it is copied */
+    const char *core_beside;    /* a core file goes into this path's folder; with NULL, nowhere */
 };

@@ -90,6 +90,7 @@ static void describe_common(struct planner *planner)
     start->jit_cache = settings->jit_cache;
     start_allow_calls(start, settings->allowed_calls, &planner->arena);
     start->priority = settings->priority;
+    start->core = settings->core;
     start->no_evidence = settings->no_evidence;
     start->in_suite = settings->in_suite;
     start->umask = umask(0);
@@ -118,6 +119,11 @@ static int check_own_pins(struct planner *planner, struct error *err)
 
 struct planner *planner_new(const struct plan_settings *settings, struct error *err)
 {
+    if (settings->core && settings->no_evidence) {
+        error_format(err, 0,
+                     "--core needs the watching that --no-evidence turns off\nleave one out");
+        return NULL;
+    }
     struct planner *planner = xalloc(sizeof *planner);
     planner->settings = *settings;
     describe_common(planner);

@@ -30,5 +30,5 @@ struct plan_settings {
     Rrun__Isolation isolation;
     uint32_t allowed_calls; /* see proto/calls.h */
     int32_t priority;
-    bool net, jit_cache, no_evidence, in_suite, quiet;
+    bool net, jit_cache, core, no_evidence, in_suite, quiet;
 };

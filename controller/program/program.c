@@ -159,6 +159,7 @@ static void on_running(void *context, const struct site *site, const char *job,
         kill(getpid(), SIGWINCH); /* it may have changed while the job waited */
     }
     ret->written_folder = NULL; /* what it writes goes where a bare run would put it */
+    ret->core_beside = "./core";
     ret->input = (struct flow_end){ .fd = STDIN_FILENO, .read = read_input, .context = run };
     for (struct passed_stream *passed = run->streams;
          passed < run->streams + COUNT_OF(run->streams); passed++)

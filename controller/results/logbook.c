@@ -188,6 +188,7 @@ static void add_evidence(const struct logbook_end *end, json_t *event)
     auto_buffer struct buffer evidence = { 0 };
     evidence_render(end->exit, end->device, RECOVERED_SHOW, &evidence);
     add_if_any(event, "evidence", evidence.data);
+    add_if_any(event, "core", evidence_core_path(end->exit->evidence));
     /* A test that passed may have had a child die on purpose. */
     auto_free char *signature = end->status == STATUS_PASS ? NULL : evidence_signature(end->exit);
     add_if_any(event, "crash", signature);

@@ -38,7 +38,8 @@ static void put_thread(struct buffer *out, const struct crash_thread *thread, si
         put_text(out, frame->function);
         put_text(out, frame->file);
         put_number(out, frame->line);
-        put_number(out, frame->inlined);
+        put_number(out, frame->inlined | frame->is_jit << 1 | frame->is_guess << 2 |
+                            frame->is_exact << 3);
     }
 }
 
@@ -128,7 +129,11 @@ static struct crash_thread get_thread(struct crash_decoder *reader)
         frame.function = get_text(reader);
         frame.file = get_text(reader);
         frame.line = (unsigned)get_number(reader, UINT32_MAX);
-        frame.inlined = get_number(reader, true);
+        uint64_t flags = get_number(reader, 15);
+        frame.inlined = flags & 1;
+        frame.is_jit = flags & 2;
+        frame.is_guess = flags & 4;
+        frame.is_exact = flags & 8;
         array_push(&thread.frames, frame);
     }
     return thread;

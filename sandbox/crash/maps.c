@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "sandbox/sandbox.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -60,6 +61,12 @@ const struct mapping *maps_find(const struct maps *maps, uint64_t address)
         if (address >= mapping->start && address < mapping->end)
             return mapping;
     return NULL;
+}
+
+bool mapping_is_temporary(const struct mapping *mapping)
+{
+    return string_ends_with(mapping->path, " (deleted)") ||
+           string_after(mapping->path, SANDBOX_HOME "/");
 }
 
 const struct mapping *maps_first_of_file(const struct maps *maps, const struct mapping *mapping)

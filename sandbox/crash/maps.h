@@ -27,6 +27,8 @@ void maps_read(pid_t pid, struct maps *ret);
 void maps_clear(struct maps *maps);
 #define auto_maps __attribute__((cleanup(maps_clear)))
 const struct mapping *maps_find(const struct maps *maps, uint64_t address);
+/* Whether it is of a file that does not outlast the test: a deleted one, or one in its home. */
+bool mapping_is_temporary(const struct mapping *mapping);
 /* The first mapping of the same load of the same file. */
 const struct mapping *maps_first_of_file(const struct maps *maps, const struct mapping *mapping);
 

@@ -19,7 +19,10 @@ struct crash_frame {
     uint64_t offset;     /* what addr2line takes for that file; with no file, the address */
     const char *function, *file;
     unsigned line;
-    bool inlined; /* into the next frame */
+    bool inlined;  /* into the next frame */
+    bool is_jit;   /* its code was made at run time */
+    bool is_exact; /* it was stopped or got a signal there, and is not at a call */
+    bool is_guess; /* it was found by a search of the stack */
 };
 
 struct crash_thread {

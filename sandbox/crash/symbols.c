@@ -1,11 +1,8 @@
 #include "sandbox/crash/symbols.h"
 
-#include "base/fd.h"
 #include "base/path.h"
-#include "sandbox/crash/files.h"
 
 #include <dwarf.h>
-#include <elfutils/libdwelf.h>
 #include <stdlib.h>
 
 enum {
@@ -18,6 +15,8 @@ char *cxx_demangle(const char *name, char *out, size_t *size,
                    int *status) __asm__("__cxa_demangle");
 
 struct inlined_calls {
+    Dwarf_Addr address;
+    Dwarf_Addr base; /* of a split unit's ranges, which libdw cannot see in its skeleton */
     Dwarf_Die dies[INLINED_MAX]; /* outermost first */
     size_t count;
 };
@@ -60,22 +59,32 @@ static Dwarf_Die *find_unit(Dwfl_Module *module, Dwarf_Addr address, Dwarf_Addr 
     return unit;
 }
 
+static bool holds_address(Dwarf_Die *die, const struct inlined_calls *calls)
+{
+    bool has_list = dwarf_hasattr(die, DW_AT_ranges);
+    Dwarf_Addr base = 0, start, end;
+    for (ptrdiff_t next = 0; (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;) {
+        Dwarf_Addr address = calls->address - (has_list && !base ? calls->base : 0);
+        if (address >= start && address < end)
+            return true;
+    }
+    return false;
+}
+
 /* A function may lie in a scope that has no addresses, such as a namespace or a local class. */
-static bool find_inlined(Dwarf_Die *scope, Dwarf_Addr address, unsigned depth,
-                         struct inlined_calls *calls)
+static bool find_inlined(Dwarf_Die *scope, unsigned depth, struct inlined_calls *calls)
 {
     Dwarf_Die child;
     if (depth > SCOPE_DEPTH_MAX || dwarf_child(scope, &child) != 0)
         return false;
     do {
         int tag = dwarf_tag(&child);
-        bool holds_it = dwarf_haspc(&child, address) > 0;
+        bool holds_it = holds_address(&child, calls);
         if (holds_it && tag == DW_TAG_inlined_subroutine && calls->count < INLINED_MAX)
             calls->dies[calls->count++] = child;
         bool may_hold_it = tag == DW_TAG_namespace || tag == DW_TAG_subprogram ||
                            tag == DW_TAG_structure_type || tag == DW_TAG_class_type;
-        if ((holds_it || may_hold_it) &&
-            (find_inlined(&child, address, depth + 1, calls) || holds_it))
+        if ((holds_it || may_hold_it) && (find_inlined(&child, depth + 1, calls) || holds_it))
             return true;
     } while (dwarf_siblingof(&child, &child) == 0);
     return false;
@@ -91,17 +100,20 @@ static void set_place(struct crash_frame *frame, Dwarf_Die *unit, const char *fi
 }
 
 /* Leaves `frame` with the place in the function that all of them are inlined into. */
-static void add_inlined(Dwarf_Die *unit, Dwarf_Addr address, struct crash_frame *frame,
-                        struct crash_thread *thread, struct arena *arena)
+static void add_inlined(Dwarf_Die *unit, struct split_units *split_units, Dwarf_Addr address,
+                        struct crash_frame *frame, struct crash_thread *thread, struct arena *arena)
 {
     Dwarf_Line *line = dwarf_getsrc_die(unit, address);
     int number = 0;
     if (line && dwarf_lineno(line, &number) == 0)
         set_place(frame, unit, dwarf_linesrc(line, NULL, NULL), (Dwarf_Word)number, arena);
-    struct inlined_calls calls = { .count = 0 };
+    struct inlined_calls calls = { .address = address };
+    Dwarf_Die scopes = *unit;
+    if (split_units_find(split_units, unit, frame->library, &scopes))
+        (void)dwarf_lowpc(unit, &calls.base);
     Dwarf_Files *files = NULL;
     if (dwarf_getsrcfiles(unit, &files, NULL) == 0)
-        find_inlined(unit, address, 0, &calls);
+        find_inlined(&scopes, 0, &calls);
     while (calls.count--) {
         Dwarf_Die *call = &calls.dies[calls.count];
         const char *symbol = text_of(call, DW_AT_linkage_name);
@@ -114,7 +126,7 @@ static void add_inlined(Dwarf_Die *unit, Dwarf_Addr address, struct crash_frame 
     }
 }
 
-void symbols_add_frames(Dwfl_Module *module, Dwarf_Addr address, bool with_lines,
+void symbols_add_frames(Dwfl_Module *module, Dwarf_Addr address, struct split_units *split_units,
                         struct crash_frame frame, struct crash_thread *thread, struct arena *arena)
 {
     GElf_Off into = 0;
@@ -123,51 +135,8 @@ void symbols_add_frames(Dwfl_Module *module, Dwarf_Addr address, bool with_lines
     /* In a stripped library, the nearest label with no size is some other function's. */
     frame.function = readable_name(symbol.st_size || !into ? name : NULL, arena);
     Dwarf_Addr bias = 0;
-    Dwarf_Die *unit = with_lines ? find_unit(module, address, &bias) : NULL;
+    Dwarf_Die *unit = split_units ? find_unit(module, address, &bias) : NULL;
     if (unit)
-        add_inlined(unit, address - bias, &frame, thread, arena);
+        add_inlined(unit, split_units, address - bias, &frame, thread, arena);
     array_push(&thread->frames, frame);
-}
-
-static bool has_build_id(int fd, const unsigned char *id, int size)
-{
-    Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
-    const void *found = NULL;
-    bool same = elf && dwelf_elf_gnu_build_id(elf, &found) == size &&
-                (!size || memcmp(found, id, (size_t)size) == 0);
-    elf_end(elf);
-    return same;
-}
-
-int symbols_find_debug_file(Dwfl_Module *module, void **user_data, const char *name,
-                            Dwarf_Addr base, const char *path, const char *link_name,
-                            GElf_Word link_crc, char **ret_path)
-{
-    (void)user_data, (void)name, (void)base, (void)link_crc;
-    const unsigned char *id = NULL;
-    GElf_Addr unused;
-    int size = dwfl_module_build_id(module, &id, &unused);
-    auto_strings struct strings candidates = { 0 };
-    auto_buffer struct buffer by_id = { 0 };
-    for (int i = 0; i < size; i++)
-        buffer_format(&by_id, "%02x%s", id[i], i ? "" : "/");
-    if (size > 0)
-        strings_format(&candidates, "/usr/lib/debug/.build-id/%s.debug", by_id.data);
-    if (path && link_name) {
-        auto_free char *folder = path_parent(path);
-        strings_format(&candidates, "%s/%s", folder, link_name);
-        strings_format(&candidates, "%s/.debug/%s", folder, link_name);
-    }
-    /* libdw also calls this for dwz's file of shared debug information, with a name and no
-     * checksum. The candidates here are not that file. */
-    if (link_name && !link_crc)
-        return -1;
-    array_each(candidate, &candidates) {
-        auto_close int fd = described_files_open(*candidate);
-        if (fd >= 0 && has_build_id(fd, id, LARGER(size, 0))) {
-            *ret_path = xstrdup(*candidate);
-            return fd_take(&fd);
-        }
-    }
-    return -1;
 }

@@ -2,15 +2,11 @@
 #pragma once
 
 #include "sandbox/crash/report.h"
+#include "sandbox/crash/split_units.h"
 
 #include <elfutils/libdwfl.h>
 
-/* Adds `frame` with its names filled in, after one frame for each call that is inlined there. */
-void symbols_add_frames(Dwfl_Module *module, Dwarf_Addr address, bool with_lines,
+/* Adds `frame` with its names filled in, after one frame for each call that is inlined there.
+ * Without `split_units` it reads no debug information, and so finds only the function. */
+void symbols_add_frames(Dwfl_Module *module, Dwarf_Addr address, struct split_units *split_units,
                         struct crash_frame frame, struct crash_thread *thread, struct arena *arena);
-
-/* Finds a separate debug file by build id or beside the library. Unlike libdw's own callback, it
- * never asks a debuginfod server. */
-int symbols_find_debug_file(Dwfl_Module *module, void **user_data, const char *name,
-                            Dwarf_Addr base, const char *path, const char *link_name,
-                            GElf_Word link_crc, char **ret_path);

@@ -19,6 +19,7 @@ enum {
     STORM_AGAIN_STOPS = 8,  /* of a thread that has been let go before */
     ENDED_THREAD_STOPS = 3, /* its start, its exit and its death */
     STORM_AWAY_MS = 500,
+    OTHER_STACK_AWAY_BYTES = 8 * 1024 * 1024,
     RELEASE_WAIT_MS = 2000,
     RELEASE_POLL_US = 50
 };
@@ -112,8 +113,12 @@ static struct tracee *note_signal(struct tracer *tracer, pid_t tid)
     last->order = ++tracer->signal_count;
     (void)ptrace(PTRACE_GETSIGINFO, tid, 0L, &last->info);
     if (signal_is_fault(&last->info) && registers_read(tid, &registers)) {
+        /* LLVM's handler runs on a stack of its own, and sends the very same fault again. */
+        uint64_t sp = registers.values[ARCH_DWARF_SP];
+        if (!last->fault_sp || last->fault.si_addr != last->info.si_addr ||
+            LARGER(sp, last->fault_sp) - SMALLER(sp, last->fault_sp) < OTHER_STACK_AWAY_BYTES)
+            last->fault_sp = sp;
         last->fault = last->info;
-        last->fault_sp = registers.values[ARCH_DWARF_SP];
     } else {
         /* Python's handler of an abort runs on a stack of its own, and raises the signal again. */
         if (!last->fault_sp && last->info.si_signo == SIGABRT && registers_read(tid, &registers))
@@ -152,6 +157,8 @@ static void on_exit_stop(struct tracer *tracer, pid_t tid)
     const struct tracee *tracee = find(tracer, tid);
     if (tracer->ending && (signal_number == SIGTERM || signal_number == SIGKILL))
         return;
+    core_on_dying(&tracer->core, tid, signal_number, tracee ? &tracee->last.info : NULL,
+                  tracer->snapshots.test_pid);
     if (signal_number)
         snapshots_add_dying(&tracer->snapshots, tid, signal_number, tracee ? &tracee->last : NULL);
     else if (status && thread_is_first(tid))

@@ -6,6 +6,7 @@
  * debuggers and LeakSanitizer do. The seccomp filter tells it of the calls that matter then. */
 #pragma once
 
+#include "sandbox/crash/core.h"
 #include "sandbox/crash/detour.h"
 #include "sandbox/crash/snapshot.h"
 #include "sandbox/filter.h"
@@ -30,6 +31,7 @@ struct tracee {
 struct tracer {
     struct snapshots snapshots;
     struct detours detours;
+    struct core core;
     ARRAY(struct tracee) known; /* those that have had a signal or a new thread */
     uint64_t signal_count;
     unsigned recent_stops; /* of all threads, since `recent_ms` */

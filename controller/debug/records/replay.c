@@ -193,6 +193,7 @@ Rrun__Start *replay_start(const struct replay_settings *settings, const struct p
     if (settings->typed.jit_cache && string_is(text_of(start->jit_cache_of), JIT_CACHE_NONE))
         start->jit_cache_of = bytes_of(NULL);
     start->no_evidence = plan->no_evidence;
+    start->core = plan->core;
     start->priority = plan->priority;
     start->probe = start->in_suite = start->has_input = start->merge_output = false;
     start->in_place_of = 0;
@@ -233,6 +234,7 @@ void replay_wrap(Rrun__Start *start, const char *script, size_t first, struct ar
     start->program = bytes_of("/bin/sh");
     message_set_list(start, arguments, arena, &words);
     start->no_evidence = true;
+    start->core = false;
 }
 
 struct placement replay_placement(const struct replay_settings *settings,

@@ -72,6 +72,7 @@ struct part part_make(struct replay job, const struct timed_case *cases, size_t 
     start->priority = SMALLER(start->priority, 0) - PRIORITY_BELOW_USUAL;
     start->in_suite = start->returns_nothing = true;
     start->n_apart = 0;
+    start->core = false;
     if (part.test->kind == TEST_CASE)
         name_cases(&part, cases, count, planner, arena);
     return part;

@@ -47,7 +47,8 @@ static void add_crash(const Rrun__Crash *crash, enum recovered_stdout recovered,
         buffer_add_text(out, "child process ");
     text_escape_string(out, stack && stack->program.len ? path_name(text_of(stack->program))
                                                         : "the test");
-    buffer_format(out, " died by %s%s", signal_name_of((int)crash->signal).text,
+    buffer_format(out, " died by %s%s%s", signal_name_of((int)crash->signal).text,
+                  stack_is_in_jit_code(stack) ? " in JIT code" : "",
                   crash->while_exiting ? " while exiting" : "");
     if (stack && stack->thread && stack->thread != stack->process) {
         buffer_format(out, " in thread %u \"", stack->thread);
@@ -117,6 +118,29 @@ static void add_versions(const Rrun__Evidence *evidence, const char *devices, st
             add_fact(evidence->libraries[i], "", out);
 }
 
+static void add_core(const Rrun__Evidence *evidence, struct buffer *out)
+{
+    const char *path = evidence_core_path(evidence), *program = "PROGRAM";
+    if (!path)
+        return;
+    for (size_t i = 0; i < evidence->n_crashes; i++) {
+        const Rrun__Stack *stack = evidence->crashes[i]->stack;
+        if (stack && stack->process == evidence->core->process && stack->program.len)
+            program = text_of(stack->program);
+    }
+    auto_buffer struct buffer words = { 0 };
+    words_quote(&words, program);
+    buffer_add_text(&words, " ");
+    words_quote(&words, path);
+    add_line(out, "to open its core file: gdb ", buffer_text(&words));
+}
+
+const char *evidence_core_path(const Rrun__Evidence *evidence)
+{
+    return evidence && evidence->core && evidence->core->path.len ? text_of(evidence->core->path)
+                                                                  : NULL;
+}
+
 static void render(const Rrun__Exit *exit, const char *devices, enum recovered_stdout recovered,
                    bool shows_all, struct buffer *out)
 {
@@ -133,6 +157,7 @@ static void render(const Rrun__Exit *exit, const char *devices, enum recovered_s
     bool sums_up = shown < evidence->n_crashes;
     if (sums_up)
         children_sum_up(exit, out);
+    add_core(evidence, out);
     if (!shown && !evidence->n_threads && !evidence->n_kernel_log)
         return;
     stack_render_threads(evidence->threads, evidence->n_threads, out);

@@ -32,3 +32,5 @@ void evidence_render_fingerprint(const Rrun__Fingerprint *runner, const Rrun__Ex
 /* "rrun repro -H HOST JOB", or NULL if the runner kept no record. `address` should reach the host
  * from a machine without this one's config. The caller frees the line. */
 char *evidence_repro_line(const Rrun__Exit *exit, const char *address, const char *job);
+/* Where the job's core file is on this machine, or NULL. Takes NULL. */
+const char *evidence_core_path(const Rrun__Evidence *evidence);

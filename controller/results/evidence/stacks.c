@@ -20,6 +20,10 @@ static void add_library(const Rrun__StackFrame *frame, bool with_offset, struct 
 
 static void add_place(const Rrun__StackFrame *frame, bool with_offset, struct buffer *out)
 {
+    if (frame->is_jit && !frame->library.len) {
+        buffer_format(out, "JIT code at 0x%" PRIx64, frame->offset);
+        return;
+    }
     if (!frame->function.len) {
         add_library(frame, true, out);
         return;
@@ -49,6 +53,10 @@ void stack_render(const Rrun__Stack *stack, struct buffer *out)
         }
         if (frame->inlined)
             buffer_add_text(out, ", inlined");
+        if (frame->is_jit && frame->library.len)
+            buffer_add_text(out, ", JIT code");
+        if (frame->is_guess && !frame->inlined)
+            buffer_add_text(out, ", found by a search of the stack");
         size_t first = i;
         while (i + 1 < stack->n_frames && same_frame(frame, stack->frames[i + 1]))
             i++;
@@ -117,19 +125,43 @@ static bool is_in_runtime(const Rrun__StackFrame *frame)
     return string_matches_any(path_name(text_of(frame->library)), runtimes);
 }
 
+/* The place of the JIT code to blame, or the number of frames. Above it may lie the runtime's
+ * frames, or those of a handler that has passed its signal on. */
+static size_t find_jit_code(const Rrun__Stack *stack)
+{
+    size_t i = 0;
+    for (bool is_on_top = true; i < stack->n_frames; i++) {
+        const Rrun__StackFrame *frame = stack->frames[i];
+        if (frame->is_jit && (is_on_top || frame->is_exact))
+            break;
+        is_on_top &= is_in_runtime(frame) || !frame->library.len;
+    }
+    return i;
+}
+
+bool stack_is_in_jit_code(const Rrun__Stack *stack)
+{
+    return stack && find_jit_code(stack) < stack->n_frames;
+}
+
 void stack_summarize(const Rrun__Stack *stack, struct buffer *out)
 {
-    size_t first = 0, count = stack ? stack->n_frames : 0;
+    bool is_jit = stack_is_in_jit_code(stack);
+    size_t first = is_jit ? find_jit_code(stack) : 0, count = stack ? stack->n_frames : 0;
+    /* Its address differs from run to run, so its callers stand for it. */
+    bool is_nameless = is_jit && !stack->frames[first]->function.len;
     while (first < count &&
-           (is_in_runtime(stack->frames[first]) || !stack->frames[first]->library.len))
+           (is_in_runtime(stack->frames[first]) || !stack->frames[first]->library.len ||
+            (is_nameless && stack->frames[first]->is_jit)))
         first++;
+    buffer_add_text(out, is_nameless ? " in JIT code" : "");
     /* Frames of the caller are left out, so that different tests that crash in one library's
      * function read as one. */
     for (size_t i = first; i < SMALLER(count, first + SUMMARY_FRAMES); i++) {
         const Rrun__StackFrame *frame = stack->frames[i];
         if (!string_is(text_of(frame->library), text_of(stack->frames[first]->library)))
             break;
-        buffer_add_text(out, i == first ? " in " : " < ");
+        buffer_add_text(out, i == first && !is_nameless ? " in " : " < ");
         add_place(frame, false, out);
     }
 }

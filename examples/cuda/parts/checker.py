@@ -1,6 +1,7 @@
-"""`rrun why` on a kernel's illegal write, which compute-sanitizer traces to its line."""
+"""`rrun why` on a kernel's illegal write, and `--core` on a process that holds a GPU."""
 import json
 import shutil
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -53,4 +54,23 @@ def checker(host: Host) -> str:
         wanted = [] if name == "clean" else [("scatter", None if "no-lines" in name else 2)]
         assert places == wanted, f"{name} has {places}\n{text}\nbare:\n{bare}"
     assert "finds nothing" in found["clean"]["text"], text
+    return text
+
+
+@check
+def core(host: Host) -> str:
+    plain = run("rrun", *host, "./probe", "crash", code=-11)
+    done = run("rrun", *host, "--core", "./probe", "crash", code=-11)
+    found = list(Path().glob("core.*"))
+    assert len(found) == 1 and "lacks" not in done.stderr, done.stderr
+    data = found[0].read_bytes()
+    assert data.startswith(b"\x7fELF") and b"about to read" in data, done.stderr
+    text = f"{len(data) >> 20} MiB in {struct.unpack_from('H', data, 56)[0]} segments, " \
+        f"{done.seconds:.2f} s against {plain.seconds:.2f} s without"
+    if gdb := shutil.which("gdb"):
+        stack = run(gdb, "-nx", "-batch", "-ex", "bt", "./probe", found[0], code=None).stdout
+        assert "read_device_pointer" in stack, stack
+        text += "; gdb shows the crash"
+    found[0].unlink()
+    run("rrun", *host, "./probe", "compute")
     return text

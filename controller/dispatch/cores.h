@@ -1,0 +1,12 @@
+/* Takes a crashed job's CORE stream into a file. */
+#pragma once
+
+#include "controller/links/runner_link.h"
+
+/* The file is made next to the path `beside`, once there is something to put in it. */
+struct core_file *core_file_new(struct runner_link *link, uint32_t job_id, const char *beside,
+                                const char *job_name);
+/* Frees it. If all that `exit` announces has arrived, it enters the file's path there. Otherwise it
+ * removes the file, and adds a note. `file` and `exit` may each be NULL. */
+void core_file_end(struct core_file *file, const Rrun__Exit *exit, struct strings *notes,
+                   struct arena *arena);
