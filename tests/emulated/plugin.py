@@ -47,7 +47,8 @@ def pytest_collection_modifyitems(items):
         reasons = ["it sets this machine up"] * (item.originalname in OUTSIDE)
         if "machine" not in own and not AGENT_FIXTURES & set(item.fixturenames):
             reasons.append("its agent is this machine's")
-        if any({"gdb", "strace", "objcopy"} & set(marker.args) for marker in item.iter_markers("needs")):
+        if any({"gdb", "strace", "objcopy"} & set(marker.args)
+               for marker in item.iter_markers("needs")):
             reasons.append("it needs a tool that there is none of for arm64")
         if item.get_closest_marker("scratch_in_memory"):
             reasons.append("before Linux 6.6, scratch space is on disk")

@@ -10,7 +10,7 @@ user=$(id -un 2>/dev/null)
 
 # Little is wrong for root, so 'sudo rrun doctor --fix' is about the user who typed it.
 if [ "$(id -u)" = 0 ] && [ "${SUDO_USER:-root}" != root ]; then
-    user=$SUDO_USER failing="namespaces fuse device"
+    user=$SUDO_USER failing="namespaces device"
     may_open() { sudo -n -u "$user" test -r "$1" -a -w "$1"; }
 else
     may_open() { [ -r "$1" ] && [ -w "$1" ]; }
@@ -132,5 +132,5 @@ if fails namespaces; then
     switch_on kernel/unprivileged_userns_clone 1
     allow_by_apparmor
 fi
-! fails fuse || open_fuse
+open_fuse # no fault, as tests run without it, but images and drivers need it
 ! fails device || open_gpus
