@@ -91,6 +91,17 @@ def test_a_default_container_has_the_landlock_level(rrun, container, tmp_path, u
     assert (tmp_path / "output").read_text() == "sent\n"
 
 
+def test_a_socket_that_cannot_be_tied_to_loopback_again_is_not_untied(rrun, container):
+    script = """import ctypes, socket
+own = socket.socket(type=socket.SOCK_DGRAM)
+own.bind(("", 0))
+own.connect(own.getsockname())
+raise SystemExit(ctypes.CDLL(None).connect(own.fileno(), bytes(16), 16))"""
+    run = rrun(*container(uid=10001), "--sandbox=landlock", "/usr/bin/python3", "-ISc", script,
+               code=255)
+    assert "denied disconnecting a UDP socket" in run.err
+
+
 @pytest.mark.parametrize("given, options, lacking", [
     ([], {}, [NO_SECCOMP, NO_MASKS]),
     ([NO_SECCOMP], {"uid": 10001}, [NO_MASKS]),
