@@ -1,5 +1,4 @@
 """Stacks through each form of debug information, and through code that was made at run time."""
-import platform
 import re
 import signal
 
@@ -47,11 +46,16 @@ JIT = r"""
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#ifdef __aarch64__
+static const unsigned code[] = { 0xa9bf7bfd, 0xd280001d, 0xd10803ff, 0xaa0003e1, /* as below */
+                                 0xd2800200, 0xb4000041, 0xd63f0020, 0xb9400000 };
+#else
 static const char code[] = "\x55\x31\xed"                 /* push rbp; xor ebp, ebp */
                            "\x48\x81\xec\x00\x02\x00\x00" /* sub rsp, 512 */
                            "\x48\x89\xf8\xbf\x10\0\0\0"   /* mov rax, rdi; mov edi, 16 */
                            "\x48\x85\xc0\x74\x02\xff\xd0" /* call rax, if it is set */
                            "\x8b\x07";                    /* mov eax, [rdi] */
+#endif
 __attribute__((noinline)) void launch(void (*kernel)(void *), void *helper)
 {
     fprintf(stderr, "launching\n");
@@ -70,7 +74,9 @@ int main(int count, char **words)
                                  .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_NODEFER };
     sigaction(count > 2 ? SIGSEGV : SIGUSR1, &handler, NULL);
     void *page = mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    launch(__builtin_memcpy(page, code, sizeof code), count == 2 ? puts : NULL);
+    __builtin_memcpy(page, code, sizeof code);
+    __builtin___clear_cache(page, (char *)page + sizeof code);
+    launch(page, count == 2 ? puts : NULL);
     return 0;
 }
 """
@@ -130,14 +136,13 @@ def test_the_debug_file_of_another_build_is_not_used(rrun, agent, tmp_path, comp
     assert "#0  test+0x" in run.err and not places(run)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the code is x86-64's")
 @pytest.mark.parametrize("flags", ["-O0", "-O2"])
 @pytest.mark.parametrize("arguments", [[], ["in-libc"], ["with", "handler"]])
 def test_a_crash_in_jit_code_goes_on_to_its_caller(rrun, agent, compile_c, flags, arguments):
     compile_c(JIT, "test", flags)
     run = rrun(agent, "./test", *arguments, code=-signal.SIGSEGV)
     assert "test died by SIGSEGV in JIT code: address not mapped" in run.err
-    assert re.search(r"JIT code at 0x\w+\n.* launch \(test.*:15, found by a search of the stack\n"
+    assert re.search(r"JIT code at 0x\w+\n.* launch \(test.*:20, found by a search of the stack\n"
                      r".* main \(test", run.err)
 
 
