@@ -262,6 +262,8 @@ static int check_format(struct database *database, struct error *err)
 
 static void connect_to_file(struct database *database, int flags)
 {
+    /* Counting its memory takes SQLite a lock for each allocation. It heeds only the first call. */
+    (void)sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
     database->fault =
         sqlite3_open_v2(database->path, &database->db, flags | SQLITE_OPEN_NOMUTEX, NULL);
     sqlite3_busy_timeout(database->db, LOCK_WAIT_MS);
