@@ -93,5 +93,5 @@ def nearby(bed):
             seconds.append(send_both(bed, [lambda port: port] * 2, option))
     (first, second), (plain_first, plain_second) = (map(Figure, zip(*each))
                                                     for each in runs.values())
-    yield beside(f"{program}, relinked, on loopback", second, "--delta-cache=0", plain_second)
+    yield beside(f"{program}, relinked, on loopback", second, "--delta-cache=0", plain_second, 1)
     yield beside("Its first send", first, "--delta-cache=0", plain_first)

@@ -24,7 +24,8 @@ enum {
     DELTAS_AT_ONCE_MAX = 16,
     DELTA_RETRY_MS = 20,
     BLOCKS_PER_CHUNK_MAX = 8,
-    /* A little above 1 Gbit/s. On a faster link, copying a file takes cores from sending it. */
+    /* A little above 1 Gbit/s. A slower send waits for the link or for one compressing core, and
+     * leaves another free for the copy. A faster one would be held up by it. */
     FAST_BYTES_PER_US = 150,
     FAST_START_US = 20000,
     /* A smaller file is gone before it has felt the link. */
