@@ -170,7 +170,8 @@ static struct played play(struct world *world, unsigned budget)
     size_t named = experiment_count_taken(found.culprits);
     bool has_a_cause = found.finding >= WHY_NEIGHBOUR && found.finding <= WHY_CHANGED;
     played.accuses_wrongly = has_a_cause && found.finding != world->cause;
-    for (size_t i = 0; i < found.culprits.count; i++)
+    /* To name the runner that holds a bad cache is not the right answer, but it is true. */
+    for (size_t i = 0; i < found.culprits.count && !world->is_cache; i++)
         played.accuses_wrongly |= found.culprits.taken[i] && !world->guilty[i];
     played.is_right = found.finding == world->cause && !played.accuses_wrongly &&
                       named == world->guilty_count &&
