@@ -48,6 +48,21 @@ summary == "" {
     summary = tolower(substr($0, 1, 1)) substr($0, 2, length($0) - 2)
 }
 
+/^Examples:/ {
+    section("EXAMPLES")
+    next
+}
+
+current == "EXAMPLES" && /^  # / {
+    add_item(escape(substr($0, 5) ":"), "")
+    next
+}
+
+current == "EXAMPLES" && /^  / {
+    add("\\fB" escape(substr($0, 3)) "\\fR")
+    next
+}
+
 /^Commands/ {
     section("COMMANDS")
     next
@@ -56,6 +71,11 @@ summary == "" {
 /^Options:/ {
     section("OPTIONS")
     next
+}
+
+# The text after the list of commands is about a call that has none.
+current == "COMMANDS" && /^[^ ]/ {
+    section("RUNNING ONE PROGRAM")
 }
 
 current == "COMMANDS" && /^  [a-z]/ {
