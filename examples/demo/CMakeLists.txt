@@ -9,7 +9,7 @@ add_library(device SHARED device.c)
 target_compile_definitions(device PUBLIC CL_TARGET_OPENCL_VERSION=120)
 target_link_libraries(device PUBLIC OpenCL::OpenCL)
 
-foreach(name IN ITEMS saxpy transpose sum bad_read)
+foreach(name IN ITEMS saxpy transpose sum round_trip bad_read)
     add_executable(${name} ${name}.c)
     target_link_libraries(${name} PRIVATE device)
 endforeach()

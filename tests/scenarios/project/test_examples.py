@@ -12,7 +12,8 @@ def test_the_demo_shows_passes_a_failure_and_a_crash(rrun, tmp_path):
     rrun.tool("cmake", "--build", "demo")
     run = rrun.tool(SOURCE / "examples/demo/run", "demo", timeout=300)
     shown = run.out + run.err
-    for part in ("the sum is 705082704", "SIGSEGV", "reading the results back", "are intended"):
+    for part in ("the sum is 705082704", "SIGSEGV", "reading the results back",
+                 "needs only MALLOC_PERTURB_", "are intended"):
         assert part in shown
     assert "isolates less" not in shown
     assert (tmp_path / "demo/report.html").exists()
