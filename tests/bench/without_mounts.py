@@ -12,7 +12,7 @@ from .table import beside, line, take_turns, timed
 GOOGLETEST_SOURCES = Path("/usr/src/googletest")
 GOOGLETEST = Path(os.environ.get("RRUN_BENCH_GOOGLETEST", BUILD / "googletest"))
 CONDA = os.environ.get("RRUN_BENCH_CONDA")
-PYTEST_ARGUMENTS = "--pyargs networkx.classes networkx.readwrite toolz"
+PYTEST_ARGUMENTS = "--pyargs networkx.readwrite toolz"
 
 
 def lock_down(server):
@@ -26,11 +26,12 @@ def googletest(bed):
     for command in (["cmake", "-G", "Ninja", "-S", GOOGLETEST_SOURCES, "-B", GOOGLETEST, *options],
                     ["ninja", "-C", GOOGLETEST]):
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-    return [GOOGLETEST], bed.user.tool("ctest", "--test-dir", GOOGLETEST, "-j2").out.count("Passed")
+    said = bed.user.tool("ctest", "--test-dir", GOOGLETEST, "-j2", timeout=1800).out
+    return [GOOGLETEST], said.count("Passed")
 
 
 def conda(bed):
-    said = bed.user.tool(f"{CONDA}/bin/pytest", "-q", *PYTEST_ARGUMENTS.split()).out
+    said = bed.user.tool(f"{CONDA}/bin/pytest", "-q", *PYTEST_ARGUMENTS.split(), timeout=1800).out
     return (["--pytest", f"{CONDA}/bin/pytest", f"pytest:{PYTEST_ARGUMENTS}"],
             int(re.findall(r"(\d+) passed", said)[-1]))
 
