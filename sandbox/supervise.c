@@ -231,7 +231,7 @@ static bool samples_scratch(const struct supervisor *supervisor)
     return supervisor->spec->limits.scratch_bytes && supervisor->scratch_on_disk;
 }
 
-static bool is_over_a_limit(const struct supervisor *supervisor, const struct processes *processes)
+static bool is_over_a_limit(struct supervisor *supervisor, const struct processes *processes)
 {
     const struct sandbox_limits *limits = &supervisor->spec->limits;
     struct report report = { .kind = REPORT_KILLED };
@@ -243,7 +243,8 @@ static bool is_over_a_limit(const struct supervisor *supervisor, const struct pr
                  "killed for having over %" PRIu64 " processes; --processes sets the limit",
                  limits->processes);
     else if (samples_scratch(supervisor) &&
-             scratch_usage_bytes(supervisor->scratch_fd) > limits->scratch_bytes)
+             scratch_is_over(&supervisor->scratch_watch, supervisor->scratch_fd,
+                             limits->scratch_bytes))
         snprintf(report.text, sizeof report.text,
                  "killed for outgrowing its scratch space of %s; --scratch sets the size",
                  units_show_size(limits->scratch_bytes).text);
@@ -308,19 +309,24 @@ static bool await_children(struct supervisor *supervisor)
                               { supervisor->children_fd, POLLIN, 0 },
                               { supervisor->opens.fd, POLLIN, 0 },
                               { -1, POLLIN, 0 } };
+    bool had_only_path = false; /* in the last turn; such turns are many, and need no waitpid() */
     for (enum children children = CHILDREN_QUIET; children != CHILDREN_GONE;
-         children = reap(supervisor)) {
+         children = had_only_path ? children : reap(supervisor)) {
         int wait_ms = keep_time(supervisor);
         struct held_call call;
         waits[4].fd = paths_answers_fd(supervisor->paths);
-        if (poll(waits, COUNT_OF(waits), children == CHILDREN_BUSY ? 0 : wait_ms) <= 0)
+        int ready = poll(waits, COUNT_OF(waits), children == CHILDREN_BUSY ? 0 : wait_ms);
+        had_only_path = false;
+        if (ready <= 0)
             continue;
         if (waits[0].revents)
             obey(supervisor, &waits[0]);
         if (waits[4].revents)
             answer_waiting_calls(supervisor);
-        if ((waits[1].revents & POLLIN) && filter_next_call(supervisor->calls_fd, &call))
+        if ((waits[1].revents & POLLIN) && filter_next_call(supervisor->calls_fd, &call)) {
+            had_only_path = ready == 1 && call.kind == CALL_PATH && children == CHILDREN_QUIET;
             answer_call(supervisor, &call);
+        }
         if (waits[3].revents)
             opens_report(&supervisor->opens, supervisor->channel_fd);
         struct signalfd_siginfo ignored;
@@ -338,6 +344,8 @@ void supervise(struct supervisor *supervisor)
                                            &supervisor->tracer, &supervisor->opens });
     if (samples_memory(supervisor) || samples_processes(supervisor) || samples_scratch(supervisor))
         supervisor->next_sample_ms = clock_ms() + SAMPLE_MS;
+    if (samples_scratch(supervisor))
+        supervisor->scratch_watch = scratch_watch_start(supervisor->scratch_fd);
     bool has_agent = await_children(supervisor);
     guard_close(&supervisor->confinement.guard);
     if (!has_agent) {

@@ -7,6 +7,7 @@
 #include "sandbox/opens.h"
 #include "sandbox/paths/paths.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/scratch.h"
 
 struct supervisor {
     const struct sandbox_spec *spec;
@@ -22,6 +23,7 @@ struct supervisor {
     uint64_t next_sample_ms, next_leftovers_ms, next_kill_ms;
     struct confinement confinement; /* what the test's own process loads, if it has any holds */
     struct paths *paths;            /* NULL unless they are followed */
+    struct scratch_watch scratch_watch;
     struct leftovers leftovers;
     struct opens opens;
     struct tracer tracer;

@@ -75,14 +75,6 @@ int test_files_enter(struct test_files *files, int scratch_fd, struct error *err
     return 0;
 }
 
-bool test_files_is_lower(const struct test_files *files, const char *real)
-{
-    bool is_lower = false;
-    for (unsigned layer = 0; layer < LOWER_LAYERS; layer++)
-        is_lower |= files->layers[layer] && path_below(real, files->layers[layer]);
-    return is_lower;
-}
-
 int test_files_open_place(const struct test_files *files, const struct place *place, int flags,
                           mode_t mode)
 {

@@ -20,8 +20,6 @@ int test_files_open(struct test_files *files, const struct sandbox_config *confi
                     const struct sandbox_spec *spec, struct error *err);
 int test_files_enter(struct test_files *files, int scratch_fd, struct error *err);
 
-/* Whether a real path is that of a lower file. */
-bool test_files_is_lower(const struct test_files *files, const char *real);
 /* As open(), but a lower file only for reading, and no link of the test's is followed. */
 int test_files_open_place(const struct test_files *files, const struct place *place, int flags,
                           mode_t mode);

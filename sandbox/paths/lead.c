@@ -111,9 +111,25 @@ static enum served by_proxy(const struct answerer *answerer, const struct path_r
                       ? check_own(files, request, first)
                       : 0;
     result = result ? SMALLER(result, 0)
-                    : proxy_call(answerer->calls_fd, request->kind, request->call,
+                    : proxy_call(answerer->calls_fd, request->kind, request->call, AT_FDCWD,
                                  (const char *[]){ first, second });
     return answer_with(answerer, request->call, result);
+}
+
+/* Most calls are such. Landlock hides no file's attributes, so a swapped link would gain nothing.
+ */
+static enum served look_by_proxy(const struct answerer *answerer,
+                                 const struct path_request *request)
+{
+    const struct test_files *files = answerer->files;
+    const struct place *place = &request->operands[0].place;
+    if (place->where == IN_RUNNER || request->kind->shape[0] != 'd')
+        return by_proxy(answerer, request);
+    int dir_fd = place->where == IN_UPPER ? files->upper.fd
+                                          : lower_layer_fd(files->lower, place->entry->layer);
+    return answer_with(answerer, request->call,
+                       proxy_call(answerer->calls_fd, request->kind, request->call, dir_fd,
+                                  (const char *[]){ path_from_root(place->path) }));
 }
 
 /* The kernel passes on no descriptor of the O_PATH kind, so the test gets one for reading. Without
@@ -174,7 +190,7 @@ enum served lead_call(struct answerer *answerer, const struct path_request *requ
     if (all_are_direct && (action != PATH_ALTER || files->spec->level != SANDBOX_LANDLOCK))
         return SERVED_BY_KERNEL;
     if (action == PATH_LOOK || action == PATH_ALTER)
-        return by_proxy(answerer, request);
+        return (action == PATH_LOOK ? look_by_proxy : by_proxy)(answerer, request);
     /* Programs then do without openat2(), as on an older kernel. */
     if (request->restricts_walk)
         return answer_with(answerer, request->call, -ENOSYS);

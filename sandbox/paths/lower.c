@@ -3,7 +3,9 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
+#include "base/path_set.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -186,6 +188,7 @@ static int look_in_layers(struct lower *lower, const struct lower_entry *parent,
         entry->mode = 0;
     }
     entry->is_known = true;
+    entry->is_placed = parent->is_listed;
     return 0;
 }
 
@@ -227,32 +230,60 @@ struct lower_entry *lower_recall(const struct lower *lower, const char *path)
     return entry && entry->is_known && entry->mode ? entry : NULL;
 }
 
-int lower_list(struct lower *lower, struct lower_entry *folder, struct strings *paths)
+struct lister {
+    struct lower *lower;
+    const struct lower_entry *folder;
+    struct strings *paths, *files;
+    struct path_set seen;
+};
+
+static void list_name(struct lister *lister, const char *name, bool is_file)
+{
+    if (!path_is_name(name) || path_set_has(&lister->seen, name))
+        return;
+    path_set_add(&lister->seen, name);
+    auto_free char *path = path_join(lister->folder->path, name);
+    struct lower_entry *entry;
+    HASH_FIND_STR(lister->lower->by_path, path, entry);
+    strings_add(is_file && lister->files && !entry ? lister->files : lister->paths, path);
+}
+
+static int list_layer(struct lister *lister, int layer_fd)
+{
+    auto_close int fd = folder_open(layer_fd, path_from_root(lister->folder->path));
+    DIR *names = fd < 0 ? NULL : fdopendir(fd);
+    if (!names)
+        return errno;
+    fd_take(&fd);
+    for (const struct dirent *name; (errno = 0, name = readdir(names));)
+        list_name(lister, name->d_name, name->d_type == DT_REG);
+    int error = errno;
+    closedir(names);
+    return error;
+}
+
+int lower_list(struct lower *lower, struct lower_entry *folder, struct strings *paths,
+               struct strings *files)
 {
     int error = folder->merged >> LOWER_FETCHED & 1 ? ask(lower, folder, SANDBOX_WANT_CHILDREN) : 0;
     if (error || !paths)
         return error;
-    for (unsigned layer = 0; layer < LOWER_LAYERS; layer++) {
-        auto_strings struct strings names = { 0 };
-        if ((folder->merged >> layer & 1) &&
-            folder_list(lower->layer_fds[layer], path_from_root(folder->path), &names) < 0)
-            return errno;
-        array_each(name, &names)
-            strings_format(paths, "%s/%s", folder->path[1] ? folder->path : "", *name);
-    }
-    array_each(frame, &lower->frame) {
-        const char *name = path_below(frame->path, folder->path);
-        if (name && path_is_name(name))
-            strings_add(paths, frame->path);
-    }
-    return 0;
+    struct lister lister = { lower, folder, paths, files };
+    array_each(frame, &lower->frame)
+        if (path_below(frame->path, folder->path))
+            list_name(&lister, path_below(frame->path, folder->path), false);
+    for (unsigned layer = 0; layer < LOWER_LAYERS && !error; layer++)
+        if (folder->merged >> layer & 1)
+            error = list_layer(&lister, lower->layer_fds[layer]);
+    path_set_clear(&lister.seen);
+    return error;
 }
 
 /* It goes on past what has to be waited for, so that many files travel at once. */
 int lower_fetch_whole(struct lower *lower, struct lower_entry *folder)
 {
     auto_strings struct strings paths = { 0 };
-    int result = folder->is_whole ? 0 : lower_list(lower, folder, &paths);
+    int result = folder->is_whole ? 0 : lower_list(lower, folder, &paths, NULL);
     array_each(path, &paths) {
         struct lower_entry *child = lower_recall(lower, *path);
         if (child && child->is_removed)

@@ -25,7 +25,8 @@ struct lower_entry {
     const char *target;                    /* of a link */
     bool is_placed, is_listed, is_removed; /* for upper.c */
     bool was_opened;                       /* by the test */
-    char *executable;                      /* for exec.c */
+    bool may_have_changed; /* by a call of the test's, or by a copy in the upper folder */
+    char *executable;      /* for exec.c */
 
     /* Only for lower.c. */
     bool is_known, is_whole;
@@ -47,8 +48,11 @@ int lower_find(struct lower *lower, const char *path, enum sandbox_want want,
                struct lower_entry **ret);
 /* What an earlier lower_find() has found there, or NULL. */
 struct lower_entry *lower_recall(const struct lower *lower, const char *path);
-/* Adds the path of each child, perhaps twice. With no `paths`, it only has them fetched. */
-int lower_list(struct lower *lower, struct lower_entry *folder, struct strings *paths);
+/* Adds the path of each child. With no `paths`, it only has them fetched. `files`, if any, takes
+ * the files that lower_find() has not been asked about, which count as placed once the folder is
+ * listed. */
+int lower_list(struct lower *lower, struct lower_entry *folder, struct strings *paths,
+               struct strings *files);
 /* Has all that lies in the folder fetched. */
 int lower_fetch_whole(struct lower *lower, struct lower_entry *folder);
 /* As open(), and for reading. */

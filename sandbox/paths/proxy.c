@@ -55,6 +55,7 @@ int proxy_read_text(pid_t tid, uint64_t address, char *ret, size_t size)
 struct proxy {
     const struct path_call *kind;
     const struct held_call *call;
+    int dir_fd;
     const char *const *paths;
     uint64_t arguments[8];
     size_t count;
@@ -94,11 +95,12 @@ static int add_argument(struct proxy *proxy, size_t at)
         add(proxy, (uintptr_t)*proxy->paths++);
         return 0;
     case 'd':
-        add(proxy, (uint64_t)AT_FDCWD);
+        add(proxy, (uint64_t)proxy->dir_fd);
         return 0;
     case 'F':
         add(proxy,
-            given[at] & ~(uint64_t)(AT_SYMLINK_NOFOLLOW | AT_SYMLINK_FOLLOW | AT_EMPTY_PATH));
+            (given[at] & ~(uint64_t)(AT_SYMLINK_NOFOLLOW | AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)) |
+                (proxy->dir_fd == AT_FDCWD ? 0 : AT_SYMLINK_NOFOLLOW));
         return 0;
     case 's':
         add(proxy, (uintptr_t)(text = arena_alloc(&proxy->arena, PATH_MAX)));
@@ -141,9 +143,9 @@ static long perform(int calls_fd, struct proxy *proxy)
 }
 
 long proxy_call(int calls_fd, const struct path_call *kind, const struct held_call *call,
-                const char *const *paths)
+                int dir_fd, const char *const *paths)
 {
-    struct proxy proxy = { kind, call, paths };
+    struct proxy proxy = { kind, call, dir_fd, paths };
     long result = perform(calls_fd, &proxy);
     arena_clear(&proxy.arena);
     return result;

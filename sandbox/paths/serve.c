@@ -43,7 +43,7 @@ static int fetch_folder(const struct test_files *files, const struct path_reques
     if (error || !S_ISDIR(folder->mode))
         return error;
     return is_moved(request, operand) ? lower_fetch_whole(files->lower, folder)
-                                      : lower_list(files->lower, folder, NULL);
+                                      : lower_list(files->lower, folder, NULL, NULL);
 }
 
 /* Lock files are opened with O_CREAT, and a lock on a lower file would be every test's. */
@@ -186,7 +186,7 @@ static enum served tell_link(const struct answerer *answerer, const struct path_
                   : answer_with(answerer, request->call, -errno);
 }
 
-/* A call about an open file is one about its path, if the file may be a lower one. */
+/* A call about an open file is one about its path, if the test was given that. */
 static bool needs_walk(const struct test_files *files, const struct path_request *request,
                        struct operand *operand)
 {
@@ -197,7 +197,8 @@ static bool needs_walk(const struct test_files *files, const struct path_request
         xformat("/proc/%d/%s", request->call->tid, path_below(operand->given, "/proc/self"));
     auto_free char *real =
         request->kind->action == PATH_ALTER ? file_read_link(AT_FDCWD, link) : NULL;
-    if (real && test_files_is_lower(files, real))
+    auto_free char *seen = real ? walker_unalias(files->walker, real) : NULL;
+    if (seen && lower_recall(files->lower, seen))
         return true;
     operand->place = (struct place){ IN_RUNNER, S_IFLNK, .is_direct = true, .is_through_proc = true,
                                      .suffix = "" };

@@ -109,10 +109,13 @@ int upper_place_children(struct upper *upper, const char *path)
     struct lower_entry *folder = lower_recall(upper->lower, path);
     if (!folder || folder->is_listed || !S_ISDIR(folder->mode))
         return 0;
-    auto_strings struct strings paths = { 0 };
+    auto_strings struct strings paths = { 0 }, files = { 0 };
     auto_visit struct folder_visit visit = { -1 };
-    int error = lower_list(upper->lower, folder, &paths);
+    int error = lower_list(upper->lower, folder, &paths, &files);
     error = error ? error : visit_begin(upper, path, &visit);
+    for (size_t i = 0; i < files.count && !error; i++)
+        if (make_stub(upper, visit.fd, path_name(files.items[i])) < 0 && errno != EEXIST)
+            error = errno;
     for (size_t i = 0; i < paths.count && !error; i++) {
         struct lower_entry *child;
         error = lower_find(upper->lower, paths.items[i], SANDBOX_WANT_NAME, &child);
@@ -168,6 +171,7 @@ int upper_place_copy(struct upper *upper, const char *path, bool has_content)
     auto_close int source_fd = lower_open_entry(upper->lower, entry, O_RDONLY);
     if (source_fd < 0)
         return errno;
+    entry->may_have_changed = true;
     auto_close int fd = write_copy(visit.fd, path_name(path), source_fd, has_content);
     error = fd < 0 ? errno : 0;
     entry->is_placed = !error || make_stub(upper, visit.fd, path_name(path)) == 0;
@@ -179,6 +183,7 @@ int upper_note_removal(struct upper *upper, const char *path)
     struct lower_entry *entry = lower_recall(upper->lower, path);
     if (!entry || entry->is_removed)
         return 0;
+    entry->may_have_changed = true;
     if (upper->removed_fd < 0)
         upper->removed_fd = file_open_beneath(upper->scratch_fd, SANDBOX_REMOVED,
                                               O_WRONLY | O_CREAT | O_EXCL, 0600);
@@ -200,7 +205,7 @@ int upper_place_whole(struct upper *upper, const char *path)
     error = error ? error : upper_place_copy(upper, path, true);
     error = error ? error : upper_place_children(upper, path);
     if (!error && S_ISDIR(entry->mode))
-        error = lower_list(upper->lower, entry, &children);
+        error = lower_list(upper->lower, entry, &children, NULL);
     for (size_t i = 0; i < children.count && !error; i++)
         error = upper_place_whole(upper, children.items[i]);
     return error ? error : upper_note_removal(upper, path);

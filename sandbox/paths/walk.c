@@ -2,7 +2,6 @@
 
 #include "base/files.h"
 #include "base/path.h"
-#include "base/path_set.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -14,7 +13,16 @@
 #define DELETED " (deleted)"
 
 enum {
-    LINKS_MAX = 40 /* as in the kernel */
+    LINKS_MAX = 40, /* as in the kernel */
+    KNOWN_MAX = 65536
+};
+
+/* What the runner has at a path. Its system folders do not change while a test runs. */
+struct runners_entry {
+    mode_t mode;
+    char *target; /* of a link, once it is read */
+    UT_hash_handle hh;
+    char path[];
 };
 
 struct walker {
@@ -23,23 +31,34 @@ struct walker {
     int upper_fd;
     struct strings runners; /* folders and files that are the runner's, but for `ours` */
     struct strings ours;
-    struct strings absent;   /* the nodes of devices that the test does not hold */
-    struct strings aliases;  /* pairs */
-    struct path_set folders; /* the runner's that have been met */
+    struct strings absent;  /* the nodes of devices that the test does not hold */
+    struct strings aliases; /* pairs */
+    struct runners_entry *known;
 };
 
 struct walk {
     struct walker *walker;
     const struct walk_order *order;
     struct place *place;
-    char *rest;     /* what is left of the path, */
-    const char *at; /* from here on */
-    char *real;     /* the runner's path for the place, if that is another */
+    char *rest;                  /* what is left of the path, */
+    const char *at;              /* from here on */
+    char *real;                  /* the runner's path for the place, if that is another */
+    struct runners_entry *known; /* of the place, or NULL */
     unsigned links;
     bool starts_in_upper;
+    bool is_below_change; /* a folder on the way may not be as it was given */
     bool may_be_in_upper; /* the next name may */
     bool has_left_upper, has_left_runner;
 };
+
+static struct runners_entry *remember(struct walker *walker, const char *path, mode_t mode)
+{
+    struct runners_entry *entry = xalloc(sizeof *entry + strlen(path) + 1);
+    entry->mode = mode;
+    strcpy(entry->path, path);
+    HASH_ADD_STR(walker->known, path, entry);
+    return entry;
+}
 
 static void add_runners(struct walker *walker, const char *path, bool is_folder)
 {
@@ -59,7 +78,7 @@ static void add_system_path(struct walker *walker, const char *path)
     if (real && stat(real, &info) == 0 && !path_below(real, "/usr")) {
         add_runners(walker, real, S_ISDIR(info.st_mode));
         if (S_ISDIR(info.st_mode))
-            path_set_add(&walker->folders, path);
+            remember(walker, path, S_IFDIR);
     }
     add_runners(walker, path, S_ISDIR(info.st_mode));
 }
@@ -121,22 +140,33 @@ static bool is_runners(const struct walker *walker, const char *path)
            !path_below_any(path, strings_list(&walker->ours));
 }
 
+/* Without Landlock or mounts, a test may be able to change the runner's files. */
+static bool stays_as_it_is(const struct walker *walker, const char *path, mode_t mode)
+{
+    return !path_below(path, "/proc") && path_below_any(path, strings_list(&walker->runners)) &&
+           (S_ISDIR(mode) ||
+            (walker->spec->level != SANDBOX_NO_NAMESPACES && !path_below(path, "/dev") &&
+             !path_below(path, "/sys") && HASH_COUNT(walker->known) < KNOWN_MAX));
+}
+
 static int look_on_runner(struct walk *walk, const char *path)
 {
     struct walker *walker = walk->walker;
     struct place *place = walk->place;
-    struct stat info = { .st_mode = S_IFDIR };
+    struct stat info = { 0 };
     place->where = IN_RUNNER;
-    if (strings_contain(&walker->absent, path)) {
-        place->is_unsupplied = true;
-        return ENOENT;
+    HASH_FIND_STR(walker->known, path, walk->known);
+    if (walk->known) {
+        place->mode = walk->known->mode;
+        return 0;
     }
-    if (!path_set_has(&walker->folders, path) && lstat(path, &info) < 0)
-        return errno == ENOENT ? 0 : errno;
+    if ((place->is_unsupplied = strings_contain(&walker->absent, path)))
+        return ENOENT;
+    if (lstat(path, &info) < 0 && errno != ENOENT)
+        return errno;
     place->mode = info.st_mode;
-    if (S_ISDIR(info.st_mode) && !path_below(path, "/proc") &&
-        path_below_any(path, strings_list(&walker->runners)))
-        path_set_add(&walker->folders, path);
+    if (stays_as_it_is(walker, path, info.st_mode))
+        walk->known = remember(walker, path, info.st_mode);
     return 0;
 }
 
@@ -167,32 +197,43 @@ static bool shows_runners(const struct walk *walk, bool is_last, bool parent_is_
 }
 
 /* With mounts, a device node in the upper folder is the overlay's mark for a deleted name. */
-static int look_in_view(struct walk *walk, enum sandbox_want want, bool *ret_is_deleted)
+static int look_in_upper(struct walk *walk, const struct lower_entry *entry, bool *ret_is_deleted)
 {
     struct place *place = walk->place;
     struct stat info;
-    bool is_in_upper = walk->may_be_in_upper && fstatat(walk->walker->upper_fd, place->path + 1,
-                                                        &info, AT_SYMLINK_NOFOLLOW) == 0;
-    if (walk->may_be_in_upper && !is_in_upper && errno != ENOENT)
+    bool is_there = walk->may_be_in_upper && fstatat(walk->walker->upper_fd, place->path + 1, &info,
+                                                     AT_SYMLINK_NOFOLLOW) == 0;
+    if (walk->may_be_in_upper && !is_there && errno != ENOENT)
         return errno;
-    walk->may_be_in_upper = is_in_upper;
-    place->where = IN_UPPER;
-    if (is_in_upper && !sandbox_is_stub(&info)) {
-        *ret_is_deleted = S_ISCHR(info.st_mode);
-        place->mode = *ret_is_deleted ? 0 : info.st_mode;
-        return 0;
-    }
-    struct lower_entry *entry = lower_recall(walk->walker->lower, place->path);
-    if ((*ret_is_deleted = entry && entry->is_placed && !is_in_upper))
-        return 0;
-    int error = lower_find(walk->walker->lower, place->path, want, &entry);
-    place->is_unsupplied = error;
-    if (error || !entry->mode)
-        return error;
-    place->where = IN_LOWER;
-    place->mode = entry->mode;
-    place->entry = entry;
+    walk->may_be_in_upper = is_there;
+    *ret_is_deleted = is_there ? S_ISCHR(info.st_mode) : entry && entry->is_placed;
+    if (is_there && !*ret_is_deleted && !sandbox_is_stub(&info))
+        place->mode = info.st_mode;
     return 0;
+}
+
+/* A lower name that no call has set out to change needs no look at the upper folder. */
+static int look_in_view(struct walk *walk, bool is_last, bool *ret_is_deleted)
+{
+    struct place *place = walk->place;
+    struct lower *lower = walk->walker->lower;
+    struct lower_entry *entry = lower_recall(lower, place->path);
+    bool is_as_given = entry && !entry->may_have_changed && !walk->is_below_change;
+    int error = is_as_given ? 0 : look_in_upper(walk, entry, ret_is_deleted);
+    place->where = IN_UPPER;
+    if (is_as_given)
+        walk->may_be_in_upper = entry->is_placed || walk->walker->spec->level == SANDBOX_FULL;
+    walk->is_below_change |= entry && entry->may_have_changed;
+    if (!error && !place->mode && !*ret_is_deleted) {
+        error =
+            lower_find(lower, place->path, is_last ? walk->order->want : SANDBOX_WANT_NAME, &entry);
+        place->is_unsupplied = error;
+        place->mode = error ? 0 : entry->mode;
+        place->entry = place->mode ? entry : NULL;
+        if (place->mode && !(S_ISDIR(place->mode) && entry->is_placed))
+            place->where = IN_LOWER;
+    }
+    return error;
 }
 
 /* Fills the place in from its path. */
@@ -202,6 +243,7 @@ static int look(struct walk *walk, bool is_last)
     bool parent_is_runners = place->where == IN_RUNNER, is_deleted = false;
     place->mode = 0;
     place->entry = NULL;
+    walk->known = NULL;
     free(walk->real);
     walk->real = NULL;
     if (!place->path[1]) {
@@ -214,7 +256,7 @@ static int look(struct walk *walk, bool is_last)
         walk->may_be_in_upper = walk->has_left_upper = true;
         return look_on_runner(walk, place->path);
     }
-    int error = look_in_view(walk, is_last ? walk->order->want : SANDBOX_WANT_NAME, &is_deleted);
+    int error = look_in_view(walk, is_last, &is_deleted);
     if (error || place->mode || is_deleted)
         return error;
     if (!(walk->real = find_beneath(walk->walker, place->path)) &&
@@ -257,7 +299,11 @@ static char *read_link(const struct walk *walk)
         return file_read_link(walk->walker->upper_fd, path_from_root(place->path));
     if (string_is(place->path, "/proc/self") || string_is(place->path, "/proc/thread-self"))
         return xformat("%d", walk->order->tid);
-    return file_read_link(AT_FDCWD, walk->real ? walk->real : place->path);
+    if (!walk->known)
+        return file_read_link(AT_FDCWD, walk->real ? walk->real : place->path);
+    if (!walk->known->target)
+        walk->known->target = file_read_link(AT_FDCWD, walk->known->path);
+    return walk->known->target ? xstrdup(walk->known->target) : NULL;
 }
 
 static bool leads_to_deleted(const char *link, const char *target)
@@ -284,10 +330,11 @@ static bool is_left_to_kernel(const struct walk *walk, const char *target, bool 
 
 static int append(struct place *place, const char *separator, const char *text, size_t size)
 {
-    size_t used = strlen(place->path), room = sizeof place->path - used;
-    return (size_t)snprintf(place->path + used, room, "%s%.*s", separator, (int)size, text) < room
-               ? 0
-               : EOVERFLOW;
+    size_t used = strlen(place->path);
+    if (used + strlen(separator) + size >= sizeof place->path)
+        return EOVERFLOW;
+    *(char *)mempcpy(stpcpy(place->path + used, separator), text, size) = 0;
+    return 0;
 }
 
 static int follow(struct walk *walk, bool is_last)
@@ -370,6 +417,10 @@ static int walk_all(struct walk *walk)
     error = error ? error : continue_with(walk, order->path);
     while (!error && !place->is_through_proc && *(walk->at += strspn(walk->at, "/")))
         error = step(walk);
+    struct lower_entry *entry =
+        !error && order->changes ? lower_recall(walk->walker->lower, place->path) : NULL;
+    if (entry)
+        entry->may_have_changed = true;
     place->is_direct = place->where == IN_RUNNER ? !walk->has_left_runner : !walk->has_left_upper;
     if (!error && walk->real)
         snprintf(place->path, sizeof place->path, "%s", walk->real);
