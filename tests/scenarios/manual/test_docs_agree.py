@@ -37,9 +37,9 @@ def test_every_command_is_in_the_reference(options):
 
 def test_every_option_is_described(helps):
     everything = "".join(TEXTS.values())
+    described = options_in(everything)
     for letter, name in re.findall(r"(?m)^  (-\w|  ),? +(--\S+)", "".join(helps.values())):
-        assert name in options_in(everything) or re.search(f"[` ]{letter.strip() or name}[` ]",
-                                                           everything), name
+        assert name in described or re.search(f"[` ]{letter.strip() or name}[` ]", everything), name
     for option in options_in(help_of(AGENT)):
         assert re.search(rf"`(--)?{option[2:]}\b", everything), option
 
