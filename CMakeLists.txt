@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(rrun VERSION 0.1.0 LANGUAGES C)
+project(rrun VERSION 0.2.0 LANGUAGES C)
 
 set(RRUN_SANITIZE OFF CACHE STRING "ON for AddressSanitizer and UBSan, or thread for ThreadSanitizer")
 option(RRUN_STRICT_LOOP "Abort on disk work on a running event loop, as sanitized builds do" OFF)
