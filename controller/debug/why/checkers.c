@@ -28,7 +28,8 @@ static const struct checker_recipe {
 } recipes[CHECKER_COUNT] = {
     [CHECKER_CUDA] = {
         "compute-sanitizer", "libcuda.so",
-        "it is not in the test's PATH, CUDA_HOME or CUDA_PATH, nor in /usr/local/cuda",
+        "it is not in the test's PATH, CUDA_HOME or CUDA_PATH, nor in /usr/local/cuda; "
+        "a record holds only what the failure used, so try 'rrun test --why'",
         "build with -lineinfo to get the line",
         "for tool in \"$(command -v compute-sanitizer)\" \"$CUDA_HOME/bin/compute-sanitizer\" "
         "\"$CUDA_PATH/bin/compute-sanitizer\" /usr/local/cuda/bin/compute-sanitizer; do "

@@ -1,5 +1,7 @@
 """`rrun why` on a kernel's illegal write, and `--core` on a process that holds a GPU."""
 import json
+import os
+import re
 import shutil
 import struct
 from pathlib import Path
@@ -43,9 +45,13 @@ def checker(host: Host) -> str:
     for name, command in tests.items():
         Path("checker.jsonl").write_text(json.dumps({"name": name, "command": command}) + "\n")
         found[name] = explain("test", *host, "--why", "--why-limit", "7s", "checker.jsonl")[name]
-    for name in ("lines", "no-lines"):
-        found[f"{name}, from its record"] = explain(
-            "why", *host, f"{found[name]['job']}@{host[1]}", "--why-limit", "7s")[name]
+    # With no variable that leads to this side's toolkit, the record leaves the runner's in sight.
+    plain = {name: value for name, value in os.environ.items() if "cuda" not in value.lower()}
+    plain["PATH"] = f"{Path(str(shutil.which('rrun'))).parent}:{os.defpath}"
+    done = run("rrun", *host, "--json", "-", "./scatter", code=1, env=plain)
+    job = re.findall(r'"job": ?"(\w+)"', done.stdout)[0]
+    [found["from a record"]] = explain("why", *host, f"{job}@{host[1]}", "--why-limit",
+                                       "7s").values()
     text = "\n".join(f"{name}: {event['text']}" for name, event in found.items())
     bare = run("compute-sanitizer", "--demangle", "simple", "--show-backtrace", "device",
                "--print-limit", "1", "./scatter", code=None).stdout

@@ -42,7 +42,7 @@ def why(_: Host) -> str:
         text = f"--why: {live_text}\nrrun why JOB@HOST: {recorded_text}"
         for event in (live, recorded):
             assert (event["finding"], event["culprits"]) == ("neighbour", ["usm/huge_alloc"]), text
-        Path("why.rules").write_text(live["text"].split("to keep them apart:")[1].strip() + "\n")
+        Path("why.rules").write_text(live["text"].split("to keep them apart:")[1].splitlines()[0])
         results, _seconds = suite_results(suite, "--expect", "why.rules", code=0)
     assert results["usm/fill"]["attempts"] == 1, f"{text}\nwith the rule: {results['usm/fill']}"
     return f"{text}\nwith that rule, usm/fill passes at its first attempt"
