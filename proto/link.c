@@ -27,6 +27,9 @@ struct link {
     /* How many bytes of `out` are in no hurry (see link_let_linger). Nothing is written while `out`
      * holds only those. */
     size_t lingering_bytes;
+    struct link_budget *budget; /* NULL if it has none, or is closed */
+    size_t counted_bytes;       /* its part of that */
+    LIST_ENTRY(link) in_budget;
     struct watch readable, writable, flush, linger, read_again, tick;
     uint64_t silence_ms;
     unsigned silent_ticks;
@@ -44,6 +47,11 @@ static void destroy(struct link *link)
 static void stop(struct link *link)
 {
     link->closed = true;
+    if (link->budget) {
+        link->budget->bytes -= link->counted_bytes;
+        LIST_REMOVE(link, in_budget);
+        link->budget = NULL;
+    }
     watch_clear(&link->readable);
     watch_clear(&link->writable);
     watch_clear(&link->flush);
@@ -58,6 +66,65 @@ static void fail(struct link *link, const struct error *err)
         return;
     stop(link);
     link->handlers->on_closed(link->context, err);
+}
+
+static void say_goodbye(struct link *link, const struct error *why)
+{
+    Rrun__Goodbye goodbye = RRUN__GOODBYE__INIT;
+    goodbye.reason = bytes_of(why->text);
+    link_send(link, 0, 0, &goodbye);
+    fail(link, why);
+}
+
+static bool has_grown(const struct link *link)
+{
+    return link->budget && link->in.capacity + link->out.capacity > link->counted_bytes;
+}
+
+static void count_memory(struct link *link)
+{
+    link->budget->bytes -= link->counted_bytes;
+    link->counted_bytes = link->in.capacity + link->out.capacity;
+    link->budget->bytes += link->counted_bytes;
+}
+
+/* A buffer keeps the size of the most that it ever held, and can give that back only while it is
+ * empty. */
+static void free_empty_buffers(struct link *link)
+{
+    if (!link->in.size)
+        buffer_clear(&link->in);
+    if (!link->out.size)
+        buffer_clear(&link->out);
+    count_memory(link);
+}
+
+static void close_largest(struct link_budget *budget)
+{
+    struct link *largest = LIST_FIRST(&budget->links), *link;
+    LIST_FOREACH(link, &budget->links, in_budget)
+        if (link->counted_bytes > largest->counted_bytes)
+            largest = link;
+    struct error err;
+    error_format(&err, 0,
+                 "a user's frames in flight may take at most %s of this runner's memory\n"
+                 "make fewer calls at once",
+                 units_show_size(budget->most_bytes).text);
+    say_goodbye(largest, &err);
+}
+
+/* May close any link of the budget, so it is only for a link's own turn, between frames. */
+static void keep_to_budget(struct link *link)
+{
+    if (!has_grown(link))
+        return;
+    struct link_budget *budget = link->budget;
+    count_memory(link);
+    if (budget->bytes > budget->most_bytes)
+        LIST_FOREACH(link, &budget->links, in_budget)
+            free_empty_buffers(link);
+    while (budget->bytes > budget->most_bytes)
+        close_largest(budget);
 }
 
 static int write_queue(struct link *link, struct error *err)
@@ -153,16 +220,9 @@ static int deliver_frames(struct link *link, struct error *err)
         if (deliver(link, &frame, err) < 0)
             return -1;
         buffer_consume(&link->in, FRAME_HEADER_BYTES + frame.size);
+        keep_to_budget(link);
     }
     return 0;
-}
-
-static void say_goodbye(struct link *link, const struct error *why)
-{
-    Rrun__Goodbye goodbye = RRUN__GOODBYE__INIT;
-    goodbye.reason = bytes_of(why->text);
-    link_send(link, 0, 0, &goodbye);
-    fail(link, why);
 }
 
 static void receive(struct link *link)
@@ -206,6 +266,7 @@ static void turn(struct link *link, bool should_read)
     if (should_read)
         receive(link);
     flush(link);
+    keep_to_budget(link);
     link->busy = false;
     if (link->freed)
         destroy(link);
@@ -292,6 +353,12 @@ void link_free(struct link *link)
         destroy(link);
 }
 
+void link_set_budget(struct link *link, struct link_budget *budget)
+{
+    link->budget = budget;
+    LIST_INSERT_HEAD(&budget->links, link, in_budget);
+}
+
 void link_set_silence(struct link *link, uint64_t silence_ms)
 {
     link->silence_ms = silence_ms;
@@ -327,10 +394,11 @@ static void put_header(char *at, const struct frame *frame)
     memcpy(at, header, sizeof header);
 }
 
-/* Frames queued in one turn of the loop leave in one write. */
+/* Frames queued in one turn of the loop leave in one write. A queue that nobody reads gets a turn
+ * when it grows, to be counted. */
 static void flush_soon(struct link *link)
 {
-    if (!link->closed && !link->busy && !link->writable.armed)
+    if (!link->closed && !link->busy && (!link->writable.armed || has_grown(link)))
         watch_soon(&link->flush);
 }
 

@@ -7,6 +7,8 @@
 #include "proto/message.h"
 #include "proto/transport.h"
 
+#include <sys/queue.h>
+
 #define LINK_BANNER "\nrrun-agent speaks\n"
 
 enum {
@@ -33,6 +35,13 @@ struct link_handlers {
     void (*on_closed)(void *context, const struct error *err);
 };
 
+/* The memory that several links may take together, for frames that have partly arrived or have yet
+ * to leave. Past it, the link that takes most is closed. All but `most_bytes` starts out zeroed. */
+struct link_budget {
+    size_t most_bytes, bytes;
+    LIST_HEAD(, link) links;
+};
+
 enum link_side {
     LINK_AGENT,
     LINK_CONTROLLER
@@ -44,6 +53,8 @@ struct link *link_new(struct transport *transport, enum link_side side,
 /* Writes what it can of the queue first. May be called from a handler. */
 void link_free(struct link *link);
 
+/* At most once. The budget must outlive the link. */
+void link_set_budget(struct link *link, struct link_budget *budget);
 /* Pings a quiet peer, and closes the link after this long a silence. 0 waits for ever. */
 void link_set_silence(struct link *link, uint64_t silence_ms);
 /* Stops and resumes reading, for an owner that has nowhere to put the frames. */

@@ -20,6 +20,7 @@ enum {
     TRUST_UNTIL_BYTES = 16 * 1024 * 1024,
     /* A long window finds what binaries have in common, but costs some 40 MiB. */
     ROOMY_WINDOW_LOG = 25,
+    EMPTY_UNPACKER_BYTES = 256 * 1024,
     ROOMY_PACKERS_MAX = 2,
     SMALL_WINDOW_LOG = 17
 };
@@ -165,8 +166,16 @@ int unpacker_unpack(struct unpacker *unpacker, const struct frame *packed, struc
         ZSTD_freeDCtx(unpacker->context);
         unpacker->context = NULL;
     }
+    unpacker->made_bytes += out.pos;
     *ret = (struct frame){ RRUN__FRAME__CONTENT, packed->session, packed->id, out.dst, out.pos };
     return 0;
+}
+
+/* The window takes memory only as it fills. */
+size_t unpacker_memory_bytes(const struct unpacker *unpacker)
+{
+    return SMALLER(ZSTD_sizeof_DCtx(unpacker->context),
+                   EMPTY_UNPACKER_BYTES + unpacker->made_bytes);
 }
 
 void unpacker_clear(struct unpacker *unpacker)

@@ -27,6 +27,7 @@ struct packer {
 struct unpacker {
     struct ZSTD_DCtx_s *context;
     char *bytes;
+    size_t made_bytes;
 };
 
 /* The effort for the next period, from how the last one went. */
@@ -45,4 +46,5 @@ void packer_clear(struct packer *packer);
 /* `ret` is valid until the next call. */
 int unpacker_unpack(struct unpacker *unpacker, const struct frame *packed, struct frame *ret,
                     struct error *err);
+size_t unpacker_memory_bytes(const struct unpacker *unpacker);
 void unpacker_clear(struct unpacker *unpacker);

@@ -10,7 +10,7 @@ struct caller {
     /* These three are its user's, and outlive the call. Each user has workers of their own, so that
      * nobody's work waits behind another user's. */
     struct workers *workers;
-    size_t *held_bytes; /* the sum of the arenas that keep what the user sent; the loop's only */
+    size_t *held_bytes; /* the memory that keeps what the user sent; the loop's only */
     const char *user;
 };
 

@@ -249,6 +249,7 @@ struct supplier *supplier_new(struct transfers *transfers, const struct caller *
 void supplier_free(struct supplier *supplier)
 {
     uploads_free(supplier->uploads);
+    *supplier->caller.held_bytes -= unpacker_memory_bytes(&supplier->unpacker);
     unpacker_clear(&supplier->unpacker);
     free(supplier);
 }
@@ -256,9 +257,10 @@ void supplier_free(struct supplier *supplier)
 int supplier_on_packed(struct supplier *supplier, const struct frame *frame, struct error *err)
 {
     struct frame content;
-    return unpacker_unpack(&supplier->unpacker, frame, &content, err) < 0
-               ? -1
-               : flows_on_frame(supplier->caller.flows, &content, err);
+    *supplier->caller.held_bytes -= unpacker_memory_bytes(&supplier->unpacker);
+    int result = unpacker_unpack(&supplier->unpacker, frame, &content, err);
+    *supplier->caller.held_bytes += unpacker_memory_bytes(&supplier->unpacker);
+    return result < 0 ? -1 : flows_on_frame(supplier->caller.flows, &content, err);
 }
 
 struct transfers *transfers_new(struct store *store)

@@ -44,6 +44,7 @@ struct upload {
     struct receiver *receiver;
     uint64_t received_bytes;
     struct buffer waiting;
+    size_t counted_bytes; /* of both buffers, among the caller's held_bytes */
     bool has_stream_ended, is_writing, is_delta;
     STAILQ_ENTRY(upload) in_due;
 
@@ -112,8 +113,15 @@ static void destroy(void *context)
     free(upload);
 }
 
+static void count_memory(struct upload *upload, size_t bytes)
+{
+    *upload->uploads->caller.held_bytes += bytes - upload->counted_bytes;
+    upload->counted_bytes = bytes;
+}
+
 static void dispose(struct upload *upload)
 {
+    count_memory(upload, 0);
     if (upload->incoming.fd >= 0 || upload->base_fd >= 0)
         work_submit(upload->uploads->caller.workers, destroy, NULL, upload);
     else
@@ -236,6 +244,7 @@ static ssize_t on_bytes(void *context, const void *data, size_t size)
     upload->received_bytes += size;
     buffer_add(&upload->waiting, data, size);
     write_if_due(upload);
+    count_memory(upload, upload->waiting.capacity + upload->piece.capacity);
     return (ssize_t)size;
 }
 

@@ -1,10 +1,20 @@
 #include "agent/policy/accounts.h"
 
 #include <inttypes.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 enum {
     THREADS_PER_ACCOUNT_MAX = 16
 };
+
+static size_t agent_memory_bytes(void)
+{
+    struct rlimit limit = { RLIM_INFINITY };
+    (void)getrlimit(RLIMIT_AS, &limit);
+    size_t memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    return SMALLER(limit.rlim_cur, memory_bytes);
+}
 
 struct account *accounts_get(struct accounts *accounts, const char *name)
 {
@@ -15,6 +25,8 @@ struct account *accounts_get(struct accounts *accounts, const char *name)
     account = xalloc(sizeof *account);
     account->user.name = xstrdup(name);
     account->workers = workers_new(THREADS_PER_ACCOUNT_MAX);
+    account->most_held_bytes = agent_memory_bytes() / 4;
+    account->frames.most_bytes = account->most_held_bytes / 2;
     HASH_ADD_KEYPTR(hh, accounts->by_name, account->user.name, strlen(name), account);
     return account;
 }

@@ -4,6 +4,7 @@
 #include "agent/config/config.h"
 #include "agent/queue/turns.h"
 #include "base/work.h"
+#include "proto/link.h"
 
 #include <openssl/x509.h>
 #include <uthash.h>
@@ -14,7 +15,8 @@ struct account {
     /* For the disk work of its jobs, so that no user's work waits behind another's. */
     struct workers *workers;
     unsigned connection_count, request_count; /* open, and not yet answered */
-    size_t held_bytes;                        /* by its jobs and its lists of files */
+    size_t held_bytes, most_held_bytes;       /* by its jobs, lists of files and uploads */
+    struct link_budget frames;                /* of all its connections */
     uint64_t job_count, busy_ms;
     UT_hash_handle hh;
 };

@@ -214,6 +214,7 @@ void connections_add(struct connections *connections, struct transport *transpor
     connection->peer = peer;
     connection->name = xformat("%s from %s", peer.account->user.name, origin);
     connection->link = link_new(transport, LINK_AGENT, &handlers, connection);
+    link_set_budget(connection->link, &peer.account->frames);
     flows_init(&connection->flows, connection->link);
     connection->sessions =
         (struct sessions){ connections->services, &connection->flows, &connection->peer };

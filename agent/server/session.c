@@ -3,9 +3,6 @@
 #include "agent/records/requests.h"
 #include "base/units.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 enum {
     SESSIONS_MAX = 16384
 };
@@ -106,18 +103,6 @@ static int route(struct session *session, const struct frame *frame, struct erro
     return known ? error_set(err, 0, "a controller may not send %s here", known->short_name) : 0;
 }
 
-static size_t most_held_bytes(void)
-{
-    static size_t most;
-    if (!most) {
-        struct rlimit limit = { RLIM_INFINITY };
-        (void)getrlimit(RLIMIT_AS, &limit);
-        size_t memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-        most = SMALLER(limit.rlim_cur, memory_bytes) / 4;
-    }
-    return most;
-}
-
 int sessions_on_frame(struct sessions *sessions, const struct frame *frame, struct error *err)
 {
     struct session *session = find_session(sessions, frame->session);
@@ -133,11 +118,12 @@ int sessions_on_frame(struct sessions *sessions, const struct frame *frame, stru
     if (route(session ? session : add_session(sessions, frame->session), frame, err) < 0)
         return -1;
     /* A user may have several connections. Only one that adds to the excess is at fault. */
-    if (account->held_bytes > LARGER(before_bytes, most_held_bytes()))
-        return error_set(err, 0,
-                         "a user's jobs and lists of files may take at most %s of this runner's "
-                         "memory\nmake fewer calls at once, or use --root instead of --send",
-                         units_show_size(most_held_bytes()).text);
+    if (account->held_bytes > LARGER(before_bytes, account->most_held_bytes))
+        return error_set(
+            err, 0,
+            "a user's jobs, lists of files and uploads may take at most %s of this "
+            "runner's memory\nmake fewer calls at once, or use --root instead of --send",
+            units_show_size(account->most_held_bytes).text);
     return 0;
 }
 
