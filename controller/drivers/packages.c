@@ -43,11 +43,11 @@ static int copy_data(int package_fd, int data_fd, struct error *err)
     return result == ARCHIVE_OK ? 0 : -1;
 }
 
-static int unpack_one(int root_fd, int fd, struct error *err)
+static int unpack_one(int root_fd, int fd, struct tar_totals *totals, struct error *err)
 {
     char start[sizeof AR_MAGIC] = "";
     if (pread(fd, start, strlen(AR_MAGIC), 0) < 0 || !string_is(start, AR_MAGIC))
-        return unpack_tar(root_fd, &(struct tar_source){ fd }, err);
+        return unpack_tar(root_fd, &(struct tar_source){ fd, .totals = totals }, err);
     auto_close int data_fd =
         openat(root_fd, SPARE_NAME, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (data_fd < 0 || unlinkat(root_fd, SPARE_NAME, 0) < 0)
@@ -55,7 +55,7 @@ static int unpack_one(int root_fd, int fd, struct error *err)
     if (copy_data(fd, data_fd, err) < 0)
         return -1;
     (void)lseek(data_fd, 0, SEEK_SET);
-    return unpack_tar(root_fd, &(struct tar_source){ data_fd }, err);
+    return unpack_tar(root_fd, &(struct tar_source){ data_fd, .totals = totals }, err);
 }
 
 static int open_package(const char *path, struct error *err)
@@ -67,11 +67,12 @@ static int open_package(const char *path, struct error *err)
 static int unpack_all(void *context, int root_fd, struct error *err)
 {
     const struct strings *paths = context;
+    struct tar_totals totals = { 0 };
     array_each(path, paths) {
         auto_close int fd = open_package(*path, err);
         if (fd < 0)
             return -1;
-        if (unpack_one(root_fd, fd, err) < 0)
+        if (unpack_one(root_fd, fd, &totals, err) < 0)
             return paths->count > 1 ? error_context(err, "%s", path_name(*path)) : -1;
     }
     return 0;

@@ -54,12 +54,13 @@ static int unpack_layers(void *context, int root_fd, struct error *err)
 {
     const struct opening *opening = context;
     announce(opening, "unpacking");
+    struct tar_totals totals = { 0 };
     array_each(layer, &opening->manifest.layers) {
         auto_close int fd = image_folder_open(&opening->folder, layer->path, err);
         if (fd < 0)
             return -1;
         struct tar_source source = { fd, true, layer->has_file_digest ? &layer->file_digest : NULL,
-                                     layer->has_tar_digest ? &layer->tar_digest : NULL };
+                                     layer->has_tar_digest ? &layer->tar_digest : NULL, &totals };
         if (unpack_tar(root_fd, &source, err) < 0)
             return error_context(err, "layer %s", layer->path);
     }

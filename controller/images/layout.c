@@ -12,7 +12,9 @@
 
 #define OWN_PLATFORM "linux/" ARCH_OCI_NAME
 enum {
-    JSON_MAX_BYTES = 16 * 1024 * 1024,
+    JSON_MAX_BYTES = 4 * 1024 * 1024, /* as registries and skopeo have it */
+    IMAGES_MAX = 10000,
+    IMAGE_LAYERS_MAX = 1024,
     INDEX_DEPTH_MAX = 8
 };
 
@@ -54,9 +56,15 @@ static json_t *read_json(const struct image_folder *folder, const char *path,
 {
     auto_buffer struct buffer text = { 0 };
     auto_close int fd = image_folder_open(folder, path, err);
-    if (fd < 0 || (fd_read_all(fd, JSON_MAX_BYTES, &text) < 0 &&
-                   error_set(err, errno, "cannot read %s", path)))
+    if (fd < 0)
         return NULL;
+    if (fd_read_all(fd, JSON_MAX_BYTES, &text) < 0) {
+        if (errno == EFBIG)
+            error_format(err, 0, "its %s is larger than %d MiB", path, JSON_MAX_BYTES >> 20);
+        else
+            error_format(err, errno, "cannot read %s", path);
+        return NULL;
+    }
     struct digest digest = digest_of(buffer_text(&text), text.size);
     if (ret_digest)
         *ret_digest = digest;
@@ -111,6 +119,8 @@ static int take_config(const json_t *config, struct image_manifest *manifest, st
                          manifest->layers.count, json_array_size(ids));
     if (!manifest->layers.count)
         return error_set(err, 0, "it has no layers");
+    if (manifest->layers.count > IMAGE_LAYERS_MAX)
+        return error_set(err, 0, "it has over %d layers\nmerge some", IMAGE_LAYERS_MAX);
     struct hasher hasher;
     hasher_start(&hasher);
     for (size_t i = 0; i < manifest->layers.count; i++) {
@@ -143,10 +153,20 @@ static int take_oci_manifest(const struct image_folder *folder, const json_t *js
     return config ? take_config(config, manifest, err) : -1;
 }
 
+static int check_count(const json_t *images, struct error *err)
+{
+    if (json_array_size(images) <= IMAGES_MAX)
+        return 0;
+    return error_set(err, 0, "it lists over %d images\ncopy the one that you want to a new folder",
+                     IMAGES_MAX);
+}
+
 /* As the spec says, the first that fits is taken. */
 static int take_from_index(const struct image_folder *folder, const json_t *descriptors,
                            unsigned depth, struct image_manifest *manifest, struct error *err)
 {
+    if (check_count(descriptors, err) < 0)
+        return -1;
     auto_strings struct strings others = { 0 };
     size_t i;
     const json_t *descriptor;
@@ -172,7 +192,7 @@ static int take_from_index(const struct image_folder *folder, const json_t *desc
 static void add_name(struct strings *names, const char *name)
 {
     if (name)
-        strings_add_new(names, name);
+        strings_add(names, name);
 }
 
 /* Of an OCI descriptor, or an element of Docker's list. The fullest comes first. */
@@ -276,8 +296,8 @@ int layout_read(const struct image_folder *folder, const char *tag, struct image
     /* Since version 25, Docker writes both. */
     bool is_oci = has(folder->fd, "index.json") || !has(folder->fd, "manifest.json");
     json_auto_t *top = read_json(folder, is_oci ? "index.json" : "manifest.json", NULL, NULL, err);
-    json_auto_t *chosen =
-        top ? choose(is_oci ? json_object_get(top, "manifests") : top, tag, err) : NULL;
+    const json_t *images = is_oci ? json_object_get(top, "manifests") : top;
+    json_auto_t *chosen = top && check_count(images, err) == 0 ? choose(images, tag, err) : NULL;
     if (!chosen)
         return -1;
     return is_oci ? take_from_index(folder, chosen, 0, ret, err)

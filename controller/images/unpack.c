@@ -17,9 +17,14 @@
 
 #define WHITEOUT ".wh."
 #define OPAQUE_WHITEOUT ".wh..wh..opq"
+#define UNPACK_YOURSELF "\nunpack it yourself, and name the folder"
 enum {
     BLOCK_BYTES = 256 * 1024,
-    LINKS_MAX = 40 /* as in Linux */
+    LINKS_MAX = 40, /* as in Linux */
+    ENTRIES_MAX = 2000000,
+    UNPACKED_MAX_GIB = 256,
+    NAMES_MAX_BYTES = 128 * 1024 * 1024, /* of one archive, which are kept in memory */
+    PADDING_MAX_BYTES = 16 * 1024 * 1024
 };
 
 struct tar_reading {
@@ -30,6 +35,8 @@ struct tar_reading {
     bool hashes_tar;
     char *block;
     struct path_set added; /* by this archive, with the folders above; whiteouts spare these */
+    size_t added_bytes;
+    struct tar_totals *totals;
     /* The last entry's folder: as the archive spells it, free of links, and open. */
     char *spelt_folder, *folder;
     int folder_fd;
@@ -118,6 +125,7 @@ static void note_added(struct tar_reading *reading, const char *name)
     auto_free char *path = xformat("/%s%s%s", reading->folder, *reading->folder ? "/" : "", name);
     for (char *slash; *path && !path_set_has(&reading->added, path); *slash = 0) {
         path_set_add(&reading->added, path);
+        reading->added_bytes += strlen(path);
         slash = strrchr(path, '/');
     }
 }
@@ -264,6 +272,22 @@ static int add_entry(struct tar_reading *reading, struct archive_entry *entry)
     return result < 0 ? refuse_entry(reading, path, errno) : 0;
 }
 
+/* By what the entry's header says, so before anything of it is written. */
+static int count_entry(struct tar_reading *reading, struct archive_entry *entry)
+{
+    struct tar_totals *totals = reading->totals;
+    totals->bytes += (uint64_t)LARGER(archive_entry_size(entry), 0);
+    if (++totals->entries > ENTRIES_MAX)
+        return error_set(reading->err, 0, "it has over %d entries" UNPACK_YOURSELF, ENTRIES_MAX);
+    if (totals->bytes > (uint64_t)UNPACKED_MAX_GIB << 30)
+        return error_set(reading->err, 0, "it unpacks to over %d GiB" UNPACK_YOURSELF,
+                         UNPACKED_MAX_GIB);
+    if (reading->added_bytes > NAMES_MAX_BYTES)
+        return error_set(reading->err, 0, "its paths take over %d MiB" UNPACK_YOURSELF,
+                         NAMES_MAX_BYTES >> 20);
+    return 0;
+}
+
 static la_ssize_t read_file(struct archive *stream, void *context, const void **ret)
 {
     struct tar_reading *reading = context;
@@ -310,12 +334,16 @@ static int add_entries(struct tar_reading *reading)
     /* A warning is about a name that is not ASCII, which is then given as its bytes. */
     while ((result = archive_read_next_header(reading->tar, &entry)) == ARCHIVE_OK ||
            result == ARCHIVE_WARN)
-        if (add_entry(reading, entry) < 0)
+        if (count_entry(reading, entry) < 0 || add_entry(reading, entry) < 0)
             return -1;
     /* The digest covers the padding after the last entry too. */
     la_ssize_t size = result == ARCHIVE_EOF ? 1 : -1;
-    for (const void *data; size > 0;)
-        size = read_stream(NULL, reading, &data);
+    for (la_ssize_t padding = 0; size > 0; padding += size) {
+        if (padding > PADDING_MAX_BYTES)
+            return error_set(reading->err, 0, "it is damaged: over %d MiB follow its last entry",
+                             PADDING_MAX_BYTES >> 20);
+        size = read_stream(NULL, reading, &(const void *){ NULL });
+    }
     return size < 0 ? fail_to_read(reading) : 0;
 }
 
@@ -331,6 +359,7 @@ static int check_digest(struct hasher *hasher, const struct digest *expected, st
 int unpack_tar(int root_fd, const struct tar_source *source, struct error *err)
 {
     loop_expect_off("unpacking an archive");
+    struct tar_totals own_totals = { 0 };
     struct tar_reading reading = { .source = source,
                                    .root_fd = root_fd,
                                    .stream = archive_read_new(),
@@ -340,6 +369,7 @@ int unpack_tar(int root_fd, const struct tar_source *source, struct error *err)
                                        !(source->file_digest &&
                                          digest_equal(source->file_digest, source->tar_digest)),
                                    .block = xalloc(BLOCK_BYTES),
+                                   .totals = source->totals ? source->totals : &own_totals,
                                    .folder_fd = -1,
                                    .err = err };
     hasher_start(&reading.file_hasher);

@@ -6,11 +6,17 @@
 #include "base/digest.h"
 #include "base/error.h"
 
+/* What has been unpacked into one folder. Both have limits. */
+struct tar_totals {
+    uint64_t entries, bytes;
+};
+
 struct tar_source {
     int fd;        /* a tar file: plain, or compressed with gzip, zstd, xz or bzip2 */
     bool is_layer; /* its whiteouts remove what earlier layers left */
     /* If not NULL, the digests that the file must have, and the tar inside its compression. */
     const struct digest *file_digest, *tar_digest;
+    struct tar_totals *totals; /* of the archives before it, and is added to; may be NULL */
 };
 
 /* On failure the folder holds a part of the archive, and the error does not name the archive. */
