@@ -12,6 +12,8 @@ int ctest_read_listing(struct catalog *catalog, json_t *listing, const char *ver
 
 /* The path of the tree's CTestCustom file, which need not exist. */
 char *ctest_custom_file(const char *folder);
+/* The absolute path of the tree's resource file, or NULL if it names none. */
+char *ctest_resource_file(const char *folder);
 /* Gives the tree's default timeout in seconds, or 0, and warns of its hooks. */
 double ctest_read_settings(struct catalog *catalog, const char *folder);
 

@@ -54,7 +54,7 @@ double ctest_read_settings(struct catalog *catalog, const char *folder)
 }
 
 /* CMake writes the variable of that name into the tree's first test file. */
-static char *find_resource_file(const char *folder)
+char *ctest_resource_file(const char *folder)
 {
     auto_free char *tests = path_join(folder, "CTestTestfile.cmake");
     auto_free char *quoted = find_setting(tests, "\nset(CTEST_RESOURCE_SPEC_FILE \"");
@@ -74,8 +74,8 @@ static uint64_t fewest_slots(json_t *resources)
     size_t i;
     json_array_foreach(gpus, i, gpu) {
         json_t *given = json_object_get(gpu, "slots");
-        json_int_t slots = given ? SMALLER(json_integer_value(given), UINT32_MAX) : 1;
-        if (slots > 0 && (!fewest || (uint64_t)slots < fewest))
+        double slots = given ? SMALLER(json_number_value(given), UINT32_MAX) : 1;
+        if (slots >= 1 && (!fewest || (uint64_t)slots < fewest))
             fewest = (uint64_t)slots;
     }
     return fewest;
@@ -85,7 +85,7 @@ uint64_t ctest_read_gpu_slots(struct catalog *catalog, const char *folder)
 {
     if (catalog->gpu_slots)
         return (uint64_t)catalog->gpu_slots;
-    auto_free char *path = find_resource_file(folder);
+    auto_free char *path = ctest_resource_file(folder);
     if (!path)
         return USUAL_GPU_SLOTS;
     auto_buffer struct buffer text = { 0 };

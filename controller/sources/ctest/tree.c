@@ -33,14 +33,25 @@ static int run_ctest(const char *folder, const char *config, struct buffer *json
     auto_free char *stand_in = path_join(parent && *parent ? parent : "/tmp", "rrun-ctest-XXXXXX");
     if (!mkdtemp(stand_in))
         return error_set(err, errno, "cannot make the folder %s", stand_in);
-    const char *argv[] = { "ctest",  "--show-only=json-v1", "-N",   "--test-dir",
-                           stand_in, config ? "-C" : NULL,  config, NULL };
+    auto_free char *resources = ctest_resource_file(folder);
+    const char *argv[10] = { "ctest", "-V", "-N", "--test-dir", stand_in };
+    const char **rest = argv + 5;
+    if (config) {
+        *rest++ = "-C";
+        *rest++ = config;
+    }
+    /* ctest would look for a relative one in the stand-in. */
+    if (resources) {
+        *rest++ = "--resource-spec-file";
+        *rest = resources;
+    }
+    /* The JSON listing comes second, since ctest then fails without a word. */
     int result = write_stand_in(stand_in, folder) < 0
                      ? error_set(err, errno, "cannot write in %s", stand_in)
-                     : process_capture(argv, LISTING_TIMEOUT_MS, json, err);
-    argv[1] = "-V";
+                     : process_capture(argv, LISTING_TIMEOUT_MS, verbose, err);
+    argv[1] = "--show-only=json-v1";
     if (result == 0)
-        result = process_capture(argv, LISTING_TIMEOUT_MS, verbose, err);
+        result = process_capture(argv, LISTING_TIMEOUT_MS, json, err);
     (void)folder_remove(AT_FDCWD, stand_in);
     return result;
 }
