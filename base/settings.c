@@ -74,6 +74,8 @@ int setting_apply(const struct setting *setting, void *target, const char *value
         return units_parse_time(value, field, err);
     case SETTING_SIZE:
         return units_parse_size(value, field, err);
+    case SETTING_LARGE_SIZE:
+        return units_parse_large_size(value, field, err);
     case SETTING_CHOICE:
         return parse_choice(setting->argument, value, field, err);
     case SETTING_TEXT:

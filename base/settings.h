@@ -6,14 +6,15 @@
 #include "base/strings.h"
 
 enum setting_kind {
-    SETTING_SWITCH, /* bool */
-    SETTING_NUMBER, /* int64_t, from `least` to `most` */
-    SETTING_TIME,   /* uint64_t, in ms */
-    SETTING_SIZE,   /* uint64_t, in bytes */
-    SETTING_CHOICE, /* int: the place of the word in `argument`, which reads "a|b|c" */
-    SETTING_TEXT,   /* char * */
-    SETTING_LIST,   /* struct strings, one item each time it is given */
-    SETTING_WORDS,  /* struct strings; a value holds several, between commas or blanks */
+    SETTING_SWITCH,     /* bool */
+    SETTING_NUMBER,     /* int64_t, from `least` to `most` */
+    SETTING_TIME,       /* uint64_t, in ms */
+    SETTING_SIZE,       /* uint64_t, in bytes */
+    SETTING_LARGE_SIZE, /* the same; see units_parse_large_size() */
+    SETTING_CHOICE,     /* int: the place of the word in `argument`, which reads "a|b|c" */
+    SETTING_TEXT,       /* char * */
+    SETTING_LIST,       /* struct strings, one item each time it is given */
+    SETTING_WORDS,      /* struct strings; a value holds several, between commas or blanks */
 };
 
 struct setting {

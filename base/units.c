@@ -66,6 +66,16 @@ int units_parse_size(const char *text, uint64_t *ret_bytes, struct error *err)
     return 0;
 }
 
+int units_parse_large_size(const char *text, uint64_t *ret_bytes, struct error *err)
+{
+    if (units_parse_size(text, ret_bytes, err) < 0)
+        return -1;
+    if (*ret_bytes && *ret_bytes < 0x100000 && !text[strspn(text, "0123456789. ")])
+        return error_set(err, 0, "'%s' would be bytes; add a unit, as in %sM or %sG", text, text,
+                         text);
+    return 0;
+}
+
 int units_parse_switch(const char *text, bool *ret, struct error *err)
 {
     static const char *const words[] = { "no", "yes", "false", "true", "off", "on", "0", "1" };

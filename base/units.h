@@ -11,6 +11,8 @@ int units_parse_integer(const char *text, int64_t least, int64_t most, int64_t *
                         struct error *err);
 int units_parse_time(const char *text, uint64_t *ret_ms, struct error *err);
 int units_parse_size(const char *text, uint64_t *ret_bytes, struct error *err);
+/* For a GPU's memory, where a small number without a unit is a mistake. */
+int units_parse_large_size(const char *text, uint64_t *ret_bytes, struct error *err);
 int units_parse_switch(const char *text, bool *ret, struct error *err);
 
 struct quantity units_show_time(uint64_t ms);

@@ -91,7 +91,7 @@ static const struct setting device_settings[] = {
     { "nodes", 0, SETTING_WORDS, DEVICE(nodes) },
     { "pci", 0, SETTING_TEXT, DEVICE(pci) },
     { "shares", 0, SETTING_NUMBER, DEVICE(shares), .least = 1, .most = COUNT_MAX },
-    { "memory", 0, SETTING_SIZE, DEVICE(memory_bytes) },
+    { "memory", 0, SETTING_LARGE_SIZE, DEVICE(memory_bytes) },
     { "whole", 0, SETTING_SWITCH, DEVICE(whole) },
     { "features", 0, SETTING_WORDS, DEVICE(features) },
     { "model", 0, SETTING_TEXT, DEVICE(model) },

@@ -75,7 +75,7 @@ const struct setting shared_options[] = {
     { "require", 0, SETTING_LIST, AT(require), "EXPR",
       "Only devices that match, as in 'gpu-intel && driver >= 1.6'; repeats", SET_ONCE },
     { "gpus", 0, SETTING_NUMBER, AT(gpus), "N", "How many devices each test holds", SET_ONCE, 0, 64 },
-    { "gpu-memory", 0, SETTING_SIZE, AT(gpu_memory_bytes), "SIZE",
+    { "gpu-memory", 0, SETTING_LARGE_SIZE, AT(gpu_memory_bytes), "SIZE",
       "What each test needs of each device; by default, what it used before", SET_ONCE },
     { "exclusive", 0, SETTING_SWITCH, AT(exclusive), NULL, "Share no device with another test", SET_ONCE },
     { "device", 0, SETTING_WORDS, AT(devices), "ID", "Only this device; repeats", FOR_JOBS },

@@ -140,7 +140,7 @@ static int read_gpus(struct entry *entry, json_t *value, struct error *err)
 static int read_gpu_memory(struct entry *entry, json_t *value, struct error *err)
 {
     auto_free char *text = spell(value);
-    return units_parse_size(text, &entry->traits.gpu_memory_bytes, err);
+    return units_parse_large_size(text, &entry->traits.gpu_memory_bytes, err);
 }
 
 static int read_exclusive(struct entry *entry, json_t *value, struct error *err)

@@ -36,7 +36,7 @@ def why(_: Host) -> str:
             json.dumps({"name": name, "command": shlex.split(command)}) + "\n"
             for name, command in tests.items()))
         # Told that they need next to nothing, the runner lets them meet.
-        suite = [*host, "--gpu-memory", "1", "why.jsonl"]
+        suite = [*host, "--gpu-memory", "1B", "why.jsonl"]
         live, live_text = explain("test", "--why", *suite)
         recorded, recorded_text = explain("why", *host, f"{live['job']}@{host[1]}")
         text = f"--why: {live_text}\nrrun why JOB@HOST: {recorded_text}"
