@@ -13,6 +13,8 @@ foreach(side agent controller)
     target_link_libraries(fuzz_${side} PRIVATE rrun_${side} m)
     set_target_properties(fuzz_${side} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 endforeach()
+# agent/gpus.c answers in place of the NVML helper.
+target_link_options(fuzz_agent PRIVATE -Wl,--wrap=process_spawn_as)
 
 file(GLOB corpora CONFIGURE_DEPENDS corpus/*)
 foreach(corpus IN LISTS corpora)

@@ -30,6 +30,12 @@ char *input_take_line(struct input *input)
     return line;
 }
 
+int scratch_make_empty(const char *path)
+{
+    require(folder_remove(AT_FDCWD, path) == 0 && folder_make(AT_FDCWD, path, 0700) == 0);
+    return folder_open(AT_FDCWD, path);
+}
+
 static void remove_scratch(void)
 {
     loop_free();

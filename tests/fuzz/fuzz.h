@@ -20,6 +20,8 @@ struct input {
 const char *input_save(struct input input, const char *name);
 /* Cuts the first line off. */
 char *input_take_line(struct input *input) NEVER_NULL;
+/* Makes an empty folder in the working folder, in place of any earlier one, and opens it. */
+int scratch_make_empty(const char *path);
 /* For what must hold whatever the input. */
 #define require(condition)                                                                         \
     ((condition) ? (void)0                                                                         \

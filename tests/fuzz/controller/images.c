@@ -10,12 +10,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-static int make_empty(const char *path)
-{
-    require(folder_remove(AT_FDCWD, path) == 0 && folder_make(AT_FDCWD, path, 0700) == 0);
-    return folder_open(AT_FDCWD, path);
-}
-
 static void read_image(const struct image_folder *folder, const char *tag)
 {
     struct image_manifest manifest;
@@ -31,7 +25,8 @@ static void read_image(const struct image_folder *folder, const char *tag)
 /* The input is a layer, which is applied over itself, and then read as an image's archive. */
 FUZZ_TARGET(image)
 {
-    auto_close int outer_fd = make_empty("outer"), root_fd = make_empty("outer/root");
+    auto_close int outer_fd = scratch_make_empty("outer"),
+                   root_fd = scratch_make_empty("outer/root");
     input_save((struct input){ "kept", 4 }, "outer/neighbour");
     struct error err;
     for (int i = 0; i < 2; i++) {
@@ -52,7 +47,7 @@ FUZZ_TARGET(image)
  * the index, and Docker's list. */
 FUZZ_TARGET(image_index)
 {
-    auto_close int fd = make_empty("layout");
+    auto_close int fd = scratch_make_empty("layout");
     require(folder_make(fd, "blobs/sha256", 0700) == 0);
     struct digest_hex before = { "" };
     auto_buffer struct buffer blob = { 0 };

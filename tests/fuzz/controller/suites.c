@@ -1,14 +1,17 @@
 /* What describes a suite, and what its tests print. */
 #include "../fuzz.h"
 
+#include "base/files.h"
 #include "base/words.h"
 #include "controller/attempt/findings.h"
 #include "controller/model/expression.h"
 #include "controller/sources/ctest/ctest.h"
-#include "controller/sources/frameworks/table.h"
 #include "controller/sources/pattern.h"
 #include "controller/sources/sources.h"
 #include "controller/suite/expect/expectations.h"
+
+#include <fcntl.h>
+#include <unistd.h>
 
 /* Splitting what was quoted gives the same word. */
 static void check_quoting(const char *word)
@@ -55,6 +58,32 @@ FUZZ_TARGET(ctest)
     catalog_clear(&catalog);
 }
 
+/* The input is what Meson prints of a build folder, what lit prints of itself, ctest's resource
+ * file and its settings. */
+FUZZ_TARGET(build_tools)
+{
+    static const char tool[] = "#!/bin/sh\nexec /bin/cat answer\n",
+                      tests[] = "set(CTEST_RESOURCE_SPEC_FILE \"answer\")\n";
+    if (access("meson", F_OK) < 0) {
+        input_save((struct input){ tool, strlen(tool) }, "meson");
+        input_save((struct input){ tests, strlen(tests) }, "CTestTestfile.cmake");
+        require(folder_make(AT_FDCWD, "build/meson-private", 0700) == 0 &&
+                symlink("meson", "lit") == 0 && symlink("answer", "DartConfiguration.tcl") == 0 &&
+                setenv("PATH", scratch, 1) == 0);
+    }
+    input_save(input, "answer");
+    struct catalog catalog = { .cwd = scratch };
+    struct error err;
+    (void)source_read(&catalog, "build", &err);
+    (void)source_read(&catalog, "lit:suite", &err);
+    (void)ctest_read_settings(&catalog, scratch);
+    require(ctest_read_gpu_slots(&catalog, scratch) > 0);
+    array_each(test, &catalog.tests)
+        require((*test)->name && (*test)->cwd[0] == '/' &&
+                ((*test)->traits->disabled || (*test)->argv[0]));
+    catalog_clear(&catalog);
+}
+
 FUZZ_TARGET(expectations)
 {
     struct expectations expectations = { 0 };
@@ -88,36 +117,10 @@ static void scan(const struct test *test, struct input input)
     scanner_finish(&scanner);
 }
 
-static void read_as(const struct framework *framework, struct input input, const char *control)
-{
-    struct test test = { .kind = TEST_CASE,
-                         .framework = framework,
-                         .case_key = "Suite.Case",
-                         .traits = &test_plain_traits };
-    scan(&test, input);
-    auto_arena struct arena kept = { 0 };
-    struct case_list list = { &test, input.text, .kept = &kept };
-    if (framework->read_listing(&list) == LISTING_NEEDS_CONTROL) {
-        list.control = control;
-        framework->read_listing(&list);
-    }
-    array_each(listed, &list.cases) {
-        auto_strings struct strings words = { 0 };
-        test.case_name = listed->name;
-        test.case_key = listed->key ? listed->key : listed->name;
-        framework->name_cases(&(struct case_order){ (const struct test *[]){ &test }, 1 }, &words);
-    }
-    free(list.cases.items);
-    arena_clear(&list.strings);
-}
-
 /* One line with a CMake regular expression, and then a test's output. */
 FUZZ_TARGET(output)
 {
     auto_free char *regex = input_take_line(&input);
-    list_each(framework, frameworks)
-        read_as(*framework, input, regex);
-
     for (enum meson_protocol protocol = MESON_TAP; protocol <= MESON_RUST; protocol++) {
         struct meson_rules meson = { .protocol = protocol };
         scan(&(struct test){ .traits = &(struct test_traits){ .meson = &meson } }, input);
