@@ -2,5 +2,6 @@
 import sys
 from pathlib import Path
 
-# The scenarios' private sshd and their images serve here too.
-sys.path += [str(Path(__file__).parents[1] / "scenarios" / area) for area in ("hosts", "images")]
+# The scenarios' private sshd, their images and their ledgers serve here too.
+sys.path += [str(Path(__file__).parents[1] / "scenarios" / area)
+             for area in ("hosts", "images", "limits")]

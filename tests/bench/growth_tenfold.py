@@ -3,16 +3,21 @@
 It measures CPU time, so it needs no idle machine. What a test itself uses is not counted.
 """
 import contextlib
+import ctypes
 import json
 import os
 import re
 import shutil
 import subprocess
+import sys
+import time
 from collections import namedtuple
 from pathlib import Path
 
 from harness import Agent, write
 from harness.build import compile_c
+from image_tools import make_layout, make_root, make_tar
+from wire_format import ledger_of
 
 from .table import Figure, line
 
@@ -62,18 +67,23 @@ class Job:
         assert process.returncode == code, f"exit {process.returncode}: {self.output[-2000:]}"
         return Cost(usage.ru_utime + usage.ru_stime, int(peak.read_text()) * 1024)
 
+    def new_agent(self):
+        return contextlib.closing(Agent(self.bed.lab))
+
+    def beside(self, runner, command, *arguments, code=0, link=None):
+        """The Costs of the controller, which has no keeper, and of all of the agent's threads."""
+        clock = ctypes.c_int()
+        assert ctypes.CDLL(None).clock_getcpuclockid(runner.pid, ctypes.byref(clock)) == 0
+        before = time.clock_gettime(clock.value)
+        ours = self.call(*command, *link or [runner], "--keep", 0, *arguments, code=code)
+        status = Path(f"/proc/{runner.pid}/status").read_text()
+        peak_bytes = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+        return {"rrun": ours,
+                "the agent": Cost(time.clock_gettime(clock.value) - before, peak_bytes)}
+
     def on_agent(self, command, *arguments, code=0):
-        """The Costs of the controller, which has no keeper, and of an agent that is new."""
-        with contextlib.closing(Agent(self.bed.lab)) as runner:
-            proc = Path(f"/proc/{runner.start().pid}")
-
-            def cpu_s():
-                return int((proc / "schedstat").read_text().split()[0]) / 1e9
-
-            before = cpu_s()
-            ours = self.call(*command, runner, "--keep", 0, *arguments, code=code)
-            peak_kib = int(re.search(r"VmHWM:\s*(\d+)", (proc / "status").read_text())[1])
-            return {"rrun": ours, "the agent": Cost(cpu_s() - before, peak_kib * 1024)}
+        with self.new_agent() as runner:
+            return self.beside(runner.start(), command, *arguments, code=code)
 
     def suite(self, *arguments, ending, code=0):
         costs = self.on_agent(["test"], *arguments, code=code)
@@ -154,9 +164,68 @@ def stored_runs(job):
             "one more run": job.suite(job.bed.trivial, ending="1 pass")["rrun"]}
 
 
+def image_files(job):
+    """files in an image's ten layers, unpacked for one program"""
+    layers = [make_tar({f"opt/{n // 100}/file{n}": f"{n}\n" for n in range(first, job.count, 10)})
+              for first in range(10)]
+    base = make_tar(root=make_root(job.folder.with_suffix(".root")))
+    image = make_layout(job.folder.with_suffix(".image"), [base, *layers])
+    costs = job.on_agent([], "--image", image, "cat", f"/opt/{(job.count - 1) // 100}/"
+                         f"file{job.count - 1}")
+    assert job.output == f"{job.count - 1}\n", job.output
+    return costs
+
+
+def delta(job):
+    """MiB of a file that has changed in each MiB, as a delta"""
+    parts = [os.urandom(2 ** 20) for _ in range(job.count)]
+    with job.new_agent() as runner:
+        write(job.folder / "large", b"".join(parts))
+        # No copy is kept of what a fast link has carried.
+        slow = job.bed.tls(job.bed.relay(runner.start().port, mbit=400))
+        job.beside(runner, [], job.bed.trivial, "large", link=slow)
+        assert list(job.user.home.glob(".cache/rrun/versions-1/*"))
+        write(job.folder / "large", b"new".join([b"", *parts]))
+        return job.beside(runner, [], job.bed.trivial, "large")
+
+
+def listed_tests(job):
+    """pytest tests, listed"""
+    write(job.folder / "test_many.py", f"""
+        import pytest
+        @pytest.mark.parametrize("n", range({job.count}))
+        def test_one(n): pass
+        """)
+    costs = job.on_agent(["test"], "--pytest", f"{sys.executable} -m pytest", "--list", "pytest:.")
+    assert job.output.count("::test_one[") == job.count, job.output[-2000:]
+    return costs
+
+
+def cached_kernels(job):
+    """files of a kernel cache, added by one test and given to the next"""
+    script = (f"mkdir -p ~/.cache/pocl; cd ~/.cache/pocl; ls | wc -l; test -e 1 || "
+              f"for n in $(seq {job.count}); do echo $n >$n; done")
+    with job.new_agent() as runner:
+        costs = [job.beside(each, [], "--jit-cache", "sh", "-c", script)["the agent"]
+                 for each in [runner.start()] * 2]
+    assert job.output == f"{job.count}\n", job.output
+    return {"the agent": Cost(sum(cost.cpu_s for cost in costs), costs[1].peak_bytes)}
+
+
+def ledger_rows(job):
+    """rows of a ledger, for rrun usage --html"""
+    with job.new_agent() as runner:
+        runner.start().stop()
+        os.chown(write(runner.state / "ledger", ledger_of(job.count, time.time())), runner.uid, -1)
+        costs = job.beside(runner.start(), ["usage"], "--since", "9999d", "--html", "usage.html")
+    assert re.search(rf"(?m)^user0 +{(job.count + 9) // 10} ", job.output), job.output
+    return costs
+
+
 USUAL_SIZES = {failing_tests: 500, googletest_cases: 1000, ctest_tests: 300, expectations: 2000,
                matrix_cells: 400, sent_files: 2000, named_files: 1000, written_files: 2000,
-               output: 50, stored_runs: 200}
+               output: 50, stored_runs: 200, image_files: 5000, delta: 30, listed_tests: 2000,
+               cached_kernels: 1000, ledger_rows: 4000}
 
 
 def show(cost):

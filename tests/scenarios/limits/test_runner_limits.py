@@ -1,21 +1,26 @@
 """A client or a test that asks too much of a runner, beside others that must not notice."""
 import contextlib
+import hashlib
 import os
 import re
 import resource
 import signal
 import socket
 import struct
+import time
 import uuid
 from pathlib import Path
 
 import pytest
 from stated import stated
+from wire_format import field, ledger_of
 
-from harness import AGENT, SANITIZED, find_processes, program, read_events, wait_until, write
+from harness import (AGENT, SANITIZED, Device, find_processes, program, read_events, wait_until,
+                     write)
 from harness.processes import PATIENCE_S, read_until
 
 GREETING, PING, PONG, CLOSE, TREE, FORGET, START = 2, 3, 4, 7, 16, 17, 32
+LAB_REQUEST, OFFER, CONTENT, PACKED = 49, 66, 131, 134
 
 
 def frame(kind, payload=b"", session=0, id=0):
@@ -31,8 +36,14 @@ def peak_bytes(process):
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
 
-def cap_memory(agent):
-    resource.setrlimit(resource.RLIMIT_AS, (2 ** 30, 2 ** 30))
+def cap(agent):
+    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+    if not SANITIZED:
+        resource.setrlimit(resource.RLIMIT_AS, (2 ** 30, 2 ** 30))
+
+
+# Or glibc reserves 64 MiB of that address space for each thread.
+CAPPED = {"prepare": cap, "env": {"MALLOC_ARENA_MAX": "1"}}
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +51,7 @@ def runner(start_module_agent, lab):
     """An agent with a local socket, where a client needs no TLS."""
     door = lab.new_folder("door-")
     door.chmod(0o777)
-    runner = start_module_agent(socket=door / "socket", prepare=None if SANITIZED else cap_memory)
+    runner = start_module_agent(socket=door / "socket", **CAPPED)
     runner.door = str(door / "socket")
     return runner
 
@@ -109,6 +120,163 @@ def test_a_users_connections_share_one_cap_on_memory(runner, connect, rrun):
     assert rrun(runner, "--keep", 0, "echo", "in").out == "in\n"
     exchange(first, frame(CLOSE) + frame(PING), frame(PONG))
     exchange(third, GREET + probes(60) + frame(PING), frame(PONG))
+
+
+def pings(client):
+    """Whether the agent still serves the connection."""
+    with contextlib.suppress(AssertionError, ConnectionError):
+        return exchange(client, frame(PING), frame(PONG)) is None
+    return False
+
+
+@pytest.mark.unsanitized("AddressSanitizer cannot run under a cap on address space")
+def test_frames_that_never_end_share_one_cap(runner, connect, rrun):
+    """The agent has 1 GiB, so a user's frames have 128 MiB."""
+    modest, whole = connect(), frame(PING, bytes(7 * 2 ** 20))
+    exchange(modest, GREET + frame(PING), frame(PONG))
+    clients = [connect() for _ in range(20)]
+    for client in clients:
+        with contextlib.suppress(ConnectionError):
+            client.sendall(GREET + whole[:-1])
+    assert "frames in flight may take at most 128 MiB" in runner.log
+    assert pings(modest) and rrun(runner, "--keep", 0, "echo", "in").out == "in\n"
+    for client in clients:
+        client.close()
+
+
+@pytest.mark.unsanitized("AddressSanitizer cannot run under a cap on address space")
+def test_frames_that_have_ended_do_not_count(connect):
+    clients = [connect() for _ in range(20)]
+    for client in clients:
+        exchange(client, GREET + frame(PING, bytes(7 * 2 ** 20)), frame(PONG))
+    assert all(map(pings, clients))
+
+
+@pytest.mark.unsanitized("AddressSanitizer cannot run under a cap on address space")
+def test_answers_that_nobody_reads_share_that_cap(start_agent, lab, rrun):
+    """Each status has a quarter of a mebibyte, and no connection alone is past the cap."""
+    door = lab.new_folder("door-")
+    door.chmod(0o777)
+    runner = start_agent(socket=door / "socket", devices=[Device("gpu0", features="a" * 2 ** 18)],
+                         **CAPPED)
+    with contextlib.ExitStack() as stack:
+        modest, *deaf = (stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(9))
+        for client in modest, *deaf:
+            client.connect(str(door / "socket"))
+            exchange(client, GREET + frame(PING), frame(PONG))
+        for client in deaf:
+            client.sendall(frame(LAB_REQUEST, field(1, 1), id=1) * 80)
+        wait_until(lambda: "frames in flight may take at most 128 MiB" in runner.log, "the cap")
+        assert pings(modest) and rrun(runner, "--keep", 0, "echo", "in").out == "in\n"
+
+
+def tree_of(size, *digests, **place):
+    """A tree with one folder, and a file in it for each digest."""
+    return frame(TREE, field(1, field(1, b"/w") + field(2, 1) + field(3, 0o755)) + b"".join(
+        field(1, field(1, b"/w/%d" % number) + field(3, 0o644) + field(5, size) + field(6, digest))
+        for number, digest in enumerate(digests)), **place)
+
+
+def stream(data, **place):
+    return b"".join(frame(CONTENT, data[at:at + 2 ** 16], **place)
+                    for at in range(0, len(data), 2 ** 16))
+
+
+ZSTD_START = b"\x28\xb5\x2f\xfd\0\x38"  # a window of 128 KiB
+
+
+def begin_files(client, session):
+    """Less of each than is worth writing to disk."""
+    digests = [os.urandom(32) for _ in range(100)]
+    exchange(client, tree_of(200_000, *digests, session=session, id=1),
+             struct.pack("!2I", session, len(digests)))  # the last Need's header
+    for number in range(len(digests)):
+        client.sendall(stream(bytes(2 ** 17 + 2), session=session, id=number + 1))
+
+
+def begin_zstd(client, session):
+    client.sendall(frame(PACKED, b"\1" + ZSTD_START + b"\x08\0\0a", session=session, id=1))
+
+
+@pytest.mark.unsanitized("AddressSanitizer cannot run under a cap on address space")
+@pytest.mark.parametrize("begin, sessions", [(begin_files, 20), (begin_zstd, 8000)])
+def test_uploads_that_never_end_count_among_a_users_memory(runner, connect, rrun, begin, sessions):
+    client, before = connect(), len(runner.log)
+    client.sendall(GREET)
+    with contextlib.suppress(AssertionError, ConnectionError):
+        for session in range(1, sessions):
+            begin(client, session)
+    assert not pings(client) and "uploads may take at most 256 MiB" in runner.log[before:]
+    assert rrun(runner, "--keep", 0, "echo", "in").out == "in\n"
+
+
+def block(packed, plain):
+    return struct.pack("!2I", len(packed), len(plain)) + packed + plain
+
+
+def spans(*sizes):
+    """A block that copies the base's start once for each size. Its zstd frame is empty."""
+    return block(ZSTD_START + b"\1\0\0", struct.pack("!2I", len(sizes), 0)
+                 + b"".join(struct.pack("!IQ", size, 0) for size in sizes))
+
+
+def test_a_delta_past_its_limits_makes_the_runner_ask_for_the_whole_file(runner, connect):
+    most_bytes, most_spans = stated("A block of a"), stated("Spans of a")
+    base = os.urandom(2 * most_bytes)
+
+    def has(content):
+        return any((runner.state / "objects").glob(hashlib.sha256(content).hexdigest() + "*"))
+
+    def begin(content):
+        client = connect()
+        exchange(client, GREET + tree_of(len(content), hashlib.sha256(content).digest(), id=1),
+                 field(65, 1))  # Need.takes_offer
+        return client
+
+    def send_delta(content, delta):
+        client, version = begin(content), field(1, hashlib.sha256(base).digest())
+        exchange(client, frame(OFFER, field(1, version + field(2, len(base))), id=1), version)
+        client.sendall(stream(delta, id=1) + frame(CONTENT, id=1))
+        return client
+
+    begin(base).sendall(stream(base, id=1) + frame(CONTENT, id=1))
+    wait_until(lambda: has(base) and any(runner.state.glob("senders*/*")), "the base")
+    many = [most_bytes // most_spans] * most_spans
+    for sizes in [most_bytes], many:
+        content = b"".join(base[:size] for size in sizes)
+        send_delta(content, spans(*sizes))
+        wait_until(lambda: has(content), "a delta at the limit")
+    gigabytes = ZSTD_START + b"\2\0\x10\0" * 100_000 + b"\1\0\0"
+    for sizes, delta in (([most_bytes, 1], None), ([0, 128, *many[2:], 0], None),
+                         ([most_bytes, 2], block(gigabytes, b"")),
+                         ([most_bytes, 3], struct.pack("!2I", 2 ** 32 - 1, 2 ** 32 - 1))):
+        content = b"".join(base[:size] for size in sizes)
+        exchange(send_delta(content, delta or spans(*sizes)), b"", struct.pack("!2I", 0, 2))
+        assert not has(content)
+
+
+def test_a_kernel_cache_takes_no_more_than_its_limit(runner, rrun):
+    """The file has holes, which a copy would have to fill."""
+    run = rrun(runner, "--jit-cache", "sh", "-c", "mkdir ~/.cache; truncate -s 1T ~/.cache/kernel")
+    assert "kept none of its files" in run.err
+    assert f"over {stated('Files of one kernel cache')} files" in run.err
+
+
+def test_a_ledger_past_its_limits_is_named_and_kept(start_agent, rrun):
+    runner, most = start_agent(**CAPPED), stated("Rows of a daemon's")
+    path = runner.state / "ledger"
+
+    def usage(content, size=None):
+        runner.stop()
+        os.chown(write(path, content), runner.uid, -1)
+        os.truncate(path, size or len(content))
+        return rrun("usage", runner.start(), "--keep", 0, "--since", "9999d")
+
+    assert re.search(rf"(?m)^user0 +{most // 10} ", usage(ledger_of(most, time.time())).out)
+    assert "ledger.broken" in usage(ledger_of(most + 1, time.time())).err
+    assert f"larger than {stated('The ledger') >> 20} MiB" in usage(b"", 2 ** 40).err
+    runner.stop()
+    assert path.stat().st_size == 2 ** 40
 
 
 def test_one_users_idle_connections_keep_no_other_user_out(runner, connect, rrun, request):

@@ -6,22 +6,11 @@ import struct
 import pytest
 from stated import stated
 
-from harness import SANITIZED, read_events, write
+from harness import read_events, write
 
-# A sanitizer reserves terabytes of address space.
-CAPS = ["--cpu=30"] if SANITIZED else ["--cpu=5", f"--as={768 * 2 ** 20}"]
 NONE_SELECTED = ["--filter", "none"]
 ACCEPTED = (2, "none of those in the sources is selected")
 PASSED = (0, "1 pass")
-
-
-@pytest.fixture
-def capped(rrun, agent):
-    """Runs 'rrun test' on the shared agent, or one program with command=[]."""
-    def run(*arguments, command=("test",), **options):
-        return rrun.tool("prlimit", *CAPS, *rrun.command(*command, agent, "--keep", 0, *arguments),
-                         **options)
-    return run
 
 
 def manifest(folder, *entries):
@@ -163,9 +152,19 @@ def test_googletest_cases_count_as_tests(capped, lister):
 
 @pytest.mark.unsanitized("it moves a quarter of a gibibyte")
 def test_a_listing_that_is_too_long_is_not_used(capped, lister):
-    most = stated("A GoogleTest binary's listing")
+    most = stated("A listing of cases")
     run = capped(lister, "-e", f"LISTING=head -c {most + 1} /dev/zero")
     assert f"it printed over {most >> 20} MiB" in run.err
+
+
+@pytest.mark.unsanitized("it moves a gibibyte")
+def test_a_build_tools_listing_without_end_is_refused(capped, rrun, tmp_path):
+    most = stated("The listing of ctest or Meson")
+    write(tmp_path / "bin/meson", "#!/bin/sh\nexec cat /dev/zero\n", 0o755)
+    (tmp_path / "build/meson-private").mkdir(parents=True)
+    run = capped("build", env={"PATH": f"{tmp_path}/bin:{rrun.env['PATH']}"},
+                 caps=["--cpu=10", f"--as={3 * most}"], code=2)
+    assert "cannot list the tests" in run.err and f"{most >> 30} GiB" in run.err
 
 
 @pytest.mark.needs("ctest")
@@ -228,3 +227,28 @@ def elf_that_needs(count, name):
 def test_a_small_elf_file_cannot_ask_for_gigabytes(capped, tmp_path):
     write(tmp_path / "program", elf_that_needs(20_000, b"a" * 400_000), 0o755)
     assert "cannot start ./program" in capped("./program", command=[], code=127).err
+
+
+def tree_with_resources(folder, text):
+    write(folder / "build/gpus.json", text)
+    return write(folder / "build/CTestTestfile.cmake", """
+        set(CTEST_RESOURCE_SPEC_FILE "gpus.json")
+        add_test(test true)
+        set_tests_properties(test PROPERTIES RESOURCE_GROUPS gpus:1)
+        """).parent
+
+
+@pytest.mark.needs("ctest")
+def test_ctests_resource_file_is_read_as_ctest_reads_it(capped, tmp_path):
+    text = '{"version": {"major": 1, "minor": 0}, "local": [{"gpus": [{"id": "0", "slots": 4.0}]}]}'
+    run = capped("--list", tree_with_resources(tmp_path, text))
+    assert (run.out, run.err) == ("test\n", "")
+    run = capped(tree_with_resources(tmp_path, text[:-1]), code=2)
+    assert "build/gpus.json" in run.err
+
+
+def test_gpu_memory_without_a_unit_is_not_taken_for_a_few_bytes(capped, tmp_path):
+    for arguments in ([manifest(tmp_path, {"gpu_memory": 30})],
+                      [write(tmp_path / "tests.txt", "true"), "--gpu-memory", 30]):
+        assert "'30' would be bytes; add a unit, as in 30M or 30G" in capped(*arguments, code=2).err
+    capped("--list", manifest(tmp_path, {"gpu_memory": 2 ** 30}, {"gpu_memory": "30B"}))
