@@ -1,6 +1,5 @@
 #include "sandbox/paths/answer.h"
 
-#include "base/fd.h"
 #include "sandbox/channel.h"
 
 #include <fcntl.h>
@@ -26,19 +25,16 @@ static int add_fd(const struct answerer *answerer, const struct held_call *call,
     return ioctl(answerer->calls_fd, SECCOMP_IOCTL_NOTIF_ADDFD, &copy);
 }
 
-enum served answer_with_fd(const struct answerer *answerer, const struct held_call *call, int fd,
-                           bool closes_on_exec)
+int answer_with_fd(const struct answerer *answerer, const struct held_call *call, int fd,
+                   bool closes_on_exec)
 {
-    auto_close int own_fd = fd;
-    if (own_fd >= 0 && add_fd(answerer, call, own_fd, SECCOMP_ADDFD_FLAG_SEND,
-                              closes_on_exec ? O_CLOEXEC : 0) >= 0)
-        return SERVED;
-    return answer_with(answerer, call, errno == EINPROGRESS ? -EIO : -errno);
+    return add_fd(answerer, call, fd, SECCOMP_ADDFD_FLAG_SEND, closes_on_exec ? O_CLOEXEC : 0);
 }
 
-int answer_lend_fd(const struct answerer *answerer, const struct held_call *call, int fd)
+int answer_lend_fd(const struct answerer *answerer, const struct held_call *call, int fd,
+                   bool closes_on_exec)
 {
-    return add_fd(answerer, call, fd, 0, O_CLOEXEC);
+    return add_fd(answerer, call, fd, 0, closes_on_exec ? O_CLOEXEC : 0);
 }
 
 /* Once the thread is traced, no signal can take it further unseen. */

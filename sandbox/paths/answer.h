@@ -21,11 +21,12 @@ enum served {
 
 /* `result` is a negative errno for a failure. -EINPROGRESS leaves the call to wait. */
 enum served answer_with(const struct answerer *answerer, const struct held_call *call, long result);
-/* Takes `fd`. If that is -1, errno is the answer. */
-enum served answer_with_fd(const struct answerer *answerer, const struct held_call *call, int fd,
-                           bool closes_on_exec);
+/* Ends the call with a copy of the descriptor. Gives -1 if the thread cannot take one. */
+int answer_with_fd(const struct answerer *answerer, const struct held_call *call, int fd,
+                   bool closes_on_exec);
 /* Gives the thread a copy of the descriptor, and its call still waits. Gives its number, or -1. */
-int answer_lend_fd(const struct answerer *answerer, const struct held_call *call, int fd);
+int answer_lend_fd(const struct answerer *answerer, const struct held_call *call, int fd,
+                   bool closes_on_exec);
 /* Gives false if another process traces the thread. */
 bool answer_by_detour(const struct answerer *answerer, const struct held_call *call,
                       struct detour_plan *plan);

@@ -134,22 +134,70 @@ static enum served look_by_proxy(const struct answerer *answerer,
 
 /* The kernel passes on no descriptor of the O_PATH kind, so the test gets one for reading. Without
  * O_NONBLOCK, a FIFO that took the file's place would hold the init up for good. */
-static enum served open_by_proxy(const struct answerer *answerer,
-                                 const struct path_request *request)
+static int open_for_test(const struct test_files *files, const struct path_request *request,
+                         int flags)
 {
     const struct place *place = &request->operands[0].place;
-    int flags = request->open_flags & ~O_PATH;
     bool makes = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
     mode_t mode = makes ? request->open_mode & ~process_umask(request->call->tid) : 0;
     int extra = place->where == IN_UPPER ? O_NONBLOCK : 0;
-    int fd = test_files_open_place(answerer->files, place, flags | extra, mode);
+    int fd = test_files_open_place(files, place, (flags & ~O_PATH) | extra, mode);
     if (fd >= 0 && (extra & ~flags))
         (void)fcntl(fd, F_SETFL, flags);
+    return fd;
+}
+
+/* Empties a file only once the thread has its descriptor. */
+static int hand_over_and_empty(const struct answerer *answerer, const struct path_request *request,
+                               int fd)
+{
+    auto_free char *link = xformat("/proc/self/fd/%d", fd);
+    auto_close int writing_fd = open(link, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    int number = writing_fd < 0
+                     ? -1
+                     : answer_lend_fd(answerer, request->call, fd, request->open_flags & O_CLOEXEC);
+    if (number < 0 || ftruncate(writing_fd, 0) < 0)
+        return -1;
+    answer_with(answerer, request->call, number);
+    return number;
+}
+
+static void remove_made(const struct test_files *files, const struct place *place)
+{
+    auto_free char *folder = path_parent(place->path);
+    auto_close int fd = file_open_beneath(files->upper.fd, path_from_root(folder), O_PATH, 0);
+    (void)unlinkat(fd, path_name(place->path), 0);
+}
+
+/* The thread may have no room for a descriptor, or be gone. Then no file is left made or emptied.
+ */
+static enum served open_by_proxy(const struct answerer *answerer,
+                                 const struct path_request *request)
+{
+    struct test_files *files = answerer->files;
+    const struct place *place = &request->operands[0].place;
+    int flags = request->open_flags;
+    auto_close int fd =
+        !place->mode && (flags & O_CREAT) ? open_for_test(files, request, flags | O_EXCL) : -1;
+    bool is_made = fd >= 0;
+    bool empties_later =
+        (flags & O_TRUNC) && !is_made && !request->has_empty_copy && !S_ISDIR(place->mode);
+    if (!is_made)
+        fd = open_for_test(files, request, empties_later ? flags & ~O_TRUNC : flags);
     if (fd >= 0 && place->where == IN_LOWER) {
         place->entry->was_opened = true;
         opens_note(answerer->opens, place->path, answerer->channel_fd);
     }
-    return answer_with_fd(answerer, request->call, fd, flags & O_CLOEXEC);
+    if (fd >= 0 &&
+        (empties_later ? hand_over_and_empty(answerer, request, fd)
+                       : answer_with_fd(answerer, request->call, fd, flags & O_CLOEXEC)) >= 0)
+        return SERVED;
+    int error = errno == EINPROGRESS ? EIO : errno;
+    if (is_made)
+        remove_made(files, place);
+    if (request->has_empty_copy)
+        upper_drop_copy(&files->upper, place->path);
+    return answer_with(answerer, request->call, -error);
 }
 
 static bool can_go_by_proxy(const struct path_request *request)
@@ -184,6 +232,9 @@ enum served lead_call(struct answerer *answerer, const struct path_request *requ
     struct test_files *files = answerer->files;
     enum path_action action = request->kind->action;
     const struct operand *first = &request->operands[0];
+    /* Only of an open that it makes itself does the init learn whether it has failed. */
+    if (request->has_empty_copy)
+        return open_by_proxy(answerer, request);
     bool all_are_direct = true;
     for (size_t i = 0; i < request->count; i++)
         all_are_direct &= is_direct(&request->operands[i].place);
@@ -273,7 +324,7 @@ static enum served exec_while_traced(struct answerer *answerer, const struct pat
     auto_close int fd = plan.arguments.count ? -1 : open_program(plan.program);
     if (fd < 0 && !plan.arguments.count)
         return answer_with(answerer, call, -errno);
-    int lent_fd = fd < 0 ? -1 : answer_lend_fd(answerer, call, fd);
+    int lent_fd = fd < 0 ? -1 : answer_lend_fd(answerer, call, fd, true);
     auto_free char *path = xformat("/dev/fd/%d", lent_fd);
     if (lent_fd >= 0 && strlen(path) <= strlen(operand->given) &&
         keep_first_argument(answerer, call, operand) &&

@@ -20,6 +20,7 @@ struct path_request {
     mode_t open_mode;
     bool restricts_walk; /* by openat2()'s RESOLVE_ flags */
     bool is_unsupplied;  /* a walk has failed, as in `struct place` */
+    bool has_empty_copy; /* of a lower file, which must go again unless this open succeeds */
     size_t count;        /* 0 if it turns out to name no file */
     struct operand operands[2];
 };

@@ -53,7 +53,7 @@ static bool needs_copy(const struct path_request *request)
 }
 
 /* A file that the test may not write gets no copy, least of all an empty one. */
-static int prepare_open(struct upper *upper, const struct path_request *request,
+static int prepare_open(struct upper *upper, struct path_request *request,
                         const struct place *place)
 {
     int flags = request->open_flags;
@@ -67,12 +67,11 @@ static int prepare_open(struct upper *upper, const struct path_request *request,
         return ENOTDIR;
     if (path_request_writes(request) && !(place->mode & S_IWUSR))
         return EACCES;
-    return needs_copy(request)
-               ? upper_place_copy(upper, place->path, !path_request_empties(request))
-               : 0;
+    request->has_empty_copy = path_request_empties(request);
+    return needs_copy(request) ? upper_place_copy(upper, place->path, !request->has_empty_copy) : 0;
 }
 
-static int prepare_name(struct upper *upper, const struct path_request *request,
+static int prepare_name(struct upper *upper, struct path_request *request,
                         const struct operand *operand)
 {
     const struct place *place = &operand->place;
@@ -103,8 +102,7 @@ static bool may_make(const struct path_request *request, const struct operand *o
 
 /* Without mounts: puts into the upper folder what the call needs there. Only a file or link that is
  * read stays in a lower one. */
-static int prepare(struct test_files *files, const struct path_request *request,
-                   struct operand *operand)
+static int prepare(struct test_files *files, struct path_request *request, struct operand *operand)
 {
     struct place *place = &operand->place;
     if (!place->mode) {

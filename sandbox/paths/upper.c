@@ -178,6 +178,15 @@ int upper_place_copy(struct upper *upper, const char *path, bool has_content)
     return error;
 }
 
+void upper_drop_copy(struct upper *upper, const char *path)
+{
+    auto_free char *parent = path_parent(path);
+    auto_visit struct folder_visit visit = { -1 };
+    if (visit_begin(upper, parent, &visit) == 0 && unlinkat(visit.fd, path_name(path), 0) == 0)
+        lower_recall(upper->lower, path)->is_placed =
+            make_stub(upper, visit.fd, path_name(path)) == 0;
+}
+
 int upper_note_removal(struct upper *upper, const char *path)
 {
     struct lower_entry *entry = lower_recall(upper->lower, path);

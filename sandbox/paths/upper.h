@@ -24,6 +24,8 @@ int upper_place(struct upper *upper, const char *path);
 int upper_place_children(struct upper *upper, const char *path);
 /* A file gets a copy, which is empty without `has_content`. */
 int upper_place_copy(struct upper *upper, const char *path, bool has_content);
+/* Puts a stub in the place of a copy that nothing has used. */
+void upper_drop_copy(struct upper *upper, const char *path);
 /* Before a move: copies all that is at and below the path, and notes it as removed. */
 int upper_place_whole(struct upper *upper, const char *path);
 /* Tells the agent that the name may go. */

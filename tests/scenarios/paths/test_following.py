@@ -1,4 +1,5 @@
 """With no FUSE, and with no mounts either, a test's calls do what they do in a bare run."""
+import errno
 import os
 import subprocess
 import shutil
@@ -234,6 +235,49 @@ how = struct.pack("3Q", os.O_WRONLY | os.O_TRUNC, 0, no_symlinks)
 print(ctypes.CDLL(None).syscall(openat2, -100, os.getcwdb() + b"/kept", how, ctypes.c_long(24)))"""
     assert rrun(*mountless.options, *PYTHON, "-c", script).out == "-1\n"
     assert kept.read_text() == "precious"
+
+
+FAILING = """import os, resource
+def fails(call, *arguments):
+    try:
+        call(*arguments)
+    except OSError as error:
+        return print(error.errno)
+    raise SystemExit(f"{call} {arguments} worked")
+for folder in ["", os.getcwd() + "/"]:
+    for call, *names in [(os.rename, "data", "left"), (os.rename, "right", "data"),
+                         (os.rename, "old", "gone"), (os.rename, "near", "absent/new"),
+                         (os.link, "linked", "log"), (os.rmdir, "old"), (os.unlink, "empty")]:
+        fails(call, *(folder + name for name in names))
+    fails(os.truncate, folder + "cut", -1)
+# The last path is too long for the thread's stack, so rrun opens it in the thread's place.
+deep = "/tmp/" + "/".join(["d" * 200] * 3)
+os.makedirs(deep)
+with open(deep + "/own", "w") as file:
+    file.write("own")
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+for path in ["mode", os.getcwd() + "/time", "far", deep + "/own"]:
+    for flags in [os.O_WRONLY | os.O_TRUNC, os.O_RDWR | os.O_CREAT | os.O_TRUNC, os.O_TRUNC]:
+        fails(os.open, path, flags)
+for path in ["log", "new", deep + "/new"]:
+    fails(os.open, path, os.O_WRONLY | os.O_CREAT)
+resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+assert [open(path).read() for path in ["mode", deep + "/own"]] == ["m", "own"]
+os.close(os.open(deep + "/own", os.O_WRONLY | os.O_TRUNC))
+assert os.listdir(deep) == ["own"] and not os.path.getsize(deep + "/own")"""
+
+
+def test_a_call_that_fails_changes_nothing(rrun, runner):
+    def state():
+        return state_of(rrun.cwd), {path: (path.lstat().st_mtime, path.lstat().st_ino)
+                                    for path in rrun.cwd.rglob("*")}
+    make_project(rrun.cwd)
+    before = state()
+    for _ in ("on demand", "as remembered"):
+        run = rrun(*runner.options, *PYTHON, "-", input=FAILING)
+        assert run.out.split()[16:] == [str(errno.EMFILE)] * 15
+        assert state() == before
 
 
 def test_a_path_leads_out_of_a_deleted_folder(rrun, mountless):
