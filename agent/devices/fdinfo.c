@@ -9,8 +9,8 @@
 static const char *const size_keys[] = { "drm-total-", "drm-resident-", "drm-memory-" };
 
 /* A region's name starts with one of these, and may end in the number of a tile. */
-static const char *const own_regions[] = { "vram", "local" }, *const system_regions[] = { "system",
-                                                                                          "gtt" };
+static const char *const own_regions[] = { "vram", "local", NULL };
+static const char *const system_regions[] = { "system", "gtt", "memory", NULL };
 
 struct sizes {
     bool are_given;
@@ -21,15 +21,24 @@ static uint64_t parse_size(const char *value)
 {
     char *unit;
     uint64_t number = strtoull(value, &unit, 10);
-    return number << (strstr(unit, "KiB") ? 10 : strstr(unit, "MiB") ? 20 : 0);
+    return number << (strstr(unit, "KiB") || strstr(unit, "kB") ? 10
+                      : strstr(unit, "MiB")                     ? 20
+                                                                : 0);
 }
 
-static void add_size(struct sizes *sizes, const char *const regions[2], const char *key,
+static bool is_among(const char *region, const char *const *regions)
+{
+    while (*regions && !string_after(region, *regions))
+        regions++;
+    return *regions != NULL;
+}
+
+static void add_size(struct sizes *sizes, const char *const *regions, const char *key,
                      const char *value)
 {
     for (size_t i = 0; i < COUNT_OF(size_keys); i++) {
         const char *region = string_after(key, size_keys[i]);
-        if (region && (string_after(region, regions[0]) || string_after(region, regions[1]))) {
+        if (region && is_among(region, regions)) {
             sizes->are_given = true;
             sizes->by_key[i] += parse_size(value);
             unsigned long tile = strtoul(region + strcspn(region, "0123456789"), NULL, 10);
@@ -42,9 +51,11 @@ static void add_size(struct sizes *sizes, const char *const regions[2], const ch
 bool fdinfo_parse(const char *text, const char *pci, struct drm_client *ret)
 {
     auto_strings struct strings lines = { 0 };
-    if (strstr(text, "drm-client-id:"))
+    if (strstr(text, "pdev:"))
         strings_split(&lines, text, "\n");
     struct sizes own = { 0 }, system = { 0 };
+    /* amdgpu has its own names in Linux 5.14 to 5.18, which Ubuntu 22.04 still runs. */
+    const char *id_key = strstr(text, "drm-client-id:") ? "drm-client-id" : "pasid";
     bool is_its = false;
     *ret = (struct drm_client){ 0 };
     array_each(key, &lines) {
@@ -52,11 +63,11 @@ bool fdinfo_parse(const char *text, const char *pci, struct drm_client *ret)
         if (!value)
             continue;
         *value++ = 0;
-        if (string_is(*key, "drm-pdev"))
+        if (string_is(*key, "drm-pdev") || string_is(*key, "pdev"))
             is_its = strcasecmp(string_trim(value), pci) == 0;
-        if (string_is(*key, "drm-client-id"))
+        if (string_is(*key, id_key))
             ret->id = strtoull(value, NULL, 10);
-        add_size(&own, own_regions, *key, value);
+        add_size(&own, own_regions, string_is(*key, "vram mem") ? "drm-memory-vram" : *key, value);
         add_size(&system, system_regions, *key, value);
     }
     const struct sizes *sizes = own.are_given ? &own : &system;

@@ -22,6 +22,8 @@ static void each_drivers_fdinfo_gives_what_is_on_the_device(void **state)
         { CLIENT "drm-memory-vram:\t2068 KiB\ndrm-memory-gtt: \t8192 KiB\n", 2068 << 10 },
         { CLIENT "drm-total-system:\t1 MiB\ndrm-total-gtt:\t2 MiB\ndrm-total-cycles-rcs:\t76\n",
           3 << 20 },
+        { CLIENT "pasid:\t32770\ndrm-total-memory:\t5 MiB\n", 5 << 20 },
+        { "pdev:\t" PCI "\npasid:\t3\nvram mem:\t2068 kB\ngtt mem:\t8192 kB\n", 2068 << 10 },
         { CLIENT "drm-engine-render:\t9288864723 ns\n", 0 },
     };
     struct drm_client client;
