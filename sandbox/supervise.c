@@ -87,8 +87,8 @@ static void note_denial(struct supervisor *supervisor, const struct held_call *c
 static void answer_call(struct supervisor *supervisor, const struct held_call *call)
 {
     if (paths_take_call(supervisor->paths, call) ||
-        guard_answer(&supervisor->confinement.guard, supervisor->calls_fd, supervisor->channel_fd,
-                     call))
+        guard_answer(&supervisor->confinement.guard, &supervisor->tracer.detours,
+                     supervisor->calls_fd, supervisor->channel_fd, call))
         return;
     if (call->kind == CALL_DENIED)
         note_denial(supervisor, call);

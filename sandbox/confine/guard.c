@@ -6,6 +6,7 @@
 #include "sandbox/confine/rules.h"
 #include "sandbox/confine/targets.h"
 #include "sandbox/confine/terminals.h"
+#include "sandbox/crash/tracer.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -122,8 +123,8 @@ void guard_open(struct guard *guard, const struct sandbox_config *config,
     }
 }
 
-static struct guard_verdict judge(struct guard *guard, enum topic topic,
-                                  const struct held_call *call)
+static struct guard_verdict judge(struct guard *guard, const struct detours *detours,
+                                  enum topic topic, const struct held_call *call)
 {
     switch (topic) {
     case NEW_SOCKET:
@@ -138,7 +139,7 @@ static struct guard_verdict judge(struct guard *guard, enum topic topic,
         return verdict;
     }
     case SYSTEM_V:
-        return ipc_judge(&guard->ipc, call);
+        return ipc_judge(&guard->ipc, call, detour_has_made(detours, call));
     case OPEN:
         return descriptors_judge_open(guard->config, call);
     case FILE_CHANGE:
@@ -161,7 +162,8 @@ static void report_refusal(struct guard *guard, int channel_fd, const char *refu
     report_send(channel_fd, &report, -1);
 }
 
-static void answer(int listener_fd, const struct held_call *call, struct guard_verdict verdict)
+/* Gives false if the thread has left its call. */
+static bool answer(int listener_fd, const struct held_call *call, struct guard_verdict verdict)
 {
     if (verdict.action == GUARD_GIVE_FD) {
         auto_close int fd = (int)verdict.value;
@@ -170,7 +172,7 @@ static void answer(int listener_fd, const struct held_call *call, struct guard_v
                                             .srcfd = (uint32_t)fd,
                                             .newfd_flags = verdict.closes_on_exec ? O_CLOEXEC : 0 };
         if (ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_ADDFD, &copy) >= 0)
-            return;
+            return true;
         verdict = guard_give(-errno);
     }
     struct seccomp_notif_resp response = { .id = call->id };
@@ -180,21 +182,38 @@ static void answer(int listener_fd, const struct held_call *call, struct guard_v
         response.error = (int32_t)verdict.value;
     else
         response.val = verdict.value;
-    (void)ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    return ioctl(listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &response) == 0;
 }
 
-bool guard_answer(struct guard *guard, int listener_fd, int channel_fd,
+/* The kernel drops an answer that comes together with a signal, and does not tell. So the thread
+ * makes such a call again under the tracer, which sees how it ends. */
+static bool begin_watching(struct guard *guard, struct detours *detours, int listener_fd,
+                           const struct held_call *call)
+{
+    if (!ipc_is_exclusive(call) || detour_has_made(detours, call))
+        return false;
+    struct detour_plan plan = { .on_success = ipc_confirm, .context = &guard->ipc };
+    memcpy(plan.arguments, call->arguments, sizeof plan.arguments);
+    tracer_take(call->tid);
+    return !filter_call_waits(listener_fd, call) || detour_begin(detours, call, &plan);
+}
+
+bool guard_answer(struct guard *guard, struct detours *detours, int listener_fd, int channel_fd,
                   const struct held_call *call)
 {
     for (size_t i = 0; guard->config && i < COUNT_OF(guarded); i++) {
         if (!filter_hold_matches(&guarded[i].hold, call) || !is_needed(guard, guarded[i].topic))
             continue;
-        struct guard_verdict verdict = judge(guard, guarded[i].topic, call);
+        if (begin_watching(guard, detours, listener_fd, call))
+            return true;
+        struct guard_verdict verdict = judge(guard, detours, guarded[i].topic, call);
         auto_free char *refusal = verdict.refusal;
         if (refusal)
             report_refusal(guard, channel_fd, refusal);
         if (verdict.action != GUARD_NOT_MINE) {
-            answer(listener_fd, call, verdict);
+            /* After a signal the call comes again, and must not find its own object. */
+            if (!answer(listener_fd, call, verdict) && verdict.has_made_ipc)
+                ipc_remove_last(&guard->ipc);
             return true;
         }
     }

@@ -4,6 +4,7 @@
 
 #include "sandbox/confine/ipc.h"
 #include "sandbox/confine/sockets.h"
+#include "sandbox/crash/detour.h"
 
 struct guard {
     const struct sandbox_config *config; /* NULL at the other levels */
@@ -17,7 +18,7 @@ struct guard {
 void guard_open(struct guard *guard, const struct sandbox_config *config,
                 const struct sandbox_spec *spec, struct buffer *code);
 /* Gives false for a call that is not the guard's to answer. */
-bool guard_answer(struct guard *guard, int listener_fd, int channel_fd,
+bool guard_answer(struct guard *guard, struct detours *detours, int listener_fd, int channel_fd,
                   const struct held_call *call);
 /* For when all of the test's processes are gone. */
 void guard_close(struct guard *guard);

@@ -6,20 +6,44 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static struct guard_verdict get(struct ipc_objects *objects, const struct held_call *call)
+static int flags_of(const struct held_call *call)
+{
+    return (int)call->arguments[call->number == SYS_msgget ? 1 : 2];
+}
+
+bool ipc_is_exclusive(const struct held_call *call)
+{
+    return (call->number == SYS_shmget || call->number == SYS_semget ||
+            call->number == SYS_msgget) &&
+           (key_t)call->arguments[0] != IPC_PRIVATE && (flags_of(call) & IPC_CREAT) &&
+           (flags_of(call) & IPC_EXCL);
+}
+
+void ipc_confirm(void *objects, pid_t tid)
+{
+    array_each(object, &((struct ipc_objects *)objects)->list)
+        if (object->owed_to == tid)
+            object->owed_to = 0;
+}
+
+static struct guard_verdict get(struct ipc_objects *objects, const struct held_call *call,
+                                bool is_watched)
 {
     key_t key = (key_t)call->arguments[0];
-    int flags = (int)call->arguments[call->number == SYS_msgget ? 1 : 2];
     array_each(object, &objects->list)
         if (key != IPC_PRIVATE && object->key == key && object->kind == call->number)
-            return guard_give((flags & IPC_CREAT) && (flags & IPC_EXCL) ? -EEXIST : object->id);
-    if (key != IPC_PRIVATE && !(flags & IPC_CREAT))
+            return guard_give(ipc_is_exclusive(call) && object->owed_to != call->tid ? -EEXIST
+                                                                                     : object->id);
+    if (key != IPC_PRIVATE && !(flags_of(call) & IPC_CREAT))
         return guard_give(-ENOENT);
     long id = syscall(call->number, IPC_PRIVATE, call->arguments[1], call->arguments[2]);
     if (id < 0)
         return guard_give(-errno);
-    array_push(&objects->list, (struct ipc_object){ call->number, (int)id, key });
-    return guard_give(id);
+    array_push(&objects->list,
+               (struct ipc_object){ call->number, (int)id, key, is_watched ? call->tid : 0 });
+    struct guard_verdict verdict = guard_give(id);
+    verdict.has_made_ipc = true;
+    return verdict;
 }
 
 static struct guard_verdict use(struct ipc_objects *objects, const struct held_call *call, int kind,
@@ -37,7 +61,8 @@ static struct guard_verdict use(struct ipc_objects *objects, const struct held_c
     return command == IPC_INFO ? guard_go_on() : guard_give(-EINVAL);
 }
 
-struct guard_verdict ipc_judge(struct ipc_objects *objects, const struct held_call *call)
+struct guard_verdict ipc_judge(struct ipc_objects *objects, const struct held_call *call,
+                               bool is_watched)
 {
     switch (call->number) {
     case SYS_shmat:
@@ -55,19 +80,23 @@ struct guard_verdict ipc_judge(struct ipc_objects *objects, const struct held_ca
     case SYS_msgctl:
         return use(objects, call, SYS_msgget, (int)call->arguments[1]);
     default:
-        return get(objects, call);
+        return get(objects, call, is_watched);
     }
+}
+
+void ipc_remove_last(struct ipc_objects *objects)
+{
+    const struct ipc_object *object = &objects->list.items[--objects->list.count];
+    if (object->kind == SYS_shmget)
+        (void)shmctl(object->id, IPC_RMID, NULL);
+    else if (object->kind == SYS_semget)
+        (void)semctl(object->id, 0, IPC_RMID);
+    else
+        (void)msgctl(object->id, IPC_RMID, NULL);
 }
 
 void ipc_remove_all(struct ipc_objects *objects)
 {
-    array_each(object, &objects->list) {
-        if (object->kind == SYS_shmget)
-            (void)shmctl(object->id, IPC_RMID, NULL);
-        else if (object->kind == SYS_semget)
-            (void)semctl(object->id, 0, IPC_RMID);
-        else
-            (void)msgctl(object->id, IPC_RMID, NULL);
-    }
-    objects->list.count = 0;
+    while (objects->list.count)
+        ipc_remove_last(objects);
 }

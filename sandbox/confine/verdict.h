@@ -12,7 +12,8 @@ struct guard_verdict {
     } action;
     long value;
     bool closes_on_exec;
-    char *refusal; /* a sentence for the user, or NULL; the verdict owns it */
+    bool has_made_ipc; /* `value` is a new System V object */
+    char *refusal;     /* a sentence for the user, or NULL; the verdict owns it */
 };
 
 static inline struct guard_verdict guard_go_on(void)

@@ -157,9 +157,13 @@ static void leave(const struct detour *detour)
     struct __ptrace_syscall_info info;
     pid_t tid = detour->call.tid;
     bool is_exec = detour->call.number == SYS_execve || detour->call.number == SYS_execveat;
-    if (!is_exec ||
-        (ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof info, &info) > 0 && info.exit.is_error))
+    bool has_failed = (is_exec || detour->plan.on_success) &&
+                      ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof info, &info) > 0 &&
+                      info.exit.is_error;
+    if (!is_exec || has_failed)
         (void)set_arguments(tid, detour->call.arguments, true);
+    if (detour->plan.on_success && !has_failed)
+        detour->plan.on_success(detour->plan.context, tid);
 }
 
 /* After any other stop than the one expected, as for a signal, the thread makes its own call again.

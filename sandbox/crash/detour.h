@@ -13,6 +13,9 @@ struct detour_plan {
      * the offsets of such words in `data` itself. */
     unsigned offset_arguments;
     ARRAY(size_t) offset_words;
+    /* Optional. It comes once the call has returned to the thread without an error. */
+    void (*on_success)(void *context, pid_t tid);
+    void *context;
 };
 
 struct detours {

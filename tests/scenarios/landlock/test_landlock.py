@@ -231,6 +231,16 @@ def test_signals_fail_no_call_that_is_only_held(tries):
                  "signal.setitimer(0, 0)") == ["ok"] * 5
 
 
+def test_signals_make_no_ipc_object_twice(tries):
+    storm = "signal.signal(signal.SIGALRM, lambda *_: 0); signal.setitimer(0, 0.0005, 0.0005)"
+    calls = ["libc('shmctl', libc('shmget', key, 4096, 0o3600), 0, None)",
+             "libc('semctl', libc('semget', key, 1, 0o3600), 0, 0)",
+             "libc('msgctl', libc('msgget', key, 0o3600), 0, None)"]
+    assert tries(storm, *(f"for key in range(1, 300): {call}" for call in calls),
+                 *["libc('shmget', 7, 4096, 0o3600)"] * 2,
+                 "signal.setitimer(0, 0)") == ["ok"] * 5 + ["EEXIST", "ok"]
+
+
 def test_a_neighbours_files_terminal_and_shared_memory_are_closed(tries, neighbour):
     (fd, terminal, segment), pid = neighbour("""
         mine = open(os.environ["TMPDIR"] + "/mine", "w")
