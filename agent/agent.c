@@ -71,6 +71,14 @@ static void on_reloaded(void *context, bool has_replaced)
     connections_say_hello(&agent->connections);
 }
 
+static void on_devices_changed(void *context)
+{
+    struct agent *agent = context;
+    configure_queue(agent);
+    policy_review(&agent->policy);
+    connections_say_hello(&agent->connections);
+}
+
 static void begin_reload(void *context)
 {
     reload_begin(context);
@@ -174,7 +182,10 @@ static void open_lifecycle(struct agent *agent)
                                            .on_reload = begin_reload,
                                            .context = &agent->reload };
     lifecycle_open(&agent->lifecycle);
-    driver_watch_start(&agent->driver_watch, agent->drivers, &agent->connections);
+    struct recheck_settings settings = { agent->config, agent->state.path, &agent->devices,
+                                         on_devices_changed, agent };
+    driver_watch_start(&agent->driver_watch, agent->drivers, &agent->connections,
+                       recheck_new(settings));
 }
 
 static int open_floors(struct agent *agent, struct error *err)

@@ -20,6 +20,22 @@ static void on_looked(void *context)
     watch->told = versions;
 }
 
+/* A reset fails while NVML has its GPU open, and a device that is quarantined already must stay so
+ * until it has passed its check. */
+static void consider_recheck(struct recheck *recheck, const struct policy *policy)
+{
+    device_set quarantined = 0;
+    for (unsigned i = 0; i < policy->health.count; i++) {
+        if (policy->health.devices[i].step == HEALTH_RESET &&
+            health_is_checking(&policy->health, i))
+            return;
+        if (holds_find(&policy->outages.holds, RRUN__OUTAGE__KIND__QUARANTINED, (int)i))
+            quarantined |= device_set_of(i);
+    }
+    const uint64_t *counts = policy->ending_counts;
+    recheck_consider(recheck, counts[ENDING_FAILED] + counts[ENDING_CRASHED], quarantined);
+}
+
 static void on_timer(void *context)
 {
     struct driver_watch *watch = context;
@@ -28,13 +44,15 @@ static void on_timer(void *context)
         return;
     if (workers_are_idle(watch->lane))
         work_submit(watch->lane, look, on_looked, watch);
+    consider_recheck(watch->recheck, watch->connections->runner->policy);
     watch_after(&watch->timer, LOOK_EVERY_MS);
 }
 
 void driver_watch_start(struct driver_watch *watch, struct installed_drivers *drivers,
-                        struct connections *connections)
+                        struct connections *connections, struct recheck *recheck)
 {
-    *watch = (struct driver_watch){ drivers, connections, installed_last(drivers), workers_new(1) };
+    *watch = (struct driver_watch){ drivers, connections, installed_last(drivers), workers_new(1),
+                                    recheck };
     watch_init_timer(&watch->timer, on_timer, watch);
     connections->on_added = &watch->timer;
 }
@@ -46,4 +64,5 @@ void driver_watch_stop(struct driver_watch *watch)
         watch->connections->on_added = NULL;
     watch->connections = NULL;
     workers_free(watch->lane);
+    recheck_free(watch->recheck);
 }

@@ -99,6 +99,10 @@ void amd_add(const struct pci_device *pci, struct device *card, struct kfd_topol
     device_set_model(card, model);
     for (char *at = mode; at && *at; at++)
         *at = (char)tolower((unsigned char)*at);
+    if (mode) {
+        auto_free char *memory_mode = sysfs_read(pci->folder, "/current_memory_partition");
+        card->layout = xformat("%s %s", mode, memory_mode ? memory_mode : "");
+    }
     /* The driver that comes with the kernel has no version of its own. */
     card->version_file = xformat(
         "%s%s", pci->root,

@@ -12,8 +12,9 @@ static const char *const part_features[] = {
 struct device device_copy(const struct device *device)
 {
     struct device copy = *device;
-    char **texts[] = { &copy.id,  &copy.model, &copy.driver, &copy.version_file, &copy.uuid,
-                       &copy.pci, &copy.check, &copy.reset,  &copy.lock_path,    &copy.fault };
+    char **texts[] = { &copy.id,        &copy.model, &copy.driver, &copy.version_file,
+                       &copy.uuid,      &copy.pci,   &copy.check,  &copy.reset,
+                       &copy.lock_path, &copy.fault, &copy.layout };
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         *texts[i] = *texts[i] ? xstrdup(*texts[i]) : NULL;
     copy.nodes = copy.features = (struct strings){ 0 };
@@ -34,6 +35,7 @@ void device_clear(struct device *device)
     free(device->reset);
     free(device->lock_path);
     free(device->fault);
+    free(device->layout);
     strings_clear(&device->nodes);
     strings_clear(&device->features);
 }
@@ -61,6 +63,11 @@ struct device device_new_part(const struct device *card, enum part_kind kind, co
 char *device_name_part(const char *card_id, unsigned number)
 {
     return number ? xformat("%s.%u", card_id, number) : xstrdup(card_id);
+}
+
+void device_settle_shares(struct device *device)
+{
+    device->shares = device->takes_one_process ? 1 : device->configured_shares;
 }
 
 void device_forget_part(struct device *device)
@@ -170,8 +177,8 @@ bool devices_are_same(const struct devices *old, const struct devices *fresh)
         const struct device *a = &old->list.items[i], *b = &fresh->list.items[i];
         auto_free char *a_nodes = strings_join(&a->nodes, " "),
                        *b_nodes = strings_join(&b->nodes, " ");
-        if (!string_is(a->id, b->id) || !string_is(a_nodes, b_nodes) || (a->fault && !b->fault) ||
-            a->part != b->part)
+        if (!string_is(a->id, b->id) || !string_is(a_nodes, b_nodes) ||
+            (a->fault && !a->has_new_fault && !b->fault) || a->part != b->part)
             return false;
     }
     return true;

@@ -41,11 +41,15 @@ struct device {
     char *check, *reset; /* the admin's commands */
     char *lock_path;     /* what agents flock to exclude each other */
     char *fault;         /* why it takes no tests, or NULL */
+    char *layout;        /* changes when its card is split another way; NULL if that is unknown */
     struct strings nodes, features;
-    unsigned shares;
-    uint64_t memory_bytes; /* 0 if unknown */
-    bool ignores_memory;   /* the config says so */
-    bool shares_memory;    /* with another device, so that what each uses cannot be told */
+    unsigned shares, configured_shares;
+    bool takes_one_process; /* NVIDIA's exclusive-process mode, so it has one share */
+    bool is_lost;           /* its fault is one that a reset hook may mend */
+    bool has_new_fault;     /* one that came after the agent's start, and so may go again */
+    uint64_t memory_bytes;  /* 0 if unknown */
+    bool ignores_memory;    /* the config says so */
+    bool shares_memory;     /* with another device, so that what each uses cannot be told */
     enum device_gauge gauge;
     enum part_kind part;
     unsigned part_number; /* that of a tile, or of MIG's GPU instance */
@@ -69,6 +73,8 @@ void device_set_model(struct device *device, const char *model);
 struct device device_new_part(const struct device *card, enum part_kind kind,
                               const char *lock_path);
 char *device_name_part(const char *card_id, unsigned number);
+/* Gives it its configured shares, or as many as its mode allows. */
+void device_settle_shares(struct device *device);
 /* Has a part stand for all of its card. */
 void device_forget_part(struct device *device);
 /* What a test must be able to do with a node, as for access(). */

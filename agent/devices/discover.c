@@ -129,12 +129,11 @@ static void find_cards(const char *root, struct devices *devices)
     kfd_topology_clear(&topology);
 }
 
-void devices_discover(const struct agent_config *config, const char *state_dir,
-                      struct devices *devices)
+void devices_discover(const char *root, struct nvml_facts *facts, struct devices *devices)
 {
-    find_cards(devices_root(config), devices);
-    keep_own_devices(devices_root(config), devices);
+    find_cards(root, devices);
+    keep_own_devices(root, devices);
     intel_rank(devices);
-    nvidia_complete(config, state_dir, devices);
+    nvidia_complete(root, facts, devices);
     name_devices(devices);
 }

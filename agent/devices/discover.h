@@ -1,9 +1,8 @@
 /* Finds GPUs from files and through NVML's helper, so no driver is loaded into the agent. */
 #pragma once
 
-#include "agent/devices/device.h"
+#include "agent/devices/nvml_facts.h"
 
-/* Finds NVIDIA, Intel and AMD GPUs in sys/ and proc/ below devices_root(). A GPU whose driver does
- * not work is listed too, with its fault. `state_dir` is as for nvml_facts_open(). */
-void devices_discover(const struct agent_config *config, const char *state_dir,
-                      struct devices *devices);
+/* Finds NVIDIA, Intel and AMD GPUs in sys/ and proc/ below `root`. A GPU whose driver does
+ * not work is listed too, with its fault. */
+void devices_discover(const char *root, struct nvml_facts *facts, struct devices *devices);

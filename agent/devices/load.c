@@ -8,6 +8,7 @@
 #include "base/loop.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -38,8 +39,11 @@ void devices_load(const struct agent_config *config, uid_t uid, const char *stat
 {
     loop_expect_off("looking for GPUs");
     struct devices found = { 0 };
-    if (!string_is(config->discover, "no"))
-        devices_discover(config, state_dir, &found);
+    if (!string_is(config->discover, "no")) {
+        struct nvml_facts *facts = nvml_facts_new(config, state_dir, config->is_daemon);
+        devices_discover(devices_root(config), facts, &found);
+        nvml_facts_free(facts);
+    }
     if (config->devices.count) {
         devices_add_sections(config, &found, devices);
         devices_clear(&found);
@@ -47,12 +51,18 @@ void devices_load(const struct agent_config *config, uid_t uid, const char *stat
         *devices = found;
     }
     array_each(device, &devices->list) {
-        if (!device->shares)
-            device->shares = (unsigned)config->shares;
+        if (!device->configured_shares)
+            device->configured_shares = (unsigned)config->shares;
+        device_settle_shares(device);
         if (!device->check && config->check)
             device->check = xstrdup(config->check);
         if (!device->reset && config->reset)
             device->reset = xstrdup(config->reset);
+        /* A fault would keep the reset hook away, so such a GPU is left to its checks. */
+        if (device->is_lost && device->reset && device->check) {
+            free(device->fault);
+            device->fault = NULL;
+        }
         array_each(node, &device->nodes)
             if (!device->fault)
                 device->fault = find_node_fault(*node, uid);

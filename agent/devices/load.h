@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 /* The config's devices if it has any, else those found. `uid` is whom tests run as.
- * `state_dir` is as for nvml_facts_open(). */
+ * `state_dir` is as for nvml_facts_new(). */
 void devices_load(const struct agent_config *config, uid_t uid, const char *state_dir,
                   struct devices *devices);
 /* GPU containers put NVIDIA's libraries in a folder that only their own LD_LIBRARY_PATH names. If

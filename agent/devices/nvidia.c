@@ -1,6 +1,5 @@
 #include "agent/devices/nvidia.h"
 
-#include "agent/devices/nvml_facts.h"
 #include "base/files.h"
 #include "base/process.h"
 
@@ -142,6 +141,8 @@ static bool add_instance(const struct device *card, const struct instances *all,
     struct device part = device_new_part(
         card, PART_MIG, instance == all->list.items ? NULL : instance->compute_node);
     part.part_number = instance->gpu_id;
+    free(part.layout);
+    part.layout = xstrdup(line);
     free(part.uuid);
     part.uuid = xstrndup(line, (size_t)(model - line));
     strings_add(&part.nodes, instance->gpu_node);
@@ -175,6 +176,27 @@ static void take_answer(struct device *card, const char *answer)
     }
 }
 
+static void take_modes(struct device *card, const struct strings *lines)
+{
+    static const struct {
+        const char *line, *fault;
+    } faults[] = {
+        { "error mismatch", "NVIDIA's libraries and its kernel driver are of different versions, "
+                            "as after an update; reboot, or load the nvidia module again" },
+        { "error lost", "NVML says that it has fallen off the bus; reset it, or reboot" },
+        { "compute prohibited",
+          "its compute mode is prohibited; allow it with 'nvidia-smi -c DEFAULT'" },
+    };
+    for (size_t i = 0; i < COUNT_OF(faults) && !card->fault; i++)
+        if (strings_contain(lines, faults[i].line))
+            card->fault = xstrdup(faults[i].fault);
+    card->is_lost = strings_contain(lines, "error lost");
+    /* MIG has no such mode. */
+    card->takes_one_process =
+        strings_contain(lines, "compute exclusive") && !strings_contain(lines, "mig on");
+    card->layout = lines->count ? xstrdup("whole") : NULL;
+}
+
 static void complete_card(const char *root, struct nvml_facts *facts, struct device *card,
                           struct devices *devices)
 {
@@ -187,13 +209,14 @@ static void complete_card(const char *root, struct nvml_facts *facts, struct dev
     }
     auto_free char *answer = strings_join(&lines, "\n");
     take_answer(card, answer);
+    take_modes(card, &lines);
     bool is_split = false;
     array_each(instance, &instances.list)
         is_split |= add_instance(card, &instances, instance, answer, devices);
     /* /proc stands in only for an NVML that does not answer. */
     bool is_in_mig_mode =
         lines.count ? strings_contain(&lines, "mig on") : instances.list.count > 0;
-    if (is_in_mig_mode && !is_split) {
+    if (is_in_mig_mode && !is_split && !card->fault)
         card->fault = xstrdup(
             !lines.count ? "it is in MIG mode, and NVML does not name its instances; make sure "
                            "that libnvidia-ml.so.1 is installed and that nvidia-smi works"
@@ -202,28 +225,25 @@ static void complete_card(const char *root, struct nvml_facts *facts, struct dev
                   "one's nodes in /dev/nvidia-caps to this container"
                 : "it is in MIG mode and has no compute instance; make some with 'nvidia-smi mig "
                   "-cgi PROFILE -C', or turn MIG off");
-        /* No file shows that MIG was turned off again. */
+    /* No file shows that such a fault was mended. */
+    if (card->fault)
         nvml_facts_forget(facts, card);
-    }
     if (!is_split)
         devices_add(devices, device_copy(card));
     instances_clear(&instances);
 }
 
-void nvidia_complete(const struct agent_config *config, const char *state_dir,
-                     struct devices *devices)
+void nvidia_complete(const char *root, struct nvml_facts *facts, struct devices *devices)
 {
     if (!devices_have_nvidia(devices))
         return;
-    struct nvml_facts *facts = nvml_facts_open(config, state_dir);
     struct devices complete = { 0 };
     array_each(device, &devices->list) {
         if (device->uuid && !device->fault)
-            complete_card(devices_root(config), facts, device, &complete);
+            complete_card(root, facts, device, &complete);
         else
             devices_add(&complete, device_copy(device));
     }
-    nvml_facts_close(facts);
     devices_clear(devices);
     *devices = complete;
 }

@@ -21,7 +21,7 @@ static struct device apply(const struct device_config *section, const struct dev
     override(&device.reset, section->reset);
     if (!device.lock_path)
         override(&device.lock_path, strings_list(&section->nodes)[0]);
-    device.shares = (unsigned)section->shares;
+    device.configured_shares = (unsigned)section->shares;
     device.ignores_memory = section->ignores_memory;
     if (section->memory_bytes || section->ignores_memory)
         device.memory_bytes = section->memory_bytes;

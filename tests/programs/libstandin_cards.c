@@ -1,9 +1,10 @@
 /* Stands in for libnvidia-ml.so.1, with the GPUs and MIG instances in the file $STANDIN_CARDS. Each
  * start adds a byte to the file $STANDIN_STARTS. A line is one of these:
  *
- *     UUID PCI_ADDRESS MIG_MODE 0 GIB MODEL
+ *     UUID PCI_ADDRESS MIG_MODE COMPUTE_MODE GIB MODEL
  *     UUID CARDS_UUID GPU_INSTANCE COMPUTE_INSTANCE GIB MODEL
- */
+ *
+ * A first card with the model "mismatch" makes the start fail, and one with "lost" is lost. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +12,9 @@
 enum {
     ENTRIES_MAX = 32,
     INSTANCES_MAX = 7,
-    NOT_FOUND = 6
+    NOT_FOUND = 6,
+    GPU_IS_LOST = 15,
+    VERSION_MISMATCH = 18
 };
 
 struct entry {
@@ -31,6 +34,7 @@ int nvmlDeviceGetMaxMigDeviceCount(struct entry *entry, unsigned *ret);
 int nvmlDeviceGetMigDeviceHandleByIndex(struct entry *card, unsigned index, struct entry **ret);
 int nvmlDeviceGetGpuInstanceId(struct entry *entry, unsigned *ret);
 int nvmlDeviceGetComputeInstanceId(struct entry *entry, unsigned *ret);
+int nvmlDeviceGetComputeMode(struct entry *entry, unsigned *ret);
 
 static struct entry entries[ENTRIES_MAX], *end = entries;
 
@@ -49,11 +53,15 @@ int nvmlInit_v2(void)
         end->compute_instance = (unsigned)strtoul(numbers[1], NULL, 10);
         end->gib = (unsigned)strtoul(numbers[2], NULL, 10);
     }
-    return !file || fclose(file) != 0;
+    if (!file || fclose(file) != 0)
+        return 1;
+    return strcmp(entries->model, "mismatch") == 0 ? VERSION_MISMATCH : 0;
 }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, struct entry **ret)
 {
+    if (strcmp(entries->model, "lost") == 0)
+        return GPU_IS_LOST;
     for (*ret = entries; *ret < end; ++*ret)
         if (strcmp((*ret)->uuid, uuid) == 0)
             return 0;
@@ -64,7 +72,7 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *address, struct entry **ret)
 {
     for (*ret = entries; *ret < end; ++*ret)
         if (strcmp((*ret)->place, address) == 0)
-            return 0;
+            return strcmp((*ret)->model, "lost") == 0 ? GPU_IS_LOST : 0;
     return NOT_FOUND;
 }
 
@@ -122,6 +130,12 @@ int nvmlDeviceGetGpuInstanceId(struct entry *entry, unsigned *ret)
 }
 
 int nvmlDeviceGetComputeInstanceId(struct entry *entry, unsigned *ret)
+{
+    *ret = entry->compute_instance;
+    return 0;
+}
+
+int nvmlDeviceGetComputeMode(struct entry *entry, unsigned *ret)
 {
     *ret = entry->compute_instance;
     return 0;

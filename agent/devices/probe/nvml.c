@@ -2,9 +2,12 @@
  * where NAME is a UUID or a PCI address. Its answer is lines of a word and its values, and then the
  * line "end". What NVML does not tell is left out.
  *
- *     describe    uuid UUID, memory BYTES, capability 90, mig on or mig off, and for each compute
- *                 instance of MIG: instance GPU_INSTANCE COMPUTE_INSTANCE UUID BYTES MODEL
+ *     describe    uuid UUID, memory BYTES, capability 90, compute prohibited or compute exclusive,
+ *                 mig on or mig off, and for each compute instance of MIG:
+ *                 instance GPU_INSTANCE COMPUTE_INSTANCE UUID BYTES MODEL
  *     usage       used BYTES, then process PID BYTES for each, then used BYTES again
+ *
+ * The answer to either may be only "error mismatch" or "error lost".
  *
  * The agent is static and cannot load NVML, so it carries this small dynamic program. The few
  * declarations stand here so that building rrun needs no CUDA. */
@@ -18,6 +21,14 @@ enum {
     PROCESSES_MAX = 1024,
     TEXT_MAX_BYTES = 96,
     ANSWER_TIMEOUT_S = 30
+};
+
+/* From nvml.h's nvmlReturn_t and nvmlComputeMode_t. */
+enum {
+    ERROR_GPU_IS_LOST = 15,
+    ERROR_VERSION_MISMATCH = 18,
+    COMPUTE_PROHIBITED = 2,
+    COMPUTE_EXCLUSIVE_PROCESS = 3
 };
 
 #define NOT_AVAILABLE (~0ULL)
@@ -104,6 +115,10 @@ static void describe(void *device)
     int major, minor;
     if (!CALL("nvmlDeviceGetCudaComputeCapability", (void *, int *, int *), device, &major, &minor))
         printf("capability %d%d\n", major, minor);
+    unsigned mode;
+    if (read_number("nvmlDeviceGetComputeMode", device, &mode) == 0 &&
+        (mode == COMPUTE_PROHIBITED || mode == COMPUTE_EXCLUSIVE_PROCESS))
+        printf("compute %s\n", mode == COMPUTE_PROHIBITED ? "prohibited" : "exclusive");
     describe_mig(device);
 }
 
@@ -146,9 +161,14 @@ static void answer(const char *topic, const char *name)
         void (*print)(void *device);
     } topics[] = { { "describe", describe }, { "usage", usage } };
     void *device = NULL;
+    const char *is_address = strchr(name, ':');
     const char *find =
-        strchr(name, ':') ? "nvmlDeviceGetHandleByPciBusId_v2" : "nvmlDeviceGetHandleByUUID";
-    if (CALL(find, (const char *, void **), name, &device) != 0)
+        is_address ? "nvmlDeviceGetHandleByPciBusId_v2" : "nvmlDeviceGetHandleByUUID";
+    int result = CALL(find, (const char *, void **), name, &device);
+    /* A search by UUID gives this error whichever GPU is lost. */
+    if (result == ERROR_GPU_IS_LOST && is_address)
+        puts("error lost");
+    if (result != 0)
         return;
     for (size_t i = 0; i < sizeof topics / sizeof topics[0]; i++)
         if (strcmp(topic, topics[i].name) == 0)
@@ -161,12 +181,16 @@ int main(void)
     alarm(ANSWER_TIMEOUT_S);
     library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
     int (*start)(void) = library ? (int (*)(void))dlsym(library, "nvmlInit_v2") : NULL;
-    if (!start || start() != 0)
+    int result = start ? start() : -1;
+    if (result != 0 && result != ERROR_VERSION_MISMATCH)
         return 1;
     char topic[32], name[128];
     for (alarm(0); scanf("%31s %127s", topic, name) == 2; alarm(0)) {
         alarm(ANSWER_TIMEOUT_S);
-        answer(topic, name);
+        if (result == ERROR_VERSION_MISMATCH)
+            puts("error mismatch");
+        else
+            answer(topic, name);
         if (puts("end") < 0 || fflush(stdout) != 0)
             return 1;
     }

@@ -3,6 +3,7 @@ import ctypes
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -218,6 +219,70 @@ def test_a_gpu_that_the_driver_excludes_is_not_ready(server, found):
     server.put(f"proc/driver/nvidia/gpus/{CARD}/information",
                "GPU UUID: GPU-0\nDevice Minor: 0\nGPU Excluded:\t Yes")
     assert "NVreg_ExcludedGpus" in found()["gpu0"]["reason"]
+
+
+UNFIT = {f"0 2 80 {H100}": "prohibited", "0 0 80 mismatch": "different versions",
+         "0 0 80 lost": "off the bus", f"1 0 80 {H100}": "MIG mode"}
+EXCLUSIVE, FIT = f"0 3 80 {H100}", f"0 0 80 {H100}"
+
+
+def set_first_card(server, facts):
+    server.cards.write_text(f"GPU-0 {CARD} {facts}\nGPU-1 {OTHER} {FIT}\n")
+
+
+def test_a_gpu_that_nvml_shows_as_unfit_is_not_ready(server, found):
+    server.nvidia(CARD, 0)
+    server.nvidia(OTHER, 1)
+    for facts, reason in UNFIT.items():
+        set_first_card(server, facts)
+        first, other = found().values()
+        assert first["state"] == "quarantined" and reason in first["reason"]
+        assert (other["state"] == "ready" and "sm_90" in other["features"]) == (
+            "mismatch" not in facts)
+    set_first_card(server, EXCLUSIVE)
+    for config in ("", "[device gpu0]\nshares = 4\n[device gpu1]"):
+        assert [(each["state"], each["shares"]) for each in found(config, "--shares 4").values()
+                ] == [("ready", 1), ("ready", 4)]
+
+
+@pytest.mark.parametrize("facts", UNFIT)
+def test_a_login_renews_old_answers_and_does_not_wait_for_them(server, found, facts):
+    server.h100(CARD, 0)
+    found()
+    kept = server.root / "state/nvml-1"
+    os.utime(kept, (1, 1))
+    server.cards.unlink()
+    os.mkfifo(server.cards)  # NVML's start waits here
+    assert states(found()) == {"gpu0": "ready"}
+    set_first_card(server, facts)
+    wait_until(lambda: kept.stat().st_mtime != 1, "the new answers")
+    server.cards.unlink()
+    set_first_card(server, facts)
+    assert UNFIT[facts] in found()["gpu0"]["reason"]
+
+
+def test_a_failure_has_a_daemon_look_at_its_gpus_again(server, daemon, connect, rrun, ask):
+    server.mig()
+    server.h100(OTHER, 1)
+    server.h100("0000:a0:00.0", 2)
+    server.mi300("0000:b0:00.0", 128, partitions=1)
+    server.mi300("0000:c0:00.0", 136, partitions=1)
+    agent = daemon(shares=4)
+    alice = connect(agent)
+    before = server.cards.read_text()
+    server.cards.write_text(before.replace("MIG-13-0", "MIG-other")
+                            .replace(f"{OTHER} 0 0", f"{OTHER} 0 3")
+                            .replace("a0:00.0 0 0", "a0:00.0 0 2"))
+    mode = server.put("sys/bus/pci/devices/0000:b0:00.0/current_compute_partition", "CPX")
+    rrun(agent, "false", code=1)
+    assert sum("split another way" in outage for outage in alice.until_outages(3)) == 2
+    assert [(each["state"], each["shares"]) for each in ask("hosts", agent).devices.values()] == [
+        ("ready", 4), ("quarantined", 4), ("ready", 1), ("quarantined", 4), ("quarantined", 4),
+        ("ready", 4)]
+    server.cards.write_text(before)
+    mode.write_text("SPX\n")
+    agent.signal(signal.SIGHUP)
+    alice.until_outages(0)
 
 
 def test_an_mi300s_partitions_are_devices(server, found):
