@@ -38,8 +38,8 @@ static void put_thread(struct buffer *out, const struct crash_thread *thread, si
         put_text(out, frame->function);
         put_text(out, frame->file);
         put_number(out, frame->line);
-        put_number(out, frame->inlined | frame->is_jit << 1 | frame->is_guess << 2 |
-                            frame->is_exact << 3);
+        put_number(out, (unsigned)(frame->inlined | frame->is_jit << 1 | frame->is_guess << 2 |
+                                   frame->is_exact << 3));
     }
 }
 

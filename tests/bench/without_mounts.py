@@ -2,6 +2,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from harness import BUILD, linux
@@ -22,7 +23,8 @@ def lock_down(server):
 
 def googletest(bed):
     """Each of these gives rrun's arguments for a suite, and how many of its tests pass bare."""
-    options = ["-Dgtest_build_tests=ON", "-Dgtest_build_samples=ON", "-DBUILD_GMOCK=OFF"]
+    options = ["-Dgtest_build_tests=ON", "-Dgtest_build_samples=ON", "-DBUILD_GMOCK=OFF",
+               f"-DPython_EXECUTABLE={sys.executable}"]
     for command in (["cmake", "-G", "Ninja", "-S", GOOGLETEST_SOURCES, "-B", GOOGLETEST, *options],
                     ["ninja", "-C", GOOGLETEST]):
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)

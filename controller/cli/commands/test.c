@@ -28,7 +28,7 @@ static const struct setting settings[] = {
       "Try a failed test up to N more times; if it passes, it is flaky", 0, 0, COUNT_MAX },
     { "fail-on-flaky", 0, SETTING_SWITCH, AT(fail_on_flaky), NULL, "A flaky test fails the run, unless a rule expects it" },
     { "fail-if-nothing-ran", 0, SETTING_SWITCH, AT(fail_if_nothing_ran), NULL, "Exit with 2 if every test was skipped" },
-    { "expect", 0, SETTING_LIST, AT(expect), "FILE", "Read xfail, skip and flaky rules; repeats" },
+    { "expect", 0, SETTING_LIST, AT(expect), "FILE", "Read xfail, skip, flaky and apart rules; repeats" },
     { "write-expect", 0, SETTING_TEXT, AT(write_expect), "FILE", "Write the rules for this run's failures" },
     { "fail-fast", 0, SETTING_SWITCH, AT(fail_fast), NULL, "Stop at the first failure" },
     { "max-failures", 0, SETTING_NUMBER, AT(max_failures), "N", "Stop after N failures", 0, 1, COUNT_MAX },

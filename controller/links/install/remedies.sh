@@ -132,5 +132,5 @@ if fails namespaces; then
     switch_on kernel/unprivileged_userns_clone 1
     allow_by_apparmor
 fi
-open_fuse # no fault, as tests run without it, but images and drivers need it
+open_fuse # no fault, as tests run without it, but more slowly
 ! fails device || open_gpus
