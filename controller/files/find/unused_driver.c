@@ -1,5 +1,7 @@
 #include "controller/files/find/unused_driver.h"
 
+#include "base/clock.h"
+#include "base/digest.h"
 #include "base/files.h"
 #include "base/loader.h"
 #include "base/path.h"
@@ -10,6 +12,10 @@
 #include <stdlib.h>
 
 #define OPENCL_VENDORS "/etc/OpenCL/vendors"
+
+enum {
+    AGREEMENT_MS = 60 * 1000
+};
 
 struct runner_driver_check {
     const struct workspace *workspace;
@@ -131,18 +137,51 @@ static bool check_opencl(struct runner_driver_check *check)
     return false;
 }
 
-static void check_all(struct runner_driver_check *check)
+static bool check_all(struct runner_driver_check *check)
 {
     for (const struct driver_entry *entry = driver_entries; entry->library; entry++)
         if (entry->api != API_OPENCL && library_goes_with_driver(entry->library) &&
             check_by_name(check, entry->library, entry->vendor))
-            return;
+            return true;
     if (check_opencl(check))
-        return;
+        return true;
     for (const struct driver_family *family = driver_families; family->name; family++)
         for (const char *const *name = family->markers; *name && family->compiler; name++)
             if (string_after(*name, family->compiler) && check_by_name(check, *name, family->name))
-                return;
+                return true;
+    return false;
+}
+
+/* Changes with the runner, with each installation here, and every minute for a file that is
+ * replaced by hand. */
+static struct digest_hex name_comparison(const Rrun__Hello *hello)
+{
+    static const char *const places[] = { "/etc/ld.so.cache", OPENCL_VENDORS };
+    auto_buffer struct buffer facts = { 0 };
+    buffer_format(&facts, "%llu %d %s", (unsigned long long)(clock_wall_ms() / AGREEMENT_MS),
+                  getenv("OCL_ICD_VENDORS") != NULL, text_of(hello->driver));
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        struct stat info = { 0 };
+        (void)stat(places[i], &info);
+        buffer_format(&facts, " %lld", (long long)file_time_ns(info.st_ctim));
+    }
+    for (size_t i = 0; i < hello->n_devices; i++)
+        message_pack(&hello->devices[i]->base, &facts);
+    if (hello->fingerprint)
+        message_pack(&hello->fingerprint->base, &facts);
+    struct digest digest = digest_of(facts.data, facts.size);
+    return digest_to_hex(&digest);
+}
+
+/* A check reads a dozen libraries on a desktop, which is too much for each of a launcher's calls.
+ * So the last one that found nothing is remembered. */
+static void check_unless_agreed(struct runner_driver_check *check)
+{
+    struct digest_hex name = name_comparison(check->hello);
+    auto_free char *path = path_join(check->workspace->settings.cache_dir, "same-driver-1"),
+                   *last = file_read_line(AT_FDCWD, path);
+    if (!string_is(last, name.text) && !check_all(check))
+        (void)file_replace(path, name.text, strlen(name.text), 0600);
 }
 
 void unused_driver_warn(const struct workspace *workspace, const char *host,
@@ -158,7 +197,10 @@ void unused_driver_warn(const struct workspace *workspace, const char *host,
     array_each(folder, &folders)
         if (place_is_for_installing(*folder))
             strings_add(&check.folders, *folder);
-    check_all(&check);
+    if (check.folders.count)
+        (void)check_all(&check);
+    else
+        check_unless_agreed(&check);
     strings_clear(&check.folders);
     loader_clear(&check.loader);
 }
