@@ -44,7 +44,9 @@ static void describe_card(const struct agent_config *config)
                        input_save((struct input){ "", 0 }, "nvidia0"));
         struct devices devices = { 0 };
         devices_add(&devices, card);
-        nvidia_complete(config, scratch, &devices);
+        struct nvml_facts *facts = nvml_facts_new(config, scratch, false);
+        nvidia_complete(scratch, facts, &devices);
+        nvml_facts_free(facts);
         require(devices.list.count == 1);
         devices_clear(&devices);
     }
