@@ -134,6 +134,11 @@ static void direct(struct stage *stage)
          (stage->runs && !stage->test.cue.armed && !fits_again(stage))))
         close_scene(stage);
     if (!stage->is_closing) {
+        /* A test that once hung may now end long before a neighbour's cue. With no job to cancel,
+         * neither the limit nor a signal would end that wait. */
+        array_each(actor, &stage->extras)
+            if (stage->runs && actor->cue.armed)
+                watch_after(&actor->cue, 0);
         if (stage->runs && running == stage->cast.extra_count && !stage->test.cue.armed)
             watch_after(&stage->test.cue, gap_ms(stage));
         return;
