@@ -8,6 +8,7 @@
 #include "controller/debug/why/inquiry.h"
 #include "controller/results/answer.h"
 #include "controller/results/formats/explanations.h"
+#include "controller/results/store/mask.h"
 
 #include <stdlib.h>
 
@@ -179,6 +180,10 @@ static void on_explained(void *context, json_t *event)
 {
     struct why_command *command = context;
     command->any_unknown |= string_is(event_text(event, "finding"), why_finding_name(WHY_UNKNOWN));
+    /* A checker's complaint quotes the test's output. */
+    auto_strings struct strings secrets = { 0 };
+    mask_add_secrets(&secrets, &command->call->options.secrets);
+    mask_event(&secrets, event);
     explanation_add_text(event, 0, &command->answer.text);
     answer_add_event(&command->answer, event);
     json_decref(event);

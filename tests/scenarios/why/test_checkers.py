@@ -81,3 +81,15 @@ def test_a_missing_checker_is_named_and_changes_no_finding(rrun, agent, uses):
     event = ask_why(rrun, agent, f"{result['job']}@{agent.url}")
     assert (event["finding"], event["complaints"]) == ("always", [])
     assert "\nnot checked by Level Zero's validation layer: it needs " in event["text"]
+
+
+def test_a_complaint_shows_no_secret(rrun, agent, uses, tmp_path):
+    uses("libcuda.so.9")
+    write(tmp_path / "cuda/bin/compute-sanitizer",
+          '#!/bin/sh\necho "========= Error: bad $TOKEN"\n', 0o755)
+    options = [agent, "--secret", "TOKEN", "-e", f"CUDA_HOME={tmp_path}/cuda"]
+    secret = {"TOKEN": "hunter22"}
+    run = rrun.test(*options, "--why", "--send", "libcuda.so.9", "--send", "cuda", "./uses",
+                    env=secret, code=1)
+    for event in (*explanations(run).values(), ask_why(rrun, *options, env=secret)):
+        assert event["text"].endswith("not checked by compute-sanitizer: bad <secret>")
