@@ -74,6 +74,7 @@ static void complete_exit(void *context)
                  conclusion->jit ? demand_client_fetched(files->client, true, arena) : NULL,
                  &conclusion->exit, arena);
     struct ended_job ended = { .name = conclusion->job_name,
+                               .user = conclusion->caller->user,
                                .start = files->start,
                                .result = conclusion->result,
                                .devices = &conclusion->devices,

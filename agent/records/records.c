@@ -4,6 +4,7 @@
 #include "agent/records/crashes.h"
 #include "agent/records/fingerprint.h"
 #include "agent/records/secrets.h"
+#include "base/digest.h"
 #include "base/path.h"
 #include "base/work.h"
 #include "proto/calls.h"
@@ -11,6 +12,7 @@
 #include "proto/layers.h"
 #include "proto/levels.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -116,6 +118,14 @@ static void add_libraries(struct records *records, const struct strings *paths,
     qsort(out->libraries, out->n_libraries, sizeof(Rrun__Fact *), by_name);
 }
 
+/* `rrun why` gives its secrets to the jobs of one call, and a user can send any number. */
+static uint64_t bind_to_user(uint64_t caller, const char *user)
+{
+    auto_free char *both = xformat("%" PRIu64 " %s", caller, user);
+    memcpy(&caller, digest_of(both, strlen(both)).bytes, sizeof caller);
+    return caller;
+}
+
 /* Where the loaded libraries are not known, those that the program needs stand in for them. */
 static bool record(struct records *records, const struct ended_job *job, Rrun__Start *start,
                    const Rrun__Exit *exit, struct arena *arena)
@@ -131,6 +141,7 @@ static bool record(struct records *records, const struct ended_job *job, Rrun__S
     end.evidence = &seen;
     end.files = NULL;
     start->files = NULL;
+    start->caller = bind_to_user(start->caller, job->user);
     /* Run again, a cold job is cold, and a warm one has the cache that it had. */
     if (start->jit_cache)
         start->jit_cache_of = exit->warm_cache.len ? exit->warm_cache : bytes_of(JIT_CACHE_NONE);

@@ -35,7 +35,7 @@ struct neighbours {
 };
 
 struct ended_job {
-    const char *name;
+    const char *name, *user;
     const Rrun__Start *start;
     const struct sandbox_result *result;
     const struct strings *devices;    /* the ids of those that it held */

@@ -13,7 +13,7 @@ class Job:
     """Unless it is given a script, it runs until finish() ends its input."""
 
     def __init__(self, puppet, number):
-        self.puppet, self.number = puppet, number
+        self.puppet, self.number, self.name = puppet, number, None
         self.state, self.devices, self.exit, self.output = "SENT", [], None, b""
 
     def until(self, *states):
@@ -45,6 +45,7 @@ class Puppet(client.Connection):
         job = self.jobs.get(number)
         if kind == rrun_pb2.PROGRESS:
             job.state = job_pb2.Progress.State.Name(content.state)
+            job.name = content.job or job.name
             job.devices = [each.decode() for each in content.devices]
         elif kind == rrun_pb2.STDOUT:
             job.output += content
