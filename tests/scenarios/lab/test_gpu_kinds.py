@@ -2,6 +2,7 @@
 import ctypes
 import itertools
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -246,16 +247,20 @@ def test_a_gpu_that_nvml_shows_as_unfit_is_not_ready(server, found):
 
 
 @pytest.mark.parametrize("facts", UNFIT)
-def test_a_login_renews_old_answers_and_does_not_wait_for_them(server, found, facts):
+def test_a_login_renews_old_answers_and_does_not_wait_for_them(server, found, rrun, facts):
     server.h100(CARD, 0)
     found()
     kept = server.root / "state/nvml-1"
     os.utime(kept, (1, 1))
     server.cards.unlink()
-    os.mkfifo(server.cards)  # NVML's start waits here
-    assert states(found()) == {"gpu0": "ready"}
-    set_first_card(server, facts)
+    os.mkfifo(server.cards)
+    with open(server.cards, "r+b", buffering=0) as gate:  # NVML's start waits until this closes
+        call = rrun.start(*server.login(), "sh", "-c", "echo running; cat", stdin=subprocess.PIPE)
+        call.expect("running")
+        gate.write(f"GPU-0 {CARD} {facts}\n".encode())
+        wait_until(lambda: not select.select([gate], [], [], 0)[0], "NVML's start")
     wait_until(lambda: kept.stat().st_mtime != 1, "the new answers")
+    call.finish(input=b"")
     server.cards.unlink()
     set_first_card(server, facts)
     assert UNFIT[facts] in found()["gpu0"]["reason"]
