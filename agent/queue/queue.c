@@ -94,6 +94,7 @@ void user_note_peak(struct user *user, uint64_t bytes)
 void queue_note_usage(struct queue *queue, struct ticket *ticket, unsigned device, uint64_t bytes)
 {
     ticket->turn.user->largest_peak_bytes = LARGER(bytes, ticket->turn.user->largest_peak_bytes);
+    ticket->most_seen_bytes = LARGER(bytes, ticket->most_seen_bytes);
     slots_note_usage(&queue->slots, &ticket->claim, device, bytes);
 }
 
@@ -228,6 +229,23 @@ struct ticket *queue_at(const struct queue *queue, size_t place)
     return (struct ticket *)((char *)queue->order.items[place] - offsetof(struct ticket, turn));
 }
 
+/* Once a job has run for a while, what it was seen to use replaces the guess. Gives whether that
+ * is still to come for any. */
+static bool end_old_guesses(struct queue *queue, uint64_t now_ms)
+{
+    bool has_young = false;
+    struct ticket *ticket;
+    TAILQ_FOREACH(ticket, &queue->running, in_queue) {
+        if (!is_guess(ticket))
+            continue;
+        if (now_ms < ticket->state_since_ms + queue->ageing_ms)
+            has_young = true;
+        else if (slots_lower_memory(&queue->slots, &ticket->claim, ticket->most_seen_bytes))
+            queue_reconsider(queue);
+    }
+    return has_young;
+}
+
 /* Otherwise the small jobs that pass it would cost its user this place. */
 static void keep_turn_for_memory(struct queue *queue, struct ticket *ticket)
 {
@@ -235,7 +253,9 @@ static void keep_turn_for_memory(struct queue *queue, struct ticket *ticket)
     count_turn(queue, ticket, now_ms);
     if (!ticket->guess_ends_ms)
         ticket->guess_ends_ms = now_ms + queue->ageing_ms;
-    if (is_guess(ticket) && now_ms < ticket->guess_ends_ms && !queue->later_pass.armed)
+    bool awaits_guess =
+        end_old_guesses(queue, now_ms) || (is_guess(ticket) && ticket->claim.memory.bytes);
+    if (awaits_guess && !queue->later_pass.armed)
         watch_after(&queue->later_pass, GUESS_CHECK_MS);
 }
 

@@ -99,6 +99,23 @@ void slots_note_usage(struct slots *slots, struct claim *claim, unsigned device,
     claim->memory_held[device] = bytes;
 }
 
+bool slots_lower_memory(struct slots *slots, struct claim *claim, uint64_t bytes)
+{
+    bool has_made_room = false;
+    claim->memory.bytes = bytes;
+    for (unsigned i = 0; i < slots->device_count; i++) {
+        uint64_t kept_bytes = LARGER(memory_wanted(slots, claim, i), bytes);
+        if (!device_set_has(claim->held, i) || claim->memory_held[i] <= kept_bytes)
+            continue;
+        uint64_t freed_bytes = claim->memory_held[i] - kept_bytes;
+        slots->memory_used[i] -= freed_bytes;
+        slots->memory_ahead[i] -= device_set_has(claim->overtook, i) ? freed_bytes : 0;
+        claim->memory_held[i] = kept_bytes;
+        has_made_room = true;
+    }
+    return has_made_room;
+}
+
 static void take(struct slots *slots, struct claim *claim, device_set candidates,
                  const struct slots_pass *pass)
 {

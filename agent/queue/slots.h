@@ -66,4 +66,7 @@ bool slots_try_join(struct slots *slots, struct claim *claim, const struct claim
                     size_t partner_count, device_set blocked);
 /* The claim was seen to use this much of a device that it holds, and keeps at least that. */
 void slots_note_usage(struct slots *slots, struct claim *claim, unsigned device, uint64_t bytes);
+/* The claim keeps at most this much of each device, and a part that it asked for. Gives whether
+ * that made room. */
+bool slots_lower_memory(struct slots *slots, struct claim *claim, uint64_t bytes);
 void slots_release(struct slots *slots, const struct claim *claim);

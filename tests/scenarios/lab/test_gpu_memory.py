@@ -171,6 +171,14 @@ def test_a_guess_does_not_keep_a_call_waiting_for_a_server(new_gpu, rrun, lab):
     server.finish(input=b"")
 
 
+def test_a_servers_own_guess_does_not_keep_its_client_waiting(new_gpu, rrun):
+    gpu = new_gpu(ageing="100ms")
+    gpu.hog("60").finish(input=b"")
+    server = gpu.hog("1")
+    assert rrun(gpu.agent, "--gpu-memory", "40G", "echo", "served").out == "served\n"
+    server.finish(input=b"")
+
+
 def test_a_listing_needs_none_of_its_tests_memory(gpu, rrun, compile_c):
     compile_c(LISTS_ONE_CASE, "cases")
     hog = gpu.hog("40", "--gpu-memory", "40G")
