@@ -112,10 +112,16 @@ char *state_move_scratch(struct state *state)
     return state->scratch_path;
 }
 
-bool state_is_lost(const struct state *state)
+static bool is_removed(int folder_fd)
 {
     struct stat info;
-    return fstat(state->work_fd, &info) == 0 && !info.st_nlink;
+    return fstat(folder_fd, &info) == 0 && !info.st_nlink;
+}
+
+/* Once a temporary folder has been cleaned, anybody could make one of the same name. */
+bool state_is_lost(const struct state *state)
+{
+    return is_removed(state->work_fd) || (state->scratch_path && is_removed(state->scratch_fd));
 }
 
 void state_close(struct state *state)

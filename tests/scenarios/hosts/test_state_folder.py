@@ -1,12 +1,13 @@
 """A home folder that cannot hold an overlay's upper layer. Another overlay stands in for NFS, and
 scratch-on-disk for a kernel before 6.6."""
 import os
+import shutil
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 
-from harness import linux, write
+from harness import linux, wait_until, write
 
 pytestmark = pytest.mark.root
 
@@ -51,6 +52,15 @@ def test_scratch_space_moves_to_a_temporary_folder(rrun, start_sshd, tmp_path, d
     test.finish(0, b"\n")
     assert (tmp_path / "out.txt").read_text() == "sent\n" and os.listdir(tmp_path / "old") == []
     assert host.path(host.home / ".cache/rrun/agent/objects").is_dir()
+
+
+def test_an_agent_whose_scratch_space_is_cleaned_away_is_replaced(rrun, start_sshd):
+    host = start_host(start_sshd, "/var/tmp")
+    scratch = host.folder / "disk/scratch"
+    rrun(*host.options(), "true")
+    wait_until(lambda: shutil.rmtree(scratch, ignore_errors=True) or not scratch.exists(),
+               "the scratch space to be gone")
+    assert rrun(*host.options(), "echo", "ran").out == "ran\n"
 
 
 def test_with_no_fit_folder_the_cause_is_named(rrun, start_sshd):
