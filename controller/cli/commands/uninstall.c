@@ -81,8 +81,10 @@ const struct command command_uninstall = {
     .name = "uninstall",
     .usage = "[OPTIONS] [USER@]HOST...",
     .summary = "Remove runners that 'rrun install' made",
-    .details = "It lets running tests finish, and removes the daemon with its identity, its cache\n"
-               "and its job records, and its [host] section. An agent.conf that was edited stays.",
+    .details =
+        "It lets running tests finish, and removes the daemon with its identity, its cache,\n"
+        "its job records and usage ledger, and its [host] section. An agent.conf that was\n"
+        "edited stays.",
     .topic = TOPIC_SETUP,
     .groups = FOR_HOSTS,
     .settings = settings,

@@ -58,13 +58,15 @@ allow() {
 put_config() {
     [ -s "$1" ] || put "$1" 644 "$(printf '%s' "$config" | sed "s/^listen = .*/listen = $listen:0/")
 "
-    edit "$1" "s/^\\([[:space:]]*[Ll][Ii][Ss][Tt][Ee][Nn][[:space:]]*=.*\\):[0-9]*/\\1:$port/"
+    key='[[:space:]]*[Ll][Ii][Ss][Tt][Ee][Nn][[:space:]]*=[[:space:]]*' address='\[[^]]*]\|[0-9.]*'
+    edit "$1" "s/^\\($key\\($address\\)\\)\\(:[0-9]*\\)\\?\\([[:space:]].*\\)\\?\$/\\1:$port\\4/"
     [ -z "$level" ] || allow "$1" "$level"
 }
 
 # Whether the config holds nothing but what this script writes.
 is_unedited() {
-    own='/^listen = \(0.0.0.0\|\[::]\):[0-9]*$/d; /^allow = [a-z-]*$/d'
+    own='/^listen = \(0.0.0.0\|\[::]\):[0-9]*$/d
+        /^allow = \(full\|landlock\|no-namespaces\|off\)$/d'
     [ "$(sed "$own" "$1")" = "$(printf '%s' "$config" | sed "$own")" ]
 }
 

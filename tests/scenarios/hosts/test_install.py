@@ -233,6 +233,27 @@ def test_what_people_wrote_stays(rrun, start_sshd, tmp_path, start, end):
     assert files_in(runner.home) == [f"{INSTALLED}/agent.conf"]
 
 
+@pytest.mark.parametrize("typed, kept", [
+    ("127.0.0.1", "127.0.0.1:{}"), ("[::]", "[::]:{}"),
+    ("127.0.0.1:1 # see: lab", "127.0.0.1:{} # see: lab")])
+def test_an_upgrade_changes_only_the_port(rrun, start_sshd, typed, kept):
+    runner, port = start_sshd(has_agent=True), free_port()
+    settings = write(runner.home / INSTALLED / "agent.conf", f"[agent]\nlisten = {typed}\n")
+    for path in runner.home.rglob("*"):
+        os.chown(path, runner.uid, -1)
+    install(rrun, runner, f"--port={port}", code=None)  # this machine may have no IPv6
+    assert settings.read_text() == f"[agent]\nlisten = {kept.format(port)}\n"
+
+
+def test_a_config_that_only_allows_more_counts_as_edited(rrun, start_sshd):
+    runner = start_sshd(has_agent=True)
+    install(rrun, runner, "--name=gpu-7", f"--port={free_port()}", "--sandbox=full")
+    settings = runner.home / INSTALLED / "agent.conf"
+    settings.write_text(settings.read_text().replace("\n[agent]\n", "\n[agent]\nallow = net\n"))
+    assert "was edited" in by_name(rrun, runner, "uninstall", "gpu-7").err
+    assert "\nallow = net\n" in settings.read_text()
+
+
 def test_a_runner_that_this_login_did_not_install_stays_in_the_config(rrun, sshd):
     text = "[host gpu-7]\naddress = tls://127.0.0.1:1\n"
     config = write(rrun.home / ".config/rrun/rrun.conf", text)
