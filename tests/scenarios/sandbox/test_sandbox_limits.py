@@ -152,7 +152,9 @@ def built_ahead(rrun, start_agent):
     holder = rrun.start(runner, "sh", "-c", "echo up; read line", stdin=PIPE)
     holder.expect("up\n")
     waiter = rrun.start(runner, "--keep", 0, "sh", "-c", "echo ran >>runs; cat runs")
-    wait_until(lambda: len(inits(runner)) == 2, "a running and a waiting init")
+    # One that stands by has no session of its own yet.
+    wait_until(lambda: sum(os.getsid(pid) == pid for pid in inits(runner)) == 2,
+               "a running and a waiting init")
     return runner, holder, waiter
 
 
