@@ -6,6 +6,7 @@ extern const char embedded_setup_sh[], embedded_remedies_sh[], embedded_agent_co
 static void add_setup(struct remote_script *script, const char *action)
 {
     remote_script_set(script, "config", embedded_agent_conf);
+    remote_script_set(script, "unit", embedded_rrun_agent_service);
     buffer_format(&script->text, "%s%s_%s\n", embedded_setup_sh, action,
                   script->as_root ? "system" : "user");
 }
@@ -15,7 +16,6 @@ void script_install(struct remote_script *script, const struct daemon_setup *set
     remote_script_set(script, "listen", setup->on_ipv6 ? "[::]" : "0.0.0.0");
     remote_script_set(script, "identity", setup->identity);
     remote_script_set(script, "level", setup->level ? setup->level : "");
-    remote_script_set(script, "unit", embedded_rrun_agent_service);
     remote_script_set(script, "users", embedded_rrun_agent_sysusers);
     remote_script_set(script, "apparmor", embedded_rrun_agent_apparmor);
     buffer_format(&script->text, "port=%d\n", setup->port);

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # Runs on the host for 'rrun install' and 'rrun uninstall', with the path of an agent as $1. rrun
 # adds a call of install_user, install_system, uninstall_user or uninstall_system, and first sets
-# config and, to install, listen, port, level, identity, unit, users and apparmor.
+# config, unit and, to install, listen, port, level, identity, users and apparmor.
 # Lines for the user go to stdout.
 
 agent=$1
@@ -206,6 +206,14 @@ remove_config() {
     fi
 }
 
+remove_unit() {
+    if [ ! -e "$1" ] || [ "$(cat "$1")" = "$(printf '%s' "$unit")" ]; then
+        remove "$1"
+    else
+        echo "$1 is not as this rrun writes it, so it stays, disabled"
+    fi
+}
+
 # A later login uploads the agent again, and one that is running does not need its file.
 remove_uploads() {
     case $agent in
@@ -230,7 +238,8 @@ uninstall_system() {
             apparmor_parser --remove /etc/apparmor.d/rrun-agent 2>/dev/null
             remove /etc/apparmor.d/rrun-agent
         fi
-        remove /etc/systemd/system/rrun-agent.service /etc/rrun/identity.pem
+        remove_unit /etc/systemd/system/rrun-agent.service
+        remove /etc/rrun/identity.pem
         rmdir /etc/rrun 2>/dev/null
         systemctl --system daemon-reload
         echo "the service, its identity, its cache and its job records are gone; the user rrun stays"

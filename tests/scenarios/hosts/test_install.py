@@ -126,6 +126,16 @@ def test_systemd_gets_a_unit_that_starts_the_agent(rrun, start_sshd, options, to
     assert all(words in (server.home / "told").read_text() for words in told)
 
 
+@pytest.mark.parametrize("addition", ["", "# by the admin"])
+def test_uninstall_keeps_a_system_unit_only_if_it_was_edited(rrun, start_sshd, addition):
+    server = start_sshd(prepare=with_systemd)
+    install(rrun, server, "--system", "--name=gpu-7", f"--port={free_port()}")
+    unit = Path(f"/proc/{server.process.pid}/root/etc/systemd/system/rrun-agent.service")
+    unit.write_text(unit.read_text() + addition)
+    by_name(rrun, server, "uninstall", "--system", "gpu-7")
+    assert unit.exists() == bool(addition)
+
+
 def test_a_user_service_asks_only_for_what_a_user_can_have(rrun, start_sshd):
     server = start_sshd(prepare=with_systemd)
     install(rrun, server, "--name=gpu-7", f"--port={free_port()}")
