@@ -70,6 +70,8 @@ class Agent:
         self.state, self.config = self.folder / "state", self.folder / "agent.conf"
         self.identity = Path(shutil.copy(identity or lab.runner(), self.folder / "identity.pem"))
         self.env = {"PATH": SYSTEM_PATH, "HOME": str(self.folder), **dict(env)}
+        if not ptrace:
+            self.env["LSAN_OPTIONS"] = "detect_leaks=0"  # its search needs ptrace
         self.config.write_text(
             _ini_section("agent", {"slots": 2, "discover": "no", **keys})
             + "".join(_ini_section(f"device {each.id}", each.keys) for each in self.devices)

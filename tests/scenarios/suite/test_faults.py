@@ -96,6 +96,7 @@ def test_with_no_host_left_the_rest_are_lost(start_agent, start_run, gate):
     running = start_run(runner, "--wait-for-hosts", 0.2, "-j", 1, names=["a", "b", "c"])
     gate.answer(1)
     assert [running.arrival()[0], running.arrival()[0]] == ["a", "b"]
+    running.expect("FAIL")  # b may start before the end of a is sent
     runner.kill()
     assert [result["status"] for result in running.end(125).values()] == ["fail", "lost", "lost"]
 
