@@ -14,7 +14,7 @@ def call(bed):
         timed(bed.run, *bed.ssh_master(), "runner", "/bin/true"))
     for name, ours in (("TLS", tls), ("SSH", ssh)):
         yield beside(f"One trivial program, connection kept, over {name}", ours,
-                     "ssh with ControlMaster", peer, 0.6)
+                     "ssh with ControlMaster", peer, 0.5)
 
 
 def login(bed):
@@ -46,7 +46,7 @@ def stdout(bed):
 
     ours, ssh, pipe = take_turns(bed.rounds(7), through("rrun", *bed.tls(bed.agent().port)),
                                  through(*bed.ssh_master(), "runner"), through())
-    yield beside(f"{size_mib:,} MiB of stdout over TLS", ours, "ssh with ControlMaster", ssh, 0.75)
+    yield beside(f"{size_mib:,} MiB of stdout over TLS", ours, "ssh with ControlMaster", ssh, 0.65)
     yield beside("The same", ours, "a local pipe", pipe)
 
 
