@@ -47,7 +47,8 @@ def suite(bed):
         bed.rounds(5), timed(bed.run, "rrun", "test", *host, trivial_manifest(bed, count)),
         timed(bed.run, "ctest", "--test-dir", "ctest", "-j2"),
         timed(bed.run, sys.executable, "-B", LIT, "-j2", "lit"))
-    yield beside(f"{count:,} trivial tests, 2 slots, over TLS", ours, "local ctest -j2", ctest, 0.85)
+    yield beside(f"{count:,} trivial tests, 2 slots, over TLS", ours, "local ctest -j2", ctest,
+                 0.85)
     yield beside("The same", ours, "local lit -j2", local_lit)
 
 
