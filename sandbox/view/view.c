@@ -76,6 +76,13 @@ static const char *frame_of(const struct sandbox_spec *spec)
                                                                           : TEMPLATE_PLAIN_FRAME;
 }
 
+/* Puts it below those that are there. A layer without a name is left out. */
+static void add_layer(struct buffer *lower, const char *folder, const char *name)
+{
+    if (name && *name)
+        buffer_format(lower, ":%s%s", folder, name);
+}
+
 static int mount_overlay(struct builder *builder)
 {
     const struct sandbox_config *config = builder->template->config;
@@ -91,17 +98,20 @@ static int mount_overlay(struct builder *builder)
         return -1;
     if (covers_write_files(&spec->files, "beneath", builder->err) < 0)
         return -1;
-    const char *fetched_from =
-        spec->follows_paths ? ":" TEMPLATE_WORK "/trees/" : ":" TEMPLATE_FUSE "/";
+    auto_buffer struct buffer lower = { 0 };
+    buffer_add_text(&lower, frame_of(spec));
+    add_layer(&lower, "", builder->tree);
+    add_layer(&lower, TEMPLATE_WORK "/trees/", spec->base);
+    add_layer(&lower, spec->follows_paths ? TEMPLATE_WORK "/trees/" : TEMPLATE_FUSE "/",
+              spec->fetched);
+    add_layer(&lower, "", has_markers || spec->files.count ? "beneath" : NULL);
+    add_layer(&lower, "", links);
+    add_layer(&lower, TEMPLATE_WORK "/trees/", spec->home);
     /* "volatile" keeps the unmount from syncing the whole disk below a scratch folder.
      * "xino=on" would give files their folders' device number, but logs a line for every mount. */
-    const char *options = arena_format(
-        &builder->arena, "lowerdir=%s:%s%s%s%s%s%s%s%s%s%s,upperdir=upper,workdir=work,userxattr%s",
-        frame_of(spec), builder->tree, *spec->base ? ":" TEMPLATE_WORK "/trees/" : "", spec->base,
-        *spec->fetched ? fetched_from : "", spec->fetched,
-        has_markers || spec->files.count ? ":beneath" : "", links ? ":" : "", links ? links : "",
-        *spec->home ? ":" TEMPLATE_WORK "/trees/" : "", spec->home,
-        builder->template->scratch_on_disk ? ",volatile" : "");
+    const char *options =
+        arena_format(&builder->arena, "lowerdir=%s,upperdir=upper,workdir=work,userxattr%s",
+                     buffer_text(&lower), builder->template->scratch_on_disk ? ",volatile" : "");
     if (mount_new("overlay", "root", MS_NODEV, options, builder->err) < 0 ||
         (!spec->has_image && beneath_mount(&spec->beneath, "root", builder->err) < 0))
         return -1;
