@@ -9,7 +9,7 @@
 
 /* Touches the file only on first use. */
 struct peaks *peaks_new(const char *state_dir);
-/* Takes NULL. */
+/* Takes NULL. Not for a running loop. */
 void peaks_free(struct peaks *peaks);
 
 /* Gives 0 for a command that is not known. */
