@@ -2,13 +2,12 @@
 
 #include "agent/jobs/conclusion.h"
 #include "agent/jobs/outcome.h"
-#include "agent/jobs/relocate.h"
+#include "agent/jobs/preparation.h"
 #include "agent/jobs/request.h"
 #include "agent/jobs/streams.h"
 #include "agent/policy/audit.h"
 #include "base/clock.h"
 #include "base/fd.h"
-#include "base/units.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -26,7 +25,7 @@ struct job {
     struct request request;
     struct tree *tree;
     struct demand_client *client; /* NULL if nothing is fetched on demand */
-    struct jit_use *jit;          /* NULL without --jit-cache */
+    struct preparation preparation;
     struct ticket ticket;
     struct gpu_need gpu_need;
     struct visit *visit; /* while it runs */
@@ -34,12 +33,10 @@ struct job {
     struct sandbox *sandbox;
     struct conclusion conclusion;
     uint64_t started_ms;
-    uint64_t held_since_us, held_us; /* by its output; the first is 0 while it is not */
     bool awaits_file;
     char timeout_name[64];  /* if a Deadline has replaced the first */
     const char *ousted_for; /* why the runner itself ended it, or NULL */
-    char *rpath_fault;      /* a worker's while `is_checking` */
-    bool is_checking, was_granted, cancelled, has_ended, processes_remain;
+    bool was_granted, cancelled, has_ended, processes_remain;
     UT_hash_handle hh;
 };
 
@@ -50,7 +47,7 @@ bool jobs_are_running(const struct job_services *services)
 
 static void free_if_done(struct job *job)
 {
-    if (job->owner || job->processes_remain || job->is_checking ||
+    if (job->owner || job->processes_remain || job->preparation.is_busy ||
         reading_is_open(&job->gpu_need.reading) || conclusion_is_busy(&job->conclusion))
         return;
     struct job_services *services = job->services;
@@ -58,10 +55,9 @@ static void free_if_done(struct job *job)
     conclusion_clear(&job->conclusion);
     demand_client_free(job->client);
     sandbox_free(job->sandbox);
-    jit_use_free(job->jit);
+    preparation_clear(&job->preparation);
     tree_release(job->tree);
     request_clear(&job->request);
-    free(job->rpath_fault);
     free(job);
     services->job_count--;
     services->on_job_over(services->context);
@@ -74,7 +70,7 @@ static void detach(struct job *job)
     if (job->processes_remain && !job->has_ended)
         sandbox_kill(job->sandbox);
     streams_close(&job->streams);
-    jit_use_cancel(job->jit);
+    preparation_abandon(&job->preparation);
     /* A conclusion has stopped the client already, and its worker may be reading that. */
     if (!conclusion_is_busy(&job->conclusion))
         demand_client_stop(job->client);
@@ -100,7 +96,7 @@ static void on_concluded(void *context)
         free_if_done(job);
         return;
     }
-    jit_use_offer(job->jit, job->name.text);
+    jit_use_offer(job->preparation.jit, job->name.text);
     caller_send(job->owner->caller, job->id, &job->conclusion.exit);
     detach(job);
 }
@@ -112,7 +108,7 @@ static void describe_circumstances(struct job *job, struct conclusion *conclusio
     Rrun__Exit *exit = &conclusion->exit;
     exit->disturbed = job->ticket.disturbed;
     exit->had_company = job->ticket.had_company;
-    exit->output_waited_us = job->held_us;
+    exit->output_waited_us = job->streams.held_us;
     exit->input_used = streams_input_used(&job->streams);
     devices_name(job->request.devices, job->ticket.claim.held, &conclusion->devices);
     conclusion->first_device = __builtin_ffsll((long long)job->ticket.claim.held) - 1;
@@ -145,7 +141,7 @@ static void conclude(void *context)
                                             sandbox_written_fd(job->sandbox),
                                             job->services->isolation->sandbox.uid };
     conclusion->environment = &job->request.environment;
-    conclusion->jit = job->jit;
+    conclusion->jit = job->preparation.jit;
     conclusion->done = on_concluded;
     conclusion->context = job;
     conclusion_begin(conclusion);
@@ -172,31 +168,12 @@ static void send_progress(struct job *job, Rrun__Progress__State state)
         link_let_linger(job->owner->caller->flows->link);
 }
 
-static void follow_waits(struct job *job)
-{
-    if (job->sandbox)
-        sandbox_pause_clock(job->sandbox, job->awaits_file || job->held_since_us);
-}
-
-static void on_output_held(void *context)
+/* The test's clock stands still while it waits for rrun. */
+static void follow_waits(void *context)
 {
     struct job *job = context;
-    const struct job_output *outputs = job->streams.outputs;
-    uint64_t now_us = clock_us();
-    job->held_us += job->held_since_us ? now_us - job->held_since_us : 0;
-    job->held_since_us =
-        sender_is_held(outputs[0].sender) || sender_is_held(outputs[1].sender) ? now_us : 0;
-    follow_waits(job);
-}
-
-/* A slow reader counts against a program, as it does in a bare run, and a slow link does not. A
- * suite has no reader. Otherwise only the controller can tell the two apart. */
-static void excuse_slow_link(struct job *job)
-{
-    const Rrun__Start *start = job->request.start;
-    for (size_t i = 0; i < COUNT_OF(job->streams.outputs); i++)
-        if (job->streams.outputs[i].sender && (start->in_suite || start->tells_of_slow_reader))
-            sender_read_ahead(job->streams.outputs[i].sender, on_output_held, job);
+    if (job->sandbox)
+        sandbox_pause_clock(job->sandbox, job->awaits_file || job->streams.held_since_us);
 }
 
 static void on_started(void *context)
@@ -208,16 +185,11 @@ static void on_started(void *context)
                 placement && placement->wants_gpu_peak);
     job->visit = company_enter(&job->services->company, job->name.text, job->request.start,
                                job->ticket.claim.held);
-    auto_strings struct strings ids = { 0 };
-    devices_name(job->request.devices, job->ticket.claim.held, &ids);
-    auto_free char *list = strings_join(&ids, ",");
-    audit("job %s: %s runs %.200s%s%s", job->name.text, job->ticket.turn.user->name,
-          job->ticket.name, ids.count ? " on " : "", list);
+    audit_job_start(job->name.text, &job->ticket, job->request.devices);
     if (!job->owner)
         return;
     send_progress(job, RRUN__PROGRESS__STATE__RUNNING);
-    streams_start(&job->streams, sandbox_take_terminal_fd(job->sandbox));
-    excuse_slow_link(job);
+    streams_start(&job->streams, job->request.start, sandbox_take_terminal_fd(job->sandbox));
 }
 
 static void on_measured(void *context)
@@ -235,35 +207,28 @@ static void on_ended(void *context, const struct sandbox_result *result)
 {
     struct job *job = context;
     struct job_services *services = job->services;
-    struct conclusion *conclusion = &job->conclusion;
+    Rrun__Exit *exit = &job->conclusion.exit;
+    struct arena *arena = &job->conclusion.arena;
     job->has_ended = true;
-    conclusion->result = result;
-    outcome_describe(result, &job->request.limits, job->timeout_name, &conclusion->exit,
-                     &conclusion->arena);
-    isolation_describe(services->isolation, job->request.start, &conclusion->exit,
-                       &conclusion->arena);
+    job->conclusion.result = result;
+    outcome_describe(result, &job->request.limits, job->timeout_name, exit, arena);
+    if (result->outcome == SANDBOX_TIMED_OUT && streams_have_flooded(&job->streams))
+        outcome_explain_flood(exit, arena);
+    isolation_describe(services->isolation, job->request.start, exit, arena);
+    struct ending ending = ending_of(exit);
     /* A host runs many tests at once, and those that pass are spared the list. */
-    bool wants_neighbours =
-        job->ticket.had_company || !ending_is_clean(ending_of(&conclusion->exit));
-    company_leave(&services->company, job->visit, wants_neighbours ? &conclusion->neighbours : NULL,
-                  &conclusion->arena);
-    const struct job_output *outputs = job->streams.outputs;
-    if (result->outcome == SANDBOX_TIMED_OUT &&
-        (sender_has_flooded(outputs[0].sender) || sender_has_flooded(outputs[1].sender)))
-        conclusion->exit.reason = bytes_of(arena_format(
-            &conclusion->arena, "%s; past %s of output, waits for the link count too",
-            text_of(conclusion->exit.reason), units_show_size(FLOW_HELD_MAX_BYTES).text));
-    if (job->was_granted)
-        audit_job_end(job->name.text, &job->ticket, &conclusion->exit,
-                      job->cancelled || !job->owner);
-    if (job->was_granted)
-        policy_on_job_ended(services->policy, &job->ticket, ending_of(&conclusion->exit).kind,
-                            result->survived_kill);
-    else
+    bool wants_neighbours = job->ticket.had_company || !ending_is_clean(ending);
+    company_leave(&services->company, job->visit,
+                  wants_neighbours ? &job->conclusion.neighbours : NULL, arena);
+    if (job->was_granted) {
+        audit_job_end(job->name.text, &job->ticket, exit, job->cancelled || !job->owner);
+        policy_on_job_ended(services->policy, &job->ticket, ending.kind, result->survived_kill);
+    } else {
         queue_remove(services->queue, &job->ticket);
+    }
     if (job->ticket.stuck)
         services->on_job_over(services->context);
-    if (gauge_end(&job->gpu_need.reading, ending_of(&conclusion->exit).code != 0, on_measured, job))
+    if (gauge_end(&job->gpu_need.reading, ending.code != 0, on_measured, job))
         on_measured(job);
 }
 
@@ -310,7 +275,7 @@ static bool build_sandbox(struct job *job, device_set devices)
     int stdio[3] = { -1, -1, -1 };
 
     bool refused = request_to_spec(&job->request, job->tree, devices, &spec, &err) < 0;
-    spec.home = jit_use_folder(job->jit);
+    spec.home = jit_use_folder(job->preparation.jit);
     if (!refused && serve_roots(job, &spec, &err) == 0 &&
         streams_open(&job->streams, job->request.start, isolation->sandbox.uid, stdio, &err) == 0)
         job->sandbox = sandbox_new(isolation->factory, &spec, stdio, &handlers, job, &err);
@@ -375,61 +340,26 @@ static void oust(void *context, Rrun__Exit__Outcome outcome, const char *reason)
     sandbox_kill(job->sandbox);
 }
 
-static void check_rpath(void *context)
+static void on_prepared(void *context)
 {
     struct job *job = context;
-    struct error err;
-    if (relocate_check_rpath(job->tree, &err) < 0)
-        job->rpath_fault = xstrdup(err.text);
-}
-
-static void on_cache_chosen(void *context)
-{
-    struct job *job = context;
-    job->is_checking = false;
-    if (job->owner)
-        queue_set_ready(job->services->queue, &job->ticket);
-    else
-        free_if_done(job);
-}
-
-static void choose_cache(struct job *job)
-{
-    struct jit_job asked = { job->request.start, &job->request.environment, job->tree };
-    job->is_checking =
-        asked.start->jit_cache && !string_is(text_of(asked.start->jit_cache_of), JIT_CACHE_NONE);
-    if (job->is_checking)
-        job->jit = jit_use_begin(job->owner->jit, asked, on_cache_chosen, job);
-    else
-        queue_set_ready(job->services->queue, &job->ticket);
-}
-
-static void on_rpath_checked(void *context)
-{
-    struct job *job = context;
-    job->is_checking = false;
     if (!job->owner)
         free_if_done(job);
-    else if (job->rpath_fault)
-        end_early(job, RRUN__EXIT__OUTCOME__REFUSED, job->rpath_fault);
+    else if (job->preparation.fault)
+        end_early(job, job->preparation.failure, job->preparation.fault);
     else
-        choose_cache(job);
+        queue_set_ready(job->services->queue, &job->ticket);
 }
 
-static void follow_tree(struct job *job)
+static void prepare(struct job *job)
 {
-    const struct tree *tree = job->tree;
-    if (tree->state != TREE_READY) {
-        if (tree->state == TREE_FAILED)
-            end_early(job, tree->failure, tree->reason);
-        return;
-    }
-    job->is_checking = sandbox_copies_tree((enum sandbox_level)job->request.start->isolation) &&
-                       tree->parts.rpath_libraries.count;
-    if (job->is_checking)
-        work_submit(job->owner->caller->workers, check_rpath, on_rpath_checked, job);
-    else
-        choose_cache(job);
+    job->preparation =
+        (struct preparation){ .job = { job->request.start, &job->request.environment, job->tree },
+                              .workers = job->owner->caller->workers,
+                              .jit_call = job->owner->jit,
+                              .done = on_prepared,
+                              .context = job };
+    preparation_follow_tree(&job->preparation);
 }
 
 void jobs_on_tree_settled(struct jobs *jobs, const struct tree *tree)
@@ -437,7 +367,7 @@ void jobs_on_tree_settled(struct jobs *jobs, const struct tree *tree)
     struct job *job, *next;
     HASH_ITER(hh, jobs->by_id, job, next)
         if (job->tree == tree)
-            follow_tree(job);
+            preparation_follow_tree(&job->preparation);
 }
 
 static struct job *find_job(struct jobs *jobs, uint32_t id)
@@ -483,7 +413,7 @@ static void admit(struct job *job, struct job *probe)
     if (start->probe)
         queue_set_ready(queue, &job->ticket);
     else
-        follow_tree(job);
+        prepare(job);
 }
 
 static struct job *add_job(struct jobs *jobs, uint32_t id)
@@ -497,7 +427,7 @@ static struct job *add_job(struct jobs *jobs, uint32_t id)
                          .request = { .isolation = services->isolation,
                                       .devices = services->queue->devices,
                                       .arena.shared_bytes = jobs->caller->held_bytes } };
-    streams_init(&job->streams, jobs->caller, id, conclude, job);
+    streams_init(&job->streams, jobs->caller, id, conclude, follow_waits, job);
     conclusion_init(&job->conclusion);
     HASH_ADD(hh, jobs->by_id, id, sizeof job->id, job);
     services->job_count++;

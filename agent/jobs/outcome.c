@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "proto/calls.h"
 #include "proto/ending.h"
+#include "proto/flow.h"
 
 #include <signal.h>
 
@@ -71,6 +72,13 @@ void outcome_describe(const struct sandbox_result *result, const struct sandbox_
         break;
     }
     describe_notes(result, exit, arena);
+}
+
+void outcome_explain_flood(Rrun__Exit *exit, struct arena *arena)
+{
+    exit->reason =
+        bytes_of(arena_format(arena, "%s; past %s of output, waits for the link count too",
+                              text_of(exit->reason), units_show_size(FLOW_HELD_MAX_BYTES).text));
 }
 
 void outcome_excuse_sigterm(Rrun__Exit *exit)

@@ -1,5 +1,6 @@
 #include "agent/jobs/streams.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 
 #include <fcntl.h>
@@ -8,7 +9,7 @@
 #include <unistd.h>
 
 void streams_init(struct job_streams *streams, const struct caller *caller, uint32_t id,
-                  void (*on_drained)(void *context), void *context)
+                  loop_callback *on_drained, loop_callback *on_held, void *context)
 {
     *streams = (struct job_streams){ .caller = caller,
                                      .id = id,
@@ -16,6 +17,7 @@ void streams_init(struct job_streams *streams, const struct caller *caller, uint
                                      .unread_fd = -1,
                                      .terminal_fd = -1,
                                      .on_drained = on_drained,
+                                     .on_held = on_held,
                                      .context = context,
                                      .outputs = { { streams, -1, NULL }, { streams, -1, NULL } } };
 }
@@ -98,7 +100,18 @@ static void on_output_done(void *context, int error)
         streams->on_drained(streams->context);
 }
 
-void streams_start(struct job_streams *streams, int terminal_fd)
+static void on_output_held(void *context)
+{
+    struct job_streams *streams = context;
+    const struct job_output *outputs = streams->outputs;
+    uint64_t now_us = clock_us();
+    streams->held_us += streams->held_since_us ? now_us - streams->held_since_us : 0;
+    streams->held_since_us =
+        sender_is_held(outputs[0].sender) || sender_is_held(outputs[1].sender) ? now_us : 0;
+    streams->on_held(streams->context);
+}
+
+void streams_start(struct job_streams *streams, const Rrun__Start *start, int terminal_fd)
 {
     const struct caller *caller = streams->caller;
     if (terminal_fd >= 0) {
@@ -120,7 +133,17 @@ void streams_start(struct job_streams *streams, int terminal_fd)
                 caller->flows,
                 caller_key(caller, streams->id, i ? RRUN__FRAME__STDERR : RRUN__FRAME__STDOUT),
                 &(struct flow_end){ .fd = output->fd, .done = on_output_done, .context = output });
+        /* A slow reader counts against a program, as it does in a bare run, and a slow link does
+         * not. A suite has no reader. Otherwise only the controller can tell the two apart. */
+        if (output->sender && (start->in_suite || start->tells_of_slow_reader))
+            sender_read_ahead(output->sender, on_output_held, streams);
     }
+}
+
+bool streams_have_flooded(const struct job_streams *streams)
+{
+    return sender_has_flooded(streams->outputs[0].sender) ||
+           sender_has_flooded(streams->outputs[1].sender);
 }
 
 bool streams_drain(struct job_streams *streams)

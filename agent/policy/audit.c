@@ -28,6 +28,17 @@ void audit(const char *format, ...)
     say("%s", text);
 }
 
+void audit_job_start(const char *job, const struct ticket *ticket, const struct devices *devices)
+{
+    if (!is_logging)
+        return;
+    auto_strings struct strings ids = { 0 };
+    devices_name(devices, ticket->claim.held, &ids);
+    auto_free char *list = strings_join(&ids, ",");
+    audit("job %s: %s runs %.200s%s%s", job, ticket->turn.user->name, ticket->name,
+          ids.count ? " on " : "", list);
+}
+
 static char *describe_end(const Rrun__Exit *exit, bool was_ended)
 {
     struct ending ending = ending_of(exit);

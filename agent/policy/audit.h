@@ -7,6 +7,7 @@
 void audit_enable(bool is_enabled);
 /* Always one line, so that a name with a line break in it cannot forge another. */
 void audit(const char *format, ...) PRINTF(1, 2);
+void audit_job_start(const char *job, const struct ticket *ticket, const struct devices *devices);
 /* The line for the end of a granted job. `was_ended` says that it was cancelled, or lost its
  * controller. */
 void audit_job_end(const char *job, const struct ticket *ticket, const Rrun__Exit *exit,
