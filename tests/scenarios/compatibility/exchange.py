@@ -7,6 +7,7 @@ the id and the payload in hex. To record a new protocol version, in a folder tha
     echo world | rrun --keep 0 -H "$host" --pin ZE_DEBUG=6 ./greet >out 2>errors
 """
 import collections
+import io
 import os
 import select
 import struct
@@ -15,8 +16,10 @@ import sys
 
 BANNER = b"\nrrun-agent speaks\n"
 HEADER = struct.Struct("!III")
-HELLO, GREETING, NEED, START, PROGRESS, EXIT = 1, 2, 18, 32, 33, 36
-STDIN, STDOUT, STDERR, CONTENT = 128, 129, 130, 131
+HELLO, GREETING, TREE, NEED, LOOKUP, LISTING = 1, 2, 16, 18, 19, 20
+START, PROGRESS, EXIT, VERDICT, OFFER = 32, 33, 36, 51, 66
+STDIN, STDOUT, STDERR, CONTENT, WRITTEN = 128, 129, 130, 131, 132
+REQUEST_OF = {CONTENT: NEED, OFFER: NEED, LISTING: LOOKUP}
 # A side's other frames are its own business, and a later version may send more or fewer.
 AWAITED = {HELLO, GREETING, NEED, START, PROGRESS, EXIT}
 
@@ -66,6 +69,52 @@ def play(frames, side, read_fd, write_fd):
     return came
 
 
+def fields(message):
+    """The values of a protobuf message's fields, in a list for each number."""
+    data, values = io.BytesIO(message), collections.defaultdict(list)
+
+    def varint():
+        [byte] = data.read(1)
+        return byte if byte < 128 else byte - 128 | varint() << 7
+
+    while data.tell() < len(message):
+        number, wire_type = divmod(varint(), 8)
+        values[number].append(data.read(varint()) if wire_type == 2 else varint())
+    return values
+
+
+def _question(request):
+    """What decides a request's answer. A name's answer lists its whole folder."""
+    values = fields(request.payload)
+    if request.kind == NEED:
+        return NEED, *values[2], *values[3], *values[66]  # entry, path, answers_offer
+    [path] = values[2]
+    return LOOKUP, path if any(values[3]) else os.path.dirname(path), *values[3]  # want
+
+
+def serve(frames, read_fd, write_fd):
+    """Starts a recorded job, and answers the agent's requests in any order. Gives what came."""
+    assert _read(read_fd, len(BANNER)) == BANNER
+    came, answers, open_answers = [receive(read_fd, "<")], {}, {}
+    for frame in frames:
+        if frame.kind in (NEED, LOOKUP):
+            open_answers[frame.kind, frame.id] = answers[_question(frame)] = []
+        elif frame.kind in REQUEST_OF:
+            open_answers[REQUEST_OF[frame.kind], frame.id].append(frame)
+        elif frame.kind in (GREETING, TREE, START):
+            send(write_fd, frame)
+    while came[-1].kind != EXIT:
+        came.append(receive(read_fd, "<"))
+        if came[-1].kind in (NEED, LOOKUP):
+            for frame in answers[_question(came[-1])]:
+                send(write_fd, frame._replace(id=came[-1].id))
+    return came
+
+
+def stream(frames, kind):
+    return b"".join(frame.payload for frame in frames if frame.kind == kind)
+
+
 def record(path, command):
     agent = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     routes = {0: (">", agent.stdin.fileno()), agent.stdout.fileno(): ("<", 1)}
@@ -80,7 +129,8 @@ def record(path, command):
 
 def stand_in_for_the_agent(path):
     """As an agent whose cache has the files, since their places in a tree depend on the folder."""
-    play([frame for frame in load(path) if frame.kind not in (NEED, CONTENT)], "<", 0, 1)
+    of_files = {*REQUEST_OF, *REQUEST_OF.values()}
+    play([frame for frame in load(path) if frame.kind not in of_files], "<", 0, 1)
     while os.read(0, 65536):
         pass
 

@@ -1,21 +1,15 @@
-"""Every later rrun and agent must read what each released one has stored."""
+"""Every later rrun and agent must read what release 0.1.0 has stored."""
 import os
-import shutil
 
 import pytest
+from stored_samples import copy_sample, events, restore_state
 
-from harness import SOURCE, Device, read_events, write
-
-SAMPLES = sorted(path for path in (SOURCE / "tests/formats").iterdir() if path.is_dir())
-
-
-@pytest.fixture(params=SAMPLES, ids=lambda path: path.name)
-def sample(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "sample", copy_function=shutil.copy)
+from harness import Device, read_events, write
 
 
-def events(rrun, sample, *arguments, kind=None):
-    return read_events(rrun(*arguments, "--home", sample / "home", "--json", "-").out, kind)
+@pytest.fixture
+def sample(tmp_path):
+    return copy_sample("1", tmp_path)
 
 
 def test_a_run(rrun, sample):
@@ -37,18 +31,8 @@ def test_the_history_is_read_and_added_to(rrun, sample, tmp_path):
 
 @pytest.fixture
 def runner(start_agent, sample):
-    agent = start_agent(devices=[Device(f"gpu{i}", driver="1.6.33276") for i in range(3)])
-    agent.stop()
-    shutil.rmtree(agent.state)
-    shutil.copytree(sample / "runner", agent.state)
-    for path in (agent.state, *agent.state.rglob("*")):
-        os.chown(path, agent.uid, -1)
-    # A cached file's name has its mode and its mtime, which git does not keep.
-    for stamp in agent.state.glob("records/files/*.used"):
-        _, mode, mtime = stamp.stem.split("-")
-        os.chmod(stamp.with_suffix(""), int(mode, 8))
-        os.utime(stamp.with_suffix(""), ns=(int(mtime, 16),) * 2)
-    return agent
+    devices = [Device(f"gpu{i}", driver="1.6.33276") for i in range(3)]
+    return restore_state(start_agent(devices=devices), sample)
 
 
 def test_a_runners_holds_and_records(rrun, sample, runner):
