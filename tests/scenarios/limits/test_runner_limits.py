@@ -20,7 +20,7 @@ from harness import (AGENT, SANITIZED, Device, find_processes, program, read_eve
 from harness.processes import PATIENCE_S, read_until
 
 GREETING, PING, PONG, CLOSE, TREE, FORGET, START = 2, 3, 4, 7, 16, 17, 32
-LAB_REQUEST, OFFER, CONTENT, PACKED = 49, 66, 131, 134
+LISTING, LAB_REQUEST, OFFER, CONTENT, PACKED = 20, 49, 66, 131, 134
 
 
 def frame(kind, payload=b"", session=0, id=0):
@@ -207,6 +207,24 @@ def test_uploads_that_never_end_count_among_a_users_memory(runner, connect, rrun
         for session in range(1, sessions):
             begin(client, session)
     assert not pings(client) and "uploads may take at most 256 MiB" in runner.log[before:]
+    assert rrun(runner, "--keep", 0, "echo", "in").out == "in\n"
+
+
+@pytest.mark.unsanitized("AddressSanitizer cannot run under a cap on address space")
+def test_a_folders_listing_that_never_ends_counts_there_too(runner, connect, rrun, needs_fuse):
+    """The agent keeps each child's whole path, so a deep folder fills the most."""
+    folders = [b"/w" + b"/%0250d" % 0 * depth for depth in range(14)]
+    tree = b"".join(field(1, field(1, path) + field(2, 1) + field(3, 0o755)) for path in folders)
+    start = (field(2, 1) + field(3, b"/bin/cat") + field(4, b"cat") + field(4, b"wanted")
+             + field(5, folders[-1]))
+    client, before = connect(), len(runner.log)
+    exchange(client, GREET + frame(TREE, tree + field(7, b"/w"), id=1) + frame(START, start, id=1),
+             b"/wanted")  # the Lookup
+    with contextlib.suppress(ConnectionError):
+        for part in range(200):
+            children = b"".join(field(2, field(1, b"%d-%d" % (part, n))) for n in range(1000))
+            client.sendall(frame(LISTING, field(1, folders[-1]) + children + field(4, 1), id=1))
+    assert not pings(client) and "may take at most 256 MiB" in runner.log[before:]
     assert rrun(runner, "--keep", 0, "echo", "in").out == "in\n"
 
 

@@ -81,15 +81,15 @@ def long_argument(folder, size):
 
 # The page's row, what makes the arguments for a size, and the outcomes at the limit and past it.
 BOUNDARIES = {
-    "line": ("One of their lines", long_line, ACCEPTED,
+    "line": ("One line of such", long_line, ACCEPTED,
              (2, "tests.txt:2: the line is longer than 4 MiB")),
-    "lines": ("Lines in one", many_lines, ACCEPTED, (2, "tests.txt: it has more than")),
+    "lines": ("Lines in such", many_lines, ACCEPTED, (2, "tests.txt: it has more than")),
     "json": ("Nesting of a manifest's JSON", nested_json, (2, "must hold one object"),
              (2, "tests.jsonl:1: maximum parsing depth")),
     "requires": ("Nesting of an expression", nested_requirement, PASSED, (2, "nest more than")),
     "unsupported": ("Nesting of an expression", nested_exclusion, (0, "1 skip"),
                     (2, "nest more than")),
-    "feature": ("Nesting of groups in its", nested_feature, PASSED, (2, "too deeply nested")),
+    "feature": ("Nesting of groups in a", nested_feature, PASSED, (2, "too deeply nested")),
     "vary": ("Combinations", varied_values, ACCEPTED, (2, "combinations\nrrun:   vary fewer")),
     **{option: ("`--repeat`", counted(option), ACCEPTED, (2, "is not a whole number from"))
        for option in ("--repeat", "--retries", "--batch", "-j", "--processes")},
