@@ -56,14 +56,21 @@ def test_examples_use_options_that_their_commands_have(options):
 
 
 def test_links_lead_somewhere():
-    for page, text in TEXTS.items():
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+    for page in [*PAGES, SOURCE / "tests/README.md", *SOURCE.glob("tests/*/README.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = (page.parent / path).resolve() if path else page
             assert target.exists(), f"{page.name}: {path}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
                 assert anchor in anchors, f"{page.name}: {path}#{anchor}"
+
+
+def test_each_promise_of_security_names_a_scenario_that_exists():
+    named = set(re.findall(r"`(test_\w+)`", TEXTS[SOURCE / "SECURITY.md"]))
+    defined = {name for path in SOURCE.glob("tests/scenarios/*/test_*.py")
+               for name in re.findall(r"(?m)^def (test_\w+)", path.read_text())}
+    assert named and named - defined == set()
 
 
 def test_the_readme_lists_every_page():
