@@ -140,6 +140,14 @@ def named_files(job):
     return job.on_agent([], job.bed.trivial, *job.files(job.folder.with_suffix(".data")))
 
 
+def listed_files(job):
+    """files in a folder that a test lists on demand"""
+    job.files(job.folder / "data")
+    costs = job.on_agent([], "sh", "-c", "ls data | wc -l")
+    assert job.output == f"{job.count}\n", job.output
+    return costs
+
+
 def written_files(job):
     """written files"""
     costs = job.on_agent([], "sh", "-c", f"for n in $(seq {job.count}); do echo $n >file$n; done")
@@ -223,9 +231,9 @@ def ledger_rows(job):
 
 
 USUAL_SIZES = {failing_tests: 500, googletest_cases: 1000, ctest_tests: 300, expectations: 2000,
-               matrix_cells: 400, sent_files: 2000, named_files: 1000, written_files: 2000,
-               output: 50, stored_runs: 200, image_files: 5000, delta: 30, listed_tests: 2000,
-               cached_kernels: 1000, ledger_rows: 4000}
+               matrix_cells: 400, sent_files: 2000, named_files: 1000, listed_files: 2000,
+               written_files: 2000, output: 50, stored_runs: 200, image_files: 5000, delta: 30,
+               listed_tests: 2000, cached_kernels: 1000, ledger_rows: 4000}
 
 
 def show(cost):
