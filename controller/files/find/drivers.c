@@ -42,13 +42,13 @@ static bool is_in_workspace(const struct tree *tree, const char *path)
     return path_set_covers(&tree->whole_scopes, path);
 }
 
-/* Gives whether there was reason to. */
+/* Gives whether it has warned. A toolkit's stubs/ holds no driver, only names for the linker. */
 static bool warn(const struct tree *tree, const char *path)
 {
-    if (tree->workspace->settings.has_chosen_driver || tree_find_sent(tree, path) ||
-        fence_hides(&tree->workspace->fence, path))
-        return false;
     auto_free char *folder = path_parent(path), *above = path_parent(folder);
+    if (tree->workspace->settings.has_chosen_driver || string_is(path_name(folder), "stubs") ||
+        tree_find_sent(tree, path) || fence_hides(&tree->workspace->fence, path))
+        return false;
     if (name_is_always_runners(path_name(path)))
         workspace_say_once(tree->workspace,
                            "%s belongs to a GPU driver, so the runner's own is used\n"
@@ -69,9 +69,9 @@ void driver_warn(const struct tree *tree, const char *path)
         (void)warn(tree, path);
 }
 
-/* Outside the workspace, a toolkit's NVIDIA stubs are no news, nor are the few parts of drivers
- * that a conda environment has for its video libraries, unless the user has put it on the search
- * path. */
+/* Whether a library outside the workspace deserves a warning. A conda environment has a few parts
+ * of drivers for its video libraries, so a part counts only if it `is_chosen` by LD_LIBRARY_PATH.
+ */
 static bool is_news(const char *name, bool is_chosen)
 {
     const struct driver_family *family = library_family(name);

@@ -95,6 +95,15 @@ def test_a_driver_that_was_built_here_is_not_passed_over_in_silence(rrun, plain_
         assert rrun(plain_agent, option, "true", env=env).err == ""
 
 
+@pytest.mark.usefixtures("needs_fuse")
+def test_a_toolkits_stubs_are_not_taken_for_a_driver(rrun, agent, outside):
+    fill(outside, {"lib64/stubs/libcuda.so": "", "lib64/stubs/libcuda.so.1": "",
+                   "compat/libcuda.so.1": ""})
+    options = [agent, "-e", f"CUDA_HOME={outside}", "sh", "-c"]
+    assert rrun(*options, "ls $CUDA_HOME/lib64/stubs").err == ""
+    assert "belongs to a GPU driver" in rrun(*options, "ls $CUDA_HOME/compat").err
+
+
 @pytest.mark.root
 @pytest.mark.unsanitized("that agent needs the library itself")
 def test_a_system_file_is_sent_only_to_a_runner_that_lacks_it(rrun, plain_agent, start_agent):
