@@ -14,7 +14,8 @@
 
 enum {
     IDENTITY_LEAST_BYTES = 256,
-    IDENTITY_MOST_BYTES = 16384
+    IDENTITY_MOST_BYTES = 16384,
+    STARS_MAX = 8 /* each doubles the spellings of a glob */
 };
 
 static bool holds_any(const char *folder, const char *const *names)
@@ -111,6 +112,21 @@ static void add_relative(struct buffer *glob, const char *cwd, const char *patte
         add_anchored(glob, cwd, pattern);
 }
 
+/* A "**" between slashes may also stand for no folder at all, which fnmatch() does not know. So the
+ * glob is added with and without each of the next `most` of them. */
+static void add_spellings(struct strings *globs, const char *glob, size_t from, unsigned most)
+{
+    const char *stars = most ? strstr(glob + from, "/**/") : NULL;
+    if (!stars) {
+        strings_add(globs, glob);
+        return;
+    }
+    size_t at = (size_t)(stars - glob);
+    auto_free char *without = xformat("%.*s%s", (int)at, glob, stars + 3);
+    add_spellings(globs, glob, at + 3, most - 1);
+    add_spellings(globs, without, at, most - 1);
+}
+
 static int add_glob(const struct fence *fence, struct strings *globs, const char *option,
                     const char *typed, struct error *err)
 {
@@ -130,11 +146,7 @@ static int add_glob(const struct fence *fence, struct strings *globs, const char
         add_relative(&glob, fence->cwd, pattern);
     else
         buffer_add_text(&glob, (rest = string_after(pattern, "**/")) ? rest : pattern);
-    strings_add(globs, glob.data);
-    /* A "**" between slashes may also stand for no folder at all. */
-    const char *stars = strstr(glob.data, "/**/");
-    if (stars)
-        strings_format(globs, "%.*s%s", (int)(stars - glob.data), glob.data, stars + 3);
+    add_spellings(globs, glob.data, 0, STARS_MAX);
     return 0;
 }
 
