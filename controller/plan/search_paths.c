@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/path.h"
 #include "base/script.h"
+#include "controller/files/find/closure.h"
 #include "controller/files/find/places.h"
 
 #include <elf.h>
@@ -138,13 +139,12 @@ static void list_commands(const struct inputs_request *command, struct strings *
             }
         } else if (!place_is_system(path) && is_program(path) &&
                    script_read(AT_FDCWD, path, &script)) {
-            bool uses_env = string_is(path_name(script.interpreter), "env");
-            char *name =
-                string_after(script.argument, "-S ") ? script.argument + 3 : script.argument;
-            name[strcspn(name, " \t")] = 0;
-            if (uses_env)
+            auto_free char *name = string_is(path_name(script.interpreter), "env")
+                                       ? closure_command_of_env(script.argument)
+                                       : NULL;
+            if (name)
                 add_command(ret, name);
-            if (is_shell(uses_env ? name : script.interpreter))
+            if (is_shell(name ? name : script.interpreter))
                 add_script_commands(ret, path);
         }
     }

@@ -404,8 +404,7 @@ static int add_program(struct closure_walk *walk, const char *path, const struct
 static int add_needs(struct closure_walk *walk, const char *path, const char *bytes, uint32_t group,
                      unsigned depth);
 
-/* The program that `#!/usr/bin/env ARGUMENT` runs, or NULL. */
-static char *command_of_env(const char *argument)
+char *closure_command_of_env(const char *argument)
 {
     const char *split = string_after(argument, "-S");
     if (!split)
@@ -467,7 +466,7 @@ static int add_needs(struct closure_walk *walk, const char *path, const char *by
                          path);
     auto_free char *interpreter = path_join(walk->mentions->cwd, script.interpreter);
     auto_free char *command =
-        string_is(path_name(interpreter), "env") ? command_of_env(script.argument) : NULL;
+        string_is(path_name(interpreter), "env") ? closure_command_of_env(script.argument) : NULL;
     if (add_program(walk, interpreter, program, depth + 1) < 0)
         return -1;
     if (!command)

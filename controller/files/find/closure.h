@@ -10,6 +10,8 @@
  * NULL, or where the program's bytes are if an earlier test wrote it. */
 int closure_add(struct finder *finder, struct tree *tree, const struct mentions *mentions,
                 const char *path, const char *bytes, bool lenient, struct error *err);
-/* The runner's driver would find a DRM_LIBRARY in LD_LIBRARY_PATH before its own. This sends that
- * one only to a runner that has none. */
+/* A DRM_LIBRARY in the test's LD_LIBRARY_PATH would take the place of the one that the runner's
+ * driver was built with. This adds it such that only a runner which has none gets it. */
 void closure_add_drm(struct finder *finder, struct tree *tree, const struct mentions *mentions);
+/* The program that `#!/usr/bin/env ARGUMENT` runs, or NULL if that cannot be told. */
+char *closure_command_of_env(const char *argument);

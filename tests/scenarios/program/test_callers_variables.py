@@ -120,7 +120,7 @@ def test_an_environment_on_path_whose_program_is_started_is_there(rrun, agent, t
     write(outside / "lib/version", "mine\n")
     script(outside / "bin/uname", '#!/bin/sh\ncat "${0%/*}/../lib/version"\n')
     script(tmp_path / "t.sh", "#!/bin/sh\nif true; then A=1 uname; fi\n")
-    script(tmp_path / "by-env", "#!/usr/bin/env -S uname -s\n")
+    script(tmp_path / "by-env", "#!/usr/bin/env -S A=1 uname -s\n")
     run = rrun(agent, *words, env=path_with(rrun, outside / "bin"))
     assert (run.out, run.err) == ("mine\n", "")
 
