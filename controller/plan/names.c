@@ -75,17 +75,15 @@ static bool is_credential(const char *name, const char *value)
     return matches(spelling, credentials) || (host && host[3 + strcspn(host + 3, "@/")] == '@');
 }
 
-/* A test's own folders do as well as the account's home and the usual folders in it, which hold
- * credentials too, and as the temporary folders of the system and of lit. */
+/* Whether somebody chose the folder for this test. The account's home, the usual folders in it and
+ * the temporary folders of the system and of lit are mere defaults, and the test gets its own. */
 static bool is_chosen_folder(const char *path)
 {
-    static const char *const usual[] = { "",  ".cache", ".config", ".local/share", ".local/state",
-                                         NULL };
     if (!*path || place_is_wide(path, NULL) || string_after(path_name(path), "lit-tmp-"))
         return false;
     const struct passwd *account = getpwuid(geteuid());
-    const char *below = account ? path_below(path, account->pw_dir) : NULL;
-    return !below || !string_among(below, usual);
+    const char *rest = account ? path_below(path, account->pw_dir) : NULL;
+    return !rest || (*rest && !place_is_common_store(path, account->pw_dir));
 }
 
 enum variable_kind variable_kind(const char *name, const char *value)

@@ -78,28 +78,34 @@ const struct mapping *maps_first_of_file(const struct maps *maps, const struct m
     return mapping;
 }
 
+ssize_t memory_transfer(pid_t pid, uint64_t address, void *data, size_t size, bool writes)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process */
+    struct iovec ours = { data, size }, theirs = { (void *)(uintptr_t)address, size };
+    ssize_t done = (writes ? process_vm_writev : process_vm_readv)(pid, &ours, 1, &theirs, 1, 0);
+    if (done >= 0 || errno != EPERM)
+        return done;
+    /* Docker 20.10 denies those calls. The file comes second, as it is slower and also reaches a
+     * device's memory. */
+    auto_free char *path = xformat("/proc/%d/mem", pid);
+    auto_close int fd = open(path, (writes ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+    if (fd >= 0)
+        done =
+            writes ? pwrite(fd, data, size, (off_t)address) : pread(fd, data, size, (off_t)address);
+    errno = fd < 0 ? EPERM : EFAULT;
+    return done;
+}
+
 struct memory_copy memory_copy(pid_t pid, uint64_t address, size_t size)
 {
-    struct memory_copy copy = { .address = address, .bytes = xalloc(size + 1) };
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process */
-    struct iovec ours = { copy.bytes, size }, theirs = { (void *)(uintptr_t)address, size };
-    ssize_t got = process_vm_readv(pid, &ours, 1, &theirs, 1, 0);
-    /* Docker 20.10 denies that call. The file comes second, as it also reads a device's memory. */
-    if (got < 0 && errno == EPERM) {
-        auto_free char *path = xformat("/proc/%d/mem", pid);
-        auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-        got = pread(fd, copy.bytes, size, (off_t)address);
-    }
-    copy.size = got < 0 ? 0 : (size_t)got;
-    return copy;
+    char *bytes = xalloc(size + 1);
+    ssize_t got = memory_transfer(pid, address, bytes, size, false);
+    return (struct memory_copy){ address, got < 0 ? 0 : (size_t)got, bytes };
 }
 
 bool memory_read(pid_t pid, uint64_t address, void *ret, size_t size)
 {
-    struct memory_copy copy = memory_copy(pid, address, size);
-    memcpy(ret, copy.bytes, copy.size);
-    free(copy.bytes);
-    return copy.size == size;
+    return memory_transfer(pid, address, ret, size, false) == (ssize_t)size;
 }
 
 uint64_t memory_find(pid_t pid, uint64_t start, uint64_t end, const void *bytes, size_t size)

@@ -32,6 +32,8 @@ bool mapping_is_temporary(const struct mapping *mapping);
 /* The first mapping of the same load of the same file. */
 const struct mapping *maps_first_of_file(const struct maps *maps, const struct mapping *mapping);
 
+/* As pread() or pwrite() on its memory. EPERM means that the process lets nobody do so. */
+ssize_t memory_transfer(pid_t pid, uint64_t address, void *data, size_t size, bool writes);
 /* Copies as much as can be read. The caller frees `bytes`. */
 struct memory_copy memory_copy(pid_t pid, uint64_t address, size_t size);
 /* Gives whether all of it could be read. */

@@ -1,48 +1,30 @@
 #include "sandbox/paths/proxy.h"
 
-#include "base/fd.h"
 #include "sandbox/crash/maps.h"
 #include "sandbox/processes.h"
 
 #include <fcntl.h>
 #include <linux/limits.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 enum {
     USUAL_TEXT_BYTES = 256
 };
 
-/* Docker 20.10 denies the two calls. The file is slower. */
-static ssize_t transfer(pid_t tid, uint64_t address, void *data, size_t size, bool writes)
-{
-    struct iovec ours = { data, size }, theirs = { NULL, size };
-    memcpy(&theirs.iov_base, &address, sizeof theirs.iov_base);
-    ssize_t done = (writes ? process_vm_writev : process_vm_readv)(tid, &ours, 1, &theirs, 1, 0);
-    if (done >= 0 || errno != EPERM)
-        return done;
-    auto_free char *path = xformat("/proc/%d/mem", tid);
-    auto_close int fd = open(path, (writes ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
-    if (fd >= 0)
-        done =
-            writes ? pwrite(fd, data, size, (off_t)address) : pread(fd, data, size, (off_t)address);
-    errno = fd < 0 ? EPERM : EFAULT;
-    return done;
-}
-
 int proxy_write(int calls_fd, const struct held_call *call, uint64_t address, const void *data,
                 size_t size)
 {
     if (!filter_call_waits(calls_fd, call))
         return ESRCH;
-    return transfer(call->tid, address, (void *)data, size, true) == (ssize_t)size ? 0 : EFAULT;
+    return memory_transfer(call->tid, address, (void *)data, size, true) == (ssize_t)size ? 0
+                                                                                          : EFAULT;
 }
 
 int proxy_read_text(pid_t tid, uint64_t address, char *ret, size_t size)
 {
     for (size_t wanted = SMALLER(size, USUAL_TEXT_BYTES);; wanted = size) {
-        ssize_t got = transfer(tid, address, ret, wanted, false);
+        ssize_t got = memory_transfer(tid, address, ret, wanted, false);
         if (got < 0)
             return errno;
         if (memchr(ret, 0, (size_t)got))

@@ -56,3 +56,11 @@ bool place_is_wide(const char *path, const char *home)
             return true;
     return home && (path_below(home, path) || string_is(path_below(path, home), ".local"));
 }
+
+bool place_is_common_store(const char *path, const char *home)
+{
+    static const char *const names[] = { ".cache", ".config", ".local/share", ".local/state",
+                                         NULL };
+    const char *rest = home ? path_below(path, home) : NULL;
+    return rest && string_among(rest, names);
+}

@@ -11,3 +11,5 @@ bool place_is_system(const char *path);
 bool place_is_for_installing(const char *path);
 /* A folder that holds far more than one project: /, /tmp, a home folder. `home` may be NULL. */
 bool place_is_wide(const char *path, const char *home);
+/* ~/.cache, ~/.config and their like, where every program keeps its files, tokens included. */
+bool place_is_common_store(const char *path, const char *home);

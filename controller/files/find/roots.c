@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/script.h"
+#include "controller/files/find/places.h"
 
 #include <fcntl.h>
 
@@ -163,21 +164,12 @@ void roots_add_prefixes(struct finder *finder, struct tree *tree)
     }
 }
 
-/* Every program keeps its files in these, tokens included. */
-static bool is_common_store(const char *folder, const char *home)
-{
-    static const char *const names[] = { ".cache", ".config", ".local/share", ".local/state",
-                                         NULL };
-    const char *rest = home ? path_below(folder, home) : NULL;
-    return rest && string_among(rest, names);
-}
-
 bool roots_add_reached(struct finder *finder, struct tree *tree, const char *path, const char *why)
 {
     const struct workspace *workspace = tree->workspace;
     const struct fact *folder = facts_resolve(&finder->facts, path);
     if (!folder || !S_ISDIR(folder->mode) || !workspace_may_share(workspace, folder->path) ||
-        is_common_store(folder->path, workspace->fence.home))
+        place_is_common_store(folder->path, workspace->fence.home))
         return false;
     if (!tree_has_root_of(tree, folder->path))
         add_program_prefix(finder, tree, folder->path, "the programs that a variable names");
