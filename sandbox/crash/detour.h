@@ -6,9 +6,13 @@
 #include "base/buffer.h"
 #include "sandbox/filter.h"
 
+enum {
+    DETOUR_SPARE_BYTES = 384 /* what any stack has room for, even a goroutine's */
+};
+
 struct detour_plan {
     uint64_t arguments[6];
-    struct buffer data; /* goes onto the thread's stack */
+    struct buffer data; /* goes onto the thread's stack, or into a new mapping if it is large */
     /* What holds an offset into `data`, and becomes an address: a bit for each such argument, and
      * the offsets of such words in `data` itself. */
     unsigned offset_arguments;

@@ -19,8 +19,6 @@
 #define IS_TRACED "to a process that a debugger traces"
 
 enum {
-    /* A goroutine's stack may have little more room than this. */
-    STACK_SPARE_BYTES = 384,
     ARGUMENTS_MAX = 1024 * 1024
 };
 
@@ -250,7 +248,7 @@ enum served lead_call(struct answerer *answerer, const struct path_request *requ
 
     auto_detour_plan struct detour_plan plan = { 0 };
     bool has_proxy = can_go_by_proxy(request), fits = plan_detour(files, request, &plan);
-    if (fits && (!has_proxy || plan.data.size <= STACK_SPARE_BYTES) &&
+    if (fits && (!has_proxy || plan.data.size <= DETOUR_SPARE_BYTES) &&
         answer_by_detour(answerer, request->call, &plan))
         return SERVED;
     if (has_proxy)
@@ -295,7 +293,7 @@ static bool keep_first_argument(const struct answerer *answerer, const struct he
         return true;
     size_t size = strlen(operand->given) + 1;
     registers_read_sleeping(call->tid, &registers);
-    first = registers.values[ARCH_DWARF_SP] - STACK_SPARE_BYTES - size;
+    first = registers.values[ARCH_DWARF_SP] - DETOUR_SPARE_BYTES - size;
     return registers.known && !proxy_write(answerer->calls_fd, call, first, operand->given, size) &&
            !proxy_write(answerer->calls_fd, call, list, &first, sizeof first);
 }

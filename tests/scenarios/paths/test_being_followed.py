@@ -39,6 +39,35 @@ int main(int count, char **words) {
     text = 0;
 }"""
 
+# As a goroutine does, it runs on a small stack that has other data below it.
+SMALL_STACK = """#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+#include <unistd.h>
+static char memory[1 << 17], *words[5002], *folder;
+static void work(void) {
+    if (!vfork()) {
+        execv(words[0], words);
+        _exit(1);
+    }
+    wait(NULL);
+    printf("%d\\n", chdir(folder));
+}
+int main(int count, char **given) {
+    ucontext_t first, small;
+    char *stack = memory + sizeof memory - 16384;
+    folder = given[1];
+    for (int i = 0; i <= 5000; i++)
+        words[i] = "./count";
+    getcontext(&small);
+    small.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = 16384 };
+    small.uc_link = &first;
+    makecontext(&small, work, 0);
+    swapcontext(&first, &small);
+    return memcmp(memory, memory + 1, stack - memory - 1) != 0;
+}"""
+
 
 @pytest.fixture
 def data(rrun):
@@ -49,6 +78,13 @@ def data(rrun):
 @WITH_AND_WITHOUT_MOUNTS
 def test_signals_neither_fail_a_call_nor_make_it_twice(rrun, runner, compile_c, data):
     rrun(*runner.options, compile_c(TICKING, "ticking", data))
+
+
+def test_many_arguments_and_long_paths_overflow_no_small_stack(rrun, mountless, compile_c):
+    write(rrun.cwd / "count", "#!/bin/sh\necho $#\n")
+    deep = write(rrun.cwd / ("x" * 250) / ("y" * 250) / "file").parent
+    run = rrun(*mountless.options, compile_c(SMALL_STACK, "small"), deep)
+    assert run.out == "5000\n0\n"
 
 
 def test_a_signal_still_ends_a_wait_for_a_fifo(rrun, runner):
