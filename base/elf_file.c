@@ -192,6 +192,7 @@ static struct elf_file *read_elf(Elf *elf, int fd)
         return NULL;
     struct elf_file *file = xalloc(sizeof *file);
     file->native = top.e_machine == ARCH_ELF_MACHINE && top.e_ident[EI_CLASS] == ELFCLASS64;
+    file->foreign = file->native ? 0 : (unsigned)top.e_ident[EI_CLASS] << 16 | top.e_machine;
     file->is_program = top.e_type == ET_EXEC;
     for (size_t i = 0; i < reader.header_count; i++) {
         GElf_Phdr header;

@@ -10,8 +10,9 @@ struct elf_need {
 };
 
 struct elf_file {
-    bool native;     /* 64-bit, and for this machine's processor */
-    bool is_program; /* not a shared library or an object file */
+    bool native;      /* 64-bit, and for this machine's processor */
+    unsigned foreign; /* 0 if it is native, else a number for its processor and word size */
+    bool is_program;  /* not a shared library or an object file */
     char *interpreter, *soname, *rpath, *runpath;
     ARRAY(struct elf_need) needs;
     struct strings versions; /* the symbol versions that it defines */

@@ -83,7 +83,7 @@ const struct elf_file *loader_read(struct loader *loader, const char *path)
 static bool ends_search(struct loader *loader, const char *path)
 {
     const struct loader_file *file = file_of(loader, path);
-    return file->elf ? file->elf->native : S_ISREG(file->info.st_mode);
+    return file->elf ? file->elf->foreign == loader->foreign : S_ISREG(file->info.st_mode);
 }
 
 char *loader_search(struct loader *loader, const char *name, const char *const *folders)

@@ -12,6 +12,7 @@ struct loader {
     const char *cache; /* /etc/ld.so.cache */
     size_t cache_size;
     bool cache_tried;
+    unsigned foreign; /* as in elf_file, of the libraries that it finds; its owner may set it */
     loader_locator *locate;
     void *context;
 };

@@ -453,8 +453,13 @@ static int add_needs(struct closure_walk *walk, const char *path, const char *by
     walk->has_own_glibc = false;
     walk->loader_path = NULL;
     const struct loaded_object *program = add_object(walk, "", path, bytes, NULL, group);
-    if (program->elf)
-        return add_elf(walk, program);
+    if (program->elf) {
+        /* The runner may have another processor than this machine, though no image may. */
+        walk->finder->loader.foreign = walk->image ? 0 : program->elf->foreign;
+        int result = add_elf(walk, program);
+        walk->finder->loader.foreign = 0;
+        return result;
+    }
     struct script_line script;
     const struct fact *file = facts_resolve(&walk->finder->facts, bytes);
     if (depth >= INTERPRETERS_MAX || !file || !script_read(AT_FDCWD, fact_source(file), &script))

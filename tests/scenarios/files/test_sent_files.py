@@ -47,6 +47,22 @@ def test_rpath_is_inherited_and_runpath_is_not(rrun, plain_agent, compile_c, out
     assert "libinner.so not found" in error and f"needed by {outer}" in error
 
 
+def test_a_program_for_another_processor_brings_its_libraries(rrun, plain_agent, compile_c,
+                                                              outside):
+    """This runner cannot start it, but gets its files first."""
+    native = library(compile_c, outside / "native/libanswer.so", value=-os.getpid())
+    foreign = library(compile_c, outside / "foreign/libanswer.so", value=os.getpid())
+    program = caller(compile_c, rrun.cwd / "program", foreign,
+                     f"-Wl,-rpath,{native.parent}:{foreign.parent}")
+    for path in (program, foreign):
+        with path.open("r+b") as file:
+            file.seek(18)  # e_machine
+            file.write((0x7272).to_bytes(2, "little"))
+    rrun(plain_agent, program, code=126)
+    assert is_cached(plain_agent, foreign.read_bytes())
+    assert not is_cached(plain_agent, native.read_bytes())
+
+
 def test_a_preloaded_library_is_sent(rrun, plain_agent, compile_c, outside):
     needed = library(compile_c, rrun.cwd / "libanswer.so")
     other = library(compile_c, outside / "libother.so", value=7)
