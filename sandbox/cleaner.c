@@ -11,15 +11,12 @@
 #include <unistd.h>
 
 enum {
-    NEARLY_FULL_BYTES = 1024 * 1024 * 1024 /* of free space */
-};
-
-/* Two queues, so that memory is not held while a slow disk works. Each keeps its order. */
-enum {
+    NEARLY_FULL_BYTES = 1024 * 1024 * 1024, /* of free space */
     SMALL_FILES = 256,
     SMALL_BYTES = 1024 * 1024
 };
 
+/* Two queues, so that memory is not held while a slow disk works. Each keeps its order. */
 struct cleaner {
     struct workers *disk, *memory;
 };
@@ -60,7 +57,7 @@ static void submit(struct workers *workers, const char *folder, int fd)
     work_submit(workers, remove_leftover, NULL, leftover);
 }
 
-/* Freeing one that holds next to nothing costs less than waking a thread for it. */
+/* Freeing a tmpfs that holds next to nothing costs less than waking a thread for it. */
 static bool is_small_tmpfs(int fd)
 {
     struct statvfs space;

@@ -100,8 +100,8 @@ static bool is_needed(const struct guard *guard, enum topic topic)
     }
 }
 
-/* Any other call is made again if a signal cuts its wait for the init short, as no program expects
- * EINTR from it. */
+/* Whether the call can block by itself. One that cannot is made again if a signal cuts its wait for
+ * the init short, as no program expects EINTR from it. */
 static bool may_wait(const struct guarded *call)
 {
     int number = call->hold.number;

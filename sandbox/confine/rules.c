@@ -56,8 +56,7 @@ const char *const *sandbox_landlock_gaps(const struct sandbox_config *config)
         "before Linux 5.19, no file can be moved or linked to another folder",
         "before Linux 6.2, only rrun and not the kernel checks truncating a file",
         ("before Linux 6.12, only rrun and not the kernel checks signals and abstract Unix "
-         "sockets, "
-         "and nothing checks SIGIO"),
+         "sockets, and nothing checks SIGIO"),
         "before Linux 7.1, only rrun and not the kernel checks Unix sockets that have a path", NULL
     };
     int abi = config->landlock_abi;

@@ -164,7 +164,7 @@ static int plan_exec(struct test_files *files, const struct walk_order *first, b
     return ELOOP;
 }
 
-/* These two errors stand for whatever only the kernel can judge. */
+/* EBADF and EOVERFLOW mean that the path could not be followed, so the kernel is left to judge. */
 int exec_plan_make(struct test_files *files, const struct walk_order *order, bool stays_direct,
                    struct exec_plan *ret)
 {

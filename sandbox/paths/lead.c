@@ -114,8 +114,8 @@ static enum served by_proxy(const struct answerer *answerer, const struct path_r
     return answer_with(answerer, request->call, result);
 }
 
-/* Most calls are such. Landlock hides no file's attributes, so a swapped link would gain nothing.
- */
+/* A short way for stat() and its like, which are most of a test's calls. It opens no file first:
+ * Landlock hides no file's attributes, so a test would gain nothing by swapping a link in. */
 static enum served look_by_proxy(const struct answerer *answerer,
                                  const struct path_request *request)
 {

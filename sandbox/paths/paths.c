@@ -16,7 +16,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-/* Since Linux 6.6, this has the test and the init take turns on one processor. */
+/* Since Linux 6.6, this flag has the test and the init take turns on one processor. */
 #define LISTENER_SET_FLAGS _IOW('!', 4, uint64_t)
 #define LISTENER_WAKES_IN_STEP 1UL
 

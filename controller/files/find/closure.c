@@ -40,7 +40,7 @@ static bool covers(const Rrun__Requirement *known, const char *name, uint32_t wi
     return true;
 }
 
-/* A requirement that says nothing new is made all the same, but not sent. */
+/* Callers fill in more of the result. So one that says nothing new is made too, but is not sent. */
 static Rrun__Requirement *require(struct closure_walk *walk, const char *name,
                                   const struct loaded_object *by, uint32_t group,
                                   const struct strings *versions)
@@ -75,7 +75,8 @@ static const struct trail_step *find_system_step(const struct closure_walk *walk
     return NULL;
 }
 
-/* Gives the group of the file at the trail's end: its own if it is a system file, else 0. */
+/* Gives 1 if the file at the trail's end is now in the tree, 0 if it cannot be sent, or -1.
+ * `ret_group` is 0 unless it is a system file, which goes only to a runner that lacks it. */
 static int add_file(struct closure_walk *walk, const struct trail *trail,
                     const struct loaded_object *by, uint32_t *ret_group)
 {
@@ -158,7 +159,7 @@ static void require_library(struct closure_walk *walk, const struct elf_need *ne
         found && found->elf && elf_file_lacks(found->elf, &need->versions);
 }
 
-/* The caller's own copy must not turn up on demand either. */
+/* Marks the caller's copies of a part of glibc as missing, so that none comes on demand. */
 static void shut_out(struct closure_walk *walk, const struct library_search *search,
                      const char *name)
 {

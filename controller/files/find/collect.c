@@ -250,12 +250,12 @@ static void add_reached_folder(struct collector *collector, const char *path)
             tree_add_scope(tree, end->path);
         return;
     }
-    /* The runner's folder of that name serves, which an older agent would let a root hide. */
+    /* The runner's own driver is in its folder of that name. An older agent would let a root there
+     * hide it. */
     bool is_searched = strings_contain(&collector->mentions->searched, end->path);
     if (is_searched && driver_is_installed_at(end->path))
         return;
-    /* With nothing on demand, a root would hide the runner's folder and give nothing in its place.
-     */
+    /* With nothing on demand, a root would only hide the runner's folder. */
     if (!collector->on_demand ||
         !roots_add_reached(collector->finder, tree, path, "a variable names it")) {
         tree_add_path(tree, &collector->finder->facts, path);
@@ -296,8 +296,7 @@ static int add_sent(struct collector *collector, const char *path)
     return 0;
 }
 
-/* For a path that no person named: it must lie below a root or in a layer, with no link on the way.
- */
+/* A path that no person named must lie below a root or in a layer, with no link on the way. */
 static const struct fact *add_guessed(struct collector *collector, const char *path)
 {
     struct tree *tree = collector->tree;
@@ -363,6 +362,7 @@ static void add_plugins_in(struct collector *collector, const char *folder, uint
     }
 }
 
+/* For a runner that fetches nothing on demand: a library often loads its neighbours by name. */
 static void add_plugins(struct collector *collector)
 {
     auto_strings struct strings folders = { 0 };

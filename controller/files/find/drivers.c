@@ -70,8 +70,7 @@ void driver_warn(const struct tree *tree, const char *path)
 }
 
 /* Whether a library outside the workspace deserves a warning. A conda environment has a few parts
- * of drivers for its video libraries, so a part counts only if it `is_chosen` by LD_LIBRARY_PATH.
- */
+ * of drivers for its video libraries, so a part counts only if LD_LIBRARY_PATH has it. */
 static bool is_news(const char *name, bool is_chosen)
 {
     const struct driver_family *family = library_family(name);

@@ -262,7 +262,8 @@ static struct inputs *add_cached(struct inputs_cache *cache, const struct mentio
     return inputs;
 }
 
-/* The weaker sandboxes copy one tree, and earlier tests may have deleted what a base would hold. */
+/* A base is a layer of the overlay, which the weaker sandboxes lack. Nor can a test have one if
+ * earlier tests may have deleted what it would hold. */
 static struct inputs *take_base(struct inputs_cache *cache, const struct mentions *mentions)
 {
     if (!mentions->sent_folders.count || mentions->earlier.count ||
