@@ -92,7 +92,8 @@ void amd_add(const struct pci_device *pci, struct device *card, struct kfd_topol
              struct devices *devices)
 {
     long minor = sysfs_add_render_node(pci, card);
-    if (sysfs_has(pci->root, "/dev/kfd"))
+    /* A card is known by its first node, which must not be the one that all cards share. */
+    if (minor >= 0 && sysfs_has(pci->root, "/dev/kfd"))
         strings_format(&card->nodes, "%s/dev/kfd", pci->root);
     auto_free char *model = sysfs_read(pci->folder, "/product_name"),
                    *mode = sysfs_read(pci->folder, "/current_compute_partition");

@@ -129,6 +129,13 @@ def test_sections_choose_and_add_to_what_is_found(machine, host, rrun):
         ("other", "ready", "Prototype", None, "gpu")]
 
 
+def test_a_dead_amd_card_is_not_taken_for_its_twin(machine, host, rrun):
+    machine.pci("0000:0a:00.0", "0x1002", "0x740f", render=128)
+    machine.pci("0000:0b:00.0", "0x1002", "0x740f")
+    config = f"[device good]\nnodes = {machine.root}/dev/dri/renderD128 {machine.put('dev/kfd')}"
+    assert [each[:2] for each in summary(rrun, host(config))] == [("good", "ready")]
+
+
 def test_a_section_for_a_gpu_that_is_gone_is_sick(host, rrun):
     device, = describe(rrun, host("[device gpu0]\npci = 0000:01:00.0"))["devices"]
     assert device["state"] == "quarantined" and "0000:01:00.0" in device["reason"]
