@@ -16,13 +16,14 @@ rrun_program(rrun-agent agent ${RRUN_STATIC_AGENT})
 # The agent carries these programs inside itself. They are never sanitized, as they load a vendor's
 # driver.
 foreach(library IN ITEMS nvml opencl)
-    set(probe ${CMAKE_CURRENT_BINARY_DIR}/${library}-probe)
     add_executable(${library}-probe devices/probe/${library}.c)
     set_target_properties(${library}-probe PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
     target_link_libraries(${library}-probe PRIVATE rrun_warnings ${CMAKE_DL_LIBS})
     target_link_options(${library}-probe PRIVATE -s)
     add_dependencies(rrun_agent_devices ${library}-probe)
-    set_source_files_properties(devices/${library}.c PROPERTIES
-        COMPILE_DEFINITIONS PROBE_PATH="${probe}" OBJECT_DEPENDS ${probe})
+    set_property(SOURCE devices/probe.c APPEND PROPERTY
+        OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${library}-probe)
 endforeach()
+set_property(SOURCE devices/probe.c PROPERTY
+    COMPILE_DEFINITIONS PROBE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")

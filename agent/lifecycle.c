@@ -119,6 +119,7 @@ void lifecycle_take_signals(struct lifecycle *lifecycle)
     watch_signal(&lifecycle->signals[1], SIGINT, stop, lifecycle);
     watch_signal(&lifecycle->signals[2], SIGHUP, on_hang_up, lifecycle);
     watch_signal(&lifecycle->signals[3], SIGCHLD, on_child, lifecycle);
+    on_child(lifecycle); /* for probes that have ended already */
 }
 
 void lifecycle_close(struct lifecycle *lifecycle)

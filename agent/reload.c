@@ -14,7 +14,8 @@ static bool can_tests_see_libraries(const struct reload *reload)
     return true;
 }
 
-/* It may read the config and the devices in use, since only on_loaded() changes those. */
+/* It may read the config and the devices in use, since only on_loaded() replaces those. A recheck
+ * may free a device's `fault` meanwhile, so its text is off limits. */
 static void load(void *context)
 {
     struct reload *reload = context;

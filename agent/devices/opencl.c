@@ -1,24 +1,13 @@
 #include "agent/devices/opencl.h"
 
+#include "agent/devices/probe.h"
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
 #include "base/pattern.h"
-#include "base/process.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-enum {
-    PROBE_TIMEOUT_MS = 10000
-};
-
-extern const char opencl_probe_start[], opencl_probe_end[];
-__asm__(".pushsection .rodata\n"
-        "opencl_probe_start: .incbin \"" PROBE_PATH "\"\n"
-        "opencl_probe_end:\n"
-        ".popsection");
 
 void opencl_list_drivers(const struct environment *variables, struct strings *libraries,
                          struct strings *read)
@@ -60,19 +49,17 @@ static struct digest_hex stamp_drivers(const struct strings *paths)
     return digest_to_hex(&digest);
 }
 
-static int ask_driver(const char *state_dir, const struct environment *runner,
-                      struct buffer *answer)
+static bool ask_driver(const char *state_dir, const struct environment *runner,
+                       struct strings *lines)
 {
-    auto_close int probe_fd = fd_from_memory("opencl-probe", opencl_probe_start,
-                                             (size_t)(opencl_probe_end - opencl_probe_start));
-    auto_strings struct strings command = { 0 };
-    strings_split(&command, "/usr/bin/env -i", " ");
-    strings_format(&command, "HOME=%s", state_dir); /* PoCL needs a place for its cache */
+    auto_strings struct strings variables = { 0 };
     array_each(variable, &runner->variables)
-        strings_format(&command, "%s=%s", text_of((*variable)->name), text_of((*variable)->value));
-    strings_format(&command, "/proc/%d/fd/%d", getpid(), probe_fd);
-    struct error ignored;
-    return process_capture(strings_list(&command), PROBE_TIMEOUT_MS, answer, &ignored);
+        strings_format(&variables, "%s=%s", text_of((*variable)->name),
+                       text_of((*variable)->value));
+    if (!environment_get(runner, "HOME"))
+        strings_format(&variables, "HOME=%s", state_dir); /* PoCL needs a place for its cache */
+    auto_close int fd = probe_start(PROBE_OPENCL, &variables);
+    return probe_read_answer(fd, lines);
 }
 
 void cpu_driver_find(const char *state_dir, const struct environment *runner,
@@ -87,15 +74,12 @@ void cpu_driver_find(const char *state_dir, const struct environment *runner,
     struct digest_hex stamp = stamp_drivers(libraries);
     auto_free char *path = path_join(state_dir, "opencl-driver"),
                    *kept = file_read_line(AT_FDCWD, path);
-    auto_buffer struct buffer answer = { 0 };
-    if (kept && string_after(kept, stamp.text)) {
-        buffer_add_text(&answer, kept);
-    } else {
-        buffer_format(&answer, "%s\n", stamp.text);
-        if (ask_driver(state_dir, runner, &answer) == 0)
-            (void)file_replace(path, answer.data, answer.size, 0600);
+    bool is_kept = kept && string_after(kept, stamp.text);
+    strings_split(&lines, is_kept ? kept : stamp.text, "\n");
+    if (!is_kept && ask_driver(state_dir, runner, &lines)) {
+        auto_free char *text = strings_join(&lines, "\n");
+        (void)file_replace(path, text, strlen(text), 0600);
     }
-    strings_split(&lines, answer.data, "\n");
     if (lines.count == 3)
         *ret = (struct cpu_driver){ xstrdup(lines.items[1]), xstrdup(lines.items[2]) };
 }

@@ -9,8 +9,7 @@
  *
  * The answer to either may be only "error mismatch" or "error lost".
  *
- * The agent is static and cannot load NVML, so it carries this small dynamic program. The few
- * declarations stand here so that building rrun needs no CUDA. */
+ * The few declarations stand here so that building rrun needs no CUDA. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>

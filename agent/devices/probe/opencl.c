@@ -1,16 +1,18 @@
-/* Prints the name and the driver version of the first OpenCL CPU device, one to a line.
+/* Prints the name and the driver version of the first OpenCL CPU device, one to a line. Its
+ * argument, if any, follows as a last line, which tells a whole answer from a crash.
  *
- * The agent is static and cannot load a driver, so it carries this small dynamic program. The few
- * OpenCL constants stand here so that building rrun needs no OpenCL headers. */
+ * The few OpenCL constants stand here so that building rrun needs no OpenCL headers. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum {
     DEVICE_TYPE_CPU = 2,
     PLATFORM_NAME = 0x902,
     DRIVER_VERSION = 0x102d,
-    PLATFORMS_MAX = 16
+    PLATFORMS_MAX = 16,
+    TIMEOUT_S = 30
 };
 
 typedef int get_platforms(uint32_t most, void **platforms, uint32_t *count);
@@ -18,7 +20,7 @@ typedef int get_devices(void *platform, uint64_t type, uint32_t most, void **dev
                         uint32_t *count);
 typedef int get_info(void *object, uint32_t what, size_t size, void *value, size_t *actual);
 
-int main(void)
+static int describe(void)
 {
     void *library = dlopen("libOpenCL.so.1", RTLD_NOW);
     if (!library)
@@ -41,4 +43,10 @@ int main(void)
             return printf("%s\n%s\n", name, version) < 0;
     }
     return 0;
+}
+
+int main(int count, char **words)
+{
+    alarm(TIMEOUT_S); /* for a driver that hangs; the agent stops waiting sooner */
+    return describe() || (count > 1 && puts(words[1]) < 0) || fflush(stdout) != 0;
 }
