@@ -128,6 +128,7 @@ Rrun__Start *secrets_remove(const Rrun__Start *start, Rrun__Exit *exit, struct a
     scrub_variables(&scrubber, exit->environment, exit->n_environment);
     copy->arguments = scrub_list(&scrubber, start->arguments, start->n_arguments);
     exit->notes = scrub_list(&scrubber, exit->notes, exit->n_notes);
+    exit->hints = scrub_list(&scrubber, exit->hints, exit->n_hints);
     scrub(&scrubber, &copy->name);
     scrub(&scrubber, &exit->reason);
     scrub_evidence(&scrubber, exit->evidence);

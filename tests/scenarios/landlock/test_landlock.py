@@ -447,6 +447,16 @@ def test_what_an_older_kernel_cannot_enforce_is_named(rrun, start_agent, tmp_pat
     assert all(gap in text for gap in gaps for text in told)
 
 
+def test_a_denial_that_a_passing_test_met_is_recorded_without_its_secret(rrun, start_agent):
+    agent = start_agent(allow="landlock")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        script = f"{PRELUDE}socket().connect_ex(('127.0.0.1', int(os.environ['PORT'])))"
+        rrun(agent, LANDLOCK, "--secret", "PORT", *PYTHON, input=script.encode(),
+             env={"PORT": str(listener.getsockname()[1])})
+    [log] = (agent.state / "records/passed").iterdir()
+    assert b"denied port <secret PORT> of" in log.read_bytes()
+
+
 @pytest.mark.parametrize("code, cause", [(errno.ENOSYS, "has no Landlock"),
                                          (errno.EOPNOTSUPP, "add landlock to lsm=")])
 def test_without_landlock_nothing_runs(rrun, start_agent, code, cause):
