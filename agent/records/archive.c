@@ -201,16 +201,14 @@ static bool open_log(struct archive *archive)
 }
 
 /* Adds the part to `file` unless the log has it, and its key to `keys`. */
-static void share_part(struct archive *archive, Rrun__Record *part, struct buffer *file,
+static void share_part(struct archive *archive, const struct buffer *part, struct buffer *file,
                        struct buffer *keys)
 {
-    auto_buffer struct buffer packed = { 0 };
-    message_pack(&part->base, &packed);
-    struct entry_key key = entry_key_of_content(packed.data, packed.size);
+    struct entry_key key = entry_key_of_content(part->data, part->size);
     struct entry_key *slot =
         &archive->shared[strtoull(key.text, NULL, 16) % COUNT_OF(archive->shared)];
     if (!string_is(slot->text, key.text))
-        entry_add(file, key.text, packed.data, packed.size);
+        entry_add(file, key.text, part->data, part->size);
     *slot = key;
     buffer_add(keys, key.text, ENTRY_KEY_CHARS);
 }
@@ -240,33 +238,34 @@ static bool write_to_log(struct archive *archive, const struct buffer *entries)
 
 /* Jobs share their fingerprint, and often their files, so these make two entries of their own.
  * The job's entry starts with their keys. */
-static bool add_to_log(struct archive *archive, Rrun__Record *record,
+static bool add_to_log(struct archive *archive, Rrun__Record *record, const struct buffer *runner,
                        const struct common_files *common)
 {
     if (!open_log(archive))
         return false;
-    Rrun__Record own = *record, runner = RRUN__RECORD__INIT, files = RRUN__RECORD__INIT;
-    (common ? &files : &runner)->fingerprint = own.fingerprint;
+    Rrun__Record own = *record, files = RRUN__RECORD__INIT;
     files.tree = own.tree;
-    own.fingerprint = NULL;
     own.tree = NULL;
-    auto_buffer struct buffer file = { 0 }, content = { 0 };
-    if (common)
+    auto_buffer struct buffer file = { 0 }, content = { 0 }, second = { 0 };
+    message_pack(&files.base, &second);
+    if (common) {
         share_common(archive, common, &file, &content);
-    else
-        share_part(archive, &runner, &file, &content);
-    share_part(archive, &files, &file, &content);
+        buffer_add(&second, runner->data, runner->size);
+    } else {
+        share_part(archive, runner, &file, &content);
+    }
+    share_part(archive, &second, &file, &content);
     message_pack(&own.base, &content);
     entry_add(&file, text_of(record->job), content.data, content.size);
     return write_to_log(archive, &file);
 }
 
-bool archive_add_pass(struct archive *archive, Rrun__Record *record,
+bool archive_add_pass(struct archive *archive, Rrun__Record *record, const struct buffer *runner,
                       const struct common_files *common)
 {
     loop_expect_off("recording a job");
     pthread_mutex_lock(&archive->log_lock);
-    bool stored = add_to_log(archive, record, common);
+    bool stored = add_to_log(archive, record, runner, common);
     pthread_mutex_unlock(&archive->log_lock);
     return stored;
 }

@@ -21,7 +21,8 @@ void archive_prune(struct archive *archive);
  * NULL. */
 bool archive_add_failure(struct archive *archive, Rrun__Record *record,
                          const struct common_files *common);
-bool archive_add_pass(struct archive *archive, Rrun__Record *record,
+/* `runner` is a packed Record with the fingerprint, which `record` lacks. */
+bool archive_add_pass(struct archive *archive, Rrun__Record *record, const struct buffer *runner,
                       const struct common_files *common);
 /* Adds to the record of a job that ran several cases. */
 void archive_add_cases(struct archive *archive, const char *job, Rrun__Case **cases, size_t count);

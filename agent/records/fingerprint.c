@@ -49,7 +49,7 @@ struct runner_facts {
     pthread_mutex_t lock; /* for the rest */
     struct libraries libraries;
     char *cpu_model;
-    struct buffer recent; /* a packed fingerprint */
+    struct buffer recent; /* see facts_pack_recent() */
     uint64_t recent_ms;
     const struct driver_versions *recent_versions;
 };
@@ -217,27 +217,23 @@ Rrun__Fingerprint *facts_fingerprint(struct runner_facts *facts, struct arena *a
     return fingerprint;
 }
 
-Rrun__Fingerprint *facts_recent_fingerprint(struct runner_facts *facts, struct arena *arena)
+void facts_pack_recent(struct runner_facts *facts, struct buffer *out)
 {
-    struct error ignored;
     const struct driver_versions *versions = installed_last(facts->drivers);
     pthread_mutex_lock(&facts->lock);
-    Rrun__Fingerprint *fingerprint =
-        facts->recent_versions == versions && clock_ms() - facts->recent_ms < RECENT_MS
-            ? message_unpack(&rrun__fingerprint__descriptor, facts->recent.data, facts->recent.size,
-                             arena, &ignored)
-            : NULL;
+    if (facts->recent_versions != versions || clock_ms() - facts->recent_ms >= RECENT_MS) {
+        pthread_mutex_unlock(&facts->lock);
+        auto_arena struct arena arena = { 0 };
+        Rrun__Record record = RRUN__RECORD__INIT;
+        record.fingerprint = facts_fingerprint(facts, &arena);
+        pthread_mutex_lock(&facts->lock);
+        buffer_clear(&facts->recent);
+        message_pack(&record.base, &facts->recent);
+        facts->recent_ms = clock_ms();
+        facts->recent_versions = versions;
+    }
+    buffer_add(out, facts->recent.data, facts->recent.size);
     pthread_mutex_unlock(&facts->lock);
-    if (fingerprint)
-        return fingerprint;
-    fingerprint = facts_fingerprint(facts, arena);
-    pthread_mutex_lock(&facts->lock);
-    buffer_clear(&facts->recent);
-    message_pack(&fingerprint->base, &facts->recent);
-    facts->recent_ms = clock_ms();
-    facts->recent_versions = versions;
-    pthread_mutex_unlock(&facts->lock);
-    return fingerprint;
 }
 
 struct runner_facts *facts_new(const struct sandbox_config *sandbox,

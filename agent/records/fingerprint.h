@@ -14,8 +14,9 @@ void facts_configure(struct runner_facts *facts, const struct strings *features,
 void facts_free(struct runner_facts *facts);
 
 Rrun__Fingerprint *facts_fingerprint(struct runner_facts *facts, struct arena *arena);
-/* The same, but up to a second old, so that the many jobs that pass cost little. */
-Rrun__Fingerprint *facts_recent_fingerprint(struct runner_facts *facts, struct arena *arena);
+/* Adds a packed Record that holds only the fingerprint. That may be a second old, so that the many
+ * jobs that pass cost little. */
+void facts_pack_recent(struct runner_facts *facts, struct buffer *out);
 
 /* NULL for anything but an ELF file that tests can see. */
 Rrun__Fact *facts_describe_library(struct runner_facts *facts, const char *path,

@@ -155,11 +155,13 @@ static bool record(struct records *records, const struct ended_job *job, Rrun__S
     record.neighbours = job->neighbours.items;
     record.n_neighbours = job->neighbours.count;
     message_set_list(&record, devices, arena, job->devices);
-    bool is_clean = ending_is_clean(ending_of(exit));
-    record.fingerprint =
-        is_clean ? facts_recent_fingerprint(records->facts, arena) : exit->evidence->fingerprint;
-    return (is_clean ? archive_add_pass : archive_add_failure)(records->archive, &record,
-                                                               job->files.common);
+    if (!ending_is_clean(ending_of(exit))) {
+        record.fingerprint = exit->evidence->fingerprint;
+        return archive_add_failure(records->archive, &record, job->files.common);
+    }
+    auto_buffer struct buffer runner = { 0 };
+    facts_pack_recent(records->facts, &runner);
+    return archive_add_pass(records->archive, &record, &runner, job->files.common);
 }
 
 void records_add_job(struct records *records, const struct ended_job *job, Rrun__Exit *exit,
