@@ -10,7 +10,7 @@
 enum {
     PROMISE_MS = 5000,
     PROMISE_CHECK_MS = 500,
-    GUESS_CHECK_MS = 500
+    MEMORY_CHECK_MS = 500
 };
 
 /* Gives the devices that another agent holds. */
@@ -122,11 +122,31 @@ static bool keep_apart(const struct queue *queue, struct ticket *ticket)
     return true;
 }
 
+/* A ticket that waits for memory holds later ones back, but the job in its way may be a server that
+ * waits for one of those. So after a while it gives way, for as long as the jobs that were running
+ * by then leave it no room anyway. Then it holds back twice as long, so that it cannot starve. */
+static void settle_giving_way(const struct queue *queue, struct ticket *ticket)
+{
+    if (!ticket->holds_until_ms || clock_ms() < ticket->holds_until_ms)
+        return;
+    struct slots of_earlier = queue->slots;
+    const struct ticket *other;
+    TAILQ_FOREACH(other, &queue->running, in_queue)
+        if (other->state_since_ms >= ticket->holds_until_ms)
+            slots_release(&of_earlier, &other->claim);
+    ticket->claim.gives_way = !slots_have_memory(&of_earlier, &ticket->claim);
+    if (!ticket->claim.gives_way) {
+        ticket->hold_ms *= 2;
+        ticket->holds_until_ms = clock_ms() + ticket->hold_ms;
+    }
+}
+
 static bool try_grant(struct queue *queue, struct ticket *ticket, struct slots_pass *pass)
 {
     guess_memory(ticket);
     if (ticket->with_rules && !keep_apart(queue, ticket))
         return false;
+    settle_giving_way(queue, ticket);
     while (slots_try_grant(&queue->slots, &ticket->claim, pass))
         if (confirm_grant(queue, ticket, &pass->blocked))
             return true;
@@ -251,12 +271,14 @@ static void keep_turn_for_memory(struct queue *queue, struct ticket *ticket)
 {
     uint64_t now_ms = clock_ms();
     count_turn(queue, ticket, now_ms);
-    if (!ticket->guess_ends_ms)
-        ticket->guess_ends_ms = now_ms + queue->ageing_ms;
+    if (!ticket->guess_ends_ms) {
+        ticket->hold_ms = LARGER(queue->ageing_ms, 1);
+        ticket->guess_ends_ms = ticket->holds_until_ms = now_ms + queue->ageing_ms;
+    }
     bool awaits_guess =
         end_old_guesses(queue, now_ms) || (is_guess(ticket) && ticket->claim.memory.bytes);
-    if (awaits_guess && !queue->later_pass.armed)
-        watch_after(&queue->later_pass, GUESS_CHECK_MS);
+    if ((awaits_guess || !ticket->claim.gives_way) && !queue->later_pass.armed)
+        watch_after(&queue->later_pass, MEMORY_CHECK_MS);
 }
 
 /* Each grant changes whose turn is next, so there is one for each walk. */

@@ -42,6 +42,7 @@ struct ticket {
     bool stuck;                  /* it has ended, but a process survived SIGKILL */
     uint64_t state_since_ms;
     uint64_t guess_ends_ms;                /* set once it is next for memory */
+    uint64_t holds_until_ms, hold_ms;      /* likewise; see settle_giving_way() */
     uint64_t most_seen_bytes;              /* of GPU memory, on any one device */
     uint64_t ready_since_ms, waited_ms;    /* for its turn, and not for its inputs */
     uint64_t counted_until_ms;             /* for policy/meter.c */

@@ -3,6 +3,8 @@
 /* Stands for a device's memory if that is unknown, so that parts of it can still be added up. */
 #define UNKNOWN_MEMORY_BYTES (1ULL << 40)
 
+static const struct slots_pass none_waits;
+
 static bool wants_host(const struct claim *claim)
 {
     return claim->exclusive && !claim->gpus;
@@ -88,6 +90,12 @@ static device_set with_memory(const struct slots *slots, const struct claim *cla
     return open;
 }
 
+bool slots_have_memory(const struct slots *slots, const struct claim *claim)
+{
+    device_set fitting = with_memory(slots, claim, claim->allowed & ~claim->closed, &none_waits);
+    return (unsigned)__builtin_popcountll(fitting) >= claim->gpus;
+}
+
 void slots_note_usage(struct slots *slots, struct claim *claim, unsigned device, uint64_t bytes)
 {
     bytes = SMALLER(bytes, memory_of(slots, device));
@@ -144,14 +152,15 @@ static void hold_back_later_claims(const struct slots *slots, struct claim *clai
 {
     unsigned lacking = claim->gpus - (unsigned)__builtin_popcountll(free_now);
     device_set full = open & ~free_now;
-    pass->blocked |= free_now;
     if (claim->exclusive || !with_room(slots, claim, full)) {
-        pass->blocked |= least_busy(slots, full, lacking);
+        pass->blocked |= free_now | least_busy(slots, full, lacking);
         return;
     }
+    pass->blocked |= claim->gives_way ? 0 : free_now;
     for (unsigned i = 0; i < slots->device_count; i++) {
         if (device_set_has(full, i) && !pass->memory_awaited[i]) {
-            pass->memory_awaited[i] = memory_wanted(slots, claim, i);
+            /* One byte holds nobody back, and keeps the next in line from doing so. */
+            pass->memory_awaited[i] = claim->gives_way ? 1 : memory_wanted(slots, claim, i);
             claim->is_next_for_memory = true;
         }
     }
@@ -175,7 +184,6 @@ bool slots_try_grant(struct slots *slots, struct claim *claim, struct slots_pass
 bool slots_try_join(struct slots *slots, struct claim *claim, const struct claim *const *partners,
                     size_t partner_count, device_set blocked)
 {
-    static const struct slots_pass none_waits;
     struct slots others = *slots;
     device_set theirs = 0;
     for (size_t i = 0; i < partner_count; i++) {

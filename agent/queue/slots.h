@@ -44,6 +44,7 @@ struct claim {
     uint64_t memory_held[DEVICES_MAX];
     device_set overtook;     /* where it went ahead of a claim that waited for memory */
     bool is_next_for_memory; /* it has been the first in a pass to wait for a device's memory */
+    bool gives_way;          /* while it waits for memory, any later claim that fits may pass it */
 };
 
 /* One walk through the queue, in the order of turns. A claim that must wait keeps later ones off
@@ -57,6 +58,8 @@ struct slots_pass {
 };
 
 bool slots_can_ever_grant(const struct claim *claim);
+/* Whether enough of its devices have the memory, whatever their shares. */
+bool slots_have_memory(const struct slots *slots, const struct claim *claim);
 /* On success, the claim holds a slot and the devices in `held`. */
 bool slots_try_grant(struct slots *slots, struct claim *claim, struct slots_pass *pass);
 /* The same for a claim that its `partners` may be waiting for, so that it must not wait for them.

@@ -204,6 +204,43 @@ static void only_tickets_that_shared_a_device_had_company(void **state)
     assert_true(alone.grants == 1 && !alone.ticket.had_company);
 }
 
+static void join_with_memory(struct customer *customer, uint64_t bytes)
+{
+    struct ticket *ticket = make_ticket(customer, &ann, device_set_of(0));
+    ticket->claim.memory = (struct memory_claim){ bytes, .source = MEMORY_DECLARED };
+    join(ticket);
+}
+
+/* As if the `running` ticket had started long ago, and the other's time to hold back were over. */
+static void run_out_of_patience(struct customer *waiting, struct customer *running)
+{
+    running->ticket.state_since_ms = 0;
+    waiting->ticket.holds_until_ms = 1;
+    queue_reconsider(&queue);
+    run_passes();
+}
+
+static void a_ticket_that_waits_for_memory_gives_way_only_while_that_costs_it_nothing(void **state)
+{
+    (void)state;
+    struct customer server, large, also_large, client, late;
+    queue_configure(&queue, 8, AGEING_MS);
+    queue.slots.shares[0] = 8;
+    queue.slots.memory[0] = 80;
+    join_with_memory(&server, 10);
+    join_with_memory(&large, 80);
+    join_with_memory(&also_large, 80);
+    join_with_memory(&client, 10);
+    assert_false(client.grants);
+    run_out_of_patience(&large, &server);
+    assert_true(client.grants == 1 && !large.grants);
+    leave(&server);
+    join_with_memory(&late, 10);
+    assert_true(!late.grants && large.ticket.hold_ms == (uint64_t)2 * AGEING_MS);
+    leave(&client);
+    assert_true(large.grants == 1 && !also_large.grants && !late.grants);
+}
+
 #define QUEUE_TEST(test) cmocka_unit_test_setup_teardown(test, open_queue, close_queue)
 
 int main(void)
@@ -215,6 +252,7 @@ int main(void)
         QUEUE_TEST(the_rules_oust_only_the_waiting_tickets_that_they_bar),
         QUEUE_TEST(a_ticket_keeps_off_closed_devices_and_waits_for_paused_ones),
         QUEUE_TEST(only_tickets_that_shared_a_device_had_company),
+        QUEUE_TEST(a_ticket_that_waits_for_memory_gives_way_only_while_that_costs_it_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -47,10 +47,11 @@ class Gpu:
 
     def hog(self, steps, *options):
         """Another user's launcher call, which holds memory until it is finished."""
-        user = self.new_user()
+        user, ran_before = self.new_user(), self.agent.log.count("hog runs ")
         call = user.start(self.agent, "--identity", self.lab.user("hog"), *options,
                           *self.use(f"{steps} seen hold"), stdin=subprocess.PIPE)
         call.expect("holding")
+        wait_until(lambda: self.agent.log.count("hog runs ") > ran_before, "its line in the log")
         return call
 
     def jobs(self, state):
@@ -177,6 +178,17 @@ def test_a_servers_own_guess_does_not_keep_its_client_waiting(new_gpu, rrun):
     server = gpu.hog("1")
     assert rrun(gpu.agent, "--gpu-memory", "40G", "echo", "served").out == "served\n"
     server.finish(input=b"")
+
+
+def test_a_large_call_that_waits_for_a_server_lets_its_client_pass(new_gpu, rrun):
+    gpu = new_gpu(ageing="100ms")
+    server = gpu.hog("1", "--gpu-memory", "1G")
+    large = rrun.start(gpu.agent, "--gpu-memory", "80G", "echo", "large")
+    wait_until(lambda: gpu.jobs("waiting"), "the large call to wait")
+    assert rrun(gpu.agent, "--gpu-memory", "1G", "echo", "served").out == "served\n"
+    assert len(gpu.jobs("waiting")) == 1
+    server.finish(input=b"")
+    assert large.finish().out == "large\n"
 
 
 def test_a_listing_needs_none_of_its_tests_memory(gpu, rrun, compile_c):
