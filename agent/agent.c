@@ -213,7 +213,8 @@ struct agent *agent_new(struct agent_config *config, struct trust *trust, struct
     struct agent *agent = xalloc(sizeof *agent);
     agent->config = config;
     agent->trust = trust;
-    audit_enable(config->is_daemon);
+    if (config->is_daemon)
+        audit_open();
     if (open_floors(agent, err) == 0)
         return agent;
     agent_free(agent);
@@ -242,6 +243,7 @@ void agent_free(struct agent *agent)
     state_close(&agent->state);
     devices_clear(&agent->devices);
     installed_free(agent->drivers);
+    audit_close();
     free(agent);
 }
 

@@ -206,7 +206,7 @@ def test_expiry_is_warned_of(start_agent, lab, rrun):
 
 def test_the_log_says_who_ran_what(agent, connect):
     connect(agent, "bob").start("usm/copy\nrrun-agent: forged").finish()
-    assert ": bob runs usm/copy rrun-agent: forged\n" in agent.log
+    wait_until(lambda: ": bob runs usm/copy rrun-agent: forged\n" in agent.log)
 
 
 @pytest.mark.root
@@ -221,7 +221,7 @@ def test_a_stdio_agent_relays_to_the_daemon_as_its_unix_user(start_agent, lab, r
 
     data = os.urandom(5_000_000)
     assert rrun(*login(61001), "cat", input=data).stdout == data
-    assert "uid-61001 runs" in runner.log and " on gpu0" in runner.log
+    wait_until(lambda: "uid-61001 runs" in runner.log and " on gpu0" in runner.log)
     rrun("reserve", *login(61001), "--for", "1m")
     assert ask("hosts", runner).host["by"] == "uid-61001"
     assert "only an admin" in rrun("drain", *login(61001), "--reason", "fan", code=1).err
@@ -285,4 +285,4 @@ def test_a_kept_agent_makes_way_for_a_daemon(start_agent, lab, rrun):
     rrun(*login, "true")
     runner = start_agent(socket=door / "socket")
     rrun(*login, "true")
-    assert " runs " in runner.log
+    wait_until(lambda: " runs " in runner.log)

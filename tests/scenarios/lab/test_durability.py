@@ -155,8 +155,9 @@ def test_a_hosts_own_identity_yields_to_every_stronger_source(agent, lab, rrun, 
           f"[host gpu]\naddress = {agent.url}\nidentity = {lab.admin()}\n")
 
     def user(*options, **env):
-        rrun("-H", "gpu", *options, "true", env=env)
-        return re.findall(r": (\w+) runs ", agent.log)[-1]
+        said = rrun("-v", "-H", "gpu", *options, "true", env=env).err
+        job = re.search(r"as job (\w+)", said)[1]
+        return wait_until(lambda: re.search(rf"{job}: (\w+) runs ", agent.log))[1]
 
     assert user() == "admin"
     assert user(RRUN_IDENTITY=lab.user("bob")) == "bob"

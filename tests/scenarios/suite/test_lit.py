@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness import Device, read_events, write
+from harness import Device, read_events, wait_until, write
 from harness.build import LIT
 
 TOOLS = (LIT.parent / "../../../bin").resolve()
@@ -258,7 +258,8 @@ def test_a_failure_on_one_machine_is_found_there(rrun, lit, suite, mixed_pool):
 def test_a_job_that_was_fed_its_tests_never_passes_on_none(rrun, lit, suite, agent):
     suite({f"{number}": "RUN: false\n" for number in range(3)})
     results = lit(agent, code=1).results
-    fed = next(each for each in results if f"{each['job']}: alice runs lit:" in agent.log)
+    fed = wait_until(lambda: [each for each in results
+                              if f"{each['job']}: alice runs lit:" in agent.log])[0]
     identity, job = ("--identity", rrun.lab.user()), f"{fed['job']}@{agent.url}"
     assert "record names none" in rrun("repro", *identity, job, code=None).err
     assert "record names none" in rrun("hunt", *identity, job, code=None).err

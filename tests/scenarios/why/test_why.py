@@ -72,6 +72,7 @@ def test_free_twins_share_the_proof(rrun, start_agent, cases):
     runner = start_agent(devices=["gpu0", "gpu1"])
     run = rrun.test(runner, "--batch", 9, "--filter", "Usm.*", "--why", cases, code=1)
     assert claim(explanations(run)["cases/Usm.Victim"]) == ("order", ["cases/Usm.Spoils"])
+    runner.stop()  # which completes its log
     for device in ("gpu0", "gpu1"):
         assert runner.log.count(f"runs cases/Usm.Victim on {device}") >= 10
 
