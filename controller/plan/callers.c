@@ -26,7 +26,8 @@ struct callers {
     /* The last test's working folder and its program's folder, or NULL if it was not plain. Most
      * tests of a suite share them, and so are spared the search for their roots. */
     char *place;
-    struct words *names; /* made when a test first fails */
+    struct path_set compiled; /* see search_path_is_plain() */
+    struct words *names;      /* made when a test first fails */
 };
 
 static bool is_common(const struct callers *callers, const struct own_variable *own)
@@ -72,6 +73,7 @@ void callers_free(struct callers *callers)
         free(candidate->value);
     free(callers->candidates.items);
     free(callers->place);
+    path_set_clear(&callers->compiled);
     free(callers->variables.list.items);
     arena_clear(&callers->arena);
     free(callers);
@@ -153,7 +155,7 @@ static char *fit(const struct callers *callers, const struct own_variable *own,
 static bool move_to(struct callers *callers, const struct inputs_request *command)
 {
     char *place = NULL;
-    if (search_path_is_plain(command)) {
+    if (search_path_is_plain(command, &callers->compiled)) {
         auto_free char *folder = path_parent(command->programs[0]);
         place = xformat("%zu %s %s", strlen(command->cwd), command->cwd, folder);
     }

@@ -206,16 +206,23 @@ static bool is_python(const char *path)
     return string_matches_any(path_name(path), (const char *[]){ "python*", "pytest*", NULL });
 }
 
-bool search_path_is_plain(const struct inputs_request *command)
+static bool is_elf(const char *path)
+{
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+    char start[SELFMAG];
+    return fd >= 0 && pread(fd, start, SELFMAG, 0) == SELFMAG &&
+           memcmp(start, ELFMAG, SELFMAG) == 0;
+}
+
+bool search_path_is_plain(const struct inputs_request *command, struct path_set *compiled)
 {
     const char *program = command->programs[0];
     if (!program || command->programs[1] || is_shell(program) || is_python(program))
         return false;
     auto_free char *path = path_join(command->cwd, program);
-    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
-    char start[SELFMAG];
-    return fd >= 0 && pread(fd, start, SELFMAG, 0) == SELFMAG &&
-           memcmp(start, ELFMAG, SELFMAG) == 0;
+    if (!path_set_has(compiled, path) && is_elf(path))
+        path_set_add(compiled, path);
+    return path_set_has(compiled, path);
 }
 
 static bool starts_python(const struct inputs_request *command)

@@ -8,8 +8,9 @@ bool search_path_is_known(const char *name);
 /* Whether it has an entry that is not a folder of the system. */
 bool search_path_has_own(const char *value);
 /* Whether the command is one compiled program that starts nothing that can be foreseen. What it
- * keeps of a search path then depends only on its folder and its working folder. */
-bool search_path_is_plain(const struct inputs_request *command);
+ * keeps of a search path then depends only on its folder and its working folder. `compiled` holds
+ * the programs that are known to be such, so that each is read once. */
+bool search_path_is_plain(const struct inputs_request *command, struct path_set *compiled);
 /* Adds to the scope the programs that the test can be seen to start from a PATH of `value`. Each
  * brings its install prefix, as the test's own program does. */
 void search_path_find_started(const char *value, struct test_scope *scope);
