@@ -4,6 +4,10 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
+enum {
+    VALUE_SHOWN_BYTES = 600 /* two must leave room in an error for the rest of it */
+};
+
 /* clang-format off */
 const char *const gpu_variables[] = {
     /* Intel and SYCL */
@@ -127,9 +131,10 @@ static bool variable_conflicts(const Rrun__Variable *asked, const Rrun__Variable
 
 static char *describe(const Rrun__Variable *variable)
 {
-    return xformat("%s%s%s (from %s)", text_of(variable->name), variable->unset ? " unset" : "=",
-                   variable->secret ? "<secret>" : text_of(variable->value),
-                   text_of(variable->origin));
+    const char *value = variable->secret ? "<secret>" : text_of(variable->value);
+    return xformat("%s%s%.*s%s (from %s)", text_of(variable->name),
+                   variable->unset ? " unset" : "=", VALUE_SHOWN_BYTES, value,
+                   strlen(value) > VALUE_SHOWN_BYTES ? "..." : "", text_of(variable->origin));
 }
 
 static int variable_describe_conflict(const Rrun__Variable *asked, const Rrun__Variable *pin,
@@ -139,10 +144,10 @@ static int variable_describe_conflict(const Rrun__Variable *asked, const Rrun__V
     const char *relation = same_name(asked, pin)   ? "differs from"
                            : overrides(asked, pin) ? "overrides"
                                                    : "is overridden by";
-    return error_set(
-        err, 0,
-        "pin conflict: %s %s the pin %s\nchoose a winner with --on-pin-conflict pin or test",
-        wanted, relation, pinned);
+    error_format(err, 0, "pin conflict: %s %s the pin %s", wanted, relation, pinned);
+    return asked->layer == pin->layer
+               ? -1
+               : error_hint(err, "choose a winner with --on-pin-conflict pin or test");
 }
 
 static bool is_pin(const Rrun__Variable *variable)
@@ -230,12 +235,8 @@ static int settle_conflicts(struct environment *environment, Rrun__Variable **pi
     array_each(other, &environment->variables) {
         if (!*other || other == pin || is_inherited(*other) || !variable_conflicts(*other, *pin))
             continue;
-        if (policy == RRUN__ON_PIN_CONFLICT__REFUSE || (*other)->layer == (*pin)->layer) {
-            variable_describe_conflict(*other, *pin, err);
-            if ((*other)->layer == (*pin)->layer)
-                *strchr(err->text, '\n') = 0;
-            return -1;
-        }
+        if (policy == RRUN__ON_PIN_CONFLICT__REFUSE || (*other)->layer == (*pin)->layer)
+            return variable_describe_conflict(*other, *pin, err);
         /* The policy says whether a pin or the test wins. When a run's pin meets a runner's, the
          * run's takes the test's side. */
         bool other_is_higher = (*other)->layer > (*pin)->layer;

@@ -144,10 +144,27 @@ static void a_test_that_wins_gets_what_it_asked_for(void **state)
     }
 }
 
+static void two_long_pins_are_both_named(void **state)
+{
+    (void)state;
+    auto_arena struct arena arena = { 0 };
+    auto_environment struct environment environment = { 0 };
+    for (int i = 0; i < 2; i++)
+        array_push(&environment.variables,
+                   variable_new(&arena, "PLAIN", arena_format(&arena, "%03000d", i),
+                                RRUN__VARIABLE__LAYER__PIN, i ? "second" : "first"));
+    struct error err;
+    assert_int_equal(environment_resolve(&environment, RRUN__ON_PIN_CONFLICT__REFUSE, &arena, &err),
+                     -1);
+    assert_true(strstr(err.text, "(from first)") && strstr(err.text, "(from second)"));
+    assert_null(strstr(err.text, "--on-pin-conflict"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_pin_holds_or_the_conflict_is_reported),
+        cmocka_unit_test(two_long_pins_are_both_named),
         cmocka_unit_test(a_test_that_wins_gets_what_it_asked_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
