@@ -123,6 +123,8 @@ struct store *store_open(const struct store_settings *settings, struct error *er
         error_format(err, errno, "cannot open the cache in %s", settings->state_dir);
         return NULL;
     }
+    /* The loop reads it, and must not wait for the disk to note that. Only its owner may ask. */
+    (void)fcntl(total_fd, F_SETFL, O_NOATIME);
     struct store *store = xalloc(sizeof *store);
     store->objects_fd = fd_take(&objects_fd);
     store->total_fd = total_fd;
