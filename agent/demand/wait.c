@@ -196,7 +196,8 @@ bool wait_ask(struct wait *wait, const char *path, Rrun__Lookup__Want want)
     auto_arena struct arena arena = { 0 };
     if (!wait->is_copy_up)
         ahead_add_guesses(client, wait->node, &lookup, &arena);
-    /* A huge folder is not worth sending for one name, but each round trip makes it more so. */
+    /* The whole folder comes with the answer if it has no more names than this. The number grows
+     * with each round trip that the folder has cost. */
     if (want == RRUN__LOOKUP__WANT__NAME) {
         lookup.few = (uint32_t)FEW_NEIGHBOURS << 2 * SMALLER(wait->node->questions, FEW_STEPS);
         wait->node->questions++;
@@ -363,7 +364,8 @@ static void take_answer(struct wait *wait, const Rrun__Listing *listing)
     *least_us = *least_us ? SMALLER(*least_us, trip_us) : trip_us;
     if (is_about_file)
         ahead_take_digests(client, wait->node, listing);
-    /* Every program looks for a few names in /etc, and a listing would cost each call far more. */
+    /* In an image only the names that a test needed are reported. Every program looks for a few in
+     * /etc, and reporting the folder would make each later call send all of its listing. */
     if (wait->name && listing->complete && client->tree->parts.has_image)
         wait->node->came_unasked = true;
     else if (!is_about_file)

@@ -14,8 +14,8 @@
 
 enum {
     CHUNK_BYTES = 512 * 1024,
-    /* Another file is begun while fewer are being sent, and while their first chunks are smaller.
-     */
+    /* No further file is begun once this many are being sent, or their first chunks add up to this
+     * much. */
     SENDING_MAX = 32,
     SENDING_MAX_BYTES = 4 * CHUNK_BYTES,
     /* Files that a running test waits for get this many times the room, so that they do not queue
