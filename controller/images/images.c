@@ -90,15 +90,22 @@ static int open_layout(struct opening *opening, struct error *err)
     return 0;
 }
 
+/* One index gives each architecture another image, and machines may share a home folder. */
+static struct digest note_key(const struct opening *opening)
+{
+    auto_free char *text = xformat(ARCH_OCI_NAME " %s", digest_to_hex(&opening->pointer).text);
+    return digest_of(text, strlen(text));
+}
+
 static bool recall(struct opening *opening)
 {
     const char *cache_dir = opening->settings->cache_dir, *id, *root;
     auto_buffer struct buffer text = { 0 };
-    json_auto_t *note = store_read_note(cache_dir, &opening->pointer, &text)
-                            ? json_loads(buffer_text(&text), 0, NULL)
+    struct digest key = note_key(opening);
+    json_auto_t *note = store_read_note(cache_dir, &key, &text)
+                            ? json_loads(buffer_text(&text), JSON_ALLOW_NUL, NULL)
                             : NULL;
     json_t *variables;
-    struct digest key;
     if (json_unpack(note, "{s:s, s:s, s:o}", "id", &id, "root", &root, "env", &variables) < 0 ||
         !digest_parse(root, &key) || !store_find(cache_dir, &key, &opening->image->stored))
         return false;
@@ -112,8 +119,9 @@ static void remember(const struct opening *opening)
     json_auto_t *note = json_pack("{s:s, s:s, s:O}", "id", opening->image->layer.id, "root", root,
                                   "env", opening->manifest.variables);
     auto_free char *text = json_dumps(note, JSON_COMPACT);
+    struct digest key = note_key(opening);
     if (text)
-        store_write_note(opening->settings->cache_dir, &opening->pointer, text);
+        store_write_note(opening->settings->cache_dir, &key, text);
 }
 
 /* Of many calls that start at once, one does the work. */

@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define OWN_PLATFORM "linux/" ARCH_OCI_NAME
+#define OCI_TYPE "application/vnd.oci.image."
+#define DOCKER_TYPE "application/vnd.docker."
 enum {
     JSON_MAX_BYTES = 4 * 1024 * 1024, /* as registries and skopeo have it */
     IMAGES_MAX = 10000,
@@ -21,6 +23,30 @@ enum {
 static const char *text_at(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));
+}
+
+/* Globs for the media types of an image's parts. Docker's stand in OCI layouts too. */
+static const char *const manifest_types[] = { OCI_TYPE "manifest.v1+json", OCI_TYPE "index.v1+json",
+                                              DOCKER_TYPE "distribution.manifest.*", NULL };
+static const char *const config_types[] = { OCI_TYPE "config.v1+json",
+                                            DOCKER_TYPE "container.image.v1+json", NULL };
+static const char *const layer_types[] = { OCI_TYPE "layer.*", DOCKER_TYPE "image.rootfs.*", NULL };
+
+/* A type that is left unsaid is taken to fit. */
+static bool has_type(const json_t *descriptor, const char *key, const char *const *types)
+{
+    const char *type = text_at(descriptor, key);
+    return !type || !*type || string_matches_any(type, types);
+}
+
+/* An index may also list signatures, attestations and what later versions of the spec add. */
+static bool is_image(const json_t *descriptor)
+{
+    const json_t *annotations = json_object_get(descriptor, "annotations");
+    return has_type(descriptor, "mediaType", manifest_types) &&
+           has_type(descriptor, "artifactType", config_types) &&
+           !string_is(text_at(json_object_get(descriptor, "platform"), "os"), "unknown") &&
+           !text_at(annotations, "io.containerd.manifest.subject");
 }
 
 bool digest_parse(const char *text, struct digest *ret)
@@ -73,25 +99,32 @@ static json_t *read_json(const struct image_folder *folder, const char *path,
         return NULL;
     }
     json_error_t why;
-    json_t *json = json_loadb(buffer_text(&text), text.size, 0, &why);
+    json_t *json = json_loadb(buffer_text(&text), text.size, JSON_ALLOW_NUL, &why);
     if (!json)
         error_format(err, 0, "it is damaged: %s:%d: %s", path, why.line, why.text);
     return json;
 }
 
-static char *blob_path(const json_t *descriptor, struct digest *ret, struct error *err)
+static char *blob_path(const json_t *descriptor, const char *const *types, struct digest *ret,
+                       struct error *err)
 {
-    const char *text = text_at(descriptor, "digest");
-    if (digest_parse(text, ret))
+    const char *text = text_at(descriptor, "digest"), *type = text_at(descriptor, "mediaType");
+    if (!has_type(descriptor, "mediaType", types))
+        error_format(err, 0, "it is no container image: a part of it has the type %s", type);
+    else if (type && string_ends_with(type, "+encrypted"))
+        error_format(err, 0, "it is encrypted\ndecrypt it with 'skopeo copy --decryption-key'");
+    else if (!digest_parse(text, ret))
+        error_format(err, 0, "its digest '%s' is no SHA-256, the only kind that rrun checks",
+                     text ? text : "");
+    else
         return xformat("blobs/sha256/%s", digest_to_hex(ret).text);
-    error_format(err, 0, "it is damaged: '%s' is no SHA-256 digest", text ? text : "");
     return NULL;
 }
 
 static json_t *read_blob(const struct image_folder *folder, const json_t *descriptor,
-                         struct digest *ret_digest, struct error *err)
+                         const char *const *types, struct digest *ret_digest, struct error *err)
 {
-    auto_free char *path = blob_path(descriptor, ret_digest, err);
+    auto_free char *path = blob_path(descriptor, types, ret_digest, err);
     return path ? read_json(folder, path, ret_digest, NULL, err) : NULL;
 }
 
@@ -113,7 +146,10 @@ static int take_config(const json_t *config, struct image_manifest *manifest, st
     auto_free char *platform = platform_of(config);
     if (!string_is(platform, OWN_PLATFORM))
         return refuse_platform(platform, err);
-    const json_t *ids = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
+    const json_t *rootfs = json_object_get(config, "rootfs"),
+                 *ids = json_object_get(rootfs, "diff_ids");
+    if (!has_type(rootfs, "type", (const char *[]){ "layers", NULL }))
+        return error_set(err, 0, "its rootfs is of the unknown type '%s'", text_at(rootfs, "type"));
     if (json_array_size(ids) && json_array_size(ids) != manifest->layers.count)
         return error_set(err, 0, "it is damaged: it has %zu layers, and its config lists %zu",
                          manifest->layers.count, json_array_size(ids));
@@ -145,11 +181,12 @@ static int take_oci_manifest(const struct image_folder *folder, const json_t *js
     const json_t *descriptor;
     json_array_foreach(json_object_get(json, "layers"), i, descriptor) {
         struct manifest_layer layer = { .has_file_digest = true };
-        if (!(layer.path = blob_path(descriptor, &layer.file_digest, err)))
+        if (!(layer.path = blob_path(descriptor, layer_types, &layer.file_digest, err)))
             return -1;
         array_push(&manifest->layers, layer);
     }
-    json_auto_t *config = read_blob(folder, json_object_get(json, "config"), &manifest->id, err);
+    json_auto_t *config =
+        read_blob(folder, json_object_get(json, "config"), config_types, &manifest->id, err);
     return config ? take_config(config, manifest, err) : -1;
 }
 
@@ -161,7 +198,15 @@ static int check_count(const json_t *images, struct error *err)
                      IMAGES_MAX);
 }
 
-/* As the spec says, the first that fits is taken. */
+/* Gives "" for the variant that every processor of the architecture has. */
+static const char *variant_of(const json_t *descriptor)
+{
+    const char *variant = text_at(json_object_get(descriptor, "platform"), "variant");
+    return !variant || string_among(variant, (const char *[]){ "v1", "v8", NULL }) ? "" : variant;
+}
+
+/* Takes the first that fits, as the spec says. The runners' processors are not known here, so only
+ * the lowest variant fits: amd64/v3 would crash a test on an old one. */
 static int take_from_index(const struct image_folder *folder, const json_t *descriptors,
                            unsigned depth, struct image_manifest *manifest, struct error *err)
 {
@@ -169,24 +214,26 @@ static int take_from_index(const struct image_folder *folder, const json_t *desc
         return -1;
     auto_strings struct strings others = { 0 };
     size_t i;
-    const json_t *descriptor;
+    const json_t *descriptor, *best = NULL;
     json_array_foreach(descriptors, i, descriptor) {
-        auto_free char *platform = platform_of(json_object_get(descriptor, "platform"));
-        if (!string_is(platform, OWN_PLATFORM)) {
-            if (!string_is(platform, "unknown/unknown"))
-                strings_add_new(&others, platform);
+        if (!is_image(descriptor))
             continue;
-        }
-        json_auto_t *json = read_blob(folder, descriptor, &(struct digest){ 0 }, err);
-        const json_t *inner = json_object_get(json, "manifests");
-        if (inner && depth == INDEX_DEPTH_MAX)
-            return error_set(err, 0, "it is damaged: its indexes nest too deeply");
-        return !json   ? -1
-               : inner ? take_from_index(folder, inner, depth + 1, manifest, err)
-                       : take_oci_manifest(folder, json, manifest, err);
+        auto_free char *platform = platform_of(json_object_get(descriptor, "platform"));
+        if (!string_is(platform, OWN_PLATFORM))
+            strings_add_new(&others, platform);
+        else if (!best || strverscmp(variant_of(descriptor), variant_of(best)) < 0)
+            best = descriptor;
     }
     auto_free char *list = strings_join(&others, ", ");
-    return others.count ? refuse_platform(list, err) : error_set(err, 0, "it holds no image");
+    if (!best)
+        return others.count ? refuse_platform(list, err) : error_set(err, 0, "it holds no image");
+    json_auto_t *json = read_blob(folder, best, manifest_types, &(struct digest){ 0 }, err);
+    const json_t *inner = json_object_get(json, "manifests");
+    if (inner && depth == INDEX_DEPTH_MAX)
+        return error_set(err, 0, "it is damaged: its indexes nest too deeply");
+    return !json   ? -1
+           : inner ? take_from_index(folder, inner, depth + 1, manifest, err)
+                   : take_oci_manifest(folder, json, manifest, err);
 }
 
 static void add_name(struct strings *names, const char *name)
@@ -226,6 +273,8 @@ static json_t *choose(const json_t *images, const char *tag, struct error *err)
     for (int in_full = 1; in_full >= 0 && !json_array_size(chosen); in_full--)
         for (size_t i = 0; i < json_array_size(images); i++) {
             json_t *image = json_array_get(images, i);
+            if (!is_image(image))
+                continue;
             auto_strings struct strings names = { 0 };
             names_of(image, &names);
             if (names.count)
@@ -293,11 +342,21 @@ int layout_read(const struct image_folder *folder, const char *tag, struct image
                 struct error *err)
 {
     *ret = (struct image_manifest){ 0 };
-    /* Since version 25, Docker writes both. */
-    bool is_oci = has(folder->fd, "index.json") || !has(folder->fd, "manifest.json");
-    json_auto_t *top = read_json(folder, is_oci ? "index.json" : "manifest.json", NULL, NULL, err);
-    const json_t *images = is_oci ? json_object_get(top, "manifests") : top;
-    json_auto_t *chosen = top && check_count(images, err) == 0 ? choose(images, tag, err) : NULL;
+    bool has_list = has(folder->fd, "manifest.json");
+    json_auto_t *index = NULL, *list = NULL;
+    if ((!has_list || has(folder->fd, "index.json")) &&
+        !(index = read_json(folder, "index.json", NULL, NULL, err)))
+        return -1;
+    /* Since version 25, Docker writes both, and 25.0 left an image with no tag out of the index. */
+    const json_t *images = json_object_get(index, "manifests");
+    bool is_oci = !has_list || json_array_size(images);
+    if (!is_oci && !(images = list = read_json(folder, "manifest.json", NULL, NULL, err)))
+        return -1;
+    if (json_is_object(list))
+        return error_set(err, 0,
+                         "its manifest.json is not that of 'docker save'\nif skopeo wrote it, copy "
+                         "to oci: in place of dir:");
+    json_auto_t *chosen = check_count(images, err) == 0 ? choose(images, tag, err) : NULL;
     if (!chosen)
         return -1;
     return is_oci ? take_from_index(folder, chosen, 0, ret, err)

@@ -54,6 +54,12 @@ int registry_resolve(const char *reference, struct digest *ret, struct error *er
 int registry_copy(const char *reference, const struct digest *digest, const char *folder,
                   struct error *err)
 {
+    /* skopeo would take the path to end there, and has no way to escape it. */
+    if (strchr(folder, ':'))
+        return error_set(err, 0,
+                         "skopeo cannot write to %s, as that has a colon\nname another cache "
+                         "folder with XDG_CACHE_HOME",
+                         folder);
     auto_free char *name = xstrndup(reference, strcspn(reference, "@"));
     char *last = strrchr(name, '/');
     last[strcspn(last, ":")] = 0;

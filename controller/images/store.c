@@ -5,17 +5,26 @@
 #include "base/path.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
 #define FOLDER_NAME "unpacked-1"
 enum {
-    DAY_S = 24 * 60 * 60,
-    KEPT_DAYS = 14,
+    KEPT_S = 14 * 24 * 60 * 60,
+    ROOTS_MAX_GIB = 128,
+    FREE_SPACE_DIVISOR = 2,
     NOTE_MAX_BYTES = 16 * 1024 * 1024
+};
+
+struct root_use {
+    const char *name;
+    uint64_t bytes;
+    struct timespec time;
 };
 
 static char *path_of(const char *cache_dir, const char *part, const struct digest *key)
@@ -23,29 +32,34 @@ static char *path_of(const char *cache_dir, const char *part, const struct diges
     return xformat("%s/" FOLDER_NAME "/%s/%s", cache_dir, part, key ? digest_to_hex(key).text : "");
 }
 
-static bool is_older(int fd, time_t days)
+static int write_text(const char *cache_dir, const char *part, const struct digest *key,
+                      const char *text)
 {
-    struct stat info;
-    return fstat(fd, &info) == 0 && info.st_mtime < time(NULL) - days * DAY_S;
+    auto_free char *folder = path_of(cache_dir, part, NULL), *path = path_of(cache_dir, part, key);
+    return folder_make(AT_FDCWD, folder, 0700) < 0 ? -1
+                                                   : file_replace(path, text, strlen(text), 0600);
 }
 
-static void note_use(int fd)
+/* A root is moved away under its lock, so the name is checked once that is held. */
+static int lock_root(const char *path, int how)
 {
-    if (is_older(fd, 1))
-        (void)futimens(fd, NULL);
-}
-
-/* Pruning moves a folder away while it holds the lock, so the name is checked after the wait. */
-bool store_find(const char *cache_dir, const struct digest *key, struct stored *ret)
-{
-    auto_free char *path = path_of(cache_dir, "roots", key);
     auto_close int fd = folder_open(AT_FDCWD, path);
     struct stat held, named;
-    if (fd < 0 || flock(fd, LOCK_SH) < 0 || fstat(fd, &held) < 0 || stat(path, &named) < 0 ||
-        held.st_ino != named.st_ino)
+    return fd < 0 || TEMP_FAILURE_RETRY(flock(fd, how)) < 0 || fstat(fd, &held) < 0 ||
+                   stat(path, &named) < 0 || held.st_ino != named.st_ino
+               ? -1
+               : fd_take(&fd);
+}
+
+/* The root's own mtime cannot tell of its use, since tests see that. */
+bool store_find(const char *cache_dir, const struct digest *key, struct stored *ret)
+{
+    auto_free char *path = path_of(cache_dir, "roots", key), *use = path_of(cache_dir, "uses", key);
+    int fd = lock_root(path, LOCK_SH);
+    if (fd < 0)
         return false;
-    note_use(fd);
-    *ret = (struct stored){ xstrdup(path), fd_take(&fd) };
+    (void)utimensat(AT_FDCWD, use, NULL, 0);
+    *ret = (struct stored){ xstrdup(path), fd };
     return true;
 }
 
@@ -87,21 +101,103 @@ int store_lock(const char *cache_dir, const struct digest *key, struct error *er
     return fd_take(&fd);
 }
 
-static void prune(const char *cache_dir, const char *part, int bin_fd)
+static bool is_stale(struct timespec last_use)
+{
+    return last_use.tv_sec < time(NULL) - KEPT_S;
+}
+
+static void remove_stale_files(const char *cache_dir, const char *part)
 {
     auto_free char *folder = path_of(cache_dir, part, NULL);
     auto_strings struct strings names = { 0 };
     (void)folder_list(AT_FDCWD, folder, &names);
     array_each(name, &names) {
-        auto_free char *path = path_join(folder, *name), *binned = xformat("%s-%s", part, *name);
+        auto_free char *path = path_join(folder, *name);
         auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-        if (fd >= 0 && is_older(fd, KEPT_DAYS) && flock(fd, LOCK_EX | LOCK_NB) == 0 &&
-            renameat(AT_FDCWD, path, bin_fd, binned) == 0)
-            (void)folder_remove(bin_fd, binned);
+        struct stat info;
+        if (fd >= 0 && fstat(fd, &info) == 0 && is_stale(info.st_mtim) &&
+            flock(fd, LOCK_EX | LOCK_NB) == 0)
+            (void)unlink(path);
     }
 }
 
-/* After a power cut, a folder with its final name must not hold empty files. */
+/* A root that has lost its file counts as unused for ever. */
+static struct root_use read_use(int uses_fd, const char *name)
+{
+    struct stat info;
+    auto_free char *text = file_read_line(uses_fd, name);
+    if (!text || fstatat(uses_fd, name, &info, 0) < 0)
+        return (struct root_use){ name };
+    return (struct root_use){ name, strtoull(text, NULL, 10), info.st_mtim };
+}
+
+static int compare_uses(const void *a, const void *b)
+{
+    int64_t left = file_time_ns(((const struct root_use *)a)->time),
+            right = file_time_ns(((const struct root_use *)b)->time);
+    return (left > right) - (left < right);
+}
+
+/* The rename comes first, so that nobody finds a root that is half removed. */
+static bool evict(const char *roots, int uses_fd, const char *name, int bin_fd)
+{
+    auto_free char *path = path_join(roots, name);
+    auto_close int fd = lock_root(path, LOCK_EX | LOCK_NB);
+    if (fd < 0)
+        return false;
+    (void)unlinkat(uses_fd, name, 0);
+    if (renameat(AT_FDCWD, path, bin_fd, name) < 0)
+        return false;
+    fd_close(&fd);
+    (void)folder_remove(bin_fd, name);
+    return true;
+}
+
+static void trim_roots(const char *cache_dir, int bin_fd)
+{
+    auto_free char *roots = path_of(cache_dir, "roots", NULL),
+                   *folder = path_of(cache_dir, "uses", NULL);
+    auto_close int uses_fd = folder_open(AT_FDCWD, folder);
+    auto_strings struct strings names = { 0 };
+    (void)folder_list(AT_FDCWD, roots, &names);
+    ARRAY(struct root_use) uses = { 0 };
+    uint64_t total_bytes = 0, limit_bytes = (uint64_t)ROOTS_MAX_GIB << 30;
+    array_each(name, &names) {
+        struct root_use use = read_use(uses_fd, *name);
+        array_push(&uses, use);
+        total_bytes += use.bytes;
+    }
+    struct statvfs disk;
+    if (fstatvfs(bin_fd, &disk) == 0 && disk.f_blocks)
+        limit_bytes = SMALLER(limit_bytes,
+                              (disk.f_bavail * disk.f_frsize + total_bytes) / FREE_SPACE_DIVISOR);
+    array_sort(&uses, compare_uses);
+    array_each(use, &uses)
+        if ((total_bytes > limit_bytes || is_stale(use->time)) &&
+            evict(roots, uses_fd, use->name, bin_fd))
+            total_bytes -= use->bytes;
+    free(uses.items);
+}
+
+/* Each of a file's hard links counts for its part. */
+static int add_size(void *context, const char *path, const struct stat *info)
+{
+    (void)path;
+    *(uint64_t *)context +=
+        (uint64_t)info->st_blocks * 512 / (S_ISDIR(info->st_mode) ? 1 : LARGER(info->st_nlink, 1));
+    return FOLDER_ENTER;
+}
+
+static int write_size(const char *cache_dir, const struct digest *key, int root_fd)
+{
+    uint64_t bytes = 0;
+    (void)folder_walk(root_fd, ".", add_size, &bytes);
+    auto_free char *text = xformat("%" PRIu64 "\n", bytes);
+    return write_text(cache_dir, "uses", key, text);
+}
+
+/* Gives a descriptor whose lock keeps the new root from being evicted. After a power cut, a folder
+ * with its final name must not hold empty files. */
 static int fill_and_name(const char *cache_dir, const struct digest *key, int scratch_fd,
                          store_filler *fill, void *context, struct error *err)
 {
@@ -111,10 +207,11 @@ static int fill_and_name(const char *cache_dir, const struct digest *key, int sc
         mkdirat(scratch_fd, "root", 0755) < 0 ? -1 : folder_open(scratch_fd, "root");
     if (root_fd >= 0 && fill(context, root_fd, err) < 0)
         return -1;
-    if (root_fd < 0 || syncfs(root_fd) < 0 || folder_make(AT_FDCWD, folder, 0700) < 0 ||
+    if (root_fd < 0 || flock(root_fd, LOCK_SH) < 0 || write_size(cache_dir, key, root_fd) < 0 ||
+        syncfs(root_fd) < 0 || folder_make(AT_FDCWD, folder, 0700) < 0 ||
         (renameat(scratch_fd, "root", AT_FDCWD, path) < 0 && errno != ENOTEMPTY))
         return error_set(err, errno, "cannot write to %s", folder);
-    return 0;
+    return fd_take(&root_fd);
 }
 
 int store_get(const char *cache_dir, const struct digest *key, store_filler *fill, void *context,
@@ -128,14 +225,17 @@ int store_get(const char *cache_dir, const struct digest *key, store_filler *fil
     __attribute__((cleanup(store_drop))) struct stored scratch = { 0 };
     if (lock_fd < 0 || store_scratch(cache_dir, &scratch, err) < 0)
         return -1;
-    prune(cache_dir, "roots", scratch.fd);
-    prune(cache_dir, "notes", scratch.fd);
-    prune(cache_dir, "locks", scratch.fd);
-    if (fill_and_name(cache_dir, key, scratch.fd, fill, context, err) < 0)
+    remove_stale_files(cache_dir, "notes");
+    remove_stale_files(cache_dir, "locks");
+    /* The new root's size is known only afterwards, but it may need the room before. */
+    trim_roots(cache_dir, scratch.fd);
+    auto_close int root_fd = fill_and_name(cache_dir, key, scratch.fd, fill, context, err);
+    if (root_fd < 0)
         return -1;
-    return store_find(cache_dir, key, ret)
-               ? 0
-               : error_set(err, errno, "cannot open what was unpacked in %s", cache_dir);
+    if (!store_find(cache_dir, key, ret))
+        return error_set(err, errno, "cannot open what was unpacked in %s", cache_dir);
+    trim_roots(cache_dir, scratch.fd);
+    return 0;
 }
 
 bool store_read_note(const char *cache_dir, const struct digest *key, struct buffer *out)
@@ -144,16 +244,13 @@ bool store_read_note(const char *cache_dir, const struct digest *key, struct buf
     auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fd_read_all(fd, NOTE_MAX_BYTES, out) < 0)
         return false;
-    note_use(fd);
+    (void)futimens(fd, NULL);
     return true;
 }
 
 void store_write_note(const char *cache_dir, const struct digest *key, const char *text)
 {
-    auto_free char *folder = path_of(cache_dir, "notes", NULL),
-                   *path = path_of(cache_dir, "notes", key);
-    if (folder_make(AT_FDCWD, folder, 0700) == 0)
-        (void)file_replace(path, text, strlen(text), 0600);
+    (void)write_text(cache_dir, "notes", key, text);
 }
 
 struct digest store_key_of_file(int fd, const char *purpose)

@@ -1,10 +1,12 @@
 /* Unpacked folders in rrun's cache, each named by a digest of what it was made from.
  *
  *     unpacked-1/roots/KEY   is complete, and never changes; its users hold a shared lock
+ *     unpacked-1/uses/KEY    has that root's size in bytes, and its mtime is the root's last use
  *     unpacked-1/notes/KEY   a few bytes, such as which root an archive gave
  *     unpacked-1/partial/    folders that are being filled
  *
- * What no call has used for two weeks is removed when something new is unpacked. */
+ * Unpacking removes what no call has used for two weeks, and then the least recently used roots
+ * while they take too much space. */
 #pragma once
 
 #include "base/buffer.h"

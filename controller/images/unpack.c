@@ -20,7 +20,8 @@
 #define UNPACK_YOURSELF "\nunpack it yourself, and name the folder"
 enum {
     BLOCK_BYTES = 256 * 1024,
-    LINKS_MAX = 40, /* as in Linux */
+    RECORD_BYTES = 512, /* a tar is made of these */
+    LINKS_MAX = 40,     /* as in Linux */
     ENTRIES_MAX = 2000000,
     UNPACKED_MAX_GIB = 256,
     NAMES_MAX_BYTES = 128 * 1024 * 1024, /* of one archive, which are kept in memory */
@@ -33,6 +34,8 @@ struct tar_reading {
     struct archive *stream, *tar;
     struct hasher file_hasher, tar_hasher;
     bool hashes_tar;
+    uint64_t tar_bytes;
+    bool is_padded; /* zeros were made up to fill its last record */
     char *block;
     struct path_set added; /* by this archive, with the folders above; whiteouts spare these */
     size_t added_bytes;
@@ -40,11 +43,18 @@ struct tar_reading {
     /* The last entry's folder: as the archive spells it, free of links, and open. */
     char *spelt_folder, *folder;
     int folder_fd;
+    struct timespec folder_mtime; /* which it gets back when it is left */
     struct error *err;
 };
 
+struct link_walk {
+    int root_fd;
+    const struct path_set *not_followed; /* links that give ENOTDIR, as a file would; or NULL */
+    unsigned links;
+};
+
 /* Goes on from `*real`. Only the target of a link must exist. */
-static int follow(int root_fd, char **real, const char *path, bool must_exist, unsigned *links)
+static int follow(struct link_walk *walk, char **real, const char *path, bool must_exist)
 {
     auto_strings struct strings names = { 0 };
     strings_split(&names, path, "/");
@@ -60,7 +70,7 @@ static int follow(int root_fd, char **real, const char *path, bool must_exist, u
             continue;
         }
         auto_free char *next = xformat("%s%s%s", *real, **real ? "/" : "", *name);
-        auto_free char *target = file_read_link(root_fd, next);
+        auto_free char *target = file_read_link(walk->root_fd, next);
         if (!target && errno != EINVAL && (must_exist || errno != ENOENT))
             return -1;
         if (!target) {
@@ -68,10 +78,14 @@ static int follow(int root_fd, char **real, const char *path, bool must_exist, u
             *real = xstrdup(next);
             continue;
         }
+        auto_free char *absolute = path_join("/", next);
+        errno = ENOTDIR;
+        if (walk->not_followed && path_set_has(walk->not_followed, absolute))
+            return -1;
         if (target[0] == '/')
             **real = 0;
         errno = ELOOP;
-        if (++*links > LINKS_MAX || follow(root_fd, real, target, true, links) < 0)
+        if (++walk->links > LINKS_MAX || follow(walk, real, target, true) < 0)
             return -1;
     }
     return 0;
@@ -80,7 +94,7 @@ static int follow(int root_fd, char **real, const char *path, bool must_exist, u
 char *root_resolve(int root_fd, const char *path)
 {
     auto_free char *real = xstrdup("");
-    return follow(root_fd, &real, path, false, &(unsigned){ 0 }) == 0 ? xstrdup(real) : NULL;
+    return follow(&(struct link_walk){ root_fd }, &real, path, false) == 0 ? xstrdup(real) : NULL;
 }
 
 static int refuse_entry(struct tar_reading *reading, const char *name, int code)
@@ -90,14 +104,32 @@ static int refuse_entry(struct tar_reading *reading, const char *name, int code)
     return error_set(reading->err, code, "cannot unpack its entry '%s'", name);
 }
 
+/* Whatever was removed may have been on the way to the last entry's folder. */
+static void forget_folder(struct tar_reading *reading)
+{
+    free(reading->spelt_folder);
+    reading->spelt_folder = NULL;
+}
+
+static void set_mtime(int folder_fd, const char *name, struct timespec time)
+{
+    (void)utimensat(folder_fd, name, (struct timespec[]){ time, time }, AT_SYMLINK_NOFOLLOW);
+}
+
+static void leave_folder(struct tar_reading *reading)
+{
+    if (reading->folder_fd >= 0)
+        set_mtime(reading->folder_fd, ".", reading->folder_mtime);
+    forget_folder(reading);
+    free(reading->folder);
+    fd_close(&reading->folder_fd);
+}
+
 static int enter_folder(struct tar_reading *reading, const char *spelt, const char *entry_name)
 {
     if (string_is(spelt, reading->spelt_folder))
         return 0;
-    free(reading->spelt_folder);
-    free(reading->folder);
-    fd_close(&reading->folder_fd);
-    reading->spelt_folder = NULL;
+    leave_folder(reading);
     const char *real = reading->folder = root_resolve(reading->root_fd, spelt);
     if (!real && errno == ENOENT)
         return error_set(reading->err, 0,
@@ -107,22 +139,22 @@ static int enter_folder(struct tar_reading *reading, const char *spelt, const ch
     if (real && (!*real || folder_make(reading->root_fd, real, 0755) == 0))
         reading->folder_fd = file_open_beneath(reading->root_fd, real, O_PATH | O_DIRECTORY, 0);
     umask(mask);
-    if (reading->folder_fd < 0)
+    struct stat info;
+    if (reading->folder_fd < 0 || fstat(reading->folder_fd, &info) < 0)
         return refuse_entry(reading, entry_name, errno);
+    reading->folder_mtime = info.st_mtim;
     reading->spelt_folder = xstrdup(spelt);
     return 0;
 }
 
-/* Whatever was removed may have been on the way to the last entry's folder. */
-static void forget_folder(struct tar_reading *reading)
+static char *absolute_path(const char *folder, const char *name)
 {
-    free(reading->spelt_folder);
-    reading->spelt_folder = NULL;
+    return xformat("/%s%s%s", folder, *folder ? "/" : "", name);
 }
 
 static void note_added(struct tar_reading *reading, const char *name)
 {
-    auto_free char *path = xformat("/%s%s%s", reading->folder, *reading->folder ? "/" : "", name);
+    auto_free char *path = absolute_path(reading->folder, name);
     for (char *slash; *path && !path_set_has(&reading->added, path); *slash = 0) {
         path_set_add(&reading->added, path);
         reading->added_bytes += strlen(path);
@@ -149,6 +181,15 @@ static int remove_earlier(struct tar_reading *reading, const char *path)
             return -1;
     }
     return 0;
+}
+
+/* Where a file or a link takes the place of a folder, umoci follows it with whiteouts for what the
+ * folder held. Those must not remove anything from the link's target. */
+static bool is_in_replaced_folder(const struct tar_reading *reading, const char *path)
+{
+    auto_free char *real = xstrdup("");
+    struct link_walk walk = { reading->root_fd, &reading->added };
+    return follow(&walk, &real, path, false) < 0 && errno == ENOTDIR;
 }
 
 static int apply_whiteout(struct tar_reading *reading, const char *name)
@@ -180,16 +221,6 @@ static char *split_path(const char *path, char **ret_name)
     return folder;
 }
 
-static int make_hard_link(struct tar_reading *reading, const char *target, const char *name)
-{
-    auto_free char *target_name = NULL, *spelt = split_path(target, &target_name);
-    auto_free char *folder = root_resolve(reading->root_fd, spelt);
-    if (!folder)
-        return -1;
-    auto_close int folder_fd = file_open_beneath(reading->root_fd, folder, O_PATH | O_DIRECTORY, 0);
-    return folder_fd < 0 ? -1 : linkat(folder_fd, target_name, reading->folder_fd, name, 0);
-}
-
 static int fail_to_read(struct tar_reading *reading)
 {
     const char *why = archive_error_string(reading->stream);
@@ -205,20 +236,19 @@ static int write_file(struct tar_reading *reading, struct archive_entry *entry, 
     bool is_well = fd >= 0;
     const void *data;
     size_t size;
-    la_int64_t offset;
+    la_int64_t offset, end = 0;
     for (int result; is_well && (result = archive_read_data_block(reading->tar, &data, &size,
                                                                   &offset)) != ARCHIVE_EOF;) {
-        if (result != ARCHIVE_OK)
+        if (result != ARCHIVE_OK || reading->is_padded)
             return fail_to_read(reading);
         is_well = lseek(fd, offset, SEEK_SET) >= 0 && fd_write_all(fd, data, size) == 0;
+        end = offset + (la_int64_t)size;
     }
-    struct timespec time = { archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
     /* A sparse file may end with a hole. */
     if (!is_well ||
-        (archive_entry_sparse_count(entry) && ftruncate(fd, archive_entry_size(entry)) < 0) ||
+        (end != archive_entry_size(entry) && ftruncate(fd, archive_entry_size(entry)) < 0) ||
         fchmod(fd, (archive_entry_perm(entry) & 0777) | 0400) < 0)
         return refuse_entry(reading, archive_entry_pathname(entry), errno);
-    (void)futimens(fd, (struct timespec[]){ time, time });
     return 0;
 }
 
@@ -241,6 +271,29 @@ static int make_folder(int parent_fd, const char *name, mode_t mode)
     return fchmodat(parent_fd, name, (mode & 01777) | 0700, 0);
 }
 
+static int add_hard_link(struct tar_reading *reading, const char *path, const char *name,
+                         const char *target)
+{
+    auto_free char *target_name = NULL, *spelt = split_path(target, &target_name);
+    auto_free char *folder = root_resolve(reading->root_fd, spelt);
+    /* GNU tar stores a file that it is given twice as a link to itself. */
+    if (folder && string_is(folder, reading->folder) && string_is(target_name, name))
+        return 0;
+    auto_close int folder_fd =
+        folder ? file_open_beneath(reading->root_fd, folder, O_PATH | O_DIRECTORY, 0) : -1;
+    if (folder_fd >= 0 && make_room(reading, name, false) == 0 &&
+        linkat(folder_fd, target_name, reading->folder_fd, name, 0) == 0)
+        return 0;
+    if (errno != ENOENT)
+        return refuse_entry(reading, path, errno);
+    /* A link to a device or a FIFO is left out, as that was. */
+    auto_free char *absolute = folder ? absolute_path(folder, target_name) : NULL;
+    if (absolute && path_set_has(&reading->added, absolute))
+        return 0;
+    return error_set(reading->err, 0, "its entry '%s' points outside it, as a hard link to '%s'",
+                     path, target);
+}
+
 static int add_entry(struct tar_reading *reading, struct archive_entry *entry)
 {
     const char *path = archive_entry_pathname(entry), *hard_link = archive_entry_hardlink(entry),
@@ -248,28 +301,30 @@ static int add_entry(struct tar_reading *reading, struct archive_entry *entry)
     if (!path || strlen(path) >= PATH_MAX)
         return refuse_entry(reading, path ? path : "", ENAMETOOLONG);
     auto_free char *name = NULL, *folder = split_path(path, &name);
+    bool is_whiteout = reading->source->is_layer && string_after(name, WHITEOUT);
+    if (is_whiteout && is_in_replaced_folder(reading, path))
+        return 0;
     if (enter_folder(reading, folder, path) < 0)
         return -1;
     if (!*name)
         return 0;
-    if (reading->source->is_layer && string_after(name, WHITEOUT))
+    if (is_whiteout)
         return apply_whiteout(reading, name) < 0 ? refuse_entry(reading, path, errno) : 0;
 
-    mode_t kind = hard_link ? 0 : archive_entry_filetype(entry);
     note_added(reading, name);
-    int result = make_room(reading, name, kind == AE_IFDIR);
-    if (result == 0 && kind == AE_IFREG)
-        return write_file(reading, entry, name);
-    if (result == 0 && kind == AE_IFDIR)
-        result = make_folder(reading->folder_fd, name, archive_entry_perm(entry));
-    else if (result == 0 && kind == AE_IFLNK)
-        result = symlinkat(link ? link : "", reading->folder_fd, name);
-    else if (result == 0 && hard_link && (result = make_hard_link(reading, hard_link, name)) < 0 &&
-             errno == ENOENT)
-        return error_set(reading->err, 0,
-                         "its entry '%s' points outside it, as a hard link to '%s'", path,
-                         hard_link);
-    return result < 0 ? refuse_entry(reading, path, errno) : 0;
+    if (hard_link)
+        return add_hard_link(reading, path, name, hard_link);
+    mode_t kind = archive_entry_filetype(entry);
+    if (make_room(reading, name, kind == AE_IFDIR) < 0 ||
+        (kind == AE_IFDIR &&
+         make_folder(reading->folder_fd, name, archive_entry_perm(entry)) < 0) ||
+        (kind == AE_IFLNK && symlinkat(link ? link : "", reading->folder_fd, name) < 0))
+        return refuse_entry(reading, path, errno);
+    if (kind == AE_IFREG && write_file(reading, entry, name) < 0)
+        return -1;
+    set_mtime(reading->folder_fd, name,
+              (struct timespec){ archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) });
+    return 0;
 }
 
 /* By what the entry's header says, so before anything of it is written. */
@@ -300,6 +355,19 @@ static la_ssize_t read_file(struct archive *stream, void *context, const void **
     return size;
 }
 
+/* `umoci insert` ends a layer with its last file's last byte. Go's reader takes that, and
+ * libarchive does not. A layer's digest shows that nothing was lost on the way. */
+static la_ssize_t pad_last_record(struct tar_reading *reading, const void **ret)
+{
+    static const char zeros[RECORD_BYTES];
+    size_t rest = reading->tar_bytes % RECORD_BYTES;
+    if (!reading->source->is_layer || !rest || reading->is_padded)
+        return 0;
+    reading->is_padded = true;
+    *ret = zeros;
+    return (la_ssize_t)(RECORD_BYTES - rest);
+}
+
 static la_ssize_t read_stream(struct archive *tar, void *context, const void **ret)
 {
     (void)tar;
@@ -307,10 +375,19 @@ static la_ssize_t read_stream(struct archive *tar, void *context, const void **r
     size_t size = 0;
     int result = archive_read_data_block(reading->stream, ret, &size, &(la_int64_t){ 0 });
     if (result != ARCHIVE_OK)
-        return result == ARCHIVE_EOF ? 0 : -1;
+        return result == ARCHIVE_EOF ? pad_last_record(reading, ret) : -1;
+    reading->tar_bytes += size;
     if (reading->hashes_tar)
         hasher_add(&reading->tar_hasher, *ret, size);
     return (la_ssize_t)size;
+}
+
+/* Most warnings are about a name that is not ASCII, which is then given as its bytes. But where
+ * libarchive skips a pax header, the entry may have lost its name or size. */
+static bool is_entry_whole(struct archive *tar, int result)
+{
+    const char *warning = result == ARCHIVE_WARN ? archive_error_string(tar) : NULL;
+    return result == ARCHIVE_OK || (warning && !strstr(warning, " pax "));
 }
 
 static int add_entries(struct tar_reading *reading)
@@ -331,9 +408,7 @@ static int add_entries(struct tar_reading *reading)
     if (result != ARCHIVE_OK ||
         archive_read_open(reading->tar, reading, NULL, read_stream, NULL) != ARCHIVE_OK)
         return fail_to_read(reading);
-    /* A warning is about a name that is not ASCII, which is then given as its bytes. */
-    while ((result = archive_read_next_header(reading->tar, &entry)) == ARCHIVE_OK ||
-           result == ARCHIVE_WARN)
+    while (is_entry_whole(reading->tar, result = archive_read_next_header(reading->tar, &entry)))
         if (count_entry(reading, entry) < 0 || add_entry(reading, entry) < 0)
             return -1;
     /* The digest covers the padding after the last entry too. */
@@ -385,9 +460,7 @@ int unpack_tar(int root_fd, const struct tar_source *source, struct error *err)
     archive_read_free(reading.tar);
     archive_read_free(reading.stream);
     path_set_clear(&reading.added);
-    fd_close(&reading.folder_fd);
-    free(reading.spelt_folder);
-    free(reading.folder);
+    leave_folder(&reading);
     free(reading.block);
     return result;
 }

@@ -48,8 +48,12 @@ class HardLink(str):
     kind = tarfile.LNKTYPE
 
 
+class Fifo(str):
+    kind = tarfile.FIFOTYPE
+
+
 def make_tar(entries=(), root=None):
-    """Each entry is a name with text, bytes, a Link, a HardLink, or None for a folder."""
+    """Each entry is a name with text, bytes, a Link, a HardLink, a Fifo, or None for a folder."""
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w", format=tarfile.PAX_FORMAT) as tar:
         if root:
@@ -75,7 +79,8 @@ def digest(data):
 def make_config(tars, env=(), architecture=ARCHITECTURE):
     return json.dumps({"architecture": architecture, "os": "linux",
                        "config": {"Env": list(env), "Entrypoint": ["/absent"], "User": "absent"},
-                       "rootfs": {"type": "layers", "diff_ids": list(map(digest, tars))}}).encode()
+                       "rootfs": {"type": "layers", "diff_ids": list(map(digest, tars))},
+                       "history": [{"created_by": "printf \0"}]}).encode()
 
 
 class Layout:

@@ -6,10 +6,11 @@ import lzma
 import os
 import subprocess
 import tarfile
+import time
 
 import pytest
-from image_tools import (HardLink, Layout, Link, digest, make_config, make_layout, make_root,
-                         make_tar)
+from image_tools import (ARCHITECTURE, Fifo, HardLink, Layout, Link, digest, make_config,
+                         make_layout, make_root, make_tar)
 
 from harness import SOURCE, wait_until, write
 
@@ -41,6 +42,34 @@ def test_layers_are_applied_as_the_spec_says(rrun, agent, outside, base):
         long_name, "opaque:", "sub/", "through", "opaque/sub:", "new"]
 
 
+def test_what_umoci_and_gnu_tar_write(rrun, agent, outside, base):
+    lower = make_tar({"d/to-file/old": "1", "d/to-link/old": "1", "d/target/old": "kept ",
+                      "d/fifo": Fifo(), "d/same-fifo": HardLink("d/fifo")})
+    upper = make_tar([("d/to-file", "file "), ("d/to-file/.wh.old", ""),
+                      ("d/to-link", Link("target")), ("d/to-link/.wh.old", ""),
+                      ("d/twice", "twice "), ("./d/twice", HardLink("d/twice"))])
+    unpadded = make_tar({"d/inserted": "inserted"})[:512 + len("inserted")]
+    image = make_layout(outside / "image", [base, lower, upper, unpadded])
+    assert rrun(agent, "--image", image, "sh", "-c",
+                "cd /d; cat to-file to-link/old twice inserted; echo; ls -A").out.split() == [
+        "file", "kept", "twice", "inserted", "inserted", "target", "to-file", "to-link", "twice"]
+    assert "damaged" in refusal(rrun, agent, make_layout(outside / "cut", [unpadded[:-1]]))
+
+
+def test_folders_and_links_keep_their_times(rrun, agent, outside, base):
+    image = make_layout(outside / "image", [
+        base, make_tar({"d": None, "d/sub": None, "d/sub/old": "1", "d/link": Link("sub")}),
+        make_tar({"d/sub/new": "1", "d/sub/.wh.old": ""})])
+    listing = rrun(agent, "--image", image, "sh", "-c",
+                   "ls -ld --time-style=+%s /d /d/link /d/sub /d/sub/new").out
+    assert [line.split()[5] for line in listing.splitlines()] == ["1000000000"] * 4
+
+
+def test_an_entry_whose_long_name_cannot_be_read_is_refused(rrun, agent, outside):
+    layer = make_tar({"n" * 200: "1"}).replace(b"210 path=", b"211 path=")
+    assert "malformed pax" in refusal(rrun, agent, make_layout(outside / "image", [layer]))
+
+
 def test_every_compression_is_read(rrun, agent, outside, base):
     ways = {"plain": bytes, "xz": lzma.compress, "bzip2": bz2.compress,
             "members": lambda tar: gzip.compress(tar[:700]) + gzip.compress(tar[700:])}
@@ -61,9 +90,11 @@ def test_what_skopeo_writes(rrun, agent, outside, base):
         run = rrun(agent, "--home", outside / f"home{len(name)}", "--image", outside / name,
                    "sh", "-c", "cat /etc/which; echo $A")
         assert run.out == "copied1\n", name
+    rrun.tool("skopeo", "copy", "-q", f"oci:{image}:latest", "dir:plain", cwd=outside)
+    assert "oci: in place of dir:" in refusal(rrun, agent, outside / "plain")
 
 
-def docker_save(tars, layers=None, **options):
+def docker_save(tars, layers=None, more=(), **options):
     config = make_config(tars, **options)
     name = digest(config).removeprefix("sha256:") + ".json"
     paths = [f"{number}/layer.tar" for number in range(len(tars))]
@@ -71,7 +102,7 @@ def docker_save(tars, layers=None, **options):
     stored = [Link(f"../{paths[tars.index(tar)]}") if tar in tars[:number] else tar
               for number, tar in enumerate(layers or tars)]
     return make_tar({name: config, **dict(zip(paths, stored)), "manifest.json": json.dumps(
-        [{"Config": name, "RepoTags": ["app:v1"], "Layers": paths}])})
+        [{"Config": name, "RepoTags": ["app:v1"], "Layers": paths}]), **dict(more)})
 
 
 def test_an_archive_is_unpacked_once_and_again_when_it_changes(rrun, agent, outside, base):
@@ -83,6 +114,78 @@ def test_an_archive_is_unpacked_once_and_again_when_it_changes(rrun, agent, outs
         runs = [call.finish(0) for call in calls]
         assert [run.out for run in runs] == [text] * 3
         assert sum("unpacking" in run.err for run in runs) == 1
+
+
+def test_dockers_list_counts_where_its_index_is_empty(rrun, agent, outside, base):
+    index = {"index.json": '{"schemaVersion": 2, "manifests": null}'}
+    image = write(outside / "app.tar", docker_save([base], more=index))
+    assert rrun(agent, "--image", image, "sh", "-c", "echo ran").out == "ran\n"
+
+
+def test_the_least_recently_used_images_make_room(rrun, agent, outside, base):
+    store, uses = rrun.home / ".cache/rrun/unpacked-1", {}
+
+    def run(name):
+        if name not in uses:
+            make_layout(outside / name, [base, make_tar({"etc/which": name})])
+        assert rrun(agent, "--image", outside / name, "cat", "/etc/which").out == name
+        uses[name] = store / "uses" / unpacked()[name].name
+
+    def unpacked():
+        return {(root / "etc/which").read_text(): root for root in store.glob("roots/*")}
+
+    def age(name, days):
+        os.utime(uses[name], (0, time.time() - days * 86400))
+    for name in ("stale", "held", "again", "oldest", "large", "newer"):
+        run(name)
+    size = int(rrun.tool("du", "-sB1", unpacked()["newer"]).out.split()[0])
+    assert int(uses["newer"].read_text()) == pytest.approx(size, rel=0.05)
+    holder = rrun.start(agent, "--image", outside / "held", "sh", "-c", "echo began; cat",
+                        stdin=subprocess.PIPE)
+    holder.expect("began")
+    uses["large"].write_text(str(128 << 30))
+    for days, name in enumerate(("newer", "large", "oldest", "again", "held"), 1):
+        age(name, days)
+    run("again")
+    run("new")
+    assert unpacked().keys() == {"stale", "held", "again", "newer", "new"}
+    age("stale", 15)
+    run("last")
+    assert unpacked().keys() == {"held", "again", "newer", "new", "last"}
+    assert len(list(store.glob("uses/*"))) == 5 and not list(store.glob("partial/*"))
+    holder.finish(0)
+
+
+def test_only_an_image_for_every_processor_is_chosen(rrun, agent, outside, base):
+    layout = Layout(outside / "image")
+
+    def image(text, **platform):
+        return {**layout.image([base, make_tar({"etc/which": text})]),
+                "platform": {"os": "linux", "architecture": ARCHITECTURE, **platform}}
+    absent = {"mediaType": image("any")["mediaType"], "digest": digest(b"absent"), "size": 6}
+    others = [{**absent, "mediaType": "application/xml"},
+              {**absent, "artifactType": "application/spdx+json"},
+              {**absent, "annotations": {"io.containerd.manifest.subject": digest(b"")}}]
+    layout.tagged += others
+    layout.tag("latest", layout.index(*others, image("newest", variant="v9"), image("any"),
+                                      image("second", variant="v1")))
+    assert rrun(agent, "--image", layout.folder, "cat", "/etc/which").out == "any"
+
+
+def test_what_cannot_be_unpacked_is_named_and_not_called_damaged(rrun, agent, outside):
+    layout = Layout(outside / "image")
+    layout.image([make_tar()])
+    [layer], config = layout.layers, layout.config
+    for number, (words, layer, config) in enumerate([
+            ("application/x-chart", layer, {**config, "mediaType": "application/x-chart"}),
+            ("application/spdx+json", {**layer, "mediaType": "application/spdx+json"}, config),
+            ("encrypted", {**layer, "mediaType": layer["mediaType"] + "+encrypted"}, config),
+            ("no SHA-256", {**layer, "digest": "sha512:" + "0" * 128}, config),
+            ("type 'new'", layer, layout.blob("config.v1+json", {"rootfs": {"type": "new"}}))]):
+        layout.tag(str(number),
+                   layout.blob("manifest.v1+json", {"config": config, "layers": [layer]}))
+        said = refusal(rrun, agent, f"{layout.folder}:{number}")
+        assert words in said and "damaged" not in said
 
 
 def test_tags_and_indexes_choose_the_image(rrun, agent, outside, base):
@@ -134,14 +237,16 @@ def test_no_entry_writes_outside_the_image(rrun, agent, outside):
             {f"{up}{mine}/new": "x"}, {f"a/{up}{mine}/mine": "x"},
             {"link": Link(mine), "link/new": "x"}, {"link": Link(f"{up}{mine}"), "link/mine": "x"},
             {"hard": HardLink(f"{up}{mine}/mine")}, {"hard": HardLink(f"{mine}/mine")},
-            {"link": Link(mine), "link/.wh.mine": ""},
-            {"link": Link(mine), "link/.wh..wh..opq": ""}, {"a/.wh...": ""}]):
-        said = refusal(rrun, agent, make_layout(outside / str(number), [make_tar(entries)]))
+            {"lower/.wh.mine": ""}, {"lower/.wh..wh..opq": ""}, {"a/.wh...": ""}]):
+        layers = [make_tar({"lower": Link(mine)}), make_tar(entries)]
+        said = refusal(rrun, agent, make_layout(outside / str(number), layers))
         assert f"'{list(entries)[-1]}' points outside it" in said
     (outside / "app.tar").write_bytes(make_tar({"index.json": Link(f"{up}{mine}/mine")}))
     assert "'index.json' points outside it" in refusal(rrun, agent, outside / "app.tar")
-    # A link is replaced, and not written through.
-    image = make_layout(outside / "over", [make_tar([("f", Link(mine / "mine")), ("f", "x")])])
+    # A link is replaced, and not written through. Its own layer's whiteouts stop at it.
+    image = make_layout(outside / "over", [make_tar([
+        ("f", Link(mine / "mine")), ("f", "x"), ("d", Link(mine)), ("d/.wh.mine", ""),
+        ("d/.wh..wh..opq", "")])])
     rrun(agent, "--image", image, "true", code=127)
     assert {path.name: path.read_text() for path in mine.iterdir()} == {"mine": "mine"}
 
@@ -190,5 +295,7 @@ def test_an_image_from_a_registry(rrun, agent, outside, base):
     push("second")
     assert run(reference) == ("second", True)
     assert "manifest unknown" in refusal(rrun, agent, f"docker://{address}/team/app:absent")
+    assert "has a colon" in rrun(agent, "--image", reference, "true", code=125,
+                                 env={"XDG_CACHE_HOME": outside / "a:b"}).err
     registry.close()
     assert run(f"docker://{address}/team/app@{first}") == ("first", False)
