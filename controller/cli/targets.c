@@ -90,9 +90,8 @@ static int find_target(const struct call *call, const char *operand, const char 
                                            : name_by_login(call, target->login));
     target->section = config_find(&call->config, "host", target->name, NULL);
     target->url = url_of(target->section);
-    auto_free char *installer = recall(call, target->section, &was_system);
-    target->is_remembered = string_is(installer, target->login->name);
-    target->as_system |= target->is_remembered && was_system;
+    target->installer = recall(call, target->section, &was_system);
+    target->as_system |= was_system && string_is(target->installer, target->login->name);
     return 0;
 }
 
@@ -112,6 +111,7 @@ static int list_operands(const struct call *call, struct strings *operands, stru
 static void target_clear(struct install_target *target)
 {
     free(target->name);
+    free(target->installer);
     addresses_clear(&target->owned);
 }
 

@@ -13,7 +13,7 @@ struct install_target {
     const char *url;                      /* its address, if that is a tls:// one */
     struct addresses owned;
     const struct address *login;
-    bool is_remembered; /* this login installed that runner */
+    char *installer; /* the login that installed that runner, or NULL if it is not known */
     bool as_system;
 };
 

@@ -1,7 +1,9 @@
 /* rrun uninstall: undoes rrun install. */
 #include "base/log.h"
 #include "controller/cli/host_section.h"
+#include "controller/cli/hosts.h"
 #include "controller/cli/targets.h"
+#include "controller/lab/survey.h"
 #include "controller/links/install/scripts.h"
 
 #include <stdio.h>
@@ -30,6 +32,21 @@ static void warn_of_mentions(const struct config *config, const char *name)
             say("%s:%u: %s is still a default host", entry->file->path, entry->line, name);
 }
 
+static bool still_answers(const struct call *call, const char *host)
+{
+    auto_survey struct survey survey = { .request = RRUN__LAB_REQUEST__INIT };
+    survey.request.action = RRUN__LAB_REQUEST__ACTION__STATUS;
+    struct error ignored;
+    return hosts_add(&survey.addresses, call, host, &ignored) == 0 &&
+           survey_run(&survey, &ignored) == 0 && survey.answers.items->reply;
+}
+
+/* Each login on a host may have a daemon of its own, and the section may be that of another. */
+static bool is_another_daemons(const struct call *call, const struct install_target *target)
+{
+    return (target->installer && !call_typed(call, "name")) || still_answers(call, target->name);
+}
+
 static int conclude(const struct call *call, const struct install_target *target,
                     struct remote_script *script, struct error *err)
 {
@@ -44,11 +61,17 @@ static int conclude(const struct call *call, const struct install_target *target
     if (!target->url)
         return 0;
     const char *path = target->section->file->path;
-    if (!script->lines.count && !target->is_remembered)
+    bool is_remembered = string_is(target->installer, target->login->name);
+    if (!is_remembered && !script->lines.count)
         return error_set(err, 0,
                          "%s stays in %s, since another login may have installed it\n"
                          "name that login, with --name %s, or take the section out yourself",
                          target->name, path, target->name);
+    if (!is_remembered && is_another_daemons(call, target)) {
+        printf("%s stays in %s, since %s installed that runner\n", target->name, path,
+               target->installer ? target->installer : "another login");
+        return 0;
+    }
     if (host_section_remove(path, target->name, err) < 0)
         return -1;
     target_forget(call, target);

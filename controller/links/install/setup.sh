@@ -120,15 +120,32 @@ install_system() {
     echo "it runs as the service rrun-agent, with the config /etc/rrun/agent.conf"
 }
 
-# The packaged unit, less what only the system's manager can do.
+# The packaged unit, less what only the system's manager can do. In a unit, %H is the host's name.
+user_unit() {
+    place=$(printf '%s' "$runners" | sed 's/%/%%/g')/%H
+    case $program in
+    "$agent") command="\"$agent\"" ;;
+    # systemd starts no program with one of these in its path.
+    *[\"\'\\\$]*) command="env ./rrun-agent" ;;
+    *) command="\"$place/rrun-agent\"" ;;
+    esac
+    printf '%s' "$unit" | while IFS= read -r line; do
+        case $line in
+        User=* | *Group=* | *Groups=* | AmbientCapabilities=* | *Directory* | '#'*) ;;
+        ConditionPathExists=*) printf '%s\n' "ConditionPathExists=$place/identity.pem" ;;
+        ExecStart=*)
+            printf '%s\n' "ExecStart=$command serve $options" "WorkingDirectory=$place" \
+                SyslogIdentifier=rrun-agent
+            ;;
+        WantedBy=*) echo WantedBy=default.target ;;
+        *) printf '%s\n' "$line" ;;
+        esac
+    done
+}
+
 start_user_service() {
     make_folder "$units"
-    put "$units/rrun-agent.service" 644 "$(printf '%s' "$unit" | sed -E "
-        /^(User=|Group=|SupplementaryGroups=|AmbientCapabilities=|(State|Runtime)Directory|#)/d
-        s|^(ConditionPathExists)=.*|\\1=$folder/identity.pem|
-        s|^ExecStart=.*|ExecStart=\"$program\" serve $options\\nWorkingDirectory=$folder|
-        s|$folder|$runners/%H|g
-        s|^WantedBy=.*|WantedBy=default.target|")
+    put "$units/rrun-agent.service" 644 "$(user_unit)
 "
     start agent.conf start_service --user
     echo "it runs as your user service rrun-agent, with the config $folder/agent.conf"
@@ -192,10 +209,14 @@ install_user() {
     fi
 }
 
+# A mount point stays, empty. An overlay's work folder has no permissions at all.
 remove() {
-    # An overlay's work folder has no permissions at all.
-    rm -rf "$@" 2>/dev/null || { chmod -R u+rwX "$@" 2>/dev/null; rm -rf "$@"; } ||
-        fail "cannot remove $*"
+    for path; do
+        rm -rf "$path" 2>/dev/null && continue
+        chmod -R u+rwX "$path" 2>/dev/null
+        why=$(rm -rf "$path" 2>&1) || [ -z "$(find "$path" ! -type d 2>&1)" ] ||
+            fail "cannot remove $path" "$why"
+    done
 }
 
 remove_config() {

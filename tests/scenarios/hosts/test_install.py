@@ -2,12 +2,13 @@
 import os
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
 import own_root
-from harness import SOURCE, is_alive, linux, read_events, write
+from harness import SOURCE, is_alive, linux, read_events, wait_until, write
 from servers import free_port
 
 INSTALLED = f".local/share/rrun/runner/{os.uname().nodename}"
@@ -98,18 +99,18 @@ def with_systemd(server, loginctl=""):
     for folder in ("/etc/systemd/system", "/run/systemd/system"):
         os.makedirs(folder)
         os.chown(folder, server.uid, -1)
-    start = f"""case "$*" in *restart*)
+    start = """case "$*" in *restart*)
         unit=$(cat /etc/systemd/system/*.service ~/.config/systemd/user/*.service 2>/dev/null)
-        mkdir -p ~/{INSTALLED}; cd ~/{INSTALLED}
-        eval "setsid $(echo "$unit" | sed -n "s/%H/$(uname -n)/; s/^ExecStart=//p") \\
-            >log 2>&1 &"
+        value() { printf '%s\\n' "$unit" | sed -n "s/%H/$(uname -n)/; s/%%/%/g; s/^$1=//p"; }
+        folder=$(value WorkingDirectory); cd "${folder:-/}" || exit
+        eval "setsid $(value ExecStart) >~/log 2>&1 &"
         echo $! >~/service
-        until grep -qs '^listening on' log; do kill -0 $! || exit; sleep 0.02; done;;
+        until grep -qs '^listening on' ~/log; do kill -0 $! || exit; sleep 0.02; done;;
         *stop* | *--now*) kill $(cat ~/service) || exit 0
         while [ -e /proc/$(cat ~/service)/cwd ]; do sleep 0.02; done;; esac"""
     for name, text in (("sudo", 'shift; exec "$@"'), ("systemd-sysusers", "cat >/dev/null"),
                        ("chown", ""), ("loginctl", loginctl),
-                       ("journalctl", f"cat ~/{INSTALLED}/log"),
+                       ("journalctl", "cat ~/log"),
                        ("systemctl", start)):
         write(Path("/usr/local/bin") / name,
               f'#!/bin/sh\necho {name} "$@" >>~/told\n{text}\n').chmod(0o755)
@@ -142,6 +143,36 @@ def test_a_user_service_asks_only_for_what_a_user_can_have(rrun, start_sshd):
     unit = (server.home / ".config/systemd/user/rrun-agent.service").read_text()
     assert "\nDelegate=yes\n" in unit
     assert not re.findall(r"(?m)^(User|\w*Groups?|\w*Capabilit\w*|RuntimeDirectory)=", unit)
+
+
+@pytest.mark.needs("systemd-analyze")
+@pytest.mark.parametrize("name", ["a|b&c+(d) 100%n", "o'b\\n$x\"y"])
+def test_a_user_service_starts_from_any_folder(rrun, start_sshd, name):
+    def config(server):
+        quoted = name.replace("\\", "\\\\").replace('"', '\\"')
+        return f'SetEnv "XDG_DATA_HOME={server.home}/{quoted}"'
+
+    server = start_sshd(config, prepare=with_systemd)
+    install(rrun, server, "--name=gpu-7", f"--port={free_port()}")
+    rrun("-H", "gpu-7", "/bin/true")
+    assert (server.home / name / "rrun/runner" / os.uname().nodename / "state").is_dir()
+    unit = server.home / ".config/systemd/user/rrun-agent.service"
+    assert "rrun-agent" not in rrun.tool("systemd-analyze", "verify", "--man=no", unit).err
+
+
+@pytest.mark.parametrize("mounted", ["/var/lib/rrun", "/var/lib/rrun/disk"])
+def test_uninstall_empties_a_mount_point(rrun, start_sshd, mounted):
+    def prepare(server):
+        with_systemd(server)
+        os.makedirs(mounted)
+        os.chown("/var/lib/rrun", server.uid, -1)
+        linux.mount_tmpfs(mounted, f"uid={server.uid},mode=700")
+        write(Path(mounted) / "old", "cached")
+
+    server = start_sshd(prepare=prepare)
+    install(rrun, server, "--system", "--name=gpu-7", f"--port={free_port()}")
+    by_name(rrun, server, "uninstall", "gpu-7")
+    assert not files_in(server.path("/var/lib")) and not server.path("/etc/rrun").exists()
 
 
 def test_a_service_that_cannot_start_says_why_and_is_stopped(rrun, start_sshd):
@@ -269,6 +300,25 @@ def test_a_runner_that_this_login_did_not_install_stays_in_the_config(rrun, sshd
     config = write(rrun.home / ".config/rrun/rrun.conf", text)
     run = by_name(rrun, sshd, "uninstall", "--name=gpu-7", sshd.address, code=125)
     assert "another login" in run.err and config.read_text() == text
+
+
+@pytest.mark.parametrize("known_by", ["its login", "its answer"])
+def test_the_section_of_another_logins_daemon_stays(rrun, start_sshd, known_by):
+    mine, other = start_sshd(has_agent=True), start_sshd(has_agent=True)
+    install(rrun, other, "--config", write(rrun.cwd / "other.conf"), "--home=other",
+            f"--port={free_port()}")
+    install(rrun, mine, f"--port={free_port()}")
+    config = rrun.home / ".config/rrun/rrun.conf"
+    text, pids = config.read_text(), (daemon(mine), daemon(other))
+    if known_by == "its login":
+        os.kill(pids[0], signal.SIGTERM)
+        wait_until(lambda: not is_alive(pids[0]), "the end of the daemon")
+    else:
+        shutil.rmtree(rrun.home / ".local/state/rrun/logins-1")
+    assert "127.0.0.1 stays" in by_name(rrun, other, "uninstall", other.address).out
+    assert not is_alive(pids[1]) and config.read_text() == text
+    by_name(rrun, mine, "uninstall", mine.address)
+    assert config.read_text() == ""
 
 
 def test_a_stored_login_is_read(rrun, sshd, tmp_path):
