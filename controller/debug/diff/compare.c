@@ -1,12 +1,12 @@
 #include "controller/debug/diff/compare.h"
 
 #include "base/path.h"
-#include "base/units.h"
 #include "controller/results/evidence/facts.h"
 #include "proto/driver_version.h"
 #include "proto/layers.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <uthash.h>
 
@@ -14,6 +14,7 @@
 struct row {
     struct difference difference;
     bool is_default[2]; /* rrun's own value, which differs from job to job and means nothing */
+    const Rrun__Entry *entries[2]; /* of an input */
     UT_hash_handle hh;
 };
 
@@ -178,6 +179,11 @@ static const char *describe_driver(const Rrun__Start *start, struct arena *arena
                : text_of(driver->name);
 }
 
+static bool is_unread(const Rrun__Entry *entry)
+{
+    return entry->kind == RRUN__ENTRY__KIND__FILE && !entry->digest.len;
+}
+
 /* Two systems or drivers differ in nearly every file, so one row stands for those. */
 static void add_inputs(struct named_values *table, int side, const Rrun__Tree *tree,
                        bool with_system, bool with_driver)
@@ -189,21 +195,43 @@ static void add_inputs(struct named_values *table, int side, const Rrun__Tree *t
             (!with_system && (entry->layer == RRUN__LAYER__KIND__SYSTEM || entry->runner_first)))
             continue;
         struct digest digest = digest_from_bytes(entry->digest);
+        auto_free char *bytes = is_unread(entry)
+                                    ? xstrdup("not read")
+                                    : xformat("sha256 %.16s", digest_to_hex(&digest).text);
         auto_free char *value =
             entry->kind == RRUN__ENTRY__KIND__LINK
                 ? xformat("a link to %s", text_of(entry->target))
-                : xformat("sha256 %.16s, %" PRIu64 " bytes, mode %o", digest_to_hex(&digest).text,
-                          entry->size, entry->mode & 0777);
-        set(table, side, ABOUT_INPUT, text_of(entry->path), value);
+                : xformat("%s, %" PRIu64 " bytes, mode %o", bytes, entry->size, entry->mode & 0777);
+        set(table, side, ABOUT_INPUT, text_of(entry->path), value)->entries[side] = entry;
     }
 }
 
-static void add_limit(struct named_values *table, int side, const char *name, uint64_t limit,
-                      const char *shown)
+/* A file that only one job has is known to be new if it was written after the other had ended. */
+static bool is_doubtful(const Rrun__Entry *const entries[2], const struct recorded sides[2])
 {
-    if (limit)
-        set(table, side, ABOUT_SETTING, name, shown);
+    const Rrun__Entry *a = entries[0], *b = entries[1];
+    if (a && b)
+        return (is_unread(a) || is_unread(b)) && a->kind == b->kind && a->size == b->size &&
+               a->mode == b->mode && a->mtime_ns == b->mtime_ns;
+    return (a || b) && (a ? a : b)->mtime_ns / 1000000000 <= sides[a ? 1 : 0].record->ended_s;
 }
+
+static struct quantity show_number(uint64_t value)
+{
+    struct quantity shown;
+    snprintf(shown.text, sizeof shown.text, "%" PRIu64, value);
+    return shown;
+}
+
+const struct limit_field limit_fields[] = {
+    { "timeout", offsetof(Rrun__Limits, timeout_ms), units_show_time },
+    { "memory limit", offsetof(Rrun__Limits, memory_bytes), units_show_size },
+    { "scratch limit", offsetof(Rrun__Limits, scratch_bytes), units_show_size },
+    { "stack limit", offsetof(Rrun__Limits, stack_bytes), units_show_size },
+    { "process limit", offsetof(Rrun__Limits, processes), show_number },
+    { "open-file limit", offsetof(Rrun__Limits, open_files), show_number },
+    { 0 },
+};
 
 static void add_settings(struct named_values *table, int side, const struct recorded *job)
 {
@@ -224,20 +252,12 @@ static void add_settings(struct named_values *table, int side, const struct reco
         set(table, side, ABOUT_SETTING, "shared its device",
             job->record->exit->had_company ? "yes" : "no");
     }
-    const Rrun__Limits *limits = start->limits;
-    if (!limits)
-        return;
-    add_limit(table, side, "timeout", limits->timeout_ms, units_show_time(limits->timeout_ms).text);
-    add_limit(table, side, "memory limit", limits->memory_bytes,
-              units_show_size(limits->memory_bytes).text);
-    add_limit(table, side, "scratch limit", limits->scratch_bytes,
-              units_show_size(limits->scratch_bytes).text);
-    add_limit(table, side, "stack limit", limits->stack_bytes,
-              units_show_size(limits->stack_bytes).text);
-    add_limit(table, side, "process limit", limits->processes,
-              arena_format(arena, "%" PRIu64, limits->processes));
-    add_limit(table, side, "open-file limit", limits->open_files,
-              arena_format(arena, "%" PRIu64, limits->open_files));
+    for (const struct limit_field *field = limit_fields; start->limits && field->name; field++) {
+        uint64_t limit;
+        memcpy(&limit, (const char *)start->limits + field->offset, sizeof limit);
+        if (limit)
+            set(table, side, ABOUT_SETTING, field->name, field->show(limit).text);
+    }
 }
 
 /* It takes the row of the runner's driver, which the job did not have. */
@@ -265,6 +285,8 @@ void differences_of_jobs(struct differences *out, const struct recorded sides[2]
         add_inputs(&table, side, job->record->tree, share_system, share_driver);
         add_settings(&table, side, job);
     }
+    for (struct row *row = table.rows; row; row = row->hh.next)
+        row->difference.is_doubtful = is_doubtful(row->entries, sides);
     finish(&table);
 }
 

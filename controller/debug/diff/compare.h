@@ -1,6 +1,7 @@
 /* What differs between two runners, two jobs, or a runner then and now. */
 #pragma once
 
+#include "base/units.h"
 #include "controller/debug/records/recorded.h"
 
 enum topic {
@@ -16,6 +17,9 @@ struct difference {
     const char *name;       /* such as "driver gpu0", a library, a variable or a path */
     const char *values[2];  /* NULL on the side that has no such thing */
     const char *origins[2]; /* of a variable, or NULL */
+    /* A record has only the files that its job got to, and the bytes of those that it read. So this
+     * input may have been the same for both jobs. */
+    bool is_doubtful;
 };
 
 struct differences {
@@ -32,6 +36,13 @@ void differences_from(struct differences *out, const struct recorded *job,
                       const struct recorded *other);
 void differences_clear(struct differences *differences);
 #define auto_differences __attribute__((cleanup(differences_clear)))
+
+/* Each limit of a job, by the name of its difference. The table ends with no name. */
+extern const struct limit_field {
+    const char *name;
+    size_t offset; /* of a uint64_t in Rrun__Limits */
+    struct quantity (*show)(uint64_t value);
+} limit_fields[];
 
 const char *topic_name(enum topic topic);
 /* Such as "variable ZE_DEBUG". Not escaped. */

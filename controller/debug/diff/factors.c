@@ -44,56 +44,33 @@ static void add_variables(struct factors *factors, const struct differences *dif
     }
 }
 
-static void add_settings(struct factors *factors, const struct differences *differences)
+static const struct limit_field *find_limit(const char *name)
 {
-    array_each(difference, &differences->list) {
-        const char *name = difference->name;
-        if (difference->topic != ABOUT_SETTING)
-            continue;
-        if (string_is(name, "command"))
-            array_push(&factors->list, (struct factor){ FACTOR_ARGUMENTS, *difference });
-        else if (string_is(name, "image"))
-            array_push(&factors->list, (struct factor){ FACTOR_IMAGE, *difference });
-        else if (string_is(name, "--driver"))
-            array_push(&factors->list, (struct factor){ FACTOR_DRIVER, *difference });
-        else if (string_is(name, "isolation"))
-            array_push(&factors->list, (struct factor){ FACTOR_ISOLATION, *difference });
-        else if (string_is(name, "kernel cache"))
-            array_push(&factors->list, (struct factor){ FACTOR_KERNEL_CACHE, *difference });
-        else if (string_is(name, "timeout") || string_is(name, "umask") ||
-                 string_ends_with(name, " limit"))
-            array_push(&factors->list, (struct factor){ FACTOR_LIMITS, *difference });
-    }
+    for (const struct limit_field *field = limit_fields; field->name; field++)
+        if (string_is(field->name, name))
+            return field;
+    return NULL;
 }
 
-static void add_files(struct factors *factors, const struct differences *differences, bool moved)
+/* The arguments of a program that has moved are likely to name files of its place. */
+static void add_settings(struct factors *factors, const struct differences *differences, bool moved)
 {
-    const Rrun__Record *passing = factors->sides[0]->record, *failing = factors->sides[1]->record;
-    size_t apart = 0;
-    bool others_differ = moved;
+    static const struct {
+        const char *name;
+        enum factor_kind kind;
+    } kinds[] = { { "command", FACTOR_ARGUMENTS },         { "image", FACTOR_IMAGE },
+                  { "--driver", FACTOR_DRIVER },           { "isolation", FACTOR_ISOLATION },
+                  { "kernel cache", FACTOR_KERNEL_CACHE }, { "umask", FACTOR_UMASK } };
     array_each(difference, &differences->list) {
-        if (difference->topic != ABOUT_INPUT)
+        if (difference->topic != ABOUT_SETTING)
             continue;
-        if (apart < FILES_APART_MAX && difference->values[0] && difference->values[1] &&
-            find_file(passing->tree, difference->name) &&
-            find_file(failing->tree, difference->name)) {
-            array_push(&factors->list, (struct factor){ FACTOR_FILE, *difference });
-            apart++;
-        } else {
-            others_differ = true;
-        }
+        if (find_limit(difference->name))
+            array_push(&factors->list, (struct factor){ FACTOR_LIMIT, *difference });
+        for (size_t i = 0; i < COUNT_OF(kinds); i++)
+            if (string_is(difference->name, kinds[i].name) &&
+                !(moved && kinds[i].kind == FACTOR_ARGUMENTS))
+                array_push(&factors->list, (struct factor){ kinds[i].kind, *difference });
     }
-    if (!others_differ)
-        return;
-    struct factor factor = { FACTOR_FILES, { ABOUT_SETTING, moved ? "binary" : "set of files" } };
-    for (int side = 0; side < 2; side++) {
-        const struct recorded *job = factors->sides[side];
-        factor.difference.values[side] =
-            moved ? arena_format(&factors->arena, "%s, with its arguments and files",
-                                 text_of(job->record->start->program))
-                  : arena_format(&factors->arena, "that of job %s", job->job);
-    }
-    array_push(&factors->list, factor);
 }
 
 static void add_runner(struct factors *factors)
@@ -108,14 +85,26 @@ static void add_runner(struct factors *factors)
         array_push(&factors->list, factor);
 }
 
-/* The arguments of a program in another place are likely to name files of that place. */
-static void drop_arguments(struct factors *factors)
+/* Adds those that can be tried one by one. Gives the set of all others, with no name if it is empty. */
+static struct difference add_files(struct factors *factors, const struct differences *differences)
 {
-    size_t kept = 0;
-    array_each(factor, &factors->list)
-        if (factor->kind != FACTOR_ARGUMENTS)
-            factors->list.items[kept++] = *factor;
-    factors->list.count = kept;
+    const Rrun__Record *passing = factors->sides[0]->record, *failing = factors->sides[1]->record;
+    struct difference others = { ABOUT_SETTING, .is_doubtful = true };
+    size_t apart = 0;
+    array_each(difference, &differences->list) {
+        if (difference->topic != ABOUT_INPUT)
+            continue;
+        if (apart < FILES_APART_MAX && difference->values[0] && difference->values[1] &&
+            !difference->is_doubtful && find_file(passing->tree, difference->name) &&
+            find_file(failing->tree, difference->name)) {
+            array_push(&factors->list, (struct factor){ FACTOR_FILE, *difference });
+            apart++;
+        } else {
+            others.name = "set of files";
+            others.is_doubtful &= difference->is_doubtful;
+        }
+    }
+    return others;
 }
 
 void factors_find(struct factors *factors, const struct differences *differences)
@@ -125,11 +114,38 @@ void factors_find(struct factors *factors, const struct differences *differences
     bool moved = !string_is(text_of(passing->program), text_of(failing->program)) ||
                  !string_is(text_of(passing->cwd), text_of(failing->cwd));
     add_variables(factors, differences);
-    add_settings(factors, differences);
-    if (moved)
-        drop_arguments(factors);
-    add_files(factors, differences, moved);
+    add_settings(factors, differences, moved);
+    struct difference set = add_files(factors, differences);
     add_runner(factors);
+    /* It comes last, since a failure's record lacks the files that the job never got to. With that
+     * set, the passing job may fail although no file has gone. */
+    if (moved)
+        set = (struct difference){ ABOUT_SETTING, "binary" };
+    for (int side = 0; side < 2; side++) {
+        const struct recorded *job = factors->sides[side];
+        set.values[side] = moved
+                               ? arena_format(&factors->arena, "%s, with its arguments and files",
+                                              text_of(job->record->start->program))
+                               : arena_format(&factors->arena, "that of job %s", job->job);
+    }
+    if (set.name)
+        array_push(&factors->list, (struct factor){ FACTOR_FILES, set });
+}
+
+bool factor_is_certain(const struct factors *factors, size_t index, const bool *causes)
+{
+    bool is_only_cause = causes != NULL;
+    for (size_t i = 0; causes && i < factors->list.count; i++)
+        is_only_cause &= causes[i] == (i == index);
+    return is_only_cause || !factors->list.items[index].difference.is_doubtful;
+}
+
+size_t factors_count_certain(const struct factors *factors, const bool *causes)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < factors->list.count; i++)
+        count += factor_is_certain(factors, i, causes);
+    return count;
 }
 
 void factors_clear(struct factors *factors)
@@ -175,25 +191,12 @@ static void start_variables(const struct factors *factors, Rrun__Start *start, s
     }
 }
 
-static void take_limit(Rrun__Start *start, const Rrun__Start *from, const char *name)
+static void take_limit(Rrun__Start *start, const Rrun__Start *from, const char *name,
+                       struct arena *arena)
 {
-    static const struct {
-        const char *name;
-        size_t offset;
-    } fields[] = { { "timeout", offsetof(Rrun__Limits, timeout_ms) },
-                   { "memory limit", offsetof(Rrun__Limits, memory_bytes) },
-                   { "scratch limit", offsetof(Rrun__Limits, scratch_bytes) },
-                   { "stack limit", offsetof(Rrun__Limits, stack_bytes) },
-                   { "process limit", offsetof(Rrun__Limits, processes) },
-                   { "open-file limit", offsetof(Rrun__Limits, open_files) } };
-    Rrun__Limits none = RRUN__LIMITS__INIT;
-    const char *limits = (const char *)(from->limits ? from->limits : &none);
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (string_is(name, fields[i].name))
-            memcpy((char *)start->limits + fields[i].offset, limits + fields[i].offset,
-                   sizeof(uint64_t));
-    if (string_is(name, "umask"))
-        start->umask = from->umask;
+    size_t offset = find_limit(name)->offset;
+    memcpy((char *)start->limits + offset, (char *)replay_copy_limits(from, arena) + offset,
+           sizeof(uint64_t));
 }
 
 static void take_file(Rrun__Tree *tree, const Rrun__Entry *file, struct arena *arena)
@@ -222,8 +225,11 @@ static void apply(struct mixture *mixture, const struct factor *factor, const st
         mixture->start.arguments = start->arguments;
         mixture->start.n_arguments = start->n_arguments;
         break;
-    case FACTOR_LIMITS:
-        take_limit(&mixture->start, start, name);
+    case FACTOR_LIMIT:
+        take_limit(&mixture->start, start, name, arena);
+        break;
+    case FACTOR_UMASK:
+        mixture->start.umask = start->umask;
         break;
     case FACTOR_ISOLATION:
         mixture->start.isolation = start->isolation;
@@ -261,9 +267,7 @@ struct mixture factors_mix(const struct factors *factors, const bool *taken, str
             base = factors->sides[SIDE_FAILING];
     struct mixture mixture = { *base->record->start, *base->record->tree,
                                factors->runner ? factors->runner : base };
-    Rrun__Limits none = RRUN__LIMITS__INIT;
-    mixture.start.limits =
-        arena_copy(arena, mixture.start.limits ? mixture.start.limits : &none, sizeof none);
+    mixture.start.limits = replay_copy_limits(&mixture.start, arena);
     mixture.tree.entries =
         arena_copy(arena, mixture.tree.entries, mixture.tree.n_entries * sizeof(Rrun__Entry *));
     start_variables(factors, &mixture.start, arena);

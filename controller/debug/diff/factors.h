@@ -12,7 +12,8 @@ enum {
 enum factor_kind {
     FACTOR_VARIABLE,
     FACTOR_ARGUMENTS,
-    FACTOR_LIMITS,
+    FACTOR_LIMIT,
+    FACTOR_UMASK,
     FACTOR_ISOLATION,
     FACTOR_KERNEL_CACHE,
     FACTOR_FILE,  /* one that both jobs have, with different content */
@@ -37,6 +38,10 @@ struct factors {
 /* `differences` are those of the passing job, as side 0, from the failing one. It borrows them. */
 void factors_find(struct factors *factors, const struct differences *differences);
 void factors_clear(struct factors *factors);
+/* A doubtful factor is tried like any other. But it is known to be a difference only once it has
+ * proved to be the one cause. `causes` has a place for each factor, or is NULL. */
+bool factor_is_certain(const struct factors *factors, size_t index, const bool *causes);
+size_t factors_count_certain(const struct factors *factors, const bool *causes);
 
 struct mixture {
     Rrun__Start start;

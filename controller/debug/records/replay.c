@@ -123,12 +123,17 @@ static void settle_variables(Rrun__Start *start, const struct environment *asked
                  "only the names were recorded, so set any that matter with -e");
 }
 
+Rrun__Limits *replay_copy_limits(const Rrun__Start *start, struct arena *arena)
+{
+    Rrun__Limits none = RRUN__LIMITS__INIT;
+    return arena_copy(arena, start->limits ? start->limits : &none, sizeof none);
+}
+
 static void settle_limits(Rrun__Start *start, const struct replay_settings *settings,
                           struct arena *arena)
 {
     const struct plan_settings *plan = &settings->plan;
-    Rrun__Limits none = RRUN__LIMITS__INIT;
-    Rrun__Limits *limits = arena_copy(arena, start->limits ? start->limits : &none, sizeof none);
+    Rrun__Limits *limits = start->limits = replay_copy_limits(start, arena);
     if (settings->typed.timeout)
         limits->timeout_ms = plan->timeout_ms;
     if (settings->typed.memory)
@@ -137,7 +142,6 @@ static void settle_limits(Rrun__Start *start, const struct replay_settings *sett
         limits->scratch_bytes = plan->scratch_bytes;
     if (settings->typed.processes)
         limits->processes = plan->processes;
-    start->limits = limits;
 }
 
 static void settle_conflicts(Rrun__Start *start, const struct replay_settings *settings)

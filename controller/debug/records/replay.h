@@ -35,6 +35,8 @@ void replay_wrap(Rrun__Start *start, const char *script, size_t first, struct ar
  * the call asks for. */
 void replay_confine(const struct replay_settings *settings, Rrun__Start *start,
                     struct strings *notes);
+/* A copy that may be changed. It has no limit if the job has none. */
+Rrun__Limits *replay_copy_limits(const Rrun__Start *start, struct arena *arena) NEVER_NULL;
 /* Puts the variable in place of any of its name. The old list is left as it was. */
 void replay_set_variable(Rrun__Start *start, Rrun__Variable *variable, struct arena *arena);
 /* A copy of the job with each "NAME=VALUE" set, and each "NAME" unset. */

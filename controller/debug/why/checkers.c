@@ -28,8 +28,7 @@ static const struct checker_recipe {
 } recipes[CHECKER_COUNT] = {
     [CHECKER_CUDA] = {
         "compute-sanitizer", "libcuda.so",
-        "it is not in the test's PATH, CUDA_HOME or CUDA_PATH, nor in /usr/local/cuda; "
-        "a record holds only what the failure used, so try 'rrun test --why'",
+        "it is not in the test's PATH, CUDA_HOME or CUDA_PATH, nor in /usr/local/cuda",
         "build with -lineinfo to get the line",
         "for tool in \"$(command -v compute-sanitizer)\" \"$CUDA_HOME/bin/compute-sanitizer\" "
         "\"$CUDA_PATH/bin/compute-sanitizer\" /usr/local/cuda/bin/compute-sanitizer; do "
@@ -122,8 +121,8 @@ void checker_wrap(enum checker checker, struct part *part, bool may_take_longer,
     if (recipe->script)
         replay_wrap(start, recipe->script, 0, arena);
     start->merge_output = true;
-    if (may_take_longer && start->limits) {
-        start->limits = arena_copy(arena, start->limits, sizeof *start->limits);
+    if (may_take_longer) {
+        start->limits = replay_copy_limits(start, arena);
         start->limits->timeout_ms *= SLOWDOWN;
         part->case_timeout_ms *= SLOWDOWN;
     }
@@ -260,6 +259,11 @@ void checker_reader_end_run(struct checker_reader *reader)
 const char *checker_reader_trouble(const struct checker_reader *reader)
 {
     return reader->saw_it ? NULL : reader->trouble ? reader->trouble : reader->recipe->remedy;
+}
+
+bool checker_reader_lacks_program(const struct checker_reader *reader)
+{
+    return reader->recipe->script && !reader->saw_it && !reader->trouble;
 }
 
 const struct complaint *checker_reader_complaint(const struct checker_reader *reader)

@@ -32,6 +32,8 @@ void checker_reader_feed(struct checker_reader *reader, const char *data, size_t
 void checker_reader_end_run(struct checker_reader *reader);
 /* NULL if the checker has shown that it was at work. Otherwise why it was not, or what to do. */
 const char *checker_reader_trouble(const struct checker_reader *reader);
+/* Whether the checker is a program, and has given no sign of itself. */
+bool checker_reader_lacks_program(const struct checker_reader *reader);
 /* The first that names a place in a kernel, or else the first of all, or NULL. */
 const struct complaint *checker_reader_complaint(const struct checker_reader *reader);
 void checker_reader_free(struct checker_reader *reader);

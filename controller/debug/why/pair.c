@@ -94,7 +94,8 @@ static void name_set_of_files(const struct job_pair *pair, const struct factor *
 {
     auto_strings struct strings files = { 0 };
     array_each(difference, &pair->differences.list)
-        if (difference->topic == ABOUT_INPUT && !(difference->values[0] && difference->values[1]))
+        if (difference->topic == ABOUT_INPUT && !(difference->values[0] && difference->values[1]) &&
+            difference->is_doubtful == factor->difference.is_doubtful)
             strings_add(&files, short_path(pair, difference->name));
     if (!files.count || files.count > ADDED_FILES_NAMED_MAX) {
         strings_add(names, factor->difference.name);
@@ -118,7 +119,8 @@ void pair_name_culprits(const struct job_pair *pair, const bool *taken, struct s
 {
     array_each(factor, &pair->factors.list) {
         const struct difference *difference = &factor->difference;
-        if (!taken[factor - pair->factors.list.items])
+        size_t index = (size_t)(factor - pair->factors.list.items);
+        if (!taken[index] || !factor_is_certain(&pair->factors, index, taken))
             continue;
         if (factor->kind == FACTOR_FILE) {
             strings_add(names, short_path(pair, difference->name));

@@ -57,8 +57,7 @@ static void name_cases(struct part *part, const struct timed_case *cases, size_t
         count > 1 ? NULL : case_describe(part->test, part->case_timeout_ms, planner, arena), arena);
     start->cases = named.cases;
 
-    Rrun__Limits none = RRUN__LIMITS__INIT;
-    start->limits = arena_copy(arena, start->limits ? start->limits : &none, sizeof none);
+    start->limits = replay_copy_limits(start, arena);
     start->limits->timeout_ms = whole_timeout_ms(cases, count);
     start->merge_output = count > 1;
 }

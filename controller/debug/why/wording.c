@@ -208,12 +208,13 @@ static void word_device(struct wording *wording)
     auto_strings struct strings needed = { 0 }, others = { 0 }, unproven = { 0 };
     if (!pair)
         return;
+    size_t differences = factors_count_certain(&pair->factors, found->culprits.taken);
     if (found->culprits.count)
         pair_name_culprits(pair, found->culprits.taken, &wording->culprits, &needed);
     bool needs_runner = strings_contain(&needed, show_home(wording));
-    if (needed.count && pair->factors.list.count > 1)
+    if (needed.count && differences > 1)
         strings_format(&wording->lines, "of %zu differences, it needs only %s",
-                       pair->factors.list.count, show_list(wording, &needed, SIZE_MAX));
+                       differences, show_list(wording, &needed, SIZE_MAX));
     if (needs_runner || !needed.count)
         pair_name_runners(pair, needs_runner ? &wording->culprits : &unproven, &others);
     if (others.count)
@@ -229,7 +230,7 @@ static void word_change(struct wording *wording)
     const struct job_pair *pair = wording->dossier->pairs[PASS_LAST];
     const char *with = show_counts(wording, found->with),
                *without = show_counts(wording, found->without);
-    size_t changes = pair->factors.list.count;
+    size_t changes = LARGER(factors_count_certain(&pair->factors, found->culprits.taken), 1);
     auto_strings struct strings needed = { 0 };
     if (!found->culprits.count) {
         strings_format(&wording->lines,
@@ -261,7 +262,7 @@ static void mention_changed_runner(struct wording *wording)
     if (phrases.count)
         strings_format(&wording->lines, "since it passed %s, the runner has changed in %s",
                        show_last_pass(wording), show_list(wording, &phrases, NAMES_SHOWN_MAX));
-    else if (pair && !pair->factors.list.count)
+    else if (pair && !factors_count_certain(&pair->factors, NULL))
         strings_format(&wording->lines, "nothing that can be tried has changed since it passed %s",
                        show_last_pass(wording));
 }
@@ -350,6 +351,10 @@ static json_t *word_checkers(struct wording *wording)
         } else if (page->trouble) {
             strings_format(&wording->lines, "not checked by %s: %s", checker_name(checker),
                            page->trouble);
+            if (!dossier->target->live && checker_reader_lacks_program(dossier->checkers[checker]))
+                strings_add(&wording->lines,
+                            "the record lacks yours, and a toolkit that you sent hides the "
+                            "runner's at the same path; 'rrun test --why' can use yours");
         }
     }
     return complaints;

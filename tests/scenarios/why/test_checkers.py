@@ -93,3 +93,16 @@ def test_a_complaint_shows_no_secret(rrun, agent, uses, tmp_path):
                     env=secret, code=1)
     for event in (*explanations(run).values(), ask_why(rrun, *options, env=secret)):
         assert event["text"].endswith("not checked by compute-sanitizer: bad <secret>")
+
+
+def test_a_record_says_that_it_lacks_the_callers_compute_sanitizer(rrun, agent, uses, tmp_path):
+    uses("libcuda.so.9")
+    write(tmp_path / "cuda/bin/compute-sanitizer",
+          '#!/bin/sh\necho "========= ERROR SUMMARY: 0 errors"\n', 0o755)
+    run = rrun.test(agent, "--why", "-e", f"CUDA_HOME={tmp_path}/cuda", "--send", "libcuda.so.9",
+                    "./uses", code=1)
+    [event] = explanations(run).values()
+    assert "compute-sanitizer finds nothing" in event["text"]
+    missing, advice = ask_why(rrun, agent)["text"].splitlines()[-2:]
+    assert missing.startswith("not checked by compute-sanitizer: it is not in the test's PATH")
+    assert advice.startswith("the record lacks yours") and "'rrun test --why'" in advice

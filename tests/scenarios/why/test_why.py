@@ -123,6 +123,32 @@ def test_a_change_since_the_last_pass_is_named(rrun, agent, tmp_path):
         assert f" at {commit[:7]}; of 3 changes since, it needs only lib\n" in event["text"]
 
 
+def write_old_files(folder, *names):
+    for name in names:
+        os.utime(write(folder / name, name), (1e9, 1e9))
+
+
+def test_files_that_a_failure_never_got_to_are_no_difference(rrun, start_agent, tmp_path):
+    good, bad = start_agent(), start_agent()
+    write_old_files(tmp_path, "later")
+    tests = write_manifest(tmp_path, {
+        "t": f"n=lat; test $RRUN_HOST = {good.url} && cat ${{n}}er"})
+    event = explanations(rrun.test(good, bad, "--each", "host", "--why", tests, code=1))["t"]
+    assert claim(event) == ("device", [bad.url]) and "differences" not in event["text"]
+
+
+def test_only_a_file_that_came_is_a_change(rrun, agent, tmp_path):
+    write_old_files(tmp_path, "data1", "data2")
+    tests = write_manifest(tmp_path, {
+        "t": "d=data; test -e ${d}2 && ! grep -sx data2 $d$N && test ! -e ${d}3"})
+    rrun.test(agent, "-e", "N=1", tests)
+    event = explanations(rrun.test(agent, "-e", "N=2", "--why", tests, code=1))["t"]
+    assert claim(event) == ("changed", ["N"]) and "the one change since is N" in event["text"]
+    os.utime(write(tmp_path / "data3"), (4e9, 4e9))
+    event = explanations(rrun.test(agent, "-e", "N=1", "--why", tests, code=1))["t"]
+    assert claim(event) == ("changed", ["data3"])
+
+
 def test_a_variable_of_the_call_is_a_change_too(rrun, agent, tmp_path):
     tests = write_manifest(tmp_path, {"unroll": 'test $UNROLL = 2 && test -n "$TOKEN"'})
     options = [agent, "--secret", "TOKEN", tests]
