@@ -14,6 +14,23 @@ void campaign_hold_if_behind(void *context)
     dispatch_hold(campaign->attempts.dispatch, results_are_behind(campaign->results));
 }
 
+void campaign_add_result(struct campaign *campaign, struct attempt *attempt,
+                         const struct outcome *outcome, const struct verdict *verdict,
+                         struct result result)
+{
+    if (attempt)
+        attempt_end(attempt, outcome, verdict);
+    result.status = verdict->status;
+    result.reason = *verdict->reason ? verdict->reason : NULL;
+    attempts_add_result(&campaign->attempts, &result, &attempt, attempt != NULL);
+}
+
+void campaign_give_up(const struct campaign *campaign, const struct cell *cell, const char *reason)
+{
+    results_notice(campaign->results, "incomplete", "giving up%s%s: %s", cell->name ? " on " : "",
+                   cell->name ? cell->name : "", reason);
+}
+
 static void on_answered(void *context)
 {
     const struct campaign *campaign = context;

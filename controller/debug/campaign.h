@@ -3,6 +3,7 @@
 #pragma once
 
 #include "controller/attempt/attempt.h"
+#include "controller/attempt/matrix.h"
 #include "controller/attempt/stops.h"
 
 struct campaign {
@@ -26,4 +27,10 @@ void campaign_open(struct campaign *campaign, struct addresses *addresses,
 void campaign_stop(struct campaign *campaign);
 /* Sends no job while results pile up unread. `context` is the campaign. */
 void campaign_hold_if_behind(void *context);
+/* Ends a trial's attempt, which may be NULL. `result` gets its status and reason from the verdict. */
+void campaign_add_result(struct campaign *campaign, struct attempt *attempt,
+                         const struct outcome *outcome, const struct verdict *verdict,
+                         struct result result);
+/* Says that the cell gets no more trials. */
+void campaign_give_up(const struct campaign *campaign, const struct cell *cell, const char *reason);
 void campaign_close(struct campaign *campaign);

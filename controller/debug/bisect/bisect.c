@@ -11,6 +11,7 @@ struct bisect_place {
     const struct cell *cell;
     unsigned window, pending; /* runs */
     bool has_passed, is_lost;
+    bool is_alone; /* its runs share no device */
 };
 
 struct bisect_trial {
@@ -18,7 +19,7 @@ struct bisect_trial {
     struct bisector *bisector;
     struct bisect_place *place;
     struct search_run run;
-    bool is_cancelled;
+    bool is_alone, is_cancelled;
     TAILQ_ENTRY(bisect_trial) link;
 };
 
@@ -74,24 +75,18 @@ static enum run_end end_of(const struct attempt *attempt, const struct outcome *
 static void keep_example(struct bisection *found, struct bisect_ends *ends,
                          const struct outcome *outcome, const char *reason)
 {
-    bool ran = outcome->kind == OUTCOME_RAN;
-    auto_free char *signature = ran ? evidence_signature(outcome->exit) : NULL;
-    if (!ends->how)
+    if (!ends->how) {
+        auto_free char *signature =
+            outcome->kind == OUTCOME_RAN ? evidence_signature(outcome->exit) : NULL;
         ends->how = arena_strdup(&found->arena, signature ? signature : reason);
-    if (ends->job || !ran || !outcome->exit->evidence || !outcome->exit->evidence->recorded)
-        return;
-    auto_free char *repro =
-        evidence_repro_line(outcome->exit, outcome->site->address, outcome->job);
-    ends->job = arena_format(&found->arena, "%s@%s", outcome->job, outcome->site->address);
-    ends->repro = repro ? arena_strdup(&found->arena, repro) : NULL;
+    }
+    example_offer(&ends->example, outcome, &found->arena);
 }
 
 static void lose_place(struct bisector *bisector, struct bisect_place *place, const char *reason)
 {
-    const char *name = place->cell->name;
     if (!place->is_lost)
-        results_notice(bisector->campaign.results, "incomplete", "giving up%s%s: %s",
-                       name ? " on " : "", name ? name : "", reason);
+        campaign_give_up(&bisector->campaign, place->cell, reason);
     place->is_lost = bisector->found->was_cut = true;
 }
 
@@ -104,15 +99,18 @@ static void add_result(struct bisect_trial *trial, struct attempt *attempt, enum
     version->ends[end].count++;
     keep_example(bisector->found, &version->ends[end], outcome, verdict->reason);
     trial->place->has_passed |= end == RUN_PASSED;
-    if (attempt)
-        attempt_end(attempt, outcome, verdict);
-    struct result result = { .test = bisector->test.name,
-                             .status = verdict->status,
-                             .reason = *verdict->reason ? verdict->reason : NULL,
-                             .cell = trial->place->cell->name,
-                             .vary = variation_of(trial),
-                             .repeat = ++version->runs };
-    attempts_add_result(&bisector->campaign.attempts, &result, &attempt, attempt != NULL);
+    campaign_add_result(&bisector->campaign, attempt, outcome, verdict,
+                        (struct result){ .test = bisector->test.name,
+                                         .cell = trial->place->cell->name,
+                                         .vary = variation_of(trial),
+                                         .repeat = ++version->runs });
+}
+
+static void keep_runs_alone(const struct bisector *bisector, struct bisect_place *place)
+{
+    place->is_alone = true;
+    if (bisector->subject->each == EACH_DEVICE)
+        place->window = 1;
 }
 
 static void on_trial_done(void *context, struct attempt *attempt, const struct outcome *outcome,
@@ -121,12 +119,17 @@ static void on_trial_done(void *context, struct attempt *attempt, const struct o
     auto_free struct bisect_trial *trial = context;
     struct bisector *bisector = trial->bisector;
     enum run_end end = end_of(attempt, outcome, verdict);
+    /* One failure makes a version bad, so it must not be that of a neighbour that hung the GPU. */
+    if (end > RUN_PASSED && outcome->exit->disturbed && !trial->is_alone) {
+        end = RUN_DROPPED;
+        keep_runs_alone(bisector, trial->place);
+    } else if (end == RUN_DROPPED && !trial->is_cancelled && !bisector->campaign.is_stopped) {
+        lose_place(bisector, trial->place, verdict->reason);
+    }
     if (end != RUN_DROPPED)
         add_result(trial, attempt, end, outcome, verdict);
     else
         attempt_discard(attempt);
-    if (end == RUN_DROPPED && !trial->is_cancelled && !bisector->campaign.is_stopped)
-        lose_place(bisector, trial->place, verdict->reason);
     search_end_run(bisector->search, trial->run.id, end);
     trial->place->pending--;
     TAILQ_REMOVE(&bisector->trials, trial, link);
@@ -144,11 +147,12 @@ static bool add_trial(struct bisector *bisector, size_t index)
         return false;
     struct bisect_trial *trial = xalloc(sizeof *trial);
     *trial = (struct bisect_trial){
-        { &bisector->campaign.attempts, &handlers, &bisector->test }, bisector, place, run
+        { &bisector->campaign.attempts, &handlers, &bisector->test }, bisector, place, run, place->is_alone
     };
     TAILQ_INSERT_TAIL(&bisector->trials, trial, link);
     place->pending++;
     struct placement placement = bisector->subject->placement;
+    placement.exclusive |= place->is_alone;
     cell_confine(place->cell, &placement);
     attempts_submit(&trial->submission, &placement, 0);
     return true;
@@ -193,13 +197,12 @@ static void on_answered(void *context)
     struct dispatch *dispatch = bisector->campaign.attempts.dispatch;
     matrix_make_cells(&subject->matrix, subject->each, &subject->pool, dispatch);
     size_t versions = subject->matrix.variations.count;
-    bool is_alone = subject->pool.exclusive || subject->placement.exclusive;
     for (size_t i = 0; i < subject->matrix.cells.count; i += versions) {
         const struct cell *cell = &subject->matrix.cells.items[i];
-        unsigned shares = cell_room_of(cell, dispatch).shares;
-        bool takes_one = is_alone && subject->each == EACH_DEVICE;
-        array_push(&bisector->places,
-                   (struct bisect_place){ cell, takes_one ? 1 : LARGER(shares, 1) });
+        struct bisect_place place = { cell, LARGER(cell_room_of(cell, dispatch).shares, 1) };
+        if (subject->pool.exclusive || subject->placement.exclusive)
+            keep_runs_alone(bisector, &place);
+        array_push(&bisector->places, place);
     }
     bisector->search = search_new(versions, bisector->places.count, bisector->runs_max);
     advance(bisector);

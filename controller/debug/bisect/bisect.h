@@ -4,13 +4,14 @@
 
 #include "controller/attempt/attempt.h"
 #include "controller/debug/bisect/search.h"
+#include "controller/debug/example.h"
 #include "controller/debug/subject.h"
 
 /* The runs of one version that ended in one way, wherever they were made. */
 struct bisect_ends {
     unsigned count;
-    const char *how;         /* the first, in words */
-    const char *job, *repro; /* JOB@HOST and repro line of one that has a record, or NULL */
+    const char *how; /* the first, in words */
+    struct example example;
 };
 
 struct bisect_version {

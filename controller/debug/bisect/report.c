@@ -3,7 +3,6 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "base/words.h"
 #include "controller/debug/statistics.h"
 #include "controller/results/store/event.h"
 
@@ -69,20 +68,11 @@ static double percent_sure(const struct bisection *found)
 
 static void add_next_steps(const struct bisection *found, struct buffer *out)
 {
-    const struct bisect_ends *failed = worst_ends(found, found->answer.bad);
-    const char *passed = found->versions[found->answer.good].ends[RUN_PASSED].job;
-    if (failed->repro) {
-        add_line(out, "to see it fail:");
-        add_line(out, "  %s", failed->repro);
-    }
-    if (!failed->job || !passed)
-        return;
-    auto_buffer struct buffer jobs = { 0 };
-    words_quote(&jobs, passed);
-    buffer_add_text(&jobs, " ");
-    words_quote(&jobs, failed->job);
-    add_line(out, "to compare the two:");
-    add_line(out, "  rrun diff %s", buffer_text(&jobs));
+    struct example failed = worst_ends(found, found->answer.bad)->example;
+    if (failed.repro)
+        buffer_format(out, "to see it fail:\n  %s\n", failed.repro);
+    examples_add_diff("to compare the two",
+                      found->versions[found->answer.good].ends[RUN_PASSED].example, failed, out);
 }
 
 static void add_boundary(const struct bisection *found, char *const *names, struct buffer *out)

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "base/words.h"
 #include "controller/results/evidence/render.h"
 
 #include <stdlib.h>
@@ -12,15 +11,11 @@ enum {
     KINDS_SHOWN_MAX = 10
 };
 
-static const char *keep_job(struct failures *failures, const struct outcome *outcome)
-{
-    return arena_format(&failures->arena, "%s@%s", outcome->job, outcome->site->address);
-}
-
 void failures_add(struct failures *failures, const struct outcome *outcome, const char *reason)
 {
     auto_free char *signature = evidence_signature(outcome->exit);
     const char *what = signature ? signature : reason;
+    failures->disturbed += outcome->exit->disturbed != 0;
     array_each(kind, &failures->kinds) {
         if (string_is(kind->what, what)) {
             kind->count++;
@@ -29,20 +24,9 @@ void failures_add(struct failures *failures, const struct outcome *outcome, cons
     }
     if (failures->kinds.count == KINDS_MAX)
         return;
-    auto_free char *repro =
-        evidence_repro_line(outcome->exit, outcome->site->address, outcome->job);
     struct failure_kind kind = { arena_strdup(&failures->arena, what), 1 };
-    if (repro) {
-        kind.job = keep_job(failures, outcome);
-        kind.repro = arena_strdup(&failures->arena, repro);
-    }
+    example_offer(&kind.first, outcome, &failures->arena);
     array_push(&failures->kinds, kind);
-}
-
-void failures_add_pass(struct failures *failures, const struct outcome *outcome)
-{
-    if (!failures->passing_job && outcome->exit->evidence && outcome->exit->evidence->recorded)
-        failures->passing_job = keep_job(failures, outcome);
 }
 
 void failures_render(const struct failures *failures, bool offers_diff, struct buffer *out)
@@ -51,22 +35,20 @@ void failures_render(const struct failures *failures, bool offers_diff, struct b
         const struct failure_kind *kind = &failures->kinds.items[i];
         buffer_format(out, "%s: ", units_show_count(kind->count, "run").text);
         text_escape_string(out, kind->what);
-        buffer_format(out, "\n%s%s%s", kind->repro ? "  " : "", kind->repro ? kind->repro : "",
-                      kind->repro ? "\n" : "");
+        buffer_add_text(out, "\n");
+        if (kind->first.repro)
+            buffer_format(out, "  %s\n", kind->first.repro);
     }
     if (failures->kinds.count > KINDS_SHOWN_MAX)
         buffer_add_text(out, "and other kinds of failure\n");
-    if (!offers_diff || !failures->passing_job || !failures->kinds.count ||
-        !failures->kinds.items->job)
-        return;
-    auto_buffer struct buffer line = { 0 };
-    buffer_add_text(&line, "rrun diff ");
-    words_quote(&line, failures->passing_job);
-    buffer_add_text(&line, " ");
-    words_quote(&line, failures->kinds.items->job);
-    buffer_add_text(out, "to compare a pass with a failure:\n  ");
-    text_escape_string(out, buffer_text(&line));
-    buffer_add_text(out, "\n");
+    if (failures->disturbed)
+        buffer_format(out,
+                      "%u failed on a device that another job may have hung; --exclusive rules "
+                      "that out\n",
+                      failures->disturbed);
+    if (offers_diff && failures->kinds.count)
+        examples_add_diff("to compare a pass with a failure", failures->pass,
+                          failures->kinds.items->first, out);
 }
 
 void failures_clear(struct failures *failures)

@@ -36,15 +36,13 @@ static void count(struct hunt *hunt, struct hunt_cell *cell, const struct outcom
 {
     if (outcome->kind != OUTCOME_RAN) {
         if (!cell->given_up)
-            results_notice(hunt->campaign.results, "incomplete", "giving up%s%s: %s",
-                           cell->cell->name ? " on " : "", cell->cell->name ? cell->cell->name : "",
-                           verdict->reason);
+            campaign_give_up(&hunt->campaign, cell->cell, verdict->reason);
         cell->given_up = hunt->incomplete = true;
     } else if (verdict->status == STATUS_SKIP) {
         cell->skips++;
     } else if (verdict->status == STATUS_PASS) {
         cell->tally.runs++;
-        failures_add_pass(&hunt->failures, outcome);
+        example_offer(&hunt->failures.pass, outcome, &hunt->failures.arena);
     } else {
         cell->tally.runs++;
         cell->tally.failures++;
@@ -62,15 +60,11 @@ static void on_trial_done(void *context, struct attempt *attempt, const struct o
     if (outcome->kind == OUTCOME_CANCELLED) {
         attempt_discard(attempt);
     } else {
-        if (attempt)
-            attempt_end(attempt, outcome, verdict);
-        struct result result = { .test = hunt->test.name,
-                                 .status = verdict->status,
-                                 .reason = *verdict->reason ? verdict->reason : NULL,
-                                 .cell = trial->cell->cell->name,
-                                 .vary = trial->cell->cell->vary,
-                                 .repeat = trial->number };
-        attempts_add_result(&hunt->campaign.attempts, &result, &attempt, attempt != NULL);
+        campaign_add_result(&hunt->campaign, attempt, outcome, verdict,
+                            (struct result){ .test = hunt->test.name,
+                                             .cell = trial->cell->cell->name,
+                                             .vary = trial->cell->cell->vary,
+                                             .repeat = trial->number });
         count(hunt, trial->cell, outcome, verdict);
         campaign_hold_if_behind(&hunt->campaign);
     }

@@ -1,9 +1,10 @@
 """rrun bisect finds the first version with which a program fails."""
+import os
 import signal
 
 import pytest
 from gpu_lab import job_of, repro_words
-from harness import find_processes, read_events, wait_until, write
+from harness import Device, find_processes, read_events, wait_until, write
 
 
 def values(count):
@@ -69,6 +70,26 @@ def test_versions_that_cannot_run_at_the_boundary_leave_a_range(rrun, agent):
 def test_a_program_that_never_runs_is_no_answer(rrun, agent):
     run = bisect(rrun, agent, *values(3), "./missing", code=125)
     assert run.answer == ("nothing-runs", None, None) and "missing not found" in run.err
+
+
+@pytest.mark.parametrize("command, code, said", [
+    ("bisect", 0, "first bad: V=2"), ("hunt", 1, "1 failed on a device that another job may have")])
+def test_a_neighbours_hang_makes_no_version_bad(rrun, start_agent, lab, command, code, said):
+    folder = lab.new_folder("gates-")
+    for name in ("once", "gate"):
+        os.mkfifo(folder / name)
+        (folder / name).chmod(0o666)
+    runner = start_agent(devices=[Device("gpu0", shares=2)], slots=2, system=folder)
+    script = (f"[ $V = 0 ] && dd if={folder}/once iflag=nonblock bs=1 count=1 | grep x && "
+              f"cat {folder}/gate && exit 1; [ $V -lt 2 ]")
+    with open(folder / "once", "r+b", buffering=0) as once:
+        once.write(b"x")
+        search = rrun.start(command, runner, "-j", 1, *["-n", 1] * (command == "hunt"), *values(3),
+                            "sh", "-c", script)
+        with open(folder / "gate", "w"):
+            rrun(runner, "--timeout", "0.05", "--no-evidence", "sleep", "600", code=124)
+        run = search.finish(code)
+    assert said in run.out + run.err
 
 
 def test_passes_count_only_on_devices_that_show_the_failure(rrun, start_agent):
