@@ -31,13 +31,22 @@ static bool chooses_hosts(const struct setting *setting)
     return string_is(setting->name, "host") || string_is(setting->name, "pool");
 }
 
+static bool is_list(const struct setting *setting)
+{
+    return setting->kind == SETTING_LIST || setting->kind == SETTING_WORDS;
+}
+
+static void *field_of(struct options *options, const struct setting *setting)
+{
+    return (char *)options + setting->offset;
+}
+
 /* Lists gather from every source. Anything else takes the strongest. */
 static bool claim(struct settler *settler, const struct setting *setting, size_t source)
 {
     size_t *holder = chooses_hosts(setting) ? &settler->hosts_source
                                             : &settler->call->sources[setting - shared_options];
-    bool gathers = (setting->kind == SETTING_LIST || setting->kind == SETTING_WORDS) &&
-                   !chooses_hosts(setting) && !(setting->tags & IS_LAYER);
+    bool gathers = is_list(setting) && !chooses_hosts(setting) && !(setting->tags & IS_LAYER);
     if (*holder && *holder < source && !gathers)
         return false;
     *holder = source;
@@ -126,7 +135,7 @@ static void make_absolute(const char *cwd, char **path)
 static void make_paths_absolute(struct call *call)
 {
     for (const struct setting *setting = shared_options; setting->name; setting++) {
-        void *field = (char *)&call->options + setting->offset;
+        void *field = field_of(&call->options, setting);
         if ((setting->tags & IS_PATH) && setting->kind == SETTING_TEXT)
             make_absolute(call->cwd, field);
         else if (setting->tags & IS_PATH)
@@ -177,9 +186,14 @@ static int find_own_folders(struct call *call, struct error *err)
 static int settle(struct call *call, struct error *err)
 {
     struct settler settler = { .call = call };
-    for (const struct setting *setting = shared_options; setting->name; setting++)
-        if (strings_contain(&call->given, setting->name))
-            claim(&settler, setting, FROM_FLAG);
+    for (const struct setting *setting = shared_options; setting->name; setting++) {
+        if (!call_typed(call, setting->name))
+            continue;
+        claim(&settler, setting, FROM_FLAG);
+        if (is_list(setting))
+            strings_add_all(field_of(&call->typed_lists, setting),
+                            field_of(&call->options, setting));
+    }
     if (!(call->cwd = getcwd(NULL, 0)))
         return error_set(err, errno, "cannot find the working folder");
     call->config.commands = call->commands;
@@ -265,6 +279,7 @@ int call_refuse_operands(const struct call *call, struct error *err)
 void call_close(struct call *call)
 {
     settings_clear(shared_options, &call->options);
+    settings_clear(shared_options, &call->typed_lists);
     if (call->command->settings)
         settings_clear(call->command->settings, call->own);
     strings_clear(&call->operands);

@@ -13,6 +13,7 @@ struct call {
     const struct command *command;
     const struct command *const *commands; /* all of them, and then NULL; may be NULL */
     struct options options;
+    struct options typed_lists; /* only the lists, with only what the command line put in them */
     void *own; /* the command's own options: `settings_size` zeroed bytes, as its table set them */
     struct strings operands;
     struct strings given;               /* the long names of the options that were typed */

@@ -64,21 +64,15 @@ int call_replay_settings(const struct call *call, struct replay_settings *ret,
 {
     struct call as_typed = *call; /* borrows everything */
     struct options *options = &as_typed.options;
-    const struct {
-        const char *name;
-        struct strings *list;
-    } lists[] = { { "env", &options->env },
-                  { "pin", &options->pins },
-                  { "pin-unset", &options->pin_unsets },
-                  { "profile", &options->profiles },
-                  { "require", &options->require },
-                  { "driver", &options->drivers },
-                  { "image", &options->images },
-                  { "send", &options->send },
-                  { "root", &options->roots } };
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        if (!call_typed(call, lists[i].name))
-            *lists[i].list = (struct strings){ 0 };
+    const struct options *typed = &call->typed_lists;
+    options->env = typed->env;
+    options->pins = typed->pins;
+    options->pin_unsets = typed->pin_unsets;
+    options->profiles = typed->profiles;
+    options->require = typed->require;
+    options->drivers = typed->drivers;
+    options->images = typed->images;
+    options->send = options->roots = (struct strings){ 0 };
     options->inherit_env &= call_typed(call, "inherit-env");
     if (!call_typed(call, "gpus"))
         options->gpus = -1;

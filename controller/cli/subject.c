@@ -141,12 +141,8 @@ static int check_operands(const struct call *call, struct error *err)
 struct plan_settings call_subject_layers(const struct call *call)
 {
     bool is_job = call->operands.count && recorded_is_job(call->operands.items[0]);
-    struct plan_settings layers = { 0 };
-    if (!is_job || call_typed(call, "image"))
-        layers.images = call->options.images;
-    if (!is_job || call_typed(call, "driver"))
-        layers.drivers = call->options.drivers;
-    return layers;
+    const struct options *options = is_job ? &call->typed_lists : &call->options;
+    return (struct plan_settings){ .images = options->images, .drivers = options->drivers };
 }
 
 int call_run_subject(const struct call *call, subject_action *act, void *context, struct error *err)

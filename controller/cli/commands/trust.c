@@ -5,6 +5,15 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+/* As a later call will find it: by the name in its folder, even if that is a link. */
+static char *find_named(const char *cwd, const char *named)
+{
+    auto_free char *path = path_join(cwd, named), *parent = path_parent(path),
+                   *folder = realpath(parent, NULL);
+    return folder && access(path, F_OK) == 0 ? path_join(folder, path_name(path)) : NULL;
+}
 
 static int run(const struct call *call, struct error *err)
 {
@@ -12,7 +21,7 @@ static int run(const struct call *call, struct error *err)
         error_format(err, 0, "trust takes one file at most");
         return COMMAND_MISUSED;
     }
-    auto_free char *path = call->operands.count ? realpath(call->operands.items[0], NULL)
+    auto_free char *path = call->operands.count ? find_named(call->cwd, call->operands.items[0])
                                                 : config_find_nearest(call->cwd);
     if (!path) {
         error_format(err, 0, "there is no %s",

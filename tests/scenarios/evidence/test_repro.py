@@ -182,3 +182,9 @@ def test_a_secret_that_libc_cut_in_two_is_not_stored(rrun, start_agent, compile_
     run = rrun(runner, "--secret", "TOKEN", test, env={"TOKEN": "hunter2SECRETvalue"}, code=-6)
     assert "<secret TOKEN> and more" in run.err
     assert b"SECRET" not in stored_bytes(runner.state) + run.stderr
+
+
+def test_an_option_brings_none_of_the_configs_values_along(rrun, agent, tmp_path):
+    job = job_of(rrun, agent, "-eA=recorded", "sh", "-c", "echo $A $B $C")
+    write(tmp_path / "rrun.conf", "[defaults]\nenv = A=configured\npin = C=configured\n")
+    assert rrun("repro", job, "-eB=typed", "--pin", "D=1").out == "recorded typed\n"

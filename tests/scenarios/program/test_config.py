@@ -141,6 +141,13 @@ def test_a_checkout_gives_nothing_away_without_consent(rrun, agent, tmp_path, li
     assert run.out == "" and "rrun.conf:2" in run.err
 
 
+def test_a_config_that_is_a_link_can_be_trusted_by_name(rrun, agent, tmp_path):
+    (tmp_path / "rrun.conf").symlink_to(write(tmp_path / "ci/lab.conf", "[defaults]\nenv = A\n"))
+    rrun(agent, "true", code=125)
+    rrun("trust", "rrun.conf")
+    assert rrun(agent, "printenv", "A", env={"A": "mine"}).out == "mine\n"
+
+
 def test_a_checkout_may_send_its_own_files(rrun, agent, tmp_path):
     write(tmp_path / "rrun.conf", "[defaults]\nsend = data\n")
     write(tmp_path / "data/input", "found")
