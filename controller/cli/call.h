@@ -32,6 +32,8 @@ enum {
     COMMAND_FAILED = -1,
     COMMAND_MISUSED = -2
 };
+/* Sets the error, and gives COMMAND_MISUSED. */
+#define misused(err, ...) (error_format(err, 0, __VA_ARGS__), COMMAND_MISUSED)
 
 /* commands/NAME.c defines `const struct command command_NAME`, and the build lists it. */
 struct command {

@@ -43,7 +43,6 @@ int call_run_program(const struct call *call, struct planner *planner,
     if (hosts_of_names(call, only_host ? (const char *[]){ only_host, NULL } : NULL, &addresses,
                        err) == 0)
         return program_run(program, &settings, &addresses);
-    addresses_clear(&addresses);
     if (settings.results)
         results_cancel(settings.results);
     return COMMAND_MISUSED;

@@ -1,4 +1,4 @@
-/* What show, repro, hunt and diff share: finding a job's record among the call's hosts, and the
+/* What the debugging commands share: finding a job's record among the call's hosts, and the
  * settings with which that job runs again. The caller clears each `struct recorded` either way. */
 #pragma once
 

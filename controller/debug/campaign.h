@@ -27,7 +27,8 @@ void campaign_open(struct campaign *campaign, struct addresses *addresses,
 void campaign_stop(struct campaign *campaign);
 /* Sends no job while results pile up unread. `context` is the campaign. */
 void campaign_hold_if_behind(void *context);
-/* Ends a trial's attempt, which may be NULL. `result` gets its status and reason from the verdict. */
+/* Ends a trial's attempt, which may be NULL. `result` gets its status and reason from the verdict.
+ */
 void campaign_add_result(struct campaign *campaign, struct attempt *attempt,
                          const struct outcome *outcome, const struct verdict *verdict,
                          struct result result);

@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "base/strings.h"
 
+#define USUAL_VALIDITY_MS (2ULL * 365 * 24 * 3600 * 1000)
+
 /* Either a runner or a user. */
 struct certificate_order {
     const struct strings *hosts;

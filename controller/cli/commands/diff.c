@@ -130,12 +130,10 @@ static int rerun(const struct diff *diff, struct factors *factors, struct findin
 
 static int find_cause(struct diff *diff, struct error *err)
 {
-    if (has_passed(&diff->sides[0]) == has_passed(&diff->sides[1])) {
-        error_format(err, 0,
-                     "--minimize needs a job that exited with 0 and one that did not, but both %s",
-                     has_passed(&diff->sides[0]) ? "did" : "failed");
-        return COMMAND_MISUSED;
-    }
+    if (has_passed(&diff->sides[0]) == has_passed(&diff->sides[1]))
+        return misused(
+            err, "--minimize needs a job that exited with 0 and one that did not, but both %s",
+            has_passed(&diff->sides[0]) ? "did" : "failed");
     if (has_passed(&diff->sides[SIDE_FAILING])) {
         struct recorded passing = diff->sides[SIDE_FAILING];
         diff->sides[SIDE_FAILING] = diff->sides[SIDE_PASSING];

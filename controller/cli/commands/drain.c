@@ -11,10 +11,8 @@ static const struct setting settings[] = {
 static int run(const struct call *call, struct error *err)
 {
     const struct change_options *own = call->own;
-    if (!own->reason || !*own->reason) {
-        error_format(err, 0, "say why, with --reason TEXT");
-        return COMMAND_MISUSED;
-    }
+    if (!own->reason || !*own->reason)
+        return misused(err, "say why, with --reason TEXT");
     return call_change(call, RRUN__LAB_REQUEST__ACTION__DRAIN, err);
 }
 

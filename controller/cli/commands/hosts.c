@@ -91,10 +91,8 @@ static int ask_hosts(const struct call *call, struct view *view, struct error *e
 static int run(const struct call *call, struct error *err)
 {
     const struct hosts_options *own = call->own;
-    if (own->watch ? own->check : own->interval_ms != 0) {
-        error_format(err, 0, "--interval goes only with --watch, and --check only without it");
-        return COMMAND_MISUSED;
-    }
+    if (own->watch ? own->check : own->interval_ms != 0)
+        return misused(err, "--interval goes only with --watch, and --check only without it");
     struct view view = { .verbose = call->options.verbose };
     if (call_refuse_operands(call, err) < 0 ||
         answer_open(&view.output, &call->options.results, err) < 0)

@@ -17,8 +17,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define VALIDITY_MS (2ULL * 365 * 24 * 3600 * 1000)
-
 enum {
     IDENTITY_MAX_BYTES = 1024 * 1024
 };
@@ -155,7 +153,7 @@ static int prepare_authority(struct installation *plan, struct error *err)
 
 static int check_issuer(struct installation *plan, const char *path, struct error *err)
 {
-    __attribute__((cleanup(identity_clear))) struct identity user = { 0 }, authority = { 0 };
+    auto_identity struct identity user = { 0 }, authority = { 0 };
     if (identity_load(keep(plan, path_join(plan->pki, "ca.pem")), &authority, err) < 0 ||
         identity_load(path, &user, err) < 0)
         return -1;
@@ -178,7 +176,7 @@ static int prepare_user(struct installation *plan, struct error *err)
         return check_issuer(plan, *identity, err);
     const struct passwd *account = getpwuid(getuid());
     struct certificate_order order = { &(struct strings){ 0 }, account ? account->pw_name : "admin",
-                                       true, VALIDITY_MS };
+                                       true, USUAL_VALIDITY_MS };
     if (authority_issue(plan->pki, &order, *identity, err) < 0)
         return -1;
     printf("Made your identity, %s\n", *identity);
@@ -205,7 +203,7 @@ static int write_script(struct installation *plan, const struct runner_plan *run
     auto_buffer struct buffer identity = { 0 };
     strings_add(&hosts, runner->host);
     auto_free char *path = xformat("%s/runner-%s.pem", plan->call->state_dir, random_hex(8).text);
-    struct certificate_order order = { .hosts = &hosts, .valid_ms = VALIDITY_MS };
+    struct certificate_order order = { .hosts = &hosts, .valid_ms = USUAL_VALIDITY_MS };
     int result = authority_issue(plan->pki, &order, path, err);
     if (result == 0)
         result = file_load(path, IDENTITY_MAX_BYTES, &identity, err);

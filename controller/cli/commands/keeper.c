@@ -65,10 +65,8 @@ static int run(const struct call *call, struct error *err)
     if (string_is(action, "serve") && call->operands.count == SERVE_OPERANDS)
         return serve(call, err);
     bool stops = string_is(action, "stop");
-    if (call->operands.count > 1 || (!stops && !string_is(action, "list"))) {
-        error_format(err, 0, "expected 'rrun keeper list' or 'rrun keeper stop'");
-        return COMMAND_MISUSED;
-    }
+    if (call->operands.count > 1 || (!stops && !string_is(action, "list")))
+        return misused(err, "expected 'rrun keeper list' or 'rrun keeper stop'");
     struct keeper_pids keepers = { 0 };
     keeper_find_all(call->options.home, stops, &keepers);
     array_each(pid, &keepers.list) {

@@ -8,8 +8,6 @@
 #include "controller/pki/authority.h"
 #include "proto/revoked.h"
 
-#define USUAL_VALIDITY_MS (2ULL * 365 * 24 * 3600 * 1000)
-
 struct pki_options {
     char *user, *output;
     bool admin;
@@ -27,8 +25,7 @@ static const struct setting settings[] = {
 
 static int misuse(struct error *err, const char *text)
 {
-    error_format(err, 0, "%s\n'rrun pki --help' shows the forms", text);
-    return COMMAND_MISUSED;
+    return misused(err, "%s\n'rrun pki --help' shows the forms", text);
 }
 
 static int init(const struct call *call, struct error *err)

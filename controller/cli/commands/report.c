@@ -41,16 +41,11 @@ static int run(const struct call *call, struct error *err)
 {
     const struct report_options *own = call->own;
     const struct results_options *paths = &call->options.results;
-    if (call->operands.count + call_typed(call, "run") > 1) {
-        error_format(err, 0, "report takes one run\ncalls with the same --run NAME make one run");
-        return COMMAND_MISUSED;
-    }
-    if (!paths->json && !paths->junit && !paths->html && !own->github && !own->check) {
-        error_format(err, 0,
-                     "name a report: --html FILE, --junit FILE, --json FILE or --github\n"
-                     "'rrun show' prints a run's summary");
-        return COMMAND_MISUSED;
-    }
+    if (call->operands.count + call_typed(call, "run") > 1)
+        return misused(err, "report takes one run\ncalls with the same --run NAME make one run");
+    if (!paths->json && !paths->junit && !paths->html && !own->github && !own->check)
+        return misused(err, "name a report: --html FILE, --junit FILE, --json FILE or --github\n"
+                            "'rrun show' prints a run's summary");
 
     auto_run struct run found = { 0 };
     auto_overview struct overview overview = { 0 };

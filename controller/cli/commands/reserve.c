@@ -10,10 +10,8 @@ static const struct setting settings[] = {
 
 static int run(const struct call *call, struct error *err)
 {
-    if (!((const struct change_options *)call->own)->duration_ms) {
-        error_format(err, 0, "say for how long, as in --for 30m");
-        return COMMAND_MISUSED;
-    }
+    if (!((const struct change_options *)call->own)->duration_ms)
+        return misused(err, "say for how long, as in --for 30m");
     return call_change(call, RRUN__LAB_REQUEST__ACTION__RESERVE, err);
 }
 

@@ -96,10 +96,8 @@ static int run(const struct call *call, struct error *err)
 {
     const struct runs_options *own = call->own;
     struct answer answer;
-    if (call->operands.count) {
-        error_format(err, 0, "runs takes no operand\n'rrun show RUN' shows one run");
-        return COMMAND_MISUSED;
-    }
+    if (call->operands.count)
+        return misused(err, "runs takes no operand\n'rrun show RUN' shows one run");
     if (answer_open(&answer, &call->options.results, err) < 0)
         return COMMAND_MISUSED;
     if (own->rates)

@@ -5,12 +5,9 @@
 
 static int run(const struct call *call, struct error *err)
 {
-    if (call->operands.count) {
-        error_format(err, 0,
-                     "shell takes no program\nfor a program on a terminal, use 'rrun -t %s'",
-                     call->operands.items[0]);
-        return COMMAND_MISUSED;
-    }
+    if (call->operands.count)
+        return misused(err, "shell takes no program\nfor a program on a terminal, use 'rrun -t %s'",
+                       call->operands.items[0]);
     auto_strings struct strings env = { 0 };
     strings_add_all(&env, &call->options.env);
     program_pass_terminal_type(&env);

@@ -190,8 +190,7 @@ static int search_named_run(struct show *show, const char *which, struct error *
         return COMMAND_FAILED;
     if (!show->wanted || show->matches)
         return 0;
-    error_format(err, 0, "run %s has no test or job '%s'", show->run.id, show->wanted);
-    return COMMAND_MISUSED;
+    return misused(err, "run %s has no test or job '%s'", show->run.id, show->wanted);
 }
 
 /* Settles which run, and which of its results if not all. */
@@ -211,11 +210,10 @@ static int find(struct show *show, struct error *err)
     search_newest_first(show);
     if (show->matches)
         return 0;
-    error_format(err, 0,
-                 "no stored run, test or job is called '%s'\n"
-                 "'rrun runs' lists the runs; a glob such as '*%s*' matches part of a name",
-                 show->wanted, show->wanted);
-    return COMMAND_MISUSED;
+    return misused(err,
+                   "no stored run, test or job is called '%s'\n"
+                   "'rrun runs' lists the runs; a glob such as '*%s*' matches part of a name",
+                   show->wanted, show->wanted);
 }
 
 static int show_found(struct show *show, struct error *err)

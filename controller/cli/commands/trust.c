@@ -17,18 +17,14 @@ static char *find_named(const char *cwd, const char *named)
 
 static int run(const struct call *call, struct error *err)
 {
-    if (call->operands.count > 1) {
-        error_format(err, 0, "trust takes one file at most");
-        return COMMAND_MISUSED;
-    }
+    if (call->operands.count > 1)
+        return misused(err, "trust takes one file at most");
     auto_free char *path = call->operands.count ? find_named(call->cwd, call->operands.items[0])
                                                 : config_find_nearest(call->cwd);
-    if (!path) {
-        error_format(err, 0, "there is no %s",
-                     call->operands.count ? call->operands.items[0]
-                                          : "rrun.conf in or above this folder");
-        return COMMAND_MISUSED;
-    }
+    if (!path)
+        return misused(err, "there is no %s",
+                       call->operands.count ? call->operands.items[0]
+                                            : "rrun.conf in or above this folder");
     if (config_trust(path, call->consent_dir, err) < 0)
         return COMMAND_FAILED;
     printf("%s is trusted until it changes\n", path);

@@ -45,13 +45,11 @@ static int read_job(struct why_command *command, struct error *err)
         if (status_can_be_explained(status))
             add_recorded_target(command, &job, text_of(record->cases[i]->test), status);
     }
-    if (!command->targets.list.count && ending_is_clean(ending_of(record->exit))) {
-        error_format(err, 0,
-                     "job %s exited with %d, so its record shows no failure\n"
-                     "if its suite failed it by its output, run that again with --why",
-                     job.job, ending_of(record->exit).code);
-        return COMMAND_MISUSED;
-    }
+    if (!command->targets.list.count && ending_is_clean(ending_of(record->exit)))
+        return misused(err,
+                       "job %s exited with %d, so its record shows no failure\n"
+                       "if its suite failed it by its output, run that again with --why",
+                       job.job, ending_of(record->exit).code);
     auto_free char *name = recorded_name(record);
     if (!command->targets.list.count)
         add_recorded_target(command, &job, name, STATUS_LOST);
@@ -76,11 +74,11 @@ static int search_runs(struct why_command *command, const char *test, struct err
             say("%s", err->text);
     if (command->targets.list.count)
         return 0;
-    error_format(err, 0,
-                 "no stored run has a failure of '%s'\n'rrun runs' lists the runs; a job that ran "
-                 "from elsewhere is JOB@HOST",
-                 test);
-    return COMMAND_MISUSED;
+    return misused(
+        err,
+        "no stored run has a failure of '%s'\n'rrun runs' lists the runs; a job that ran "
+        "from elsewhere is JOB@HOST",
+        test);
 }
 
 static int find_failures(struct why_command *command, struct error *err)

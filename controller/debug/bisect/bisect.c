@@ -146,9 +146,11 @@ static bool add_trial(struct bisector *bisector, size_t index)
         !search_begin_run(bisector->search, index, &run))
         return false;
     struct bisect_trial *trial = xalloc(sizeof *trial);
-    *trial = (struct bisect_trial){
-        { &bisector->campaign.attempts, &handlers, &bisector->test }, bisector, place, run, place->is_alone
-    };
+    *trial = (struct bisect_trial){ { &bisector->campaign.attempts, &handlers, &bisector->test },
+                                    bisector,
+                                    place,
+                                    run,
+                                    place->is_alone };
     TAILQ_INSERT_TAIL(&bisector->trials, trial, link);
     place->pending++;
     struct placement placement = bisector->subject->placement;

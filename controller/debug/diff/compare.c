@@ -260,7 +260,7 @@ static void add_settings(struct named_values *table, int side, const struct reco
     }
 }
 
-/* It takes the row of the runner's driver, which the job did not have. */
+/* A driver that the job brought is shown in place of the runner's, which it did not use. */
 static void add_other_driver(struct named_values *table, int side, const struct recorded *job)
 {
     const Rrun__Driver *driver = evidence_other_driver(job->record->exit->evidence);

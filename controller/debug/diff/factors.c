@@ -85,7 +85,8 @@ static void add_runner(struct factors *factors)
         array_push(&factors->list, factor);
 }
 
-/* Adds those that can be tried one by one. Gives the set of all others, with no name if it is empty. */
+/* Adds those that can be tried one by one. Gives the set of all others, with no name if it is
+ * empty. */
 static struct difference add_files(struct factors *factors, const struct differences *differences)
 {
     const Rrun__Record *passing = factors->sides[0]->record, *failing = factors->sides[1]->record;
@@ -123,10 +124,9 @@ void factors_find(struct factors *factors, const struct differences *differences
         set = (struct difference){ ABOUT_SETTING, "binary" };
     for (int side = 0; side < 2; side++) {
         const struct recorded *job = factors->sides[side];
-        set.values[side] = moved
-                               ? arena_format(&factors->arena, "%s, with its arguments and files",
-                                              text_of(job->record->start->program))
-                               : arena_format(&factors->arena, "that of job %s", job->job);
+        set.values[side] = moved ? arena_format(&factors->arena, "%s, with its arguments and files",
+                                                text_of(job->record->start->program))
+                                 : arena_format(&factors->arena, "that of job %s", job->job);
     }
     if (set.name)
         array_push(&factors->list, (struct factor){ FACTOR_FILES, set });

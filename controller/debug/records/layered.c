@@ -54,7 +54,8 @@ static void put_layer(Rrun__Start *start, Rrun__Tree *tree, Rrun__Layer__Kind ki
         tree->layers[tree->n_layers] = arena_copy(arena, list[tree->n_layers], sizeof **list);
 }
 
-/* They stay in the list, whose length bounds the numbers of groups. */
+/* What the old driver needed may now be missing. Those requirements stay in the list all the same,
+ * since its length bounds the numbers of groups. */
 static void excuse_drivers_requirements(Rrun__Tree *tree, struct arena *arena)
 {
     tree->requirements =

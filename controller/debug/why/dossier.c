@@ -9,7 +9,8 @@ enum {
     /* So that their names fit on a command line. */
     EARLIER_CASES_MAX_BYTES = 96 * 1024,
     CASE_WORD_BYTES = 32,
-    /* For a turn. Another place may tell something new, but a twin only saves time. */
+    /* How long a run waits for a busy device. Another place may tell something new, but a twin
+     * (a device of the same kind on the same host) only saves time. */
     OTHER_PLACE_PATIENCE_MS = 30000,
     TWIN_PATIENCE_MS = 3000
 };
@@ -120,7 +121,7 @@ static int plan_recorded(struct dossier *dossier, struct error *err)
     return 0;
 }
 
-/* The nearest ones, if not all fit. */
+/* If not all fit on a command line, it takes those that ran last. */
 static void add_earlier_cases(struct dossier *dossier, size_t own)
 {
     const Rrun__Record *record = dossier->failure.record;

@@ -21,7 +21,7 @@ struct inquiry_facts {
     size_t earlier_count; /* cases before it in its process */
     size_t place_count;   /* other devices or hosts that can run it */
     unsigned checkers;    /* a bit for each that fits it */
-    unsigned twin_count;  /* other devices of its kind on its host */
+    unsigned twin_count;  /* its twins: the other devices of its kind on its host */
     bool was_warm, has_last_pass;
     bool suspects_device; /* history makes that likelier than a change */
     struct pass_comparison {

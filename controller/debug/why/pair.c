@@ -88,7 +88,7 @@ static void add_with_values(const char *name, const struct difference *differenc
                    values[SIDE_PASSING] ? values[SIDE_PASSING] : "unset");
 }
 
-/* These are tried only together. */
+/* The files that only one of the jobs has. They are tried only together. */
 static void name_set_of_files(const struct job_pair *pair, const struct factor *factor,
                               struct strings *names, struct strings *phrases)
 {

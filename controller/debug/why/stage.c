@@ -16,6 +16,7 @@ enum {
     FINISH_PATIENCE_MS = 15000
 };
 
+/* The test or one neighbour, as a task that starts at its cue. */
 struct actor {
     struct stage *stage;
     const struct part *part;
@@ -119,7 +120,7 @@ static bool fits_again(const struct stage *stage)
     return true;
 }
 
-/* Follows each actor's start and end. */
+/* After each actor's start and end: cues the next run, closes the scene, or begins another. */
 static void direct(struct stage *stage)
 {
     if (stage->test.task)
@@ -340,7 +341,7 @@ static void enter(void *context)
     actor->task = dispatch_add(actor->stage->dispatch, &placement, 0, &handlers, actor);
 }
 
-/* The one that has brought the failure most often. The recorded one has a head start. */
+/* The timing that has brought the failure most often. The recorded one has a head start. */
 static enum timing choose_timing(const struct extra *extra)
 {
     enum timing best = TIMING_AS_IT_WAS;
@@ -356,7 +357,7 @@ static enum timing choose_timing(const struct extra *extra)
     return best;
 }
 
-/* When its job is to begin, since the test's has. */
+/* How long after the test's job the neighbour's is to begin; below 0 if it goes first. */
 static int64_t offset_ms(const struct extra *extra, const struct symptom *symptom,
                          enum timing timing)
 {

@@ -15,7 +15,7 @@ enum timing {
     TIMING_COUNT
 };
 
-/* A neighbour, and what stages have learnt of it. */
+/* An extra is a neighbour that runs beside the test. This also holds what stages learn of it. */
 struct extra {
     struct part part;
     bool was_in_suite;
@@ -36,6 +36,7 @@ struct symptom {
     uint64_t startup_ms;
 };
 
+/* The jobs of one experiment, and how to judge them. */
 struct cast {
     struct part test;
     struct extra **extras;

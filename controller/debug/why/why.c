@@ -22,6 +22,7 @@ struct open_inquiry {
     uint64_t spent_ms;
 };
 
+/* A running stage, with what must outlive it. */
 struct performance {
     struct stage *stage;
     struct open_inquiry *inquiry;

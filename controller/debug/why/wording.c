@@ -213,8 +213,8 @@ static void word_device(struct wording *wording)
         pair_name_culprits(pair, found->culprits.taken, &wording->culprits, &needed);
     bool needs_runner = strings_contain(&needed, show_home(wording));
     if (needed.count && differences > 1)
-        strings_format(&wording->lines, "of %zu differences, it needs only %s",
-                       differences, show_list(wording, &needed, SIZE_MAX));
+        strings_format(&wording->lines, "of %zu differences, it needs only %s", differences,
+                       show_list(wording, &needed, SIZE_MAX));
     if (needs_runner || !needed.count)
         pair_name_runners(pair, needs_runner ? &wording->culprits : &unproven, &others);
     if (others.count)
