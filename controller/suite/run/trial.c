@@ -18,10 +18,7 @@ struct trial_attempts {
     char *last_reason;
     /* If set, the trial only shows whether this device works, and has no result. */
     const struct site *examines;
-    uint64_t show_at_ms;             /* 0 unless it is in the trials' `unshown` */
-    struct attempt *unshown_failure; /* NULL if that is in a batch which still runs */
-    bool was_shown;
-    TAILQ_ENTRY(trial_attempts) in_unshown;
+    struct open_failure open;
 };
 
 struct trials *trials_of(const struct submission *submission)
@@ -72,32 +69,6 @@ static void discard_attempts_after(struct trial *trial, size_t kept)
         attempt_discard(trial->had->list.items[--trial->had->list.count]);
 }
 
-static void forget_unshown(struct trial_attempts *had)
-{
-    if (!had || !had->show_at_ms)
-        return;
-    TAILQ_REMOVE(&trials_of(&had->trial->submission)->unshown, had, in_unshown);
-    had->show_at_ms = 0;
-}
-
-static void show_unshown(void *context)
-{
-    struct trials *trials = context;
-    uint64_t now_ms = clock_ms();
-    struct trial_attempts *had;
-    while ((had = TAILQ_FIRST(&trials->unshown)) && had->show_at_ms <= now_ms) {
-        const struct trial *trial = had->trial;
-        struct result result = { trial->submission.test->name, STATUS_FAIL,
-                                 .cell = trial->cell->name, .vary = trial->cell->vary,
-                                 .repeat = trial->repeat };
-        attempts_show_open(&trials->attempts, &result, had->unshown_failure);
-        had->was_shown = true;
-        forget_unshown(had);
-    }
-    if (had)
-        watch_after(&trials->show_unshown, had->show_at_ms - now_ms);
-}
-
 /* Gives false if a rule expects the failure, which is then no news. */
 static bool show_unless_settled_soon(struct trial *trial, const struct site *site,
                                      struct attempt *failure)
@@ -107,14 +78,9 @@ static bool show_unless_settled_soon(struct trial *trial, const struct site *sit
     auto_free char *flaky = find_rule(trial, RULE_FLAKY, site);
     if (xfail || flaky)
         return false;
-    struct trial_attempts *had = attempts_of(trial);
-    if (had->was_shown || had->show_at_ms)
-        return true;
-    had->unshown_failure = failure;
-    had->show_at_ms = clock_ms() + OPEN_FAILURE_SHOWN_AFTER_MS;
-    TAILQ_INSERT_TAIL(&trials->unshown, had, in_unshown);
-    if (!trials->show_unshown.armed)
-        watch_after(&trials->show_unshown, OPEN_FAILURE_SHOWN_AFTER_MS);
+    struct result result = { trial->submission.test->name, STATUS_FAIL, .cell = trial->cell->name,
+                             .vary = trial->cell->vary, .repeat = trial->repeat };
+    unshown_add(&trials->unshown, &attempts_of(trial)->open, result, failure);
     return true;
 }
 
@@ -127,9 +93,9 @@ bool trial_fails_in_batch(struct trial *trial, const struct site *site)
 
 void trial_drop(struct trial *trial)
 {
-    forget_unshown(trial->had);
     discard_attempts_after(trial, 0);
     if (trial->had) {
+        unshown_remove(&trials_of(&trial->submission)->unshown, &trial->had->open);
         free(trial->had->list.items);
         free(trial->had->last_reason);
     }
@@ -216,7 +182,7 @@ static void act_on_trial(struct trials *trials, const struct blame_action *actio
 {
     struct trial_attempts *had = (struct trial_attempts *)action->past;
     if (action->excuse) {
-        forget_unshown(had);
+        unshown_remove(&trials->unshown, &had->open);
         auto_free char *reason =
             xformat("%s, not counted: %s", status_name(action->excused.status), action->excuse);
         attempt_excuse(had->list.items[action->excused.number - 1], reason);
@@ -234,25 +200,11 @@ static void act_on_device(struct trials *trials, const struct blame_action *acti
         struct trial *witness = trial_new(trials, action->witness.test, action->witness.cell, 0);
         attempts_of(witness)->examines = site;
         array_push(&trials->due, witness);
-    } else if (action->kind == BLAME_BAN) {
-        results_notice(trials->attempts.results, "device",
-                       "DEVICE QUARANTINED for this run: %s/%s fails everything\n"
-                       "%zu tests failed there in a row, and so did %s, which passed on another "
-                       "device of its kind\n"
-                       "its failures count against it, and run again elsewhere\n"
-                       "to keep other runs off it: rrun drain -H %s --device %s --reason TEXT",
-                       site->host, site->device, action->failures, action->witness.test->name,
-                       site->host, site->device);
-        dispatch_ban(trials->attempts.dispatch, site, "it fails everything");
-    } else {
-        results_notice(trials->attempts.results, "device",
-                       "the last tests on %s/%s all failed, and %s\n"
-                       "they count as failures, but the device may be sick: rrun doctor -H %s",
-                       site->host, site->device,
-                       action->had_passed ? "earlier ones had passed there"
-                                          : "no other device could show why",
-                       site->host);
+        return;
     }
+    run_notices_tell_of_device(&trials->notices, action);
+    if (action->kind == BLAME_BAN)
+        dispatch_ban(trials->attempts.dispatch, site, "it fails everything");
 }
 
 static void tell_blame(struct trials *trials, struct blame_event event)
@@ -268,7 +220,7 @@ static void settle_pin_conflict(struct trial *trial, const char *reason)
 {
     struct trials *trials = trials_of(&trial->submission);
     bool is_error = !trials->attempts.skips_pin_conflict;
-    trials->pin_conflicts += !is_error;
+    trials->notices.pin_conflicts += !is_error;
     settle(trial, is_error ? STATUS_NOT_RUN : STATUS_SKIP, reason, false);
 }
 
@@ -464,7 +416,7 @@ static void settle_unmatched(struct trial *trial, const char *reason)
     } else if (rule) {
         settle_as(trial, verdict_make(STATUS_SKIP, "skipped by %s", rule));
     } else {
-        coverage_add(&trials->coverage, trials->settings.pool, test, trial->cell->name);
+        coverage_add(&trials->notices.coverage, trials->settings.pool, test, trial->cell->name);
         settle(trial, STATUS_SKIP, reason, false);
     }
 }
@@ -506,8 +458,8 @@ void trials_init(struct trials *trials, struct attempts attempts,
 {
     *trials = (struct trials){ attempts, *settings, .blame = blame_new(settings->retries) };
     trials->attempts.tells_of_leaks = true;
-    TAILQ_INIT(&trials->unshown);
-    watch_init_timer(&trials->show_unshown, show_unshown, trials);
+    trials->notices.results = attempts.results;
+    unshown_init(&trials->unshown, &trials->attempts);
 }
 
 void trials_on_job_began(const struct submission *submission, const struct site *site)
@@ -565,20 +517,15 @@ void trials_stop(struct trials *trials, const char *reason, bool by_failures)
 
 void trials_report(struct trials *trials)
 {
-    coverage_report(&trials->coverage, trials->attempts.results);
     tell_blame(trials, (struct blame_event){ BLAME_RUN_ENDED });
-    if (trials->pin_conflicts)
-        results_notice(trials->attempts.results, "pin",
-                       "skipped for a pin conflict: %zu\n"
-                       "to run them, choose a winner with --on-pin-conflict pin or test",
-                       trials->pin_conflicts);
+    run_notices_report(&trials->notices);
 }
 
 void trials_clear(struct trials *trials)
 {
-    watch_clear(&trials->show_unshown);
+    unshown_clear(&trials->unshown);
     blame_free(trials->blame);
-    coverage_clear(&trials->coverage);
+    run_notices_clear(&trials->notices);
     strings_clear(&trials->quiet_sources);
     free(trials->due.items);
     free(trials->stopped);

@@ -4,15 +4,9 @@
 #pragma once
 
 #include "controller/attempt/attempt.h"
-#include "controller/suite/run/coverage.h"
+#include "controller/suite/run/notices.h"
 #include "controller/suite/run/request.h"
-
-#include <sys/queue.h>
-
-enum {
-    /* Most failures have their verdict sooner, and then get just one line. */
-    OPEN_FAILURE_SHOWN_AFTER_MS = 300
-};
+#include "controller/suite/run/unshown.h"
 
 /* It is small, since a whole suite's wait at once. It frees itself when it has its result. */
 struct trial {
@@ -58,10 +52,9 @@ struct trials {
     bool stopped_by_failures;
     struct blame *blame;
     struct trial_list due;
-    size_t first_due, pin_conflicts;
-    struct coverage coverage;
-    TAILQ_HEAD(, trial_attempts) unshown; /* that have failed and have no result, oldest first */
-    struct watch show_unshown;
+    size_t first_due;
+    struct run_notices notices;
+    struct unshown unshown;
 };
 
 void trials_init(struct trials *trials, struct attempts attempts,
