@@ -160,9 +160,13 @@ static bool run_alone_for_memory(struct past *past, struct blame_actions *out)
         return false;
     past->alone = true;
     past->shared = past->last.time;
-    past->is_weighed = crowding == CROWDING_POSSIBLE;
+    /* Only a first, unexpected failure could be hidden by a pass alone. */
+    past->is_weighed =
+        status_is_failure(past->last.status) && !past->last.expected_to_fail && !past->failures;
     if (past->is_weighed)
-        count_failure(past);
+        past->counted = past->last;
+    /* If no attempt alone comes about, only a failure that gave no cause stands. */
+    past->failures += crowding == CROWDING_POSSIBLE;
     run_again(past, past->is_weighed ? NULL : CROWDING_EXCUSE, out);
     return true;
 }
@@ -171,17 +175,26 @@ static bool run_alone_for_memory(struct past *past, struct blame_actions *out)
  * Gives whether that has settled the trial, since it had none. */
 static bool weigh(const struct blame *blame, struct past *past, struct blame_actions *out)
 {
+    const struct attempt_facts *crowded = &past->counted, *alone = &past->last;
+    bool is_named = crowded->memory.names_shortage;
     past->is_weighed = false;
-    if (crowding_is_proven(&past->counted, &past->last)) {
-        past->failures--;
+    past->shortage = crowding_is_proven(crowded, alone)                  ? SHORTAGE_PROVEN
+                     : is_named && !crowding_is_measured(crowded, alone) ? SHORTAGE_CLAIMED
+                                                                         : SHORTAGE_NONE;
+    past->failures = past->shortage == SHORTAGE_NONE;
+    if (!past->failures) {
         struct blame_action *action = act(out, BLAME_HOLD, past);
         action->excuse = CROWDING_EXCUSE;
-        action->excused = past->counted;
-    } else if (!take_retry(blame, past) && !status_is_failure(past->last.status)) {
-        settle_without_answer(past, past->counted.status, out);
-        return true;
+        action->excused = *crowded;
+        return false;
     }
-    return false;
+    /* A sample can miss a brief peak. So if it said that memory ran out while the others held much,
+     * a pass alone makes it flaky, whatever the retries. */
+    bool may_be_flaky = take_retry(blame, past) || (is_named && crowded->memory.was_crowded);
+    if (may_be_flaky || status_is_failure(alone->status))
+        return false;
+    settle_without_answer(past, crowded->status, out);
+    return true;
 }
 
 static void on_judged(struct blame *blame, const struct blame_event *event,

@@ -35,6 +35,14 @@ enum crowding crowding_of(const struct attempt_facts *attempt)
 bool crowding_is_proven(const struct attempt_facts *crowded, const struct attempt_facts *alone)
 {
     uint64_t room_bytes = crowded->memory.room_bytes - crowded->memory.room_bytes / UNUSABLE_PART;
-    return alone->memory.peak_bytes >
-           room_bytes - SMALLER(room_bytes, crowded->memory.beside_bytes);
+    /* In a batch, the memory that ran out may have been held by earlier cases. */
+    uint64_t peak_bytes = LARGER(alone->memory.peak_bytes,
+                                 crowded->memory.names_shortage ? crowded->memory.peak_bytes : 0);
+    return room_bytes &&
+           peak_bytes > room_bytes - SMALLER(room_bytes, crowded->memory.beside_bytes);
+}
+
+bool crowding_is_measured(const struct attempt_facts *crowded, const struct attempt_facts *alone)
+{
+    return crowded->memory.peak_bytes && alone->memory.peak_bytes;
 }

@@ -6,7 +6,7 @@
 enum crowding {
     CROWDING_NONE,
     CROWDING_POSSIBLE, /* they held much, and it gave no cause: see crowding_is_proven() */
-    CROWDING_NAMED     /* it said so */
+    CROWDING_NAMED     /* it said that memory ran out */
 };
 
 /* `is_known`: the history has the test's peak. The runner cannot tell that of a case in a batch. */
@@ -15,3 +15,5 @@ enum crowding crowding_of(const struct attempt_facts *attempt);
 /* Whether what the test used `alone` could not have fitted beside those of its `crowded` attempt.
  */
 bool crowding_is_proven(const struct attempt_facts *crowded, const struct attempt_facts *alone);
+/* Whether both peaks were measured, so that the lack of a proof means something. */
+bool crowding_is_measured(const struct attempt_facts *crowded, const struct attempt_facts *alone);

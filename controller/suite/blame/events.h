@@ -47,6 +47,11 @@ struct past {
     bool suspect;              /* it timed out while it shared one */
     struct device_time shared; /* of its last failure that was not alone */
     bool is_weighed;           /* it runs alone to show whether `counted` lacked memory */
+    enum {
+        SHORTAGE_NONE, /* no failure was put down to a lack of memory */
+        SHORTAGE_PROVEN,
+        SHORTAGE_CLAIMED /* the test said so, and no figures could show otherwise */
+    } shortage;
 };
 
 struct blame_event {

@@ -1,5 +1,11 @@
 #include "controller/suite/run/notices.h"
 
+#include "base/units.h"
+
+enum {
+    SHORTAGES_NAMED = 10
+};
+
 void run_notices_tell_of_device(const struct run_notices *notices,
                                 const struct blame_action *action)
 {
@@ -23,8 +29,31 @@ void run_notices_tell_of_device(const struct run_notices *notices,
                        site->host);
 }
 
+char *run_notices_add_shortage(struct run_notices *notices, const struct past *past)
+{
+    const struct attempt_facts *crowded = &past->counted;
+    auto_free char *evidence =
+        past->shortage == SHORTAGE_PROVEN
+            ? xformat("other tests held %s of %s",
+                      units_show_size(crowded->memory.beside_bytes).text,
+                      units_show_size(crowded->memory.room_bytes).text)
+            : xstrdup("it said that memory ran out, which could not be measured");
+    char *reason = xformat("it passed alone after a %s on %s/%s; %s", status_name(crowded->status),
+                           crowded->time.site->host, crowded->time.site->device, evidence);
+    if (notices->shortages++ < SHORTAGES_NAMED)
+        buffer_format(&notices->first_shortages, "\n%s: %s", past->subject.test->name, reason);
+    return reason;
+}
+
 void run_notices_report(struct run_notices *notices)
 {
+    if (notices->shortages)
+        results_notice(
+            notices->results, "memory",
+            "failures that were put down to a lack of GPU memory, and do not count: %zu%s%s\n"
+            "--gpu-memory SIZE, or a manifest's gpu_memory, sets aside what a test needs",
+            notices->shortages, buffer_text(&notices->first_shortages),
+            notices->shortages > SHORTAGES_NAMED ? "\nand others" : "");
     coverage_report(&notices->coverage, notices->results);
     if (notices->pin_conflicts)
         results_notice(notices->results, "pin",
@@ -36,4 +65,5 @@ void run_notices_report(struct run_notices *notices)
 void run_notices_clear(struct run_notices *notices)
 {
     coverage_clear(&notices->coverage);
+    buffer_clear(&notices->first_shortages);
 }

@@ -154,6 +154,12 @@ static void settle_as_blamed(struct trial *trial, enum status status)
                                       last_site(trial)->kind));
         return;
     }
+    if (status == STATUS_PASS && past->shortage) {
+        auto_free char *reason =
+            run_notices_add_shortage(&trials_of(&trial->submission)->notices, past);
+        settle(trial, status, reason, false);
+        return;
+    }
     if (status == past->last.status ||
         (status != STATUS_XFAIL && status != STATUS_XPASS && status != STATUS_FLAKY)) {
         settle(trial, status, NULL, false);

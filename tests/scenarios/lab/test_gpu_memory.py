@@ -105,6 +105,17 @@ def test_a_test_that_lacked_memory_runs_again_alone(gpu, manner):
     earlier, = result["earlier"]
     assert earlier["status"] == "lost" and "other tests held the GPU memory" in earlier["reason"]
     assert result["notes"] == ["it used 50 GiB of GPU memory, and declares only 1 GiB"]
+    if manner != "skip":
+        assert result["reason"].endswith("/gpu0; other tests held 40 GiB of 80 GiB")
+
+
+@pytest.mark.parametrize("held, status", [("1", "fail"), ("40", "flaky")])
+def test_saying_that_memory_ran_out_is_no_excuse_if_there_was_room(gpu, held, status):
+    script = " ".join(gpu.use("2 seen lonely")) + " || { echo out of memory; false; }"
+    tests = gpu.manifest({"gpu_memory": "2G", "command": ["sh", "-c", script],
+                          "send": [str(program("use_gpu"))]}, racy="")
+    result = gpu.test_beside(gpu.hog(held), tests, code=int(status == "fail"))
+    assert result["status"] == status
 
 
 @pytest.mark.parametrize("retries, status", [(0, "fail"), (1, "flaky")])

@@ -1,4 +1,6 @@
 """Telling a sick device, and a neighbour's hang, from a test's own failure."""
+import os
+
 import pytest
 
 from harness import Device, find_processes, read_events, wait_until
@@ -119,3 +121,27 @@ class TestHangs:
         wait_until(lambda: not find_processes(gate.script("unsure")), "it to time out")
         gate.answer(0, 0)
         assert end(0) == {"unsure": ("flaky", 2), "other": ("pass", 1)}
+
+
+def test_a_failure_that_is_put_down_to_memory_is_named_everywhere(rrun, start_agent, manifest,
+                                                                  gate, tmp_path):
+    runner = start_agent(system=gate.folder, devices=[Device("gpu0", shares=2)])
+    neighbour = rrun.start(runner, *gate.command("neighbour"))
+    gate.arrival()
+    os.mkfifo(gate.folder / "code")
+    os.chmod(gate.folder / "code", 0o666)
+    tests = manifest(big=f"echo out of memory; read code < {gate.folder}/code; exit $code")
+    suite = rrun.start("test", runner, "--json", "events", "--junit", "junit.xml",
+                       "--html", "report.html", tests)
+    (gate.folder / "code").write_text("1\n")
+    gate.answer(0)
+    neighbour.finish()
+    wait_until(lambda: runner.log.count(" runs ") == 3, "the attempt alone")
+    (gate.folder / "code").write_text("0\n")
+    said = "it said that memory ran out, which could not be measured"
+    assert said in suite.finish().out
+    result, = read_events(tmp_path / "events", "result")
+    assert result["status"] == "pass" and result["reason"].endswith(said)
+    assert [each["kind"] for each in read_events(tmp_path / "events", "notice")] == ["memory"]
+    for report in ("junit.xml", "report.html"):
+        assert said in (tmp_path / report).read_text()
