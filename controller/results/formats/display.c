@@ -109,13 +109,6 @@ void display_json(struct buffer *out, const char *json)
     }
 }
 
-const char *display_up_to_gap(struct buffer *out, const char *page)
-{
-    const char *gap = strstr(page, "@@");
-    buffer_add(out, page, (size_t)(gap - page));
-    return gap + 2;
-}
-
 int display_commit_size(const char *commit)
 {
     size_t size = strlen(commit);

@@ -22,8 +22,5 @@ enum markup_place {
 void display_markup(struct buffer *out, const char *text, enum markup_place place);
 /* Adds JSON with the same meaning, in which neither HTML nor a CI system finds anything. */
 void display_json(struct buffer *out, const char *json);
-/* Adds a page's template up to its next "@@", and gives what follows that. */
-const char *display_up_to_gap(struct buffer *out, const char *page);
-
 /* How much of a commit to show: the start of a hash, or all of anything else. */
 int display_commit_size(const char *commit);

@@ -1,13 +1,12 @@
-/* The HTML report: page.html, page.css and page.js in one file, with the run as JSON for page.js to
- * draw. The page's policy lets nothing load from elsewhere. */
+/* The HTML report: page.html and page.js in one file, with the run as JSON for page.js to draw. */
 #include "controller/results/formats/describe.h"
 #include "controller/results/formats/display.h"
 #include "controller/results/formats/formats.h"
+#include "controller/results/formats/frame.h"
 
 #include <stdlib.h>
 
-extern const char embedded_page_html[], embedded_page_css[], embedded_common_js[],
-    embedded_page_js[];
+extern const char embedded_page_html[], embedded_page_js[];
 
 /* Past these totals a log is only named, and what a test ran on is left to `rrun show`. */
 enum {
@@ -136,17 +135,10 @@ static void add_data(struct html *html)
 void html_write(const struct overview *overview, struct outlet *outlet)
 {
     struct html html = { .overview = overview, .outlet = outlet, .setups = json_object() };
-    const char *rest = display_up_to_gap(&html.page, embedded_page_html);
-    buffer_add_text(&html.page, embedded_page_css);
-    rest = display_up_to_gap(&html.page, rest);
     auto_free char *verdict = overview_verdict(overview);
-    display_markup(&html.page, verdict, MARKUP_CONTENT);
-    rest = display_up_to_gap(&html.page, rest);
+    page_frame_begin(&html.page, "", embedded_page_html, verdict);
     add_data(&html);
-    rest = display_up_to_gap(&html.page, rest);
-    buffer_add_text(&html.page, embedded_common_js);
-    buffer_add_text(&html.page, embedded_page_js);
-    buffer_add_text(&html.page, rest);
+    page_frame_end(&html.page, (const char *[]){ embedded_page_js, NULL });
     outlet_take(outlet, &html.page);
     buffer_clear(&html.page);
     json_decref(html.setups);
