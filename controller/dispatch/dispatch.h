@@ -2,7 +2,7 @@
  * runner fails, and ends each task exactly once. What a test's own end means is its owner's job.
  *
  * This is the only header here that other folders use. Each module calls only those after it:
- * dispatch; schedule, stranded; tasks; queue, retry, runner; job; streams, fit. */
+ * dispatch; schedule, stranded; tasks; queue, retry, runner; job; start, streams, cores; fit. */
 #pragma once
 
 #include "controller/dispatch/fit.h"

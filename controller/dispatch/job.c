@@ -1,15 +1,13 @@
 #include "controller/dispatch/job.h"
 
-#include "base/files.h"
 #include "controller/dispatch/cores.h"
+#include "controller/dispatch/start.h"
 #include "controller/dispatch/streams.h"
 #include "controller/files/serve/delivery.h"
 #include "controller/plan/omissions.h"
 #include "proto/ending.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 struct probe {
     struct job *job;
@@ -135,69 +133,14 @@ void job_free(struct job *job)
     free(job);
 }
 
-/* A Start.caller: it tells a process from those of other machines and containers too. */
-static uint64_t caller_of(pid_t pid)
-{
-    static uint64_t machine;
-    if (!machine) {
-        auto_free char *boot = file_read_line(AT_FDCWD, "/proc/sys/kernel/random/boot_id"),
-                       *pids = file_read_link(AT_FDCWD, "/proc/self/ns/pid"),
-                       *both = xformat("%s %s", boot ? boot : "", pids ? pids : "");
-        memcpy(&machine, digest_of(both, strlen(both)).bytes, sizeof machine);
-    }
-    return machine + (uint64_t)pid;
-}
-
-/* Whether the job declares memory that the runner would not set aside for it. */
-static bool is_too_old_to_pack(const struct job *job, const struct sites *sites, struct fit fit)
-{
-    const struct placement *placement = job->placement;
-    bool may_share = false;
-    if (placement->gpu_memory_bytes <= 1 && !placement->gpu_millionths)
-        return false;
-    for (size_t i = 0; i < sites->device_count; i++)
-        may_share |= (fit.devices >> i & 1) && sites->devices[i].shares > 1;
-    return may_share && !placement->exclusive &&
-           !message_list_has(sites->host->hello, abilities, "gpu-memory");
-}
-
 static void place(struct job *job, const struct standing *runner, struct fit fit,
                   Rrun__Start *start)
 {
-    const struct sites *sites = &runner->sites;
-    Rrun__Placement *placement = start->placement = arena_new(&job->arena, Rrun__Placement, 1);
-    rrun__placement__init(placement);
-    placement->gpus = fit.gpus;
-    placement->exclusive = job->placement->exclusive || (job->placement->gpu_memory_bytes > 1 &&
-                                                         is_too_old_to_pack(job, sites, fit));
+    start_place(start, job->placement, runner, fit, &job->arena);
     if (fit.gpus) {
-        placement->gpu_memory_bytes = job->placement->gpu_memory_bytes;
-        placement->gpu_memory_millionths = job->placement->gpu_millionths;
-        placement->gpu_memory_before_bytes = job->gpu_before_bytes;
-        placement->wants_gpu_peak = job->wants_gpu_peak;
+        start->placement->gpu_memory_before_bytes = job->gpu_before_bytes;
+        start->placement->wants_gpu_peak = job->wants_gpu_peak;
     }
-    /* An older agent can keep a job apart only from all others. */
-    placement->exclusive |=
-        start->n_apart && !message_list_has(sites->host->hello, abilities, ABILITY_APART);
-    placement->slots = fit.slots > 1 ? fit.slots : 0;
-    placement->devices = arena_new(&job->arena, ProtobufCBinaryData, sites->device_count);
-    for (size_t i = 0; i < sites->device_count; i++)
-        if (fit.devices >> i & 1)
-            placement->devices[placement->n_devices++] = bytes_of(sites->devices[i].device);
-    start->host_name = bytes_of(runner->name);
-    start->tells_of_slow_reader = true;
-    start->caller = caller_of(getpid());
-}
-
-/* A replay keeps its level on the host that recorded it, if that can be had there. */
-static void choose_level(const struct job *job, const struct jobs *jobs, Rrun__Start *start)
-{
-    const struct link_settings *host = &jobs->link->address->settings;
-    bool can_be_had = start->isolation != RRUN__ISOLATION__FULL ||
-                      !jobs->runner->sites.host->hello->isolation_fault.len;
-    bool is_kept = can_be_had && string_is(job->placement->recorded_on, jobs->runner->name);
-    if (host->has_own_level && !is_kept)
-        start->isolation = (Rrun__Isolation)host->level;
 }
 
 void job_send(struct job *job, struct jobs *jobs, struct fit fit)
@@ -212,19 +155,8 @@ void job_send(struct job *job, struct jobs *jobs, struct fit fit)
     jobs->count++;
     Rrun__Start *start = &job->plan.start;
     place(job, jobs->runner, fit, start);
-    choose_level(job, jobs, start);
-    if (fit.slots > 1 && !message_list_has(jobs->runner->sites.host->hello, abilities, "slots"))
-        strings_format(&job->notes, "it held one slot and not %u, as the runner's agent is too old",
-                       fit.slots);
-    if (start->jit_cache &&
-        !message_list_has(jobs->runner->sites.host->hello, abilities, ABILITY_JIT_CACHE))
-        strings_add_new(&job->notes, "it ran without --jit-cache: the runner's agent is too old");
-    if (start->core && !message_list_has(jobs->runner->sites.host->hello, abilities, ABILITY_CORE))
-        strings_add_new(&job->notes, "it ran without --core: the runner's agent is too old");
-    if (is_too_old_to_pack(job, &jobs->runner->sites, fit))
-        strings_format(&job->notes, "%s, as the runner's agent is too old to count GPU memory",
-                       start->placement->exclusive ? "it had its device to itself"
-                                                   : "it held one share, whatever its slots");
+    start_choose_level(start, job->placement, jobs->runner, &jobs->link->address->settings);
+    start_note_old_agent(start, job->placement, jobs->runner, fit, &job->notes);
     if (job->plan.inputs)
         job->delivery = delivery_new(jobs->supplier, job->plan.inputs, job->id, start);
     runner_link_send(jobs->link, job->id, start);
@@ -271,9 +203,7 @@ bool job_tell(const struct job *job, void *message)
 
 static bool knows_partners(const struct jobs *jobs)
 {
-    auto_strings struct strings abilities = { 0 };
-    message_get_list(jobs->link->hello, abilities, &abilities);
-    return strings_contain(&abilities, "partners");
+    return message_list_has(jobs->link->hello, abilities, "partners");
 }
 
 const char *job_name_partners(const struct job *job, const pid_t *pids, size_t count)
@@ -281,7 +211,7 @@ const char *job_name_partners(const struct job *job, const pid_t *pids, size_t c
     auto_free uint64_t *callers = xalloc(count * sizeof *callers);
     Rrun__Partners partners = RRUN__PARTNERS__INIT;
     for (partners.callers = callers; partners.n_callers < count; partners.n_callers++)
-        callers[partners.n_callers] = caller_of(pids[partners.n_callers]);
+        callers[partners.n_callers] = start_caller_of(pids[partners.n_callers]);
     job_tell(job, &partners);
     const struct jobs *too_old =
         job->jobs && job->jobs->link && !knows_partners(job->jobs) ? job->jobs : NULL;
