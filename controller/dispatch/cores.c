@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/work.h"
 #include "proto/flow.h"
 
 #include <fcntl.h>
@@ -17,31 +18,109 @@ enum {
 struct core_file {
     struct receiver *receiver;
     char *path;
-    int fd, error;
-    bool is_one_too_many;
-    uint64_t size_bytes;
+    int error;
+    bool is_one_too_many, is_whole;
+    uint64_t size_bytes; /* that the worker was given */
+
+    /* While `is_busy`, the worker owns the other three. */
+    bool is_busy;
+    int fd, write_error;
+    struct buffer piece;
+
+    /* From core_file_end() on. */
+    Rrun__Core *announced;
+    struct strings *notes;
+    struct arena *arena;
+    loop_callback *on_ended;
+    void *context;
 };
 
+/* These two are for all cores of the call. */
 static unsigned cores_of_call;
+static struct workers *writer;
 
+static void close_file(void *context)
+{
+    struct core_file *file = context;
+    if (file->fd < 0)
+        return;
+    if (close(file->fd) < 0 && !file->error)
+        file->error = errno;
+    file->is_whole =
+        file->announced && !file->error && file->size_bytes == file->announced->size_bytes;
+    if (!file->is_whole)
+        unlink(file->path);
+}
+
+static void conclude(struct core_file *file)
+{
+    if (file->announced && file->is_whole)
+        file->announced->path = bytes_copy(file->arena, file->path);
+    else if (file->is_one_too_many)
+        strings_format(file->notes, "no core file: one call keeps only %d", CORES_PER_CALL_MAX);
+    else if (file->announced)
+        strings_format(file->notes, "no core file: cannot write %s: %s", file->path,
+                       strerror(file->error ? file->error : EIO));
+    receiver_free(file->receiver);
+    buffer_clear(&file->piece);
+    free(file->path);
+    free(file);
+}
+
+static void on_closed(void *context)
+{
+    struct core_file ended = *(struct core_file *)context;
+    conclude(context);
+    ended.on_ended(ended.context);
+}
+
+static void write_piece(void *context)
+{
+    struct core_file *file = context;
+    loop_expect_off("writing a core file");
+    if (file->fd < 0)
+        file->fd = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file->fd < 0 || fd_write_all(file->fd, file->piece.data, file->piece.size) < 0)
+        file->write_error = errno;
+    buffer_consume(&file->piece, file->piece.size);
+}
+
+static void on_piece_written(void *context)
+{
+    struct core_file *file = context;
+    file->is_busy = false;
+    if (!file->error)
+        file->error = file->write_error;
+    receiver_wake(file->receiver);
+    if (file->on_ended && !file->is_busy)
+        work_submit(writer, close_file, on_closed, file);
+}
+
+/* What arrives while a piece is written waits in the receiver, which holds the sender back. */
 static ssize_t store(void *context, const void *data, size_t size)
 {
     struct core_file *file = context;
-    errno = EFBIG;
-    file->is_one_too_many = file->fd < 0 && cores_of_call++ >= CORES_PER_CALL_MAX;
+    file->is_one_too_many = !file->size_bytes && cores_of_call++ >= CORES_PER_CALL_MAX;
     if (file->is_one_too_many || file->size_bytes + size > CORE_MAX_BYTES + CORE_NOTES_MAX_BYTES)
+        file->error = EFBIG;
+    if (file->error || file->is_busy) {
+        errno = file->error ? file->error : EAGAIN;
         return -1;
-    if (file->fd < 0)
-        file->fd = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file->fd < 0 || fd_write_all(file->fd, data, size) < 0)
-        return -1;
+    }
+    buffer_add(&file->piece, data, size);
     file->size_bytes += size;
+    file->is_busy = true;
+    if (!writer)
+        writer = workers_new(1);
+    work_submit(writer, write_piece, on_piece_written, file);
     return (ssize_t)size;
 }
 
+/* store() has noted any error, and the Exit tells whether the stream was whole. */
 static void on_done(void *context, int error)
 {
-    ((struct core_file *)context)->error = error;
+    (void)context;
+    (void)error;
 }
 
 struct core_file *core_file_new(struct runner_link *link, uint32_t job_id, const char *beside,
@@ -58,25 +137,26 @@ struct core_file *core_file_new(struct runner_link *link, uint32_t job_id, const
     return file;
 }
 
-void core_file_end(struct core_file *file, const Rrun__Exit *exit, struct strings *notes,
-                   struct arena *arena)
+bool core_file_end(struct core_file *file, const Rrun__Exit *exit, struct strings *notes,
+                   struct arena *arena, loop_callback *on_ended, void *context)
 {
-    Rrun__Core *core = exit && exit->evidence ? exit->evidence->core : NULL;
-    bool is_whole =
-        core && file && file->fd >= 0 && !file->error && file->size_bytes == core->size_bytes;
-    if (core)
-        core->path = bytes_copy(arena, is_whole ? file->path : NULL);
+    Rrun__Core *announced = exit && exit->evidence ? exit->evidence->core : NULL;
+    /* The path is one of this machine, so a runner has no say in it. */
+    if (announced)
+        announced->path = bytes_copy(arena, NULL);
     if (!file)
-        return;
-    if (file->is_one_too_many)
-        strings_format(notes, "no core file: one call keeps only %d", CORES_PER_CALL_MAX);
-    else if (core && !is_whole)
-        strings_format(notes, "no core file: cannot write %s: %s", file->path,
-                       strerror(file->error ? file->error : EIO));
-    if (file->fd >= 0 && !is_whole)
-        unlink(file->path);
-    receiver_free(file->receiver);
-    fd_close(&file->fd);
-    free(file->path);
-    free(file);
+        return true;
+    receiver_finish(file->receiver);
+    file->announced = announced;
+    file->notes = notes;
+    file->arena = arena;
+    file->on_ended = on_ended;
+    file->context = context;
+    if (!file->size_bytes) {
+        conclude(file);
+        return true;
+    }
+    if (!file->is_busy)
+        work_submit(writer, close_file, on_closed, file);
+    return false;
 }

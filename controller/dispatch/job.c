@@ -236,7 +236,7 @@ static void leave_link(struct job *job)
 
 static void report_if_done(struct job *job)
 {
-    if (!job->streams && !job->delivery)
+    if (!job->streams && !job->delivery && !job->core)
         job->handlers->on_ended(job->owner, &job->report);
 }
 
@@ -245,6 +245,13 @@ static void on_drained(void *context)
     struct job *job = context;
     job_streams_free(job->streams);
     job->streams = NULL;
+    report_if_done(job);
+}
+
+static void on_core_ended(void *context)
+{
+    struct job *job = context;
+    job->core = NULL;
     report_if_done(job);
 }
 
@@ -276,8 +283,9 @@ static void on_delivered(void *context)
 static void end(struct job *job)
 {
     job->is_over = true;
-    core_file_end(job->core, job->report.outcome.exit, &job->notes, &job->arena);
-    job->core = NULL;
+    if (core_file_end(job->core, job->report.outcome.exit, &job->notes, &job->arena, on_core_ended,
+                      job))
+        job->core = NULL;
     if (job->streams && job_streams_finish(job->streams)) {
         job_streams_free(job->streams);
         job->streams = NULL;

@@ -102,3 +102,10 @@ def test_no_core_without_the_option_or_without_watching(rrun, agent, crashes, tm
     assert "core file" not in rrun(agent, crashes, code=-signal.SIGSEGV).err
     assert "leave one out" in rrun(agent, "--core", "--no-evidence", crashes, code=None).err
     assert not list(tmp_path.glob("core*"))
+
+
+def test_a_core_that_cannot_be_written_whole_is_removed(rrun, agent, crashes, tmp_path):
+    run = rrun.tool("sh", "-c", "trap '' XFSZ; ulimit -f 8192; exec \"$@\"", "sh",
+                    *rrun.command(agent, "--core", crashes, "large"), code=-signal.SIGSEGV)
+    assert "no core file: cannot write" in run.err and "File too large" in run.err
+    assert not list(tmp_path.glob("core*"))
