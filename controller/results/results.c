@@ -1,28 +1,19 @@
-/* A run in progress. Each event goes to the console, --json and the journal as soon as the backlog
- * lets it, and is then forgotten; the summary and the reports are made from the journal. */
+/* A run from its start to its end. Its events go to the publisher; the summary and the reports are
+ * made from the journal. */
 #include "controller/results/results.h"
 
 #include "base/clock.h"
-#include "base/digest.h"
-#include "base/log.h"
 #include "controller/model/exit_codes.h"
 #include "controller/results/backlog.h"
 #include "controller/results/commit.h"
-#include "controller/results/console.h"
-#include "controller/results/formats/display.h"
-#include "controller/results/reports.h"
-#include "controller/results/store/history.h"
-#include "controller/results/store/journal.h"
+#include "controller/results/publisher.h"
 #include "controller/results/store/mask.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 enum {
-    DEFAULT_LOG_LIMIT_BYTES = 8 * 1024 * 1024,
-    KNOWN_SETUPS = 4096,
-    USUAL_EVENT_BYTES = 900,
-    WAITING_ENTRIES_MAX = 1000
+    DEFAULT_LOG_LIMIT_BYTES = 8 * 1024 * 1024
 };
 
 struct results {
@@ -34,17 +25,13 @@ struct results {
     struct history *history;
     struct journal journal;
     struct log_rules log_rules;
+    struct publisher *publisher;
     char *commit; /* NULL if it is not known. The backlog owns it until the start is written */
-    bool started, has_tests, warned_of_logs, failed;
+    bool started, has_tests, failed;
     bool missing_from_named_run; /* the run of --run will lack this call's results */
     struct strings unfinished;
     bool unfinished_has_secret; /* then the list cannot be kept, and the last run stays unknown */
-    /* Hashes of the setup events that were written, each of which says what results ran on. One
-     * that has lost its place here is written again. */
-    uint64_t known_setups[KNOWN_SETUPS];
-
-    size_t waiting_entries;
-    bool is_entering_suite; /* meanwhile the backlog owns `entering_error` */
+    bool is_entering_suite;     /* meanwhile the backlog owns `entering_error` */
     char *entering_error;
     bool was_behind;
     struct watch catch_up;
@@ -52,31 +39,9 @@ struct results {
     void *context;
 };
 
-/* One step of the run's output, which may have to wait its turn in the backlog. */
-struct output_entry {
-    struct results *results;
-    char *said;               /* for stderr, or NULL */
-    json_t *event;            /* or NULL */
-    struct logbooks logbooks; /* of a result */
-};
-
-static void say_safely(struct results *results, const char *text)
-{
-    auto_buffer struct buffer plain = { 0 };
-    auto_free char *masked = mask_text(&results->log_rules.secret_values, text);
-    display_text(&plain, masked, strlen(masked));
-    say("%s", buffer_text(&plain));
-}
-
-static void warn(struct results *results, const struct error *err)
-{
-    if (!results->setup.quiet)
-        say_safely(results, err->text);
-}
-
 bool results_are_behind(struct results *results)
 {
-    bool is_behind = results->is_entering_suite || results->waiting_entries > WAITING_ENTRIES_MAX ||
+    bool is_behind = results->is_entering_suite || publisher_is_full(results->publisher) ||
                      outlet_is_full(&results->console.outlet) ||
                      outlet_is_full(&results->console.errors) ||
                      outlet_is_full(&results->reports.json);
@@ -93,9 +58,6 @@ void results_on_caught_up(struct results *results, loop_callback *callback, void
 static void catch_up(void *context)
 {
     struct results *results = context;
-    struct error err;
-    if (results->journal.unwritten.size && journal_flush(&results->journal, &err) < 0)
-        warn(results, &err);
     if (!results->was_behind || results_are_behind(results))
         return;
     results->was_behind = false;
@@ -138,6 +100,9 @@ struct results *results_open(const struct results_setup *setup, struct error *er
     watch_init_timer(&results->catch_up, catch_up, results);
     results->console.outlet.on_room = results->console.errors.on_room =
         results->reports.json.on_room = &results->catch_up;
+    results->publisher = publisher_new((struct publisher_setup){
+        &results->console, &results->reports, &results->journal,
+        setup->outside_rates ? NULL : results->history, &results->log_rules, &results->catch_up });
     return results;
 }
 
@@ -147,105 +112,6 @@ int results_spare(const struct results *results, const struct strings *paths, st
         if (reports_spare(&results->reports, *path, err) < 0)
             return -1;
     return 0;
-}
-
-/* Takes over the event. */
-static void write_event(struct results *results, json_t *event)
-{
-    auto_buffer struct buffer json = { 0 };
-    buffer_reserve(&json, USUAL_EVENT_BYTES);
-    mask_event(&results->log_rules.secret_values, event);
-    event_dump(event, &json);
-    /* Tests that never started come by the thousand, and share the journal's writes. */
-    bool may_wait = false;
-    if (event_is(event, "result")) {
-        event_complete_result(event, &json);
-        console_add_result(&results->console, event);
-        may_wait = event_number(event, "attempts") == 0 && loop_is_here();
-        if (!results->setup.outside_rates)
-            history_note_result(results->history, event);
-    } else if (event_is(event, "open")) {
-        console_add_open(&results->console, event);
-    }
-    json_decref(event);
-    reports_add_event(&results->reports, json.data);
-    struct error err;
-    if (journal_add(&results->journal, json.data, may_wait, &err) < 0)
-        warn(results, &err);
-    if (may_wait)
-        watch_soon(&results->catch_up);
-}
-
-/* Gives the id of the event that says what an attempt ran on. */
-static struct digest_hex write_setup(struct results *results, const char *fingerprint)
-{
-    struct digest digest = digest_of(fingerprint, strlen(fingerprint));
-    struct digest_hex id = digest_to_hex(&digest);
-    uint64_t key;
-    memcpy(&key, digest.bytes, sizeof key);
-    id.text[2 * sizeof key] = 0;
-    if (results->known_setups[key % KNOWN_SETUPS] == key)
-        return id;
-    results->known_setups[key % KNOWN_SETUPS] = key;
-    json_t *event = event_create("setup");
-    event_set_text(event, "id", id.text);
-    event_set_text(event, "fingerprint", fingerprint);
-    write_event(results, event);
-    return id;
-}
-
-/* Frees the logbook. The caller owns the fields. */
-static json_t *take_attempt(struct results *results, struct logbook *logbook)
-{
-    struct digest_hex setup = { "" };
-    if (logbook_fingerprint(logbook))
-        setup = write_setup(results, logbook_fingerprint(logbook));
-    if (logbook_error(logbook) && !results->warned_of_logs) {
-        struct error err;
-        error_format(&err, logbook_error(logbook), "cannot store the tests' output in %s",
-                     results->journal.run.folder);
-        warn(results, &err);
-        results->warned_of_logs = true;
-    }
-    json_t *fields = logbook_close(logbook);
-    if (*setup.text)
-        event_set_text(fields, "setup", setup.text);
-    return fields;
-}
-
-static void write_entry(void *context)
-{
-    auto_free struct output_entry *entry = context;
-    struct results *results = entry->results;
-    json_t *earlier = entry->logbooks.count > 1 ? json_array() : NULL;
-    for (size_t i = 0; i < entry->logbooks.count; i++) {
-        json_t *attempt = take_attempt(results, entry->logbooks.items[i]);
-        if (i + 1 < entry->logbooks.count)
-            json_array_append_new(earlier, attempt);
-        else
-            json_object_update_missing_new(entry->event, attempt);
-    }
-    if (earlier)
-        json_object_set_new(entry->event, "earlier", earlier);
-    if (entry->said)
-        say_safely(results, entry->said);
-    if (entry->event)
-        write_event(results, entry->event);
-    free(entry->said);
-    free(entry->logbooks.items);
-    if (results->waiting_entries-- > WAITING_ENTRIES_MAX)
-        watch_soon(&results->catch_up);
-}
-
-/* Takes over what the entry holds. Whoever reads a result may open its logs at once, so it waits
- * for the work on them, and all later output waits for it. */
-static void add_entry(struct results *results, struct output_entry parts)
-{
-    struct output_entry *entry = xalloc(sizeof *entry);
-    *entry = parts;
-    entry->results = results;
-    results->waiting_entries++;
-    backlog_add(results->log_rules.workers, NULL, write_entry, entry);
 }
 
 static json_t *timed_event(const char *kind)
@@ -276,7 +142,7 @@ static void write_start(void *context)
     event_set_text(event, "folder", results->journal.run.folder);
     event_set_text(event, "title", results->setup.title);
     event_set_text(event, "commit", results->commit);
-    write_event(results, event);
+    publisher_write(results->publisher, event);
 }
 
 static void open_run(struct results *results)
@@ -288,9 +154,9 @@ static void open_run(struct results *results)
     if (!is_stored && name) {
         results->missing_from_named_run = true;
         error_append(&err, "the run %s will lack these results, so this call ends with 125", name);
-        say_safely(results, err.text);
+        publisher_say(results->publisher, err.text);
     } else if (!is_stored) {
-        warn(results, &err);
+        publisher_warn(results->publisher, err.text);
     }
     reports_begin(&results->reports);
 }
@@ -331,8 +197,8 @@ static void enter_suite(void *context)
 static void on_suite_entered(void *context)
 {
     struct results *results = context;
-    if (results->entering_error && !results->setup.quiet)
-        say_safely(results, results->entering_error);
+    if (results->entering_error)
+        publisher_warn(results->publisher, results->entering_error);
     free(results->entering_error);
     results->is_entering_suite = false;
     watch_soon(&results->catch_up);
@@ -369,7 +235,7 @@ void results_say(struct results *results, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    add_entry(results, (struct output_entry){ .said = xvformat(format, args) });
+    publisher_add(results->publisher, (struct output_entry){ .said = xvformat(format, args) });
     va_end(args);
 }
 
@@ -384,7 +250,7 @@ void results_notice(struct results *results, const char *kind, const char *forma
     event_set_text(event, "kind", kind);
     event_set_text(event, "text", text);
     char *said = results->setup.quiet ? NULL : xstrdup(text);
-    add_entry(results, (struct output_entry){ .said = said, .event = event });
+    publisher_add(results->publisher, (struct output_entry){ .said = said, .event = event });
 }
 
 void results_event(struct results *results, const char *kind, json_t *fields)
@@ -392,7 +258,7 @@ void results_event(struct results *results, const char *kind, json_t *fields)
     start(results);
     json_t *event = event_create(kind);
     json_object_update_missing_new(event, fields);
-    add_entry(results, (struct output_entry){ .event = event });
+    publisher_add(results->publisher, (struct output_entry){ .event = event });
 }
 
 void results_print(struct results *results, struct buffer *text)
@@ -413,7 +279,7 @@ void results_recall(struct results *results, const char *test, bool with_cases)
     struct error err;
     workers_finish(results->log_rules.workers);
     if (history_recall(results->history, test, with_cases, &err) < 0)
-        warn(results, &err);
+        publisher_warn(results->publisher, err.text);
 }
 
 uint64_t results_expected_ms(struct results *results, const char *test)
@@ -431,16 +297,14 @@ void results_past(struct results *results, const char *test, json_t *passes, jso
     struct error err;
     workers_finish(results->log_rules.workers);
     if (history_past(results->history, test, passes, failures, &err) < 0)
-        warn(results, &err);
+        publisher_warn(results->publisher, err.text);
 }
 
 const struct run *results_run(struct results *results)
 {
-    struct error err;
     start(results);
     workers_finish(results->log_rules.workers);
-    if (journal_flush(&results->journal, &err) < 0)
-        warn(results, &err);
+    publisher_flush(results->publisher);
     return &results->journal.run;
 }
 
@@ -484,7 +348,7 @@ void results_show_open(struct results *results, const struct result *result,
     json_t *event = event_of_trial(results, "open", result);
     if (logbook)
         json_object_update_new(event, json_deep_copy(logbook_fields(logbook)));
-    add_entry(results, (struct output_entry){ .event = event });
+    publisher_add(results->publisher, (struct output_entry){ .event = event });
 }
 
 void results_add(struct results *results, const struct result *result, struct logbooks logbooks)
@@ -502,7 +366,8 @@ void results_add(struct results *results, const struct result *result, struct lo
     json_object_set_new(event, "attempts", json_integer((json_int_t)logbooks.count));
     if (!logbooks.count)
         json_object_set_new(event, "duration_s", json_real(0));
-    add_entry(results, (struct output_entry){ .event = event, .logbooks = logbooks });
+    publisher_add(results->publisher,
+                  (struct output_entry){ .event = event, .logbooks = logbooks });
 
     if (!result->left && result->status != STATUS_LOST && !fails)
         return;
@@ -542,13 +407,14 @@ static void update_history(struct results *results)
                                      .prune = results->journal.made_run };
     struct error err;
     if (history_add(results->history, &update, &err) < 0)
-        warn(results, &err);
+        publisher_warn(results->publisher, err.text);
 }
 
 static void results_free(struct results *results)
 {
     struct error ignored;
     workers_free(results->log_rules.workers);
+    publisher_free(results->publisher);
     (void)reports_close(&results->reports, &ignored);
     console_close(&results->console);
     watch_clear(&results->catch_up);
@@ -570,11 +436,11 @@ int results_close(struct results *results)
     int code = is_whole ? results->failed : EXIT_OWN_FAILURE;
     json_t *event = timed_event("end");
     json_object_set_new(event, "counts", event_counts(results->console.counts));
-    write_event(results, event);
+    publisher_write(results->publisher, event);
 
     struct error err;
     if (write_reports(results, &err) < 0) {
-        say_safely(results, err.text);
+        publisher_say(results->publisher, err.text);
         code = EXIT_OWN_FAILURE;
     }
     if (!results->setup.outside_rates)
