@@ -2,6 +2,10 @@
 
 #include "controller/sources/frameworks/table.h"
 
+enum {
+    RECORDED_CASES_MAX_BYTES = 2 * 1024 * 1024
+};
+
 static bool holds_secret(const char *text, const struct planner *planner)
 {
     array_each(variable, &planner_environment(planner)->variables)
@@ -25,6 +29,24 @@ Rrun__Case *case_describe(const struct test *test, uint64_t timeout_ms,
     message->group = bytes_of(test->case_group);
     message->timeout_ms = timeout_ms;
     return message;
+}
+
+void cases_record(Rrun__Case **cases, size_t count, struct dispatch *dispatch,
+                  const struct outcome *outcome)
+{
+    Rrun__RecordRequest request = RRUN__RECORD_REQUEST__INIT;
+    request.kind = RRUN__RECORD_REQUEST__KIND__CASES;
+    request.job = bytes_of(outcome->job);
+    request.cases = cases;
+    for (size_t i = 0, bytes = 0; i < count && bytes < RECORDED_CASES_MAX_BYTES; i++) {
+        if (!cases[i])
+            continue;
+        bytes += sizeof **cases + cases[i]->test.len + cases[i]->name.len + cases[i]->key.len +
+                 cases[i]->group.len;
+        cases[request.n_cases++] = cases[i];
+    }
+    if (request.n_cases)
+        dispatch_tell(dispatch, outcome->site, &request);
 }
 
 static const char *id_of(const struct framework *framework)

@@ -4,18 +4,16 @@
 #include "base/units.h"
 #include "controller/attempt/cases.h"
 #include "controller/suite/expect/apart.h"
+#include "controller/suite/run/input.h"
 #include "controller/suite/run/single.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 enum {
     WORD_MAX_BYTES = 100 * 1024,  /* Linux takes 128 KiB in one argument */
     WORDS_MAX_BYTES = 512 * 1024, /* and a quarter of the stack, mostly 2 MiB, in all */
     PRELUDE_MAX_BYTES = 64 * 1024,
-    RECORDED_CASES_MAX_BYTES = 2 * 1024 * 1024,
     SEARCH_PARTS = 8
 };
 
@@ -48,11 +46,10 @@ struct batch {
     bool was_cut;            /* since its failure would stop the run */
     struct findings between; /* of all that is printed outside the batch's own cases */
     bool any_failed, any_repeated;
-    size_t named;        /* of the cases, to a fed process */
-    bool is_asking;      /* for more */
-    struct buffer input; /* what it has yet to read */
-    int input_fd;        /* an eventfd, which says that there is more, or the end */
-    bool may_be_spoilt;  /* by a failure, expected or not */
+    size_t named;            /* of the cases, to a fed process */
+    bool is_asking;          /* for more */
+    struct fed_input *input; /* if it has a feeder */
+    bool may_be_spoilt;      /* by a failure, expected or not */
 };
 
 static const struct framework *framework_of(const struct batch *batch)
@@ -189,28 +186,14 @@ static void answer(struct batch *batch)
         name_cases(batch->cases + batch->named, count, &words);
         strings_add(&words, "");
         array_each(word, &words)
-            buffer_add(&batch->input, *word, strlen(*word) + 1);
+            fed_input_add(batch->input, *word, strlen(*word) + 1);
         batch->named += count;
         if (batch->submission.task)
             task_restart_clock(batch->submission.task, whole_timeout_ms(batch, batch->next),
                                "--timeout");
     }
-    eventfd_write(batch->input_fd, 1);
-}
-
-static ssize_t read_input(void *context, void *data, size_t size)
-{
-    struct batch *batch = context;
-    size = SMALLER(size, batch->input.size);
-    if (size) {
-        memcpy(data, batch->input.data, size);
-        buffer_consume(&batch->input, size);
-    }
-    if (size || (batch->is_closed && batch->named == batch->trials.count))
-        return (ssize_t)size;
-    eventfd_read(batch->input_fd, &(eventfd_t){ 0 });
-    errno = EAGAIN;
-    return -1;
+    if (batch->is_closed)
+        fed_input_end(batch->input);
 }
 
 static void on_cases_wanted(struct batch *batch)
@@ -273,9 +256,10 @@ static void on_running(void *context, const struct site *site, const char *job,
     batch->reader = (struct case_reader){ framework_of(batch), batch->cases, batch->trials.count,
                                           on_output,           on_mark,      batch };
     ret->output.write = write_output;
-    batch->input_fd = batch->feeder ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
-    if (batch->input_fd >= 0)
-        ret->input = (struct flow_end){ batch->input_fd, read_input, .context = batch };
+    if (batch->feeder) {
+        batch->input = fed_input_new();
+        ret->input = fed_input_source(batch->input);
+    }
     batch->site = site;
     watch_init_timer(&batch->cut, on_cut, batch);
     watch_init_timer(&batch->stall, on_stall, batch);
@@ -294,9 +278,7 @@ static void forget_job(struct batch *batch, struct attempt *shared)
     attempt_discard(shared);
     free(batch->members);
     buffer_clear(&batch->prelude);
-    buffer_clear(&batch->input);
-    if (batch->input_fd >= 0)
-        close(batch->input_fd);
+    fed_input_free(batch->input);
     watch_clear(&batch->stall);
     watch_clear(&batch->cut);
     *batch = (struct batch){ batch->submission, batch->trials, batch->cases,
@@ -470,21 +452,7 @@ static void record_cases(const struct batch *batch, const struct attempt *shared
         if (member->attempt)
             cases[member->turn] =
                 describe_case(batch, member, attempt_started_ms(shared), outcome, &arena);
-    size_t kept = 0;
-    for (size_t i = 0, bytes = 0; i < batch->begun && bytes < RECORDED_CASES_MAX_BYTES; i++) {
-        if (!cases[i])
-            continue;
-        bytes += sizeof **cases + cases[i]->test.len + cases[i]->name.len + cases[i]->key.len +
-                 cases[i]->group.len;
-        cases[kept++] = cases[i];
-    }
-    Rrun__RecordRequest request = RRUN__RECORD_REQUEST__INIT;
-    request.kind = RRUN__RECORD_REQUEST__KIND__CASES;
-    request.job = bytes_of(outcome->job);
-    request.cases = cases;
-    request.n_cases = kept;
-    if (kept)
-        dispatch_tell(batch->submission.attempts->dispatch, outcome->site, &request);
+    cases_record(cases, batch->begun, batch->submission.attempts->dispatch, outcome);
 }
 
 static void on_done(void *context, struct attempt *shared, const struct outcome *outcome,
