@@ -101,12 +101,11 @@ static void add_cells(struct matrix *matrix, const struct dispatch *dispatch, st
 }
 
 /* A sick device may not know its own features, so it is not ruled out by them. */
-static bool is_wanted(const struct site *site, const char *driver, const struct pool_settings *pool)
+static bool is_wanted(const struct site *site, const struct cell *cell,
+                      const struct pool_settings *pool)
 {
-    struct error unused;
-    struct facts facts = site_facts(site, driver);
     array_each(expression, &pool->require)
-        if (!site->fault && expression_evaluate(*expression, &facts, &unused) != 1)
+        if (!site->fault && !cell_satisfies(cell, site, *expression))
             return false;
     return !pool->devices.count || (site->device && strings_contain(&pool->devices, site->device));
 }
@@ -136,13 +135,28 @@ void matrix_make_cells(struct matrix *matrix, enum each each, const struct pool_
         }
         for (const struct site *site = host.sites; site < host.sites + host.site_count; site++)
             array_each(variation, &matrix->variations)
-                if (is_wanted(site, driver_of(dispatch, variation), pool)) {
+                if (is_wanted(site,
+                              &(struct cell){ .vary = variation,
+                                              .layers = &matrix->layers,
+                                              .driver = driver_of(dispatch, variation) },
+                              pool)) {
                     add_cells(matrix, dispatch, place_of(matrix, site, each));
                     break;
                 }
     }
     if (!matrix->cells.count)
         add_cells(matrix, dispatch, (struct cell){ 0 });
+}
+
+bool matrix_decides(const struct matrix *matrix, const char *expression)
+{
+    array_each(variation, &matrix->variations) {
+        auto_free char *applied =
+            cell_apply(&(struct cell){ .vary = variation, .layers = &matrix->layers }, expression);
+        if (!string_is(applied, expression))
+            return true;
+    }
+    return false;
 }
 
 void matrix_clear(struct matrix *matrix)

@@ -39,6 +39,8 @@ int matrix_vary(struct matrix *matrix, const struct strings *vary, const struct 
  * every host must have answered or failed by now; without it `dispatch` may be NULL. */
 void matrix_make_cells(struct matrix *matrix, enum each each, const struct pool_settings *pool,
                        const struct dispatch *dispatch);
+/* Whether a checked expression names a NAME=VALUE that some cell has. */
+bool matrix_decides(const struct matrix *matrix, const char *expression);
 void matrix_clear(struct matrix *matrix);
 
 void cell_confine(const struct cell *cell, struct placement *placement);

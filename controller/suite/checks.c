@@ -93,3 +93,19 @@ int check_room(size_t total, size_t count, unsigned repeats, struct error *err)
             CATALOG_MAX_TESTS);
     return 0;
 }
+
+int check_required_values(const struct strings *require, const struct strings *vary,
+                          struct error *err)
+{
+    array_each(setting, vary) {
+        auto_free char *name = xformat("%.*s=", (int)strcspn(*setting, "="), *setting);
+        array_each(expression, require)
+            for (const char *at = *expression; (at = strstr(at, name)); at++)
+                if (at == *expression || strchr(" \t!(&|'\"", at[-1]))
+                    return error_set(err, 0,
+                                     "--require '%s' names a variable of --vary\n"
+                                     "NAME=VALUE holds only where --vary gives exactly that value",
+                                     *expression);
+    }
+    return 0;
+}

@@ -18,3 +18,7 @@ void check_framework_variables(const struct request_settings *requests, const st
 int check_devices(const struct strings *wanted, const struct dispatch *dispatch, struct error *err);
 /* That a run of `total` results can take `count` more tests in each repeat. */
 int check_room(size_t total, size_t count, unsigned repeats, struct error *err);
+/* For a run in which nothing ran. Fails if a --require asks for a value of a variable that is
+ * varied, which is most likely mistyped. */
+int check_required_values(const struct strings *require, const struct strings *vary,
+                          struct error *err);

@@ -26,6 +26,8 @@ enum {
 struct suite {
     struct suite_settings settings;
     struct pool_settings pool;
+    struct pool_settings dispatched; /* `pool`, with its own list of what all cells require alike */
+    char *cell_require;
     unsigned repeats;
     struct roster roster;
     struct matrix matrix;
@@ -380,12 +382,29 @@ static void on_host_notice(void *context, const char *text)
         results_notice(suite->results, "host", "%s", text);
 }
 
+/* The dispatcher knows no cells, so what depends on one goes into each test's placement. */
+static void divide_requirements(struct suite *suite)
+{
+    auto_strings struct strings by_cell = { 0 };
+    suite->dispatched = suite->pool;
+    suite->dispatched.require = (struct strings){ 0 };
+    array_each(expression, &suite->pool.require) {
+        if (matrix_decides(&suite->matrix, *expression))
+            strings_format(&by_cell, "(%s)", *expression);
+        else
+            strings_add(&suite->dispatched.require, *expression);
+    }
+    if (by_cell.count)
+        suite->requests.cell_require = suite->cell_require = strings_join(&by_cell, " && ");
+}
+
 static void run_tests(struct suite *suite, struct addresses *addresses)
 {
     const struct suite_options *options = &suite->settings.options;
     bool waits_for_hosts = suite->settings.each != EACH_NONE || suite->pool.devices.count;
+    divide_requirements(suite);
     suite->dispatch =
-        dispatch_new(addresses, &suite->pool, suite->requests.planner,
+        dispatch_new(addresses, &suite->dispatched, suite->requests.planner,
                      &(struct dispatch_settings){ .on_answered = waits_for_hosts ? add_tests : NULL,
                                                   .on_notice = on_host_notice,
                                                   .context = suite });
@@ -425,7 +444,7 @@ static void explain_failures(struct suite *suite)
     if (!suite->failures.list.count || suite->was_ended || (limit_ms && spent_ms >= limit_ms))
         return;
     suite->settings.explain(&(struct suite_aftermath){ suite->requests.planner, suite->results,
-                                                       &suite->pool, &suite->settings.plan,
+                                                       &suite->dispatched, &suite->settings.plan,
                                                        &suite->failures,
                                                        limit_ms ? limit_ms - spent_ms : 0 },
                             suite->settings.context);
@@ -458,15 +477,27 @@ static int sum_up(struct suite *suite, struct error *err)
     if (!suite->unlisted)
         roster_report_unused_rules(&suite->roster, suite->results);
     bool written = score_write_rules(&suite->score, suite->trials.stopped, suite->results);
+    bool ran_nothing = suite->total && suite->score.skipped >= suite->total;
+    bool must_run = suite->settings.options.fail_if_nothing_ran;
+    bool was_ruled_out =
+        ran_nothing && trials_have_holes(&suite->trials) && suite->pool.require.count;
+    struct error slip;
+    bool is_slip = was_ruled_out &&
+                   check_required_values(&suite->pool.require, &suite->settings.vary, &slip) < 0;
+    if (was_ruled_out && !is_slip && !must_run)
+        results_notice(suite->results, "coverage",
+                       "no test ran, and yet the exit code is 0\n"
+                       "compare --require with the features that 'rrun hosts' shows; "
+                       "--fail-if-nothing-ran makes such a run fail");
     explain_failures(suite);
     int code = results_close(suite->results);
     suite->results = NULL;
     if (!written)
         return EXIT_OWN_FAILURE;
-    if (code || !suite->settings.options.fail_if_nothing_ran || !suite->total ||
-        suite->score.skipped < suite->total)
+    if (code || !(is_slip || (ran_nothing && must_run)))
         return code;
-    error_format(err, 0, "every test was skipped, and --fail-if-nothing-ran is given");
+    error_format(err, 0, "every test was skipped, and %s",
+                 is_slip ? slip.text : "--fail-if-nothing-ran is given");
     return SUITE_MISUSED;
 }
 
@@ -509,6 +540,8 @@ void suite_free(struct suite *suite)
     score_clear(&suite->score);
     matrix_clear(&suite->matrix);
     roster_clear(&suite->roster);
+    strings_clear(&suite->dispatched.require);
+    free(suite->cell_require);
     free(suite->misuse);
     free(suite);
 }

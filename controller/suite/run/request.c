@@ -138,8 +138,11 @@ struct placement request_placement(const struct request_settings *settings, cons
                                    const struct cell *cell, struct arena *arena)
 {
     const struct test_traits *traits = test->traits;
+    const char *required = traits->required ? traits->required : settings->cell_require;
+    if (traits->required && settings->cell_require)
+        required = arena_format(arena, "(%s) && %s", required, settings->cell_require);
     struct placement placement = {
-        .require = traits->required ? keep_applied(cell, traits->required, arena) : NULL,
+        .require = required ? keep_applied(cell, required, arena) : NULL,
         .gpus = traits->has_gpus ? (int)traits->gpus : -1,
         .exclusive = traits->exclusive,
         .quota = traits->quota,

@@ -14,6 +14,7 @@ struct request_settings {
     uint64_t timeout_ms;       /* of a test that has none of its own; 0 is no limit */
     bool timeout_is_given;
     bool has_pins;
+    const char *cell_require; /* those of --require that name a cell's value, joined; or NULL */
 };
 
 struct placement request_placement(const struct request_settings *settings, const struct test *test,

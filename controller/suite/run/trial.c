@@ -521,6 +521,11 @@ void trials_stop(struct trials *trials, const char *reason, bool by_failures)
     dispatch_cancel_all(trials->attempts.dispatch);
 }
 
+bool trials_have_holes(const struct trials *trials)
+{
+    return trials->notices.coverage.holes;
+}
+
 void trials_report(struct trials *trials)
 {
     tell_blame(trials, (struct blame_event){ BLAME_RUN_ENDED });

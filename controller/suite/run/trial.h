@@ -72,6 +72,8 @@ void trials_stop_waiting(struct trials *trials);
 /* Ends every task, unless that was done before. Tests that failures cut off are skips, and not
  * lost. */
 void trials_stop(struct trials *trials, const char *reason, bool by_failures);
+/* Whether any test was skipped because no device has what it needs. */
+bool trials_have_holes(const struct trials *trials);
 /* Gives the notices that only the end of the run can. */
 void trials_report(struct trials *trials);
 void trials_clear(struct trials *trials);

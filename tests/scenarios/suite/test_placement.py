@@ -47,6 +47,20 @@ def test_a_run_of_nothing_but_skips_fails_on_request(rrun, pool, manifest):
         assert run.statuses == {"plain": "skip", "vulkan": "skip"}
 
 
+def test_require_sees_the_values_of_vary(rrun, pool, manifest):
+    tests = manifest(one={"requires": "gen12 || dg2"})
+    assert rrun.test(*pool, "--vary", "A=1", "--require", "A=1", tests).statuses == {"one": "pass"}
+    for each in ([], ["--each", "device"]):
+        run = rrun.test(*pool, *each, "--vary", "A=1", "--vary", "A=2", "--require", "A=2 && dg2",
+                        "--require", "fp64", tests)
+        assert {result["vary"]["A"]: (result["status"], result["device"])
+                for result in run.results} == {"1": ("skip", None), "2": ("pass", "b1")}
+    run = rrun.test(*pool, "--vary", "A=1", "--require", "A=3", tests, code=2)
+    assert "--require 'A=3' names a variable of --vary" in run.err
+    run = rrun.test(*pool, "--vary", "A=1", "--require", "BA=1", tests)
+    assert "no test ran, and yet the exit code is 0" in run.out
+
+
 def test_a_device_that_no_host_has_is_misuse(rrun, pool, manifest):
     run = rrun.test(*pool, "--device", "a0,gpu7", manifest(one="true"), code=2)
     assert "no host has the device gpu7" in run.err and run.results == []
