@@ -338,11 +338,15 @@ static bool on_fault(void *context, const struct outcome *outcome)
     return true;
 }
 
-static void tell_of_leak(const struct submission *submission, const struct outcome *outcome)
+static void give_notices(const struct submission *submission, const struct outcome *outcome)
 {
+    struct attempts *attempts = submission->attempts;
+    if (outcome->missed_gpu && !attempts->told_of_missed_gpu)
+        results_notice(attempts->results, "host", MISSED_GPU_FORMAT, outcome->site->host);
+    attempts->told_of_missed_gpu |= outcome->missed_gpu;
     const Rrun__GpuMemory *memory = outcome->exit ? outcome->exit->gpu_memory : NULL;
-    if (memory && memory->left_bytes && submission->attempts->tells_of_leaks)
-        results_notice(submission->attempts->results, "leak",
+    if (memory && memory->left_bytes)
+        results_notice(attempts->results, "leak",
                        "%s of GPU memory stayed taken on %s/%s after %s was gone",
                        units_show_size(memory->left_bytes).text, outcome->site->host,
                        outcome->devices, submission->test->name);
@@ -358,7 +362,8 @@ static void on_done(void *context, const struct outcome *outcome)
     if (outcome->exit && outcome->exit->compiled_by.len)
         snprintf(submission->attempts->compiled_by, sizeof submission->attempts->compiled_by, "%s",
                  text_of(outcome->exit->compiled_by));
-    tell_of_leak(submission, outcome);
+    if (submission->attempts->gives_notices)
+        give_notices(submission, outcome);
     submission->task = NULL;
     submission->attempts->tasks--;
     submission->handlers->on_done(context, attempt, outcome, &verdict);

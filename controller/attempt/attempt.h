@@ -19,8 +19,9 @@ struct attempts {
     bool skips_pin_conflict; /* which is otherwise STATUS_NOT_RUN */
     size_t tasks, running;   /* submitted and not yet done, and those of them that run */
     char compiled_by[32];    /* a GPU stack whose kernels --jit-cache would have kept, or "" */
-    bool tells_of_leaks;     /* by a notice, since a suite shows no notes of a pass */
-    bool shares_devices;     /* some job has run on a device with several shares */
+    bool gives_notices; /* of leaks and of hosts with no GPU; a suite shows no notes of a pass */
+    bool told_of_missed_gpu;
+    bool shares_devices; /* some job has run on a device with several shares */
 };
 
 /* A test on its way through the dispatcher. The caller sets the first three, and makes this the

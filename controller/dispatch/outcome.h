@@ -23,7 +23,13 @@ struct outcome {
     const char *job;             /* the runner's name for the attempt; NULL if it never ran */
     const Rrun__Exit *exit;      /* NULL if none came */
     const struct strings *notes; /* the runner's and the controller's */
+    bool missed_gpu; /* it ran on a host that has none, though it would have got one on another */
 };
+
+/* What to say of `missed_gpu`, with the host's name. */
+#define MISSED_GPU_FORMAT                                                                          \
+    "%s has no GPU, and ran a test that would have got one on another host\n"                      \
+    "to keep tests off it, pass --require gpu, or --gpus 1 if some ask for no GPU"
 
 /* Where a running attempt's streams go. `done` may be NULL, and `fd` starts out as -1. A `write`
  * that never fails with EAGAIN needs no descriptor. An output with neither is dropped. */

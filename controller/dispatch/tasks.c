@@ -119,6 +119,16 @@ static void on_fault(struct task *task, const struct job_report *report, struct 
         finish(task, outcome, OUTCOME_LOST);
 }
 
+static bool would_get_gpu(struct lane *lane, const struct runners *runners)
+{
+    array_each(runner, runners) {
+        const struct standing *standing = runner_standing(*runner);
+        if (standing->sites.device_count && lane_fit(lane, standing).kind != FIT_NEVER)
+            return true;
+    }
+    return false;
+}
+
 static void on_ended(void *owner, const struct job_report *report)
 {
     struct task *task = owner;
@@ -135,6 +145,8 @@ static void on_ended(void *owner, const struct job_report *report)
     switch (end) {
     case END_RAN:
         runner_on_success(runner);
+        outcome.missed_gpu = !report->fit.gpus && lane_placement(lane)->gpus < 0 &&
+                             would_get_gpu(lane, task->tasks->setup.runners);
         finish(task, outcome, OUTCOME_RAN);
         break;
     case END_NOT_FOUND:

@@ -230,6 +230,14 @@ static void tell_of_shortage(const struct program_run *run, const struct outcome
             outcome->site->host, outcome->devices);
 }
 
+/* Where nobody watches, a program that passes leaves its streams as they would be here. */
+static void tell_of_missed_gpu(const struct program_run *run, const struct outcome *outcome)
+{
+    if (outcome->missed_gpu && !run->settings->ending.quiet &&
+        (run->has_failed || run->settings->pool->verbose || isatty(STDERR_FILENO)))
+        say(MISSED_GPU_FORMAT, outcome->site->host);
+}
+
 static void on_done(void *context, struct attempt *attempt, const struct outcome *outcome,
                     const struct verdict *verdict)
 {
@@ -243,6 +251,7 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
     give_back_input(run, outcome->exit);
     add_result(run, attempt, outcome, verdict);
     tell_of_shortage(run, outcome);
+    tell_of_missed_gpu(run, outcome);
     const struct ending_settings *ending = &run->settings->ending;
     const char *name = program_name(run->program);
     if (run->write_error)

@@ -463,7 +463,7 @@ void trials_init(struct trials *trials, struct attempts attempts,
                  const struct trial_settings *settings)
 {
     *trials = (struct trials){ attempts, *settings, .blame = blame_new(settings->retries) };
-    trials->attempts.tells_of_leaks = true;
+    trials->attempts.gives_notices = true;
     trials->notices.results = attempts.results;
     unshown_init(&trials->unshown, &trials->attempts);
 }

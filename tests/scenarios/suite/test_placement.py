@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Device, find_processes, write
+from harness import Device, find_processes, wait_until, write
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +59,19 @@ def test_require_sees_the_values_of_vary(rrun, pool, manifest):
     assert "--require 'A=3' names a variable of --vary" in run.err
     run = rrun.test(*pool, "--vary", "A=1", "--require", "BA=1", tests)
     assert "no test ran, and yet the exit code is 0" in run.out
+
+
+def test_a_host_with_no_gpu_among_others_is_named_once(rrun, agent, pool, manifest):
+    def notices(*options, **keys):
+        run = rrun.test(pool[0], agent, "--repeat", 12, *options, manifest(one=keys))
+        on_cpu = any(result["host"] == agent.url for result in run.results)
+        return on_cpu, [event["text"] for event in run.events if event["event"] == "notice"]
+
+    on_cpu, (notice,) = wait_until(lambda: (seen := notices())[1] and seen, "both to answer")
+    assert on_cpu and notice.startswith(f"{agent.url} has no GPU") and "--require gpu" in notice
+    assert notices("--require", "gpu") == (False, [])
+    assert notices("--require", "!gpu") == notices("--each", "host") == (True, [])
+    assert notices(gpus=0)[1] == []
 
 
 def test_a_device_that_no_host_has_is_misuse(rrun, pool, manifest):
