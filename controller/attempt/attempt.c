@@ -107,17 +107,35 @@ bool outcome_ended_as(const struct outcome *outcome, enum ending_kind kind)
     return outcome->kind == OUTCOME_RAN && ending_of(outcome->exit).kind == kind;
 }
 
+/* The findings hold only the start of a long line, and what is left of a secret there would not be
+ * known for one later. A verdict quotes these texts, but does not depend on their words. */
+static const struct findings *masked_findings(struct attempt *attempt)
+{
+    struct findings *found = &attempt->scanner.findings;
+    if (!attempt->logbook)
+        return found;
+    logbook_mask_quote(attempt->logbook, found->reason, sizeof found->reason);
+    logbook_mask_quote(attempt->logbook, found->skip_message, sizeof found->skip_message);
+    logbook_mask_quote(attempt->logbook, found->other_case, sizeof found->other_case);
+    logbook_mask_quote(attempt->logbook, found->meson.failure, sizeof found->meson.failure);
+    logbook_mask_quote(attempt->logbook, found->meson.error, sizeof found->meson.error);
+    /* The results that piglit knows are all shorter. */
+    if (strlen(found->piglit) + 1 == sizeof found->piglit)
+        logbook_mask_quote(attempt->logbook, found->piglit, sizeof found->piglit);
+    return found;
+}
+
 struct verdict attempt_judge(struct attempt *attempt, const struct outcome *outcome)
 {
     if (attempt && attempt->case_ended_us)
-        return verdict_of_case(&attempt->scanner.findings);
+        return verdict_of_case(masked_findings(attempt));
     if (!attempt || outcome->kind != OUTCOME_RAN) {
         bool is_lost = outcome->kind == OUTCOME_LOST || outcome->kind == OUTCOME_CANCELLED;
         return verdict_make(is_lost ? STATUS_LOST : STATUS_NOT_RUN, "%s",
                             outcome->reason ? outcome->reason : "");
     }
     scanner_finish(&attempt->scanner);
-    return verdict_of_exit(attempt->scanner.test, outcome->exit, &attempt->scanner.findings);
+    return verdict_of_exit(attempt->scanner.test, outcome->exit, masked_findings(attempt));
 }
 
 /* The arguments that run just this case, with its framework's usual output. */

@@ -73,6 +73,12 @@ void logbook_write(struct logbook *logbook, enum log_stream stream, const void *
     store_masked(logbook, stream, false);
 }
 
+void logbook_mask_quote(const struct logbook *logbook, char *text, size_t size)
+{
+    if (*text && logbook->rules->secret_values.count)
+        mask_cut_text(&logbook->rules->secret_values, text, size);
+}
+
 static void on_gap(void *context, uint64_t size_bytes)
 {
     rawlog_skip(context, size_bytes);

@@ -42,6 +42,8 @@ struct logbook_end {
 struct logbook *logbook_new(char *stem, const struct log_rules *rules);
 /* Adds to the raw log, which keeps the head and the tail of a stream that is over the limit. */
 void logbook_write(struct logbook *logbook, enum log_stream stream, const void *data, size_t size);
+/* As mask_cut_text(), for a part of the output that a reason is to quote. */
+void logbook_mask_quote(const struct logbook *logbook, char *text, size_t size);
 /* How little of a stream is enough for its log. */
 struct flow_excerpt logbook_excerpt(struct logbook *logbook, enum log_stream stream);
 /* Where the files that the test wrote belong. Its parent exists; whoever has a file makes it.

@@ -1,8 +1,10 @@
 #include "controller/results/store/mask.h"
 
+#include "base/text.h"
 #include "base/words.h"
 #include "controller/results/store/event.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -19,6 +21,10 @@ void mask_add_secrets(struct strings *values, const struct strings *variable_nam
         /* Events spell the bytes that are not UTF-8. */
         json_auto_t *spelled = event_string(value);
         strings_add_new(values, json_string_value(spelled));
+        /* Evidence and repro lines spell control characters too. */
+        auto_buffer struct buffer escaped = { 0 };
+        text_escape_string(&escaped, value);
+        strings_add_new(values, escaped.data);
         /* One program is named by its quoted command line. */
         auto_buffer struct buffer quoted = { 0 };
         words_quote(&quoted, value);
@@ -73,6 +79,16 @@ char *mask_text(const struct strings *values, const char *text)
     buffer_add_text(&in, text ? text : "");
     mask_move(values, &in, true, &out);
     return xstrdup(buffer_text(&out));
+}
+
+void mask_cut_text(const struct strings *values, char *text, size_t size)
+{
+    auto_buffer struct buffer in = { 0 }, out = { 0 };
+    buffer_add_text(&in, text);
+    bool is_full = in.size + 1 == size;
+    mask_move(values, &in, false, &out);
+    bool is_hidden = in.size >= VALUE_MIN_BYTES || (in.size && is_full);
+    snprintf(text, size, "%s%s", buffer_text(&out), is_hidden ? "<secret>" : buffer_text(&in));
 }
 
 static void mask_value(const struct strings *values, json_t *value)

@@ -46,6 +46,16 @@ def test_a_secret_among_the_arguments_is_masked(rrun, agent, secret):
     assert b"key=<secret>" in stored and b"ame-1234" not in stored
 
 
+def test_a_reason_that_is_cut_holds_no_part_of_a_secret(rrun, agent, manifest):
+    manifest({"cut": r'echo "PIGLIT: {\"result\": \"is $TOKEN\"}"',
+              "whole": 'echo \'PIGLIT: {"result": "pass"}\''})
+    run = rrun.test(agent, "--secret", "TOKEN", "tests.jsonl",
+                    env={"TOKEN": "password-of-the-lab"}, code=1)
+    assert run.statuses == {"cut": "fail", "whole": "pass"}
+    assert run.by_test["cut"]["reason"] == "piglit's result is is <secret>"
+    assert b"password-" not in run.stdout + all_that_is_stored(rrun)
+
+
 def test_a_secret_cannot_change_a_verdict(rrun, agent, manifest):
     manifest({"a": "true", "compass": "exit 1"})
     run = rrun.test(agent, "--secret", "TOKEN", "tests.jsonl", env={"TOKEN": "pass"}, code=1)

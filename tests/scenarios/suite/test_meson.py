@@ -77,6 +77,12 @@ def test_an_end_that_meson_overlooks_is_no_pass(rrun, agent, tmp_path):
         "aborts": "crash", "exits": "fail", "bails": "fail"}
 
 
+def test_a_long_line_of_tap_shows_no_part_of_a_secret(rrun, agent, tmp_path):
+    set_up(rrun, tmp_path, shell_test("t", f"echo not ok {'x' * 180} $TOKEN", "protocol: 'tap'"))
+    run = rrun.test(agent, "--secret", "TOKEN", "build", env={"TOKEN": "sesame-" * 9}, code=1)
+    assert "x <secret>" in run.results[0]["reason"] and "sesame" not in run.out
+
+
 def test_a_test_gets_its_arguments_variables_and_folder(rrun, agent, tmp_path):
     write(tmp_path / "data/input", "from the source\n")
     write(tmp_path / "part.c", "int part(void) { return 0; }\n")
