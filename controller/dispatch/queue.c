@@ -1,6 +1,5 @@
 #include "controller/dispatch/queue.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <uthash.h>
@@ -13,7 +12,7 @@ struct quota {
 
 struct lane {
     struct queue *queue;
-    char *key;
+    struct buffer key;
     struct arena arena;
     struct placement placement;
     struct quota *quota; /* or NULL */
@@ -38,6 +37,7 @@ struct queue {
     struct quota *quotas;       /* each in the arena of its first lane */
     TAILQ_HEAD(, lane) waiting; /* lanes that hold tasks */
     uint64_t last_order;
+    struct buffer key; /* of the lane that is being looked for */
 };
 
 struct queue *queue_new(const struct pool_settings *pool, size_t runner_count)
@@ -62,10 +62,11 @@ void queue_free(struct queue *queue)
         struct lane *next = lane->hh.next;
         free(lane->heap.items);
         arena_clear(&lane->arena);
-        free(lane->key);
+        buffer_clear(&lane->key);
         free(lane);
         lane = next;
     }
+    buffer_clear(&queue->key);
     free(queue->require);
     free(queue);
 }
@@ -75,36 +76,39 @@ static const char *copy_or_null(struct arena *arena, const char *text)
     return text ? arena_strdup(arena, text) : NULL;
 }
 
-/* Takes the key. */
-static struct lane *find_or_make(struct queue *queue, char *key, bool *ret_is_new)
+/* Finds the lane of the queue's `key`, which it empties. */
+static struct lane *find_or_make(struct queue *queue, bool *ret_is_new)
 {
     struct lane *lane;
-    HASH_FIND_STR(queue->lanes, key, lane);
+    struct buffer *key = &queue->key;
+    HASH_FIND(hh, queue->lanes, key->data, key->size, lane);
     *ret_is_new = !lane;
     if (lane) {
-        free(key);
+        buffer_consume(key, key->size);
         return lane;
     }
     lane = xalloc(sizeof *lane);
-    *lane = (struct lane){ .queue = queue, .key = key, .excluded = SIZE_MAX };
+    *lane = (struct lane){ .queue = queue, .key = *key, .excluded = SIZE_MAX };
+    *key = (struct buffer){ 0 };
     lane->fits = arena_new(&lane->arena, struct known_fit, queue->runner_count);
-    HASH_ADD_STR(queue->lanes, key, lane);
+    HASH_ADD_KEYPTR(hh, queue->lanes, lane->key.data, lane->key.size, lane);
     return lane;
 }
 
-static char *key_of(const struct placement *placement)
+static void add_key(const struct placement *placement, struct buffer *key)
 {
+    const uint64_t numbers[] = { (uint64_t)placement->gpus, placement->exclusive,
+                                 placement->slots,          placement->gpu_memory_bytes,
+                                 placement->gpu_millionths, (uintptr_t)placement->avoid };
     const char *texts[] = { placement->require, placement->unsupported, placement->host,
                             placement->device,  placement->kind,        placement->driver,
                             placement->quota,   placement->recorded_on };
-    auto_buffer struct buffer key = { 0 };
-    buffer_format(&key, "%d %d %u %" PRIu64 " %u %p", placement->gpus, placement->exclusive,
-                  placement->slots, placement->gpu_memory_bytes, placement->gpu_millionths,
-                  (const void *)placement->avoid);
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        buffer_format(&key, " %zu:%s", texts[i] ? strlen(texts[i]) + 1 : 0,
-                      texts[i] ? texts[i] : "");
-    return xstrdup(buffer_text(&key));
+    buffer_add(key, numbers, sizeof numbers);
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        buffer_add(key, texts[i] ? "=" : "-", 1);
+        if (texts[i])
+            buffer_add_field(key, texts[i]);
+    }
 }
 
 static struct quota *quota_for(struct queue *queue, const struct placement *placement,
@@ -124,7 +128,8 @@ struct lane *queue_lane_for(struct queue *queue, const struct placement *placeme
 {
     const struct pool_settings *pool = queue->pool;
     bool is_new;
-    struct lane *lane = find_or_make(queue, key_of(placement), &is_new);
+    add_key(placement, &queue->key);
+    struct lane *lane = find_or_make(queue, &is_new);
     if (!is_new)
         return lane;
     struct arena *arena = &lane->arena;
@@ -151,10 +156,12 @@ struct lane *queue_lane_for(struct queue *queue, const struct placement *placeme
     return lane;
 }
 
-static struct lane *derive(struct lane *parent, char *key)
+static struct lane *derive(struct lane *parent, const char *suffix)
 {
     bool is_new;
-    struct lane *lane = find_or_make(parent->queue, key, &is_new);
+    buffer_add(&parent->queue->key, parent->key.data, parent->key.size);
+    buffer_add_text(&parent->queue->key, suffix);
+    struct lane *lane = find_or_make(parent->queue, &is_new);
     lane->placement = parent->placement;
     lane->quota = parent->quota;
     lane->has_suspects |= parent->has_suspects;
@@ -174,8 +181,8 @@ static struct lane *lasting(struct lane *lane)
 struct lane *lane_without(struct lane *lane, size_t runner_index, bool may_return)
 {
     lane = may_return ? lane : lasting(lane);
-    struct lane *less =
-        derive(lane, xformat("%s -%zu%s", lane->key, runner_index, may_return ? "?" : ""));
+    auto_free char *suffix = xformat(" -%zu%s", runner_index, may_return ? "?" : "");
+    struct lane *less = derive(lane, suffix);
     less->excluded = runner_index;
     less->may_return = may_return;
     return less;
@@ -184,7 +191,7 @@ struct lane *lane_without(struct lane *lane, size_t runner_index, bool may_retur
 struct lane *lane_of_suspects(struct lane *lane)
 {
     lane = lasting(lane);
-    struct lane *suspects = derive(lane, xformat("%s !", lane->key));
+    struct lane *suspects = derive(lane, " !");
     suspects->has_suspects = true;
     return suspects;
 }

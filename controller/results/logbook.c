@@ -18,7 +18,8 @@
 #include <unistd.h>
 
 enum {
-    QUICK_TO_REMOVE_BYTES = 1024 * 1024
+    QUICK_TO_REMOVE_BYTES = 1024 * 1024,
+    USUAL_FINGERPRINT_BYTES = 2000
 };
 
 static const char *const stream_names[] = { "stdout", "stderr" };
@@ -31,7 +32,7 @@ struct logbook {
     int log_error;
     bool has_work;
     json_t *event;
-    char *fingerprint;
+    struct buffer fingerprint;
 };
 
 struct logbook *logbook_new(char *stem, const struct log_rules *rules)
@@ -265,10 +266,9 @@ void logbook_end(struct logbook *logbook, const struct logbook_end *end)
     auto_free char *whole = repro ? add_arguments(repro, end->repro_arguments) : NULL;
     event_set_text(event, "repro", whole);
 
-    auto_buffer struct buffer fingerprint = { 0 };
+    buffer_reserve(&logbook->fingerprint, USUAL_FINGERPRINT_BYTES);
     evidence_render_fingerprint(end->hello ? end->hello->fingerprint : NULL, end->exit, end->device,
-                                &fingerprint);
-    logbook->fingerprint = fingerprint.size ? xstrdup(fingerprint.data) : NULL;
+                                &logbook->fingerprint);
 }
 
 void logbook_revise(struct logbook *logbook, enum status status, const char *reason)
@@ -284,7 +284,7 @@ const json_t *logbook_fields(const struct logbook *logbook)
 
 const char *logbook_fingerprint(const struct logbook *logbook)
 {
-    return logbook->fingerprint;
+    return logbook->fingerprint.size ? logbook->fingerprint.data : NULL;
 }
 
 int logbook_error(const struct logbook *logbook)
@@ -302,7 +302,7 @@ static void logbook_free(void *context)
     json_decref(logbook->event);
     free(logbook->stem);
     free(logbook->folder);
-    free(logbook->fingerprint);
+    buffer_clear(&logbook->fingerprint);
     free(logbook);
 }
 

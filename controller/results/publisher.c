@@ -10,6 +10,7 @@
 
 enum {
     KNOWN_SETUPS = 4096,
+    RECENT_SETUPS = 16,
     USUAL_EVENT_BYTES = 900,
     WAITING_ENTRIES_MAX = 1000
 };
@@ -19,6 +20,12 @@ struct publisher {
     /* Hashes of the setup events that were written, each of which says what results ran on. One
      * that has lost its place here is written again. */
     uint64_t known_setups[KNOWN_SETUPS];
+    /* Most attempts ran on what a recent one did, and comparing is cheaper than hashing. */
+    struct recent_setup {
+        char *fingerprint;
+        struct digest_hex id;
+    } recent_setups[RECENT_SETUPS];
+    size_t next_recent;
     size_t waiting_entries;
     bool warned_of_logs;
     struct watch flush;
@@ -66,6 +73,8 @@ struct publisher *publisher_new(struct publisher_setup setup)
 
 void publisher_free(struct publisher *publisher)
 {
+    for (size_t i = 0; i < RECENT_SETUPS; i++)
+        free(publisher->recent_setups[i].fingerprint);
     watch_clear(&publisher->flush);
     free(publisher);
 }
@@ -114,12 +123,24 @@ static struct digest_hex write_setup(struct publisher *publisher, const char *fi
     return id;
 }
 
+static struct digest_hex find_setup(struct publisher *publisher, const char *fingerprint)
+{
+    for (size_t i = 0; i < RECENT_SETUPS; i++)
+        if (string_is(publisher->recent_setups[i].fingerprint, fingerprint))
+            return publisher->recent_setups[i].id;
+    struct recent_setup *oldest =
+        &publisher->recent_setups[publisher->next_recent++ % RECENT_SETUPS];
+    free(oldest->fingerprint);
+    *oldest = (struct recent_setup){ xstrdup(fingerprint), write_setup(publisher, fingerprint) };
+    return oldest->id;
+}
+
 /* Frees the logbook. The caller owns the fields. */
 static json_t *take_attempt(struct publisher *publisher, struct logbook *logbook)
 {
     struct digest_hex setup = { "" };
     if (logbook_fingerprint(logbook))
-        setup = write_setup(publisher, logbook_fingerprint(logbook));
+        setup = find_setup(publisher, logbook_fingerprint(logbook));
     if (logbook_error(logbook) && !publisher->warned_of_logs) {
         struct error err;
         error_format(&err, logbook_error(logbook), "cannot store the tests' output in %s",

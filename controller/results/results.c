@@ -316,8 +316,10 @@ int results_last_failures(struct results *results, struct strings *tests, struct
 struct logbook *results_new_logbook(struct results *results, const char *test)
 {
     start(results);
-    auto_free char *name = mask_text(&results->log_rules.secret_values, test);
-    return logbook_new(journal_log_stem(&results->journal, name), &results->log_rules);
+    const struct strings *secrets = &results->log_rules.secret_values;
+    auto_free char *masked = secrets->count ? mask_text(secrets, test) : NULL;
+    return logbook_new(journal_log_stem(&results->journal, masked ? masked : test),
+                       &results->log_rules);
 }
 
 static json_t *event_of_trial(const struct results *results, const char *kind,

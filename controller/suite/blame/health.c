@@ -27,7 +27,7 @@ struct device_health {
     size_t unexamined; /* failures since its last pass that stood without a witness */
     const struct test *last_failure;
 
-    UT_hash_handle hh;
+    UT_hash_handle hh, by_site;
     char key[];
 };
 
@@ -42,14 +42,22 @@ static struct device_health *find_state(const struct health *health, const char 
 
 static struct device_health *state_of(struct health *health, const struct site *site)
 {
-    struct device_health *state = find_state(health, site->host, site->device);
-    if (!state) {
+    struct device_health *state;
+    HASH_FIND(by_site, health->by_site, &site, sizeof site, state);
+    if (state)
+        return state;
+    /* A host that comes back has new sites. */
+    state = find_state(health, site->host, site->device);
+    if (state) {
+        HASH_DELETE(by_site, health->by_site, state);
+    } else {
         auto_free char *key = xformat("%s/%s", site->host, site->device);
         state = xalloc(sizeof *state + strlen(key) + 1);
         memcpy(state->key, key, strlen(key));
         HASH_ADD_KEYPTR(hh, health->devices, state->key, strlen(key), state);
     }
     state->site = site;
+    HASH_ADD(by_site, health->by_site, site, sizeof site, state);
     return state;
 }
 
@@ -250,6 +258,7 @@ void health_list_doubts(const struct health *health, struct blame_actions *out)
 void health_clear(struct health *health)
 {
     struct device_health *state = health->devices;
+    HASH_CLEAR(by_site, health->by_site);
     HASH_CLEAR(hh, health->devices);
     for (struct device_health *next; state; state = next) {
         next = state->hh.next;

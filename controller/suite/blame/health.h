@@ -8,7 +8,7 @@
 #include "controller/suite/blame/events.h"
 
 struct health {
-    struct device_health *devices;
+    struct device_health *devices, *by_site;
     size_t held;
     /* Two more witnesses, from far along the queue: tests that need something which one machine
      * lacks tend to come together. `midway` was queued at the last power of two but one. */

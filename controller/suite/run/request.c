@@ -166,8 +166,8 @@ struct placement request_placement(const struct request_settings *settings, cons
     array_each(rule, &rules)
         if ((*rule)->verb == RULE_SKIP && (*rule)->condition)
             strings_format(&unsupported, "(%s)", (*rule)->condition);
-    auto_free char *joined = strings_join(&unsupported, " || ");
-    if (unsupported.count)
+    auto_free char *joined = unsupported.count ? strings_join(&unsupported, " || ") : NULL;
+    if (joined)
         placement.unsupported = keep_applied(cell, joined, arena);
     return placement;
 }
