@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "controller/results/store/mask.h"
 #include "proto/environment.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -132,7 +133,8 @@ struct checker_reader {
     const struct checker_recipe *recipe;
     pcre2_code *patterns[PATTERNS_MAX];
     pcre2_match_data *match;
-    struct buffer line;
+    struct strings secrets;
+    struct buffer unmasked, line;
     bool saw_it, is_in_complaint;
     char *trouble;
     struct complaint current, best;
@@ -237,8 +239,21 @@ static void end_line(struct checker_reader *reader)
     buffer_consume(&reader->line, reader->line.size);
 }
 
-void checker_reader_feed(struct checker_reader *reader, const char *data, size_t size)
+void checker_reader_hide_secrets(struct checker_reader *reader, const Rrun__Start *start)
 {
+    auto_strings struct strings names = { 0 };
+    for (size_t i = 0; i < start->n_environment; i++)
+        if (start->environment[i]->secret)
+            strings_add(&names, text_of(start->environment[i]->name));
+    mask_add_secrets(&reader->secrets, &names);
+}
+
+static void read_masked(struct checker_reader *reader, bool is_end)
+{
+    auto_buffer struct buffer masked = { 0 };
+    mask_move(&reader->secrets, &reader->unmasked, is_end, &masked);
+    const char *data = masked.data;
+    size_t size = masked.size;
     for (const char *end = data + size; data < end && !reader->best.kernel;) {
         const char *newline = memchr(data, '\n', (size_t)(end - data));
         size_t piece = (size_t)((newline ? newline : end) - data);
@@ -250,8 +265,15 @@ void checker_reader_feed(struct checker_reader *reader, const char *data, size_t
     }
 }
 
+void checker_reader_feed(struct checker_reader *reader, const char *data, size_t size)
+{
+    buffer_add(&reader->unmasked, data, size);
+    read_masked(reader, false);
+}
+
 void checker_reader_end_run(struct checker_reader *reader)
 {
+    read_masked(reader, true);
     end_line(reader);
     end_complaint(reader);
 }
@@ -278,6 +300,8 @@ void checker_reader_free(struct checker_reader *reader)
     for (pcre2_code **pattern = reader->patterns; *pattern; pattern++)
         pcre2_code_free(*pattern);
     pcre2_match_data_free(reader->match);
+    strings_clear(&reader->secrets);
+    buffer_clear(&reader->unmasked);
     buffer_clear(&reader->line);
     free(reader->trouble);
     complaint_clear(&reader->current);

@@ -28,6 +28,8 @@ struct complaint {
 /* Reads the output of runs under one checker, in pieces of any size. */
 struct checker_reader;
 struct checker_reader *checker_reader_new(enum checker checker) NEVER_NULL;
+/* Masks the job's secrets in the output, before a field is cut through one. */
+void checker_reader_hide_secrets(struct checker_reader *reader, const Rrun__Start *start);
 void checker_reader_feed(struct checker_reader *reader, const char *data, size_t size);
 void checker_reader_end_run(struct checker_reader *reader);
 /* NULL if the checker has shown that it was at work. Otherwise why it was not, or what to do. */

@@ -416,6 +416,7 @@ static void cast_checker(struct dossier *dossier, enum checker checker, struct c
     if (!dossier->checkers[checker])
         dossier->checkers[checker] = checker_reader_new(checker);
     cast->checker = dossier->checkers[checker];
+    checker_reader_hide_secrets(cast->checker, cast->test.job.start);
     checker_wrap(checker, &cast->test, dossier->symptom.status != STATUS_TIMEOUT, arena);
 }
 

@@ -88,7 +88,7 @@ def test_a_complaint_shows_no_secret(rrun, agent, uses, tmp_path):
     write(tmp_path / "cuda/bin/compute-sanitizer",
           '#!/bin/sh\necho "========= Error: bad $TOKEN"\n', 0o755)
     options = [agent, "--secret", "TOKEN", "-e", f"CUDA_HOME={tmp_path}/cuda"]
-    secret = {"TOKEN": "hunter22"}
+    secret = {"TOKEN": "hunter22" * 50}  # longer than a field
     run = rrun.test(*options, "--why", "--send", "libcuda.so.9", "--send", "cuda", "./uses",
                     env=secret, code=1)
     for event in (*explanations(run).values(), ask_why(rrun, *options, env=secret)):
