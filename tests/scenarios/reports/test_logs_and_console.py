@@ -64,7 +64,8 @@ def test_a_secret_cannot_change_a_verdict(rrun, agent, manifest):
 
 
 def test_a_ci_log_has_a_line_for_each_result_then_the_failures(mixed):
-    lines = mixed.out.splitlines()
+    # On a busy machine, a failure that is retried gets a line of its own first.
+    lines = [line for line in mixed.out.splitlines() if not line.endswith("is still open")]
     total = len(mixed.results)
     assert [int(match[1]) for line in lines if (match := re.match(r"\[ *(\d+)/\d+\] ", line))] \
         == list(range(1, total + 1))
