@@ -1,7 +1,7 @@
 #include "agent/devices/capacity.h"
 
+#include "agent/devices/sysfs.h"
 #include "base/fd.h"
-#include "base/files.h"
 #include "base/path.h"
 
 #include <fcntl.h>
@@ -77,14 +77,12 @@ static uint64_t ask_xe(int fd)
 
 static uint64_t ask_drm(const char *root, const struct device *device)
 {
-    auto_free char *folder = xformat("%s/sys/bus/pci/devices/%s", root, device->pci),
-                   *amd_path = path_join(folder, "mem_info_vram_total"),
-                   *amd = file_read_line(AT_FDCWD, amd_path), *link = path_join(folder, "driver"),
-                   *driver = file_read_link(AT_FDCWD, link);
+    auto_free char *folder = xformat("%s" PCI_DEVICES "/%s", root, device->pci),
+                   *amd = sysfs_read(folder, "/mem_info_vram_total");
     if (amd)
         return strtoull(amd, NULL, 10);
-    bool is_xe = driver && string_is(path_name(driver), "xe");
-    if (!is_xe && !(driver && string_is(path_name(driver), "i915")))
+    bool is_xe = sysfs_is_bound_to(folder, "xe");
+    if (!is_xe && !sysfs_is_bound_to(folder, "i915"))
         return 0;
     array_each(node, &device->nodes) {
         auto_close int fd =

@@ -3,10 +3,7 @@
 #include "agent/devices/amd.h"
 #include "agent/devices/intel.h"
 #include "agent/devices/nvidia.h"
-#include "base/files.h"
-#include "base/path.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -31,12 +28,6 @@ static unsigned read_hex(const char *folder, const char *name)
 {
     auto_free char *text = sysfs_read(folder, name);
     return text ? (unsigned)strtoul(text, NULL, 16) : 0;
-}
-
-static bool is_bound_to(const char *folder, const char *name)
-{
-    auto_free char *link = path_join(folder, "driver"), *driver = file_read_link(AT_FDCWD, link);
-    return driver && string_is(path_name(driver), name);
 }
 
 static void add_card(const struct pci_device *pci, const struct vendor *vendor,
@@ -68,7 +59,7 @@ static bool is_another_containers(const char *root, const struct devices *device
                                   const struct device *device)
 {
     auto_free char *folder = xformat("%s" PCI_DEVICES "/%s", root, device->pci);
-    if (has_node(device) || (device->fault && !is_bound_to(folder, "nvidia")))
+    if (has_node(device) || (device->fault && !sysfs_is_bound_to(folder, "nvidia")))
         return false;
     array_each(other, &devices->list)
         for (size_t i = 0; i < COUNT_OF(vendors); i++)
@@ -116,8 +107,8 @@ static void find_cards(const char *root, struct devices *devices)
         bool is_nvidia = strings_contain(&nvidia, *address);
         unsigned class = is_nvidia ? CLASS_DISPLAY : read_hex(folder, "/class") >> 16;
         if ((class != CLASS_DISPLAY && class != CLASS_ACCELERATOR) ||
-            is_bound_to(folder, "vfio-pci") ||
-            is_bound_to(folder, "pci-stub")) /* a virtual machine's */
+            sysfs_is_bound_to(folder, "vfio-pci") ||
+            sysfs_is_bound_to(folder, "pci-stub")) /* a virtual machine's */
             continue;
         unsigned vendor_id = is_nvidia ? VENDOR_NVIDIA : read_hex(folder, "/vendor");
         struct pci_device pci = { root, *address, folder, read_hex(folder, "/device") };

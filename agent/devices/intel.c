@@ -8,8 +8,7 @@
 
 /* The first row that has a PCI product id counts. The ids are those of Linux's pciids.h and of
  * Intel's compute runtime. An architecture is named as sycl-ls prints it, which is where lit gets
- * it, and `also` is one more feature of lit's. A row with no architecture catches later products.
- */
+ * it, and `also` is one more feature of lit's. A row with no architecture is for later products. */
 static const struct product {
     unsigned first, last;
     const char *family, *architecture, *also;

@@ -1,6 +1,7 @@
 #include "agent/devices/sysfs.h"
 
 #include "base/files.h"
+#include "base/path.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -29,6 +30,12 @@ bool sysfs_has(const char *folder, const char *name)
 {
     auto_free char *path = xformat("%s%s", folder, name);
     return access(path, F_OK) == 0;
+}
+
+bool sysfs_is_bound_to(const char *folder, const char *driver)
+{
+    auto_free char *link = path_join(folder, "driver"), *target = file_read_link(AT_FDCWD, link);
+    return target && string_is(path_name(target), driver);
 }
 
 char *sysfs_labelled(const char *text, const char *label)

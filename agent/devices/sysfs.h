@@ -16,6 +16,8 @@ struct pci_device {
 char *sysfs_read(const char *folder, const char *name);
 void sysfs_list(const char *folder, const char *name, struct strings *names);
 bool sysfs_has(const char *folder, const char *name);
+/* Whether that kernel driver has the PCI device whose folder this is. */
+bool sysfs_is_bound_to(const char *folder, const char *driver);
 /* The rest of the line that starts with `label`, or NULL. `text` may be NULL. */
 char *sysfs_labelled(const char *text, const char *label);
 /* The same as a decimal number, or -1. */

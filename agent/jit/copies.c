@@ -12,9 +12,9 @@
 
 enum {
     IDLE_MAX = 16,
-    /* While tests add to a large cache and all of its copies are in use, a new one for each test
-     * would take longer than the tests. So after each, a pause follows of this many times as long
-     * as its making took, in which a test gets a copy that is a little behind. */
+    /* While tests add to a large cache and all of its copies are in use, a new copy for each test
+     * would take longer than the tests. So after making one, none is made for this many times as
+     * long as that took. Meanwhile tests get a copy that lacks the latest kernels. */
     PAUSE_FACTOR = 20,
     LARGE_FILES = 256
 };

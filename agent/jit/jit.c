@@ -166,7 +166,8 @@ static void choose(void *context)
         runner_key_refresh(&use->call->runner, use->call->jit->records);
         jit_need_init(&use->need, job->start, job->environment, job->tree, &use->call->runner);
     }
-    library_each(library, &use->unknown) jit_need_learn(&use->need, &use->call->answers, library);
+    library_each(library, &use->unknown)
+        jit_need_learn(&use->need, &use->call->answers, library);
     library_set_clear(&use->unknown);
     struct error err;
     if (find_cache(use, &err) == 0)
@@ -230,15 +231,17 @@ const char *jit_use_folder(const struct jit_use *use)
 
 static bool has_new_library(const struct jit_use *use)
 {
-    library_each(library, &use->need.sent) if (!libraries_find(&use->cache.libraries,
-                                                               library->path)) return true;
+    library_each(library, &use->need.sent)
+        if (!libraries_find(&use->cache.libraries, library->path))
+            return true;
     return false;
 }
 
 static const struct library *find_latecomer(const struct jit_use *use)
 {
-    library_each(library, &use->need.sent) if (library_is_latecomer(&use->cache.libraries,
-                                                                    library)) return library;
+    library_each(library, &use->need.sent)
+        if (library_is_latecomer(&use->cache.libraries, library))
+            return library;
     return NULL;
 }
 

@@ -133,8 +133,9 @@ void libraries_add_of_tree(struct library_set *set, const struct tree *tree,
 static void add_links(struct library_set *set, const Rrun__Tree *fetched)
 {
     struct path_set names = { 0 };
-    library_each(library, set) if (library->kind != LIBRARY_RUNNERS)
-        add_names(&names, library->path, "/");
+    library_each(library, set)
+        if (library->kind != LIBRARY_RUNNERS)
+            add_names(&names, library->path, "/");
     for (size_t round = 0, before = 0; round < LINK_CHAIN_MAX && before < HASH_COUNT(set->by_path);
          round++) {
         before = HASH_COUNT(set->by_path);
@@ -174,22 +175,21 @@ static bool has_namesake(const struct library_set *kept, const struct library_se
     size_t size = stem_size(name);
     if (library->kind != LIBRARY_LOADED || !size || !string_after(name, "lib"))
         return false;
-    library_each(other, kept) if (other->kind == LIBRARY_LOADED && stem_size(other->path) == size &&
-                                  memcmp(path_name(other->path), name, size) == 0 &&
-                                  !digest_equal(&other->digest, &library->digest))
-    {
-        const struct library *own = libraries_find(used, other->path);
-        if (!own || own->kind != LIBRARY_LOADED)
-            return true;
-    }
+    library_each(other, kept)
+        if (other->kind == LIBRARY_LOADED && stem_size(other->path) == size &&
+            memcmp(path_name(other->path), name, size) == 0 &&
+            !digest_equal(&other->digest, &library->digest)) {
+            const struct library *own = libraries_find(used, other->path);
+            if (!own || own->kind != LIBRARY_LOADED)
+                return true;
+        }
     return false;
 }
 
 const struct library *libraries_find_rival(const struct library_set *kept,
                                            const struct library_set *used)
 {
-    library_each(library, used)
-    {
+    library_each(library, used) {
         const struct library *same = libraries_find(kept, library->path);
         if (same ? !digest_equal(&same->digest, &library->digest)
                  : has_namesake(kept, used, library))
@@ -217,8 +217,7 @@ void libraries_pack(const struct library_set *set, Rrun__KeptKernels *message, s
 {
     message->begun_ns = set->begun_ns;
     message->libraries = arena_new(arena, Rrun__KeptLibrary *, HASH_COUNT(set->by_path));
-    library_each(library, set)
-    {
+    library_each(library, set) {
         Rrun__KeptLibrary *kept = arena_new(arena, Rrun__KeptLibrary, 1);
         rrun__kept_library__init(kept);
         kept->path = bytes_of(library->path);

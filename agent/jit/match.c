@@ -105,8 +105,7 @@ bool jit_need_matches(const struct jit_need *need, const struct library_set *kep
                       const struct library_set *answers, struct library_set *unknown)
 {
     /* A record has only its own job's libraries, and not those of all that share its cache. */
-    library_each(library, &need->sent)
-    {
+    library_each(library, &need->sent) {
         const struct library *same = libraries_find(kept, library->path);
         if (same ? !digest_equal(&same->digest, &library->digest)
                  : !*need->only &&
@@ -116,8 +115,7 @@ bool jit_need_matches(const struct jit_need *need, const struct library_set *kep
     if (*need->only)
         return true;
     auto_libraries struct library_set open = { 0 };
-    library_each(library, kept)
-    {
+    library_each(library, kept) {
         struct digest now;
         if (!find_now(need, answers, library, &now))
             libraries_add(&open, library->path, library->digest, library->kind);

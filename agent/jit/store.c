@@ -143,7 +143,8 @@ static void list_candidates(int user_fd, const struct jit_need *need, struct str
     auto_strings struct strings names = { 0 };
     struct path_set starts = { 0 };
     path_set_add(&starts, name_start(need, NULL, &arena));
-    library_each(library, &need->sent) path_set_add(&starts, name_start(need, library, &arena));
+    library_each(library, &need->sent)
+        path_set_add(&starts, name_start(need, library, &arena));
     (void)folder_list(user_fd, ".", &names);
     array_each(name, &names) {
         auto_free char *start = xstrndup(*name, KEY_DIGITS + ANCHOR_DIGITS);

@@ -4,8 +4,8 @@
  *     jit-1/USER/CACHE/home/    the files, which are replaced but never changed
  *     jit-1/USER/CACHE/log      the paths of those that were added, each with a NUL after it
  *
- * Whoever reads or changes a cache holds the lock of its user's folder. Only the first two
- * functions and the last are for the loop. */
+ * Whoever reads or changes a cache holds the lock of its user's folder. Only making, freeing
+ * and setting the limit are for the loop. */
 #pragma once
 
 #include "agent/jit/additions.h"

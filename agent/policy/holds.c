@@ -23,7 +23,7 @@ struct hold *holds_find(const struct holds *holds, Rrun__Outage__Kind kind, int 
     return NULL;
 }
 
-/* It becomes one line of the file, and of every controller's output. */
+/* A user's name or a reason must stay one line, in the file and in every controller's output. */
 static char *one_line(const char *text)
 {
     auto_buffer struct buffer line = { 0 };

@@ -1,5 +1,6 @@
 #include "agent/records/given_driver.h"
 
+#include "agent/records/libraries.h"
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/path.h"
@@ -135,8 +136,7 @@ static bool is_set_by_job(const struct environment *environment, const char *nam
 static bool is_visible(const struct given_drivers *drivers, const char *path)
 {
     auto_free char *real = realpath(path, NULL);
-    return real && path_below_any(real, strings_list(&drivers->sandbox->system_paths)) &&
-           !path_below_any(real, strings_list(&drivers->sandbox->hidden_paths));
+    return real && is_seen_by_tests(drivers->sandbox, real);
 }
 
 /* The job's variables may lead the loader to another of the runner's drivers, or to none. */

@@ -38,7 +38,7 @@ static bool same_file(const struct stat *a, const struct stat *b)
            file_time_ns(a->st_mtim) == file_time_ns(b->st_mtim);
 }
 
-static bool is_visible(const struct sandbox_config *sandbox, const char *path)
+bool is_seen_by_tests(const struct sandbox_config *sandbox, const char *path)
 {
     return path_below_any(path, strings_list(&sandbox->system_paths)) &&
            !path_below_any(path, strings_list(&sandbox->hidden_paths));
@@ -47,7 +47,7 @@ static bool is_visible(const struct sandbox_config *sandbox, const char *path)
 static void identify(const struct sandbox_config *sandbox, struct known_library *library)
 {
     auto_free char *real = realpath(library->path, NULL);
-    struct elf_file *elf = real && is_visible(sandbox, real) ? elf_file_read(real) : NULL;
+    struct elf_file *elf = real && is_seen_by_tests(sandbox, real) ? elf_file_read(real) : NULL;
     if (!elf)
         return;
     auto_free char *folder = path_parent(real);
@@ -73,7 +73,7 @@ Rrun__Fact *library_describe(struct libraries *libraries, const char *path, stru
 {
     loop_expect_off("reading a library");
     struct stat info;
-    if (!is_visible(libraries->sandbox, path) || stat(path, &info) < 0)
+    if (!is_seen_by_tests(libraries->sandbox, path) || stat(path, &info) < 0)
         return NULL;
     struct known_library *library;
     HASH_FIND_STR(libraries->known, path, library);

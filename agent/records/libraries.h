@@ -16,5 +16,7 @@ struct libraries {
 Rrun__Fact *library_describe(struct libraries *libraries, const char *path, struct arena *arena);
 void libraries_clear(struct libraries *libraries);
 
+/* Whether tests see the runner's file at that path, in which no link is followed. */
+bool is_seen_by_tests(const struct sandbox_config *sandbox, const char *path);
 Rrun__Fact *fact_new(struct arena *arena, Rrun__Fact__Kind kind, const char *name,
                      const char *value);

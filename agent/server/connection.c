@@ -190,7 +190,8 @@ void connections_say_hello(struct connections *connections)
         want_hello(connection);
 }
 
-/* What gives way is the user's oldest connection that has not greeted, which may be the new one. */
+/* The connection to close if its user has too many: their oldest that has not greeted, which may be
+ * the new one. */
 static struct connection *find_surplus(struct connection *newest, size_t most)
 {
     const struct account *account = newest->peer.account;
