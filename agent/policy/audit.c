@@ -62,6 +62,8 @@ void audit_open(void)
 {
     logger.lane = workers_new(1);
     watch_init_timer(&logger.timer, on_timer, NULL);
+    /* Starts the thread before any test can use up the limit on processes. */
+    watch_soon(&logger.timer);
     say_divert(take_lines, NULL);
 }
 
