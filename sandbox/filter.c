@@ -17,14 +17,18 @@
 
 enum {
     PROGRAM_MAX_BYTES = BPF_MAXINSNS * sizeof(struct sock_filter),
-    FAMILIES_END = 64
+    FAMILIES_END = 64,
+    X32_NUMBERS = 0x40000000 /* the calls of that ABI claim to be x86-64's, and start here */
 };
 
-/* Plain BPF, for the two kinds of rule that libseccomp has no form for. A jump skips instructions.
- */
+/* Plain BPF, for the filters that each test loads. The kernel compiles those every time, and
+ * libseccomp's form of the same rules is three times as long. A jump skips instructions. */
 #define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(offset))
-#define SKIP(value, if_equal, if_not)                                                              \
-    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)(value), if_equal, if_not)
+/* Its low half, which is all that the kernel reads of a number or a set of flags. */
+#define LOAD_ARGUMENT(index) LOAD(offsetof(struct seccomp_data, args) + (index) * sizeof(uint64_t))
+#define JUMP(test, value, if_so, if_not)                                                           \
+    BPF_JUMP(BPF_JMP | (test) | BPF_K, (uint32_t)(value), if_so, if_not)
+#define SKIP(value, if_equal, if_not) JUMP(BPF_JEQ, value, if_equal, if_not)
 #define GIVE(action) BPF_STMT(BPF_RET | BPF_K, action)
 #define IF_CALL(number, length)                                                                    \
     LOAD(offsetof(struct seccomp_data, arch)), SKIP(seccomp_arch_native(), 0, (length) + 2),       \
@@ -87,14 +91,20 @@ static const char denied[] =
     "request_key fanotify_init fanotify_mark settimeofday clock_settime clock_adjtime adjtimex "
     "sethostname setdomainname iopl ioperm";
 
-static const uint64_t namespace_flags[] = { CLONE_NEWNS,  CLONE_NEWCGROUP, CLONE_NEWUTS,
-                                            CLONE_NEWIPC, CLONE_NEWUSER,   CLONE_NEWPID,
-                                            CLONE_NEWNET };
+enum {
+    NAMESPACE_FLAGS = CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER |
+                      CLONE_NEWPID | CLONE_NEWNET
+};
 
 /* Other families reach past a network namespace (vsock does), or load kernel modules. */
+static const unsigned allowed_families[] = { AF_UNIX, AF_INET, AF_INET6, AF_NETLINK };
+
 static bool family_is_allowed(unsigned family)
 {
-    return family == AF_UNIX || family == AF_INET || family == AF_INET6 || family == AF_NETLINK;
+    for (size_t i = 0; i < COUNT_OF(allowed_families); i++)
+        if (family == allowed_families[i])
+            return true;
+    return false;
 }
 
 static int add_names(scmp_filter_ctx filter, uint32_t action, const char *names)
@@ -115,100 +125,28 @@ static int add_allowed(scmp_filter_ctx filter)
 {
     int result = add_names(filter, SCMP_ACT_ALLOW, allowed);
     result = result ? result : add_names(filter, SCMP_ACT_ALLOW, denied);
-    /* The kernel reads only the low half of this argument. Anything but a small number stops here,
-     * so that the denials can compare whole values. */
+    /* The kernel reads only the low half of this argument. Anything but a small number stops here. */
     return result ? result
                   : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
                                      SCMP_A0(SCMP_CMP_MASKED_EQ, ~(uint64_t)(FAMILIES_END - 1), 0));
 }
 
-/* One rule for each aligned run of denied families, since every rule is compiled for every test. */
-static int deny_families(scmp_filter_ctx filter, unsigned first, unsigned count)
-{
-    bool any_allowed = false;
-    for (unsigned family = first; family < first + count; family++)
-        any_allowed |= family_is_allowed(family);
-    if (!any_allowed)
-        return seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(socket), 1,
-                                SCMP_A0(SCMP_CMP_MASKED_EQ, FAMILIES_END - count, first));
-    int result = count > 1 ? deny_families(filter, first, count / 2) : 0;
-    return result || count == 1 ? result : deny_families(filter, first + count / 2, count / 2);
-}
-
-static int add_denied(scmp_filter_ctx filter)
-{
-    int result = add_names(filter, SCMP_ACT_NOTIFY, denied);
-    /* Its flags lie in memory, where no filter can look. After ENOSYS, glibc uses clone. */
-    result = result ? result : add_names(filter, SCMP_ACT_ERRNO(ENOSYS), "clone3");
-    for (size_t i = 0; i < COUNT_OF(namespace_flags) && !result; i++) {
-        struct scmp_arg_cmp has_flag =
-            SCMP_A0(SCMP_CMP_MASKED_EQ, namespace_flags[i], namespace_flags[i]);
-        result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(clone), 1, has_flag);
-        result = result ? result
-                        : seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(unshare), 1, has_flag);
-    }
-    /* This call makes sockets too, and loads a family's module even if it then fails. */
-    result = result ? result
-                    : seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(socketpair), 1,
-                                       SCMP_A0(SCMP_CMP_NE, AF_UNIX));
-    return result ? result : deny_families(filter, 0, FAMILIES_END);
-}
-
-static int add_attach(scmp_filter_ctx filter)
-{
-    static const uint64_t requests[] = { PTRACE_TRACEME, PTRACE_ATTACH };
-    int result =
-        seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(ptrace), 2,
-                         SCMP_A0(SCMP_CMP_EQ, PTRACE_SEIZE), SCMP_A5(SCMP_CMP_NE, FILTER_OWN_CALL));
-    for (size_t i = 0; i < COUNT_OF(requests) && !result; i++)
-        result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(ptrace), 1,
-                                  SCMP_A0(SCMP_CMP_EQ, requests[i]));
-    return result;
-}
-
-static int add_crash_ahead(scmp_filter_ctx filter)
-{
-    return seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(tgkill), 1,
-                            SCMP_A2(SCMP_CMP_EQ, SIGABRT));
-}
-
-static int add_rename(scmp_filter_ctx filter)
-{
-    int result = seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(renameat2), 1,
-                                  SCMP_A5(SCMP_CMP_NE, FILTER_OWN_CALL));
-    return result ? result : add_names(filter, SCMP_ACT_NOTIFY, "rename renameat");
-}
-
-/* Within a filter, all rules for one call must have one action: libseccomp before 2.6.1 can mix
- * them up when it merges their comparisons. */
-typedef int rule_adder(scmp_filter_ctx filter);
-
-struct recipe {
-    uint32_t otherwise, other_architecture;
-    rule_adder *adders[CALL_RENAME + 1];
-};
-
-static int compile(const struct recipe *recipe, struct buffer *program, struct error *err)
+static int compile_allow_list(struct buffer *program, struct error *err)
 {
     /* libseccomp 2.5 exports only to a descriptor. */
     auto_close int fd = fd_from_memory("filter", "", 0);
-    scmp_filter_ctx filter = seccomp_init(recipe->otherwise);
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
     int result = filter && fd >= 0 ? 0 : -ENOMEM;
-    result = result ? result
-                    : seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, recipe->other_architecture);
+    /* Calls of another architecture, such as a 32-bit program's, are left for the denials
+     * to name. */
+    result = result ? result : seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ALLOW);
     result = result ? result : seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
-    for (size_t i = 0; i < COUNT_OF(recipe->adders) && !result; i++)
-        result = recipe->adders[i] ? recipe->adders[i](filter) : 0;
+    result = result ? result : add_allowed(filter);
     result = result ? result : seccomp_export_bpf(filter, fd);
     seccomp_release(filter);
     if (!result && (lseek(fd, 0, SEEK_SET) < 0 || fd_read_all(fd, PROGRAM_MAX_BYTES, program) < 0))
         result = -errno;
-    if (!result)
-        return 0;
-    error_format(err, -result, "cannot build the seccomp filter");
-    return error_hint(
-        err,
-        "it needs Linux 5.5 or later with CONFIG_SECCOMP_FILTER; --sandbox off runs without it");
+    return result ? error_set(err, -result, "cannot build the seccomp filter") : 0;
 }
 
 static struct sock_fprog as_program(const struct buffer *code)
@@ -224,16 +162,19 @@ static int load(const struct sock_fprog *program, unsigned long flags, struct er
     if (result == 0)
         result = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
                          flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW, program);
-    return result < 0 ? error_set(err, errno, "cannot load the seccomp filter") : (int)result;
+    if (result >= 0)
+        return (int)result;
+    error_format(err, errno, "cannot load the seccomp filter");
+    return err->code != EINVAL && err->code != ENOSYS
+               ? -1
+               : error_hint(err, "it needs Linux 5.5 or later with CONFIG_SECCOMP_FILTER; "
+                                 "--sandbox off runs without it");
 }
 
 int filter_load_allow_list(struct error *err)
 {
-    /* Calls of another architecture, such as a 32-bit program's, are left for the denials
-     * to name. */
-    static const struct recipe recipe = { SCMP_ACT_ERRNO(ENOSYS), SCMP_ACT_ALLOW, { add_allowed } };
     auto_buffer struct buffer code = { 0 };
-    if (compile(&recipe, &code, err) < 0)
+    if (compile_allow_list(&code, err) < 0)
         return -1;
     struct sock_fprog program = as_program(&code);
     return load(&program, 0, err);
@@ -257,7 +198,7 @@ int filter_load_own_ids(uid_t uid, gid_t gid, struct error *err)
             /* An id is the low half of its argument, and -1 leaves it as it is. */
             struct sock_filter rule[] = {
                 IF_CALL(calls[i].number, 4),
-                LOAD(offsetof(struct seccomp_data, args) + at * sizeof(uint64_t)),
+                LOAD_ARGUMENT(at),
                 SKIP(kind == 'u' ? uid : gid, 2, 0), SKIP(-1, 1, 0), GIVE(SECCOMP_RET_ERRNO | EPERM)
             };
             if (kind != '-')
@@ -268,20 +209,96 @@ int filter_load_own_ids(uid_t uid, gid_t gid, struct error *err)
     return load(&program, 0, err);
 }
 
-int filter_compile_holds(unsigned kinds, struct sock_fprog *ret, struct error *err)
+#define EMIT(code, ...)                                                                            \
+    buffer_add(code, (struct sock_filter[]){ __VA_ARGS__ },                                        \
+               sizeof((struct sock_filter[]){ __VA_ARGS__ }))
+
+/* These stand in a jump for the two answers at the program's end, until it is complete. */
+enum {
+    TO_ALLOW = 254,
+    TO_HOLD = 255
+};
+
+static void add_answers(struct buffer *code)
 {
-    static rule_adder *const adders[] = { [CALL_DENIED] = add_denied,
-                                          [CALL_ATTACH] = add_attach,
-                                          [CALL_CRASH_AHEAD] = add_crash_ahead,
-                                          [CALL_RENAME] = add_rename };
-    struct recipe recipe = { SCMP_ACT_ALLOW,
-                             kinds & (1U << CALL_DENIED) ? SCMP_ACT_NOTIFY : SCMP_ACT_ALLOW };
-    for (size_t kind = 0; kind < COUNT_OF(adders); kind++)
-        recipe.adders[kind] = kinds & (1U << kind) ? adders[kind] : NULL;
+    EMIT(code, GIVE(SECCOMP_RET_ALLOW), GIVE(SECCOMP_RET_USER_NOTIF));
+    struct sock_fprog program = as_program(code);
+    for (int i = 0; i < program.len; i++) {
+        uint8_t *jumps[] = { &program.filter[i].jt, &program.filter[i].jf };
+        for (size_t side = 0; side < COUNT_OF(jumps); side++)
+            if (*jumps[side] >= TO_ALLOW)
+                *jumps[side] = (uint8_t)(program.len - 3 - i + *jumps[side] - TO_ALLOW);
+    }
+}
+
+static void add_denials_by_argument(struct buffer *code)
+{
+    /* clone3's flags lie in memory, where no filter can look. After ENOSYS, glibc uses clone. */
+    EMIT(code, SKIP(SCMP_SYS(clone3), 0, 1), GIVE(SECCOMP_RET_ERRNO | ENOSYS));
+    EMIT(code, SKIP(SCMP_SYS(clone), 1, 0), SKIP(SCMP_SYS(unshare), 0, 2), LOAD_ARGUMENT(0),
+         JUMP(BPF_JSET, NAMESPACE_FLAGS, TO_HOLD, TO_ALLOW));
+    /* This call makes sockets too, and loads a family's module even if it then fails. */
+    EMIT(code, SKIP(SCMP_SYS(socketpair), 0, 2), LOAD_ARGUMENT(0),
+         SKIP(AF_UNIX, TO_ALLOW, TO_HOLD));
+    EMIT(code, SKIP(SCMP_SYS(socket), 0, 1 + COUNT_OF(allowed_families)), LOAD_ARGUMENT(0));
+    for (size_t i = 0; i < COUNT_OF(allowed_families); i++)
+        EMIT(code, SKIP(allowed_families[i], TO_ALLOW,
+                        i + 1 < COUNT_OF(allowed_families) ? 0 : TO_HOLD));
+}
+
+static void mark_names(bool is_held[FILTER_NUMBERS_END], const char *names)
+{
+    auto_strings struct strings list = { 0 };
+    strings_split(&list, names, " ");
+    array_each(name, &list) {
+        int number = seccomp_syscall_resolve_name(*name);
+        if (number >= 0 && number < FILTER_NUMBERS_END)
+            is_held[number] = true;
+    }
+}
+
+/* One comparison for a number that stands alone, and two for a run of them. Runs come in rising
+ * order, so a number below one is in none of the rest. */
+static void add_numbers(struct buffer *code, const bool is_held[FILTER_NUMBERS_END])
+{
+    for (int first = 0, end; first < FILTER_NUMBERS_END; first = end + 1) {
+        for (end = first; end < FILTER_NUMBERS_END && is_held[end];)
+            end++;
+        if (end == first + 1)
+            EMIT(code, SKIP(first, TO_HOLD, 0));
+        else if (end > first)
+            EMIT(code, JUMP(BPF_JGE, first, 0, TO_ALLOW), JUMP(BPF_JGE, end, 0, TO_HOLD));
+    }
+}
+
+struct sock_fprog filter_make_holds(unsigned kinds)
+{
     struct buffer code = { 0 };
-    int result = compile(&recipe, &code, err);
-    *ret = as_program(&code);
-    return result;
+    bool is_held[FILTER_NUMBERS_END] = { 0 };
+    uint8_t if_foreign = kinds & 1U << CALL_DENIED ? TO_HOLD : TO_ALLOW;
+    EMIT(&code, LOAD(offsetof(struct seccomp_data, arch)),
+         SKIP(seccomp_arch_native(), 0, if_foreign), LOAD(offsetof(struct seccomp_data, nr)),
+         JUMP(BPF_JGE, X32_NUMBERS, if_foreign, 0));
+    if (kinds & 1U << CALL_DENIED) {
+        mark_names(is_held, denied);
+        add_denials_by_argument(&code);
+    }
+    if (kinds & 1U << CALL_ATTACH)
+        EMIT(&code, SKIP(SCMP_SYS(ptrace), 0, 6), LOAD_ARGUMENT(0),
+             SKIP(PTRACE_TRACEME, TO_HOLD, 0), SKIP(PTRACE_ATTACH, TO_HOLD, 0),
+             SKIP(PTRACE_SEIZE, 0, TO_ALLOW), LOAD_ARGUMENT(5),
+             SKIP(FILTER_OWN_CALL, TO_ALLOW, TO_HOLD));
+    if (kinds & 1U << CALL_CRASH_AHEAD)
+        EMIT(&code, SKIP(SCMP_SYS(tgkill), 0, 2), LOAD_ARGUMENT(2),
+             SKIP(SIGABRT, TO_HOLD, TO_ALLOW));
+    if (kinds & 1U << CALL_RENAME) {
+        mark_names(is_held, "rename renameat");
+        EMIT(&code, SKIP(SCMP_SYS(renameat2), 0, 2), LOAD_ARGUMENT(5),
+             SKIP(FILTER_OWN_CALL, TO_ALLOW, TO_HOLD));
+    }
+    add_numbers(&code, is_held);
+    add_answers(&code);
+    return as_program(&code);
 }
 
 /* Jumps are relative, so this can stand before a compiled program. */
@@ -297,7 +314,7 @@ void filter_add_hold(struct buffer *code, const struct filter_hold *hold)
     struct sock_filter always[] = { IF_CALL(hold->number, 1), GIVE(SECCOMP_RET_USER_NOTIF) };
     struct sock_filter by_argument[] = {
         IF_CALL(hold->number, 3),
-        LOAD(offsetof(struct seccomp_data, args) + hold->argument * sizeof(uint64_t)),
+        LOAD_ARGUMENT(hold->argument),
         SKIP(hold->value, !if_equal, if_equal), GIVE(SECCOMP_RET_USER_NOTIF)
     };
     if (hold->when == HOLD_ALWAYS)

@@ -58,7 +58,7 @@ int filter_load_allow_list(struct error *err);
  * EINVAL. This makes it EPERM, which an ordinary user gets outside and programs expect. */
 int filter_load_own_ids(uid_t uid, gid_t gid, struct error *err);
 /* `kinds` has the bit 1 << KIND for each kind of call to hold. */
-int filter_compile_holds(unsigned kinds, struct sock_fprog *ret, struct error *err);
+struct sock_fprog filter_make_holds(unsigned kinds);
 /* A copy of the holds, which the caller owns. `allowed_calls` is as in a sandbox_spec. */
 struct sock_fprog filter_with_exceptions(const struct sock_fprog *program,
                                          const struct strings *allowed_calls);

@@ -7,7 +7,6 @@
 #include "sandbox/paths/upper.h"
 #include "sandbox/supervise.h"
 #include "sandbox/view/copy.h"
-#include "sandbox/view/mounts.h"
 #include "sandbox/view/view.h"
 
 #include <fcntl.h>
@@ -94,10 +93,10 @@ static int isolate(struct init_kit *kit, struct supervisor *supervisor, struct e
         become_test_user(config, spec, err) < 0)
         return -1;
     /* After a change of uid, no child can be traced until it is dumpable again. */
-    if (!full)
-        prctl(PR_SET_DUMPABLE, 1);
-    /* The new user namespace owns none of the others, so nothing in it can change a mount. */
-    if ((full && namespace_enter_user(0, err) < 0) || drop_capabilities(err) < 0)
+    prctl(PR_SET_DUMPABLE, 1);
+    /* This user namespace owns none of the others, so nothing in it can change a mount. */
+    if ((full && spares_enter_user(&kit->spares, spec->limits.processes, err) < 0) ||
+        drop_capabilities(err) < 0)
         return -1;
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || setsid() < 0)
         return error_set(err, errno, "cannot set up the test's parent");
@@ -165,9 +164,9 @@ void init_main(struct init_kit *kit, int channel_fd, int memory_limit_fd)
     struct supervisor supervisor = {
         .spec = &spec, .channel_fd = channel_fd, .calls_fd = -1, .memory_limit_fd = memory_limit_fd
     };
-    /* A kernel without CONFIG_CHECKPOINT_RESTORE cannot do this, and runs the test all the same. */
-    if (*kit->last_pid)
-        (void)file_write_setting(AT_FDCWD, "/proc/sys/kernel/ns_last_pid", kit->last_pid);
+    if (kit->last_pid_fd >= 0)
+        (void)!pwrite(kit->last_pid_fd, kit->last_pid, strlen(kit->last_pid), 0);
+    fd_close(&kit->last_pid_fd);
     supervisor.children_fd = take_signals();
     if (supervisor.children_fd < 0 || spec_receive(channel_fd, &spec, fds) < 0) {
         error_format(&err, errno, "cannot set up the test's parent");

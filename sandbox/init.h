@@ -11,7 +11,8 @@ struct init_kit {
     enum sandbox_level level;
     struct template template;
     struct spares spares;
-    char last_pid[12]; /* the next test's pid follows this one; empty if the kernel chooses */
+    char last_pid[12]; /* the next test's pid follows this one */
+    int last_pid_fd;   /* sets that in the writer's namespace; -1 if the kernel chooses */
     struct sock_fprog holds, traced_holds; /* either is empty if there is none */
 };
 

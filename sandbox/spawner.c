@@ -23,6 +23,8 @@
 
 enum {
     AGENT_FD = STDIN_FILENO,
+    HOLE_MAX_BYTES = 1032,
+    HOLE_STEP_BYTES = 16,
     PID_LEAST = 300 /* where the kernel starts again after the highest */
 };
 
@@ -62,15 +64,13 @@ static int set_up_filters(struct init_kit *kit, struct error *err)
 {
     unsigned denied = 1U << CALL_DENIED, traced = 1U << CALL_ATTACH | 1U << CALL_CRASH_AHEAD;
     if (kit->level == SANDBOX_OFF) {
-        /* This level must also work on a kernel with no seccomp, where nothing is then traced. */
-        (void)filter_compile_holds(traced, &kit->traced_holds, err);
+        kit->traced_holds = filter_make_holds(traced);
         return 0;
     }
     if (kit->level == SANDBOX_FULL)
         traced |= 1U << CALL_RENAME;
-    if (filter_compile_holds(denied, &kit->holds, err) < 0 ||
-        filter_compile_holds(denied | traced, &kit->traced_holds, err) < 0)
-        return -1;
+    kit->holds = filter_make_holds(denied);
+    kit->traced_holds = filter_make_holds(denied | traced);
     const struct sandbox_config *config = kit->template.config;
     if (kit->level == SANDBOX_FULL && filter_load_own_ids(config->uid, config->gid, err) < 0)
         return -1;
@@ -134,9 +134,22 @@ static uint64_t count_pids(enum sandbox_level level)
     return end > PID_LEAST ? end - PID_LEAST : 0;
 }
 
+/* An init pays for a copy of each page that it writes to, and setting up has left small holes all
+ * over the heap. With those filled for good, its allocations lie together at the heap's end. */
+static void settle_heap(void)
+{
+    malloc_trim(0);
+    struct mallinfo2 heap = mallinfo2();
+    uintptr_t start = (uintptr_t)sbrk(0) - heap.arena, used_bytes = heap.arena - heap.keepcost;
+    /* glibc keeps some holes apart for each size up to this one. */
+    for (size_t size = HOLE_MAX_BYTES; size >= HOLE_STEP_BYTES; size -= HOLE_STEP_BYTES)
+        while ((uintptr_t)malloc(size) - start < used_bytes)
+            continue;
+}
+
 void sandbox_spawner_main(void)
 {
-    struct init_kit kit = { .template.fuse_fd = -1 };
+    struct init_kit kit = { .template.fuse_fd = -1, .last_pid_fd = -1 };
     struct sandbox_config config;
     struct error err;
     prctl(PR_SET_NAME, "rrun-sandbox");
@@ -146,8 +159,10 @@ void sandbox_spawner_main(void)
     }
     signal(SIGCHLD, SIG_IGN); /* the kernel reaps the inits */
     uint64_t pid_count = count_pids(kit.level);
-    /* Each init copies these pages, and the filters have left many small holes in them. */
-    malloc_trim(0);
+    /* A kernel without CONFIG_CHECKPOINT_RESTORE has no such file, and runs tests all the same. */
+    if (pid_count)
+        kit.last_pid_fd = open("/proc/sys/kernel/ns_last_pid", O_WRONLY | O_CLOEXEC);
+    settle_heap();
     report_ready(&kit.template);
     uint32_t pid_place = 0; /* in 2^-32 of the range */
     (void)!getrandom(&pid_place, sizeof pid_place, GRND_INSECURE);

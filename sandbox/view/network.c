@@ -61,21 +61,6 @@ int network_enter_new(struct error *err)
     return fd < 0 ? error_set(err, errno, "cannot open the network namespace") : fd;
 }
 
-static bool counter_is_zero(const char *path, const char *label)
-{
-    auto_free char *text = file_read_line(AT_FDCWD, path);
-    const char *found = text ? strstr(text, label) : NULL;
-    return found && strtoull(found + strlen(label), NULL, 10) == 0;
-}
-
-bool network_is_unused(void)
-{
-    /* Both must be zero: a packet may have left a TIME_WAIT entry, and a socket can outlive its
-     * process while it is in flight on another socket. */
-    return counter_is_zero("/proc/self/net/dev", " lo:") &&
-           counter_is_zero("/proc/self/net/sockstat", "sockets: used");
-}
-
 static bool is_among(const struct ifaddrs *own, int family, const struct in6_addr *address)
 {
     for (; own; own = own->ifa_next) {

@@ -6,8 +6,6 @@
 
 /* Gives a descriptor of a new network namespace, which is now this process's, with loopback up. */
 int network_enter_new(struct error *err);
-/* Whether this process's network namespace has never carried a packet, and so holds no state. */
-bool network_is_unused(void);
 /* Covers the files in which the runner's addresses and interfaces would show, and adds each mount
  * point to `covers`. This process must be in the template, and in the runner's network. */
 void network_cover_files(struct strings *covers);

@@ -153,6 +153,14 @@ static int mask_hidden_paths(const struct sandbox_config *config, struct error *
     return 0;
 }
 
+int template_seal_dev(const char *folder, struct error *err)
+{
+    unsigned long flags = MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC;
+    if (mount(NULL, folder, NULL, flags, NULL) < 0)
+        return error_set(err, errno, "cannot make /dev read-only");
+    return 0;
+}
+
 static int make_dev(const char *folder, struct error *err)
 {
     static const char *const nodes[] = { "null", "zero", "full", "random", "urandom", "tty" };
@@ -180,7 +188,8 @@ static int make_dev(const char *folder, struct error *err)
         if (mkdir(path, 0755) < 0)
             return error_set(err, errno, "cannot make %s", path);
     }
-    return 0;
+    /* Tests without a device share this one, so none may write to it. */
+    return template_seal_dev(folder, err);
 }
 
 static void add_node_link(struct template *template, const char *path, size_t node_count)

@@ -38,5 +38,7 @@ struct template
 };
 
 int template_enter(struct template *template, struct error *err);
+/* Makes a /dev read-only, but not the nodes that are mounted in it. */
+int template_seal_dev(const char *folder, struct error *err);
 /* Makes the covers again from the runner's files as they are now. */
 void template_renew_covers(struct template *template);

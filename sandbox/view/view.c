@@ -237,10 +237,8 @@ static int add_dev(struct builder *builder)
     array_each(name, &builder->template->node_names)
         if (strings_contain(&spec->nodes, name->node) && add_node_name(builder, name) < 0)
             return -1;
-    /* Tests without a device share one /dev, so none may write to it. */
-    if (mount(NULL, "root/dev", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC,
-              NULL) < 0)
-        return error_set(builder->err, errno, "cannot make /dev read-only");
+    if (spec->nodes.count && template_seal_dev("root/dev", builder->err) < 0)
+        return -1;
     if (mount_new("devpts", "root/dev/pts", MS_NOEXEC, "ptmxmode=0666,mode=0620", builder->err) < 0)
         return -1;
     return mount_attach("shm", "root/dev/shm", MS_BIND, builder->err);
