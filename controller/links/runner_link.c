@@ -1,6 +1,7 @@
 #include "controller/links/runner_link.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "controller/links/dial.h"
@@ -148,31 +149,37 @@ static void on_dialled(void *context, struct transport *transport, const struct 
         on_closed(context, err);
 }
 
+static void find_keeper(struct runner_link *link)
+{
+    struct error err;
+    if (!keeper_is_wanted(link->address) || link->keeper_tries++ >= KEEPER_TRIES_MAX)
+        return;
+    link->found_fd = keeper_connect(link->address, &err);
+    if (link->found_fd < 0 && link->address->settings.verbose)
+        say("%s: the connection will not be kept: %s", link->address->name, err.text);
+}
+
 /* The keeper watches the time that connecting takes, and the caller only watches the keeper. */
-static bool join_keeper(struct runner_link *link)
+static void join_keeper(struct runner_link *link)
 {
     const struct link_settings *settings = &link->address->settings;
-    if (!keeper_is_wanted(link->address) || link->keeper_tries++ >= KEEPER_TRIES_MAX)
-        return false;
-    struct error err;
-    if ((link->keeper_fd = keeper_connect(link->address, &err)) < 0) {
-        if (settings->verbose)
-            say("%s: the connection will not be kept: %s", link->address->name, err.text);
-        return false;
-    }
+    link->keeper_fd = fd_take(&link->found_fd);
     start_link(link, transport_from_fds(link->keeper_fd, link->keeper_fd));
     link_set_silence(link->flows.link, settings->link_timeout_ms);
     link_send_frame(link->flows.link,
                     &(struct frame){ .type = KEEPER_FRAME,
                                      .id = (uint32_t)SMALLER(settings->keep_ms, UINT32_MAX) });
-    return true;
 }
 
 static void begin(void *context)
 {
     struct runner_link *link = context;
-    if (join_keeper(link))
+    if (link->found_fd < 0)
+        find_keeper(link);
+    if (link->found_fd >= 0) {
+        join_keeper(link);
         return;
+    }
     link->login_tries++;
     link->dial = dial_start(link->address, on_dialled, link);
     if (link->address->settings.connect_timeout_ms)
@@ -184,6 +191,8 @@ struct runner_link *runner_link_open(const struct address *address,
 {
     struct runner_link *link = xalloc(sizeof *link);
     *link = (struct runner_link){ .address = address, .handlers = handlers, .context = context };
+    /* A keeper that is there already answers while the caller still looks at its files. */
+    link->found_fd = address->settings.is_launcher ? keeper_find(address) : -1;
     watch_init_timer(&link->deadline, on_deadline, link);
     watch_init_timer(&link->begin, begin, link);
     watch_soon(&link->begin);
@@ -195,6 +204,7 @@ void runner_link_close(struct runner_link *link)
     if (!link)
         return;
     hang_up(link);
+    fd_close(&link->found_fd);
     watch_clear(&link->deadline);
     watch_clear(&link->begin);
     arena_clear(&link->arena);

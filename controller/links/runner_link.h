@@ -25,7 +25,8 @@ struct runner_link {
     const struct runner_link_handlers *handlers;
     void *context;
     struct dial *dial; /* NULL if the link leads to a keeper */
-    int keeper_fd;     /* the link owns it */
+    int found_fd;      /* a socket to the keeper, until there is a link on it */
+    int keeper_fd;     /* the same from then on; the link owns it */
     unsigned keeper_tries, login_tries;
     char *notes; /* what a child said on the way, for --verbose */
     struct watch begin, deadline;

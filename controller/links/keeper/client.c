@@ -112,6 +112,14 @@ int keeper_connect(const struct address *address, struct error *err)
     return fd;
 }
 
+int keeper_find(const struct address *address)
+{
+    struct error ignored;
+    auto_close int folder_fd =
+        keeper_is_wanted(address) ? sockets_open_folder(address->settings.home, &ignored) : -1;
+    return folder_fd < 0 ? -1 : sockets_connect(folder_fd, reuse_name(address).text);
+}
+
 void keeper_give_up(const struct address *address, int socket_fd)
 {
     struct error ignored;

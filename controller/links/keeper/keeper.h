@@ -15,6 +15,8 @@ enum {
 bool keeper_is_wanted(const struct address *address);
 /* Gives a socket to the keeper that fits the call, which is started if there is none; or -1. */
 int keeper_connect(const struct address *address, struct error *err);
+/* The same, but it starts none, and gives -1 if none is wanted. */
+int keeper_find(const struct address *address);
 /* For a keeper that does not answer: has the next keeper_connect() start another. */
 void keeper_give_up(const struct address *address, int socket_fd);
 
