@@ -125,7 +125,8 @@ static int add_allowed(scmp_filter_ctx filter)
 {
     int result = add_names(filter, SCMP_ACT_ALLOW, allowed);
     result = result ? result : add_names(filter, SCMP_ACT_ALLOW, denied);
-    /* The kernel reads only the low half of this argument. Anything but a small number stops here. */
+    /* The kernel reads only the low half of this argument. Anything but a small number stops here.
+     */
     return result ? result
                   : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
                                      SCMP_A0(SCMP_CMP_MASKED_EQ, ~(uint64_t)(FAMILIES_END - 1), 0));
@@ -196,11 +197,9 @@ int filter_load_own_ids(uid_t uid, gid_t gid, struct error *err)
         for (uint32_t at = 0; calls[i].arguments[at]; at++) {
             char kind = calls[i].arguments[at];
             /* An id is the low half of its argument, and -1 leaves it as it is. */
-            struct sock_filter rule[] = {
-                IF_CALL(calls[i].number, 4),
-                LOAD_ARGUMENT(at),
-                SKIP(kind == 'u' ? uid : gid, 2, 0), SKIP(-1, 1, 0), GIVE(SECCOMP_RET_ERRNO | EPERM)
-            };
+            struct sock_filter rule[] = { IF_CALL(calls[i].number, 4), LOAD_ARGUMENT(at),
+                                          SKIP(kind == 'u' ? uid : gid, 2, 0), SKIP(-1, 1, 0),
+                                          GIVE(SECCOMP_RET_ERRNO | EPERM) };
             if (kind != '-')
                 buffer_add(&code, rule, sizeof rule);
         }
@@ -242,8 +241,8 @@ static void add_denials_by_argument(struct buffer *code)
          SKIP(AF_UNIX, TO_ALLOW, TO_HOLD));
     EMIT(code, SKIP(SCMP_SYS(socket), 0, 1 + COUNT_OF(allowed_families)), LOAD_ARGUMENT(0));
     for (size_t i = 0; i < COUNT_OF(allowed_families); i++)
-        EMIT(code, SKIP(allowed_families[i], TO_ALLOW,
-                        i + 1 < COUNT_OF(allowed_families) ? 0 : TO_HOLD));
+        EMIT(code,
+             SKIP(allowed_families[i], TO_ALLOW, i + 1 < COUNT_OF(allowed_families) ? 0 : TO_HOLD));
 }
 
 static void mark_names(bool is_held[FILTER_NUMBERS_END], const char *names)
@@ -312,11 +311,9 @@ void filter_add_hold(struct buffer *code, const struct filter_hold *hold)
 {
     bool if_equal = hold->when == HOLD_IF_EQUAL;
     struct sock_filter always[] = { IF_CALL(hold->number, 1), GIVE(SECCOMP_RET_USER_NOTIF) };
-    struct sock_filter by_argument[] = {
-        IF_CALL(hold->number, 3),
-        LOAD_ARGUMENT(hold->argument),
-        SKIP(hold->value, !if_equal, if_equal), GIVE(SECCOMP_RET_USER_NOTIF)
-    };
+    struct sock_filter by_argument[] = { IF_CALL(hold->number, 3), LOAD_ARGUMENT(hold->argument),
+                                         SKIP(hold->value, !if_equal, if_equal),
+                                         GIVE(SECCOMP_RET_USER_NOTIF) };
     if (hold->when == HOLD_ALWAYS)
         buffer_add(code, always, sizeof always);
     else

@@ -143,8 +143,8 @@ static void settle_heap(void)
     uintptr_t start = (uintptr_t)sbrk(0) - heap.arena, used_bytes = heap.arena - heap.keepcost;
     /* glibc keeps some holes apart for each size up to this one. */
     for (size_t size = HOLE_MAX_BYTES; size >= HOLE_STEP_BYTES; size -= HOLE_STEP_BYTES)
-        while ((uintptr_t)malloc(size) - start < used_bytes)
-            continue;
+        for (uintptr_t filler = start; filler - start < used_bytes;)
+            filler = (uintptr_t)malloc(size);
 }
 
 void sandbox_spawner_main(void)

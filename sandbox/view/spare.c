@@ -113,6 +113,7 @@ void spares_return(const struct spares *spares)
     for (int i = 0; i < SPARE_FDS; i++)
         if (spares->held[i] < 0)
             return;
-    if (spares->may_return && network_is_unused(spares->held) && ipc_is_empty(spares->held[SPARE_QUEUES]))
+    if (spares->may_return && network_is_unused(spares->held) &&
+        ipc_is_empty(spares->held[SPARE_QUEUES]))
         (void)fd_send(spares->sockets[1], "", 1, spares->held, SPARE_FDS);
 }

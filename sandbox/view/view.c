@@ -1,3 +1,5 @@
+/* Builds one test's view of the files. The stage is the working folder meanwhile, and its folder
+ * "root" becomes the test's root. */
 #include "sandbox/view/view.h"
 
 #include "base/fd.h"
@@ -11,8 +13,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-/* The stage is the working folder while the view is built, and "root" becomes the test's root. */
 
 /* An empty file takes memory too, so the scratch space's size also bounds their number. */
 enum {

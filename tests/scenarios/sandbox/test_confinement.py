@@ -8,7 +8,7 @@ from subprocess import PIPE
 
 import pytest
 
-from harness import Device, find_processes, linux, program, write
+from harness import Device, find_processes, linux, program, wait_until, write
 
 NAMESPACE_FLAGS = [0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000]
 
@@ -129,6 +129,24 @@ def test_nothing_carries_over_to_the_next_test(attempt, runner):
 def test_an_ipc_object_is_gone_for_later_tests_that_use_no_network(attempt, runner, call):
     for _ in range(6):
         assert attempt([runner], f"{call}=79") == ["ok"]
+
+
+def test_untouched_namespaces_serve_later_tests_but_never_two_at_once(rrun, runner):
+    script = "echo $(readlink /proc/self/ns/net /proc/self/ns/ipc /proc/self/ns/user) end; cat"
+    first = rrun.start(runner, "sh", "-c", script, stdin=PIPE)
+    taken = set(first.expect("end").split()[:3])
+    # An open descriptor keeps the kernel from giving a namespace's number to a new one.
+    kept = [open(f"/proc/{pid}/ns/{kind}") for pid in find_processes(script, below=runner.pid)
+            for kind in ("net", "ipc", "user")]
+
+    def next_tests_namespaces():
+        return set(rrun(runner, "sh", "-c", script).out.split()[:3])
+
+    assert kept and all(not next_tests_namespaces() & taken for _ in range(3))
+    first.finish(input=b"")
+    wait_until(lambda: next_tests_namespaces() == taken, "a test in the first one's namespaces")
+    for file in kept:
+        file.close()
 
 
 def test_a_test_is_not_root_and_has_no_hold_on_its_init(rrun, attempt, runner):
