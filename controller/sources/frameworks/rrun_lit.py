@@ -12,6 +12,7 @@ for them.
 from __future__ import annotations
 
 import collections
+import functools
 import importlib
 import os
 import pickle
@@ -92,6 +93,17 @@ class Finder:
         return None
 
 
+@functools.lru_cache(maxsize=None)
+def has_limit_per_config(lit_config: Any) -> bool:
+    default = lit.TestingConfig.TestingConfig.fromdefaults(lit_config)
+    return hasattr(default, "maxIndividualTestTime")
+
+
+def holder_of_limit(test: Any, lit_config: Any) -> Any:
+    """Whose maxIndividualTestTime counts: the whole run's, or since lit 23 each configuration's."""
+    return test.config if has_limit_per_config(lit_config) else lit_config
+
+
 def list_tests(order: Order, tests: dict[str, Any], lit_config: Any) -> None:
     def quota_of(test: Any) -> tuple[str, int] | None:
         group = test.config.parallelism_group
@@ -100,8 +112,19 @@ def list_tests(order: Order, tests: dict[str, Any], lit_config: Any) -> None:
         return None if size is None else (f"lit's {group}", max(size, 1))
 
     for name, test in tests.items():
-        order.add_case(name, timeout_s=lit_config.maxIndividualTestTime or None,
-                       quota=quota_of(test))
+        limit_s = holder_of_limit(test, lit_config).maxIndividualTestTime
+        order.add_case(name, timeout_s=limit_s or None, quota=quota_of(test))
+
+
+def judge_googletest(test: Any) -> tuple[str, str]:
+    """For a binary that has exited with 0. lit goes by its report, after the last test."""
+    cases, _ = lit.formats.GoogleTest.post_process_shard_results([test], [test])
+    for case in cases:
+        if case.isFailure():
+            return "fail", f"{'.'.join(case.path_in_suite[-2:])} failed, although it exited with 0"
+    if any(case.result.code is lit.Test.PASS for case in cases):
+        return "pass", ""
+    return "skip", "every case was skipped" if cases else "GoogleTest found no case to run"
 
 
 def next_pid() -> int:
@@ -153,7 +176,7 @@ class Runner:
         if "LIT_PRESERVES_TMP" not in os.environ:
             test.config.environment.update({name: os.environ[name] for name in TEMPORARY_FOLDERS})
         # rrun keeps the time: it leaves out waits for files, and takes the stacks of a hang.
-        self._lit_config.maxIndividualTestTime = 0
+        holder_of_limit(test, self._lit_config).maxIndividualTestTime = 0
         return test
 
     def _judge(self, test: Any) -> tuple[str, str]:
@@ -172,6 +195,8 @@ class Runner:
         if watch.missing:
             self._say(output)
             return "not-run", watch.missing
+        if code.name == "PASS" and getattr(test, "gtest_json_file", None):  # since lit 15
+            return judge_googletest(test)
         status = STATUSES.get(code.name, "fail" if code.isFailure else "pass")
         if status == "skip":
             return status, output.strip() or code.label

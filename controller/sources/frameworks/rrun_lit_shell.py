@@ -17,6 +17,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = {"{", "!", "if", "then", "elif", "else", "while", "until", "do"}
 _WRAPPER = re.compile(
     r"not(-\d+)?|command|exec|ionice|nice|nohup|setsid|stdbuf|taskset|time|timeout|valgrind")
+_TIME_OPTIONS = {"-f", "--format", "-o", "--output"}  # whose operand could pass for a program
 _SHELLS = {"sh", "bash", "dash"}
 
 
@@ -41,6 +42,7 @@ class Command:
         self.is_negated = False
         self.changes: list[Change] = []
         self.script: Word | None = None  # of sh -c
+        self._folder = ""  # of env -C
         rest = words[::-1]
         while rest and not self.program:
             self._take(rest.pop(), rest)
@@ -68,9 +70,10 @@ class Command:
                     self._assign(operand)
         elif _WRAPPER.fullmatch(name):
             while rest and re.match(r"-|\d[^/]*$|[A-Z]+$", rest[-1].text):
-                rest.pop()
+                if rest.pop().text in _TIME_OPTIONS and name == "time":
+                    del rest[-1:]
         elif word.text not in _KEYWORDS:
-            self.program = word.text
+            self.program = os.path.join(self._folder, word.text) if "/" in word.text else word.text
             if name in _SHELLS:
                 self._take_script(rest)
 
@@ -86,14 +89,14 @@ class Command:
         clears = False
         while rest and rest[-1].text.startswith("-"):
             option = rest.pop()
-            joined = re.fullmatch(r"(?:-u|--unset=)(.+)", option.text)
-            if joined:
-                self.changes.append(Change(joined[1], None, option.end - len(joined[1]),
-                                           option.end))
-            elif option.text in ("-u", "--unset", "-C", "--chdir") and rest:
-                operand = rest.pop()
-                if option.text in ("-u", "--unset"):
+            known = re.fullmatch(r"(?:(-u|--unset=?)|-C|--chdir=?)(.*)", option.text, re.DOTALL)
+            if known and (known[2] or rest):
+                operand = (Word(known[2], option.end - len(known[2]), option.end) if known[2]
+                           else rest.pop())
+                if known[1]:
                     self.changes.append(Change(operand.text, None, operand.start, operand.end))
+                else:
+                    self._folder = os.path.join(self._folder, operand.text)
             clears |= option.text in ("-", "-i", "--ignore-environment")
         if clears and rest:
             self.changes.append(Change("", None, rest[-1].start, rest[-1].start))

@@ -68,7 +68,8 @@ class Watch:
     def __init__(self, runner: Any, variables: Variables) -> None:
         self._variables = variables
         self.begin()
-        runner.executeScript = self._wrap_script(runner.executeScript, is_bash=True)
+        if hasattr(runner, "executeScript"):  # lit 24 has only its own shell
+            runner.executeScript = self._wrap_script(runner.executeScript, is_bash=True)
         runner.executeScriptInternal = self._wrap_script(runner.executeScriptInternal,
                                                          is_bash=False)
         run_commands, start_process = runner.executeShCmd, subprocess.Popen.__init__

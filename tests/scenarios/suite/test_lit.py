@@ -1,5 +1,6 @@
 """lit suites as a source, with the real lit. RRUN_TEST_LIT names another version's command."""
 import compileall
+import json
 import os
 import re
 import shlex
@@ -425,13 +426,54 @@ def test_the_googletest_format_with_a_failure_and_a_broken_binary(lit, agent, tm
         import lit.formats
         config.name, config.test_format = "Unit", lit.formats.GoogleTest(".", "Tests")
         """)
-    start = """
-        case $1 in --gtest_list_tests) printf 'A.\\n  b\\n'; exit; esac
-        test -z "$GTEST_OUTPUT" || echo '{"testsuites": []}' > "${GTEST_OUTPUT#json:}"
-        echo '[  PASSED  ] 1 test.'
-        """
-    for name, script in (("Bad", start + "exit 1"), ("Broken", "exit 3"), ("Good", start)):
+
+    def reporting(**fields):
+        case = {"name": "b", "result": "COMPLETED", "time": "0s", **fields}
+        report = json.dumps({"testsuites": [{"name": "A", "testsuite": [case]}]})
+        return f"""
+            case $1 in --gtest_list_tests) printf 'A.\\n  b\\n'; exit; esac
+            test -z "$GTEST_OUTPUT" || echo '{report}' > "${{GTEST_OUTPUT#json:}}"
+            echo '[  PASSED  ] 1 test.'
+            """
+    scripts = {"Bad": reporting() + "exit 1", "Broken": "exit 3", "Good": reporting(),
+               "Quiet": reporting(failures=[{"failure": "main() drops the result"}]),
+               "Skips": reporting(result="SKIPPED")}
+    for name, script in scripts.items():
         write(tmp_path / f"suite/{name}Tests", f"#!/bin/sh\n{script}\n").chmod(0o755)
     statuses = lit(agent, code=1).statuses
     assert {re.search(r"(\w+)Tests", name)[1]: status for name, status in statuses.items()} == {
-        "Bad": "fail", "Broken": "fail", "Good": "pass"}
+        "Bad": "fail", "Broken": "fail", "Good": "pass", "Quiet": "fail", "Skips": "skip"}
+
+
+@both_shells
+@pytest.mark.needs("/usr/bin/time")
+def test_a_wrappers_operand_is_not_taken_for_a_missing_program(lit, suite, agent, shell):
+    suite({"timed": "XFAIL: *\nRUN: /usr/bin/time -f %%e/%%M false\n",
+           "moved": "XFAIL: *\nRUN: nice env -C /bin ./false\n"})
+    assert lit(agent, shell=shell).statuses == {"timed": "xfail", "moved": "xfail"}
+
+
+def test_a_lit_with_a_limit_in_each_config_and_no_external_shell(rrun, command, agent, tmp_path):
+    """No distribution has lit 23 or 24 yet, so the installed one is given those two changes."""
+    write(tmp_path / "newer.py", f"""
+        import sys
+        sys.path.insert(0, {os.path.dirname(command.split()[-1])!r})
+        import lit.LitConfig, lit.main, lit.TestingConfig, lit.TestRunner
+        def set_once(lit_config, seconds):
+            assert "limit" not in vars(lit_config), "maxIndividualTestTime is read-only"
+            lit_config.limit = seconds
+        lit.LitConfig.LitConfig.maxIndividualTestTime = property(lambda own: own.limit, set_once)
+        lit.TestingConfig.TestingConfig.maxIndividualTestTime = 0
+        del lit.TestRunner.executeScript
+        lit.main.main()
+        """)
+    write(tmp_path / "suite/lit.cfg", """
+        import lit.formats
+        config.name, config.suffixes, config.test_format = "New", [".test"], lit.formats.ShTest()
+        """)
+    write(tmp_path / "suite/a.test", "RUN: true\n")
+    write(tmp_path / "suite/short/a.test", "RUN: sleep 600\n")
+    write(tmp_path / "suite/short/lit.local.cfg", "config.maxIndividualTestTime = 0.2\n")
+    run = rrun.test(agent, "--no-evidence", "--lit", f"{sys.executable} newer.py", "lit:suite",
+                    code=1)
+    assert run.statuses == {"New :: a.test": "pass", "New :: short/a.test": "timeout"}
