@@ -75,7 +75,7 @@ class Order:
 
         self.is_listing = "list" in given
         #: The groups of the wanted cases, so that no others need be loaded.
-        self.groups = list(dict.fromkeys(given.get("group", [])))
+        self.groups = [] if "all-groups" in given else list(dict.fromkeys(given.get("group", [])))
         #: If a case runs alone, how long after begin() rrun kills it; else 0.
         self.timeout_s = int(given.get("timeout-ms", ["0"])[0]) / 1000
         self._keys = set(given.get("case", []))

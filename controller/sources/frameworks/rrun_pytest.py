@@ -14,11 +14,12 @@ import time
 from typing import Any, Callable, Deque, Dict, Generator, List, Optional, Set, Tuple, TypeVar
 
 import pytest
-from _pytest.capture import DontReadFromInput
+from _pytest.capture import DontReadFromInput, EncodedFile
 
 from rrun_cases import PREFIX, Order, key_of
 
 Function = TypeVar("Function")
+Value = TypeVar("Value")
 Wrapper = Generator[None, Any, None]
 Verdict = Tuple[str, str]  # a status and its reason
 
@@ -28,6 +29,7 @@ PLAIN_MARKERS = {"parametrize", "usefixtures", "filterwarnings", "skipif"}
 CUDA_FAULTS = {700, 702, 710, 714, 715, 716, 717, 718, 719}
 
 order = Order(sys.argv)
+FIRST_FOLDER, FIRST_ENVIRONMENT = os.getcwd(), dict(os.environ)
 
 
 def hook(**options: bool) -> Callable[[Function], Function]:
@@ -111,6 +113,18 @@ class StackTimer:
             faulthandler.dump_traceback_later(left, file=order.fileno())
 
 
+def start_again_with_all_modules() -> None:
+    with open("/proc/self/cmdline", "rb") as file:
+        words = [os.fsdecode(word) for word in file.read().split(b"\0")[1:-1]]
+    os.chdir(FIRST_FOLDER)
+    os.execve(sys.executable, [sys.executable, *words, PREFIX + "all-groups=1"], FIRST_ENVIRONMENT)
+
+
+def add_numbered(named: Dict[str, Value], counts: Dict[str, int], name: str, value: Value) -> None:
+    counts[name] += 1
+    named[name if counts[name] == 1 else f"{name} ({counts[name]})"] = value
+
+
 def reason_of(report: Any) -> str:
     if isinstance(report.longrepr, tuple):
         return str(report.longrepr[2]).replace("Skipped: ", "", 1)
@@ -152,9 +166,11 @@ class Cases:
         self.native = Native()
         self.stack_timer = StackTimer()
         self.streams = sys.stdin, sys.stdout, sys.stderr
-        self.only_groups = set(order.groups)
+        # pytest refuses a node id among its arguments unless it collects that module.
+        self.only_groups = set(() if any("::" in word for word in config.args) else order.groups)
         self.collectors: Dict[str, pytest.Collector] = {}
         self.unusable: Dict[str, Tuple[str, Any]] = {}  # collectors by name: group and report
+        self.unusable_counts: Dict[str, int] = collections.Counter()
         self.reports: List[Any] = []  # of the test that runs
         self.earlier: Set[str] = set()  # statuses that this process has given
 
@@ -164,11 +180,14 @@ class Cases:
     @hook(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
         """Imports only the files that hold wanted cases. In pytest 7 a package is a file too."""
-        if (self.only_groups and isinstance(collector, pytest.File)
-                and not isinstance(collector, pytest.Package)
-                and self.group_of(collector) not in self.only_groups):
-            return pytest.CollectReport(collector.nodeid, "passed", None, [])
-        return None
+        if (not self.only_groups or not isinstance(collector, pytest.File)
+                or isinstance(collector, pytest.Package)):
+            return None
+        group = self.group_of(collector)
+        # Files outside the rootdir can have the same ids, whose numbers depend on all of them.
+        if group in self.only_groups or group.startswith("../"):
+            return None
+        return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self.collectors[collector.nodeid] = collector
@@ -177,7 +196,8 @@ class Cases:
         if not report.passed:
             collector = self.collectors.get(report.nodeid)
             group = self.group_of(collector) if collector else "."
-            self.unusable[report.nodeid or "."] = group, report
+            add_numbered(self.unusable, self.unusable_counts, report.nodeid or group,
+                         (group, report))
 
     @hook(hookwrapper=True)
     def pytest_report_teststatus(self) -> Wrapper:
@@ -201,18 +221,21 @@ class Cases:
         items: Dict[str, pytest.Item] = {}
         counts: Dict[str, int] = collections.Counter()
         for item in session.items:
-            counts[item.nodeid] += 1
-            number = counts[item.nodeid]
-            items[item.nodeid if number == 1 else f"{item.nodeid} ({number})"] = item
+            add_numbered(items, counts, item.nodeid, item)
         if order.is_listing:
             self.list_cases(items)
+        by_key = {key_of(name): item for name, item in items.items()}
+        # A plugin, such as one that splits a suite, may choose tests by which others there are.
+        if self.only_groups and not all(key in by_key or self.find_unusable(group)
+                                        for group, key in order.cases):
+            start_again_with_all_modules()
         reporter = self.config.pluginmanager.get_plugin("terminalreporter")
         if reporter and order.is_marked:
             reporter.showfspath = reporter._show_progress_info = False
         sys.dont_write_bytecode = WRITES_NO_BYTECODE
         if CALMS_OPENMP and os.environ.get("OMP_WAIT_POLICY") == "passive":
             del os.environ["OMP_WAIT_POLICY"]
-        self.run_cases(session, {key_of(name): item for name, item in items.items()})
+        self.run_cases(session, by_key)
         if getattr(self.config, "cache", None):
             setattr(self.config.cache, "set", lambda key, value: None)
         # The exit code follows from these. Other modules' errors are no part of this batch.
@@ -324,8 +347,8 @@ def pass_output_through() -> None:
     output goes straight to rrun, through streams that act as those of pytest's capture do."""
     setattr(sys, "stdin", DontReadFromInput())
     sys.stdout, sys.stderr = (
-        io.TextIOWrapper(io.FileIO(fd, "w", closefd=False), "utf-8", "replace", "",
-                         write_through=True) for fd in (1, 2))
+        EncodedFile(io.FileIO(fd, "w", closefd=False), "utf-8", "replace", "", write_through=True)
+        for fd in (1, 2))
 
 
 @hook(hookwrapper=True, tryfirst=True)

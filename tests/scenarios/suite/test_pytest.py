@@ -332,3 +332,34 @@ def test_a_fixtures_error_is_not_lost_with_a_test_that_runs_again(rrun, agent, t
     assert [name for name, status in run.statuses.items() if status == "fail"] == [
         "test_leaks.py::test_leaks"]
     assert "a buffer has leaked" in run.by_test["test_leaks.py::test_leaks"]["reason"]
+
+
+SPLITS = """
+    def pytest_collection_modifyitems(items):
+        del items[:1]
+    """
+
+
+@pytest.mark.parametrize("arguments, conftest, statuses", [
+    ("a/test_a.py::test b/test_b.py::test", "", ["pass", "fail"]),
+    ("--rootdir ci a/test_a.py b/test_b.py", "", ["pass", "fail"]),
+    ("", SPLITS, ["fail"]),
+], ids=["node-ids", "outside-rootdir", "split"])
+def test_a_test_is_found_again_in_a_process_of_its_own(rrun, agent, tmp_path, arguments, conftest,
+                                                       statuses):
+    (tmp_path / "ci").mkdir()
+    write(tmp_path / "conftest.py", conftest)
+    write(tmp_path / "a/test_a.py", "import sys\ndef test(): assert 'b' not in sys.stdout.mode\n")
+    write(tmp_path / "b/test_b.py", "def test(): raise ValueError('its own')\n")
+    run = rrun.test(agent, *PYTEST, "--batch", 1, f"pytest:{arguments}", code=1)
+    assert [run.statuses[name] for name in sorted(run.statuses)] == statuses
+    assert "its own" in run.by_test[max(run.statuses)]["reason"]
+
+
+def test_a_skipped_module_hides_no_broken_one_with_the_same_id(rrun, agent, tmp_path):
+    (tmp_path / "ci").mkdir()
+    write(tmp_path / "test_a.py", "import no_such_module\n")
+    write(tmp_path / "test_b.py", "import pytest\npytest.importorskip('no_such_module')\n")
+    write(tmp_path / "test_c.py", "def test(): pass\n")
+    run = rrun.test(agent, *PYTEST, "pytest:--rootdir ci test_a.py test_b.py test_c.py", code=1)
+    assert sorted(run.statuses.values()) == ["fail", "pass", "skip"]
