@@ -20,7 +20,8 @@
 #define XML(suite, name) "    <testcase name=\"" name "\" status=\"run\" classname=\"" suite "\">\n"
 #define XML_FAILURE "      <failure message=\"no\"/>\n"
 
-extern const struct framework framework_catch2_2, framework_catch2_3, framework_rust;
+extern const struct framework framework_catch2_2, framework_catch2_3, framework_doctest,
+    framework_rust;
 
 static const struct test gtest_case = { .kind = TEST_CASE,
                                         .framework = &framework_gtest,
@@ -191,6 +192,37 @@ static void both_versions_of_catch2_show_their_listings(void **state)
     assert_string_equal(listed(&framework_catch2_3, MATCHING, NULL), "absent");
 }
 
+static void catch2_2_may_let_its_count_of_cases_wrap_round(void **state)
+{
+    (void)state;
+    auto_buffer struct buffer text = { 0 };
+    buffer_add_text(&text, COUNTED("130"));
+    for (int i = 0; i < 130; i++)
+        buffer_format(&text, "%d\t@t.cpp:1\n", i);
+    struct case_list list = { &gtest_case, text.data };
+    assert_int_equal(framework_catch2_2.read_listing(&list), LISTING_SHOWN);
+    assert_int_equal(list.exit_codes[0], 255);
+    assert_int_equal(list.exit_codes[1], 4);
+    free(list.cases.items);
+    arena_clear(&list.strings);
+}
+
+static void an_old_doctest_shows_its_skips_by_a_second_listing(void **state)
+{
+    (void)state;
+#define DOCTEST_LISTS(cases) "<doctest a=\"\">" cases "<OverallResultsTestCases unskipped=\"1\"/>"
+    static const char all[] = DOCTEST_LISTS("<TestCase name=\"a\"/><TestCase name=\"b\"/>");
+    assert_string_equal(listed(&framework_doctest, all, NULL), "needs control");
+    assert_string_equal(listed(&framework_doctest, all, "it has crashed"), "absent");
+    struct case_list list = { &gtest_case, all, DOCTEST_LISTS("<TestCase name=\"b\"/>") };
+    assert_int_equal(framework_doctest.read_listing(&list), LISTING_SHOWN);
+    assert_int_equal(list.cases.count, 2);
+    assert_non_null(list.cases.items[0].traits);
+    assert_null(list.cases.items[1].traits);
+    free(list.cases.items);
+    arena_clear(&list.strings);
+}
+
 static void marks_are_found_however_the_output_is_cut(void **state)
 {
     (void)state;
@@ -198,6 +230,10 @@ static void marks_are_found_however_the_output_is_cut(void **state)
     "<Catch2TestRun name=\"t\">\n  <TestCase name=\"k\" tags=\"\">" body                           \
     "\n    <OverallResult " result "/>\n  </TestCase>\n  <OverallResultsCases " counts             \
     "/>\n</Catch2TestRun>\n"
+#define OLD_DOCTEST(decorator, body, result)                                                       \
+    "<doctest a=\"\">\n<TestCase name=\"k\" " decorator ">\n" body "<OverallResultsAsserts " result \
+    "/>\n</TestCase>\n</doctest>\n"
+#define CHECK_FAILS "<Expression success=\"false\"/>\n"
 #define RUST(body, counts)                                                                         \
     "\nrunning 1 test\ntest k ... " body "\n\ntest result: ok. " counts " ignored; 0\n"
     static const struct {
@@ -215,6 +251,13 @@ static void marks_are_found_however_the_output_is_cut(void **state)
         { &framework_catch2_3, CATCH("", "success=\"true\"", "successes=\"1\""), 23, STATUS_FAIL },
         { &framework_catch2_3, CATCH("", "success=\"true\"", "failures=\"2\""), 77, STATUS_FAIL },
         { &framework_catch2_3, "<Catch2TestRun>\n</Catch2TestRun>\n", 0, STATUS_NOT_RUN },
+        { &framework_doctest, OLD_DOCTEST("", CHECK_FAILS, ""), 0, STATUS_FAIL },
+        { &framework_doctest, OLD_DOCTEST("may_fail=\"true\"", CHECK_FAILS, ""), 0, STATUS_XFAIL },
+        { &framework_doctest, OLD_DOCTEST("should_fail=\"true\"", "", ""), 1, STATUS_XPASS },
+        { &framework_doctest,
+          OLD_DOCTEST("", CHECK_FAILS, "failures=\"1\" expected_failures=\"1\""), 0, STATUS_XFAIL },
+        { &framework_doctest,
+          OLD_DOCTEST("", CHECK_FAILS, "failures=\"1\" expected_failures=\"2\""), 0, STATUS_FAIL },
         { &framework_rust, RUST("FAILED\nok", "1 passed; 0 failed; 0"), 0, STATUS_PASS },
         { &framework_rust, RUST("ok\nFAILED", "0 passed; 1 failed; 0"), 0, STATUS_FAIL },
         { &framework_rust, RUST("ignored, a\nb", "0 passed; 0 failed; 1"), 0, STATUS_SKIP },
@@ -330,6 +373,8 @@ int main(void)
         cmocka_unit_test(a_piglit_result_counts_only_at_the_start_of_a_line),
         cmocka_unit_test(a_plugin_is_believed_only_with_its_token),
         cmocka_unit_test(both_versions_of_catch2_show_their_listings),
+        cmocka_unit_test(catch2_2_may_let_its_count_of_cases_wrap_round),
+        cmocka_unit_test(an_old_doctest_shows_its_skips_by_a_second_listing),
         cmocka_unit_test(marks_are_found_however_the_output_is_cut),
         cmocka_unit_test(a_listing_without_xml_loses_no_case),
         cmocka_unit_test(expressions_are_read_as_cmake_reads_them),

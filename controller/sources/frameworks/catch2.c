@@ -51,8 +51,9 @@ static enum listing_state read_listing_2(struct case_list *list)
     }
     if (list->cases.count < count)
         return LISTING_ABSENT;
-    /* It exits with the number of cases in both lists. */
-    list->exit_code = (int)SMALLER(2 * count, EXIT_CODE_MAX);
+    /* It exits with the number of cases in both lists, which before 2.13.10 wraps round. */
+    list->exit_codes[0] = (int)SMALLER(2 * count, EXIT_CODE_MAX);
+    list->exit_codes[1] = (int)(2 * count % (EXIT_CODE_MAX + 1));
     xml_cases_merge_namesakes(list);
     return LISTING_SHOWN;
 }
@@ -81,7 +82,7 @@ static enum listing_state read_listing_3(struct case_list *list)
 
 /* Nothing quotes a '*' at either end, but a second one keeps the first as it is. Letter case does
  * not count, except in the prefix that turns a pattern round. */
-static void add_pattern(struct buffer *spec, const char *name)
+static void add_pattern(struct buffer *spec, const char *name, const char *condition)
 {
     auto_free char *copy = xstrdup(name);
     char *at = string_trim(copy);
@@ -91,28 +92,34 @@ static void add_pattern(struct buffer *spec, const char *name)
     buffer_format(spec, "%s\"%s", spec->size ? "," : "", *at == '*' ? "*" : *at ? "" : " ");
     for (; *at; at++)
         buffer_format(spec, "%s%c", strchr("\\\",", *at) ? "\\" : "", *at);
-    buffer_add_text(spec, ends_in_star ? "*\"" : "\"");
+    buffer_format(spec, "%s\"%s", ends_in_star ? "*" : "", condition);
 }
 
-static void name_cases_2(const struct case_order *order, struct strings *words)
+static void name_cases(const struct case_order *order, const char *condition, struct strings *words)
 {
     auto_buffer struct buffer spec = { 0 };
     for (size_t i = 0; i < order->count; i++) {
         const struct test *test = order->cases[i];
-        add_pattern(&spec, test->case_key);
+        add_pattern(&spec, test->case_key, condition);
         /* It may stand for a byte, or for itself. */
         if (strstr(test->case_name, "\\x"))
-            add_pattern(&spec, test->case_name);
+            add_pattern(&spec, test->case_name, condition);
     }
     strings_add(words, buffer_text(&spec));
     if (order->purpose != ORDER_FOR_PERSON)
         strings_split(words, ORDER_WORDS "--reporter xml", " ");
 }
 
-/* Otherwise it exits with 4 if every case skips. */
+static void name_cases_2(const struct case_order *order, struct strings *words)
+{
+    name_cases(order, "", words);
+}
+
 static void name_cases_3(const struct case_order *order, struct strings *words)
 {
-    name_cases_2(order, words);
+    /* A name also chooses a hidden case, which in this version may have a visible one's name. */
+    name_cases(order, "~[.]", words);
+    /* Without this, it exits with 4 if every case skips. */
     if (order->purpose != ORDER_FOR_PERSON)
         strings_add(words, "--allow-running-no-tests");
 }

@@ -48,13 +48,13 @@ struct case_list {
     ARRAY(struct listed_case) cases;
     struct strings notices;
     struct arena strings; /* for the cases' own */
-    int exit_code;        /* that a good listing ends with */
+    int exit_codes[2];    /* with either of which a good listing ends */
 };
 
 enum listing_state {
     LISTING_SHOWN,  /* the program has shown that it made one, which may be empty */
     LISTING_ABSENT, /* a binary then runs as one test, and any other source has failed */
-    /* Any program might print such text. It is asked again, with `control_word` as well. */
+    /* The text does not tell enough. The program is asked again, with `control_word` as well. */
     LISTING_NEEDS_CONTROL,
 };
 

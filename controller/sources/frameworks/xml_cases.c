@@ -141,7 +141,19 @@ static void begin_case(struct case_reader *reader, const struct xml_tag *tag)
     current->key = key_of(name);
     current->should_fail =
         xml_attribute_is(tag, "should_fail", "true") || (tags && strcasestr(tags, "[!shouldfail]"));
+    current->may_fail = xml_attribute_is(tag, "may_fail", "true");
     reader_mark(reader, (struct mark){ MARK_CASE_BEGAN, current->key });
+}
+
+/* Before 2.4.7, doctest leaves the verdict to its reader. */
+static bool meets_decorators(const struct xml_case *current, const struct xml_tag *result)
+{
+    auto_free char *expected = xml_attribute(result, "expected_failures");
+    if (current->should_fail)
+        return current->had_failure;
+    if (current->may_fail && current->had_failure)
+        return true;
+    return expected ? xml_attribute_is(result, "failures", expected) : !current->had_failure;
 }
 
 static void read_result(struct xml_case *current, const struct xml_tag *tag)
@@ -150,8 +162,7 @@ static void read_result(struct xml_case *current, const struct xml_tag *tag)
         xml_attribute(tag, xml_tag_is(tag, "OverallResult") ? "success" : "test_case_success");
     auto_free char *skips = xml_attribute(tag, "skips");
     current->has_result = true;
-    /* Before 2.4.7 doctest does not say. */
-    current->succeeded = success ? string_is(success, "true") : !current->had_failure;
+    current->succeeded = success ? string_is(success, "true") : meets_decorators(current, tag);
     current->skipped = skips && !string_is(skips, "0");
 }
 

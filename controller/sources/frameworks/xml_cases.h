@@ -21,7 +21,7 @@ struct xml_reading {
         char *key; /* NULL between cases */
         struct strings sections;
         char *skip_reason;
-        bool should_fail, had_failure, has_result, succeeded, skipped;
+        bool should_fail, may_fail, had_failure, has_result, succeeded, skipped;
     } current;
 };
 

@@ -154,7 +154,8 @@ static bool on_ran(struct case_listing *listing, struct attempt *attempt,
     }
     /* A main() may take it for an error that the control's filter leaves no case. */
     struct ending ending = ending_of(outcome->exit);
-    if (ending_is_exit(ending) && (first || ending.code == list.exit_code))
+    if (ending_is_exit(ending) &&
+        (first || ending.code == list.exit_codes[0] || ending.code == list.exit_codes[1]))
         verdict.status = STATUS_PASS;
     verdict = hand_over(listing, &list, found == LISTING_SHOWN, outcome->exit, verdict);
     if (verdict.status == STATUS_PASS) {

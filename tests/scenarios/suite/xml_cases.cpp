@@ -13,6 +13,7 @@
 #include <catch2/catch_session.hpp>
 #include <catch2/catch_test_macros.hpp>
 #define TWIN(name) TEST_CASE(name, "[other]")
+#define HIDES_A_TWIN
 #else
 #define CATCH_CONFIG_RUNNER
 #define CATCH_CONFIG_DISABLE_MATCHERS
@@ -57,6 +58,9 @@ TEST_CASE("what") { FAIL("no wildcard"); }
 HIDDEN("a star is hidden") { std::abort(); }
 
 TEST_CASE("do: pass") { std::printf("<b>pid %d</b>", getpid()); }
+#ifdef HIDES_A_TWIN
+HIDDEN("do: pass") { FAIL("it is hidden"); }
+#endif
 TEST_CASE("do: fail") {
     std::cout << "said <this>\n";
     int two = 2;
