@@ -1,13 +1,9 @@
 /* Lists: one command a line. */
 #include "base/lines.h"
-#include "base/path.h"
 #include "base/words.h"
-#include "controller/model/wrappers.h"
 #include "controller/sources/readers.h"
 
 #include <ctype.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 
 struct list {
     struct catalog *catalog;
@@ -20,36 +16,6 @@ static bool is_assignment(const char *word)
     while (isalnum((unsigned char)word[size]) || word[size] == '_')
         size++;
     return size && word[size] == '=' && !isdigit((unsigned char)word[0]);
-}
-
-static void find_program(char **word, const char *folder, const char *cwd)
-{
-    char *name = *word;
-    bool bare = !strchr(name, '/');
-    if (*name == '/' || (!bare && string_is(folder, cwd)))
-        return;
-    auto_free char *here = path_join(folder, name), *there = path_join(cwd, name);
-    struct stat info;
-    bool found = stat(here, &info) == 0 && S_ISREG(info.st_mode) && (info.st_mode & 0111);
-    if (!found && (bare || stat(there, &info) == 0))
-        return;
-    *word = string_is(folder, cwd) ? xformat("./%s", name) : xstrdup(here);
-    free(name);
-}
-
-void command_find_program(struct strings *words, const char *folder, const char *cwd)
-{
-    auto_unwrapped struct unwrapped command;
-    wrappers_remove(strings_list(words), &command);
-    /* `env -C` names a folder of its own to start at. */
-    if (command.folder)
-        return;
-    array_each(place, &command.programs)
-        array_each(word, words)
-            if (*word == command.words.items[*place]) {
-                find_program(word, folder, cwd);
-                break;
-            }
 }
 
 static int read_line(void *context, char *line, unsigned number, struct error *err)

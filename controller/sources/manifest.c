@@ -8,7 +8,6 @@
 #include "proto/environment.h"
 
 #include <jansson.h>
-#include <stdlib.h>
 
 struct manifest {
     struct catalog *catalog;
@@ -253,10 +252,8 @@ static int add_entry(struct entry *entry, unsigned number, struct error *err)
         .file = manifest->file,
         .line = number,
     };
-    if (entry->cwd) {
-        auto_free char *cwd = path_join(manifest->folder, entry->cwd), *real = realpath(cwd, NULL);
-        test.cwd = arena_strdup(&catalog->arena, real ? real : cwd);
-    }
+    if (entry->cwd)
+        test.cwd = source_keep_folder(catalog, manifest->folder, entry->cwd);
     command_find_program(&entry->command, manifest->folder, test.cwd);
     test.argv = catalog_keep_list(catalog, &entry->command);
     return catalog_add(catalog, test, err);

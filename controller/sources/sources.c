@@ -18,16 +18,18 @@ static bool has_extension(const char *path, const char *extension)
 static int read_with_prefix(struct catalog *catalog, const struct framework *framework,
                             const char *source, struct error *err)
 {
-    auto_strings struct strings arguments = { 0 };
+    auto_strings struct strings arguments = { 0 }, command = { 0 };
     size_t size;
+    struct test_traits *traits = arena_copy(&catalog->arena, &test_plain_traits, sizeof *traits);
+    if (words_split(source + strlen(framework->prefix), &arguments, &size, err) < 0 ||
+        framework->make_source(catalog, &arguments, &command, traits, err) < 0)
+        return error_context(err, "%s", source);
     struct test test = { .name = source,
+                         .argv = catalog_keep_list(catalog, &command),
                          .cwd = catalog->cwd,
-                         .traits = &test_plain_traits,
+                         .traits = traits,
                          .framework = framework,
                          .kind = TEST_UNLISTED };
-    if (words_split(source + strlen(framework->prefix), &arguments, &size, err) < 0 ||
-        framework->make_source(catalog, &arguments, &test, err) < 0)
-        return error_context(err, "%s", source);
     return catalog_add(catalog, test, err);
 }
 

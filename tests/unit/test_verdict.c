@@ -231,8 +231,8 @@ static void marks_are_found_however_the_output_is_cut(void **state)
     "\n    <OverallResult " result "/>\n  </TestCase>\n  <OverallResultsCases " counts             \
     "/>\n</Catch2TestRun>\n"
 #define OLD_DOCTEST(decorator, body, result)                                                       \
-    "<doctest a=\"\">\n<TestCase name=\"k\" " decorator ">\n" body "<OverallResultsAsserts " result \
-    "/>\n</TestCase>\n</doctest>\n"
+    "<doctest a=\"\">\n<TestCase name=\"k\" " decorator ">\n" body                                 \
+    "<OverallResultsAsserts " result "/>\n</TestCase>\n</doctest>\n"
 #define CHECK_FAILS "<Expression success=\"false\"/>\n"
 #define RUST(body, counts)                                                                         \
     "\nrunning 1 test\ntest k ... " body "\n\ntest result: ok. " counts " ignored; 0\n"

@@ -1,19 +1,13 @@
 /* ctest's DEPENDS, fixtures, RESOURCE_LOCK and RUN_SERIAL. In a listing, DEPENDS already holds the
  * order that fixtures call for. */
 #include "controller/sources/ctest/ctest.h"
+#include "controller/sources/readers.h"
 
 struct linking {
     struct catalog *catalog;
     struct test **tests;
     json_t *named, *setups, *cleanups; /* each maps a name to the places of its tests */
 };
-
-static struct test_links *links_of(struct linking *linking, struct test *test)
-{
-    if (!test->links)
-        test->links = arena_new(&linking->catalog->arena, struct test_links, 1);
-    return test->links;
-}
 
 static void index_under(json_t *index, const char *name, size_t place)
 {
@@ -46,7 +40,7 @@ static void look_up(const struct linking *linking, json_t *index, json_t *proper
 
 static struct test *find_leader(struct linking *linking, struct test *test)
 {
-    struct test_links *links = links_of(linking, test);
+    struct test_links *links = source_links_of(linking->catalog, test);
     if (!links->leader)
         links->leader = test;
     while (links->leader->links->leader != links->leader)
@@ -69,7 +63,7 @@ static void link_test(struct linking *linking, struct test *test, json_t *proper
     if (!serial && !locks.count && !json_object_get(properties, "DEPENDS") &&
         !json_object_get(properties, "FIXTURES_REQUIRED"))
         return;
-    struct test_links *links = links_of(linking, test);
+    struct test_links *links = source_links_of(linking->catalog, test);
     links->serial = serial;
     links->locks = catalog_keep_list(linking->catalog, &locks);
     look_up(linking, linking->named, properties, "DEPENDS", &links->after);

@@ -1,14 +1,10 @@
 /* From ctest's listing to tests. */
 #include "controller/sources/ctest/ctest.h"
 
-#include "base/path.h"
 #include "controller/sources/ctest/variables.h"
 #include "controller/sources/frameworks/gtest.h"
 #include "controller/sources/pattern.h"
-
-#include <stdlib.h>
-
-#define TIMEOUT_MAX_S 1e9
+#include "controller/sources/readers.h"
 
 /* DEF_SOURCE_LINE only tells editors where a test is. */
 static const char *const honoured[] = { "DEF_SOURCE_LINE",
@@ -115,11 +111,6 @@ static const char *const *keep_list(struct ctest_reading *reading, json_t *prope
     return catalog_keep_list(reading->catalog, &items);
 }
 
-static uint64_t milliseconds_of(double seconds)
-{
-    return seconds > 0 ? (uint64_t)(SMALLER(seconds, TIMEOUT_MAX_S) * 1000 + 0.999) : 0;
-}
-
 static const struct ctest_rules *read_rules(struct ctest_reading *reading, json_t *properties,
                                             const struct test *listed)
 {
@@ -132,7 +123,7 @@ static const struct ctest_rules *read_rules(struct ctest_reading *reading, json_
     rules->skip = keep_patterns(reading, properties, "SKIP_REGULAR_EXPRESSION", test);
     rules->timeout_after = keep_patterns(reading, after_match, "regex", test);
     rules->timeout_after_ms =
-        milliseconds_of(json_number_value(json_object_get(after_match, "timeout")));
+        source_timeout_ms(json_number_value(json_object_get(after_match, "timeout")));
     rules->modifications = keep_list(reading, properties, "ENVIRONMENT_MODIFICATION");
     rules->skip_code = json_is_integer(skip_code) ? (int)json_integer_value(skip_code) : -1;
     rules->will_fail = json_is_true(json_object_get(properties, "WILL_FAIL"));
@@ -191,7 +182,7 @@ static struct test_traits *read_traits(struct ctest_reading *reading, json_t *pr
     traits->timeout_is_default = !has_own && reading->default_timeout_s > 0;
     traits->has_timeout = has_own || traits->timeout_is_default;
     traits->timeout_ms =
-        milliseconds_of(has_own ? json_number_value(timeout) : reading->default_timeout_s);
+        source_timeout_ms(has_own ? json_number_value(timeout) : reading->default_timeout_s);
     traits->exclusive = json_is_true(json_object_get(properties, "RUN_SERIAL"));
     json_int_t processors = json_integer_value(json_object_get(properties, "PROCESSORS"));
     traits->slots = processors > 1 ? (uint32_t)SMALLER(processors, UINT16_MAX) : 0;
@@ -245,9 +236,7 @@ static int add_test(struct ctest_reading *reading, json_t *listed, struct error 
         return error_set(err, 0, "ctest lists a test that has no name");
     json_t *properties = index_properties(reading, listed, test.name);
     const char *cwd = json_string_value(json_object_get(properties, "WORKING_DIRECTORY"));
-    auto_free char *joined = path_join(reading->folder, cwd ? cwd : ".");
-    auto_free char *real = realpath(joined, NULL);
-    test.cwd = arena_strdup(&catalog->arena, real ? real : joined);
+    test.cwd = source_keep_folder(catalog, reading->folder, cwd ? cwd : ".");
 
     auto_strings struct strings command = { 0 };
     ctest_property_list(listed, "command", &command);

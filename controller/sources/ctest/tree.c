@@ -10,8 +10,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define LISTING_TIMEOUT_MS (10ULL * 60 * 1000)
-
 /* Even a listing overwrites ctest's log of the last run, so ctest works in a folder of its own,
  * which leads to the tree. */
 static int write_stand_in(const char *stand_in, const char *folder)
@@ -48,10 +46,10 @@ static int run_ctest(const char *folder, const char *config, struct buffer *json
     /* The JSON listing comes second, since ctest then fails without a word. */
     int result = write_stand_in(stand_in, folder) < 0
                      ? error_set(err, errno, "cannot write in %s", stand_in)
-                     : process_capture(argv, LISTING_TIMEOUT_MS, verbose, err);
+                     : process_capture(argv, SOURCE_LISTING_TIMEOUT_MS, verbose, err);
     argv[1] = "--show-only=json-v1";
     if (result == 0)
-        result = process_capture(argv, LISTING_TIMEOUT_MS, json, err);
+        result = process_capture(argv, SOURCE_LISTING_TIMEOUT_MS, json, err);
     (void)folder_remove(AT_FDCWD, stand_in);
     return result;
 }

@@ -83,11 +83,11 @@ struct framework {
     bool needs_cases_option; /* without --cases, such a binary is one test */
 
     /* Any other has a prefix, such as "pytest:", and its cases have just their own names.
-     * `make_source` gets the words after the prefix. It sets the `argv` of the source, whose other
-     * fields are set, and may change its `cwd` and `traits`. It runs here, before any job. */
+     * `make_source` gets the words after the prefix. It gives the command that all of the source's
+     * jobs start with, and fills in their traits. It runs here, before any job. */
     const char *prefix;
     int (*make_source)(struct catalog *catalog, const struct strings *arguments,
-                       struct test *source, struct error *err);
+                       struct strings *command, struct test_traits *traits, struct error *err);
 
     const char *needs; /* an ability that the agent must have, or NULL */
     /* For all of its jobs: NAME=VALUE sets, and NAME unsets. */
@@ -104,14 +104,12 @@ struct framework {
     const char *control_word;
     bool lists_labels; /* so that --label cannot rule a source out before it is listed */
 
-    /* Tells the reader of each line, as output or as marks. `reader->state` is `state_size` zeroed
-     * bytes at first. `finish_reading`, if any, follows the last line, and frees what that holds.
-     */
+    /* Tells the reader of each line, as output or as marks. `reader->state` starts as `state_size`
+     * zeroed bytes. `finish_reading`, if any, follows the last line, and frees what that holds. */
     void (*read_line)(struct case_reader *reader, const struct line *line);
     void (*finish_reading)(struct case_reader *reader);
     size_t state_size;
-    /* For marks that no newline follows: how much of an unfinished line to read now. May be NULL.
-     */
+    /* For marks that no newline follows: how much of an unfinished line to read now. Optional. */
     size_t (*size_of_open_mark)(const char *unfinished);
     /* Its usual output has the marks. So logs keep them, a binary that runs whole is read too, and
      * a repro line is the job as it ran. */

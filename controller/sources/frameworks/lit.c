@@ -89,33 +89,28 @@ static int survey(struct catalog *catalog, const struct strings *command, struct
 }
 
 static int make_source(struct catalog *catalog, const struct strings *arguments,
-                       struct test *source, struct error *err)
+                       struct strings *command, struct test_traits *traits, struct error *err)
 {
-    auto_strings struct strings words = { 0 }, send = { 0 }, variables = { 0 };
-    if (add_command(catalog, &words, err) < 0)
+    if (add_command(catalog, command, err) < 0)
         return -1;
-    const char *folder = plugin_carry_all(catalog, source, files, err);
+    const char *folder = plugin_write(catalog, files, err);
     if (!folder)
         return -1;
-    strings_add(&words, "--config-prefix=lit");
-    strings_add(&words, "--");
-    strings_add(&words, folder);
-    strings_add_all(&words, arguments);
-    source->argv = catalog_keep_list(catalog, &words);
+    strings_split(command, "--config-prefix=lit --", " ");
+    strings_add(command, folder);
+    strings_add_all(command, arguments);
 
-    list_each(path, source->traits->send)
-        strings_add(&send, *path);
+    auto_strings struct strings send = { 0 }, variables = { 0 };
+    strings_add(&send, folder);
     /* A name that this machine lacks is left to the runner's PATH. */
-    bool is_here = strchr(words.items[0], '/') || is_in_path(words.items[0]);
-    if (is_here && survey(catalog, &words, &send, &variables, err) < 0)
+    bool is_here = strchr(command->items[0], '/') || is_in_path(command->items[0]);
+    if (is_here && survey(catalog, command, &send, &variables, err) < 0)
         return -1;
     if (!catalog->skips_pin_conflict)
         strings_add(&variables, "RRUN_LIT_CONFLICT=not-run");
-    struct test_traits *traits = arena_copy(&catalog->arena, source->traits, sizeof *traits);
     traits->send = catalog_keep_list(catalog, &send);
     traits->environment = catalog_keep_list(catalog, &variables);
-    traits->timeout_is_default = true; /* lit has only one limit, for all tests */
-    source->traits = traits;
+    traits->timeout_is_default = true; /* lit's limit is a suite's, not one test's own */
     return 0;
 }
 

@@ -26,7 +26,7 @@ static const char *opening(void)
     return text;
 }
 
-/* A file that is right stays, so that its digest is remembered. */
+/* A file that has the text already is left alone, so that rrun need not hash it again. */
 static int put_file(const char *folder, const char *name, const char *text)
 {
     auto_free char *path = path_join(folder, name);
@@ -45,8 +45,8 @@ static int put_files(const char *folder, const struct plugin_file *files)
     return 0;
 }
 
-const char *plugin_carry_all(struct catalog *catalog, struct test *source,
-                             const struct plugin_file *files, struct error *err)
+const char *plugin_write(struct catalog *catalog, const struct plugin_file *files,
+                         struct error *err)
 {
     auto_buffer struct buffer all = { 0 };
     for (const struct plugin_file *file = files; file->name; file++)
@@ -65,30 +65,7 @@ const char *plugin_carry_all(struct catalog *catalog, struct test *source,
                      (unsigned)geteuid());
         return NULL;
     }
-    struct test_traits *traits = arena_copy(&catalog->arena, source->traits, sizeof *traits);
-    auto_strings struct strings send = { 0 };
-    list_each(path, traits->send)
-        strings_add(&send, *path);
-    strings_add(&send, folder);
-    traits->send = catalog_keep_list(catalog, &send);
-    source->traits = traits;
     return folder;
-}
-
-const char *plugin_carry(struct catalog *catalog, struct test *source, const char *name,
-                         const char *text, struct error *err)
-{
-    const char *folder =
-        plugin_carry_all(catalog, source, (struct plugin_file[]){ { name, text }, { 0 } }, err);
-    return folder ? arena_format(&catalog->arena, "%s/%s", folder, name) : NULL;
-}
-
-void plugin_make_importable(struct catalog *catalog, struct test *source, const char *plugin)
-{
-    struct test_traits *traits = arena_copy(&catalog->arena, source->traits, sizeof *traits);
-    auto_free char *folder = path_parent(plugin);
-    traits->python_folder = arena_strdup(&catalog->arena, folder);
-    source->traits = traits;
 }
 
 void plugin_listing_words(struct strings *words)
@@ -138,7 +115,6 @@ static const struct test_traits *read_traits(const struct case_list *list, const
         kept[i] = keep(list->kept, json_string_value(json_array_get(labels, i)));
     traits->labels = kept;
     traits->disabled = keep(list->kept, text_in(given, "skip"));
-    traits->exclusive |= json_is_true(json_object_get(given, "exclusive"));
     traits->quota = keep(list->kept, text_in(given, "quota"));
     traits->quota_size = (uint32_t)LARGER(number_in(given, "quota_size"), 1);
     if (timeout) {
@@ -168,8 +144,7 @@ enum listing_state plugin_read_listing(struct case_list *list)
                                          keep(&list->strings, text_in(mark, "key")),
                                          keep(&list->strings, text_in(mark, "group")),
                                          traits ? read_traits(list, traits) : NULL,
-                                         json_is_true(json_object_get(mark, "alone")),
-                                         json_is_true(json_object_get(mark, "fault")),
+                                         .is_fault = json_is_true(json_object_get(mark, "fault")),
                                      });
     }
     return LISTING_ABSENT;

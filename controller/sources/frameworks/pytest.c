@@ -28,39 +28,37 @@ static int check_argument(struct catalog *catalog, const char *word, struct erro
 }
 
 /* Libraries such as CuPy look for their toolkit through these. */
-static void pass_active_environment(struct catalog *catalog, struct test *source)
+static const char *const *keep_active_environment(struct catalog *catalog)
 {
     auto_strings struct strings variables = { 0 };
     list_each(name, ((const char *[]){ "CONDA_PREFIX", "VIRTUAL_ENV", NULL }))
         if (getenv(*name))
             strings_format(&variables, "%s=%s", *name, getenv(*name));
-    struct test_traits *traits = arena_copy(&catalog->arena, source->traits, sizeof *traits);
-    traits->environment = catalog_keep_list(catalog, &variables);
-    source->traits = traits;
+    return catalog_keep_list(catalog, &variables);
 }
 
 static int make_source(struct catalog *catalog, const struct strings *arguments,
-                       struct test *source, struct error *err)
+                       struct strings *command, struct test_traits *traits, struct error *err)
 {
-    auto_strings struct strings words = { 0 };
+    static const struct plugin_file files[] = { { "rrun_pytest.py", embedded_rrun_pytest_py },
+                                                { 0 } };
     size_t size;
-    if (words_split(catalog->pytest ? catalog->pytest : "pytest", &words, &size, err) < 0)
+    if (words_split(catalog->pytest ? catalog->pytest : "pytest", command, &size, err) < 0)
         return error_context(err, "--pytest");
-    if (!words.count)
+    if (!command->count)
         return error_set(err, 0, "--pytest needs a command, such as 'python3 -m pytest'");
     array_each(word, arguments)
         if (check_argument(catalog, *word, err) < 0)
             return -1;
-    const char *plugin =
-        plugin_carry(catalog, source, "rrun_pytest.py", embedded_rrun_pytest_py, err);
-    if (!plugin)
+    const char *folder = plugin_write(catalog, files, err);
+    if (!folder)
         return -1;
-    plugin_make_importable(catalog, source, plugin);
-    pass_active_environment(catalog, source);
-    strings_add(&words, "-p");
-    strings_add(&words, "rrun_pytest");
-    strings_add_all(&words, arguments);
-    source->argv = catalog_keep_list(catalog, &words);
+    const char *send[] = { folder, NULL };
+    traits->send = arena_copy(&catalog->arena, send, sizeof send);
+    traits->python_folder = folder;
+    traits->environment = keep_active_environment(catalog);
+    strings_split(command, "-p rrun_pytest", " ");
+    strings_add_all(command, arguments);
     return 0;
 }
 

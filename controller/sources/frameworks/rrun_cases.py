@@ -6,13 +6,13 @@
             order.add_case(case.name, group=case.module)
         order.end_listing()              # and exit with 0; any other end fails the source
     else:
+        cases = order.cases or order.more_cases()
         order.start()
-        for case in collect(order.groups):
-            if order.wants(case.name):
-                order.begin(case.name)
-                order.end(case.name, run(case))
-                if is_spoilt():
-                    order.stop()
+        while cases:
+            for group, key in cases:
+                order.begin(key)
+                order.end(key, run(find(group, key)))
+            cases = order.more_cases()
         sys.exit(order.finish())
 
 Cases run one at a time, in any order. Under `rrun repro` there is no token, and no mark is written.
@@ -78,7 +78,6 @@ class Order:
         self.groups = [] if "all-groups" in given else list(dict.fromkeys(given.get("group", [])))
         #: If a case runs alone, how long after begin() rrun kills it; else 0.
         self.timeout_s = int(given.get("timeout-ms", ["0"])[0]) / 1000
-        self._keys = set(given.get("case", []))
         self._token = given.get("token", [""])[0]
         self.is_marked = bool(self._token)
         self._listed = 0
@@ -99,12 +98,10 @@ class Order:
 
     def add_case(self, name: str, group: Optional[str] = None, labels: Sequence[str] = (),
                  skip: Optional[str] = None, timeout_s: Optional[float] = None,
-                 exclusive: bool = False, alone: bool = False, is_fault: bool = False,
-                 quota: Optional[Tuple[str, int]] = None) -> None:
+                 is_fault: bool = False, quota: Optional[Tuple[str, int]] = None) -> None:
         """Lists a case. Each group should be in one piece.
 
-        `skip` says why it needs no run. `timeout_s` beats --timeout, and 0 is no limit. An
-        `exclusive` case has its device to itself, and one that is `alone` its process. One that
+        `skip` says why it needs no run. `timeout_s` is its own limit, and 0 is none. A case that
         `is_fault` stands for cases that could not be listed, so no filter drops it. `quota` has a
         name, and how many cases with that name may run at once.
         """
@@ -115,14 +112,11 @@ class Order:
             traits["skip"] = _spell(skip)
         if timeout_s is not None:
             traits["timeout_ms"] = round(timeout_s * 1000)
-        if exclusive:
-            traits["exclusive"] = True
         if quota:
             traits["quota"], traits["quota_size"] = _spell(quota[0]), quota[1]
         key = key_of(name)
         self._send(name=_spell(name), key=None if key == name else key,
-                   group=group and _spell(group), traits=traits or None, alone=alone or None,
-                   fault=is_fault or None)
+                   group=group and _spell(group), traits=traits or None, fault=is_fault or None)
         self._listed += 1
 
     def add_notice(self, text: str) -> None:
@@ -131,9 +125,6 @@ class Order:
 
     def end_listing(self) -> None:
         self._send(listed=self._listed)
-
-    def wants(self, name: str) -> bool:
-        return key_of(name) in self._keys
 
     def more_cases(self) -> List[Tuple[str, str]]:
         """Waits for what follows `cases`, which is empty at the end. Call it between cases."""

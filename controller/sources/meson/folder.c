@@ -1,14 +1,10 @@
 /* Asks Meson for the tests of a build folder. */
-#include "base/path.h"
 #include "base/process.h"
 #include "controller/sources/json_bytes.h"
 #include "controller/sources/meson/rules.h"
 #include "controller/sources/readers.h"
 
 #include <stdlib.h>
-
-#define LISTING_TIMEOUT_MS (10ULL * 60 * 1000)
-#define TIMEOUT_MAX_S 1e9
 
 extern const char embedded_meson_listing_py[];
 
@@ -76,12 +72,10 @@ static const struct test_traits *read_traits(struct catalog *catalog, json_t *li
 {
     struct meson_rules *rules = arena_new(&catalog->arena, struct meson_rules, 1);
     struct test_traits *traits = arena_new(&catalog->arena, struct test_traits, 1);
-    double timeout_s = json_number_value(json_object_get(listed, "timeout"));
     *traits = (struct test_traits){
         .labels = keep_labels(catalog, json_object_get(listed, "suites")),
         .has_timeout = true,
-        .timeout_ms =
-            timeout_s > 0 ? (uint64_t)(SMALLER(timeout_s, TIMEOUT_MAX_S) * 1000 + 0.999) : 0,
+        .timeout_ms = source_timeout_ms(json_number_value(json_object_get(listed, "timeout"))),
         .timeout_is_default = json_is_true(json_object_get(listed, "has_default_timeout")),
         .exclusive = !json_is_true(json_object_get(listed, "is_parallel")),
         .meson = rules,
@@ -107,11 +101,9 @@ static int add_tests(struct catalog *catalog, json_t *tests, const char *folder,
     }
     json_array_foreach(tests, i, listed) {
         bool needs_more = json_is_true(json_object_get(is_shared, text_at(listed, "name")));
-        auto_free char *cwd = path_join(folder, text_at(listed, "folder"));
-        auto_free char *real = realpath(cwd, NULL);
         struct test test = { .name = text_at(listed, needs_more ? "full_name" : "name"),
                              .argv = keep_items(catalog, json_object_get(listed, "command")),
-                             .cwd = arena_strdup(&catalog->arena, real ? real : cwd),
+                             .cwd = source_keep_folder(catalog, folder, text_at(listed, "folder")),
                              .traits = read_traits(catalog, listed) };
         if (catalog_add(catalog, test, err) < 0)
             return -1;
@@ -119,20 +111,13 @@ static int add_tests(struct catalog *catalog, json_t *tests, const char *folder,
     return 0;
 }
 
-static struct test_links *links_of(struct catalog *catalog, struct test *test)
-{
-    if (!test->links)
-        test->links = arena_new(&catalog->arena, struct test_links, 1);
-    return test->links;
-}
-
 static void put_after(struct catalog *catalog, struct test *test, struct test *earlier,
                       struct test **leader)
 {
     if (!*leader)
         *leader = earlier;
-    array_push(&links_of(catalog, test)->after, earlier);
-    test->links->leader = links_of(catalog, earlier)->leader = *leader;
+    array_push(&source_links_of(catalog, test)->after, earlier);
+    test->links->leader = source_links_of(catalog, earlier)->leader = *leader;
 }
 
 /* Meson lists by falling priority, and runs a serial test when all before it are over. Projects
@@ -140,7 +125,8 @@ static void put_after(struct catalog *catalog, struct test *test, struct test *e
 static void link_tests(struct catalog *catalog, struct test **tests, json_t *listed)
 {
     struct test *leader = NULL, *serial = NULL, *higher_serial = NULL;
-    size_t level = 0, awaited = 0; /* where this priority begins; the first that none waits for */
+    size_t level = 0;   /* where the tests of this priority begin */
+    size_t awaited = 0; /* the first test that no serial one waits for yet */
     for (size_t i = 0; i < json_array_size(listed); i++) {
         if (!json_equal(json_object_get(json_array_get(listed, i), "priority"),
                         json_object_get(json_array_get(listed, level), "priority"))) {
@@ -152,7 +138,7 @@ static void link_tests(struct catalog *catalog, struct test **tests, json_t *lis
                 put_after(catalog, tests[i], higher_serial, &leader);
             continue;
         }
-        links_of(catalog, tests[i])->serial = true;
+        source_links_of(catalog, tests[i])->serial = true;
         for (; awaited < level; awaited++)
             if (!tests[awaited]->traits->exclusive)
                 put_after(catalog, tests[i], tests[awaited], &leader);
@@ -173,7 +159,7 @@ int meson_read(struct catalog *catalog, const char *folder, struct error *err)
                            "-c",    "import sys; exec(sys.argv[2], {})",
                            real,    embedded_meson_listing_py,
                            NULL };
-    if (process_capture(argv, LISTING_TIMEOUT_MS, &out, err) < 0)
+    if (process_capture(argv, SOURCE_LISTING_TIMEOUT_MS, &out, err) < 0)
         return error_context(err, "cannot list the tests of the Meson folder %s", folder);
     const char *text = buffer_text(&out), *start = strstr(text, "\n{\"");
     json_auto_t *listing = json_load_any_bytes(start ? start : text, 0, NULL);
