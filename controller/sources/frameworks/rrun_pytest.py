@@ -32,7 +32,7 @@ order = Order(sys.argv)
 FIRST_FOLDER, FIRST_ENVIRONMENT = os.getcwd(), dict(os.environ)
 
 
-def hook(**options: bool) -> Callable[[Function], Function]:
+def hook(**options: object) -> Callable[[Function], Function]:
     """Older versions of pluggy have no types."""
     untyped: Any = pytest.hookimpl
     decorator: Callable[[Function], Function] = untyped(**options)
@@ -168,7 +168,7 @@ class Cases:
         self.streams = sys.stdin, sys.stdout, sys.stderr
         # pytest refuses a node id among its arguments unless it collects that module.
         self.only_groups = set(() if any("::" in word for word in config.args) else order.groups)
-        self.collectors: Dict[str, pytest.Collector] = {}
+        self.failed_in: Dict[int, str] = {}  # groups, by the id() of a collector's report
         self.unusable: Dict[str, Tuple[str, Any]] = {}  # collectors by name: group and report
         self.unusable_counts: Dict[str, int] = collections.Counter()
         self.reports: List[Any] = []  # of the test that runs
@@ -189,13 +189,16 @@ class Cases:
             return None
         return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
-    def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        self.collectors[collector.nodeid] = collector
+    @hook(hookwrapper=True, specname="pytest_make_collect_report")
+    def pytest_note_collector(self, collector: pytest.Collector) -> Wrapper:
+        """A report has only a node id, which outside the rootdir need not tell its file."""
+        outcome = yield
+        if not outcome.excinfo and not outcome.get_result().passed:
+            self.failed_in[id(outcome.get_result())] = self.group_of(collector)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            collector = self.collectors.get(report.nodeid)
-            group = self.group_of(collector) if collector else "."
+            group = self.failed_in.get(id(report), ".")
             add_numbered(self.unusable, self.unusable_counts, report.nodeid or group,
                          (group, report))
 

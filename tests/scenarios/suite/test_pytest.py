@@ -1,4 +1,7 @@
-"""pytest suites, compared with pytest itself where it gives a verdict."""
+"""pytest suites, compared with pytest itself where it gives a verdict.
+
+RRUN_TEST_PYTEST names another version's command.
+"""
 import os
 import re
 import shlex
@@ -8,7 +11,7 @@ import pytest
 
 from harness import find_processes, read_events, wait_until, write
 
-PYTEST = ("--pytest", "/usr/bin/python3 -m pytest")
+PYTEST = ("--pytest", os.environ.get("RRUN_TEST_PYTEST", "/usr/bin/python3 -m pytest"))
 BARE_WORDS = {"PASSED": "pass", "FAILED": "fail", "ERROR": "fail", "SKIPPED": "skip",
               "XFAIL": "xfail", "XPASS": "xpass"}
 
@@ -363,3 +366,4 @@ def test_a_skipped_module_hides_no_broken_one_with_the_same_id(rrun, agent, tmp_
     write(tmp_path / "test_c.py", "def test(): pass\n")
     run = rrun.test(agent, *PYTEST, "pytest:--rootdir ci test_a.py test_b.py test_c.py", code=1)
     assert sorted(run.statuses.values()) == ["fail", "pass", "skip"]
+    assert [status for name, status in run.statuses.items() if "test_a" in name] == ["fail"]
