@@ -277,6 +277,22 @@ static void marks_are_found_however_the_output_is_cut(void **state)
     }
 }
 
+static void a_failure_that_only_the_counts_show_is_a_doubt(void **state)
+{
+    (void)state;
+    static const char output[] = "<doctest a=\"\"><TestCase name=\"k\"><OverallResultsAsserts/>"
+                                 "</TestCase><OverallResultsTestCases failures=\"1\"/></doctest>\n";
+    struct test test = { .kind = TEST_CASE,
+                         .framework = &framework_doctest,
+                         .case_key = "k",
+                         .traits = &test_plain_traits };
+    struct scanner scanner;
+    scanner_init(&scanner, &test);
+    scanner_feed(&scanner, output, strlen(output));
+    scanner_finish(&scanner);
+    assert_true(scanner.findings.in_doubt);
+}
+
 static void a_listing_without_xml_loses_no_case(void **state)
 {
     (void)state;
@@ -376,6 +392,7 @@ int main(void)
         cmocka_unit_test(catch2_2_may_let_its_count_of_cases_wrap_round),
         cmocka_unit_test(an_old_doctest_shows_its_skips_by_a_second_listing),
         cmocka_unit_test(marks_are_found_however_the_output_is_cut),
+        cmocka_unit_test(a_failure_that_only_the_counts_show_is_a_doubt),
         cmocka_unit_test(a_listing_without_xml_loses_no_case),
         cmocka_unit_test(expressions_are_read_as_cmake_reads_them),
     };

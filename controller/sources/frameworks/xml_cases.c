@@ -186,20 +186,26 @@ static void end_case(struct case_reader *reader)
                     (struct mark){ MARK_CASE_ENDED, current->key,
                                    status == STATUS_SKIP ? current->skip_reason : NULL, status });
     reading->cases_ended++;
+    reading->cases_failed += !current->succeeded;
     forget_case(current);
 }
 
-/* The framework's own count shows whether a case printed tags that passed for its. */
+static size_t count_in(const struct xml_tag *tag, const char *name)
+{
+    auto_free char *count = xml_attribute(tag, name);
+    return count ? strtoul(count, NULL, 10) : 0;
+}
+
+/* The framework's own counts show whether a case printed tags that passed for its, or failed
+ * without a word, as one does that outlasts its timeout in a doctest before 2.4.7. */
 static void check_counts(struct case_reader *reader, const struct xml_tag *tag)
 {
-    static const char *const names[] = { "successes", "failures", "expectedFailures", "skips" };
     const struct xml_reading *reading = reader->state;
-    size_t total = 0;
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        auto_free char *count = xml_attribute(tag, names[i]);
-        total += count ? strtoul(count, NULL, 10) : 0;
-    }
-    expect(reader, reading->has_crashed || total == reading->cases_ended);
+    size_t failed = count_in(tag, "failures");
+    size_t total = failed + count_in(tag, "successes") + count_in(tag, "expectedFailures") +
+                   count_in(tag, "skips");
+    expect(reader, reading->has_crashed ||
+                       (total == reading->cases_ended && failed == reading->cases_failed));
 }
 
 static void log_place(struct case_reader *reader, const struct xml_tag *tag, bool failed)

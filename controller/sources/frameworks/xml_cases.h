@@ -16,7 +16,7 @@ struct xml_reading {
     struct buffer said;       /* the text of the element that is open */
     const struct xml_element *in_text;
     bool in_run, in_assertion, follows_tag, has_crashed;
-    size_t cases_ended;
+    size_t cases_ended, cases_failed;
     struct xml_case {
         char *key; /* NULL between cases */
         struct strings sections;
