@@ -80,8 +80,8 @@ static enum listing_state read_listing_3(struct case_list *list)
     return LISTING_ABSENT;
 }
 
-/* Nothing quotes a '*' at either end, but a second one keeps the first as it is. Letter case does
- * not count, except in the prefix that turns a pattern round. */
+/* Catch2 takes one '*' at each end for a wildcard, quoted or not, so a name's own gets a second.
+ * "exclude:" negates a pattern, but "Exclude:" does not, and still matches the name. */
 static void add_pattern(struct buffer *spec, const char *name, const char *condition)
 {
     auto_free char *copy = xstrdup(name);
@@ -101,7 +101,7 @@ static void name_cases(const struct case_order *order, const char *condition, st
     for (size_t i = 0; i < order->count; i++) {
         const struct test *test = order->cases[i];
         add_pattern(&spec, test->case_key, condition);
-        /* It may stand for a byte, or for itself. */
+        /* In a listed name, \xNN may spell a byte, as in the key, or be the name's own text. */
         if (strstr(test->case_name, "\\x"))
             add_pattern(&spec, test->case_name, condition);
     }

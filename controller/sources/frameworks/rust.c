@@ -70,7 +70,7 @@ static enum listing_state read_listing(struct case_list *list)
     return LISTING_ABSENT;
 }
 
-/* What libtest captures would be lost in a crash. */
+/* --nocapture, since what libtest captures would be lost in a crash. */
 static void name_cases(const struct case_order *order, struct strings *words)
 {
     strings_split(words, "--nocapture --test-threads=1 --exact", " ");

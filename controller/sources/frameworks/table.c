@@ -27,7 +27,7 @@ const struct framework *const frameworks[] = {
     /* clang-format on */
 };
 
-/* Other sections, such as a GPU's code, can be far larger. */
+/* Only read-only data is searched, since other sections, such as a GPU's code, can be huge. */
 static bool holds_constant(Elf *elf, const char *text)
 {
     size_t names;

@@ -173,7 +173,8 @@ static enum status status_of(const struct xml_case *current)
     return current->had_failure ? STATUS_XFAIL : current->skipped ? STATUS_SKIP : STATUS_PASS;
 }
 
-/* Both close the case in their signal handler, and then die. It stays open to get that end. */
+/* After a crash, both frameworks close the case from their signal handler and then die. The case
+ * is left open here, so that the signal becomes its verdict. */
 static void end_case(struct case_reader *reader)
 {
     struct xml_reading *reading = reader->state;

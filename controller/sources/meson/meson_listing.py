@@ -24,7 +24,7 @@ def open_harness(folder: str) -> Any:
     options = parser.parse_args(["-C", folder, "--no-rebuild"])
     options.logbase = None
     harness = mtest.TestHarness(options)
-    # Or the first program that is not built would end the listing.
+    # With no_rebuild, the first program that is not built would end the listing.
     options.no_rebuild = False
     return harness
 
