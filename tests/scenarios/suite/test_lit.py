@@ -427,17 +427,17 @@ def test_the_googletest_format_with_a_failure_and_a_broken_binary(lit, agent, tm
         config.name, config.test_format = "Unit", lit.formats.GoogleTest(".", "Tests")
         """)
 
-    def reporting(**fields):
+    def reporting(summary="[  PASSED  ] 1 test.", **fields):
         case = {"name": "b", "result": "COMPLETED", "time": "0s", **fields}
         report = json.dumps({"testsuites": [{"name": "A", "testsuite": [case]}]})
         return f"""
             case $1 in --gtest_list_tests) printf 'A.\\n  b\\n'; exit; esac
             test -z "$GTEST_OUTPUT" || echo '{report}' > "${{GTEST_OUTPUT#json:}}"
-            echo '[  PASSED  ] 1 test.'
+            echo '{summary}'
             """
     scripts = {"Bad": reporting() + "exit 1", "Broken": "exit 3", "Good": reporting(),
-               "Quiet": reporting(failures=[{"failure": "main() drops the result"}]),
-               "Skips": reporting(result="SKIPPED")}
+               "Quiet": reporting("[  FAILED  ] 1 test,", failures=[{"failure": "dropped"}]),
+               "Skips": reporting("[  SKIPPED ] 1 test,", result="SKIPPED")}
     for name, script in scripts.items():
         write(tmp_path / f"suite/{name}Tests", f"#!/bin/sh\n{script}\n").chmod(0o755)
     statuses = lit(agent, code=1).statuses
