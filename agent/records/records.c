@@ -148,6 +148,7 @@ static bool record(struct records *records, const struct ended_job *job, Rrun__S
 
     Rrun__Record record = RRUN__RECORD__INIT;
     record.job = bytes_of(job->name);
+    record.user = bytes_of(job->user);
     record.ended_s = time(NULL);
     record.start = start;
     record.exit = &end;

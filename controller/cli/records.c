@@ -87,7 +87,8 @@ int call_replay_settings(const struct call *call, struct replay_settings *ret,
                    .jit_cache = call_typed(call, "jit-cache"),
                    .net = call_typed(call, "net"),
                    .allow_call = call_typed(call, "allow-call"),
-                   .gpus = call_typed(call, "gpus") },
+                   .gpus = call_typed(call, "gpus"),
+                   .secrets = typed->secrets },
     };
     return call_plan_settings(&as_typed, &ret->plan, err) < 0
                ? -1

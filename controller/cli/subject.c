@@ -103,8 +103,8 @@ static int run_job(const struct call *call, struct subject *subject, struct acti
         return COMMAND_MISUSED;
     auto_strings struct strings notes = { 0 };
     auto_free char *name = recorded_command(job.record);
-    Rrun__Start *start =
-        replay_start(&replay, subject->planner, job.record->start, &notes, &job.arena);
+    Rrun__Start *start = replay_start(&replay, subject->planner, &job, &notes, &job.arena);
+    replay_note_withheld(&replay, &job, NULL, &notes);
     if (spool.path)
         replay_confine(&replay, start, &notes);
     if (call->operands.count > 1)

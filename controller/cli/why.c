@@ -48,7 +48,8 @@ void call_explain_suite(const struct suite_aftermath *aftermath, const void *con
 
     struct explained_suite suite = { call, results };
     struct why_settings settings = {
-        .sources = { .reruns = { { *aftermath->plan, .scope = CALL_FILLS_GAPS },
+        .sources = { .reruns = { { *aftermath->plan, .typed.secrets = call->typed_lists.secrets,
+                                   .scope = CALL_FILLS_GAPS },
                                  aftermath->planner },
                      .cache_dir = call->cache_dir,
                      .find_runner = why_find_runner,

@@ -114,6 +114,10 @@ static int rerun(const struct diff *diff, struct factors *factors, struct findin
     if (call_replay_settings(call, &setup.replay, &pool, err) < 0 ||
         !(setup.planner = planner_new(&setup.replay.plan, err)))
         return -1;
+    auto_strings struct strings notes = { 0 };
+    replay_note_withheld(&setup.replay, &sides[SIDE_FAILING], &sides[SIDE_PASSING], &notes);
+    array_each(note, &notes)
+        say("%s", *note);
     struct addresses addresses = { 0 };
     const char *const hosts[] = { sides[0].address, sides[1].address, NULL };
     int result = hosts_of_names(call, hosts, &addresses, err);

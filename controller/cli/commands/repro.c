@@ -104,7 +104,8 @@ static Rrun__Start *make_start(const struct call *call, const struct replay_sett
 {
     const struct repro_options *own = call->own;
     auto_strings struct strings notes = { 0 };
-    Rrun__Start *start = replay_start(replay, planner, job->record->start, &notes, arena);
+    Rrun__Start *start = replay_start(replay, planner, job, &notes, arena);
+    replay_note_withheld(replay, job, NULL, &notes);
     if (!string_is(host, job->host))
         replay_confine(replay, start, &notes);
     const Rrun__Start *recorded = job->record->start;

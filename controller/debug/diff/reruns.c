@@ -91,7 +91,7 @@ struct replay reruns_mix(const struct rerun_setup *setup, const struct factors *
     Rrun__Limits *limits = mixture.start.limits;
     uint64_t longest_ms = longest_timeout_ms(factors->sides);
     limits->timeout_ms = limits->timeout_ms ? SMALLER(limits->timeout_ms, longest_ms) : longest_ms;
-    Rrun__Start *start = replay_start(&setup->replay, setup->planner, &mixture.start, NULL, arena);
+    Rrun__Start *start = replay_start_mixed(&setup->replay, setup->planner, &mixture.start, factors->sides, arena);
     if (setup->spool && replay_is_looser(start, mixture.runner->record->start))
         replay_confine(&setup->replay, start, NULL);
     return (struct replay){ start,

@@ -5,7 +5,8 @@
 #include <errno.h>
 
 enum {
-    REQUEST_ID = 1
+    REQUEST_ID = 1,
+    STATUS_ID
 };
 
 struct exchange {
@@ -15,7 +16,7 @@ struct exchange {
     const Rrun__RecordReply *reply;
     struct arena *arena;
     struct error *err;
-    bool ended, failed;
+    bool awaits_status, ended, failed;
 };
 
 static void end(struct exchange *exchange, int result)
@@ -54,9 +55,31 @@ static void on_ready(void *context)
                                 text_of(hello->version)));
 }
 
+static bool had_any_secret(const Rrun__Record *record)
+{
+    for (size_t i = 0; record && record->start && i < record->start->n_environment; i++)
+        if (record->start->environment[i]->secret)
+            return true;
+    return false;
+}
+
+/* An older record names no user. But without a daemon, a login has only its own records. */
+static int on_status(struct exchange *exchange, const struct frame *frame, struct error *err)
+{
+    const Rrun__LabReply *status = frame_unpack(frame, exchange->arena, err);
+    if (!status)
+        return -1;
+    const char *owner = text_of(exchange->reply->record->user), *asker = text_of(status->user);
+    exchange->question->is_own = *owner ? string_is(owner, asker) : *asker && !status->is_daemon;
+    end(exchange, 0);
+    return 0;
+}
+
 static int on_frame(void *context, const struct frame *frame, struct error *err)
 {
     struct exchange *exchange = context;
+    if (frame->type == RRUN__FRAME__LAB_REPLY && exchange->awaits_status)
+        return on_status(exchange, frame, err);
     if (frame->type != RRUN__FRAME__RECORD_REPLY || exchange->reply)
         return 0;
     const Rrun__RecordReply *reply = exchange->reply = frame_unpack(frame, exchange->arena, err);
@@ -65,6 +88,11 @@ static int on_frame(void *context, const struct frame *frame, struct error *err)
     if (reply->error.len) {
         end(exchange, error_set(exchange->err, 0, "%s", text_of(reply->error)));
         exchange->err->code = ENOENT;
+    } else if (!exchange->question->on_data && had_any_secret(reply->record)) {
+        Rrun__LabRequest request = RRUN__LAB_REQUEST__INIT;
+        request.action = RRUN__LAB_REQUEST__ACTION__STATUS;
+        exchange->awaits_status = true;
+        runner_link_send(exchange->link, STATUS_ID, &request);
     } else if (!exchange->question->on_data || !reply->record || !reply->record->tree ||
                reply->missing_file.len) {
         end(exchange, 0);

@@ -10,6 +10,9 @@ struct question {
                    struct error *err);
     void *context;
     const bool *is_given_up; /* if it points to true once the loop is told to quit; may be NULL */
+    /* Part of the answer: whether the job is known to be this user's. That takes a second request,
+     * which is made only for a job that had a secret. */
+    bool is_own;
 };
 
 /* Runs the loop until the answer is there. The reply lives in `arena`, and holds no error:

@@ -34,6 +34,7 @@ int recorded_ask(struct recorded *recorded, const struct strings *paths, struct 
     if (!recorded->job)
         return 0;
     recorded->record = record;
+    recorded->is_own = question.is_own;
     auto_strings struct strings ids = { 0 };
     message_get_list(record, devices, &ids);
     auto_free char *devices = strings_join(&ids, ",");

@@ -13,6 +13,7 @@ struct recorded {
     const char *devices;     /* those that the job held, between commas; NULL without a job */
     struct addresses runner; /* the first is asked */
     const bool *is_given_up; /* as in struct question */
+    bool is_own;             /* likewise */
     struct arena arena;
 };
 

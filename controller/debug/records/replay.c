@@ -91,7 +91,8 @@ static void note_missing(struct strings *notes, const struct strings *names, con
 
 /* What the caller's shell happens to hold is left out: only what was asked for overrides. */
 static void settle_variables(Rrun__Start *start, const struct environment *asked,
-                             struct strings *notes, struct arena *arena)
+                             const struct strings *withheld, struct strings *notes,
+                             struct arena *arena)
 {
     Rrun__Variable **list =
         arena_new(arena, Rrun__Variable *, start->n_environment + asked->variables.count);
@@ -107,7 +108,8 @@ static void settle_variables(Rrun__Start *start, const struct environment *asked
                                variable_shown_value(override), text_of(override->origin), name,
                                variable_shown_value(old), text_of(old->origin));
         } else if (!old->unset && (old->secret || old->unrecorded)) {
-            strings_add(old->secret ? &secrets : &unrecorded, name);
+            if (!strings_contain(withheld, name))
+                strings_add(old->secret ? &secrets : &unrecorded, name);
         } else {
             list[count] = arena_copy(arena, old, sizeof *old);
             list[count++]->value = restore_secrets(old->value, asked, arena);
@@ -169,17 +171,72 @@ static void find_gap_fillers(const Rrun__Start *recorded, const struct environme
     }
 }
 
-Rrun__Start *replay_start(const struct replay_settings *settings, const struct planner *planner,
-                          const Rrun__Start *recorded, struct strings *notes, struct arena *arena)
+/* -e may give the name of a secret another value, which is then kept secret too. */
+static bool is_from_secret_option(const Rrun__Variable *variable)
+{
+    return variable->secret && string_is(text_of(variable->origin), "--secret");
+}
+
+/* Gives what follows "job X" to say why it may not have the secret, or NULL if it may. */
+static const char *find_objection(const struct replay_settings *settings,
+                                  const struct recorded *job, const char *name)
+{
+    if (!job || strings_contain(&settings->typed.secrets, name))
+        return NULL;
+    const Rrun__Start *start = job->record->start;
+    for (size_t i = 0; i < start->n_environment; i++)
+        if (is_from_secret_option(start->environment[i]) &&
+            string_is(text_of(start->environment[i]->name), name))
+            return job->is_own             ? NULL
+                   : job->record->user.len ? "is another user's"
+                                           : "may be another user's, as an older agent recorded it";
+    return "did not have it";
+}
+
+void replay_note_withheld(const struct replay_settings *settings, const struct recorded *job,
+                          const struct recorded *other, struct strings *notes)
+{
+    array_each(name, &settings->plan.secrets) {
+        const struct recorded *barred = find_objection(settings, job, *name) ? job : other;
+        const char *objection = find_objection(settings, barred, *name);
+        if (!objection)
+            continue;
+        auto_free char *note = xformat("running without your secret %s: job %s %s; if you trust "
+                                       "its code, add --secret %s",
+                                       *name, barred->job, objection, *name);
+        strings_add_new(notes, note);
+    }
+}
+
+/* The call's variables, less the withheld secrets. A typed -e or --pin of such a name stays. */
+static void find_offered(const struct planner *planner, const struct strings *withheld,
+                         struct environment *out)
+{
+    array_each(each, &planner_environment(planner)->variables) {
+        bool is_typed =
+            (*each)->layer > RRUN__VARIABLE__LAYER__CALLER && !is_from_secret_option(*each);
+        if (is_typed || !strings_contain(withheld, text_of((*each)->name)))
+            array_push(&out->variables, *each);
+    }
+}
+
+static Rrun__Start *make_start(const struct replay_settings *settings,
+                               const struct planner *planner, const Rrun__Start *recorded,
+                               const struct recorded *const jobs[2], struct strings *notes,
+                               struct arena *arena)
 {
     const struct plan_settings *plan = &settings->plan;
-    auto_environment struct environment fillers = { 0 };
+    auto_strings struct strings withheld = { 0 };
+    array_each(name, &plan->secrets)
+        if (find_objection(settings, jobs[0], *name) || find_objection(settings, jobs[1], *name))
+            strings_add(&withheld, *name);
+    auto_environment struct environment offered = { 0 }, fillers = { 0 };
+    find_offered(planner, &withheld, &offered);
     if (settings->scope == CALL_FILLS_GAPS)
-        find_gap_fillers(recorded, planner_environment(planner), &fillers, arena);
-    const struct environment *asked =
-        settings->scope == CALL_OVERRIDES ? planner_environment(planner) : &fillers;
+        find_gap_fillers(recorded, &offered, &fillers, arena);
+    const struct environment *asked = settings->scope == CALL_OVERRIDES ? &offered : &fillers;
     Rrun__Start *start = arena_copy(arena, recorded, sizeof *recorded);
-    settle_variables(start, asked, notes, arena);
+    settle_variables(start, asked, &withheld, notes, arena);
     settle_limits(start, settings, arena);
     settle_conflicts(start, settings);
     start->arguments = arena_new(arena, ProtobufCBinaryData, recorded->n_arguments);
@@ -204,6 +261,20 @@ Rrun__Start *replay_start(const struct replay_settings *settings, const struct p
     start->terminal = NULL;
     start->placement = NULL;
     return start;
+}
+
+Rrun__Start *replay_start(const struct replay_settings *settings, const struct planner *planner,
+                          const struct recorded *job, struct strings *notes, struct arena *arena)
+{
+    const struct recorded *jobs[2] = { job };
+    return make_start(settings, planner, job->record->start, jobs, notes, arena);
+}
+
+Rrun__Start *replay_start_mixed(const struct replay_settings *settings,
+                                const struct planner *planner, const Rrun__Start *mixed,
+                                const struct recorded *const jobs[2], struct arena *arena)
+{
+    return make_start(settings, planner, mixed, jobs, NULL, arena);
 }
 
 int replay_check_has_cases(const struct recorded *job, struct error *err)

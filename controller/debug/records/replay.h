@@ -10,6 +10,7 @@ struct replay_settings {
     struct {
         bool timeout, memory, scratch, processes, on_pin_conflict, sandbox, net, allow_call, gpus,
             jit_cache;
+        struct strings secrets; /* borrowed; the plan's others are from a config or RRUN_SECRET */
     } typed;
     enum replay_scope {
         CALL_OVERRIDES,     /* its variables and layers replace the recorded ones */
@@ -20,9 +21,17 @@ struct replay_settings {
 
 /* The call's -e, --pin and their like replace the recorded variables of the same names, and the
  * limits that were typed replace the recorded ones. `notes`, which may be NULL, gets what cannot be
- * as it was. */
+ * as it was, other than what replay_note_withheld() tells. */
 Rrun__Start *replay_start(const struct replay_settings *settings, const struct planner *planner,
-                          const Rrun__Start *recorded, struct strings *notes, struct arena *arena);
+                          const struct recorded *job, struct strings *notes, struct arena *arena);
+/* The same for a job that is made of parts of two. */
+Rrun__Start *replay_start_mixed(const struct replay_settings *settings,
+                                const struct planner *planner, const Rrun__Start *mixed,
+                                const struct recorded *const jobs[2], struct arena *arena);
+/* A secret that was not typed goes only where the user has sent it before: to their own jobs that
+ * had it. This adds a note for each other one. `other` is a mixture's second job, or NULL. */
+void replay_note_withheld(const struct replay_settings *settings, const struct recorded *job,
+                          const struct recorded *other, struct strings *notes);
 /* Fails for a job that a suite handed its cases as it ran. As recorded, it would run none and pass.
  * With the arguments of one case's repro line, it runs that case. */
 int replay_check_has_cases(const struct recorded *job, struct error *err);

@@ -40,13 +40,13 @@ static void prepare(struct neighbour_job *job, const struct why_sources *sources
     const Rrun__Start *usual = failure->record->start;
     struct planner *planner = sources->reruns.planner;
     struct arena *arena = &job->recorded.arena;
-    struct replay_settings settings = { sources->reruns.replay.plan,
-                                        .scope = record->start->caller == usual->caller
-                                                     ? CALL_FILLS_GAPS
-                                                     : CALL_GIVES_NOTHING };
+    struct replay_settings settings = {
+        sources->reruns.replay.plan, .typed.secrets = sources->reruns.replay.typed.secrets,
+        .scope = record->start->caller == usual->caller ? CALL_FILLS_GAPS : CALL_GIVES_NOTHING
+    };
     auto_free char *name = recorded_name(record);
     job->name = arena_strdup(arena, name);
-    Rrun__Start *start = replay_start(&settings, planner, record->start, NULL, arena);
+    Rrun__Start *start = replay_start(&settings, planner, &job->recorded, NULL, arena);
     start->merge_output = record->start->merge_output;
     if (replay_is_looser(start, usual))
         replay_confine(&settings, start, NULL);

@@ -73,7 +73,7 @@ static struct replay replay_failure(struct dossier *dossier, bool chooses_cases,
     const struct rerun_setup *setup = &dossier->sources->reruns;
     const Rrun__Record *record = dossier->failure.record;
     Rrun__Start *start =
-        replay_start(&setup->replay, setup->planner, record->start, notes, &dossier->arena);
+        replay_start(&setup->replay, setup->planner, &dossier->failure, notes, &dossier->arena);
     start->merge_output = record->start->merge_output;
     if (chooses_cases)
         start_drop_cases(start);
@@ -112,6 +112,7 @@ static int plan_recorded(struct dossier *dossier, struct error *err)
                                           : own                   ? own->timeout_ms
                                                                   : 0 });
     dossier->job = replay_failure(dossier, own, &dossier->notes);
+    replay_note_withheld(settings, &dossier->failure, NULL, &dossier->withheld);
     if (record->start->has_input && !own)
         strings_add(&dossier->notes, "it ran again without its stdin, which is not recorded");
     dossier->symptom = (struct symptom){ target->status, !own, ending };
@@ -343,6 +344,9 @@ void dossier_compare(struct dossier *dossier, unsigned pass)
         pair_clear(pair);
         return;
     }
+    if (!dossier->withheld.count && pair->factors.list.count)
+        replay_note_withheld(&dossier->sources->reruns.replay, &pair->sides[SIDE_PASSING],
+                             &pair->sides[SIDE_FAILING], &dossier->withheld);
     dossier->pairs[pass] = pair;
     dossier->facts.passes[pass].differences = pair->factors.list.count;
 }
@@ -480,6 +484,7 @@ void dossier_free(struct dossier *dossier)
     recorded_clear(&dossier->failure);
     notebook_clear(&dossier->notebook);
     strings_clear(&dossier->notes);
+    strings_clear(&dossier->withheld);
     free(dossier->cases.items);
     json_decref(dossier->last_pass);
     arena_clear(&dossier->arena);

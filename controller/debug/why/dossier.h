@@ -10,8 +10,9 @@
 struct dossier {
     const struct why_sources *sources;
     const struct why_target *target;
-    const char *trouble;  /* why it cannot be looked into, or NULL */
-    struct strings notes; /* what could not be tried */
+    const char *trouble;     /* why it cannot be looked into, or NULL */
+    struct strings notes;    /* what could not be tried */
+    struct strings withheld; /* a line for each secret that reruns went without */
     struct inquiry_facts facts;
     struct notebook notebook;
 

@@ -381,6 +381,7 @@ json_t *wording_make_event(const struct dossier *dossier, const struct explanati
     else
         word_no_cause(&wording, stop);
     json_t *complaints = word_checkers(&wording);
+    strings_add_all(&wording.lines, &dossier->withheld);
     if (stop && finding != WHY_UNKNOWN)
         strings_format(&wording.lines, "that is as far as it got, as %s", stop);
     if (target->alike.count)
