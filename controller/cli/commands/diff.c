@@ -79,15 +79,13 @@ static void report_all(struct diff *diff, const struct differences *differences)
 static void report_finding(struct diff *diff, const struct factors *factors,
                            const struct finding *finding)
 {
-    size_t count = 0, differences = 0;
-    for (size_t i = 0; i < factors->list.count; i++) {
-        count += finding->causes[i];
-        differences += finding->causes[i] || factor_is_certain(factors, i, NULL);
-    }
+    size_t count = 0, differences = factors_count_certain(factors, finding->causes);
+    for (size_t i = 0; i < factors->list.count; i++)
+        count += finding->causes[i] && factor_is_certain(factors, i, finding->causes);
     buffer_format(&diff->answer.text, "the failure needs %zu of %s:\n", count,
                   units_show_count(differences, "difference").text);
     for (size_t i = 0; i < factors->list.count; i++)
-        if (finding->causes[i])
+        if (finding->causes[i] && factor_is_certain(factors, i, finding->causes))
             report(diff, "cause", &factors->list.items[i].difference);
     buffer_format(&diff->answer.text,
                   "found in %u runs; the failing job failed %u of %u, and %s counted as a pass\n",

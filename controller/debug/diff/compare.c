@@ -285,8 +285,11 @@ void differences_of_jobs(struct differences *out, const struct recorded sides[2]
         add_inputs(&table, side, job->record->tree, share_system, share_driver);
         add_settings(&table, side, job);
     }
-    for (struct row *row = table.rows; row; row = row->hh.next)
-        row->difference.is_doubtful = is_doubtful(row->entries, sides);
+    for (struct row *row = table.rows; row; row = row->hh.next) {
+        const Rrun__Entry *first = row->entries[0];
+        bool doubtful = row->difference.is_doubtful = is_doubtful(row->entries, sides);
+        row->difference.is_added = row->entries[1] && (!first || (doubtful && is_unread(first)));
+    }
     finish(&table);
 }
 

@@ -20,6 +20,7 @@ struct difference {
     /* A record has only the files that its job got to, and the bytes of those that it read. So this
      * input may have been the same for both jobs. */
     bool is_doubtful;
+    bool is_added; /* only side 1 has this input, or only it has read what looks the same to both */
 };
 
 struct differences {

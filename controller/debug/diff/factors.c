@@ -102,10 +102,34 @@ static struct difference add_files(struct factors *factors, const struct differe
             apart++;
         } else {
             others.name = "set of files";
-            others.is_doubtful &= difference->is_doubtful;
+            others.is_doubtful &= difference->is_doubtful || difference->is_added;
         }
     }
     return others;
+}
+
+static void describe_sets(struct factors *factors, struct difference *set)
+{
+    for (int side = 0; side < 2; side++)
+        set->values[side] =
+            arena_format(&factors->arena, "that of job %s", factors->sides[side]->job);
+}
+
+/* A change may lead the job to files that the passing one never got to, and can only be tried with
+ * those at hand. So they come first. */
+static void add_added_files(struct factors *factors, const struct differences *differences)
+{
+    struct difference set = { ABOUT_SETTING, .is_doubtful = true, .is_added = true };
+    array_each(difference, &differences->list) {
+        if (!difference->is_added)
+            continue;
+        path_set_add(&factors->added, difference->name);
+        set.name = "set of files";
+        set.is_doubtful &= difference->is_doubtful;
+    }
+    describe_sets(factors, &set);
+    if (set.name)
+        array_push(&factors->list, (struct factor){ FACTOR_ADDED_FILES, set });
 }
 
 void factors_find(struct factors *factors, const struct differences *differences)
@@ -114,6 +138,8 @@ void factors_find(struct factors *factors, const struct differences *differences
                       *failing = factors->sides[1]->record->start;
     bool moved = !string_is(text_of(passing->program), text_of(failing->program)) ||
                  !string_is(text_of(passing->cwd), text_of(failing->cwd));
+    if (!moved)
+        add_added_files(factors, differences);
     add_variables(factors, differences);
     add_settings(factors, differences, moved);
     struct difference set = add_files(factors, differences);
@@ -122,22 +148,22 @@ void factors_find(struct factors *factors, const struct differences *differences
      * set, the passing job may fail although no file has gone. */
     if (moved)
         set = (struct difference){ ABOUT_SETTING, "binary" };
-    for (int side = 0; side < 2; side++) {
-        const struct recorded *job = factors->sides[side];
-        set.values[side] = moved ? arena_format(&factors->arena, "%s, with its arguments and files",
-                                                text_of(job->record->start->program))
-                                 : arena_format(&factors->arena, "that of job %s", job->job);
-    }
+    else
+        describe_sets(factors, &set);
+    for (int side = 0; moved && side < 2; side++)
+        set.values[side] = arena_format(&factors->arena, "%s, with its arguments and files",
+                                        text_of(factors->sides[side]->record->start->program));
     if (set.name)
         array_push(&factors->list, (struct factor){ FACTOR_FILES, set });
 }
 
 bool factor_is_certain(const struct factors *factors, size_t index, const bool *causes)
 {
-    bool is_only_cause = causes != NULL;
-    for (size_t i = 0; causes && i < factors->list.count; i++)
-        is_only_cause &= causes[i] == (i == index);
-    return is_only_cause || !factors->list.items[index].difference.is_doubtful;
+    const struct factor *factor = &factors->list.items[index];
+    bool is_proven = causes && causes[index];
+    for (size_t i = 0; is_proven && i < factors->list.count; i++)
+        is_proven = factor->kind != FACTOR_ADDED_FILES || i == index || !causes[i];
+    return is_proven || !factor->difference.is_doubtful;
 }
 
 size_t factors_count_certain(const struct factors *factors, const bool *causes)
@@ -151,6 +177,7 @@ size_t factors_count_certain(const struct factors *factors, const bool *causes)
 void factors_clear(struct factors *factors)
 {
     free(factors->list.items);
+    path_set_clear(&factors->added);
     arena_clear(&factors->arena);
 }
 
@@ -212,6 +239,37 @@ static void take_file(Rrun__Tree *tree, const Rrun__Entry *file, struct arena *a
     }
 }
 
+/* `tree` is the passing job's. It also gets the other's folders, so that each file has its parent,
+ * but nothing below what is a file or a link here. */
+static void take_added_files(Rrun__Tree *tree, const struct factors *factors, struct arena *arena)
+{
+    const Rrun__Tree *other = factors->sides[SIDE_FAILING]->record->tree;
+    Rrun__Entry **entries = arena_new(arena, Rrun__Entry *, tree->n_entries + other->n_entries);
+    struct path_set folders = { 0 }, leaves = { 0 };
+    size_t count = 0;
+    for (size_t i = 0; i < tree->n_entries; i++) {
+        Rrun__Entry *entry = tree->entries[i];
+        bool is_folder = entry->kind == RRUN__ENTRY__KIND__FOLDER;
+        if (!is_folder && path_set_has(&factors->added, text_of(entry->path)))
+            continue;
+        path_set_add(is_folder ? &folders : &leaves, text_of(entry->path));
+        entries[count++] = entry;
+    }
+    for (size_t i = 0; i < other->n_entries; i++) {
+        const Rrun__Entry *entry = other->entries[i];
+        const char *path = text_of(entry->path);
+        if ((entry->kind != RRUN__ENTRY__KIND__FOLDER && !path_set_has(&factors->added, path)) ||
+            path_set_has(&folders, path) || path_set_covers(&leaves, path))
+            continue;
+        entries[count] = arena_copy(arena, entry, sizeof *entry);
+        entries[count++]->n_groups = 0; /* those numbers mean nothing in this tree */
+    }
+    tree->entries = entries;
+    tree->n_entries = count;
+    path_set_clear(&folders);
+    path_set_clear(&leaves);
+}
+
 static void apply(struct mixture *mixture, const struct factor *factor, const struct recorded *from,
                   struct arena *arena)
 {
@@ -243,6 +301,7 @@ static void apply(struct mixture *mixture, const struct factor *factor, const st
     case FACTOR_FILE:
         take_file(&mixture->tree, find_file(from->record->tree, name), arena);
         break;
+    case FACTOR_ADDED_FILES:
     case FACTOR_FILES:
         break;
     case FACTOR_IMAGE:
@@ -262,14 +321,19 @@ static void apply(struct mixture *mixture, const struct factor *factor, const st
 struct mixture factors_mix(const struct factors *factors, const bool *taken, struct arena *arena)
 {
     const struct recorded *base = factors->sides[SIDE_PASSING];
-    for (size_t i = 0; i < factors->list.count; i++)
+    bool adds_files = false;
+    for (size_t i = 0; i < factors->list.count; i++) {
         if (factors->list.items[i].kind == FACTOR_FILES && taken[i])
             base = factors->sides[SIDE_FAILING];
+        adds_files |= factors->list.items[i].kind == FACTOR_ADDED_FILES && taken[i];
+    }
     struct mixture mixture = { *base->record->start, *base->record->tree,
                                factors->runner ? factors->runner : base };
     mixture.start.limits = replay_copy_limits(&mixture.start, arena);
     mixture.tree.entries =
         arena_copy(arena, mixture.tree.entries, mixture.tree.n_entries * sizeof(Rrun__Entry *));
+    if (adds_files && base == factors->sides[SIDE_PASSING])
+        take_added_files(&mixture.tree, factors, arena);
     start_variables(factors, &mixture.start, arena);
     for (size_t i = 0; i < factors->list.count; i++)
         apply(&mixture, &factors->list.items[i], factors->sides[taken[i]], arena);

@@ -22,6 +22,7 @@ struct reruns {
     struct attempts attempts;
     struct finding *finding;
     struct error *err;
+    bool is_alone; /* its runs share no device */
     bool broke;
 };
 
@@ -63,6 +64,15 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
         reruns->broke = true;
         return;
     }
+    /* One failure convicts a mixture, so it must not be that of a neighbour that hung the GPU. */
+    if (ran && outcome->exit->disturbed && !reruns->is_alone &&
+        !ends_like(outcome->exit, sides[SIDE_PASSING])) {
+        reruns->is_alone = true;
+        if (!reruns->setup->replay.plan.quiet)
+            say("another job may have hung the device, so that run does not count, and the rest "
+                "get the device alone");
+        return;
+    }
     reruns->finding->runs++;
     series->tally.runs++;
     if (ran && ends_like(outcome->exit, sides[SIDE_FAILING]))
@@ -91,7 +101,8 @@ struct replay reruns_mix(const struct rerun_setup *setup, const struct factors *
     Rrun__Limits *limits = mixture.start.limits;
     uint64_t longest_ms = longest_timeout_ms(factors->sides);
     limits->timeout_ms = limits->timeout_ms ? SMALLER(limits->timeout_ms, longest_ms) : longest_ms;
-    Rrun__Start *start = replay_start_mixed(&setup->replay, setup->planner, &mixture.start, factors->sides, arena);
+    Rrun__Start *start =
+        replay_start_mixed(&setup->replay, setup->planner, &mixture.start, factors->sides, arena);
     if (setup->spool && replay_is_looser(start, mixture.runner->record->start))
         replay_confine(&setup->replay, start, NULL);
     return (struct replay){ start,
@@ -112,6 +123,7 @@ static struct series run_series(struct reruns *reruns, const bool *taken, struct
                              { .start = mixed.start, .inputs = mixed.inputs } };
     while (!reruns->broke && series.tally.runs < until.runs &&
            series.tally.failures < until.failures) {
+        mixed.placement.exclusive |= reruns->is_alone;
         attempts_submit(&series.submission, &mixed.placement, 0);
         dispatch_run(setup->dispatch);
     }

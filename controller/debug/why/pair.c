@@ -95,6 +95,7 @@ static void name_set_of_files(const struct job_pair *pair, const struct factor *
     auto_strings struct strings files = { 0 };
     array_each(difference, &pair->differences.list)
         if (difference->topic == ABOUT_INPUT && !(difference->values[0] && difference->values[1]) &&
+            difference->is_added == factor->difference.is_added &&
             difference->is_doubtful == factor->difference.is_doubtful)
             strings_add(&files, short_path(pair, difference->name));
     if (!files.count || files.count > ADDED_FILES_NAMED_MAX) {
@@ -125,7 +126,7 @@ void pair_name_culprits(const struct job_pair *pair, const bool *taken, struct s
         if (factor->kind == FACTOR_FILE) {
             strings_add(names, short_path(pair, difference->name));
             strings_add(phrases, short_path(pair, difference->name));
-        } else if (factor->kind == FACTOR_FILES) {
+        } else if (factor->kind == FACTOR_FILES || factor->kind == FACTOR_ADDED_FILES) {
             name_set_of_files(pair, factor, names, phrases);
         } else if (factor->kind == FACTOR_RUNNER) {
             strings_add(names, difference->values[SIDE_FAILING]);

@@ -1,9 +1,10 @@
 """rrun diff shows what differs, and --minimize which of it causes a failure."""
+import os
 import signal
 
 import pytest
 from gpu_lab import NEW_DRIVER, OLD_DRIVER, job_of
-from harness import read_events, write
+from harness import Device, read_events, write
 
 SEGV = -signal.SIGSEGV
 BINDLESS = ["--profile", "bindless"]
@@ -80,6 +81,45 @@ def test_a_hang_is_traced_although_the_pass_had_no_timeout(rrun, agent):
     passed = job_of(rrun, agent, *test)
     failed = job_of(rrun, agent, "-eHANG=1", "--timeout", "1", *test, code=124)
     assert list(causes(rrun, "-n", 1, passed, failed)) == ["HANG"]
+
+
+def test_a_neighbours_hang_convicts_no_difference(rrun, start_agent, lab):
+    folder = lab.new_folder("gates-")
+    for name in ("once", "gate"):
+        os.mkfifo(folder / name)
+        (folder / name).chmod(0o666)
+    runner = start_agent(devices=[Device("gpu0", shares=2)], slots=2, system=folder)
+    test = ["sh", "-c", f'[ "$A$B" = a ] && dd if={folder}/once iflag=nonblock bs=1 count=1 | '
+            f'grep x && cat {folder}/gate && exit 1; [ -z "$B" ]']
+    passed, failed = job_of(rrun, runner, *test), job_of(rrun, runner, "-eA=a", "-eB=b", *test,
+                                                         code=1)
+    with open(folder / "once", "r+b", buffering=0) as once:
+        once.write(b"x")
+        search = rrun.start("diff", "--minimize", "-n", 1, passed, failed)
+        with open(folder / "gate", "w"):
+            rrun(runner, "--timeout", "0.05", "--no-evidence", "sleep", "600", code=124)
+        run = search.finish(0)
+    assert run.out.startswith("the failure needs 1 of 2 differences:\nvariable B\n")
+    assert "that run does not count" in run.err
+
+
+@pytest.mark.parametrize("script, gone, expected", [
+    ("exit $(cat $d$N/code || echo 9)", None, ["N"]),
+    ("exit $(cat $d$N/code || echo 1)", None, ["N"]),
+    ("test -e ${d}2/code || exit 9; exit $(cat $d$N/code)", None, ["N"]),
+    ("cat ${d}2/code; cat ${d}1/code", "data1/code", ["set of files"]),
+    ("cat ${d}1/code || test $N = 1", "data1/code", ["N", "set of files"]),
+])
+def test_files_are_a_cause_only_if_they_differ(rrun, agent, needs_fuse, tmp_path, script, gone,
+                                               expected):
+    for name, code in (("data1", "0"), ("data2", "1")):
+        os.utime(write(tmp_path / name / "code", code), (1e9, 1e9))
+    test = ["sh", "-c", "d=data; " + script]
+    passed = job_of(rrun, agent, "-eN=1", *test)
+    if gone:
+        (tmp_path / gone).unlink()
+    assert list(causes(rrun, "-n", 1, passed, job_of(rrun, agent, "-eN=2", *test,
+                                                     code=1))) == expected
 
 
 def test_a_failure_that_does_not_come_back_is_pinned_on_nothing(rrun, agent):

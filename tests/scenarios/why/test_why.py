@@ -149,6 +149,16 @@ def test_only_a_file_that_came_is_a_change(rrun, agent, tmp_path):
     assert claim(event) == ("changed", ["data3"])
 
 
+def test_files_that_each_job_alone_got_to_are_not_blamed(rrun, new_user, agent, tmp_path):
+    """A second user fails, as the first would send what the command had read before."""
+    write_old_files(tmp_path, "data1", "data2")
+    options = [agent, "--history", "history", write_manifest(tmp_path, {
+        "t": "d=data; test -s $d$N || exit $((2 - N)); grep 1 $d$N"})]
+    rrun.test("-e", "N=1", *options)
+    event = explanations(new_user(tmp_path).test("-e", "N=2", "--why", *options, code=1))["t"]
+    assert claim(event) == ("changed", ["N"]) and "the one change since is N" in event["text"]
+
+
 def test_a_variable_of_the_call_is_a_change_too(rrun, agent, tmp_path):
     tests = write_manifest(tmp_path, {"unroll": 'test $UNROLL = 2 && test -n "$TOKEN"'})
     options = [agent, "--secret", "TOKEN", tests]
