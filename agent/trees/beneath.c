@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <uthash.h>
 
 /* The places in a prefix where vendors keep libraries. A toolkit has too many files to walk. */
 #define LIBRARIES "{,*/,lib*/*/,*/lib*/,lib*/*-linux-gnu/*/}lib*.so*"
@@ -14,6 +15,18 @@
     "{{,bin/,*/bin/}nvidia-*,{,etc/,share/}{vulkan/icd.d/*.json,OpenCL/vendors/*.icd}}"
 enum {
     LINKS_MAX = 8
+};
+
+/* It does not change once it is in the table. */
+struct survey {
+    char *folder;
+    struct strings drivers, companions;
+    UT_hash_handle hh;
+};
+
+struct surveys {
+    pthread_mutex_t lock;
+    struct survey *by_folder;
 };
 
 /* One of the runner's folders that the tree hides. */
@@ -24,6 +37,47 @@ struct hidden {
     bool is_replaced; /* the job brings a driver */
     struct strings files;
 };
+
+struct surveys *surveys_new(void)
+{
+    struct surveys *surveys = xalloc(sizeof *surveys);
+    pthread_mutex_init(&surveys->lock, NULL);
+    return surveys;
+}
+
+void surveys_free(struct surveys *surveys)
+{
+    struct survey *survey = surveys->by_folder;
+    HASH_CLEAR(hh, surveys->by_folder);
+    for (struct survey *next; survey; survey = next) {
+        next = survey->hh.next;
+        free(survey->folder);
+        strings_clear(&survey->drivers);
+        strings_clear(&survey->companions);
+        free(survey);
+    }
+    free(surveys);
+}
+
+static const struct survey *survey_of(struct surveys *surveys, const char *folder)
+{
+    struct survey *survey;
+    pthread_mutex_lock(&surveys->lock);
+    HASH_FIND_STR(surveys->by_folder, folder, survey);
+    if (!survey) {
+        auto_strings struct strings libraries = { 0 };
+        survey = xalloc(sizeof *survey);
+        survey->folder = xstrdup(folder);
+        pattern_find(folder, LIBRARIES, &libraries);
+        array_each(path, &libraries)
+            if (library_is_driver(path_name(*path)))
+                strings_add(&survey->drivers, *path);
+        pattern_find(folder, COMPANIONS, &survey->companions);
+        HASH_ADD_KEYPTR(hh, surveys->by_folder, survey->folder, strlen(folder), survey);
+    }
+    pthread_mutex_unlock(&surveys->lock);
+    return survey;
+}
 
 /* The tree's folder that a graft is or leads to, as /opt/rocm leads to /opt/rocm-6.2, or NULL. */
 static const char *folder_of(const struct tree *tree, const char *graft)
@@ -54,13 +108,11 @@ static void add_by_name(struct hidden *hidden, const char *name, const char *fol
     add_if_hidden(hidden, path);
 }
 
-static void add_drivers(struct hidden *hidden)
+static void add_drivers(struct hidden *hidden, const struct survey *survey)
 {
-    auto_strings struct strings libraries = { 0 }, manifests = { 0 };
-    pattern_find(hidden->path, LIBRARIES, &libraries);
-    array_each(path, &libraries)
-        if (library_is_driver(path_name(*path)) &&
-            !(hidden->is_replaced && library_goes_with_driver(path_name(*path))))
+    auto_strings struct strings manifests = { 0 };
+    array_each(path, &survey->drivers)
+        if (!(hidden->is_replaced && library_goes_with_driver(path_name(*path))))
             add_if_hidden(hidden, *path);
     if (hidden->is_replaced)
         return;
@@ -97,16 +149,17 @@ static void show(struct selection *selection, const struct hidden *hidden, const
     }
 }
 
-static void look_beneath(struct selection *selection, struct hidden *hidden)
+static void look_beneath(struct selection *selection, struct hidden *hidden,
+                         const struct survey *survey)
 {
-    add_drivers(hidden);
+    add_drivers(hidden, survey);
     bool has_driver = hidden->files.count;
     /* The programs were let start because the runner has these. */
     array_each(path, &selection->from_runner)
         add_if_hidden(hidden, *path);
     add_needs(hidden);
     if (has_driver)
-        pattern_find(hidden->path, COMPANIONS, &hidden->files);
+        strings_add_all(&hidden->files, &survey->companions);
     array_each(path, &hidden->files) {
         /* If the caller has no such folder, the whole of it shows, with the driver's data. */
         auto_free char *folder = path_parent(*path);
@@ -117,14 +170,14 @@ static void look_beneath(struct selection *selection, struct hidden *hidden)
     }
 }
 
-void beneath_find(struct tree *tree, struct loader *loader)
+void beneath_find(struct tree *tree, struct surveys *surveys, struct loader *loader)
 {
     array_each(graft, &tree->selection.grafts) {
         struct hidden hidden = { *graft, folder_of(tree, *graft), loader,
                                  tree->parts.driver != NULL };
         struct stat info;
         if (hidden.seen_at && stat(*graft, &info) == 0 && S_ISDIR(info.st_mode))
-            look_beneath(&tree->selection, &hidden);
+            look_beneath(&tree->selection, &hidden, survey_of(surveys, *graft));
         strings_clear(&hidden.files);
     }
 }

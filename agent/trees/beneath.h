@@ -4,5 +4,10 @@
 
 #include "agent/trees/tree.h"
 
+/* What was found in the runner's folders. The trees of one call share it, from any thread, so each
+ * folder is searched once for a call, and the next call sees a driver that was upgraded. */
+struct surveys *surveys_new(void);
+void surveys_free(struct surveys *surveys);
+
 /* Fills in `beneath` and `driver_folders` of an indexed tree's selection. */
-void beneath_find(struct tree *tree, struct loader *loader);
+void beneath_find(struct tree *tree, struct surveys *surveys, struct loader *loader);

@@ -23,6 +23,7 @@ struct trees {
     tree_callback *on_settled; /* NULL once the call is over */
     void *context;
     struct kept_tree *by_id;
+    struct surveys *surveys;
     size_t users; /* the call, and each tree */
 };
 
@@ -53,6 +54,7 @@ static void trees_release(struct trees *trees)
 {
     if (--trees->users)
         return;
+    surveys_free(trees->surveys);
     free(trees);
 }
 
@@ -178,7 +180,7 @@ static int select_entries(struct choice *choice, struct loader *loader)
         lent_find(&choice->runner, tree->parts.driver ? NULL : &tree->parts.own_drivers, loader,
                   &tree->selection.beneath);
     else
-        beneath_find(tree, loader);
+        beneath_find(tree, choice->kept->trees->surveys, loader);
     if (tree->parts.driver && !tree->parts.has_image)
         lent_list_replaced(&choice->runner, loader, &tree->selection.replaced);
     choice->key = key_of(tree);
@@ -382,6 +384,7 @@ struct trees *trees_new(const struct tree_settings *settings, const struct calle
                              .supplier = supplier,
                              .on_settled = on_settled,
                              .context = context,
+                             .surveys = surveys_new(),
                              .users = 1 };
     return trees;
 }

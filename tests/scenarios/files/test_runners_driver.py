@@ -1,5 +1,7 @@
 """No root hides the runner's driver."""
+import os
 import shlex
+import struct
 
 import pytest
 from file_tools import caller, library
@@ -7,6 +9,7 @@ from file_tools import caller, library
 from harness import linux, write
 
 pytestmark = [pytest.mark.root, pytest.mark.usefixtures("needs_fuse")]
+IN_OPEN, IN_ISDIR = 0x20, 0x40000000
 
 
 @pytest.fixture
@@ -23,8 +26,8 @@ def machines(rrun, start_agent, lab, outside):
                 linux.bind(theirs, etc)
         runner = start_agent(prepare=prepare, **options)
 
-        def run(*arguments, **more):
-            command = shlex.join(rrun.command(runner, *arguments))
+        def run(*arguments, verb=(), **more):
+            command = shlex.join(rrun.command(*verb, runner, *arguments))
             return rrun.tool("unshare", "-m", "sh", "-c",
                              f"mount --bind {mine} {place} && exec {command}", **more)
         return mine, theirs, run
@@ -90,3 +93,23 @@ def test_an_installed_opencl_platform_shows_under_any_name(compile_c, machines):
                  env={"ONEAPI_ROOT": "/opt/oneapi"})
     assert listed.out.split() == ["./2024/lib/builtins.rtl", "./2024/lib/libintelocl.so",
                                   "./2025/version"]
+
+
+def test_a_folder_is_searched_for_a_driver_once_for_each_call(rrun, compile_c, machines):
+    mine, theirs, run = machines("/opt")
+    write(mine / "kit/version")
+    old = library(compile_c, theirs / "kit/lib/libcuda.so.1.550")
+    unused = write(theirs / "kit/samples/lib/file").parent
+    write(rrun.cwd / "list.txt", "".join(f"sh -c 'test -e /opt/kit/lib/$DRIVER' {number}\n"
+                                         for number in range(5)))
+
+    def count_searches(driver):
+        """The folder above is watched too, since inotify merges equal events that are adjacent."""
+        with open(linux.call("inotify_init1", os.O_NONBLOCK), "rb", buffering=0) as events:
+            watch = linux.call("inotify_add_watch", events.fileno(), bytes(unused), IN_OPEN)
+            linux.call("inotify_add_watch", events.fileno(), bytes(unused.parent), IN_OPEN)
+            run("--root=/opt/kit", "-e", f"DRIVER={driver.name}", "list.txt", verb=["test"])
+            return events.read(1 << 20).count(struct.pack("iIII", watch, IN_OPEN | IN_ISDIR, 0, 0))
+    assert count_searches(old) == 1
+    new = old.rename(old.with_name("libcuda.so.1.560"))
+    assert count_searches(new) == 1
