@@ -94,8 +94,12 @@ static void answer_call(struct supervisor *supervisor, const struct held_call *c
         note_denial(supervisor, call);
     else
         tracer_on_call(&supervisor->tracer, call);
-    if (call->kind == CALL_RENAME && has_namespaces(supervisor))
-        rename_prepare(call, supervisor->scratch_fd);
+    struct error err;
+    if (call->kind == CALL_RENAME && has_namespaces(supervisor) &&
+        rename_prepare(call, supervisor->scratch_fd, &err) < 0) {
+        report_error(supervisor->channel_fd, &err);
+        cut_short(supervisor);
+    }
     filter_answer(supervisor->calls_fd, call);
 }
 

@@ -5,6 +5,7 @@
 #include "base/loop.h"
 #include "base/path.h"
 #include "base/path_set.h"
+#include "sandbox/view/rename.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -238,6 +239,12 @@ static int scan_folder(struct finder *finder, int dir_fd, const char *path, bool
     if (folder_list(dir_fd, ".", &names) < 0)
         return error_set(finder->err, errno, "cannot list %s, where the test wrote", path);
     array_each(name, &names) {
+        if (string_after(*name, RENAME_COPY_PREFIX))
+            return error_set(
+                finder->err, 0,
+                "the sandbox could not finish renaming a folder in %s, so nothing that "
+                "the test wrote was brought back\nif it ran out of room, raise --scratch",
+                path);
         auto_free char *child = path_join(path, *name);
         if (scan_entry(finder, dir_fd, child, hides_old) < 0)
             return -1;

@@ -13,10 +13,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static int copy_folder(int from_parent_fd, const char *from, int to_parent_fd, const char *to);
+enum {
+    /* folder_remove() renames deeper folders, and the init cannot answer its own held call. */
+    DEPTH_MAX = 63
+};
+
+static int copy_folder(int from_parent_fd, const char *from, int to_parent_fd, const char *to,
+                       unsigned depth);
 
 /* Linking a file makes the overlay copy it up, with all that it has. */
-static int copy_entries(int from_fd, int to_fd, dev_t device)
+static int copy_entries(int from_fd, int to_fd, dev_t device, unsigned depth)
 {
     auto_strings struct strings names = { 0 };
     if (folder_list(from_fd, ".", &names) < 0)
@@ -25,34 +31,42 @@ static int copy_entries(int from_fd, int to_fd, dev_t device)
         struct stat info;
         if (fstatat(from_fd, *name, &info, AT_SYMLINK_NOFOLLOW) < 0)
             return -1;
-        if (S_ISDIR(info.st_mode)
-                ? info.st_dev != device || copy_folder(from_fd, *name, to_fd, *name) < 0
-                : linkat(from_fd, *name, to_fd, *name, 0) < 0)
+        if (S_ISDIR(info.st_mode) ? info.st_dev != device || depth == DEPTH_MAX ||
+                                        copy_folder(from_fd, *name, to_fd, *name, depth + 1) < 0
+                                  : linkat(from_fd, *name, to_fd, *name, 0) < 0)
             return -1;
     }
     return 0;
 }
 
-static int copy_folder(int from_parent_fd, const char *from, int to_parent_fd, const char *to)
+static int copy_folder(int from_parent_fd, const char *from, int to_parent_fd, const char *to,
+                       unsigned depth)
 {
     struct stat info;
     auto_close int from_fd = folder_open(from_parent_fd, from);
     auto_close int to_fd = mkdirat(to_parent_fd, to, 0700) < 0 ? -1 : folder_open(to_parent_fd, to);
     if (from_fd < 0 || to_fd < 0 || fstat(from_fd, &info) < 0 ||
-        copy_entries(from_fd, to_fd, info.st_dev) < 0 || fchmod(to_fd, info.st_mode & 07777) < 0)
+        copy_entries(from_fd, to_fd, info.st_dev, depth) < 0 ||
+        fchmod(to_fd, info.st_mode & 07777) < 0)
         return -1;
     return futimens(to_fd, (struct timespec[]){ info.st_atim, info.st_mtim });
 }
 
-static void copy_up(const char *path)
+static int copy_up(const char *path, struct error *err)
 {
-    auto_free char *parent = path_parent(path), *copy = xformat(".rrun-%s", random_hex(16).text);
+    auto_free char *parent = path_parent(path),
+                   *copy = xformat(RENAME_COPY_PREFIX "%s", random_hex(16).text);
     auto_close int parent_fd = folder_open(AT_FDCWD, parent);
-    if (copy_folder(parent_fd, path_name(path), parent_fd, copy) < 0)
-        (void)folder_remove(parent_fd, copy);
-    else if (folder_remove(parent_fd, path_name(path)) == 0)
-        syscall(SYS_renameat2, parent_fd, copy, parent_fd, path_name(path), 0L,
-                (long)FILTER_OWN_CALL);
+    const char *name = path_name(path);
+    if (copy_folder(parent_fd, name, parent_fd, copy, 0) < 0) {
+        if (faccessat(parent_fd, copy, F_OK, 0) < 0 || folder_remove(parent_fd, copy) == 0)
+            return 0;
+    } else if (folder_remove(parent_fd, name) == 0 &&
+               syscall(SYS_renameat2, parent_fd, copy, parent_fd, name, 0L,
+                       (long)FILTER_OWN_CALL) == 0) {
+        return 0;
+    }
+    return error_set(err, errno, "cannot copy %s, which the test renames", path);
 }
 
 /* One of the call's two paths, as this process can reach it. */
@@ -97,14 +111,15 @@ static bool may_move(const char *folder, const char *to)
     return real_parent && !path_below(real_parent, folder) && !string_is(real, folder);
 }
 
-void rename_prepare(const struct held_call *call, int scratch_fd)
+int rename_prepare(const struct held_call *call, int scratch_fd, struct error *err)
 {
     bool exchanges = call->number == SYS_renameat2 && (call->arguments[4] & RENAME_EXCHANGE);
     for (size_t which = 0; which <= exchanges; which++) {
         auto_free char *from = read_path(call, which),
                        *folder = find_lower_folder(from, scratch_fd);
         auto_free char *to = folder ? read_path(call, 1 - which) : NULL;
-        if (folder && may_move(folder, to))
-            copy_up(folder);
+        if (folder && may_move(folder, to) && copy_up(folder, err) < 0)
+            return -1;
     }
+    return 0;
 }

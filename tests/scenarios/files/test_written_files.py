@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from file_tools import contents, fill
 
-from harness import write
+from harness import program, write
 
 BEFORE = {"changed": "old\n", "kept": "same\n", "removed": "x", "renamed": "moved\n", "tool": "t",
           "was_file": "f", "was_folder/inner": "i", "emptied/a": "a", "emptied/sub/b": "b",
@@ -123,6 +123,35 @@ def test_a_rename_that_is_refused_deletes_nothing(rrun, agent, outside):
     rrun(agent, "--send=.", "sh", "-c", "mv a .env; mv d e; rm old")
     assert contents(rrun.cwd) == {"a": "settings", "d": None, "d/link": f"-> {outside}",
                                   "e": None, "e/file": "x"}
+
+
+def rename_sent_folder(rrun, agent, before="true"):
+    """Renames d to e in one system call, and checks that the caller gets all of that or none."""
+    old = contents(rrun.cwd)
+    new = {"e" + name[1:]: text for name, text in old.items()}
+    run = rrun(agent, "--scratch=1M", "--send=.", "sh", "-c", f'{before}; "$0" rename=d:e',
+               program("attempt"), code=None)
+    assert contents(rrun.cwd) == (new if run.out == "rename=d:e ok\n" else old), run.err
+    return run
+
+
+@pytest.mark.scratch_in_memory
+def test_a_rename_that_runs_out_of_room_loses_nothing(rrun, agent):
+    fill(rrun.cwd, {"d/a": "first", "d/b": "second"})
+    runs = []
+    while not (rrun.cwd / "e").exists():
+        assert len(runs) < 40, runs[-1].out
+        runs.append(rename_sent_folder(
+            rrun, agent, f"(cd /rrun/home; seq 2000 | xargs touch; rm -f $(seq {len(runs)})) 2>&-"))
+    faults = [run for run in runs if run.code == 125]
+    assert faults and all("could not finish renaming" in run.err and not run.out for run in faults)
+    assert "EXDEV" in runs[0].out
+
+
+@pytest.mark.parametrize("depth, result", [(63, "ok"), (64, "EXDEV")])
+def test_a_rename_of_a_deep_folder_loses_nothing(rrun, agent, depth, result):
+    fill(rrun.cwd, {"d/a": "first", "d/" + "m/" * depth + "file": "deep", "d/z": "last"})
+    assert rename_sent_folder(rrun, agent).out == f"rename=d:e {result}\n"
 
 
 def test_hidden_paths_are_not_written(rrun, agent):
