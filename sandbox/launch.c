@@ -149,7 +149,7 @@ static void describe(struct launch *launch, const struct sandbox_spec *spec, con
 {
     launch->spec = spec;
     launch->program = xstrdup(spec->program);
-    launch->arguments = spec->arguments;
+    strings_add_all(&launch->arguments, &spec->arguments);
     for (int i = 0; i < 3; i++)
         launch->stdio[i] = stdio[i] < 0 ? launch->terminal_fd : stdio[i];
     strings_add(&launch->shell_arguments, "/bin/sh");
