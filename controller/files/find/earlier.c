@@ -1,9 +1,11 @@
 #include "controller/files/find/earlier.h"
 
+#include "base/fd.h"
 #include "base/files.h"
 #include "base/path.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 enum {
     DELETED_LIST_MAX_BYTES = 256 * 1024 * 1024
@@ -52,17 +54,48 @@ static int read_deleted(const char *folder, struct strings *paths, struct error 
     return 0;
 }
 
+/* Each of the paths from `low` up to `high` ends with a NUL. */
+static bool bisect_paths(const char *low, const char *high, const char *path)
+{
+    while (low < high) {
+        const char *before = memrchr(low, 0, (size_t)(high - low) / 2),
+                   *middle = before ? before + 1 : low;
+        int order = strcmp(middle, path);
+        if (!order)
+            return true;
+        if (order < 0)
+            high = middle;
+        else
+            low = middle + strlen(middle) + 1;
+    }
+    return false;
+}
+
+/* The loop asks this for each test, so only a few pages of the list are read. A damaged list is
+ * reported by earlier_add(). */
+static bool was_deleted(const char *folder, const char *path)
+{
+    auto_free char *list = path_join(folder, DELETED_LIST_NAME);
+    auto_close int fd = open(list, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat info;
+    size_t size = fd >= 0 && fstat(fd, &info) == 0 ? (size_t)info.st_size : 0;
+    char *text = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
+    if (text == MAP_FAILED)
+        return false;
+    const char *first = text[size - 1] ? NULL : string_after(text, DELETED_LIST_HEADER);
+    bool is_listed = first && bisect_paths(first, text + size, path);
+    munmap(text, size);
+    return is_listed;
+}
+
 bool earlier_exists(struct file_facts *facts, const char *const *folders, const char *path)
 {
     auto_free char *real = earlier_path_of(facts, path);
     bool exists = facts_resolve(facts, path) != NULL;
     for (; folders && *folders; folders++) {
         auto_free char *written = xformat("%s%s", *folders, real);
-        auto_strings struct strings deleted = { 0 };
-        struct error ignored;
         struct stat info;
-        (void)read_deleted(*folders, &deleted, &ignored);
-        exists = lstat(written, &info) == 0 || (exists && !strings_contain(&deleted, real));
+        exists = lstat(written, &info) == 0 || (exists && !was_deleted(*folders, real));
     }
     return exists;
 }

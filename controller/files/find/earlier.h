@@ -4,7 +4,9 @@
 
 #include "controller/files/find/tree.h"
 
-/* A line that names the format, then paths that each end with a NUL. */
+/* A line that names the format, then paths that each end with a NUL, in falling order by strcmp().
+ * That puts a folder after what it held, and lets one path be looked up without reading them all.
+ */
 #define DELETED_LIST_NAME ".rrun-deleted"
 #define DELETED_LIST_HEADER "rrun deleted files, format 1\n"
 

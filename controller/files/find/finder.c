@@ -16,6 +16,12 @@ struct layer_facts {
     struct layer_facts *next;
 };
 
+struct build_tree {
+    char *folder;
+    struct cmake_paths paths;
+    struct build_tree *next;
+};
+
 struct file_facts *finder_facts_of(struct finder *finder, const struct file_layer *layer)
 {
     struct layer_facts **slot = &finder->layer_facts;
@@ -28,13 +34,6 @@ struct file_facts *finder_facts_of(struct finder *finder, const struct file_laye
     return &(*slot)->facts;
 }
 
-static void forget_cmake(struct finder *finder)
-{
-    free(finder->cmake_folder);
-    free(finder->cmake.source);
-    free(finder->cmake.build);
-}
-
 static char *path_after(const char *text, const char *key)
 {
     const char *line = strstr(text, key), *value = line ? line + strlen(key) : "";
@@ -43,16 +42,19 @@ static char *path_after(const char *text, const char *key)
 
 const struct cmake_paths *finder_read_cmake(struct finder *finder, const char *build)
 {
-    if (string_is(finder->cmake_folder, build))
-        return &finder->cmake;
+    struct build_tree **slot = &finder->build_trees;
+    while (*slot && !string_is((*slot)->folder, build))
+        slot = &(*slot)->next;
+    if (*slot)
+        return &(*slot)->paths;
     auto_free char *path = path_join(build, "CMakeCache.txt");
     auto_buffer struct buffer text = { 0 };
     (void)file_read(AT_FDCWD, path, CMAKE_CACHE_MAX_BYTES, &text);
-    forget_cmake(finder);
-    finder->cmake_folder = xstrdup(build);
-    finder->cmake.source = path_after(buffer_text(&text), "\nCMAKE_HOME_DIRECTORY:INTERNAL=");
-    finder->cmake.build = path_after(buffer_text(&text), "\nCMAKE_CACHEFILE_DIR:INTERNAL=");
-    return &finder->cmake;
+    struct build_tree *tree = *slot = xalloc(sizeof *tree);
+    tree->folder = xstrdup(build);
+    tree->paths.source = path_after(buffer_text(&text), "\nCMAKE_HOME_DIRECTORY:INTERNAL=");
+    tree->paths.build = path_after(buffer_text(&text), "\nCMAKE_CACHEFILE_DIR:INTERNAL=");
+    return &tree->paths;
 }
 
 bool finder_begin_search(struct finder *finder, const char *folder)
@@ -73,6 +75,11 @@ void finder_clear(struct finder *finder)
     }
     loader_clear(&finder->loader);
     strings_clear(&finder->searched);
-    forget_cmake(finder);
+    for (struct build_tree *tree; (tree = finder->build_trees); free(tree)) {
+        finder->build_trees = tree->next;
+        free(tree->folder);
+        free(tree->paths.source);
+        free(tree->paths.build);
+    }
     *finder = (struct finder){ .workspace = finder->workspace };
 }

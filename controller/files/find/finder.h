@@ -16,11 +16,10 @@ struct finder {
     struct layer_facts *layer_facts;
     struct loader loader;
     struct strings searched; /* folders that have been searched for drivers */
-    char *cmake_folder;      /* the build tree that was read last */
-    struct cmake_paths cmake;
+    struct build_tree *build_trees;
 };
 
-/* Valid until the next call. */
+/* Reads each build tree's file once, since the loop asks too. Valid until finder_clear(). */
 const struct cmake_paths *finder_read_cmake(struct finder *finder, const char *build);
 /* The facts of one layer, by the paths at which a test sees them. */
 struct file_facts *finder_facts_of(struct finder *finder, const struct file_layer *layer);

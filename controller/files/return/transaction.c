@@ -506,8 +506,14 @@ static void delete_all(struct transaction *transaction)
     }
 }
 
-static int save_deleted(const struct transaction *transaction)
+static int compare_paths_falling(const void *a, const void *b)
 {
+    return strcmp((*(struct change *const *)b)->path, (*(struct change *const *)a)->path);
+}
+
+static int save_deleted(struct transaction *transaction)
+{
+    array_sort(&transaction->deletions, compare_paths_falling);
     auto_free char *path = path_join(transaction->folder, DELETED_LIST_NAME);
     auto_buffer struct buffer text = { 0 };
     buffer_add_text(&text, DELETED_LIST_HEADER);

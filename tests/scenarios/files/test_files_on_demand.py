@@ -325,3 +325,17 @@ def test_no_test_runs_without_the_roots_that_it_was_promised(rrun, start_agent):
     for _ in ("finds the loss", "knows of it"):
         assert "cannot fetch files on demand" in rrun(runner, *command, code=125).err
     assert "cannot fetch files on demand" in rrun(runner, "--keep=0", *command[1:], code=125).err
+
+
+@pytest.mark.needs("strace")
+@pytest.mark.unsanitized("LeakSanitizer cannot be traced")
+def test_a_cmake_cache_is_not_read_for_each_test(rrun, agent, outside):
+    """Each test has two build trees: that of its program, and that of its working folder."""
+    for folder in (rrun.cwd, outside):
+        write(folder / "CMakeCache.txt")
+    shutil.copy("/bin/true", outside)
+    write(rrun.cwd / "list.txt", "".join(f"{outside}/true {write(rrun.cwd / name)}\n"
+                                         for name in "abcdef"))
+    log = rrun.home / "trace"
+    rrun.tool("strace", "-fo", log, "--trace=openat", *rrun.command("test", agent, "list.txt"))
+    assert log.read_text().count(f"{outside}/CMakeCache.txt") in (1, 2)

@@ -167,6 +167,19 @@ def test_linked_tests_see_each_others_files(rrun, agents, tree, tmp_path, option
     assert [result["status"] for result in run.results] == ["pass"] * 12
 
 
+def test_a_required_file_that_a_setup_deleted_is_missing(rrun, agent, tree, tmp_path):
+    names = ["a", "b", "b-1", "c", "d.x", "d/e", "d/f", "m" * 200, "y", "z", "é"]
+    kept = ["b", "y"]
+    for name in names:
+        write(tmp_path / "build/data" / name)
+    users = {f"t{number}": ("true", f"FIXTURES_REQUIRED f REQUIRED_FILES data/{name}")
+             for number, name in enumerate(names)}
+    setup = "cd data; rm -r d " + " ".join(set(names) - {*kept, "d/e", "d/f"})
+    run = rrun.test(agent, tree(setup=(setup, "FIXTURES_SETUP f"), **users), code=None)
+    assert [run.statuses[user] for user in users] == ["pass" if name in kept else "not-run"
+                                                      for name in names]
+
+
 def test_a_selected_test_brings_its_fixtures(rrun, tree):
     folder = tree(setup=("true", "FIXTURES_SETUP f"), other=("true", "LABELS gpu"),
                   user=("true", "FIXTURES_REQUIRED f"), cleanup=("true", "FIXTURES_CLEANUP f"))
