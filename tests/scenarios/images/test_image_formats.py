@@ -12,9 +12,10 @@ import pytest
 from image_tools import (ARCHITECTURE, Fifo, HardLink, Layout, Link, digest, make_config,
                          make_layout, make_root, make_tar)
 
-from harness import SOURCE, wait_until, write
+from harness import SOURCE, linux, wait_until, write
 
 REGISTRY = SOURCE / "build/servers/usr/bin/docker-registry"
+MS_REMOUNT, MNT_DETACH = 32, 2
 
 
 def refusal(rrun, agent, image):
@@ -154,6 +155,36 @@ def test_the_least_recently_used_images_make_room(rrun, agent, outside, base):
     assert unpacked().keys() == {"held", "again", "newer", "new", "last"}
     assert len(list(store.glob("uses/*"))) == 5 and not list(store.glob("partial/*"))
     holder.finish(0)
+
+
+@pytest.mark.root
+def test_images_take_at_most_half_of_the_free_space(rrun, agent, outside, base):
+    store = rrun.home / ".cache/rrun/unpacked-1"
+
+    def kept_after(name):
+        image = make_layout(outside / name, [base, make_tar({"etc/which": name})])
+        assert rrun(agent, "--image", image, "cat", "/etc/which").out == name
+        return "".join(sorted(path.read_text() for path in store.glob("roots/*/etc/which")))
+
+    def leave_room_for(images):
+        """Sizes the disk so that this many would fit if none were there."""
+        options = f"size={filler.stat().st_size + int(images * image_bytes)}"
+        linux.mount("tmpfs", store, flags=MS_REMOUNT, options=options)
+    store.mkdir(parents=True)
+    linux.mount_tmpfs(store, "size=256m")
+    try:
+        assert kept_after("a") == "a"
+        [image_bytes] = [int(path.read_text()) for path in store.glob("uses/*")]
+        filler = write(store / "filler", bytes(2 * image_bytes))
+        leave_room_for(4.3)
+        assert kept_after("b") == "ab"
+        assert kept_after("c") == "bc"
+        leave_room_for(3.7)
+        assert kept_after("d") == "d"
+        leave_room_for(1.5)
+        assert kept_after("e") == "e"
+    finally:
+        linux.call("umount2", bytes(store), MNT_DETACH)
 
 
 def test_only_an_image_for_every_processor_is_chosen(rrun, agent, outside, base):
