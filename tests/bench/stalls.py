@@ -1,7 +1,9 @@
 """The row about how long an event loop can keep its other work waiting."""
+import contextlib
 import os
 import shlex
 import shutil
+import threading
 import time
 
 from harness import SOURCE, wait_until, write
@@ -9,7 +11,7 @@ from harness.build import compile_c
 
 from .table import Figure, line
 
-TARGET_S, BLOCK_BYTES, FOLDERS = 0.05, 4096, 200
+TARGET_S, TICK_S, BLOCK_BYTES, FOLDERS = 0.05, 0.005, 4096, 200
 
 
 def longest_stalls(log):
@@ -20,6 +22,28 @@ def longest_stalls(log):
         name = {"serve": "agent", "keeper": "keeper"}.get(argument, "controller")
         longest[name] = max(longest.get(name, 0), int(microseconds) / 1e6)
     return longest
+
+
+class Pauses:
+    """Times a loop that does nothing, at real-time priority: a virtual machine can stand still."""
+
+    def __init__(self):
+        self.longest_s, self.is_over = 0, threading.Event()
+        self.thread = threading.Thread(target=self.watch, daemon=True)
+        self.thread.start()
+
+    def watch(self):
+        with contextlib.suppress(PermissionError):
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        last = time.monotonic()
+        while not self.is_over.wait(TICK_S):
+            now = time.monotonic()
+            self.longest_s, last = max(self.longest_s, now - last - TICK_S), now
+
+    def end(self):
+        self.is_over.set()
+        self.thread.join()
+        return Figure([self.longest_s], "ms")
 
 
 def stalls(bed):
@@ -48,6 +72,7 @@ def stalls(bed):
         time.sleep(bed.scale)  # listing a large cache without a pause would take a core
         return len(os.listdir(runner.state / "objects")) < 10
 
+    pauses = Pauses()
     send("tree")
     send("big")
     os.utime(bed.folder / "big", (1, 1))  # the same bytes with another mtime are a copy
@@ -55,11 +80,12 @@ def stalls(bed):
     wait_until(has_evicted, "the cache to evict", timeout=600)
     send(bed.trivial)  # a stall is logged at its end, which this call waits for
 
-    longest = longest_stalls(log)
+    longest, idle = longest_stalls(log), pauses.end()
     work = f"{count:,} files are sent, {size / 1e9:g} GB is copied and the cache evicts"
     for name in ("agent", "controller", "keeper"):
         assert name in longest, f"the {name}'s loop was not seen"
         yield line(f"The {name}'s longest stall while {work}", Figure([longest[name]], "ms"),
+                   f"a loop that does nothing: {idle}",
                    target=f"≤ {TARGET_S * 1000:.0f} ms", met=longest[name] <= TARGET_S)
 
 
