@@ -20,6 +20,7 @@
 
 enum {
     NOBODY = 65534,
+    STANDBY_DELAY_MS = 1,
     SPAWNER_READY_MS = 15000
 };
 
@@ -182,10 +183,21 @@ int spawner_take_init(struct spawner *spawner, int cgroup_fd)
                                                      : ask_for_init(spawner, cgroup_fd);
 }
 
-void spawner_stand_by(struct spawner *spawner)
+static void ask_for_standby(void *context)
 {
-    if (spawner->standby_fd < 0)
+    struct spawner *spawner = &((struct sandbox_factory *)context)->spawners[SANDBOX_FULL];
+    if (spawner->socket_fd >= 0 && spawner->standby_fd < 0)
         spawner->standby_fd = ask_for_init(spawner, -1);
+}
+
+void factory_stand_by(struct sandbox_factory *factory)
+{
+    /* Cloning an init would take a core from a short test that somebody is waiting for. Where
+     * there are several tests, the next is sure to need it soon. */
+    if (factory->sandbox_count > 1)
+        ask_for_standby(factory);
+    else
+        watch_after(&factory->standby_timer, STANDBY_DELAY_MS);
 }
 
 const char *sandbox_fuse_fault(struct sandbox_factory *factory)
@@ -248,6 +260,7 @@ struct sandbox_factory *sandbox_factory_new(struct sandbox_config *config)
     factory->config = config;
     factory->cgroups_fd = cgroup_claim();
     factory->cleaner = cleaner_new();
+    watch_init_timer(&factory->standby_timer, ask_for_standby, factory);
     for (int level = 0; level < SANDBOX_LEVELS; level++)
         factory->spawners[level] = no_spawner;
     return factory;
@@ -259,6 +272,7 @@ void sandbox_factory_free(struct sandbox_factory *factory)
         return;
     for (int level = 0; level < SANDBOX_LEVELS; level++)
         spawner_stop(&factory->spawners[level]);
+    watch_clear(&factory->standby_timer);
     cleaner_free(factory->cleaner);
     remove_used_cgroups(factory);
     strings_clear(&factory->used_cgroups);

@@ -1,6 +1,7 @@
 /* What sandboxes share on the agent's side: the spawners and cgroups. */
 #pragma once
 
+#include "base/loop.h"
 #include "sandbox/channel.h"
 
 struct spawner {
@@ -16,13 +17,15 @@ struct sandbox_factory {
     const struct sandbox_config *config;
     struct spawner spawners[SANDBOX_LEVELS];
     struct cleaner *cleaner;
+    size_t sandbox_count;
+    struct watch standby_timer;
     int cgroups_fd;              /* the folder for tests' cgroups, or -1 */
     struct strings used_cgroups; /* that the kernel has not yet let go of */
 };
 
 /* Gives the channel to an init that has no test yet. `cgroup_fd` may be -1. */
 int spawner_take_init(struct spawner *spawner, int cgroup_fd);
-/* Asks for the next init now, so that the next test does not wait for its namespaces. */
-void spawner_stand_by(struct spawner *spawner);
+/* Asks for a full sandbox's next init, so that the next test does not wait for its namespaces. */
+void factory_stand_by(struct sandbox_factory *factory);
 
 void factory_remove_cgroup(struct sandbox_factory *factory, const char *name);

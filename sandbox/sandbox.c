@@ -241,9 +241,8 @@ static void on_started(struct sandbox *sandbox, uint64_t started_us)
     sandbox->started_us = started_us;
     test_clock_start(&sandbox->clock, started_us);
     follow_clock(sandbox);
-    /* No sooner, or cloning it would take a core from this test's start. */
     if (sandbox->level == SANDBOX_FULL)
-        spawner_stand_by(&sandbox->factory->spawners[SANDBOX_FULL]);
+        factory_stand_by(sandbox->factory);
     sandbox->handlers->on_started(sandbox->context);
 }
 
@@ -435,6 +434,7 @@ struct sandbox *sandbox_new(struct sandbox_factory *factory, const struct sandbo
                                  .written_fd = -1,
                                  .result.core_fd = -1,
                                  .clock = test_clock_make(spec->limits.timeout_ms) };
+    factory->sandbox_count++;
     if (sandbox_prepare(factory, spec->level, err) < 0 ||
         request_spawn(sandbox, *spec, stdio, err) < 0) {
         sandbox_free(sandbox);
@@ -450,6 +450,7 @@ void sandbox_free(struct sandbox *sandbox)
 {
     if (!sandbox)
         return;
+    sandbox->factory->sandbox_count--;
     watch_clear(&sandbox->reports);
     watch_clear(&sandbox->init_exit);
     watch_clear(&sandbox->timer);
