@@ -97,17 +97,30 @@ char *loader_search(struct loader *loader, const char *name, const char *const *
     return NULL;
 }
 
+static void unmap_cache(struct loader *loader)
+{
+    if (loader->cache)
+        munmap((void *)loader->cache, loader->cache_size);
+    loader->cache = NULL;
+    loader->cache_size = 0;
+}
+
 static void map_cache(struct loader *loader)
 {
-    loader->cache_tried = true;
-    auto_close int fd = open(locate(loader, "/etc/ld.so.cache"), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    const char *path = locate(loader, "/etc/ld.so.cache");
     struct stat info;
+    loader->cache_tried = true;
+    if (loader->cache && stat(path, &info) == 0 && is_unchanged(&info, &loader->cache_info))
+        return;
+    unmap_cache(loader);
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0 || fstat(fd, &info) < 0)
         return;
     const char *mapped = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (mapped != MAP_FAILED) {
         loader->cache = mapped;
         loader->cache_size = (size_t)info.st_size;
+        loader->cache_info = info;
     }
 }
 
@@ -161,9 +174,10 @@ bool loader_is_default_folder(struct loader *loader, const char *folder)
 
 void loader_redirect(struct loader *loader, loader_locator *locator, void *context)
 {
-    if (loader->cache)
-        munmap((void *)loader->cache, loader->cache_size);
-    *loader = (struct loader){ .files = loader->files, .locate = locator, .context = context };
+    loader->cache_tried = false;
+    loader->foreign = 0;
+    loader->locate = locator;
+    loader->context = context;
 }
 
 static void forget(struct loader *loader, bool keep_current)
@@ -193,4 +207,5 @@ void loader_refresh(struct loader *loader)
 void loader_clear(struct loader *loader)
 {
     forget(loader, false);
+    unmap_cache(loader);
 }

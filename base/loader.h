@@ -3,6 +3,8 @@
 
 #include "base/elf_file.h"
 
+#include <sys/stat.h>
+
 /* Gives where the file that a path stands for lies on this machine, or NULL if there is none. */
 typedef const char *loader_locator(void *context, const char *path);
 
@@ -11,7 +13,8 @@ struct loader {
     struct loader_file *files;
     const char *cache; /* /etc/ld.so.cache */
     size_t cache_size;
-    bool cache_tried;
+    struct stat cache_info;
+    bool cache_tried; /* since the last refresh */
     unsigned foreign; /* as in elf_file, of the libraries that it finds; its owner may set it */
     loader_locator *locate;
     void *context;
