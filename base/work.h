@@ -5,8 +5,8 @@
 
 typedef void work_function(void *context);
 
-/* A queue of work with up to `thread_count` threads, each started when it is first needed. With one
- * thread, work runs and is reported in the order in which it was submitted. */
+/* A queue of work that runs on up to `thread_count` threads at once, started on first need. With
+ * one thread, work runs and is reported in the order in which it was submitted. */
 struct workers *workers_new(unsigned thread_count);
 
 /* Calls `run` on a worker's thread, and then `done` on the loop, never from within this function.
