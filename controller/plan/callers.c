@@ -143,7 +143,8 @@ static char *fit(const struct callers *callers, const struct own_variable *own,
         return search_path_fit(own->name, own->value, scope);
     if (own->kind == VARIABLE_FOLDER)
         fits = inputs_in_roots(scope->inputs, scope->command->cwd, strings_list(&scope->programs),
-                               own->value);
+                               own->value) &&
+               !folder_is_accounts(own->value);
     else if (own->kind == VARIABLE_DEVICES)
         fits = fit_devices(callers, own, scope);
     else if (own->kind == VARIABLE_DEBUG_KEY)

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 enum {
+    ACCOUNT_MAX_BYTES = 16 * 1024,
     SWITCH_MAX_BYTES = 3,
     NUMBER_MAX_BYTES = 18 /* 64 bits in hex, with "0x" */
 };
@@ -75,15 +76,19 @@ static bool is_credential(const char *name, const char *value)
     return matches(spelling, credentials) || (host && host[3 + strcspn(host + 3, "@/")] == '@');
 }
 
-/* Whether somebody chose the folder for this test. The account's home, the usual folders in it and
- * the temporary folders of the system and of lit are mere defaults, and the test gets its own. */
+/* The temporary folders of the system and of lit are mere defaults, and the test gets its own. */
 static bool is_chosen_folder(const char *path)
 {
-    if (!*path || place_is_wide(path, NULL) || string_after(path_name(path), "lit-tmp-"))
-        return false;
-    const struct passwd *account = getpwuid(geteuid());
+    return *path && !place_is_wide(path, NULL) && !string_after(path_name(path), "lit-tmp-");
+}
+
+bool folder_is_accounts(const char *path)
+{
+    struct passwd entry, *account = NULL;
+    char texts[ACCOUNT_MAX_BYTES];
+    (void)getpwuid_r(geteuid(), &entry, texts, sizeof texts, &account);
     const char *rest = account ? path_below(path, account->pw_dir) : NULL;
-    return !rest || (*rest && !place_is_common_store(path, account->pw_dir));
+    return rest && (!*rest || place_is_common_store(path, account->pw_dir));
 }
 
 enum variable_kind variable_kind(const char *name, const char *value)

@@ -24,5 +24,8 @@ struct own_variables {
 };
 
 enum variable_kind variable_kind(const char *name, const char *value);
+/* Whether a VARIABLE_FOLDER is the account's home or a usual folder in it, which are defaults too.
+ * The answer may come from a directory server, so ask only when it matters. */
+bool folder_is_accounts(const char *path);
 /* Whether it only suits the caller's terminal or shell, so that no test fails for want of it. */
 bool variable_is_preference(const char *name);
