@@ -32,9 +32,9 @@ static void disconnect(struct fuse_mount *mount)
         return;
     struct error err;
     error_format(&err, 0, "the runner's FUSE mount was lost");
-    array_each(view, &mount->views->slots)
-        if (*view && (*view)->client && !(*view)->client->has_folder)
-            waits_fail_client((*view)->client, RRUN__EXIT__OUTCOME__FAULT, &err);
+    array_each(slot, &mount->views->slots)
+        if (slot->view && slot->view->client && !slot->view->client->has_folder)
+            waits_fail_client(slot->view->client, RRUN__EXIT__OUTCOME__FAULT, &err);
     watch_clear(&mount->readable);
     fuse_session_destroy(mount->views->fuse);
     mount->views->fuse = NULL;

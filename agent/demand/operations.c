@@ -84,9 +84,9 @@ static void look_up_view(fuse_req_t request, const char *name)
 {
     const struct views *views = fuse_req_userdata(request);
     size_t slot = strtoul(name, NULL, 10);
-    const struct view *view = slot < views->slots.count ? views->slots.items[slot] : NULL;
+    struct view *view = slot < views->slots.count ? views->slots.items[slot].view : NULL;
     if (view && string_is(view->name, name))
-        reply_entry(request, view, view->mirror->nodes.items[0], 0);
+        reply_entry(request, view, view->mirror->nodes.items[0], view_note_lookup(view));
     else
         fuse_reply_err(request, ENOENT);
 }

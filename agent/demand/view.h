@@ -12,6 +12,7 @@ struct view {
     uint32_t serial; /* the upper half of its inode numbers; never used twice */
     size_t slot;
     char name[24];
+    uint64_t lookups; /* of that name */
     struct views *views;
     struct mirror *mirror;
     struct demand_client *client;       /* NULL while it is idle */
@@ -20,16 +21,23 @@ struct view {
     UT_hash_handle hh;
 };
 
+struct view_slot {
+    struct view *view;       /* or NULL */
+    uint64_t rests_until_ms; /* while the kernel may take the name for the last view's */
+};
+
 struct views {
     uid_t uid; /* who owns every file */
     gid_t gid;
     struct fuse_session *fuse; /* NULL while nothing is mounted */
     struct view *by_serial;
-    ARRAY(struct view *) slots;
+    ARRAY(struct view_slot) slots;
     uint32_t last_serial;
 };
 
 struct view *view_new(struct views *views, struct mirror *mirror);
+/* Gives for how many seconds the kernel need not ask for the view's name again. */
+double view_note_lookup(struct view *view);
 /* Gives true the first time for each node. */
 bool view_note_change(struct view *view, const struct node *node);
 void view_free(struct view *view);
