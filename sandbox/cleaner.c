@@ -73,6 +73,11 @@ void cleaner_discard(struct cleaner *cleaner, const char *folder, int written_fd
         submit(folder ? cleaner->disk : cleaner->memory, folder, written_fd);
 }
 
+void cleaner_close(struct cleaner *cleaner, int fd)
+{
+    submit(cleaner->disk, NULL, fd);
+}
+
 static bool has_room_for(const char *path)
 {
     struct statvfs space;
@@ -86,6 +91,6 @@ int cleaner_open_room_gate(struct cleaner *cleaner, const char *path)
     int ends[2];
     if (workers_are_idle(cleaner->disk) || has_room_for(path) || pipe2(ends, O_CLOEXEC) < 0)
         return -1;
-    submit(cleaner->disk, NULL, ends[1]);
+    cleaner_close(cleaner, ends[1]);
     return ends[0];
 }

@@ -4,6 +4,7 @@
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "sandbox/cgroup.h"
 #include "sandbox/cleaner.h"
@@ -242,6 +243,13 @@ bool sandbox_uses_disk(const struct sandbox_factory *factory, enum sandbox_level
 bool sandbox_has_cgroups(struct sandbox_factory *factory)
 {
     return factory->cgroups_fd >= 0;
+}
+
+char *factory_name_stage(const struct sandbox_factory *factory)
+{
+    const struct sandbox_config *config = factory->config;
+    return config->upper_dir ? path_join(config->upper_dir, random_hex(16).text)
+                             : xformat("%s/scratch/%s", config->work_dir, random_hex(16).text);
 }
 
 char *sandbox_scratch_new(struct sandbox_factory *factory)

@@ -28,4 +28,6 @@ int spawner_take_init(struct spawner *spawner, int cgroup_fd);
 /* Asks for a full sandbox's next init, so that the next test does not wait for its namespaces. */
 void factory_stand_by(struct sandbox_factory *factory);
 
+/* A new path for a full sandbox's scratch space on disk. */
+char *factory_name_stage(const struct sandbox_factory *factory) NEVER_NULL;
 void factory_remove_cgroup(struct sandbox_factory *factory, const char *name);

@@ -395,12 +395,8 @@ static int request_spawn(struct sandbox *sandbox, struct sandbox_spec spec, cons
     struct spawner *spawner = &sandbox->factory->spawners[spec.level];
     if (spec.level != SANDBOX_FULL)
         sandbox->scratch = xstrdup(spec.scratch);
-    else if (spawner->scratch_on_disk && sandbox->factory->config->upper_dir)
-        spec.scratch = sandbox->scratch =
-            xformat("%s/%s", sandbox->factory->config->upper_dir, random_hex(16).text);
     else if (spawner->scratch_on_disk)
-        spec.scratch = sandbox->scratch =
-            xformat("%s/scratch/%s", sandbox->factory->config->work_dir, random_hex(16).text);
+        spec.scratch = sandbox->scratch = factory_name_stage(sandbox->factory);
     if (spec.limits.memory_bytes)
         limit_memory(sandbox, spec.limits.memory_bytes);
     if (spec.core_max_bytes)
@@ -461,7 +457,8 @@ void sandbox_free(struct sandbox *sandbox)
     fd_close(&sandbox->pidfd);
     fd_close(&sandbox->cgroup_fd);
     fd_close(&sandbox->terminal_fd);
-    fd_close(&sandbox->result.core_fd);
+    if (sandbox->result.core_fd >= 0)
+        cleaner_close(sandbox->factory->cleaner, sandbox->result.core_fd);
     strings_clear(&sandbox->result.notes);
     strings_clear(&sandbox->result.denied_calls);
     strings_clear(&sandbox->result.refusals);

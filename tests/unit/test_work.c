@@ -103,6 +103,30 @@ static void test_threads_work_at_once(void **state)
     workers_free(several);
 }
 
+static void note_thread(void *context)
+{
+    *(pthread_t *)context = pthread_self();
+}
+
+static void test_queues_share_a_thread_unless_it_is_busy(void **state)
+{
+    (void)state;
+    struct workers *other = workers_new(1);
+    pthread_t first, second;
+    work_submit(workers, note_thread, NULL, &first);
+    workers_finish(workers);
+    work_submit(other, note_thread, NULL, &second);
+    workers_finish(other);
+    assert_true(pthread_equal(first, second));
+
+    sem_init(&gate, 0, 0);
+    work_submit(workers, wait_at_gate, NULL, NULL);
+    work_submit(other, note_thread, NULL, &second);
+    workers_free(other);
+    assert_false(workers_are_idle(workers));
+    sem_post(&gate);
+}
+
 static void submit_again(void *context)
 {
     if (++done_count < 3)
@@ -142,6 +166,7 @@ int main(void)
         TEST(test_one_thread_keeps_the_order),
         TEST(test_the_loop_runs_while_work_waits),
         TEST(test_threads_work_at_once),
+        TEST(test_queues_share_a_thread_unless_it_is_busy),
         TEST(test_finishing_takes_in_work_that_is_submitted_meanwhile),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
