@@ -2,7 +2,9 @@
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "base/units.h"
+#include "base/words.h"
 #include "controller/results/formats/display.h"
 
 #include <ctype.h>
@@ -78,6 +80,29 @@ bool describe_log(const struct run *run, const json_t *attempt, const char *stre
     return true;
 }
 
+/* As a path is written in the command that opens a core file. */
+static void spell_path(const char *path, struct buffer *out)
+{
+    auto_buffer struct buffer word = { 0 };
+    words_quote(&word, path);
+    text_escape_string(out, buffer_text(&word));
+}
+
+char *describe_evidence(const struct run *run, const json_t *attempt)
+{
+    const char *text = event_text(attempt, "evidence"), *core = event_text(attempt, "core");
+    auto_free char *path = run_log_path(run, attempt, "core");
+    /* One program's core file is in its working folder, and does not move with the run. */
+    if (!path || !string_ends_with(core, path + strlen(run->folder)))
+        return xstrdup(text);
+    auto_buffer struct buffer then = { 0 }, now = { 0 };
+    spell_path(core, &then);
+    spell_path(path, &now);
+    const char *at = strstr(text, then.data);
+    return at ? xformat("%.*s%s%s", (int)(at - text), text, now.data, at + then.size)
+              : xstrdup(text);
+}
+
 void describe_briefly(const json_t *result, struct buffer *out)
 {
     auto_free char *title = event_title(result), *place = event_place(result),
@@ -134,8 +159,9 @@ static void add_attempt(const struct run *run, const json_t *attempt, size_t log
     add_log(run, attempt, "stdout", is_repeat ? 0 : log_bytes, out);
     add_log(run, attempt, "stderr", is_repeat ? 0 : log_bytes, out);
     if (!is_repeat && *event_text(attempt, "evidence")) {
+        auto_free char *evidence = describe_evidence(run, attempt);
         buffer_add_text(out, "  evidence:\n");
-        display_quoted(out, "  > ", event_text(attempt, "evidence"));
+        display_quoted(out, "  > ", evidence);
     }
     add_field("written files", files, out);
     add_field("repro", event_text(attempt, "repro"), out);

@@ -13,6 +13,8 @@ struct status_label describe_status(enum status status);
  * of that `stream`, which is "stdout" or "stderr". */
 bool describe_log(const struct run *run, const json_t *attempt, const char *stream,
                   size_t max_bytes, struct buffer *out);
+/* The attempt's evidence, not yet escaped, with its core file's path as that is now. */
+char *describe_evidence(const struct run *run, const json_t *attempt) NEVER_NULL;
 /* "NAME on HOST/DEVICE (0.3 s): exit code 1", with no line end. */
 void describe_briefly(const json_t *result, struct buffer *out);
 /* Indented lines: where and how it ended, its output, the evidence and the repro line. With

@@ -42,10 +42,11 @@ static void copy_fields(json_t *to, const json_t *from, const char *const *keys)
 static void add_log(struct html *html, const json_t *attempt, const char *stream, json_t *item)
 {
     auto_buffer struct buffer text = { 0 };
+    auto_free char *path = run_log_path(html->overview->run, attempt, stream);
     if (html->log_bytes < LOGS_TOTAL_BYTES)
         describe_log(html->overview->run, attempt, stream, LOG_BYTES, &text);
-    else if (*event_text(attempt, stream))
-        display_inline(&text, "[this report is full; see %s]", event_text(attempt, stream));
+    else if (path)
+        display_inline(&text, "[this report is full; see %s]", path);
     html->log_bytes += text.size;
     if (text.size)
         event_set_text(item, stream, text.data);
@@ -56,8 +57,9 @@ static void add_details(struct html *html, const json_t *attempt, json_t *item)
     static const char *const keys[] = { "notes", "repro", "crash", "setup", NULL };
     copy_fields(item, attempt, keys);
     if (html->log_bytes < LOGS_TOTAL_BYTES && *event_text(attempt, "evidence")) {
-        event_set_text(item, "evidence", event_text(attempt, "evidence"));
-        html->log_bytes += strlen(event_text(attempt, "evidence"));
+        auto_free char *evidence = describe_evidence(html->overview->run, attempt);
+        event_set_text(item, "evidence", evidence);
+        html->log_bytes += strlen(evidence);
     }
     add_log(html, attempt, "stdout", item);
     add_log(html, attempt, "stderr", item);

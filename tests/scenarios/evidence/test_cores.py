@@ -1,5 +1,6 @@
 """--core, with gdb as the judge."""
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -80,6 +81,14 @@ def test_a_suite_keeps_the_core_of_the_child_behind_a_wrapper(rrun, agent, crash
     assert "crash (place=0x1230)" in ask_gdb(rrun, result["core"], "bt")
     assert list(Path(result["core"]).parent.glob("core.*")) == [Path(result["core"])]
     assert "core file" not in rrun("show", agent, result["job"], "--home", tmp_path / "other").out
+
+    core = Path(result["core"])
+    moved = shutil.move(core.parents[1], tmp_path / "an artifact")
+    rrun("report", moved, "--junit", "junit.xml", "--html", "report.html")
+    assert f" '{moved}/logs/{core.name}'\n" in rrun("show", moved, result["job"]).out
+    for report in ("junit.xml", "report.html"):
+        text = (tmp_path / report).read_text()
+        assert f"{moved}/logs/{core.name}" in text and str(core) not in text
 
 
 def test_the_largest_mapping_is_cut_at_the_limit(rrun, agent, crashes, tmp_path):
