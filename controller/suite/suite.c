@@ -482,8 +482,9 @@ static int sum_up(struct suite *suite, struct error *err)
     bool was_ruled_out =
         ran_nothing && trials_have_holes(&suite->trials) && suite->pool.require.count;
     struct error slip;
-    bool is_slip = was_ruled_out &&
-                   check_required_values(&suite->pool.require, &suite->settings.vary, &slip) < 0;
+    /* An expression that names a value which some cell has was not mistyped. */
+    bool is_slip = was_ruled_out && check_required_values(&suite->dispatched.require,
+                                                          &suite->settings.vary, &slip) < 0;
     if (was_ruled_out && !is_slip && !must_run)
         results_notice(suite->results, "coverage",
                        "no test ran, and yet the exit code is 0\n"

@@ -57,8 +57,9 @@ def test_require_sees_the_values_of_vary(rrun, pool, manifest):
                 for result in run.results} == {"1": ("skip", None), "2": ("pass", "b1")}
     run = rrun.test(*pool, "--vary", "A=1", "--require", "A=3", tests, code=2)
     assert "--require 'A=3' names a variable of --vary" in run.err
-    run = rrun.test(*pool, "--vary", "A=1", "--require", "BA=1", tests)
-    assert "no test ran, and yet the exit code is 0" in run.out
+    for unmet in ("BA=1", "A=1 && gen12 && dg2"):
+        run = rrun.test(*pool, "--vary", "A=1", "--require", unmet, tests)
+        assert "no test ran, and yet the exit code is 0" in run.out
 
 
 def test_a_host_with_no_gpu_among_others_is_named_once(rrun, agent, pool, manifest):
