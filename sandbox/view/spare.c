@@ -17,7 +17,8 @@
 
 enum {
     ROOMY_PROCESSES = 1000,
-    DOT_ENTRY_BYTES = 24 /* the least that getdents64() takes for an entry */
+    QUEUE_BYTES = 16 * 1024, /* room for some forty spares */
+    DOT_ENTRY_BYTES = 24     /* the least that getdents64() takes for an entry */
 };
 
 int spares_open(struct spares *spares, unsigned test_uid, struct error *err)
@@ -26,6 +27,9 @@ int spares_open(struct spares *spares, unsigned test_uid, struct error *err)
     spares->may_return = test_uid != 0;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, spares->sockets) < 0)
         return error_set(err, errno, "cannot make a pair of sockets");
+    /* Descriptors in flight are counted for each user. Once they outnumber a test's limit on open
+     * files, often 1,024, that test can pass none of its own. */
+    (void)setsockopt(spares->sockets[1], SOL_SOCKET, SO_SNDBUF, &(int){ QUEUE_BYTES }, sizeof(int));
     return 0;
 }
 
