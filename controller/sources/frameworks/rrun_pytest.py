@@ -32,7 +32,7 @@ order = Order(sys.argv)
 FIRST_FOLDER, FIRST_ENVIRONMENT = os.getcwd(), dict(os.environ)
 
 
-def hook(**options: object) -> Callable[[Function], Function]:
+def hook(**options: bool) -> Callable[[Function], Function]:
     """Older versions of pluggy have no types."""
     untyped: Any = pytest.hookimpl
     decorator: Callable[[Function], Function] = untyped(**options)
@@ -189,13 +189,6 @@ class Cases:
             return None
         return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
-    @hook(hookwrapper=True, specname="pytest_make_collect_report")
-    def pytest_note_collector(self, collector: pytest.Collector) -> Wrapper:
-        """A report has only a node id, which outside the rootdir need not tell its file."""
-        outcome = yield
-        if not outcome.excinfo and not outcome.get_result().passed:
-            self.failed_in[id(outcome.get_result())] = self.group_of(collector)
-
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
             group = self.failed_in.get(id(report), ".")
@@ -345,6 +338,20 @@ class Cases:
         return not in_doubt
 
 
+class CollectorWatch:
+    """A plugin of its own, since before pluggy 1.0 each can implement a hook only once."""
+
+    def __init__(self, cases: Cases) -> None:
+        self.cases = cases
+
+    @hook(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        """A report has only a node id, which outside the rootdir need not tell its file."""
+        outcome = yield
+        if not outcome.excinfo and not outcome.get_result().passed:
+            self.cases.failed_in[id(outcome.get_result())] = self.cases.group_of(collector)
+
+
 def pass_output_through() -> None:
     """What pytest captures is lost in an abort or a hang, with the message that explains it. So
     output goes straight to rrun, through streams that act as those of pytest's capture do."""
@@ -378,4 +385,6 @@ def pytest_cmdline_main(config: pytest.Config) -> Wrapper:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(Cases(config), "rrun-cases")
+    cases = Cases(config)
+    config.pluginmanager.register(cases, "rrun-cases")
+    config.pluginmanager.register(CollectorWatch(cases), "rrun-collectors")

@@ -367,3 +367,16 @@ def test_a_skipped_module_hides_no_broken_one_with_the_same_id(rrun, agent, tmp_
     run = rrun.test(agent, *PYTEST, "pytest:--rootdir ci test_a.py test_b.py test_c.py", code=1)
     assert sorted(run.statuses.values()) == ["fail", "pass", "skip"]
     assert [status for name, status in run.statuses.items() if "test_a" in name] == ["fail"]
+
+
+def test_hooks_need_only_the_oldest_pluggy_that_pytest_7_takes(rrun, agent, tmp_path):
+    write(tmp_path / "old_pluggy.py", """
+        import pytest
+        mark = pytest.hookimpl
+        def mark_as_in_0_12(hookwrapper=False, optionalhook=False, tryfirst=False, trylast=False):
+            return mark(None, hookwrapper, optionalhook, tryfirst, trylast)
+        pytest.hookimpl = mark_as_in_0_12
+        """)
+    write(tmp_path / "test_a.py", "def test(): pass\n")
+    run = rrun.test(agent, "--pytest", "/usr/bin/python3 -m pytest -p old_pluggy", "pytest:")
+    assert run.statuses == {"test_a.py::test": "pass"}
