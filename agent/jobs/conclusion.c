@@ -1,5 +1,6 @@
 #include "agent/jobs/conclusion.h"
 
+#include "agent/policy/audit.h"
 #include "agent/records/secrets.h"
 #include "proto/ending.h"
 
@@ -88,6 +89,8 @@ static void complete_exit(void *context)
     records_add_job(conclusion->records, &ended, &conclusion->exit, arena);
     if (conclusion->core.process)
         conclusion->exit.evidence->core = &conclusion->core;
+    /* Whoever hears of the job's end may look for it in the log at once. */
+    audit_flush();
 }
 
 static void finish(void *context)

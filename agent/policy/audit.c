@@ -37,6 +37,11 @@ static void write_waiting(void *context)
     pthread_mutex_unlock(&logger.write_lock);
 }
 
+void audit_flush(void)
+{
+    write_waiting(NULL);
+}
+
 static void on_timer(void *context)
 {
     if (workers_are_idle(logger.lane))
@@ -75,7 +80,7 @@ void audit_close(void)
     workers_free(logger.lane);
     logger.lane = NULL;
     watch_clear(&logger.timer);
-    write_waiting(NULL);
+    audit_flush();
 }
 
 void audit(const char *format, ...)

@@ -9,6 +9,9 @@ void audit_open(void);
 /* Writes what is left. Not for a running loop. Does nothing if it was not opened. */
 void audit_close(void);
 
+/* For a worker: writes the lines that are waiting. */
+void audit_flush(void);
+
 /* Always one line, so that a name with a line break in it cannot forge another. */
 void audit(const char *format, ...) PRINTF(1, 2);
 /* These two lines are written a moment later, on a thread. A busy disk can hold up even a small

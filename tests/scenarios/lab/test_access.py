@@ -206,7 +206,8 @@ def test_expiry_is_warned_of(start_agent, lab, rrun):
 
 def test_the_log_says_who_ran_what(agent, connect):
     connect(agent, "bob").start("usm/copy\nrrun-agent: forged").finish()
-    wait_until(lambda: ": bob runs usm/copy rrun-agent: forged\n" in agent.log)
+    assert ": bob runs usm/copy rrun-agent: forged\n" in agent.log
+    assert " ended: " in agent.log
 
 
 @pytest.mark.root
