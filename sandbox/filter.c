@@ -21,8 +21,8 @@ enum {
     X32_NUMBERS = 0x40000000 /* the calls of that ABI claim to be x86-64's, and start here */
 };
 
-/* Plain BPF, for the filters that each test loads. The kernel compiles those every time, and
- * libseccomp's form of the same rules is three times as long. A jump skips instructions. */
+/* Plain BPF, for all but the allow-list. The kernel compiles the holds anew for each test, and
+ * libseccomp's form of the same rules is much longer. A jump skips instructions. */
 #define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(offset))
 /* Its low half, which is all that the kernel reads of a number or a set of flags. */
 #define LOAD_ARGUMENT(index) LOAD(offsetof(struct seccomp_data, args) + (index) * sizeof(uint64_t))
@@ -125,8 +125,7 @@ static int add_allowed(scmp_filter_ctx filter)
 {
     int result = add_names(filter, SCMP_ACT_ALLOW, allowed);
     result = result ? result : add_names(filter, SCMP_ACT_ALLOW, denied);
-    /* The kernel reads only the low half of this argument. Anything but a small number stops here.
-     */
+    /* Anything but a small number stops here, whatever its low half is. */
     return result ? result
                   : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
                                      SCMP_A0(SCMP_CMP_MASKED_EQ, ~(uint64_t)(FAMILIES_END - 1), 0));
