@@ -58,7 +58,8 @@ endforeach()
 
 # These areas depend least on how the programs were built. To stay short, ./dev test runs them only
 # in the sanitized build, and in the optimised one just those of their scenarios that cannot run there.
-set(once chaos drivers evidence files hosts images lab landlock limits paths reports stalls suite why)
+set(once chaos drivers evidence files hosts images lab landlock limits paths program reports stalls suite
+    why)
 list(TRANSFORM once PREPEND scenarios/)
 set_property(TEST ${once} APPEND PROPERTY LABELS once)
 if(NOT RRUN_SANITIZE)

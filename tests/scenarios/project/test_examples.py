@@ -7,6 +7,7 @@ from harness import BUILD, SOURCE, program, write
 
 
 @pytest.mark.needs("/usr/include/CL/cl.h", "/etc/OpenCL/vendors")
+@pytest.mark.unsanitized("nearly all of its time goes to PoCL's compiler")
 def test_the_demo_shows_passes_a_failure_and_a_crash(rrun, tmp_path):
     rrun.tool("cmake", "-S", SOURCE / "examples/demo", "-B", "demo", "-G", "Ninja")
     rrun.tool("cmake", "--build", "demo")
