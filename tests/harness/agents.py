@@ -9,7 +9,7 @@ from pathlib import Path
 from . import linux
 from .build import BUILD, SOURCE
 from .network import Network
-from .processes import PATIENCE_S, Process
+from .processes import PATIENCE_S, Process, thaw
 
 UNPRIVILEGED_UID = 61000
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -152,7 +152,7 @@ class Agent:
         """Ends it and its tests at once. It must exit with 0."""
         process, self.process = self.process, None
         try:
-            process.send_signal(signal.SIGCONT)  # first, for the reason in end_children
+            thaw(process.pid)
             process.send_signal(signal.SIGINT)
             code = process.wait(PATIENCE_S)
         finally:

@@ -95,9 +95,20 @@ def read_proc(pid, name):
         return b""
 
 
+def _state(pid):
+    return read_proc(pid, "stat").rpartition(b") ")[2][:1]
+
+
 def is_alive(pid):
     """Whether the process exists and is no zombie."""
-    return read_proc(pid, "stat").rpartition(b") ")[2][:1] not in (b"", b"Z", b"X")
+    return _state(pid) not in (b"", b"Z", b"X")
+
+
+def thaw(pid):
+    """Lets a stopped process go on. Any other may be exiting by itself, and a SIGCONT would cancel
+    the stop that LeakSanitizer then waits for while it holds the other threads still."""
+    if _state(pid) == b"T":
+        os.kill(pid, signal.SIGCONT)
 
 
 def children(pid):
@@ -127,8 +138,7 @@ def end_children(chosen):
     stubborn = []
     while pids := [pid for pid in children(os.getpid()) if chosen(pid)]:
         for pid in pids:
-            # A SIGCONT during the exit would cancel the stop that LeakSanitizer waits for.
-            os.kill(pid, signal.SIGCONT)
+            thaw(pid)
             os.kill(pid, signal.SIGTERM)
         for pid in pids:
             with open(os.pidfd_open(pid)) as ended:
