@@ -15,7 +15,8 @@
 
 enum {
     /* folder_remove() renames deeper folders, and the init cannot answer its own held call. */
-    DEPTH_MAX = 63
+    DEPTH_MAX = 63,
+    MOVE_ROUNDS_MAX = 16
 };
 
 static int copy_folder(int from_parent_fd, const char *from, int to_parent_fd, const char *to,
@@ -45,11 +46,56 @@ static int copy_folder(int from_parent_fd, const char *from, int to_parent_fd, c
     struct stat info;
     auto_close int from_fd = folder_open(from_parent_fd, from);
     auto_close int to_fd = mkdirat(to_parent_fd, to, 0700) < 0 ? -1 : folder_open(to_parent_fd, to);
-    if (from_fd < 0 || to_fd < 0 || fstat(from_fd, &info) < 0 ||
-        copy_entries(from_fd, to_fd, info.st_dev, depth) < 0 ||
-        fchmod(to_fd, info.st_mode & 07777) < 0)
+    if (from_fd < 0 || to_fd < 0 || fstat(from_fd, &info) < 0)
         return -1;
-    return futimens(to_fd, (struct timespec[]){ info.st_atim, info.st_mtim });
+    return copy_entries(from_fd, to_fd, info.st_dev, depth);
+}
+
+static int move_entry(int from_fd, const char *from, int to_fd, const char *to)
+{
+    return (int)syscall(SYS_renameat2, from_fd, from, to_fd, to, (long)RENAME_NOREPLACE,
+                        (long)FILTER_OWN_CALL);
+}
+
+static int move_entries(int from_fd, int to_fd)
+{
+    auto_strings struct strings names = { 0 };
+    if (folder_list(from_fd, ".", &names) < 0)
+        return -1;
+    array_each(name, &names)
+        if (move_entry(from_fd, *name, to_fd, *name) < 0 && errno != ENOENT)
+            return -1;
+    return 0;
+}
+
+static bool is_folder(int dir_fd, const char *name)
+{
+    struct stat info;
+    return fstatat(dir_fd, name, &info, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(info.st_mode);
+}
+
+/* Removes a folder that has been copied. The test's other threads may have changed it since, so its
+ * files take the place of their links in the copy, and none is deleted. */
+static int merge_into_copy(int from_parent_fd, const char *from, int to_parent_fd, const char *to)
+{
+    struct stat info;
+    auto_strings struct strings copied = { 0 };
+    auto_close int from_fd = folder_open(from_parent_fd, from),
+                   to_fd = folder_open(to_parent_fd, to);
+    if (from_fd < 0 || fstat(from_fd, &info) < 0 || fchmod(from_fd, 0700) < 0 ||
+        folder_list(to_fd, ".", &copied) < 0)
+        return -1;
+    array_each(name, &copied)
+        if ((is_folder(from_fd, *name) && is_folder(to_fd, *name)
+                 ? merge_into_copy(from_fd, *name, to_fd, *name)
+                 : folder_remove(to_fd, *name)) < 0)
+            return -1;
+    for (int round = 0; unlinkat(from_parent_fd, from, AT_REMOVEDIR) < 0; round++)
+        if (errno != ENOTEMPTY || round == MOVE_ROUNDS_MAX || move_entries(from_fd, to_fd) < 0)
+            return -1;
+    return fchmod(to_fd, info.st_mode & 07777) < 0
+               ? -1
+               : futimens(to_fd, (struct timespec[]){ info.st_atim, info.st_mtim });
 }
 
 static int copy_up(const char *path, struct error *err)
@@ -61,9 +107,8 @@ static int copy_up(const char *path, struct error *err)
     if (copy_folder(parent_fd, name, parent_fd, copy, 0) < 0) {
         if (faccessat(parent_fd, copy, F_OK, 0) < 0 || folder_remove(parent_fd, copy) == 0)
             return 0;
-    } else if (folder_remove(parent_fd, name) == 0 &&
-               syscall(SYS_renameat2, parent_fd, copy, parent_fd, name, 0L,
-                       (long)FILTER_OWN_CALL) == 0) {
+    } else if (merge_into_copy(parent_fd, name, parent_fd, copy) == 0 &&
+               move_entry(parent_fd, copy, parent_fd, name) == 0) {
         return 0;
     }
     return error_set(err, errno, "cannot copy %s, which the test renames", path);

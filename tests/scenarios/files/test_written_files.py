@@ -154,6 +154,18 @@ def test_a_rename_of_a_deep_folder_loses_nothing(rrun, agent, depth, result):
     assert rename_sent_folder(rrun, agent).out == f"rename=d:e {result}\n"
 
 
+def test_a_file_made_in_a_folder_that_is_being_renamed_moves_with_it(rrun, agent):
+    """The shell acts once the copy holds a file, by when the folder has been listed."""
+    fill(rrun.cwd, {f"d/{number}": "old" for number in range(1000)})
+    script = """"$0" rename=d:e &
+                until test -e .rrun-renaming-*/0 || test -e e; do :; done
+                echo new >d/late && echo made; wait"""
+    run = rrun(agent, "--send=.", "sh", "-c", script, program("attempt"))
+    assert "rename=d:e ok" in run.out
+    late = {"e/late": "new\n"} if "made" in run.out else {}
+    assert contents(rrun.cwd) == {"e": None, **{f"e/{n}": "old" for n in range(1000)}, **late}
+
+
 def test_hidden_paths_are_not_written(rrun, agent):
     before = contents(fill(rrun.cwd, {".git/config": "mine", "sub/.env": "mine", "a.key": "mine"}))
     script = "rm -rf sub; mkdir -p .git/hooks sub; " \
