@@ -245,11 +245,16 @@ bool sandbox_has_cgroups(struct sandbox_factory *factory)
     return factory->cgroups_fd >= 0;
 }
 
+static char *name_in_work_folder(const struct sandbox_config *config)
+{
+    return xformat("%s/scratch/%s", config->work_dir, random_hex(16).text);
+}
+
 char *factory_name_stage(const struct sandbox_factory *factory)
 {
     const struct sandbox_config *config = factory->config;
     return config->upper_dir ? path_join(config->upper_dir, random_hex(16).text)
-                             : xformat("%s/scratch/%s", config->work_dir, random_hex(16).text);
+                             : name_in_work_folder(config);
 }
 
 char *sandbox_scratch_new(struct sandbox_factory *factory)
@@ -258,7 +263,7 @@ char *sandbox_scratch_new(struct sandbox_factory *factory)
      * state folder is closed to the tests' user, so a root agent uses /var/tmp. */
     if (factory->config->uid != geteuid())
         return xformat("/var/tmp/rrun-%s", random_hex(16).text);
-    return xformat("%s/scratch/%s", factory->config->work_dir, random_hex(16).text);
+    return name_in_work_folder(factory->config);
 }
 
 struct sandbox_factory *sandbox_factory_new(struct sandbox_config *config)

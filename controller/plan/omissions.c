@@ -77,9 +77,9 @@ static void name_variables(struct omissions *omissions, const struct strings *me
     auto_strings struct strings names = { 0 }, options = { 0 };
     array_each(own, &omissions->lacked.list) {
         bool is_mentioned = strings_contain(mentioned, own->name);
-        if (own->kind == VARIABLE_FOLDER && folder_is_accounts(own->value))
-            continue;
         if (own->kind == VARIABLE_FOLDER && (is_mentioned || omissions->inherit_env)) {
+            if (folder_is_accounts(own->value))
+                continue;
             strings_format(&omissions->hints,
                            "%s=%s was left out, as it is outside the roots; if the test needs it, "
                            "pass --root %s",
