@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/loop.h"
 #include "base/path.h"
+#include "base/resident.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -123,8 +124,6 @@ struct store *store_open(const struct store_settings *settings, struct error *er
         error_format(err, errno, "cannot open the cache in %s", settings->state_dir);
         return NULL;
     }
-    /* The loop reads it, and must not wait for the disk to note that. Only its owner may ask. */
-    (void)fcntl(total_fd, F_SETFL, O_NOATIME);
     struct store *store = xalloc(sizeof *store);
     store->objects_fd = fd_take(&objects_fd);
     store->total_fd = total_fd;
@@ -304,6 +303,7 @@ static int copy_from_twin(struct store *store, const struct object *object, stru
     auto_close int twin_fd = open_content(store, &object->digest, object->size);
     if (twin_fd < 0)
         return STORE_MISSING;
+    resident_prepare_for(object->size);
     struct incoming copy = INCOMING_INIT;
     if (begin_if_new(store, &copy, err) < 0)
         return -1;
@@ -388,6 +388,7 @@ void store_spare(struct store *store, const struct digest *digest, bool is_spare
 
 bool store_is_over_limit(const struct store *store)
 {
+    loop_expect_off("reading the cache's size");
     uint64_t counted_bytes = store->counted_bytes;
     return read_total(store) + store->added_bytes - counted_bytes > store->limit_bytes;
 }

@@ -1,6 +1,7 @@
 #include "agent/cache/upload.h"
 
 #include "base/fd.h"
+#include "base/resident.h"
 #include "proto/delta.h"
 
 #include <stdlib.h>
@@ -13,6 +14,8 @@ enum {
      */
     BATCHES_AT_ONCE = 2,
     BATCH_PIECES_MAX = 64,
+    /* Small files have next to nothing to hash, so a second writer would only wait for locks. */
+    SHARED_PIECES_MAX = 32,
     /* A few bytes of a delta can make gigabytes, which must not keep a writer to themselves. */
     DELTA_BLOCKS_PER_PIECE_MAX = 8
 };
@@ -21,8 +24,8 @@ struct uploads {
     struct store *store;
     struct caller caller;
     uint64_t received_bytes;
-    STAILQ_HEAD(, upload) due; /* each has a piece to be written */
-    unsigned batch_count;
+    STAILQ_HEAD(, upload) due;       /* each has a piece to be written */
+    size_t batch_count, piece_count; /* with the workers */
     bool is_freed;
 };
 
@@ -91,6 +94,7 @@ static int write_plain(struct upload *upload)
 
 static void write_piece(struct upload *upload)
 {
+    resident_prepare_for(upload->object.size);
     upload->result = upload->is_delta ? write_delta(upload) : write_plain(upload);
     upload->is_complete = upload->is_last_piece && !delta_has_block(&upload->piece);
     if (upload->result)
@@ -139,7 +143,8 @@ static void on_batch_written(void *context);
 
 static void start_batch(struct uploads *uploads)
 {
-    if (uploads->batch_count == BATCHES_AT_ONCE || STAILQ_EMPTY(&uploads->due))
+    if (uploads->batch_count == BATCHES_AT_ONCE || uploads->piece_count > SHARED_PIECES_MAX ||
+        STAILQ_EMPTY(&uploads->due))
         return;
     struct piece_batch *batch = xalloc(sizeof *batch);
     batch->uploads = uploads;
@@ -150,6 +155,7 @@ static void start_batch(struct uploads *uploads)
         bytes += upload->piece.size;
     }
     uploads->batch_count++;
+    uploads->piece_count += batch->count;
     work_submit(uploads->caller.workers, write_batch, on_batch_written, batch);
 }
 
@@ -225,6 +231,7 @@ static void on_batch_written(void *context)
     struct uploads *uploads = batch->uploads;
     for (size_t i = 0; i < batch->count; i++)
         on_written(batch->members[i]);
+    uploads->piece_count -= batch->count;
     free(batch);
     uploads->batch_count--;
     start_batch(uploads);

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/loop.h"
 #include "base/path.h"
+#include "base/resident.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -32,6 +33,11 @@ struct digest_slot {
     uint8_t key[16];
     struct digest digest;
     uint64_t check;
+};
+
+struct bucket {
+    off_t offset;
+    struct digest_slot slots[BUCKET_SLOTS];
 };
 
 struct known_digest {
@@ -96,15 +102,11 @@ static int table_fd(struct digests *digests)
     return digests->fd;
 }
 
-/* Gives the bucket's place in the file. */
-static off_t read_bucket(struct digests *digests, uint64_t path_hash, struct digest_slot *bucket)
+static void read_bucket(struct digests *digests, uint64_t path_hash, struct bucket *ret)
 {
-    size_t size = BUCKET_SLOTS * sizeof *bucket;
-    off_t offset = (off_t)(path_hash % BUCKETS * size);
-    ssize_t got = pread(table_fd(digests), bucket, size, offset);
-    got = LARGER(got, 0);
-    memset((char *)bucket + got, 0, size - (size_t)got);
-    return offset;
+    *ret = (struct bucket){ (off_t)(path_hash % BUCKETS * sizeof ret->slots) };
+    if (pread(table_fd(digests), ret->slots, sizeof ret->slots, ret->offset) < 0)
+        errno = 0; /* all of its slots are misses */
 }
 
 static void forget_known(struct digests *digests)
@@ -124,18 +126,17 @@ static void add_known(struct digests *digests, const struct digest_slot *slot)
     pthread_mutex_unlock(&digests->lock);
 }
 
-static void add_to_table(struct digests *digests, struct digest_slot *slot)
+static void add_to_table(struct digests *digests, const struct bucket *bucket,
+                         struct digest_slot *slot)
 {
-    struct digest_slot bucket[BUCKET_SLOTS];
-    off_t offset = read_bucket(digests, slot->path_hash, bucket);
     size_t place = 0;
-    while (place < BUCKET_SLOTS && bucket[place].check &&
-           bucket[place].path_hash != slot->path_hash)
+    while (place < BUCKET_SLOTS && bucket->slots[place].check &&
+           bucket->slots[place].path_hash != slot->path_hash)
         place++;
     if (place == BUCKET_SLOTS)
         place = slot->key[0] % BUCKET_SLOTS;
     slot->check = check_of(slot);
-    if (pwrite(digests->fd, slot, sizeof *slot, offset + (off_t)(place * sizeof *slot)) < 0)
+    if (pwrite(digests->fd, slot, sizeof *slot, bucket->offset + (off_t)(place * sizeof *slot)) < 0)
         errno = 0; /* the next call reads the file again */
 }
 
@@ -165,7 +166,9 @@ void digests_free(struct digests *digests)
     free(digests);
 }
 
-static bool find(struct digests *digests, const struct digest_slot *wanted, struct digest *ret)
+/* After a miss, `ret_bucket` is where the digest belongs. */
+static bool find(struct digests *digests, const struct digest_slot *wanted,
+                 struct bucket *ret_bucket, struct digest *ret)
 {
     loop_expect_off("looking a digest up");
     struct known_digest *known;
@@ -175,14 +178,14 @@ static bool find(struct digests *digests, const struct digest_slot *wanted, stru
         *ret = known->slot.digest;
     bool distrusted = digests->distrusted;
     pthread_mutex_unlock(&digests->lock);
-    if (known || distrusted)
-        return known != NULL;
-    struct digest_slot bucket[BUCKET_SLOTS];
-    read_bucket(digests, wanted->path_hash, bucket);
-    for (size_t i = 0; i < BUCKET_SLOTS; i++) {
-        if (memcmp(bucket[i].key, wanted->key, sizeof wanted->key) == 0 &&
-            bucket[i].check == check_of(&bucket[i])) {
-            *ret = bucket[i].digest;
+    if (known)
+        return true;
+    read_bucket(digests, wanted->path_hash, ret_bucket);
+    for (size_t i = 0; i < BUCKET_SLOTS && !distrusted; i++) {
+        const struct digest_slot *slot = &ret_bucket->slots[i];
+        if (memcmp(slot->key, wanted->key, sizeof wanted->key) == 0 &&
+            slot->check == check_of(slot)) {
+            *ret = slot->digest;
             return true;
         }
     }
@@ -193,7 +196,7 @@ bool digests_find(struct digests *digests, const char *path, const struct stamp 
                   struct digest *ret)
 {
     struct digest_slot wanted = slot_for(path, stamp);
-    return find(digests, &wanted, ret);
+    return find(digests, &wanted, &(struct bucket){ 0 }, ret);
 }
 
 /* Whether the next write is sure to change the ctime. Within one tick of the file system's clock
@@ -216,8 +219,10 @@ static bool is_unchanged(int fd, const struct stamp *before)
 }
 
 /* Lowers the stamp's size if the file turns out shorter. Gives an errno value. */
-static int hash_file(struct digests *digests, int fd, struct stamp *stamp, struct digest_slot *slot)
+static int hash_file(struct digests *digests, int fd, struct stamp *stamp,
+                     const struct bucket *bucket, struct digest_slot *slot)
 {
+    resident_prepare_for(stamp->size);
     bool settled = is_settled(stamp->ctime_ns);
     struct hasher hasher;
     hasher_start(&hasher);
@@ -235,7 +240,7 @@ static int hash_file(struct digests *digests, int fd, struct stamp *stamp, struc
     if (size == stamp->size && is_unchanged(fd, stamp)) {
         add_known(digests, slot);
         if (settled)
-            add_to_table(digests, slot);
+            add_to_table(digests, bucket, slot);
     }
     stamp->size = size;
     return 0;
@@ -266,7 +271,10 @@ int digests_read(struct digests *digests, const char *path, int fd, struct stamp
     LIST_INSERT_HEAD(&digests->hashings, &hashing, in_digests);
     pthread_mutex_unlock(&digests->lock);
 
-    int code = find(digests, slot, &slot->digest) ? 0 : hash_file(digests, fd, ret_stamp, slot);
+    struct bucket bucket;
+    int code = find(digests, slot, &bucket, &slot->digest)
+                   ? 0
+                   : hash_file(digests, fd, ret_stamp, &bucket, slot);
 
     pthread_mutex_lock(&digests->lock);
     LIST_REMOVE(&hashing, in_digests);

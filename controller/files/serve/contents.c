@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/resident.h"
 #include "controller/files/serve/matcher.h"
 #include "controller/files/serve/versions.h"
 #include "proto/packing.h"
@@ -118,6 +119,7 @@ static int open_source(const struct content_order *order)
 
 static void read_some(struct content *content, size_t most, struct buffer *out)
 {
+    resident_prepare_for(content->order.size);
     size_t size = SMALLER(content->order.size - content->read_bytes, most);
     void *room = buffer_reserve(out, size);
     if (content->fd < 0)
