@@ -165,6 +165,14 @@ void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const void *d
     return NULL;
 }
 
+void *message_copy(const ProtobufCMessage *message, struct arena *arena)
+{
+    auto_buffer struct buffer packed = { 0 };
+    struct error ignored;
+    message_pack((ProtobufCMessage *)message, &packed);
+    return message_unpack(message->descriptor, packed.data, packed.size, arena, &ignored);
+}
+
 struct digest digest_from_bytes(ProtobufCBinaryData bytes)
 {
     struct digest digest = { { 0 } };

@@ -38,6 +38,7 @@ void message_pack(ProtobufCMessage *message, struct buffer *out);
  * size, or absent. */
 void *message_unpack(const ProtobufCMessageDescriptor *descriptor, const void *data, size_t size,
                      struct arena *arena, struct error *err);
+void *message_copy(const ProtobufCMessage *message, struct arena *arena);
 
 /* The field borrows `text`, which may be NULL. */
 static inline ProtobufCBinaryData bytes_of(const char *text)

@@ -54,7 +54,8 @@ struct layers {
     struct workers *cleaner;
     struct watch trim_timer;
     bool is_trimming, is_trim_wanted, is_disk_full;
-    unsigned trim_percent; /* these two are the running trim's */
+    bool is_over_limit; /* these three are the running trim's */
+    unsigned trim_percent;
     uint64_t trim_pause_ms;
 };
 
@@ -116,17 +117,31 @@ static void on_trimmed(void *context)
         plan_trim(layers);
 }
 
+static void measure(void *context)
+{
+    struct layers *layers = context;
+    layers->is_over_limit = store_is_over_limit(layers->store);
+}
+
+static void on_measured(void *context)
+{
+    struct layers *layers = context;
+    if (!layers->is_disk_full && !layers->is_over_limit) {
+        on_trimmed(layers);
+        return;
+    }
+    drop_idle(layers, 0);
+    layers->trim_percent = layers->is_disk_full ? 0 : TRIM_TO_PERCENT;
+    layers->is_disk_full = false;
+    work_submit(layers->cleaner, trim, on_trimmed, layers);
+}
+
 static void start_trim_if_needed(void *context)
 {
     struct layers *layers = context;
     layers->is_trim_wanted = false;
-    if (!layers->is_disk_full && !store_is_over_limit(layers->store))
-        return;
-    drop_idle(layers, 0);
-    layers->trim_percent = layers->is_disk_full ? 0 : TRIM_TO_PERCENT;
-    layers->is_disk_full = false;
     layers->is_trimming = true;
-    work_submit(layers->cleaner, trim, on_trimmed, layers);
+    work_submit(layers->cleaner, measure, on_measured, layers);
 }
 
 void layers_note_error(struct layers *layers, const struct error *err)

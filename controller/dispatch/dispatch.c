@@ -182,6 +182,7 @@ struct dispatch *dispatch_new(struct addresses *addresses, const struct pool_set
                                on_choosing,     dispatch };
     dispatch->layers = planner_layers(planner);
     dispatch->runner_setup.driver = call_layers_only_driver(dispatch->layers);
+    dispatch->runner_setup.installed = unused_driver_prepare(planner_workspace(planner));
     array_each(address, &dispatch->addresses.list) {
         struct runner *runner = runner_new(address, runners->count, &dispatch->runner_setup);
         array_push(runners, runner);

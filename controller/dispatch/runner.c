@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "controller/files/find/unused_driver.h"
 
 #include <stdlib.h>
 
@@ -76,15 +75,6 @@ static void take_availability(struct runner *runner, const Rrun__Availability *a
     on_standing_changed(runner);
 }
 
-/* Outcomes and sites point into the Hello long after its connection is gone. */
-static const Rrun__Hello *keep_hello(const Rrun__Hello *hello, struct arena *arena)
-{
-    auto_buffer struct buffer packed = { 0 };
-    struct error ignored;
-    message_pack((ProtobufCMessage *)&hello->base, &packed);
-    return message_unpack(&rrun__hello__descriptor, packed.data, packed.size, arena, &ignored);
-}
-
 static void on_room(void *context)
 {
     const struct runner *runner = context;
@@ -95,7 +85,8 @@ static void on_ready(void *context)
 {
     struct runner *runner = context;
     const struct address *address = runner->address;
-    const Rrun__Hello *hello = keep_hello(runner->link->hello, &runner->arena);
+    /* Outcomes and sites point into the Hello long after its connection is gone. */
+    const Rrun__Hello *hello = message_copy(&runner->link->hello->base, &runner->arena);
     runner->standing.sites = sites_from_hello(address->name, address->text, hello, &runner->arena);
     const struct file_layer *driver = runner->setup->driver;
     if (driver)
@@ -115,10 +106,11 @@ static void on_ready(void *context)
 static int on_frame(void *context, const struct frame *frame, struct error *err)
 {
     struct runner *runner = context;
-    /* This comes before any output, while the runner is busy starting the job and rrun is idle. */
+    /* The runner is now busy starting the job, and rrun is idle. */
     if (frame->type == RRUN__FRAME__PROGRESS && !runner->has_compared_drivers) {
         runner->has_compared_drivers = true;
-        unused_driver_warn(runner->setup->workspace, runner->address->name, runner->link->hello);
+        unused_driver_warn(runner->setup->workspace, &runner->setup->installed,
+                           runner->address->name, runner->link->hello);
     }
     if (frame->type == RRUN__FRAME__PROGRESS && jobs_have_probes(runner->jobs))
         runner->setup->on_choosing(runner->setup->context);

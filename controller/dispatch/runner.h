@@ -4,6 +4,7 @@
 
 #include "controller/dispatch/job.h"
 #include "controller/dispatch/settings.h"
+#include "controller/files/find/unused_driver.h"
 
 /* What the runners of a pool have in common. It outlives them. */
 struct runner_setup {
@@ -16,6 +17,7 @@ struct runner_setup {
     loop_callback *on_choosing; /* as in dispatch_settings */
     void *context;
     const struct file_layer *driver; /* that every job brings, or NULL */
+    struct installed_here installed;
 };
 
 struct runners {

@@ -4,13 +4,16 @@
 #include "base/digest.h"
 #include "base/files.h"
 #include "base/loader.h"
+#include "base/loop_guard.h"
 #include "base/path.h"
 #include "controller/files/find/places.h"
 #include "proto/driver_version.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#define AGREEMENT_NAME "same-driver-1"
 #define OPENCL_VENDORS "/etc/OpenCL/vendors"
 
 enum {
@@ -19,6 +22,8 @@ enum {
 
 struct runner_driver_check {
     const struct workspace *workspace;
+    struct digest_hex name;
+    struct arena arena; /* for the next two */
     const char *host;
     const Rrun__Hello *hello;
     struct loader loader;
@@ -154,17 +159,13 @@ static bool check_all(struct runner_driver_check *check)
 
 /* Changes with the runner, with each installation here, and every minute for a file that is
  * replaced by hand. */
-static struct digest_hex name_comparison(const Rrun__Hello *hello)
+static struct digest_hex name_comparison(const struct installed_here *here,
+                                         const Rrun__Hello *hello)
 {
-    static const char *const places[] = { "/etc/ld.so.cache", OPENCL_VENDORS };
     auto_buffer struct buffer facts = { 0 };
     buffer_format(&facts, "%llu %d %s", (unsigned long long)(clock_wall_ms() / AGREEMENT_MS),
                   getenv("OCL_ICD_VENDORS") != NULL, text_of(hello->driver));
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        struct stat info = { 0 };
-        (void)stat(places[i], &info);
-        buffer_format(&facts, " %lld", (long long)file_time_ns(info.st_ctim));
-    }
+    buffer_add(&facts, here->changed_ns, sizeof here->changed_ns);
     for (size_t i = 0; i < hello->n_devices; i++)
         message_pack(&hello->devices[i]->base, &facts);
     if (hello->fingerprint)
@@ -173,34 +174,73 @@ static struct digest_hex name_comparison(const Rrun__Hello *hello)
     return digest_to_hex(&digest);
 }
 
+static bool is_compared(const struct file_settings *settings)
+{
+    return !settings->has_chosen_driver && !settings->has_image && !settings->quiet;
+}
+
+static char *read_agreement(const struct workspace *workspace)
+{
+    auto_free char *path = path_join(workspace->settings.cache_dir, AGREEMENT_NAME);
+    return file_read_line(AT_FDCWD, path);
+}
+
+struct installed_here unused_driver_prepare(const struct workspace *workspace)
+{
+    static const char *const places[] = { "/etc/ld.so.cache", OPENCL_VENDORS };
+    struct installed_here here = { 0 };
+    if (!is_compared(&workspace->settings))
+        return here;
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        struct stat info = { 0 };
+        (void)stat(places[i], &info);
+        here.changed_ns[i] = file_time_ns(info.st_ctim);
+    }
+    auto_free char *last = read_agreement(workspace);
+    snprintf(here.agreed.text, sizeof here.agreed.text, "%s", last ? last : "");
+    return here;
+}
+
 /* A check reads a dozen libraries on a desktop, which is too much for each of a launcher's calls.
  * So the last one that found nothing is remembered. */
 static void check_unless_agreed(struct runner_driver_check *check)
 {
-    struct digest_hex name = name_comparison(check->hello);
-    auto_free char *path = path_join(check->workspace->settings.cache_dir, "same-driver-1"),
-                   *last = file_read_line(AT_FDCWD, path);
-    if (!string_is(last, name.text) && !check_all(check))
-        (void)file_replace(path, name.text, strlen(name.text), 0600);
+    auto_free char *path = path_join(check->workspace->settings.cache_dir, AGREEMENT_NAME),
+                   *last = read_agreement(check->workspace);
+    if (!string_is(last, check->name.text) && !check_all(check))
+        (void)file_replace(path, check->name.text, strlen(check->name.text), 0600);
 }
 
-void unused_driver_warn(const struct workspace *workspace, const char *host,
-                        const Rrun__Hello *hello)
+static void run_check(void *context)
 {
-    if (workspace->settings.has_chosen_driver || workspace->settings.has_image ||
-        workspace->settings.quiet)
+    loop_expect_off("comparing drivers");
+    struct runner_driver_check *check = context;
+    if (check->folders.count)
+        (void)check_all(check);
+    else
+        check_unless_agreed(check);
+    strings_clear(&check->folders);
+    loader_clear(&check->loader);
+    arena_clear(&check->arena);
+    free(check);
+}
+
+void unused_driver_warn(const struct workspace *workspace, const struct installed_here *here,
+                        const char *host, const Rrun__Hello *hello)
+{
+    if (!is_compared(&workspace->settings))
         return;
-    struct runner_driver_check check = { workspace, host, hello };
+    struct runner_driver_check check = { workspace, name_comparison(here, hello) };
     auto_strings struct strings folders = { 0 };
     const char *search_path = getenv("LD_LIBRARY_PATH");
     strings_split(&folders, search_path ? search_path : "", ":");
     array_each(folder, &folders)
         if (place_is_for_installing(*folder))
             strings_add(&check.folders, *folder);
-    if (check.folders.count)
-        (void)check_all(&check);
-    else
-        check_unless_agreed(&check);
-    strings_clear(&check.folders);
-    loader_clear(&check.loader);
+    if (!check.folders.count && string_is(check.name.text, here->agreed.text))
+        return;
+    check.host = arena_strdup(&check.arena, host);
+    check.hello = message_copy(&hello->base, &check.arena);
+    work_submit(workspace->writer, run_check, NULL,
+                memcpy(xalloc(sizeof check), &check, sizeof check));
 }

@@ -5,7 +5,14 @@
 #include "controller/files/find/workspace.h"
 #include "proto/message.h"
 
-/* Says nothing if the call has chosen its driver. It reads a few files' headers, and may be called
- * on the loop. */
-void unused_driver_warn(const struct workspace *workspace, const char *host,
-                        const Rrun__Hello *hello);
+/* What lets the loop tell, without the disk, that a comparison would find nothing new. */
+struct installed_here {
+    int64_t changed_ns[2];
+    struct digest_hex agreed;
+};
+
+struct installed_here unused_driver_prepare(const struct workspace *workspace);
+/* Says nothing if the call has chosen its driver. Libraries are read on a worker, which
+ * workspace_close() waits for. */
+void unused_driver_warn(const struct workspace *workspace, const struct installed_here *here,
+                        const char *host, const Rrun__Hello *hello);
