@@ -1,6 +1,6 @@
 #include "proto/flow.h"
 
-#include "base/loop.h"
+#include "base/clock.h"
 #include "proto/packing.h"
 #include "proto/readahead.h"
 
@@ -11,7 +11,9 @@
 #include <uthash.h>
 
 enum {
-    CREDIT_STEP_BYTES = FLOW_WINDOW_BYTES / 4
+    CREDIT_STEP_BYTES = FLOW_WINDOW_BYTES / 4,
+    LINGERING_MAX_BYTES = 4000,
+    PACKING_SLICE_US = 2000
 };
 
 struct sender {
@@ -141,6 +143,27 @@ static void send_gap(struct sender *sender)
     link_send(sender->flows->link, sender->key.session, sender->key.id, &gap);
 }
 
+static void on_resume(void *context)
+{
+    flows_on_room(context);
+}
+
+/* Data that compresses well is slow to fill the link, so time must end the senders' turn too. */
+static size_t pack(struct sender *sender, const void *data, size_t size, void *payload)
+{
+    struct flows *flows = sender->flows;
+    uint64_t start_us = clock_us();
+    size_t packed_size = packer_pack(sender->source.packer, data, size, payload);
+    flows->packing_us += clock_us() - start_us;
+    if (flows->packing_us >= PACKING_SLICE_US) {
+        flows->packing_us = 0;
+        if (!flows->resume.event)
+            watch_init_timer(&flows->resume, on_resume, flows);
+        watch_after(&flows->resume, 0);
+    }
+    return packed_size;
+}
+
 /* Queues a frame of what the source has. Gives what read() would. */
 static ssize_t send_some(struct sender *sender)
 {
@@ -156,7 +179,7 @@ static ssize_t send_some(struct sender *sender)
         return got;
     struct flow_key key = sender->key;
     struct frame frame = { (uint8_t)key.type, key.session, key.id, NULL, (size_t)got };
-    size_t packed_size = packs ? packer_pack(source->packer, bytes, frame.size, room) : 0;
+    size_t packed_size = packs ? pack(sender, bytes, frame.size, room) : 0;
     if (packed_size) {
         frame.type = RRUN__FRAME__PACKED;
         frame.size = packed_size;
@@ -164,6 +187,8 @@ static ssize_t send_some(struct sender *sender)
         memcpy(room, bytes, frame.size);
     }
     link_commit(link, &frame);
+    if (source->is_unhurried && frame.size <= LINGERING_MAX_BYTES)
+        link_let_linger(link);
     if (source->packer)
         packer_count(source->packer, frame.size);
     return got;
@@ -193,7 +218,7 @@ static void sender_step(struct sender *sender)
 
 void flows_on_room(struct flows *flows)
 {
-    while (!TAILQ_EMPTY(&flows->ready) && link_has_room(flows->link)) {
+    while (!TAILQ_EMPTY(&flows->ready) && link_has_room(flows->link) && !flows->resume.armed) {
         struct sender *sender = TAILQ_FIRST(&flows->ready);
         TAILQ_REMOVE(&flows->ready, sender, in_ready);
         sender->queued = false;
@@ -256,6 +281,8 @@ void sender_free(struct sender *sender)
         return;
     sender_rest(sender);
     HASH_DEL(sender->flows->senders, sender);
+    if (!sender->flows->senders)
+        watch_clear(&sender->flows->resume);
     if (sender->source.packer)
         packer_remove_stream(sender->source.packer);
     watch_clear(&sender->readable);

@@ -2,6 +2,7 @@
  * most, so a slow reader holds up only its own stream and costs bounded memory. */
 #pragma once
 
+#include "base/loop.h"
 #include "proto/link.h"
 
 #include <sys/queue.h>
@@ -23,6 +24,8 @@ struct flows {
     struct receiver *receivers;
     struct tap *taps;
     TAILQ_HEAD(, sender) ready;
+    uint64_t packing_us; /* since the senders last paused */
+    struct watch resume; /* armed while they do */
 };
 
 void flows_init(struct flows *flows, struct link *link);
@@ -55,6 +58,7 @@ struct flow_end {
     void *context;
     struct packer *packer;       /* for a CONTENT sender whose peer unpacks, or NULL */
     struct flow_excerpt excerpt; /* for a sink */
+    bool is_unhurried;           /* for a source whose small frames may linger */
 };
 
 struct sender *sender_new(struct flows *flows, struct flow_key key, const struct flow_end *source);

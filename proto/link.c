@@ -442,6 +442,14 @@ void link_send(struct link *link, uint32_t session, uint32_t id, void *message)
                                            packed.size });
 }
 
+/* A failure is met again, and handled, in the link's own turn. */
+void link_hurry(struct link *link)
+{
+    struct error ignored;
+    if (!link->closed)
+        (void)write_queue(link, &ignored);
+}
+
 void link_let_linger(struct link *link)
 {
     if (link->closed || !link_has_room(link))

@@ -63,6 +63,8 @@ void link_pause(struct link *link, bool paused);
 /* `message` is any of the protocol's top-level messages. */
 void link_send(struct link *link, uint32_t session, uint32_t id, void *message);
 void link_send_frame(struct link *link, const struct frame *frame);
+/* Writes what is queued now, as far as it goes, and not after the rest of the loop's turn. */
+void link_hurry(struct link *link);
 /* Lets the frame that was just queued wait a few milliseconds for others, since each write wakes
  * the peer. It is for news on which the peer need not act at once. */
 void link_let_linger(struct link *link);

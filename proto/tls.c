@@ -12,7 +12,9 @@
 enum {
     UNSENT_MAX_BYTES = 256 * 1024,
     READ_AHEAD_BYTES = 128 * 1024,
-    RECORD_BYTES = 16 * 1024
+    RECORD_BYTES = 16 * 1024,
+    BATCH_BYTES = 4 * RECORD_BYTES,
+    SEALED_BATCH_BYTES = BATCH_BYTES + RECORD_BYTES + 1024
 };
 
 struct tls_context {
@@ -28,8 +30,9 @@ struct tls_transport {
     struct transport base;
     SSL *ssl;
     struct tls_context *context;
-    char *host_name; /* NULL on a runner */
-    bool is_corked, failed;
+    char *host_name;     /* NULL on a runner */
+    size_t sealed_bytes; /* of the caller's next ones, which are in records already */
+    bool failed;
 };
 
 static int check_runner_identity(const struct identity *identity, const char *path,
@@ -290,41 +293,46 @@ static ssize_t tls_read(struct transport *transport, void *data, size_t size, st
     struct tls_transport *tls = (struct tls_transport *)transport;
     /* One record at a time would leave the caller's buffer, and so its reads, small. */
     size_t total = 0;
+    transport->buffers_input = true;
     do {
         ERR_clear_error();
         int got = SSL_read(tls->ssl, (char *)data + total, (int)(size - total));
         if (got <= 0 && total && SSL_get_error(tls->ssl, got) != SSL_ERROR_SSL)
-            break;
+            return (ssize_t)total;
         if (got <= 0)
             return translate(tls, got, err);
         total += (size_t)got;
     } while (total < size && SSL_has_pending(tls->ssl));
+    transport->buffers_input = SSL_has_pending(tls->ssl);
     return (ssize_t)total;
 }
 
-/* Each record is a write of its own. While more follow, they are to share packets. */
-static void set_cork(struct tls_transport *tls, bool is_corked)
-{
-    if (tls->is_corked != is_corked)
-        (void)setsockopt(tls->base.write_fd, IPPROTO_TCP, TCP_CORK, &(int){ is_corked },
-                         sizeof(int));
-    tls->is_corked = is_corked;
-}
-
+/* A few records go out in one write. Their bytes count as taken only once all have left, so the
+ * caller comes back with the same ones, and nothing waits here that it does not know of. */
 static ssize_t tls_write(struct transport *transport, const void *data, size_t size,
                          struct error *err)
 {
     struct tls_transport *tls = (struct tls_transport *)transport;
     ERR_clear_error();
-    if (size > RECORD_BYTES)
-        set_cork(tls, true);
-    ssize_t written =
-        tls->failed
-            ? 0
-            : translate(tls, SSL_write(tls->ssl, data, (int)SMALLER(size, RECORD_BYTES)), err);
-    if (written <= 0 || (size_t)written == size)
-        set_cork(tls, false);
-    return written ? written : error_set(err, EPIPE, "the connection broke");
+    while (!tls->failed && tls->sealed_bytes < SMALLER(size, BATCH_BYTES)) {
+        int part = (int)SMALLER(size - tls->sealed_bytes, RECORD_BYTES);
+        ssize_t sealed =
+            translate(tls, SSL_write(tls->ssl, (const char *)data + tls->sealed_bytes, part), err);
+        if (sealed < 0)
+            return sealed;
+        tls->failed = !sealed;
+        tls->sealed_bytes += (size_t)sealed;
+    }
+    BIO *batch = SSL_get_wbio(tls->ssl);
+    if (tls->failed || BIO_flush(batch) != 1) {
+        int cause = tls->failed ? EPIPE : errno;
+        tls->failed = tls->failed || !BIO_should_retry(batch);
+        transport->wants_write |= !tls->failed;
+        return tls->failed ? error_set(err, cause, "the connection broke") : TRANSPORT_AGAIN;
+    }
+    size_t taken = tls->sealed_bytes;
+    tls->sealed_bytes = 0;
+    return (ssize_t)taken;
 }
 
 static void tls_free(struct transport *transport)
@@ -354,8 +362,12 @@ static struct tls_transport *tls_new(struct tls_context *context, int socket_fd)
                                     .free = tls_free };
     tls->context = context;
     tls->ssl = SSL_new(context->ssl);
-    if (!tls->ssl || SSL_set_fd(tls->ssl, socket_fd) != 1 || SSL_set_app_data(tls->ssl, tls) != 1)
+    BIO *socket = BIO_new_socket(socket_fd, BIO_NOCLOSE), *batch = BIO_new(BIO_f_buffer());
+    if (!tls->ssl || !socket || !batch || BIO_up_ref(socket) != 1 ||
+        BIO_set_write_buffer_size(batch, SEALED_BATCH_BYTES) != 1 ||
+        SSL_set_app_data(tls->ssl, tls) != 1)
         abort(); /* out of memory */
+    SSL_set_bio(tls->ssl, socket, BIO_push(batch, socket));
     return tls;
 }
 

@@ -13,8 +13,9 @@ enum {
 struct transport {
     int read_fd, write_fd;
     bool wants_write;   /* a call gave TRANSPORT_AGAIN because write_fd is full */
-    bool buffers_input; /* a short read does not mean that nothing is left */
-    /* Each gives a byte count or one of the values above. A read gives 0 at the end. */
+    bool buffers_input; /* a read may be due though read_fd is not readable */
+    /* Each gives a byte count or one of the values above. A read gives 0 at the end. A write must
+     * begin with all the bytes that the last one did not take. */
     ssize_t (*read)(struct transport *transport, void *data, size_t size, struct error *err);
     ssize_t (*write)(struct transport *transport, const void *data, size_t size, struct error *err);
     void (*free)(struct transport *transport);

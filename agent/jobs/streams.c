@@ -126,13 +126,18 @@ void streams_start(struct job_streams *streams, const Rrun__Start *start, int te
                                              .write = write_input,
                                              .done = on_input_done,
                                              .context = streams });
+    /* A suite only stores a test's output, but it answers and times a framework's. */
+    bool is_unhurried = start->in_suite && !start->has_input && !start->cases;
     for (int i = 0; i < 2; i++) {
         struct job_output *output = &streams->outputs[i];
         if (output->fd >= 0)
             output->sender = sender_new(
                 caller->flows,
                 caller_key(caller, streams->id, i ? RRUN__FRAME__STDERR : RRUN__FRAME__STDOUT),
-                &(struct flow_end){ .fd = output->fd, .done = on_output_done, .context = output });
+                &(struct flow_end){ .fd = output->fd,
+                                    .done = on_output_done,
+                                    .context = output,
+                                    .is_unhurried = is_unhurried });
         /* A slow reader counts against a program, as it does in a bare run, and a slow link does
          * not. A suite has no reader. Otherwise only the controller can tell the two apart. */
         if (output->sender && (start->in_suite || start->tells_of_slow_reader))

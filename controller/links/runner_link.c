@@ -39,6 +39,8 @@ static int on_hello(struct runner_link *link, const struct frame *frame, struct 
     greeting.protocol = SMALLER(hello->protocol, PROTOCOL_VERSION);
     greeting.silence_ms = (uint32_t)SMALLER(link->address->settings.link_timeout_ms, UINT32_MAX);
     runner_link_send(link, 0, &greeting);
+    if (!link->dial) /* a keeper does not wait for it */
+        link_let_linger(link->flows.link);
     link_set_silence(link->flows.link, greeting.silence_ms);
     watch_stop(&link->deadline);
     if (link->dial) {
@@ -169,6 +171,7 @@ static void join_keeper(struct runner_link *link)
     link_send_frame(link->flows.link,
                     &(struct frame){ .type = KEEPER_FRAME,
                                      .id = (uint32_t)SMALLER(settings->keep_ms, UINT32_MAX) });
+    link_let_linger(link->flows.link);
 }
 
 static void begin(void *context)
