@@ -3,6 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    LEAST_BYTES = 56
+};
+
 char *buffer_reserve(struct buffer *buffer, size_t size)
 {
     size_t consumed = buffer->storage ? (size_t)(buffer->data - buffer->storage) : 0;
@@ -14,8 +18,8 @@ char *buffer_reserve(struct buffer *buffer, size_t size)
         memmove(buffer->storage, buffer->data, buffer->size + 1);
     /* After a move, leave as much free room as was moved. Otherwise a nearly full buffer would be
      * moved again for every few bytes. */
-    buffer->storage =
-        array_grow(buffer->storage, needed + (consumed ? buffer->size : 0), &buffer->capacity, 1);
+    needed = LARGER(needed + (consumed ? buffer->size : 0), LEAST_BYTES);
+    buffer->storage = array_grow(buffer->storage, needed, &buffer->capacity, 1);
     buffer->data = buffer->storage;
     buffer->data[buffer->size] = 0;
     return buffer->data + buffer->size;

@@ -94,6 +94,12 @@ int file_replace_durably(const char *path, const void *data, size_t size, mode_t
     return replace(path, data, size, mode, true);
 }
 
+bool file_is_program(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0;
+}
+
 char *file_read_link(int dir_fd, const char *path)
 {
     char target[PATH_MAX];
@@ -101,11 +107,13 @@ char *file_read_link(int dir_fd, const char *path)
     return size < 0 ? NULL : xstrndup(target, (size_t)size);
 }
 
-static int open_by_components(int dir_fd, const char *path, int flags, mode_t mode)
+static int open_by_components(int dir_fd, const char *path, bool is_absolute, int flags,
+                              mode_t mode)
 {
     auto_close int parent_fd = -1;
     for (const char *slash; (slash = strchr(path, '/')); path = slash + 1) {
-        auto_free char *name = xstrndup(path, (size_t)(slash - path));
+        auto_free char *name = xstrndup(path, LARGER((size_t)(slash - path), is_absolute));
+        is_absolute = false;
         dir_fd = openat(dir_fd, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         fd_close(&parent_fd);
         if (dir_fd < 0)
@@ -115,17 +123,28 @@ static int open_by_components(int dir_fd, const char *path, int flags, mode_t mo
     return openat(dir_fd, *path ? path : ".", flags | O_NOFOLLOW | O_CLOEXEC, mode);
 }
 
-int file_open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
+static int open_strictly(int dir_fd, const char *path, bool is_absolute, int flags, mode_t mode)
 {
     struct open_how how = { .flags = (unsigned)flags | O_NOFOLLOW | O_CLOEXEC,
                             .mode = flags & O_CREAT ? mode & 07777 : 0,
-                            .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
+                            .resolve = (is_absolute ? 0 : RESOLVE_BENEATH) | RESOLVE_NO_SYMLINKS };
     int fd = (int)syscall(SYS_openat2, dir_fd, *path ? path : ".", &how, sizeof how);
     /* Older kernels and some containers' filters lack openat2(), and it refuses flags that openat()
      * ignores. */
     bool declined = fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN ||
                                errno == EINVAL || errno == ENAMETOOLONG);
-    return declined ? open_by_components(dir_fd, path, flags, mode) : fd;
+    return declined ? open_by_components(dir_fd, path, is_absolute, flags, mode) : fd;
+}
+
+int file_open_beneath(int dir_fd, const char *path, int flags, mode_t mode)
+{
+    return open_strictly(dir_fd, path, false, flags, mode);
+}
+
+int file_open_without_links(const char *path, int flags)
+{
+    errno = ENOENT;
+    return path[0] == '/' ? open_strictly(AT_FDCWD, path, true, flags, 0) : -1;
 }
 
 int64_t file_time_ns(struct timespec time)
@@ -166,19 +185,15 @@ int folder_open(int dir_fd, const char *path)
 
 int folder_list(int dir_fd, const char *path, struct strings *names)
 {
-    auto_close int fd = folder_open(dir_fd, path);
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    if (!folder)
+    auto_free struct dirent **entries = NULL;
+    int count = scandirat(dir_fd, path, &entries, NULL, NULL);
+    if (count < 0)
         return -1;
-    fd_take(&fd);
-    for (const struct dirent *entry; (errno = 0, entry = readdir(folder));)
-        if (path_is_name(entry->d_name))
-            strings_add(names, entry->d_name);
-    int cause = errno;
-    closedir(folder);
+    for (int i = 0; i < count; free(entries[i++]))
+        if (path_is_name(entries[i]->d_name))
+            strings_add(names, entries[i]->d_name);
     strings_sort(names);
-    errno = cause;
-    return cause ? -1 : 0;
+    return 0;
 }
 
 /* Folders below this depth are moved to the top and removed from there, so that no tree is too deep

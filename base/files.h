@@ -27,10 +27,14 @@ int file_sync_fd(int fd);
 /* That `path` was made, renamed or removed: it syncs the parent folder. */
 int file_sync_name(const char *path);
 
+/* Whether it is, or leads to, an ordinary file that this process may execute. */
+bool file_is_program(const char *path);
 /* A link's target, or NULL. */
 char *file_read_link(int dir_fd, const char *path);
 /* Opens `path` below `dir_fd`, and follows no link on the way. `path` must hold no "..". */
 int file_open_beneath(int dir_fd, const char *path, int flags, mode_t mode);
+/* The same for a clean absolute path. */
+int file_open_without_links(const char *path, int flags);
 
 int64_t file_time_ns(struct timespec time);
 struct timespec file_time_from_ns(int64_t ns);

@@ -19,7 +19,7 @@ static struct event_base *loop_base(void)
         return current;
     event_set_log_callback(ignore_log);
     struct event_config *config = event_config_new();
-    if (config &&
+    if (config && event_config_require_features(config, EV_FEATURE_ET) == 0 &&
         event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
                                           EVENT_BASE_FLAG_NO_CACHE_TIME) == 0)
         current = event_base_new_with_config(config);
@@ -63,6 +63,11 @@ void watch_init_read(struct watch *watch, int fd, loop_callback *callback, void 
 void watch_init_write(struct watch *watch, int fd, loop_callback *callback, void *context)
 {
     watch_init(watch, fd, EV_WRITE | EV_PERSIST, callback, context);
+}
+
+void watch_init_event(struct watch *watch, int fd, loop_callback *callback, void *context)
+{
+    watch_init(watch, fd, EV_READ | EV_ET | EV_PERSIST, callback, context);
 }
 
 void watch_signal(struct watch *watch, int signal_number, loop_callback *callback, void *context)

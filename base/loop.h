@@ -17,6 +17,8 @@ struct watch {
 void watch_init_timer(struct watch *watch, loop_callback *callback, void *context);
 void watch_init_read(struct watch *watch, int fd, loop_callback *callback, void *context);
 void watch_init_write(struct watch *watch, int fd, loop_callback *callback, void *context);
+/* For an eventfd, which then need not be read: each write to it leads to a call. */
+void watch_init_event(struct watch *watch, int fd, loop_callback *callback, void *context);
 /* Also starts the watch. */
 void watch_signal(struct watch *watch, int signal_number, loop_callback *callback, void *context);
 

@@ -48,7 +48,14 @@ char *xstrndup(const char *text, size_t size)
 
 char *xvformat(const char *format, va_list args)
 {
-    char *text = NULL;
+    /* vasprintf() allocates several times, and most texts are short. */
+    char start[512], *text = NULL;
+    va_list first;
+    va_copy(first, args);
+    int size = vsnprintf(start, sizeof start, format, first);
+    va_end(first);
+    if (size >= 0 && (size_t)size < sizeof start)
+        return memcpy(xrealloc(NULL, (size_t)size + 1), start, (size_t)size + 1);
     return checked(vasprintf(&text, format, args) < 0 ? NULL : text);
 }
 

@@ -12,7 +12,11 @@ char *path_join(const char *folder, const char *path)
         path += 1 + strspn(path + 1, "/");
     if (!path[0] || string_is(path, "."))
         return xstrdup(folder);
-    return xformat("%s%s%s", folder, string_ends_with(folder, "/") ? "" : "/", path);
+    char *joined = xrealloc(NULL, strlen(folder) + strlen(path) + 2), *end = stpcpy(joined, folder);
+    if (end[-1] != '/')
+        *end++ = '/';
+    stpcpy(end, path);
+    return joined;
 }
 
 char *path_parent(const char *path)

@@ -33,17 +33,18 @@ static bool applies(const struct setting *setting, unsigned tags)
 const struct setting *settings_find(const struct setting *table, unsigned tags, const char *name,
                                     const char *dashes, struct error *err)
 {
-    struct suggestion suggestion = { .typed = name };
-    for (; table->name; table++) {
-        if (applies(table, tags))
-            suggestion_offer(&suggestion, table->name);
-        if (!same_name(name, table->name))
+    for (const struct setting *setting = table; setting->name; setting++) {
+        if (!same_name(name, setting->name))
             continue;
-        if (applies(table, tags))
-            return table;
+        if (applies(setting, tags))
+            return setting;
         error_format(err, 0, "%s%s does not apply here", dashes, name);
         return NULL;
     }
+    struct suggestion suggestion = { .typed = name };
+    for (; table->name; table++)
+        if (applies(table, tags))
+            suggestion_offer(&suggestion, table->name);
     error_format(err, 0, "unknown %s %s%.200s; did you mean %s%s?", *dashes ? "option" : "setting",
                  dashes, name, dashes, suggestion.best);
     return NULL;

@@ -8,8 +8,10 @@
 
 const char *string_after(const char *text, const char *prefix)
 {
-    size_t size = strlen(prefix);
-    return strncmp(text, prefix, size) == 0 ? text + size : NULL;
+    for (; *prefix; prefix++, text++)
+        if (*text != *prefix)
+            return NULL;
+    return text;
 }
 
 bool string_ends_with(const char *text, const char *suffix)

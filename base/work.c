@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,7 +35,7 @@ struct workers {
     size_t unreported_count;
     struct watch reports;
 
-    int event_fd;       /* readable once `finished` has something; made with the first work */
+    int event_fd;       /* written once `finished` has something; made with the first work */
     unsigned room;      /* for more of its work to run at once */
     unsigned notifying; /* threads that are about to write to `event_fd` */
     struct work_list waiting, finished;
@@ -42,7 +43,7 @@ struct workers {
 
 struct thread {
     pthread_t id;
-    pthread_cond_t is_woken;
+    sem_t wake; /* a condition would cost each piece of work one more system call */
     bool is_idle;
 };
 
@@ -106,11 +107,11 @@ static void *serve(void *context)
     struct thread *thread = context;
     pthread_mutex_lock(&pool.lock);
     while (!pool.is_closing) {
-        if (thread->is_idle)
-            pthread_cond_wait(&thread->is_woken, &pool.lock);
-        else
-            for (struct work *work = take_next(thread, NULL); work;)
-                work = carry_out(thread, work);
+        for (struct work *work = thread->is_idle ? NULL : take_next(thread, NULL); work;)
+            work = carry_out(thread, work);
+        pthread_mutex_unlock(&pool.lock);
+        sem_wait(&thread->wake);
+        pthread_mutex_lock(&pool.lock);
     }
     pthread_mutex_unlock(&pool.lock);
     return NULL;
@@ -121,7 +122,6 @@ static void report(void *context)
 {
     struct workers *workers = context;
     struct work_list finished = STAILQ_HEAD_INITIALIZER(finished);
-    eventfd_read(workers->event_fd, &(eventfd_t){ 0 });
     pthread_mutex_lock(&pool.lock);
     STAILQ_CONCAT(&finished, &workers->finished);
     pthread_mutex_unlock(&pool.lock);
@@ -167,7 +167,7 @@ static void add_thread(int any_fd)
     if (!pool.all.count)
         grow_descriptor_table(any_fd);
     struct thread *thread = xalloc(sizeof *thread);
-    *thread = (struct thread){ .is_woken = PTHREAD_COND_INITIALIZER };
+    sem_init(&thread->wake, 0, 0);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -189,7 +189,7 @@ void work_submit(struct workers *workers, work_function *run, work_function *don
     if (workers->event_fd < 0) {
         if ((workers->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
             give_up(errno);
-        watch_init_read(&workers->reports, workers->event_fd, report, workers);
+        watch_init_event(&workers->reports, workers->event_fd, report, workers);
         watch_start(&workers->reports);
     }
     pthread_mutex_lock(&pool.lock);
@@ -202,9 +202,22 @@ void work_submit(struct workers *workers, work_function *run, work_function *don
         idle->is_idle = false;
     pthread_mutex_unlock(&pool.lock);
     if (idle)
-        pthread_cond_signal(&idle->is_woken);
+        sem_post(&idle->wake);
     else if (has_room)
         add_thread(workers->event_fd);
+}
+
+/* A thread's first allocation makes its heap, which takes about as long as its start. */
+static void make_heap(void *context)
+{
+    (void)context;
+    free(xalloc(1));
+}
+
+void workers_prepare(struct workers *workers)
+{
+    if (!pool.all.count)
+        work_submit(workers, make_heap, NULL, NULL);
 }
 
 bool workers_are_idle(const struct workers *workers)
@@ -230,7 +243,7 @@ static void end_threads(void)
     pool.is_closing = true;
     pthread_mutex_unlock(&pool.lock);
     array_each(thread, &pool.all)
-        pthread_cond_signal(&(*thread)->is_woken);
+        sem_post(&(*thread)->wake);
     array_each(thread, &pool.all) {
         pthread_join((*thread)->id, NULL);
         free(*thread);

@@ -15,6 +15,9 @@ struct workers *workers_new(unsigned thread_count);
  * frees it. Only the loop's thread may submit. */
 void work_submit(struct workers *workers, work_function *run, work_function *done, void *context);
 
+/* Has a thread ready, for work that is likely to come and that somebody will wait for. */
+void workers_prepare(struct workers *workers);
+
 /* Whether all submitted work has been reported. */
 bool workers_are_idle(const struct workers *workers);
 

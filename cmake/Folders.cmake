@@ -13,7 +13,7 @@ add_library(rrun_flags INTERFACE)
 target_link_libraries(rrun_flags INTERFACE rrun_warnings)
 target_compile_definitions(rrun_flags INTERFACE RRUN_VERSION="${PROJECT_VERSION}")
 target_compile_options(rrun_flags INTERFACE
-    -fstack-protector-strong -ffunction-sections -fdata-sections)
+    -fstack-protector-strong -ffunction-sections -fdata-sections -fno-semantic-interposition)
 target_link_options(rrun_flags INTERFACE LINKER:--gc-sections,--as-needed,-z,relro,-z,now)
 if(RRUN_SANITIZE)
     if(RRUN_SANITIZE STREQUAL "thread")

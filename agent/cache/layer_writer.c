@@ -8,10 +8,6 @@
 #include <unistd.h>
 #include <uthash.h>
 
-enum {
-    OBJECT_KEY_BYTES = offsetof(struct object, mode) + sizeof(uint32_t) /* without padding */
-};
-
 struct linked_object {
     struct object object;
     UT_hash_handle hh;

@@ -13,6 +13,10 @@ struct object {
     uint32_t mode;
 };
 
+enum {
+    OBJECT_KEY_BYTES = offsetof(struct object, mode) + sizeof(uint32_t) /* without padding */
+};
+
 struct object_name {
     char text[128];
 };

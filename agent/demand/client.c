@@ -64,15 +64,21 @@ static bool is_pinned(const struct demand_client *client, const struct node *nod
     return pin;
 }
 
+int client_open_pins(struct demand_client *client, struct error *err)
+{
+    if (!client->pins_layer)
+        client->pins_layer = layer_new(client->cache->layers);
+    if (client->pins_fd < 0)
+        client->pins_fd = layer_open(client->pins_layer, err);
+    return client->pins_fd < 0 ? -1 : 0;
+}
+
 int client_pin(struct demand_client *client, const struct node *node, struct error *err)
 {
     if (is_pinned(client, node))
         return 0;
-    if (!client->pins_layer) {
-        client->pins_layer = layer_new(client->cache->layers);
-        if ((client->pins_fd = layer_open(client->pins_layer, err)) < 0)
-            return -1;
-    }
+    if (client_open_pins(client, err) < 0)
+        return -1;
     struct object object = entry_object(&node->entry);
     auto_free char *name = xformat("%u", node->number);
     int result = store_try_link(client->cache->store, &object, client->pins_fd, name, err);

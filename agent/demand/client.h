@@ -53,4 +53,6 @@ struct want client_want(const struct demand_client *client, const struct node *f
 /* Gives what store_try_link() does. */
 int client_pin(struct demand_client *client, const struct node *node, struct error *err);
 int client_open_pinned(const struct demand_client *client, const struct node *node);
+/* Makes the folder for the pins, unless it is there. */
+int client_open_pins(struct demand_client *client, struct error *err);
 void client_clear(struct demand_client *client);

@@ -290,6 +290,11 @@ enum content wait_for_content(struct wait *wait, bool digest_only)
                 ? wait_ask(wait, text_of(node->entry.path), RRUN__LOOKUP__WANT__DIGEST)
                 : describe_change(wait, &err) &&
                       wait_fail(wait, RRUN__EXIT__OUTCOME__INPUT_CHANGED, &err);
+        /* The first pin's folder is made while the question travels. client_pin() tries again. */
+        if (!is_answered && !client->pins_layer && !digest_only) {
+            link_hurry(client->asker->caller.flows->link);
+            (void)client_open_pins(client, &err);
+        }
         return is_answered ? CONTENT_REFUSED : CONTENT_COMING;
     }
     if (digest_only)

@@ -46,6 +46,9 @@ struct runner_facts {
     struct configured_facts *_Atomic configured;
     struct installed_drivers *drivers;
 
+    pthread_mutex_t loader_lock;
+    struct loader loader; /* kept, so that a failure reads only the libraries that have changed */
+
     pthread_mutex_t lock; /* for the rest */
     struct libraries libraries;
     char *cpu_model;
@@ -173,13 +176,15 @@ static void add_libraries(struct collector *collector, struct runner_facts *fact
     for (const struct driver_entry *entry = driver_entries; entry->library; entry++)
         if (entry->api != API_OPENCL)
             strings_add_new(&names, entry->library);
-    struct loader loader = { 0 };
+    pthread_mutex_lock(&facts->loader_lock);
     array_each(name, &names) {
-        const Rrun__Fact *library = facts_find_library(facts, &loader, *name, collector->arena);
+        const Rrun__Fact *library =
+            facts_find_library(facts, &facts->loader, *name, collector->arena);
         if (library)
             add(collector, library->kind, path_name(*name), text_of(library->value), NULL);
     }
-    loader_clear(&loader);
+    loader_refresh(&facts->loader);
+    pthread_mutex_unlock(&facts->loader_lock);
 }
 
 static void add_variables(struct collector *collector, const struct environment *environment)
@@ -240,6 +245,7 @@ struct runner_facts *facts_new(const struct sandbox_config *sandbox,
                                struct installed_drivers *drivers)
 {
     struct runner_facts *facts = xalloc(sizeof *facts);
+    pthread_mutex_init(&facts->loader_lock, NULL);
     pthread_mutex_init(&facts->lock, NULL);
     facts->libraries.sandbox = sandbox;
     facts->drivers = drivers;
@@ -272,6 +278,7 @@ void facts_free(struct runner_facts *facts)
         arena_clear(&each->arena);
         free(each);
     }
+    loader_clear(&facts->loader);
     libraries_clear(&facts->libraries);
     buffer_clear(&facts->recent);
     free(facts->cpu_model);

@@ -69,18 +69,23 @@ bool tree_is_intact(const struct tree *tree)
            (!tree->base || tree_is_intact(tree->base));
 }
 
+static int compare_objects(const void *a, const void *b)
+{
+    return memcmp(a, b, OBJECT_KEY_BYTES);
+}
+
 bool tree_has_object(struct tree *tree, const Rrun__Entry *entry)
 {
-    struct object object;
     pthread_mutex_lock(&tree->lock);
-    if (!tree->objects.members)
-        array_each(own, &tree->chosen) {
-            object = entry_object(*own);
-            path_set_add(&tree->objects, object_name(&object).text);
-        }
+    if (!tree->objects.count) {
+        array_each(own, &tree->chosen)
+            array_push(&tree->objects, entry_object(*own));
+        array_sort(&tree->objects, compare_objects);
+    }
     pthread_mutex_unlock(&tree->lock);
-    object = entry_object(entry);
-    return path_set_has(&tree->objects, object_name(&object).text);
+    struct object object = entry_object(entry);
+    return tree->objects.count && bsearch(&object, tree->objects.items, tree->objects.count,
+                                          sizeof object, compare_objects);
 }
 
 /* Packing writes to a message, and other threads read the entries, so it is given copies. */
@@ -128,7 +133,7 @@ void tree_clear(struct tree *tree)
     free(tree->chosen.items);
     free(tree->drivers.items);
     free(tree->borrowed.items);
-    path_set_clear(&tree->objects);
+    free(tree->objects.items);
     buffer_clear(&tree->common.packed);
     free(tree->reason);
 }

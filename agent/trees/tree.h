@@ -45,8 +45,8 @@ struct tree {
 
     /* Only for tree.c. */
     struct tree_node *nodes, *by_path;
-    pthread_mutex_t lock; /* for the next two, which are made on first need */
-    struct path_set objects;
+    pthread_mutex_t lock;         /* for the next two, which are made on first need */
+    ARRAY(struct object) objects; /* sorted */
     struct common_files common;
 };
 

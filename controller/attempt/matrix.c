@@ -1,5 +1,7 @@
 #include "controller/attempt/matrix.h"
 
+#include "base/path_set.h"
+
 #include <stdlib.h>
 
 static bool same_name(const char *a, const char *b)
@@ -63,6 +65,7 @@ int matrix_vary(struct matrix *matrix, const struct strings *vary, const struct 
                              "leave it unset",
                              *setting);
         auto_strings struct strings values = { 0 };
+        struct path_set known = { 0 };
         bool first_of_its_name = true;
         array_each(other, vary) {
             if (!same_name(*setting, *other))
@@ -70,8 +73,11 @@ int matrix_vary(struct matrix *matrix, const struct strings *vary, const struct 
             first_of_its_name = other >= setting;
             if (!first_of_its_name || values.count > MATRIX_MAX_VARIATIONS)
                 break;
-            strings_add_new(&values, *other);
+            if (!path_set_has(&known, *other))
+                strings_add(&values, *other);
+            path_set_add(&known, *other);
         }
+        path_set_clear(&known);
         if (!first_of_its_name)
             continue;
         if (matrix->variations.count * values.count > MATRIX_MAX_VARIATIONS)

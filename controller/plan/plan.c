@@ -225,15 +225,14 @@ int plan_check_pins(struct planner *planner, const struct plan_request *request,
     return settle_environment(planner, request, &command, &environment, &arena, err);
 }
 
-static const char *find_here(const char *word, const char *cwd, const char *search_path,
-                             struct arena *arena)
+static const char *find_here(struct planner *planner, const char *word, const char *cwd,
+                             const char *search_path, struct arena *arena)
 {
     for (const char *at = search_path; at; at = strchr(at, ':'), at += at != NULL) {
         int length = (int)strcspn(at, ":");
         auto_free char *relative = xformat("%.*s/%s", length ? length : 1, length ? at : ".", word),
                        *path = path_join(cwd, relative);
-        struct stat info;
-        if (stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0)
+        if (inputs_is_program(planner->inputs, path))
             return arena_strdup(arena, path);
     }
     return NULL;
@@ -249,7 +248,8 @@ static const char *find_program(struct planner *planner, const char *word, const
         return word;
     const char *own_path = environment_get(environment, "PATH"),
                *search_path = own_path ? own_path : getenv("PATH");
-    const char *here = find_here(word, cwd, search_path ? search_path : "/usr/bin:/bin", arena);
+    const char *here =
+        find_here(planner, word, cwd, search_path ? search_path : "/usr/bin:/bin", arena);
     if (!image || (here && inputs_in_roots(planner->inputs, cwd, NULL, here)))
         return here;
     if (name_is_always_runners(word))

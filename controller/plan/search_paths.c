@@ -66,18 +66,14 @@ static bool is_runners(const char *folder)
                                                   "/usr/local/games", "/usr/local/share", NULL });
 }
 
-static bool is_program(const char *path)
-{
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0;
-}
-
-/* Gives the entry in which the caller's shell would find `name`, unless that is the runner's. */
-static const char *find_own(const struct strings *entries, const char *cwd, const char *name)
+/* Gives the entry in which the caller's shell would find `name`, unless that is the runner's. Off
+ * the loop, `cache` is NULL. */
+static const char *find_own(struct inputs_cache *cache, const struct strings *entries,
+                            const char *cwd, const char *name)
 {
     array_each(entry, entries) {
         auto_free char *folder = path_join(cwd, *entry), *path = path_join(folder, name);
-        if (is_program(path))
+        if (cache ? inputs_is_program(cache, path) : file_is_program(path))
             return is_runners(folder) ? NULL : *entry;
     }
     return NULL;
@@ -137,7 +133,7 @@ static void list_commands(const struct inputs_request *command, struct strings *
                 else if (string_ends_with(*word, ".sh"))
                     add_script_commands(ret, file);
             }
-        } else if (!place_is_system(path) && is_program(path) &&
+        } else if (!place_is_system(path) && file_is_program(path) &&
                    script_read(AT_FDCWD, path, &script)) {
             auto_free char *name = string_is(path_name(script.interpreter), "env")
                                        ? closure_command_of_env(script.argument)
@@ -188,7 +184,7 @@ void search_path_find_started(const char *value, struct test_scope *scope)
     split_entries(value, &entries);
     list_commands(scope->command, &commands);
     array_each(name, &commands) {
-        const char *entry = find_own(&entries, scope->command->cwd, *name);
+        const char *entry = find_own(scope->inputs, &entries, scope->command->cwd, *name);
         if (!entry || is_in_roots(scope, entry))
             continue;
         auto_free char *folder = path_join(scope->command->cwd, entry),
@@ -197,7 +193,8 @@ void search_path_find_started(const char *value, struct test_scope *scope)
         if (is_in_roots(scope, entry))
             strings_add(&scope->started, path);
         else
-            say_program_missed(is_program(namesake) ? scope->warnings : scope->hints, *name, entry);
+            say_program_missed(file_is_program(namesake) ? scope->warnings : scope->hints, *name,
+                               entry);
     }
 }
 
@@ -233,7 +230,7 @@ static bool starts_python(const struct inputs_request *command)
         auto_free char *path = path_join(command->cwd, *program);
         struct script_line script;
         strings_add(&names, path);
-        if (is_program(path) && script_read(AT_FDCWD, path, &script))
+        if (file_is_program(path) && script_read(AT_FDCWD, path, &script))
             strings_add(&names, script.interpreter);
     }
     array_each(name, &names)
@@ -309,7 +306,7 @@ static void name_programs(const struct strings *entries, const struct tree *tree
             add_command(&names, string_trim(words.items[i]));
     }
     array_each(name, &names) {
-        const char *entry = find_own(entries, cwd, *name);
+        const char *entry = find_own(NULL, entries, cwd, *name);
         if (entry && !was_there(tree, cwd, entry))
             say_program_missed(hints, *name, entry);
     }

@@ -123,7 +123,7 @@ static void end_logs(struct logbook *logbook)
         close_logs(logbook);
 }
 
-static void add_logs(const struct logbook *logbook, json_t *event)
+static void add_logs(const struct logbook *logbook, const Rrun__Exit *exit, json_t *event)
 {
     for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
         const struct rawlog *log = &logbook->logs[i];
@@ -133,7 +133,8 @@ static void add_logs(const struct logbook *logbook, json_t *event)
             json_object_set_new(event, key, json_integer((json_int_t)rawlog_dropped_bytes(log)));
         }
     }
-    if (logbook->folder && access(logbook->folder, F_OK) == 0)
+    bool wrote_nothing = exit && exit->files && !exit->files->wrote;
+    if (logbook->folder && !wrote_nothing && access(logbook->folder, F_OK) == 0)
         event_set_text(event, "files", logbook->folder);
 }
 
@@ -255,7 +256,7 @@ void logbook_end(struct logbook *logbook, const struct logbook_end *end)
         add_wait_status(end->exit, event);
         add_evidence(end, event);
     }
-    add_logs(logbook, event);
+    add_logs(logbook, end->exit, event);
     add_level(end->exit, event);
     add_notes(end, event);
     if (end->exit && end->exit->warm_cache.len)

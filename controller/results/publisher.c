@@ -85,8 +85,9 @@ void publisher_write(struct publisher *publisher, json_t *event)
     buffer_reserve(&json, USUAL_EVENT_BYTES);
     mask_event(&publisher->setup.log_rules->secret_values, event);
     event_dump(event, &json);
-    /* Tests that never started come by the thousand, and share the journal's writes. */
-    bool may_wait = false;
+    /* A setup shares the journal's write with its result, and so do tests that never started, which
+     * come by the thousand. */
+    bool may_wait = event_is(event, "setup") && loop_is_here();
     if (event_is(event, "result")) {
         event_complete_result(event, &json);
         console_add_result(publisher->setup.console, event);

@@ -23,6 +23,11 @@ static void copy_event(void *answer, const json_t *event)
     answer_add_event(answer, event);
 }
 
+static void ignore_event(void *context, const json_t *event)
+{
+    (void)context, (void)event;
+}
+
 static int write_all(struct answer *answer, const struct overview *overview, bool github,
                      struct error *err)
 {
@@ -52,7 +57,11 @@ static int run(const struct call *call, struct error *err)
     const char *which = call->operands.count ? call->operands.items[0] : paths->run_name;
     if (run_find(&found, call->state_dir, which, err) < 0)
         return COMMAND_MISUSED;
-    if (overview_read(&overview, &found, err) < 0)
+    /* A copy of the events needs no overview, only to know that it can read them all. */
+    bool only_copies = !paths->junit && !paths->html && !own->github && !own->check;
+    overview.run = &found;
+    if ((only_copies ? run_read_others(&found, ignore_event, NULL, err)
+                     : overview_read(&overview, &found, err)) < 0)
         return COMMAND_FAILED;
     struct answer answer;
     if (answer_open(&answer, paths, err) < 0)

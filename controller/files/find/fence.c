@@ -270,16 +270,10 @@ bool fence_is_identity(int dir_fd, const char *path, uint64_t size)
     return fd >= 0 && starts_as_identity(fd);
 }
 
-int fence_open(const char *path, int flags)
-{
-    auto_close int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return root_fd < 0 ? -1 : file_open_beneath(root_fd, path_from_root(path), flags, 0);
-}
-
 int fence_open_file(const char *path, struct stat *ret)
 {
     auto_free char *parent = path_parent(path);
-    auto_close int parent_fd = fence_open(parent, O_PATH | O_DIRECTORY), fd = -1;
+    auto_close int parent_fd = file_open_without_links(parent, O_PATH | O_DIRECTORY), fd = -1;
     /* Looked at first, since merely opening a device or a FIFO has effects. */
     if (parent_fd < 0 || fstatat(parent_fd, path_name(path), ret, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;

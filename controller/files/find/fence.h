@@ -31,7 +31,6 @@ bool fence_resets(const struct fence *fence, const char *path);
 /* Whether a file is one of rrun's identities, which are hidden under any name. */
 bool fence_is_identity(int dir_fd, const char *path, uint64_t size);
 
-/* Opens a clean absolute path, and follows no link on the way. */
-int fence_open(const char *path, int flags);
-/* The same, for reading a regular file that is no identity. Anything else gives ENOENT. */
+/* Opens a regular file that is no identity, by a clean absolute path and with no link on the way.
+ * Anything else gives ENOENT. */
 int fence_open_file(const char *path, struct stat *ret);

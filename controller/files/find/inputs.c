@@ -2,6 +2,7 @@
  * Several hash the files that are new. Whichever finds the last digest packs it. */
 #include "controller/files/find/inputs.h"
 
+#include "base/files.h"
 #include "base/path.h"
 #include "controller/files/find/collect.h"
 #include "controller/files/find/earlier.h"
@@ -48,8 +49,9 @@ struct inputs {
 
 struct inputs_cache {
     const struct workspace *workspace;
-    struct finder quick;   /* the loop's own, about the paths that commands mention */
-    struct tree *foreseen; /* the roots of the last command that was asked about */
+    struct finder quick;        /* the loop's own, about the paths that commands mention */
+    struct file_facts searched; /* the loop's too: which names in PATH's folders are programs */
+    struct tree *foreseen;      /* the roots of the last command that was asked about */
     struct digest foreseen_key;
     struct inputs *by_key;
     TAILQ_HEAD(, inputs) idle;
@@ -189,11 +191,9 @@ static struct tree *collect_large_base(struct finder *finder, const struct menti
 }
 
 /* The base was given to the lane earlier, so its tree is collected by now. */
-static void run_collector(void *context)
+static void collect_with(struct finder *finder, struct variant *variant)
 {
-    struct variant *variant = context;
     const struct inputs *inputs = variant->inputs;
-    struct finder *finder = &inputs->cache->finder;
     if (facts_count(&finder->facts) > FACTS_MAX)
         finder_clear(finder);
     struct error err;
@@ -205,6 +205,12 @@ static void run_collector(void *context)
         variant->error = xstrdup(err.text);
     if (variant->tree && tree_recall_digests(variant->tree))
         parts_of_tree(variant->tree, &variant->parts);
+}
+
+static void run_collector(void *context)
+{
+    struct variant *variant = context;
+    collect_with(&variant->inputs->cache->finder, variant);
 }
 
 static void on_collected(void *context)
@@ -238,8 +244,8 @@ static void begin(struct variant *variant, bool on_demand)
         work_submit(lane, run_collector, on_collected, variant);
         return;
     }
-    /* No loop is held up, so a short call is spared the thread. */
-    run_collector(variant);
+    /* No loop is held up, so a short call is spared the thread, and a second look at its paths. */
+    collect_with(&variant->inputs->cache->quick, variant);
     on_collected(variant);
 }
 
@@ -325,6 +331,17 @@ bool inputs_in_roots(struct inputs_cache *cache, const char *cwd, const char *co
     return (!trail.error || trail.error == ENOENT) &&
            tree_has_root_of(foresee(cache, cwd, programs), trail.end->path) &&
            !fence_hides(&cache->workspace->fence, trail.end->path);
+}
+
+bool inputs_is_program(struct inputs_cache *cache, const char *path)
+{
+    if (facts_count(&cache->searched) > FACTS_MAX)
+        facts_clear(&cache->searched);
+    bool is_new;
+    struct fact *fact = facts_place(&cache->searched, path, &is_new);
+    if (is_new && !file_is_program(path))
+        fact->error = ENOEXEC;
+    return !fact->error;
 }
 
 static void serve_beneath(struct variant *variant, const struct workspace *workspace,
@@ -433,6 +450,7 @@ static void forget_inputs(struct inputs_cache *cache)
     while (cache->by_key)
         leave_cache(cache, cache->by_key);
     finder_clear(&cache->quick);
+    facts_clear(&cache->searched);
     tree_free(cache->foreseen);
     cache->foreseen = NULL;
 }

@@ -17,6 +17,8 @@ void inputs_cache_free(struct inputs_cache *cache);
 
 /* Starts to find the files, unless they are known. The caller awaits them, and releases them. */
 struct inputs *inputs_find(struct inputs_cache *cache, const struct inputs_request *request);
+/* file_is_program(), which is asked once for each path. */
+bool inputs_is_program(struct inputs_cache *cache, const char *path);
 /* Whether a command would find the path below one of its roots, and not hidden. The path may be
  * relative to `cwd`, and need not exist. `programs` is as in inputs_request, or NULL. Roots that
  * only a library or a variable brings do not count. */

@@ -141,7 +141,7 @@ static int begin_listing(const struct tree *tree, const char *folder, Rrun__List
     auto_free char *source = listing_locate(tree, folder);
     if (!source)
         return -1;
-    int fd = fence_open(source, O_PATH | O_DIRECTORY);
+    int fd = file_open_without_links(source, O_PATH | O_DIRECTORY);
     if (fd < 0)
         listing_fail(listing, errno, folder, arena);
     return fd;

@@ -78,7 +78,8 @@ bool leftovers_may_exist(const char *cache_dir)
 
 static void sweep_folder(const char *folder, const char *prefix)
 {
-    auto_close int fd = path_is_clean(folder) ? fence_open(folder, O_PATH | O_DIRECTORY) : -1;
+    auto_close int fd =
+        path_is_clean(folder) ? file_open_without_links(folder, O_PATH | O_DIRECTORY) : -1;
     auto_strings struct strings names = { 0 };
     if (fd < 0 || folder_list(fd, ".", &names) < 0)
         return;

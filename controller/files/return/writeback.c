@@ -5,7 +5,9 @@
 
 enum {
     /* With this much unwritten, the runner gets no more credit. */
-    ARRIVED_MAX_BYTES = 1024 * 1024
+    ARRIVED_MAX_BYTES = 1024 * 1024,
+    /* Less than this waits for more, so that a few small files cost one piece of work. */
+    BATCH_LEAST_BYTES = 64 * 1024
 };
 
 struct writeback {
@@ -44,6 +46,7 @@ static void run_finish(void *context)
     struct writeback *writeback = context;
     struct writeback_result *result = &writeback->result;
     struct error err;
+    run_batch(writeback);
     if (writeback->is_wanted && written_finish(writeback->written, writeback->is_whole,
                                                &result->notes, &result->placed, &err) < 0)
         result->fault = xstrdup(err.text);
@@ -62,18 +65,15 @@ static void on_writer_done(void *context);
 
 static void keep_writer_busy(struct writeback *writeback)
 {
-    if (writeback->is_busy)
+    if (writeback->is_busy || !writeback->written ||
+        (writeback->receiver && writeback->arrived.size < BATCH_LEAST_BYTES))
         return;
-    if (writeback->arrived.size) {
-        struct buffer empty = writeback->batch;
-        writeback->batch = writeback->arrived;
-        writeback->arrived = empty;
-        writeback->is_busy = true;
-        work_submit(writeback->writer, run_batch, on_writer_done, writeback);
-    } else if (!writeback->receiver && writeback->written) {
-        writeback->is_busy = true;
-        work_submit(writeback->writer, run_finish, on_writer_done, writeback);
-    }
+    struct buffer empty = writeback->batch;
+    writeback->batch = writeback->arrived;
+    writeback->arrived = empty;
+    writeback->is_busy = true;
+    work_submit(writeback->writer, writeback->receiver ? run_batch : run_finish, on_writer_done,
+                writeback);
 }
 
 static void on_writer_done(void *context)

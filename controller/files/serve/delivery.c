@@ -123,7 +123,7 @@ static void on_reviewed(void *context)
     delivery->is_reviewing = false;
     if (delivery->is_freed)
         delivery_free(delivery);
-    else
+    else if (delivery->has_failed)
         delivery->on_ended(delivery->context);
 }
 
@@ -146,8 +146,8 @@ static void take_writeback(struct delivery *delivery)
         strings_add_all(&delivery->touched.opened, &result->placed);
 }
 
-/* Remembers what the test touched, and guesses what a failed one missed. Gives true if there is
- * neither, as for most tests. */
+/* Remembers what the test touched, and guesses what a failed one missed. Gives true unless there
+ * are guesses to wait for. */
 static bool review(struct delivery *delivery)
 {
     if (delivery->writeback)
@@ -156,7 +156,7 @@ static bool review(struct delivery *delivery)
                              (delivery->has_failed || has_touched(&delivery->touched));
     if (delivery->is_reviewing)
         work_submit(delivery->tree->workspace->writer, run_review, on_reviewed, delivery);
-    return !delivery->is_reviewing;
+    return !delivery->is_reviewing || !delivery->has_failed;
 }
 
 static void on_written_back(void *context)

@@ -28,6 +28,7 @@ struct lookups {
     struct runner_link *link;
     TAILQ_HEAD(, open_lookup) open;
     size_t count;
+    bool has_answered;
 };
 
 /* Gives an errno value. */
@@ -181,6 +182,12 @@ void lookups_answer(struct lookups *lookups, uint32_t id, const Rrun__Lookup *lo
                              open->few <= LISTING_QUICK_CHILDREN && !open->also_children)) {
         run_lookup(open);
         on_answered(open);
+        /* The file is likely to be opened next, and a thread can start while the answer travels. */
+        if (tree->workspace && !lookups->has_answered) {
+            link_hurry(lookups->link->flows.link);
+            workers_prepare(tree->workspace->hashers);
+        }
+        lookups->has_answered = true;
         return;
     }
     work_submit(open->want == RRUN__LOOKUP__WANT__DIGEST ? tree->workspace->hashers

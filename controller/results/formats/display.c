@@ -55,7 +55,11 @@ void display_text(struct buffer *out, const char *data, size_t size)
             buffer_add_text(out, "\n");
             buffer_consume(&line, line.size);
         } else if (data[i] != '\r' || i + 1 == size || data[i + 1] != '\n') {
-            buffer_add(&line, data + i, 1);
+            size_t end = i + 1;
+            while (end < size && (uint8_t)data[end] >= ' ')
+                end++;
+            buffer_add(&line, data + i, end - i);
+            i = end - 1;
         }
     }
     add_line(out, line.data, line.size);

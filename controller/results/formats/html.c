@@ -116,9 +116,8 @@ static void add_data(struct html *html)
     const struct overview *overview = html->overview;
     buffer_add_text(&html->page, "{\"results\":[");
     overview_each(overview, true, add_result, html);
-    size_t passes = 0;
     struct error ignored;
-    (void)run_read(overview->run, &passes, find_setup, html->setups, &ignored);
+    (void)run_read_others(overview->run, find_setup, html->setups, &ignored);
 
     json_auto_t *run = json_object();
     event_set_text(run, "id", overview->run->id);

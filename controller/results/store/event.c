@@ -103,7 +103,7 @@ struct result_spots {
 
 static bool find_spots(const char *line, struct result_spots *ret)
 {
-    const char *status = string_after(line, "{\"event\":\"result\",\"status\":\"");
+    const char *status = string_after(line, EVENT_RESULT_PREFIX);
     const char *test =
         status ? string_after(status + strcspn(status, "\""), "\",\"test\":\"") : NULL;
     if (!test)

@@ -8,8 +8,9 @@
 
 #include <jansson.h>
 
-/* How the line of a pass begins. Readers that only count passes need not parse them. */
-#define EVENT_PASS_PREFIX "{\"event\":\"result\",\"status\":\"pass\","
+/* How the line of a result, and of a pass, begins. Readers need not parse what they only count. */
+#define EVENT_RESULT_PREFIX "{\"event\":\"result\",\"status\":\""
+#define EVENT_PASS_PREFIX EVENT_RESULT_PREFIX "pass\","
 
 json_t *event_create(const char *kind);
 /* JSON holds only UTF-8, so other bytes are spelled \xNN. NULL and "" become null. */

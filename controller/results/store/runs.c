@@ -147,15 +147,15 @@ void run_clear(struct run *run)
     *run = (struct run){ 0 };
 }
 
-static int read_journal(FILE *file, size_t *passes, event_visitor *visit, void *context,
-                        struct error *err)
+static int read_journal(FILE *file, const char *prefix, size_t *skipped, event_visitor *visit,
+                        void *context, struct error *err)
 {
     auto_free char *line = NULL;
     size_t capacity = 0;
     __attribute__((cleanup(event_parser_clear))) struct event_parser parser = { 0 };
     for (ssize_t size; (size = getline(&line, &capacity, file)) > 0 && line[size - 1] == '\n';) {
-        if (passes && string_after(line, EVENT_PASS_PREFIX)) {
-            ++*passes;
+        if (skipped && string_after(line, prefix)) {
+            ++*skipped;
             continue;
         }
         const json_t *event = event_parse(&parser, line, (size_t)size);
@@ -168,8 +168,8 @@ static int read_journal(FILE *file, size_t *passes, event_visitor *visit, void *
     return ferror(file) ? error_set(err, errno, "reading failed") : 0;
 }
 
-int run_read(const struct run *run, size_t *passes, event_visitor *visit, void *context,
-             struct error *err)
+static int read_except(const struct run *run, const char *prefix, size_t *skipped,
+                       event_visitor *visit, void *context, struct error *err)
 {
     loop_expect_off("reading a run");
     for (size_t i = 0; i < run->journals.count + (run->rest != NULL); i++) {
@@ -177,12 +177,23 @@ int run_read(const struct run *run, size_t *passes, event_visitor *visit, void *
         FILE *file = fopen(path, "re");
         if (!file)
             return error_set(err, errno, "cannot read %s", path);
-        int result = read_journal(file, passes, visit, context, err);
+        int result = read_journal(file, prefix, skipped, visit, context, err);
         (void)fclose(file);
         if (result < 0)
             return error_context(err, "cannot read run %s", run->id);
     }
     return 0;
+}
+
+int run_read(const struct run *run, size_t *passes, event_visitor *visit, void *context,
+             struct error *err)
+{
+    return read_except(run, EVENT_PASS_PREFIX, passes, visit, context, err);
+}
+
+int run_read_others(const struct run *run, event_visitor *visit, void *context, struct error *err)
+{
+    return read_except(run, EVENT_RESULT_PREFIX, &(size_t){ 0 }, visit, context, err);
 }
 
 char *run_log_path(const struct run *run, const json_t *event, const char *key)

@@ -37,5 +37,7 @@ void run_clear(struct run *run);
 typedef void event_visitor(void *context, const json_t *event);
 int run_read(const struct run *run, size_t *passes, event_visitor *visit, void *context,
              struct error *err);
+/* The same for a reader that wants no results, of which it gets few or none. */
+int run_read_others(const struct run *run, event_visitor *visit, void *context, struct error *err);
 /* Where a log that an event names is now, as the run may have been moved. NULL if it names none. */
 char *run_log_path(const struct run *run, const json_t *event, const char *key);
