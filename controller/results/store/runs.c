@@ -52,12 +52,13 @@ static void dated_runs_load(struct dated_runs *runs, const char *state_folder)
 {
     loop_expect_off("listing the stored runs");
     auto_free char *parent = state_folder ? path_join(state_folder, "runs") : NULL;
-    if (!parent || folder_list(AT_FDCWD, parent, &runs->names) < 0)
+    auto_close int parent_fd = parent ? folder_open(AT_FDCWD, parent) : -1;
+    if (parent_fd < 0 || folder_list(parent_fd, ".", &runs->names) < 0)
         return;
     for (size_t i = 0; i < runs->names.count; i++) {
-        auto_free char *journals = xformat("%s/%s/journal", parent, runs->names.items[i]);
+        auto_free char *journals = path_join(runs->names.items[i], "journal");
         struct stat info;
-        if (stat(journals, &info) == 0)
+        if (fstatat(parent_fd, journals, &info, 0) == 0)
             array_push(&runs->newest_first,
                        (struct dated_run){ runs->names.items[i], file_time_ns(info.st_mtim) });
     }
