@@ -75,7 +75,7 @@ static void complete_exit(void *context)
                  conclusion->jit ? demand_client_fetched(files->client, true, arena) : NULL,
                  &conclusion->exit, arena);
     struct ended_job ended = { .name = conclusion->job_name,
-                               .user = conclusion->caller->user,
+                               .user = conclusion->caller.user,
                                .start = files->start,
                                .result = conclusion->result,
                                .devices = &conclusion->devices,
@@ -112,7 +112,7 @@ static void on_written_sent(void *context, const struct error *err)
     if (err)
         conclusion_set_fault(conclusion, RRUN__EXIT__OUTCOME__FAULT, err->text);
     conclusion->state = CONCLUSION_WORKING;
-    work_submit(conclusion->caller->workers, complete_exit, finish, conclusion);
+    work_submit(conclusion->caller.workers, complete_exit, finish, conclusion);
 }
 
 static void find_written(void *context)
@@ -134,14 +134,14 @@ static void on_written_found(void *context)
         return;
     }
     conclusion->state = CONCLUSION_SENDING;
-    written_send(conclusion->written, conclusion->caller, conclusion->job_id, on_written_sent,
+    written_send(conclusion->written, &conclusion->caller, conclusion->job_id, on_written_sent,
                  conclusion);
 }
 
 static void begin_work(struct conclusion *conclusion)
 {
     conclusion->state = CONCLUSION_WORKING;
-    work_submit(conclusion->caller->workers, find_written, on_written_found, conclusion);
+    work_submit(conclusion->caller.workers, find_written, on_written_found, conclusion);
 }
 
 static void stop_sending_core(struct conclusion *conclusion)
@@ -167,8 +167,8 @@ static void send_core(struct conclusion *conclusion)
     lseek(fd, 0, SEEK_SET);
     conclusion->state = CONCLUSION_SENDING_CORE;
     conclusion->core_sender =
-        sender_new(conclusion->caller->flows,
-                   caller_key(conclusion->caller, conclusion->job_id, RRUN__FRAME__CORE),
+        sender_new(conclusion->caller.flows,
+                   caller_key(&conclusion->caller, conclusion->job_id, RRUN__FRAME__CORE),
                    &(struct flow_end){ .fd = fd, .done = on_core_sent, .context = conclusion });
 }
 

@@ -13,7 +13,7 @@ struct conclusion {
      * to, alone. */
     uint32_t job_id;
     const char *job_name;
-    const struct caller *caller;
+    struct caller caller; /* a copy, since the call may end while a worker is at it */
     struct records *records;
     struct job_files files;
     struct jit_use *jit;

@@ -135,7 +135,7 @@ static void conclude(void *context)
     describe_circumstances(job, conclusion);
     conclusion->job_id = job->id;
     conclusion->job_name = job->name.text;
-    conclusion->caller = job->owner->caller;
+    conclusion->caller = *job->owner->caller;
     conclusion->records = job->services->records;
     conclusion->files = (struct job_files){ job->request.start, job->tree, job->client,
                                             sandbox_written_fd(job->sandbox),

@@ -160,3 +160,16 @@ def test_a_slow_upload_does_not_hold_up_another_user_of_the_file(rrun, start_lab
                "sha256sum", "input")
     wait_until(lambda: neighbour.gate.used_bytes() > 100_000, "the upload to begin")
     assert neighbour.user(*neighbour.options, "sha256sum", "input").out.startswith(digest)
+
+
+def test_a_job_is_recorded_though_its_caller_left_during_that_work(rrun, start_lab):
+    runner, neighbour = start_lab()
+    call = rrun.start(runner, "--keep=0", "sh", "-c", "echo up; read go; exit 3", stdin=PIPE)
+    call.expect("up\n")
+    neighbour.gate.hold_next(OPEN, r"/trees/\d+$")
+    call.stdin.write(b"go\n")
+    neighbour.gate.wait()
+    call.close()
+    assert neighbour.run("echo later") == "later\n"  # so the agent has seen the hang-up
+    neighbour.gate.release()
+    wait_until(lambda: os.listdir(f"{neighbour.gate.state}/records/failed"), "the record")
