@@ -31,11 +31,12 @@ static bool looks_for_tracers(pid_t tid, const struct maps *maps)
     return false;
 }
 
-/* If the test has just read /proc/self/status, the TracerPid line still lies in its memory. That
- * tells this breakpoint from one that it would have had anyway. */
+/* If the test has just read /proc/self/status, the TracerPid line still lies in the buffer that it
+ * was read into. That tells this breakpoint from one that it would have had anyway. Copies of the
+ * line alone do not count: they outlive the buffer, even as vector registers saved on a stack. */
 static bool has_tracer_line(pid_t tid, const struct maps *maps, bool wipes)
 {
-    auto_free char *line = xformat("TracerPid:\t%d\n", getpid());
+    auto_free char *line = xformat("TracerPid:\t%d\nUid:", getpid());
     bool found = false;
     array_each(mapping, &maps->list) {
         if (!mapping->writable || mapping->path[0] == '/' ||

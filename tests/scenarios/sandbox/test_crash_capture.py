@@ -216,3 +216,22 @@ def test_reading_other_lines_of_its_status_excuses_no_breakpoint(rrun, agent, co
     test = compile_c(BREAKS_FOR_A_DEBUGGER, "checks", "-DBREAK=raise(SIGTRAP)",
                      r'-DLABEL="Threads:\t"', compiler="g++")
     rrun(agent, test, "0", code=-signal.SIGTRAP)
+
+
+def test_a_copy_of_the_line_from_an_earlier_reading_excuses_no_breakpoint(rrun, agent, compile_c):
+    test = compile_c(r"""
+        #include <signal.h>
+        #include <stdio.h>
+        #include <string.h>
+        int main(void)
+        {
+            char line[64], other[64];
+            FILE *file = fopen("/proc/self/status", "r");
+            while (fgets(line, sizeof line, file) && !strstr(line, "TracerPid"))
+                continue;
+            fclose(file);
+            fgets(other, sizeof other, fopen("/proc/self/limits", "r"));
+            return raise(SIGTRAP);
+        }""", "traps")
+    rrun.tool(test, code=-signal.SIGTRAP)
+    rrun(agent, test, code=-signal.SIGTRAP)
