@@ -38,6 +38,7 @@ enum report_kind {
     REPORT_OPENED,   /* `value` is the file's place among the watched ones */
     REPORT_KILLED,   /* for the limit that `text` names */
     REPORT_OUT_OF_MEMORY,
+    REPORT_SKIPPED_BREAKPOINT,
     REPORT_EXITED, /* `value` is the wait status */
     REPORT_CRASH,  /* with a file that holds a crash report; `value` is 1 if a better one follows */
     REPORT_PAUSE, /* `value` is 1 as the init begins work that the timeout must not count, then 0 */

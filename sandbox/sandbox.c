@@ -289,6 +289,9 @@ static bool take_report(struct sandbox *sandbox, const struct report *report, in
     case REPORT_NOTE:
         strings_add(&result->notes, report->text);
         break;
+    case REPORT_SKIPPED_BREAKPOINT:
+        result->skipped_breakpoint = true;
+        break;
     case REPORT_DENIED:
         strings_add(&result->denied_calls, report->text);
         break;

@@ -140,7 +140,8 @@ struct sandbox_result {
     uint64_t duration_us;
     const char *memory_limit_by;
     char *killed_for; /* a sentence, if it was killed at its limit of scratch space or processes */
-    bool survived_kill; /* a process is stuck in the kernel, and on_gone waits for it */
+    bool survived_kill;      /* a process is stuck in the kernel, and on_gone waits for it */
+    bool skipped_breakpoint; /* see crash/breakpoint.h */
     struct crash_report crash;
     pid_t core_pid; /* unless 0, `core_fd` is that process's core file, and stays the sandbox's */
     int core_fd;

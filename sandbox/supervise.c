@@ -153,6 +153,9 @@ static void on_test_ended(struct supervisor *supervisor, int status)
         check_disk(supervisor);
     else if (!supervisor->scratch_on_disk && scratch_is_full(supervisor))
         note_full_scratch(supervisor, "filled");
+    if (supervisor->tracer.skipped_breakpoint)
+        report_send(supervisor->channel_fd, &(struct report){ .kind = REPORT_SKIPPED_BREAKPOINT },
+                    -1);
     opens_report(&supervisor->opens, supervisor->channel_fd);
     report_send(supervisor->channel_fd, &report, -1);
 }

@@ -172,6 +172,7 @@ void records_add_job(struct records *records, const struct ended_job *job, Rrun_
     rrun__evidence__init(out);
     out->isolation = bytes_of(describe_isolation(job->start, arena));
     out->driver = given_driver_describe(records->drivers, &job->driver, exit, arena);
+    out->skipped_breakpoint = job->result->skipped_breakpoint;
     crashes_describe(&job->result->crash, out, arena);
     if (job->kernel_log)
         message_set_list(out, kernel_log, arena, job->kernel_log);

@@ -373,6 +373,8 @@ static void describe_job(const struct planner *planner, const struct plan_reques
     start->n_apart = request->apart_count;
     start->has_input = request->has_input;
     start->merge_output = request->merge_output;
+    start->no_evidence |= request->is_unwatched;
+    start->core &= !request->is_unwatched;
     start->terminal = request->terminal
                           ? arena_copy(&plan->arena, request->terminal, sizeof *request->terminal)
                           : NULL;

@@ -20,6 +20,7 @@ struct plan_request {
     unsigned gpus;     /* how many it will hold, or 0 if the runner decides */
     const char *needs; /* an ability that the agent must have, or NULL */
     bool has_input, merge_output;
+    bool is_unwatched; /* as with --no-evidence */
     const Rrun__Resize *terminal;
     /* As in Start. These two must outlive the plan. */
     Rrun__Cases *cases;

@@ -103,6 +103,7 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
                 : test->source_name ? test->source_name
                                     : test->name;
     ret->has_input = batch->feeder != NULL;
+    ret->is_unwatched = !batch->feeder && batch->trials.items[0]->is_unwatched;
     ret->timeout_ms = whole_timeout_ms(batch, 0);
     /* Only in one stream does each line's place show which case wrote it. */
     ret->merge_output = true;
@@ -407,7 +408,8 @@ static void split(struct batch *batch, const struct outcome *outcome, const char
     struct trial_list doubted = { 0 }, suspects = { 0 };
     for (size_t i = 0; i < batch->trials.count; i++) {
         struct member *member = &batch->members[i];
-        if (in_doubt && member->passed)
+        if (explained && member->passed &&
+            (trial_doubts_pass(batch->trials.items[i], outcome) || in_doubt))
             array_push(&doubted, batch->trials.items[i]);
         else if (explained && member->attempt)
             hand_over(batch, member, outcome, written);

@@ -13,6 +13,7 @@ static void describe(void *context, struct plan_request *ret, struct arena *aren
     apart_describe(trials->settings.requests->expectations, test, trial->cell,
                    trials->attempts.dispatch, ret, arena);
     ret->earlier = trial->step ? trial->step->earlier : NULL;
+    ret->is_unwatched = trial->is_unwatched;
     if (test->kind != TEST_CASE)
         return;
     trial->asked_for_report = strings_contain(&trials->quiet_sources, test->source_name);
@@ -77,6 +78,9 @@ static void on_done(void *context, struct attempt *attempt, const struct outcome
         trial_did_not_run(trial, attempt, outcome);
     } else if (needs_report(trial, attempt, outcome)) {
         ask_for_report(trial, attempt, outcome);
+    } else if (verdict->status == STATUS_PASS && trial_doubts_pass(trial, outcome)) {
+        attempt_discard(attempt);
+        single_submit(trial);
     } else {
         /* Asking again must not act as a retry. */
         bool hides_failure = trial->failed_unseen && !status_is_failure(verdict->status) &&

@@ -91,6 +91,15 @@ bool trial_fails_in_batch(struct trial *trial, const struct site *site)
            settings->stops_at_next_failure(settings->context);
 }
 
+bool trial_doubts_pass(struct trial *trial, const struct outcome *outcome)
+{
+    const Rrun__Evidence *evidence = outcome->exit->evidence;
+    if (trial->is_unwatched || !evidence || !evidence->skipped_breakpoint)
+        return false;
+    trial->is_unwatched = true;
+    return true;
+}
+
 void trial_drop(struct trial *trial)
 {
     discard_attempts_after(trial, 0);

@@ -17,6 +17,7 @@ struct trial {
     unsigned repeat;
     bool asked_for_report;
     bool failed_unseen; /* the attempt before this one failed, and showed no case */
+    bool is_unwatched;  /* see trial_doubts_pass() */
 };
 
 struct trial_list {
@@ -96,6 +97,10 @@ bool trial_is_urgent(const struct trial *trial);
 bool trial_expected_itself(const struct trial *trial);
 /* Its case has failed, in a batch that goes on. Gives whether that failure would stop the run. */
 bool trial_fails_in_batch(struct trial *trial, const struct site *site);
+
+/* A breakpoint that the runner skipped may have been the test's own. Gives whether a pass in that
+ * job must be run again, which is then with no tracer. */
+bool trial_doubts_pass(struct trial *trial, const struct outcome *outcome);
 
 /* What became of a job. Each of these takes `attempt` over, and may free the trial. */
 

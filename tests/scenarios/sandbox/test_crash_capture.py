@@ -211,6 +211,23 @@ def test_any_breakpoint_for_a_debugger_is_skipped(rrun, agent, compile_c, instru
     rrun(agent, test, "0", "and one of its own", code=-signal.SIGTRAP)
 
 
+@pytest.mark.needs("g++", "/usr/include/doctest/doctest.h")
+@pytest.mark.parametrize("options", [["--batch=1"], ["--batch=9"], ["--batch=9", "--core"]])
+def test_a_suite_takes_no_pass_that_a_skipped_breakpoint_gave(rrun, agent, compile_c, options):
+    doctests = compile_c("""#define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
+        #include <doctest/doctest.h>
+        using doctest::detail::isDebuggerActive;
+        TEST_CASE("passes") {}
+        TEST_CASE("breaks if debugged") { if (isDebuggerActive()) DOCTEST_BREAK_INTO_DEBUGGER(); }
+        TEST_CASE("warns") { WARN(1 == 2); }
+        TEST_CASE("traps") { isDebuggerActive(); DOCTEST_BREAK_INTO_DEBUGGER(); }""",
+                         "checks", compiler="g++")
+    rrun.tool(doctests, "--test-case=traps", code=-signal.SIGTRAP)
+    run = rrun.test(agent, "--cases", *options, doctests, code=1)
+    assert {name.rpartition("/")[2]: status for name, status in run.statuses.items()} == {
+        "passes": "pass", "breaks if debugged": "pass", "warns": "pass", "traps": "crash"}
+
+
 @pytest.mark.needs("g++")
 def test_reading_other_lines_of_its_status_excuses_no_breakpoint(rrun, agent, compile_c):
     test = compile_c(BREAKS_FOR_A_DEBUGGER, "checks", "-DBREAK=raise(SIGTRAP)",
