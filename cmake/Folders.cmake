@@ -20,7 +20,7 @@ if(RRUN_SANITIZE)
         set(sanitizers -fsanitize=thread)
         set(runtimes -static-libtsan)
     else()
-        set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+        set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
         # As shared libraries, GCC's two runtimes cannot both write to a log file.
         set(runtimes -static-libasan -static-libubsan)
     endif()

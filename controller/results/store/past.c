@@ -7,6 +7,7 @@
 
 /* Far past any that rrun writes, and small enough to add up. */
 #define COUNT_MAX 10000000
+#define DAY_TOTAL_MAX_MS (INT64_C(1) << 40)
 
 struct past_reader {
     struct past_tests *past;
@@ -127,12 +128,13 @@ static void read_days(struct past_reader *reader)
                                        "i", reader->first_day);
     while (database_next(reader->database, row)) {
         struct past_track *track = find_by_id(&reader->past->tracks, sqlite3_column_int64(row, 0));
+        int64_t passes_ms = LARGER(sqlite3_column_int64(row, 8), 0);
         if (track)
             array_push(&track->days,
                        (struct past_day){
                            (int32_t)count_in(row, 1), (uint32_t)sqlite3_column_int64(row, 2),
                            count_in(row, 3), count_in(row, 4), count_in(row, 5), count_in(row, 6),
-                           count_in(row, 7), (float)LARGER(sqlite3_column_int64(row, 8), 0) });
+                           count_in(row, 7), (float)SMALLER(passes_ms, DAY_TOTAL_MAX_MS) });
     }
 }
 
